@@ -59,7 +59,7 @@ impl Words {
 
     /// Adds a zero to the end of every key.
     pub fn widen(&mut self) {
-        self.words = self.words.chunks(self.width).flat_map(|key| key.iter().chain(&[0])).copied().collect();
+        self.words = (0..self.len).flat_map(|number| self.key(number).iter().chain(&[0])).copied().collect();
         self.width += 1;
         self.rehash(self.slots.len());
     }
@@ -144,6 +144,10 @@ impl Words {
         self.len = len;
     }
 
+    fn key(&self, number: usize) -> &[u64] {
+        &self.words[number * self.width..][..self.width]
+    }
+
     fn most_keys(&self) -> usize {
         self.slots.len() / if self.slots.len() <= SMALL_TABLE { 4 } else { 2 }
     }
@@ -151,10 +155,12 @@ impl Words {
     #[cold]
     fn rehash(&mut self, slots: usize) {
         self.slots = vec![VACANT; slots];
-        let (mut places, mut number) = (Vec::with_capacity(self.len.min(BLOCK)), 0);
-        for keys in self.words.chunks(BLOCK * self.width.max(1)) {
-            places
-                .extend(keys.chunks_exact(self.width).map(|key| placed(hash(self.seed, key), slots.ilog2())));
+        let mut places = Vec::with_capacity(self.len.min(BLOCK));
+        let mut number = 0;
+        // The keys are counted by `len` and not by `words`, because the empty key has no words.
+        for first in (0..self.len).step_by(BLOCK) {
+            let keys = (first..self.len.min(first + BLOCK)).map(|key| self.key(key));
+            places.extend(keys.map(|key| placed(hash(self.seed, key), slots.ilog2())));
             // These loads bring the slots into cache together.
             black_box(places.iter().fold(0, |all, (slot, _)| all ^ self.slots[*slot]));
             for (mut slot, tag) in places.drain(..) {
@@ -213,5 +219,16 @@ mod tests {
             }
         }
         assert_eq!(table.len(), model.len());
+    }
+
+    #[test]
+    fn the_empty_key_keeps_its_number_when_the_table_grows() {
+        let mut table = Words::new(0);
+        for rows in [1, FEWEST_SLOTS - 2, FEWEST_SLOTS - 1, FEWEST_SLOTS, BLOCK, 10 * BLOCK] {
+            let mut numbers = vec![UNKNOWN; rows];
+            table.number(&mut numbers, |_| [0_u64; 0]);
+            assert_eq!(numbers, vec![0; rows]);
+            assert_eq!(table.len(), 1);
+        }
     }
 }
