@@ -1,0 +1,118 @@
+"""A case: tables, and a query over them as a chain of views."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from .sql import OPEN_TIE, Column, Sql
+from .tables import MOST_TINY_ROWS, THRESHOLDS, Table
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A term that compares a value of the relation `a` with one of the relation `b`."""
+
+    left: Sql
+    operator: str
+    right: Sql
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Two relations whose rows a join or a subquery pairs up. The oracle passes over a case with too many pairs."""
+
+    left: Sql
+    right: Sql
+    keys: tuple[Comparison, ...] = ()  # Only rows with equal keys are paired.
+    cost: int = 1  # Of each pair
+
+
+class Needs(Enum):
+    """What a view needs of a run, to give its whole answer."""
+
+    NOTHING = "nothing"
+    END_OF_INPUT = "the end of the input"
+    BATCH_MODE = "batch mode"
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    body: Sql
+    columns: tuple[Column, ...]
+    pairings: tuple[Pairing, ...] = ()
+    needs: Needs = Needs.NOTHING
+    versioned: bool = False  # Set on the right side of a temporal join, which DuckDB gives as all its versions
+
+
+class Nesting(Enum):
+    """How the script spells the views."""
+
+    VIEWS = "views"
+    WITH = "with"
+    SUBQUERIES = "subqueries"
+
+
+@dataclass(frozen=True)
+class Case:
+    tables: tuple[Table, ...]
+    views: tuple[View, ...]  # Each reads only earlier ones. The last is the query.
+    nesting: Nesting
+
+    @property
+    def query(self) -> View:
+        return self.views[-1]
+
+    @property
+    def size(self) -> int:
+        """The number of rows of the largest table."""
+        return max(len(table.rows) for table in self.tables)
+
+    @property
+    def has_late_rows(self) -> bool:
+        return not self.needs(Needs.BATCH_MODE) and any(table.has_late_rows for table in self.tables)
+
+    @property
+    def has_open_ties(self) -> bool:
+        return any(part == OPEN_TIE for part in self.parts())
+
+    def needs(self, what: Needs) -> bool:
+        return any(view.needs == what for view in self.views)
+
+    def parts(self) -> Iterator[Sql]:
+        for view in self.views:
+            yield from view.body.walk()
+
+    def features(self) -> set[str]:
+        features = {part.feature for part in self.parts() if part.feature}
+        features |= {f"input: {table.format}" for table in self.tables}
+        bound = next((rows for rows in (MOST_TINY_ROWS + 1, *THRESHOLDS) if self.size < rows), None)
+        features.add(f"size: under {bound:>6,} rows" if bound else f"size: {THRESHOLDS[-1]:,} rows or more")
+        if self.has_late_rows:
+            features.add("late rows (against sakia itself)")
+        return features
+
+    def pruned(self) -> Case:
+        """This case without the tables and views that its query does not read."""
+        needed = {self.query.name}
+        for view in reversed(self.views):
+            if view.name in needed:
+                needed |= {part.reads for part in view.body.walk() if part.reads}
+        tables = tuple(table for table in self.tables if table.name in needed)
+        views = tuple(view for view in self.views if view.name in needed)
+        return replace(self, tables=tables, views=views)
+
+    def statements(self) -> str:
+        """The query for sakia, after the views that it reads."""
+        earlier = self.views[:-1]
+        inline = {view.name: view.body for view in earlier if self.nesting == Nesting.SUBQUERIES and not view.versioned}
+        named = {view.name: view.body.sakia_text(inline) for view in earlier if view.name not in inline}
+        if self.nesting == Nesting.WITH and named:
+            lines = ["WITH " + ",\n".join(f"{name} AS ({body})" for name, body in named.items())]
+        else:
+            lines = [f"CREATE VIEW {name} AS {body};" for name, body in named.items()]
+        lines.append(self.query.body.sakia_text(inline) + ";\n")
+        # A window function takes `TABLE name`, but a subquery without that word.
+        return "\n".join(lines).replace("(TABLE (", "((")

@@ -1,0 +1,145 @@
+"""The inside of a subquery. It reads the relation `b`, and is mostly correlated with the outer relation `a`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from ..case import Comparison, Pairing
+from ..sql import INT, NOTHING, Sql, Type, listing, sql, where
+from .aggregates import aggregate
+from .builder import Builder
+from .expressions import conditions, keys, order, value
+from .matching import Match, Sides, comparisons, equalities, random_match, term
+
+
+class Use(Enum):
+    """What the outer query takes from a subquery."""
+
+    EXISTENCE = "whether it has a row"
+    SET = "its values"
+    VALUE = "its one value, so that it may have at most one row"
+
+
+@dataclass(frozen=True)
+class Subquery:
+    text: Sql
+    type: Type  # Of its one column
+    pairing: Pairing
+
+
+def correlation(builder: Builder, sides: Sides) -> Match:
+    random = builder.random
+    if random.chance(0.12):
+        return Match(conditions(random, sides.right.scope("b"), 0.5), [])
+    if random.chance(0.3):
+        return random_match(builder, sides.left, sides.right)
+    equal = equalities(builder, sides.left.scope("a"), sides.right.scope("b"), random.choice([1, 1, 1, 2]))
+    terms = [term(builder, comparison) for comparison in equal]
+    return Match(terms + conditions(random, sides.right.scope("b"), 0.2), equal)
+
+
+def inner_aggregate(builder: Builder, scope: list[Sql]) -> Sql:
+    """An aggregate, with COUNT more often than elsewhere, as it alone is not null for no rows."""
+    return sql("COUNT(*)", type=INT) if builder.random.chance(0.35) else aggregate(builder, scope)
+
+
+def having(builder: Builder, scope: list[Sql], probability: float) -> Sql:
+    random = builder.random
+    if not random.chance(probability):
+        return NOTHING
+    if random.chance(0.5):
+        terms = [sql(f"COUNT(*) {random.choice(['= 0', '= 1', '> 1', '< 2'])}")]
+    else:
+        terms = conditions(random, [aggregate(builder, scope)], 1)
+    return replace(listing(terms, " HAVING {0}"), feature="in a subquery: HAVING")
+
+
+def select(sides: Sides, item: Sql, match: Match, head: str, tail: Sql, feature: str | None) -> Subquery:
+    text = sql(f"{head} {{0}} FROM {{1}} AS b{{2}}{{3}}", item, sides.right.source, where(match.terms), tail, feature=feature)
+    return Subquery(text, item.type or INT, sides.pairing(match.equalities))
+
+
+def plain(builder: Builder, sides: Sides, use: Use) -> Subquery:
+    member = keys(builder.random, sides.right.scope("b"), 1, 1)[0]
+    head = "SELECT DISTINCT" if builder.random.chance(0.2) else "SELECT"
+    return select(sides, member, correlation(builder, sides), head, NOTHING, None)
+
+
+def total(builder: Builder, sides: Sides, use: Use) -> Subquery:
+    scope = sides.right.scope("b")
+    item = inner_aggregate(builder, scope)
+    tail = having(builder, scope, 0.7 if use == Use.EXISTENCE else 0.25)
+    return select(sides, item, correlation(builder, sides), "SELECT", tail, "in a subquery: aggregate with no key")
+
+
+def grouped(builder: Builder, sides: Sides, use: Use) -> Subquery:
+    scope = sides.right.scope("b")
+    match = correlation(builder, sides)
+    # A column that is equal to an outer value has at most one group.
+    fixed_columns = [equality.right for equality in match.equalities]
+    if use == Use.VALUE and not fixed_columns:
+        return total(builder, sides, use)
+    if use == Use.VALUE or (fixed_columns and builder.random.chance(0.4)):
+        group_keys = fixed_columns
+    else:
+        group_keys = keys(builder.random, scope, 1, 2)
+    item = group_keys[0] if builder.random.chance(0.25) else inner_aggregate(builder, scope)
+    tail = sql("{0}{1}", listing(group_keys, " GROUP BY {0}", fixed=True), having(builder, scope, 0.4))
+    return select(sides, item, match, "SELECT", tail, "in a subquery: GROUP BY")
+
+
+def limited(builder: Builder, sides: Sides, use: Use) -> Subquery:
+    random = builder.random
+    member = keys(random, sides.right.scope("b"), 1, 1)[0]
+    count = 1 if use == Use.VALUE else random.choice([0, 1, 1, 1, 2, 3])
+    limit = f" LIMIT {count}{random.choice(['', '', ' OFFSET 1', ' OFFSET 2'])}"
+    if use == Use.EXISTENCE and random.chance(0.7):
+        tail = sql(limit)
+    else:
+        tail = sql(f" ORDER BY {{0}}{limit}", order(random, [member]))
+    return select(sides, member, correlation(builder, sides), "SELECT", tail, "in a subquery: LIMIT")
+
+
+def union(builder: Builder, sides: Sides, use: Use) -> Subquery:
+    random = builder.random
+    first = plain(builder, sides, use)
+    member = value(random, sides.right.scalars("b"), first.type)
+    second = select(sides, member, correlation(builder, sides), "SELECT", NOTHING, None)
+    operation = random.choice(["UNION ALL", "UNION ALL", "UNION", "INTERSECT", "EXCEPT"])
+    text = sql(f"{{0}} {operation} {{1}}", first.text, second.text, feature="in a subquery: set operation")
+    return Subquery(text, first.type, sides.pairing([]))
+
+
+def joined(builder: Builder, sides: Sides, use: Use) -> Subquery:
+    """A join with a third relation `c`. The correlation is below the join, in its condition, or above it."""
+    random = builder.random
+    third = builder.relation(0)
+    scope = sides.right.scalars("b") + third.scalars("c")
+    join_keys: list[Comparison] = comparisons(builder, third.scope("c"), sides.right.scope("b"), ["="], 1)
+    on = term(builder, join_keys[0]) if join_keys else sql("TRUE")
+    correlated = correlation(builder, sides).terms
+    item = inner_aggregate(builder, scope) if use == Use.VALUE else keys(random, scope, 1, 1)[0]
+    place = random.choice(["below", "in", "above"])
+    right = sides.right.source
+    filter = conditions(random, scope, 0.3)
+    if place == "below":
+        right = sql("(SELECT * FROM {0} AS b{1})", right, where(correlated))
+    elif place == "in":
+        on = sql("{0}{1}", on, listing(correlated, " AND {0}", " AND "))
+    else:
+        filter += correlated
+    kind = random.choice(["LEFT", "LEFT", "RIGHT", "FULL", "INNER"])
+    template = f"SELECT {{0}} FROM {{1}} AS c {kind} JOIN {{2}} AS b ON {{3}}{{4}}"
+    text = sql(template, item, third.source, right, on, where(filter), feature="in a subquery: join")
+    return Subquery(text, item.type or INT, replace(sides.pairing([]), cost=builder.size))
+
+
+def random_body(builder: Builder, sides: Sides, use: Use) -> Subquery:
+    forms: dict[Callable[[Builder, Sides, Use], Subquery], float] = {total: 4, grouped: 3, limited: 2}
+    if use != Use.VALUE:
+        forms[plain] = 4
+    if use != Use.VALUE and not builder.large:
+        forms[union] = 1.5
+    if builder.tiny:
+        forms[joined] = 2.5
+    return builder.random.weighted(forms)(builder, sides, use)
