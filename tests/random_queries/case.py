@@ -68,11 +68,11 @@ class Case:
     @property
     def size(self) -> int:
         """The number of rows of the largest table."""
-        return max(len(table.rows) for table in self.tables)
+        return max(table.size for table in self.tables)
 
     @property
     def has_late_rows(self) -> bool:
-        return not self.needs(Needs.BATCH_MODE) and any(table.has_late_rows for table in self.tables)
+        return not self.needs(Needs.BATCH_MODE) and any(table.watermark_delay == 0 for table in self.tables)
 
     @property
     def has_open_ties(self) -> bool:

@@ -103,4 +103,4 @@ def write_inputs(folder: Path, table: Table, duck: duckdb.DuckDBPyConnection) ->
 
 def write_closing_row(folder: Path, table: Table, duck: duckdb.DuckDBPyConnection) -> None:
     row = pa.Table.from_pylist([{"ts": CLOSING_TIME, "_arrival": 0}], table.rows.schema)
-    write(folder / closing_path(table), encode(replace(table, rows=row, file_starts=(0,)), duck)[0])
+    write(folder / closing_path(table), encode(replace(table.with_rows(row), file_starts=(0,)), duck)[0])

@@ -62,7 +62,7 @@ def fewer_rows(case: Case) -> Iterator[Case]:
         length = total
         while length > total // 16:
             for start in range(0, total, length):
-                yield with_table(case, replace(table, rows=pa.concat_tables([table.rows[:start], table.rows[start + length :]])))
+                yield with_table(case, table.with_rows(pa.concat_tables([table.rows[:start], table.rows[start + length :]])))
             length //= 2
 
 
@@ -90,11 +90,11 @@ def plainer_script(case: Case) -> Iterator[Case]:
         yield replace(case, nesting=Nesting.VIEWS)
     for table in case.tables:
         if table.format != "json":
-            yield with_table(case, replace(table, format="json", rows=table.live_rows()))
+            yield with_table(case, replace(table.with_rows(table.live_rows()), format="json"))
         if len(table.file_starts) > 1:
             yield with_table(case, replace(table, file_starts=(0,)))
         if table.watermark_delay is not None:
-            yield with_table(case, replace(table, watermark_delay=None, has_late_rows=False))
+            yield with_table(case, replace(table, watermark_delay=None))
 
 
 class Shrinker:

@@ -1,22 +1,26 @@
 """Random tables, made a column at a time."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import datetime
 from decimal import Decimal
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from .choices import Choices
-from .sql import ARRAY, ARRAY_OF_ROWS, BOOLEAN, DATE, DECIMAL, DOUBLE, INT, MAP, ROW, STRING, TIMESTAMP, Column
+from .sql import ARRAY, ARRAY_OF_ROWS, BOOLEAN, DATE, DECIMAL, DOUBLE, INT, MAP, NESTED_TYPES, ROW, STRING, TIMESTAMP, Column
 
 # The numbers of rows at which the engine takes another path.
 THRESHOLDS = (64, 256, 1024, 8192, 32768)
 MOST_TABLE_ROWS = 40_000
 MOST_TINY_ROWS = 40
 # How often the largest table of a case is tiny (0), or lies about a threshold. Large cases cost the most.
-SCALE_WEIGHTS = {0: 54, 64: 14, 256: 12, 1024: 10, 8192: 6, 32768: 4}
+SCALE_WEIGHTS = {0: 53, 64: 16, 256: 13, 1024: 10, 8192: 5, 32768: 3}
 
 COLUMN_TYPES = {
     "id": INT, "k": INT, "n": INT, "d": DECIMAL, "f": DOUBLE, "s": STRING, "b": BOOLEAN, "dt": DATE, "ts": TIMESTAMP,
@@ -40,12 +44,19 @@ class Table:
 
     name: str
     columns: tuple[Column, ...]
-    rows: pa.Table
+    size: int  # The number of positions
+    make_rows: Callable[[], pa.Table]  # Rows are made on demand, as most queries leave some table unread.
     format: str
     file_starts: tuple[int, ...]  # The position at which each file begins
     row_group_size: int
-    watermark_delay: int | None  # In seconds
-    has_late_rows: bool
+    watermark_delay: int | None  # In seconds. Any but 0 is enough for no row to be late.
+
+    @property
+    def rows(self) -> pa.Table:
+        return self.make_rows()
+
+    def with_rows(self, rows: pa.Table) -> Table:
+        return replace(self, size=len(rows), make_rows=lambda: rows)
 
     @property
     def appends(self) -> bool:
@@ -189,20 +200,32 @@ def random_file_starts(random: Choices, size: int) -> tuple[int, ...]:
 
 def random_table(random: Choices, name: str, size: int, epoch: datetime, timed: bool, late: bool) -> Table:
     format = random.weighted({"parquet": 4, "csv": 1.5, "json": 2, "debezium-json": 0 if timed else 4})
-    maker = ColumnMaker(random, size)
+    appends = format != "debezium-json"
+    nested = format != "csv" and random.chance(0.4)
     disorder = random.choice([0, 2, 7])
-    values = maker.scalar_columns(epoch, disorder)
-    if format != "csv" and random.chance(0.4):
-        values |= maker.nested_columns()
-    columns = tuple(Column(column, COLUMN_TYPES[column]) for column in values)
-    if format == "debezium-json":
-        return Table(name, columns, maker.changelog(values), format, random_file_starts(random, size), 0, None, False)
+    rows_seed = random.getrandbits(32)
+
+    @cache
+    def make_rows() -> pa.Table:
+        maker = ColumnMaker(Choices(rows_seed), size)
+        values = maker.scalar_columns(epoch, disorder)
+        if nested:
+            values |= maker.nested_columns()
+        return maker.appends(values) if appends else maker.changelog(values)
+
     delay = None
-    if timed or random.chance(0.5):
+    if appends and (timed or random.chance(0.5)):
         delay = 0 if late else disorder + 1
-    row_group_size = random.choice([rows for rows in (2, 5, 63, 100, 257, 1000, 8193, 50_000) if rows * 25 >= size])
-    starts = random_file_starts(random, size)
-    return Table(name, columns, maker.appends(values), format, starts, row_group_size, delay, delay == 0)
+    return Table(
+        name,
+        tuple(Column(column, type) for column, type in COLUMN_TYPES.items() if nested or type not in NESTED_TYPES),
+        size,
+        make_rows,
+        format,
+        file_starts=random_file_starts(random, size),
+        row_group_size=random.choice([rows for rows in (2, 5, 63, 100, 257, 1000, 8193, 50_000) if rows * 25 >= size]),
+        watermark_delay=delay,
+    )
 
 
 def random_tables(random: Choices) -> tuple[Table, ...]:

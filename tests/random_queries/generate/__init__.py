@@ -19,6 +19,7 @@ OPERATORS: dict[Operator, float] = {
     projection.unnest: 2,
     projection.set_operation: 3,
     grouping.group: 6,
+    grouping.labelled_totals: 0.5,
     grouping.distinct: 1,
     joins.join: 6,
     joins.temporal_join: 1,

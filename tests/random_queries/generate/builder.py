@@ -36,7 +36,7 @@ class Builder:
         self.random = random
         self.operators = operators
         self.tables = [table_relation(table) for table in tables]
-        self.size = max(len(table.rows) for table in tables)
+        self.size = max(table.size for table in tables)
         self.tiny = self.size <= MOST_TINY_ROWS
         self.large = self.size > 600  # Pairing all the rows of two tables would cost too much.
         self.allows_open_ties = random.chance(0.12)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..sql import INT, conjunction, listing, reference, sql, where
+from ..sql import INT, STRING, Column, conjunction, listing, reference, sql, where
 from .aggregates import aggregate, array_aggregate
 from .builder import Builder
 from .expressions import conditions, keys, nested_keys, value
@@ -55,6 +55,24 @@ def group(builder: Builder, depth: int) -> Relation:
         feature="aggregate with keys" if own_keys or session_keys else "aggregate with no key",
     )
     return builder.view(body, output, appends=bool(bounds), time=output.column_of(times), window=data.window if bounds else None)
+
+
+def labelled_totals(builder: Builder, depth: int) -> Relation:
+    """Two aggregates with no key, each under a label, and a filter that may switch one of them off."""
+    random = builder.random
+    left = builder.relation(depth)
+    right = builder.relation(0)
+    label = Column(next(builder.fresh_names), STRING)
+    total = Column(next(builder.fresh_names), INT)
+    branches = []
+    for text, data in {"a": left, "b": right}.items():
+        counted = sql("COUNT({0})", value(random, data.scope("a")))
+        branches.append(sql(f"SELECT '{text}' AS {label.name}, {{0}} AS {total.name} FROM {{1}} AS a", counted, data.source))
+    scope = [reference("a", label), reference("a", total)]
+    output = builder.output(scope)
+    filter = where(conditions(random, random.choice([scope, scope[:1]]), 1))
+    template = "SELECT {0} FROM ({1} UNION ALL {2}) AS a{3}"
+    return builder.view(sql(template, output.sql(), *branches, filter, feature="aggregate with no key"), output, appends=False)
 
 
 def distinct(builder: Builder, depth: int) -> Relation:

@@ -20,6 +20,7 @@ from ..sql import (
 from . import guards
 from .builder import Builder
 from .expressions import conditions, keys, nested_keys, value
+from .grouping import group
 from .relation import Relation
 from .windows import maybe_windowed
 
@@ -61,7 +62,10 @@ def guarded_view(builder: Builder, depth: int) -> Relation:
 
 def unnest(builder: Builder, depth: int) -> Relation:
     random = builder.random
-    data = builder.relation(depth)
+    # The keys of a grouping are unique before UNNEST and not after it, which matters to a DISTINCT.
+    data = group(builder, depth - 1) if depth > 0 and random.chance(0.3) else builder.relation(depth)
+    head = "SELECT DISTINCT" if random.chance(0.25) else "SELECT"
+    times = data.event_time("a") if head == "SELECT" else []
     scope = data.scope("a")
     collections = [column for column in scope if column.type in (ARRAY, MAP, ARRAY_OF_ROWS)]
     if collections and random.chance(0.9):
@@ -80,10 +84,11 @@ def unnest(builder: Builder, depth: int) -> Relation:
     }.get(collection.type or ARRAY, "unnest({0})")
     source = sql(f"UNNEST({{0}}) AS u ({names})", collection, duck=f"(SELECT {duck_members}) AS u ({names})")
     join = sql(random.choice(["CROSS JOIN {0}", "CROSS JOIN {0}", "LEFT JOIN {0} ON TRUE"]), source)
-    output = builder.output(random.some(members, 0, 2) + builder.some_columns(scope, 1, 3) + data.event_time("a"))
+    selected = builder.some_columns(scope, 1, 3) if head == "SELECT" else keys(random, scope, 1, 2)
+    output = builder.output(random.some(members, 0, 2) + selected + times)
     filter = where(conditions(random, scope + members, 0.3))
-    body = sql("SELECT {0} FROM {1} AS a {2}{3}", output.sql(), data.source, join, filter, feature="UNNEST")
-    return builder.view(body, output, appends=data.appends, time=output.column_of(data.event_time("a")))
+    body = sql(head + " {0} FROM {1} AS a {2}{3}", output.sql(), data.source, join, filter, feature="UNNEST")
+    return builder.view(body, output, appends=data.appends, time=output.column_of(times))
 
 
 def set_operation(builder: Builder, depth: int) -> Relation:
