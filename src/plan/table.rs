@@ -7,8 +7,9 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{DFSchema, Result as DfResult};
 use datafusion::logical_expr::{Expr, ExprSchemable, TableProviderFilterPushDown, TableSource};
 
-use crate::Result;
 use crate::connector::Source;
+use crate::settings::Settings;
+use crate::{Error, Result};
 
 /// Scans of one `Arc<Table>` share one reading of its source.
 #[derive(Debug)]
@@ -55,6 +56,27 @@ impl Table {
         let columns =
             schema.fields().iter().map(|field| datafusion::logical_expr::ident(field.name())).collect();
         Self { name: kind.into(), source, columns, event_time: None, primary_key: Vec::new(), schema }
+    }
+
+    /// The source's columns by which the table's changelog is normalized: a change replaces or deletes
+    /// the row of its key, whatever old values it carries. `None` if changes are taken as they come.
+    pub fn normalization_key(&self, settings: &Settings) -> Result<Option<Vec<usize>>> {
+        if let Some(key) = self.source.upsert_key() {
+            return Ok(Some(key));
+        }
+        if !settings.normalize_changelogs || !self.source.updates() {
+            return Ok(None);
+        }
+        if self.primary_key.is_empty() {
+            let message = format!(
+                "'table.exec.source.cdc-events-duplicate' needs a PRIMARY KEY on the changelog table {}",
+                self.name
+            );
+            return Err(Error::invalid(message).near(&self.name).help("declare one, or remove the setting"));
+        }
+        let schema = self.source.schema();
+        let key = self.primary_key.iter().map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
+        Ok(Some(key))
     }
 }
 

@@ -110,6 +110,10 @@ impl Lowering<'_> {
             |name: &str| table.columns.iter().any(|e| matches!(e, Expr::Column(c) if c.name == name));
         let mut filters: Vec<Expr> = scan.filters.iter().cloned().map(unnormalize_col).collect();
         filters.retain(|filter| filter.column_refs().iter().all(|column| is_read_as_is(&column.name)));
+        if table.normalization_key(self.settings)?.is_some() {
+            // A change that fails a filter still replaces the row of its key, so the source must not skip it.
+            filters.clear();
+        }
         scanned.filters.get_or_insert_with(|| filters.clone()).retain(|filter| filters.contains(filter));
         let names = scanned.read(&exprs)?;
 

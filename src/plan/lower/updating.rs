@@ -96,7 +96,8 @@ impl Lowering<'_> {
     /// A scan of upserts that leaves out some of their key, which must be read all the same.
     pub(super) fn scan_with_key(&mut self, scan: &TableScan) -> Result<Option<Stream>> {
         let table = table_of(scan)?;
-        let Some((key, wanted)) = table.source.upsert_key().zip(scan.projection.as_ref()) else {
+        let Some((key, wanted)) = table.normalization_key(self.settings)?.zip(scan.projection.as_ref())
+        else {
             return Ok(None);
         };
         let key: Vec<Expr> = key.iter().map(|at| ident(table.source.schema().field(*at).name())).collect();
@@ -118,7 +119,7 @@ impl Lowering<'_> {
     pub(super) fn changelog(&mut self, mut rows: Stream, table: &Table) -> Result<Stream> {
         let (schema, batch) = (rows.schema.clone(), self.mode == Mode::Batch);
         let roles: Vec<Role> = rows.columns.iter().map(|meaning| meaning.role.clone()).collect();
-        if let Some(key) = table.source.upsert_key() {
+        if let Some(key) = table.normalization_key(self.settings)? {
             let place = |read: &usize| {
                 rows.columns.iter().position(|meaning| meaning.read_from.iter().any(|from| from.1 == *read))
             };

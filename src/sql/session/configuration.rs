@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::Result;
-use crate::settings::{Effect, Settings};
+use crate::settings::{self, Effect, Settings};
 
 type Layer = Vec<(String, String)>;
 
@@ -43,11 +43,7 @@ impl Configuration {
     /// Takes back one `SET`, or all.
     pub fn reset(&mut self, key: Option<&str>) -> Result<()> {
         if let Some(key) = key {
-            // No setting takes this value, so only an error about the key itself lacks the key's prefix.
-            let unknown = self.defaults.clone().set(key, "\0").err();
-            if let Some(error) = unknown.filter(|error| !error.message().starts_with(&format!("'{key}': "))) {
-                return Err(error);
-            }
+            settings::check_name(key)?;
         }
         self.set.retain(|(set, _)| key.is_some_and(|key| key != set));
         self.settle()

@@ -1,12 +1,14 @@
 //! The settings of a job, by their Flink names.
 
+mod flink;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::timezone::Tz;
 use serde::{Deserialize, Serialize};
 
-use crate::options::{self, count, duration, size};
+use crate::options::{self, boolean, count, duration, size};
 use crate::state::KEY_GROUPS;
 use crate::store::Stores;
 use crate::{Error, Result};
@@ -39,6 +41,8 @@ pub struct Settings {
     pub checkpoint_interval: Duration,
     pub state_ttl: Option<Duration>,
     pub idle_timeout: Option<Duration>,
+    /// Change events may repeat, so a changelog table is read as upserts by its primary key.
+    pub normalize_changelogs: bool,
     /// `None` leaves the size of a micro-batch to the driver.
     pub max_rows: Option<usize>,
     pub max_wait: Duration,
@@ -70,6 +74,7 @@ impl Default for Settings {
             checkpoint_interval: Duration::from_secs(10),
             state_ttl: None,
             idle_timeout: None,
+            normalize_changelogs: false,
             max_rows: None,
             max_wait: Duration::from_millis(10),
             memory_limit: None,
@@ -90,63 +95,15 @@ const KNOWN: &[(&str, Setter)] = &[
     ("table.local-time-zone", |s, v| zone(v).map(|v| s.zone = v)),
     ("execution.checkpointing.dir", checkpoint_dir),
     ("state.checkpoints.dir", checkpoint_dir),
+    ("state.backend.fs.checkpointdir", checkpoint_dir),
     ("execution.checkpointing.interval", |s, v| duration(v).map(|v| s.checkpoint_interval = v)),
     ("table.exec.state.ttl", |s, v| zero_is_none(v).map(|v| s.state_ttl = v)),
     ("table.exec.source.idle-timeout", |s, v| zero_is_none(v).map(|v| s.idle_timeout = v)),
+    ("table.exec.source.cdc-events-duplicate", |s, v| boolean(v).map(|v| s.normalize_changelogs = v)),
     ("sakia.micro-batch.max-rows", |s, v| count(v).map(|v| s.max_rows = Some(v))),
     ("sakia.micro-batch.max-wait", |s, v| duration(v).map(|v| s.max_wait = v)),
     ("sakia.memory-limit", |s, v| size(v).map(|v| s.memory_limit = Some(v))),
     ("sakia.worker-timeout", |s, v| worker_timeout(v).map(|v| s.worker_timeout = v)),
-];
-
-/// The families of Flink's settings that cannot change an answer here.
-const FLINK_ONLY: &[&str] = &[
-    "akka.",
-    "blob.",
-    "classloader.",
-    "client.",
-    "cluster.",
-    "env.",
-    "execution.",
-    "fs.",
-    "heartbeat.",
-    "high-availability",
-    "io.",
-    "jobmanager.",
-    "kubernetes.",
-    "metrics.",
-    "parallelism.",
-    "pekko.",
-    "pipeline.",
-    "python.",
-    "resourcemanager.",
-    "rest.",
-    "restart-strategy",
-    "security.",
-    "slot.",
-    "slotmanager.",
-    "sql-client.",
-    "sql-gateway.",
-    "state.",
-    "table.",
-    "taskmanager.",
-    "web.",
-    "yarn.",
-];
-
-/// Flink's settings that would change an answer, and so cannot be ignored.
-const CHANGES_ANSWERS: &[&str] = &[
-    "execution.savepoint.path",
-    "execution.state-recovery.path",
-    "table.exec.emit.",
-    "table.exec.legacy-cast-behaviour",
-];
-
-/// Those that do so unless they have this value, which is Flink's default.
-const ONLY_AS_DEFAULT: &[(&str, &str)] = &[
-    ("table.exec.sink.nested-constraint-enforcer", "IGNORE"),
-    ("table.exec.sink.not-null-enforcer", "ERROR"),
-    ("table.exec.sink.type-length-enforcer", "IGNORE"),
 ];
 
 impl Settings {
@@ -154,22 +111,24 @@ impl Settings {
         if let Some((_, setter)) = KNOWN.iter().find(|(known, _)| *known == key) {
             return options::read(key, value, |value| setter(self, value)).map(|()| Effect::Applied);
         }
-        if CHANGES_ANSWERS.iter().any(|head| key.starts_with(head)) {
-            return Err(Error::unsupported(format!("the setting '{key}'")).near(key));
+        if let Some(effect) = flink::effect_of(key, value)? {
+            return Ok(effect);
         }
-        match ONLY_AS_DEFAULT.iter().find(|(known, _)| *known == key) {
-            Some((_, default)) if value.eq_ignore_ascii_case(default) => return Ok(Effect::Applied),
-            Some((_, default)) => {
-                return Err(Error::unsupported(format!("a value of '{key}' other than {default}")).near(key));
-            }
-            None => {}
-        }
-        let misspelt = KNOWN.iter().any(|(known, _)| strsim::damerau_levenshtein(known, key) <= 2);
-        if !misspelt && FLINK_ONLY.iter().any(|head| key.starts_with(head)) {
-            return Ok(Effect::Ignored);
-        }
-        Err(options::unknown("setting", key, KNOWN.iter().map(|(known, _)| *known)))
+        Err(unknown_setting(key))
     }
+}
+
+/// Fails unless a setting has this name.
+#[cfg(feature = "sql")]
+pub fn check_name(key: &str) -> Result<()> {
+    if KNOWN.iter().any(|(known, _)| *known == key) || flink::is_known(key) {
+        return Ok(());
+    }
+    Err(unknown_setting(key))
+}
+
+fn unknown_setting(key: &str) -> Error {
+    options::unknown("setting", key, KNOWN.iter().map(|(known, _)| *known).chain(flink::harmless()))
 }
 
 fn mode(text: &str) -> Result<Option<Mode>> {
