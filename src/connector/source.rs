@@ -134,6 +134,12 @@ pub trait Reader: Send {
     /// into `snapshot` as runs.
     fn checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<Value>;
 
+    /// Whether every row that this source partition holds is known to have been given. The idle timeout
+    /// applies only to such a partition: one that is silent because it is still being fetched is not idle.
+    fn is_caught_up(&self, _partition: &str) -> bool {
+        true
+    }
+
     /// Other processes will read most of its splits, so it should fetch no split's bytes ahead.
     fn expect_others(&mut self) {}
 

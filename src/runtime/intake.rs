@@ -217,9 +217,11 @@ impl Intake {
         let Some((partitions, horizon)) = self.news.take() else { return };
         let (mut active, mut silent) = (Vec::new(), Vec::new());
         for partition in partitions {
-            let (carry, heard) = self.lanes.entry(partition).or_default();
-            let is_idle =
+            let (carry, heard) = self.lanes.entry(partition.clone()).or_default();
+            let has_timed_out =
                 settings.idle_timeout.is_some_and(|timeout| now >= heard.get_or_insert(now).after(timeout));
+            let is_idle =
+                has_timed_out && self.reader.as_ref().is_none_or(|reader| reader.is_caught_up(&partition));
             if is_idle { &mut silent } else { &mut active }.push(carry.watermark);
         }
         let watermark = match self.plan.mode {

@@ -58,7 +58,7 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn start(kafka: Kafka, orders: Orders) -> Result<Self> {
+    pub fn start(kafka: Arc<Kafka>, orders: Orders) -> Result<Self> {
         let (sender, deliveries) = mpsc::sync_channel(DELIVERIES_AHEAD);
         let (closing, closed) = mpsc::channel();
         let requests = Arc::new(Requests::default());

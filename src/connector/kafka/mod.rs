@@ -6,12 +6,14 @@ mod decode;
 mod fetch;
 mod layout;
 mod metadata;
+mod monitor;
 mod offsets;
 mod properties;
 mod sink;
 mod source;
 #[cfg(test)]
 mod tests;
+mod topic_id;
 
 use super::{Connector, TableSpec};
 use crate::Result;

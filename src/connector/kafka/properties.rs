@@ -23,6 +23,7 @@ const RENAMED: &[(&str, &str)] = &[
     ("ssl.truststore.location", "ssl.ca.location"),
     // librdkafka has two names for each of these. With one, a table's value replaces our default.
     ("request.required.acks", "acks"),
+    ("max.in.flight.requests.per.connection", "max.in.flight"),
     ("metadata.broker.list", "bootstrap.servers"),
 ];
 
@@ -141,6 +142,21 @@ impl Properties {
         self.native.get(key).map(String::as_str)
     }
 
+    /// Makes a producer keep each partition's messages in order through retries.
+    ///
+    /// Idempotence does that, and is on unless the table turns it off or asks for fewer acknowledgements
+    /// than it needs. Without it, only one request may be in flight.
+    pub fn keep_order(&mut self) {
+        let is_idempotent = match self.get("enable.idempotence") {
+            Some(value) => ["true", "t", "1"].contains(&value.to_lowercase().as_str()),
+            None => matches!(self.get("acks"), None | Some("all" | "-1")),
+        };
+        self.native.insert("enable.idempotence".into(), is_idempotent.to_string());
+        if !is_idempotent {
+            self.native.insert("max.in.flight".into(), "1".into());
+        }
+    }
+
     /// The table's settings over `defaults`.
     pub fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let defaults = [("client.id", "sakia"), ("log_level", "0")].iter().chain(defaults);
@@ -215,6 +231,21 @@ mod tests {
         assert_eq!(keys.map(|key| properties.get(key).unwrap()), ["ada", "hun\"ter 2", "ca.pem", "none"]);
         assert_eq!(properties.scrub("refused hun\"ter 2"), "refused ***");
         assert!(!format!("{properties:?}").contains("ter 2"));
+    }
+
+    #[test]
+    fn a_producer_without_idempotence_has_one_request_in_flight() {
+        let in_flight = |given: &[(&str, &str)]| {
+            let mut properties = properties(given).unwrap();
+            properties.keep_order();
+            properties.get("max.in.flight").map(String::from)
+        };
+        let several = ("max.in.flight.requests.per.connection", "5");
+        assert_eq!(in_flight(&[]), None);
+        assert_eq!(in_flight(&[several]).unwrap(), "5");
+        assert_eq!(in_flight(&[("enable.idempotence", "false")]).unwrap(), "1");
+        assert_eq!(in_flight(&[("enable.idempotence", "FALSE"), several]).unwrap(), "1");
+        assert_eq!(in_flight(&[("acks", "1"), several]).unwrap(), "1");
     }
 
     #[test]

@@ -53,7 +53,8 @@ pub fn sink(table: &TableSpec, insert: Insert) -> Result<Arc<dyn Sink>> {
             Error::unsupported(format!("'sink.partitioner' = '{partitioner}'")).near("sink.partitioner")
         );
     }
-    let properties = Properties::new(options)?;
+    let mut properties = Properties::new(options)?;
+    properties.keep_order();
     if properties.get("acks") == Some("0") && guarantee.as_deref() != Some("none") {
         return Err(Error::invalid("'properties.acks' = '0' can lose rows")
             .help("also set 'sink.delivery-guarantee' = 'none'"));
@@ -74,6 +75,11 @@ pub fn sink(table: &TableSpec, insert: Insert) -> Result<Arc<dyn Sink>> {
         metadata.push(column);
     }
     let layout = Layout::new(table)?;
+    let partitioner = properties.get("partitioner").or(properties.get("topic.partitioner"));
+    if layout.updates() && partitioner == Some("random") {
+        return Err(Error::invalid("'properties.partitioner' = 'random' would reorder the changes of a key")
+            .help("remove it, so that each key goes to one partition"));
+    }
     layout.key.iter().chain([&layout.value]).try_for_each(|half| Encoder::new(half).map(drop))?;
     Ok(Arc::new(Topic { name, schema: Arc::new(Schema::new(fields)), layout, metadata, properties }))
 }
@@ -81,10 +87,7 @@ pub fn sink(table: &TableSpec, insert: Insert) -> Result<Arc<dyn Sink>> {
 impl Topic {
     /// A producer that has heard from the brokers.
     fn producer(&self) -> Result<BaseProducer<Listener>> {
-        // Idempotence keeps a key's messages in order through retries, and needs every replica's answer.
-        let ordered = matches!(self.properties.get("acks"), None | Some("all" | "-1"));
         let defaults = [
-            if ordered { ("enable.idempotence", "true") } else { ("max.in.flight", "1") },
             ("delivery.report.only.error", "true"),
             // The Java client's choice of partition for a key.
             ("partitioner", "murmur2_random"),

@@ -13,8 +13,10 @@ use super::client;
 use super::decode::{Decoder, Messages};
 use super::fetch::{Feed, Orders, Progress, check_retained};
 use super::layout::Layout;
+use super::monitor::Monitor;
 use super::offsets::{Kafka, Offsets, Partition, Point, Topics};
 use super::properties::Properties;
+use super::topic_id::{self, TopicIds};
 use crate::connector::{Budget, Poll, Reader, Redeemer, Request, Resume, Source, Split, Supply, TableSpec};
 use crate::options::{self, duration};
 use crate::state::Snapshot;
@@ -102,6 +104,9 @@ struct Position {
     /// A bounded table's end as it was asked for and as it was found, so that a resume keeps it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     until: Option<(Point, Offsets)>,
+    /// The ids of the topics that the offsets belong to, where the brokers give ids.
+    #[serde(default, skip_serializing_if = "TopicIds::is_empty")]
+    topic_ids: TopicIds,
 }
 
 impl Topic {
@@ -198,17 +203,18 @@ impl Source for Topic {
             (resume.map(|resume| serde_json::from_value(resume.position)).transpose()).map_err(|error| {
                 Error::failed(format!("the checkpoint's position in {} is not Kafka's: {error}", self.topics))
             })?;
-        let kafka: Kafka = client::create(&self.properties, CONSUMER)?;
+        let kafka: Arc<Kafka> = Arc::new(client::create(&self.properties, CONSUMER)?);
         let partitions = kafka.context().ask(
             &self.topics,
             || serve(&kafka),
             |timeout| self.topics.partitions(&kafka, timeout),
         )??;
+        let topic_ids = current_topic_ids(&kafka, &partitions, resumed.as_ref())?;
         let earliest = find(&kafka, &partitions, &[&Point::Earliest], "start")?;
 
         let mut position = match resumed {
-            None => Position { offsets: self.starts(&kafka, &partitions)?, until: None },
-            Some(position) => position,
+            None => Position { offsets: self.starts(&kafka, &partitions)?, until: None, topic_ids },
+            Some(position) => Position { topic_ids, ..position },
         };
         if matches!(self.topics, Topics::Matching(_)) {
             position.offsets.retain(|old, _| partitions.iter().any(|partition| partition.topic == old.topic));
@@ -252,6 +258,7 @@ impl Source for Topic {
             discovery: self.discovery.filter(|_| !finite),
         };
         Ok(Box::new(Consumption {
+            monitor: Monitor::start(&kafka, position.offsets.keys().cloned(), position.topic_ids.clone())?,
             feed: Feed::start(kafka, orders)?,
             decoder,
             waiting: VecDeque::new(),
@@ -264,6 +271,22 @@ impl Source for Topic {
     }
 }
 
+/// The ids of the partitions' topics, which must be those of the checkpoint.
+fn current_topic_ids(
+    kafka: &Kafka,
+    partitions: &[Partition],
+    resumed: Option<&Position>,
+) -> Result<TopicIds> {
+    let describe = |timeout| topic_id::describe(kafka, partitions, timeout);
+    let Some(resumed) = resumed.filter(|resumed| !resumed.topic_ids.is_empty()) else {
+        // Some services that speak Kafka's protocol do not describe topics. They are read without ids.
+        return Ok(describe(topic_id::TIMEOUT).unwrap_or_default());
+    };
+    let current = kafka.context().ask("the topics' ids", || serve(kafka), describe)?;
+    topic_id::check_unchanged(&resumed.topic_ids, &current)?;
+    Ok(current)
+}
+
 /// How many offsets lie between `next` and `stops`.
 fn remaining(next: &Offsets, stops: &Offsets) -> i64 {
     let left = |(partition, next): (&Partition, &i64)| {
@@ -273,6 +296,7 @@ fn remaining(next: &Offsets, stops: &Offsets) -> i64 {
 }
 
 struct Consumption {
+    monitor: Monitor,
     feed: Feed,
     decoder: Arc<Decoder>,
     /// Fetched, and not yet given.
@@ -297,11 +321,15 @@ impl Consumption {
 
 impl Reader for Consumption {
     fn poll(&mut self, budget: Budget, _now: Millis) -> Result<Poll> {
+        self.monitor.check()?;
         let (mut rows, mut bytes) = (budget.rows, budget.bytes.max(1));
         let mut splits: Vec<Box<dyn Split>> = Vec::new();
         while rows > 0 && bytes > 0 && self.refill()? {
             let Some(Progress { partition, block, mut next }) = self.waiting.pop_front() else { break };
-            let name = self.names.entry(partition.clone()).or_insert_with(|| partition.to_string().into());
+            let name = self.names.entry(partition.clone()).or_insert_with(|| {
+                self.monitor.watch(partition.clone());
+                partition.to_string().into()
+            });
             if let Some(mut block) = block {
                 let most = (rows / self.decoder.rows_per_message()).max(1);
                 if block.len() > most {
@@ -326,6 +354,9 @@ impl Reader for Consumption {
             _ if backlog => Supply::Backlog,
             _ => Supply::CaughtUp,
         };
+        if matches!(supply, Supply::Ended | Supply::Paused) {
+            self.monitor.check_now()?;
+        }
         let is_open =
             |partition: &Partition| ends.is_none_or(|ends| next.get(partition) < ends.get(partition));
         Ok(Poll {
@@ -342,7 +373,14 @@ impl Reader for Consumption {
         })
     }
 
+    fn is_caught_up(&self, partition: &str) -> bool {
+        let Ok(partition) = Partition::try_from(partition.to_owned()) else { return false };
+        let next = self.position.offsets.get(&partition);
+        self.monitor.end_offset(&partition).is_some_and(|end| next.is_some_and(|next| *next >= end))
+    }
+
     fn checkpoint(&mut self, _snapshot: &mut Snapshot) -> Result<Value> {
+        self.position.topic_ids = self.monitor.topic_ids();
         serde_json::to_value(&self.position).map_err(|error| Error::internal(error.to_string()))
     }
 

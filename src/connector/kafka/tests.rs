@@ -226,6 +226,73 @@ fn an_offset_that_the_partition_does_not_have_is_an_error() {
     fails(at(0), "offset 0 of the Kafka partition t-0: retention");
 }
 
+/// Waits for something that a background thread will bring about.
+fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60));
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[test]
+fn a_partition_with_unread_offsets_is_not_caught_up() {
+    let broker = Broker::new(2);
+    broker.send("t", 0, ["1,a", "2,b"]);
+    let mut reader = open(&broker.table(&[EARLIEST]), false, None).unwrap();
+    eventually(|| reader.is_caught_up("t-1"));
+    assert!(!reader.is_caught_up("t-0"));
+    assert_eq!(take(&mut *reader, 1).unwrap().0, ["1,a"]);
+    assert!(!reader.is_caught_up("t-0"));
+    assert_eq!(take(&mut *reader, 1).unwrap().0, ["2,b"]);
+    eventually(|| reader.is_caught_up("t-0"));
+
+    // The reader is not polled, as when the job's output is blocked.
+    broker.send("t", 1, ["3,c"]);
+    eventually(|| !reader.is_caught_up("t-1"));
+}
+
+#[test]
+fn a_topic_that_was_made_again_between_runs_is_refused() {
+    let first = Broker::new(1);
+    first.send("t", 0, ["1,a"]);
+    let mut reader = open(&first.table(&[EARLIEST]), true, None).unwrap();
+    take(&mut *reader, usize::MAX).unwrap();
+    let mut position = position(&mut *reader);
+    assert!(open(&first.table(&[EARLIEST]), true, Some(position.clone())).is_ok());
+
+    let second = Broker::new(1);
+    second.send("t", 0, ["2,b", "3,c"]);
+    fails(
+        open(&second.table(&[EARLIEST]), true, Some(position.clone())),
+        "topic t was deleted and made again",
+    );
+
+    // A position without ids has nothing to compare, and gains them.
+    position.as_object_mut().unwrap().remove("topic_ids").unwrap();
+    let mut reader = open(&second.table(&[EARLIEST]), true, Some(position)).unwrap();
+    assert!(self::position(&mut *reader)["topic_ids"]["t"].is_string());
+}
+
+#[test]
+#[expect(unsafe_code, reason = "the crate's mock cluster cannot delete a topic")]
+fn a_topic_that_is_made_again_while_it_is_read_stops_the_reader() {
+    use rdkafka::bindings::{rd_kafka_handle_mock_cluster, rd_kafka_mock_topic_delete};
+
+    let owner: BaseProducer = ClientConfig::new().set("test.mock.num.brokers", "1").create().unwrap();
+    let owner: &'static BaseProducer = Box::leak(Box::new(owner));
+    let broker = Broker(owner.client().mock_cluster().unwrap());
+    broker.0.create_topic("t", 1, 1).unwrap();
+    let mut reader = open(&broker.table(&[EARLIEST]), false, None).unwrap();
+
+    // SAFETY: the cluster lives as long as its owner, which is never dropped.
+    unsafe {
+        rd_kafka_mock_topic_delete(rd_kafka_handle_mock_cluster(owner.client().native_ptr()), c"t".as_ptr())
+    };
+    broker.0.create_topic("t", 1, 1).unwrap();
+    fails(take(&mut *reader, 1), "topic t was deleted and made again");
+}
+
 #[test]
 fn a_broker_that_goes_away_is_waited_for() {
     let broker = Broker::new(1);

@@ -1,0 +1,107 @@
+//! Topic ids, which tell a topic from an earlier one of the same name.
+//!
+//! librdkafka goes on at its old offsets in a topic that was deleted and made again, and so skips the
+//! first messages of the new one. Only the id shows that this has happened.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use rdkafka::bindings as sys;
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+
+use super::offsets::{Kafka, Partition};
+use crate::{Error, Result};
+
+/// How long the brokers have to describe topics, where the job can go on without their answer.
+pub const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The id of each topic by its name, in hexadecimal.
+pub type TopicIds = BTreeMap<String, String>;
+
+/// Fails if a topic that is in both has two different ids.
+pub fn check_unchanged(known: &TopicIds, current: &TopicIds) -> Result<()> {
+    let has_changed = |(topic, id): &(&String, &String)| current.get(*topic).is_some_and(|now| now != *id);
+    let Some((topic, _)) = known.iter().find(has_changed) else { return Ok(()) };
+    let message = format!(
+        "the Kafka topic {topic} was deleted and made again, so the job's offsets do not belong to it"
+    );
+    Err(Error::failed(message).help("to read the new topic, start with a new checkpoint folder"))
+}
+
+/// Asks the brokers for the ids of the partitions' topics. A topic that is missing or has no id is left out.
+#[expect(unsafe_code, reason = "the rdkafka crate does not wrap DescribeTopics")]
+pub fn describe(kafka: &Kafka, partitions: &[Partition], timeout: Duration) -> KafkaResult<TopicIds> {
+    let topics: BTreeSet<&str> = partitions.iter().map(|partition| &*partition.topic).collect();
+    let names = topics.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>()?;
+    let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
+    if pointers.is_empty() {
+        return Ok(TopicIds::new());
+    }
+    let client = kafka.client().native_ptr();
+    let millis = c_int::try_from(timeout.as_millis()).unwrap_or(c_int::MAX);
+
+    // SAFETY: `client` and `names` outlive these calls, and librdkafka copies the names. Each object is
+    // destroyed once, by its `Owned`. The descriptions belong to `event`, and are read while it lives.
+    unsafe {
+        let queue = Owned::new(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy)?;
+        let request = Owned::new(
+            sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len()),
+            sys::rd_kafka_TopicCollection_destroy,
+        )?;
+        sys::rd_kafka_DescribeTopics(client, request.as_ptr(), std::ptr::null(), queue.as_ptr());
+        let event =
+            Owned::new(sys::rd_kafka_queue_poll(queue.as_ptr(), millis), sys::rd_kafka_event_destroy)?;
+        let code = Code::from(sys::rd_kafka_event_error(event.as_ptr()));
+        if code != Code::NoError {
+            return Err(KafkaError::MetadataFetch(code));
+        }
+
+        let result = sys::rd_kafka_event_DescribeTopics_result(event.as_ptr());
+        let mut count = 0;
+        let descriptions = sys::rd_kafka_DescribeTopics_result_topics(result, &raw mut count);
+        let mut ids = TopicIds::new();
+        for index in 0..count {
+            let description = *descriptions.add(index);
+            if !sys::rd_kafka_TopicDescription_error(description).is_null() {
+                continue;
+            }
+            let id = sys::rd_kafka_TopicDescription_topic_id(description);
+            let high = sys::rd_kafka_Uuid_most_significant_bits(id);
+            let low = sys::rd_kafka_Uuid_least_significant_bits(id);
+            if high != 0 || low != 0 {
+                let name = CStr::from_ptr(sys::rd_kafka_TopicDescription_name(description));
+                ids.insert(name.to_string_lossy().into_owned(), format!("{high:016x}{low:016x}"));
+            }
+        }
+        Ok(ids)
+    }
+}
+
+/// An object of librdkafka's, which is destroyed on drop.
+struct Owned<T> {
+    pointer: NonNull<T>,
+    destroy: unsafe extern "C" fn(*mut T),
+}
+
+impl<T> Owned<T> {
+    /// Of the calls made here, only a poll that times out returns null.
+    fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> KafkaResult<Self> {
+        let pointer = NonNull::new(pointer).ok_or(KafkaError::MetadataFetch(Code::OperationTimedOut))?;
+        Ok(Self { pointer, destroy })
+    }
+
+    fn as_ptr(&self) -> *mut T {
+        self.pointer.as_ptr()
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    #[expect(unsafe_code, reason = "the object is librdkafka's")]
+    fn drop(&mut self) {
+        // SAFETY: `destroy` is the destructor of this object, which nothing else owns.
+        unsafe { (self.destroy)(self.as_ptr()) }
+    }
+}
