@@ -66,11 +66,8 @@ impl Place {
     }
 
     /// `.ci/s3-server` starts the server, with this bucket and these keys.
-    pub fn on_s3() -> Option<Self> {
-        let Ok(endpoint) = std::env::var("SAKIA_TEST_S3_ENDPOINT") else {
-            eprintln!("skipped: SAKIA_TEST_S3_ENDPOINT is not set");
-            return None;
-        };
+    pub fn on_s3() -> Self {
+        let endpoint = std::env::var("SAKIA_TEST_S3_ENDPOINT").expect("source .ci/s3-server first");
         assert_eq!(url::Url::parse(&endpoint).unwrap().host_str(), Some("127.0.0.1"));
         let environment = vec![
             ("AWS_ENDPOINT_URL", endpoint),
@@ -83,14 +80,14 @@ impl Place {
             client.with_config(key.to_lowercase().parse().unwrap(), value)
         });
         let prefix = format!("kills-{:x}", rand::random::<u64>());
-        Some(Self {
+        Self {
             options: Vec::new(),
             folder: Folder::new(),
             root: format!("s3://sakia-test/{prefix}"),
             environment,
             store: Arc::new(PrefixStore::new(client.with_bucket_name("sakia-test").build().unwrap(), prefix)),
             runtime: Runtime::new().unwrap(),
-        })
+        }
     }
 
     pub fn command(&self, parallelism: i64) -> Command {
@@ -216,6 +213,7 @@ fn kills_lose_and_repeat_nothing_in_local_files() {
 }
 
 #[test]
+#[ignore = "needs the S3 server that .ci/s3-server starts"]
 fn kills_lose_and_repeat_nothing_on_s3() {
-    Place::on_s3().iter().for_each(kill_again_and_again);
+    kill_again_and_again(&Place::on_s3());
 }

@@ -123,8 +123,9 @@ fn a_killed_driver_resumes_on_one_machine_or_on_three() {
 }
 
 #[test]
+#[ignore = "needs the S3 server that .ci/s3-server starts"]
 fn kills_of_the_driver_lose_and_repeat_nothing_on_s3() {
-    let Some(mut place) = Place::on_s3() else { return };
+    let mut place = Place::on_s3();
     let workers = Workers::start_with(3, |command| _ = command.envs(place.environment.clone()));
     place.options.push(workers.option());
     kill_again_and_again(&place);
