@@ -55,6 +55,11 @@ pub trait Source: Debug + Send + Sync {
         true
     }
 
+    /// What its readers and splits in this process have had to tell the user since the last call.
+    fn take_warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     fn open(&self, request: Request, resume: Option<Resume>) -> Result<Box<dyn Reader>>;
 
     /// What takes its [tickets](Split::ticket), if its splits have any.

@@ -1,6 +1,6 @@
 //! What other threads can see of a running job, and how they stop it.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -126,6 +126,8 @@ pub(super) struct Seen {
     /// The first few of each kind.
     examples: Vec<RejectedRow>,
     recent: VecDeque<(Millis, RejectedRow)>,
+    /// The warnings of sources that were shown. Each site that opens a file raises the same ones.
+    source_warnings: HashSet<String>,
 }
 
 impl Seen {
@@ -218,6 +220,12 @@ impl Control {
 
     /// Adds what each site did in one micro-batch, the driver first, and returns the rows that they rejected.
     pub(super) fn record(&self, tallies: Vec<Tally>, sources: Vec<SourceStatus>) -> Rejected {
+        for warning in tallies.iter().flat_map(|tally| &tally.warnings) {
+            let is_new = self.seen().source_warnings.insert(warning.clone());
+            if is_new {
+                self.warn(warning);
+            }
+        }
         let (mut seen, mut rejected) = (self.seen(), Rejected::new(false));
         let Seen { report, status: Some(status), .. } = &mut *seen else { return rejected };
         status.steps.iter_mut().for_each(|step| step.state_bytes = 0);

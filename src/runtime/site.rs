@@ -36,6 +36,8 @@ pub struct Site {
 pub struct Tally {
     pub steps: Vec<StepStatus>,
     pub rejected: Rejected,
+    /// From its sources.
+    pub warnings: Vec<String>,
     pub spilled_bytes: u64,
     pub sent_bytes: u64,
     /// What a worker has added to the user's counters.
@@ -96,10 +98,21 @@ impl Site {
         Tally {
             steps: self.stages.take_totals(),
             rejected: self.stages.take_rejects(),
+            warnings: self.take_warnings(),
             spilled_bytes: spilled - std::mem::replace(&mut self.spilled_bytes, spilled),
             sent_bytes: self.link.take_sent_bytes(),
             counted: BTreeMap::new(),
         }
+    }
+
+    fn take_warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for step in &self.plan.steps {
+            if let Work::Read(reading) = &step.work {
+                warnings.extend(reading.table.source.take_warnings());
+            }
+        }
+        warnings
     }
 
     pub fn sources(&self) -> Vec<SourceStatus> {
