@@ -1,12 +1,19 @@
 //! What bytes mean: the formats that rows are read from and written in.
 
 pub mod read;
+#[cfg(test)]
+mod round_trip;
+#[cfg(test)]
+mod seeded;
 mod unwind;
 pub mod write;
 
 pub use unwind::contained;
 
 use crate::{Error, Result, options};
+
+/// The delimiters that a CSV file may have without an option. The first is the default.
+const DETECTED_DELIMITERS: [u8; 4] = *b",\t;|";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -48,6 +55,12 @@ impl Format {
         }
     }
 
+    /// The option that names the encoding of its text.
+    fn encoding_option(self) -> String {
+        let key = if self == Self::Raw { "charset" } else { "encoding" };
+        format!("{}.{key}", self.name())
+    }
+
     /// The keys that reading or writing it takes, such as `csv.header`.
     pub fn options(self) -> impl Iterator<Item = String> {
         read::options(self)
@@ -55,6 +68,12 @@ impl Format {
             .chain(write::options(self))
             .map(move |key| format!("{}.{key}", self.name()))
     }
+}
+
+/// A column's name as a CSV header is matched to it: in lower case, without outer spaces, and with underscores
+/// for the inner ones.
+fn loose_name(name: &str) -> impl Iterator<Item = char> {
+    name.trim().chars().flat_map(char::to_lowercase).map(|letter| if letter == ' ' { '_' } else { letter })
 }
 
 /// An option that is one ASCII character, which may be spelt `\t` or `\u0001`.

@@ -148,6 +148,17 @@ fn a_bad_value_is_named_with_its_line_and_a_remedy() {
 }
 
 #[test]
+fn what_is_guessed_about_a_file_is_said_once() {
+    let folder = Folder::new();
+    folder.write("t.csv", sample("orders-spreadsheet.csv"));
+    let ran = folder.run("SELECT city FROM 't.csv' UNION ALL SELECT note FROM 't.csv'", &[]);
+    assert_eq!(ran.rows().len(), 8);
+    for warning in ["t.csv is not UTF-8, and is read as windows-1252", "above the header of"] {
+        assert_eq!(ran.stderr.matches(warning).count(), 1, "{}", ran.stderr);
+    }
+}
+
+#[test]
 fn windows_over_a_pipe_close_while_it_is_open() {
     let folder = Folder::new();
     let sql = "CREATE TABLE t (ts TIMESTAMP(3), v INT, WATERMARK FOR ts AS ts) WITH ('path' = '-', 'format' = 'csv');

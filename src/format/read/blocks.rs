@@ -6,12 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
+use encoding_rs::UTF_8;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::Decoded;
-use super::MAX_RECORD_BYTES;
-use super::text::{Cut, Layout, TextFormat, count_lines};
-use super::unpack::{Form, Input};
+use super::text::{Cut, Layout, TextFormat, count_lines, cut_lines, lines};
+use super::unpack::{Charset, Form, Input, is_utf8};
+use super::{MAX_RECORD_BYTES, foreign};
 use crate::chunk::Positions;
 use crate::{Error, Result};
 
@@ -144,7 +146,9 @@ impl Positions for Lines {
 pub(super) struct Sample {
     input: Input,
     input_read: Arc<AtomicU64>,
-    file: Arc<str>,
+    pub file: Arc<str>,
+    /// A sink of sakia wrote the file, so it is known how nulls, spaces and any header are written.
+    pub is_sink_output: bool,
     pub text: Vec<u8>,
     pub ended: bool,
     pub form: Form,
@@ -154,17 +158,42 @@ impl Sample {
     pub fn take(format: &TextFormat, input: Input, file: Arc<str>) -> Result<Self> {
         let input_read = Arc::new(AtomicU64::new(0));
         let input = Counted::input(input, &input_read);
-        let (input, form) = input.unpack(format.charset()).map_err(|error| unreadable(&file, error))?;
-        let mut sample = Self { input, input_read, file, text: Vec::new(), ended: false, form };
+        let is_sink_output = is_named_by_sink(&file);
+        let charset = match format.charset() {
+            Charset::Detect if is_sink_output => Charset::Given(UTF_8),
+            charset => charset,
+        };
+        if let Some(kind) = foreign::by_name(&file)
+            && !is_sink_output
+            && !matches!(charset, Charset::Binary)
+        {
+            return Err(unreadable(
+                &file,
+                io::Error::new(io::ErrorKind::Unsupported, format!("it is {kind}")),
+            ));
+        }
+        let (input, form) = input.unpack(charset).map_err(|error| unreadable(&file, error))?;
+        let mut sample =
+            Self { input, input_read, file, is_sink_output, text: Vec::new(), ended: false, form };
         while !sample.ended && sample.text.len() <= MAX_RECORD_BYTES {
             let has_line = count_lines(sample.read(BLOCK_BYTES / 4)?) > 0;
             let is_enough = match sample.input.live {
                 true => has_line && format.can_lay_out(&sample),
-                false => format.count_records(&sample.text) >= SAMPLE_RECORDS,
+                false => sample.ended || format.count_records(&sample.text) >= SAMPLE_RECORDS,
             };
             if is_enough {
                 break;
             }
+        }
+        if matches!(charset, Charset::Detect)
+            && lines(&sample.text).next().is_some_and(|line| line.contains(&0))
+        {
+            let option = format.format.encoding_option();
+            return Err(Error::failed(format!(
+                "cannot read {} as text: it starts with NUL bytes",
+                sample.file
+            ))
+            .help(format!("if it is text, set '{option}' to its encoding, such as 'UTF-16LE'")));
         }
         Ok(sample)
     }
@@ -183,6 +212,13 @@ impl Sample {
         let endless = self.text.len() > MAX_RECORD_BYTES && count_lines(&self.text) == 0;
         if endless { Err(too_long(&self.file, 0)) } else { Ok(()) }
     }
+}
+
+/// Whether a file has the name that the file sink gives: `part-`, a UUID of version 7, and any extensions.
+fn is_named_by_sink(file: &str) -> bool {
+    let name = file.rsplit(['/', '\\']).next().unwrap_or(file);
+    let id = name.split('.').next().and_then(|stem| stem.strip_prefix("part-"));
+    id.and_then(|id| Uuid::try_parse(id).ok()).is_some_and(|id| id.get_version_num() == 7)
 }
 
 struct Counted(Box<dyn Read + Send>, Arc<AtomicU64>);
@@ -207,7 +243,12 @@ fn unreadable(file: &str, error: io::Error) -> Error {
     } else {
         error.to_string()
     };
-    Error::failed(format!("cannot read {file} as text: {cause}"))
+    let failure = Error::failed(format!("cannot read {file} as text: {cause}"));
+    if error.kind() == io::ErrorKind::Unsupported {
+        return failure
+            .help("unpack or convert it first; text is read as it is, or compressed with gzip or zstd");
+    }
+    failure
 }
 
 fn too_long(file: &str, lines_before: u64) -> Error {
@@ -238,20 +279,58 @@ impl Blocks {
 
     /// Goes on from where an earlier run stopped, before any block is taken. `reopen` gives the file from a byte on.
     pub fn go_to(&mut self, offset: Offset, reopen: impl FnOnce(u64) -> Result<Input>) -> Result<()> {
-        let (rest, mut ahead) = (&mut self.rest, offset.bytes);
-        self.at = offset;
+        let rest = &mut self.rest;
+        // An earlier run may have taken text that is not UTF-8 for another encoding, and so counted other bytes.
+        let bytes_are_sure = rest.form.encoding == UTF_8 && is_utf8(&rest.text, rest.ended);
+        if !bytes_are_sure && self.layout.ends_records_with_lines() {
+            return self.skip_to(|at, text| {
+                let lines = usize::try_from(offset.lines - at.lines).unwrap_or(usize::MAX);
+                match lines {
+                    0 => Some(0),
+                    _ => Some(cut_lines(text, false, lines))
+                        .filter(|cut| cut.records == lines)
+                        .map(|cut| cut.bytes),
+                }
+            });
+        }
         // An array's closing bracket may lie just before the offset, so that is not jumped to.
-        if let Some(mark) = rest.form.verbatim_after.filter(|_| !self.layout.is_array()) {
+        if let Some(mark) = rest.form.verbatim_after.filter(|_| bytes_are_sure && !self.layout.is_array()) {
             let start = mark as u64 + offset.bytes;
             rest.input_read.store(start, Ordering::Relaxed);
             rest.input = Counted::input(reopen(start)?, &rest.input_read);
-            (rest.text, rest.ended, ahead) = (Vec::new(), false, 0);
+            rest.text = Vec::new();
+            rest.ended = false;
+            self.used = 0;
+            self.at = offset;
+            return Ok(());
         }
+        self.skip_to(|at, text| {
+            usize::try_from(offset.bytes - at.bytes).ok().filter(|end| *end <= text.len())
+        })?;
+        let follows_record = matches!(self.closing, None | Some(b'}' | b'[' | b']' | b','));
+        if !bytes_are_sure && (self.at != offset || !follows_record) {
+            let file = &self.rest.file;
+            return Err(Error::failed(format!("the checkpoint read {file} in another encoding")).help(
+                format!(
+                    "set '{}' to that encoding, such as 'windows-1252' or 'UTF-8'",
+                    self.layout.format.format.encoding_option()
+                ),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Reads from the start of the text until `find` gives the place to stop in a piece, which starts at its offset.
+    fn skip_to(&mut self, find: impl Fn(Offset, &[u8]) -> Option<usize>) -> Result<()> {
+        let rest = &mut self.rest;
+        self.at = Offset::default();
         loop {
-            self.used = ahead.min(rest.text.len() as u64) as usize;
-            self.closing = rest.text[..self.used].trim_ascii_end().last().copied().or(self.closing);
-            ahead -= self.used as u64;
-            if ahead == 0 {
+            let found = find(self.at, &rest.text);
+            self.used = found.unwrap_or(rest.text.len());
+            let skipped = &rest.text[..self.used];
+            self.at = self.at.after(skipped);
+            self.closing = skipped.trim_ascii_end().last().copied().or(self.closing);
+            if found.is_some() {
                 return Ok(());
             }
             if rest.ended {

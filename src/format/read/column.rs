@@ -10,7 +10,6 @@ use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::datatypes::{DataType, Fields, TimeUnit};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use encoding_rs::WINDOWS_1252;
 
 use super::datetime::{self, Order, Stamp, Zone};
 use super::number::{self, Separator};
@@ -25,7 +24,12 @@ pub enum Misfit {
     Value,
     /// A date that reads both ways.
     DayOrMonth,
+    /// Text that is not UTF-8.
     Encoding,
+    /// Text with bytes that the input's encoding, which is not UTF-8, does not have.
+    Transcoding,
+    /// A value that the column's inferred type would alter, such as `02134` in a `BIGINT`.
+    Inferred,
 }
 
 /// How the values of one column are written.
@@ -35,13 +39,22 @@ pub struct Spelling {
     pub order: Option<Order>,
     pub pattern: Option<Arc<DatePattern>>,
     pub zone: Zone,
-    /// The file's sample was all ASCII, so text that is not UTF-8 is windows-1252.
-    pub encoding_is_open: bool,
+    /// The text was converted to UTF-8, which left U+FFFD in place of any byte that did not fit its encoding.
+    pub transcoded: bool,
+    /// The column's type comes from a sample. A declared type may round a value, and this one may not.
+    pub inferred: bool,
 }
 
 impl Spelling {
     pub fn standard(zone: Zone) -> Self {
-        Self { separator: Separator::Point, order: None, pattern: None, zone, encoding_is_open: false }
+        Self {
+            separator: Separator::Point,
+            order: None,
+            pattern: None,
+            zone,
+            transcoded: false,
+            inferred: false,
+        }
     }
 
     /// Takes the order of day and month from a sampled value. Returns whether no more need be looked at: it
@@ -135,9 +148,12 @@ impl Column {
     #[inline]
     pub fn push_digits(&mut self, text: &[u8], place: Range<usize>) -> bool {
         let Values::Whole(Whole::Integer(range), values) = &mut self.values else { return false };
-        let Some(value) = number::digits_at(text, place).filter(|value| value <= range.end()) else {
+        let Some(value) = number::digits_at(text, place.clone()).filter(|value| value <= range.end()) else {
             return false;
         };
+        if self.spelling.inferred && text[place.start] == b'0' && place.len() > 1 {
+            return false;
+        }
         values.push(value);
         self.nulls.append_non_null();
         true
@@ -153,9 +169,7 @@ impl Column {
     fn push_unusual(&mut self, text: &[u8]) -> Result<(), Misfit> {
         let trimmed = text.trim_ascii();
         let outcome = match self.values {
-            Values::Text(_) if self.spelling.encoding_is_open => {
-                self.convert(WINDOWS_1252.decode_without_bom_handling(text).0.as_bytes())
-            }
+            Values::Text(_) if self.spelling.transcoded => Err(Misfit::Transcoding),
             Values::Text(_) => Err(Misfit::Encoding),
             _ if number::is_null(trimmed) => {
                 self.push_null();
@@ -177,25 +191,47 @@ impl Column {
 
     #[inline]
     fn convert(&mut self, text: &[u8]) -> Result<(), Misfit> {
-        let Spelling { separator, zone, .. } = self.spelling;
+        let Spelling { separator, zone, transcoded, inferred, .. } = self.spelling;
         let pushed = match &mut self.values {
             Values::Whole(meaning, values) => match meaning {
                 Whole::Integer(range) => {
-                    number::integer(text, separator).filter(|value| range.contains(value))
+                    let value = number::integer(text, separator).filter(|value| range.contains(value));
+                    unaltered(value, |_| {
+                        inferred && (number::is_code(text) || number::is_exponent_code(text))
+                    })?
                 }
-                Whole::Date => self.spelling.stamp(text)?.days(zone),
-                Whole::Time(unit) => datetime::time(text).map(|nanos| nanos / nanos_in(*unit)),
-                Whole::Timestamp { unit, instant } => self.spelling.stamp(text)?.ticks(*unit, *instant, zone),
+                Whole::Date => {
+                    let stamp = self.spelling.stamp(text)?;
+                    let days = stamp.days(zone).filter(|days| i32::try_from(*days).is_ok());
+                    unaltered(days, |_| inferred && !stamp.is_midnight())?
+                }
+                Whole::Time(unit) => {
+                    let nanos =
+                        unaltered(datetime::time(text), |nanos| inferred && nanos % nanos_in(*unit) != 0)?;
+                    nanos.map(|nanos| nanos / nanos_in(*unit))
+                }
+                Whole::Timestamp { unit, instant } => {
+                    let stamp = self.spelling.stamp(text)?;
+                    // Inference gives microseconds or nanoseconds.
+                    let is_finer = || *unit == TimeUnit::Microsecond && !stamp.nanos.is_multiple_of(1000);
+                    unaltered(stamp.ticks(*unit, *instant, zone), |_| inferred && is_finer())?
+                }
             }
             .map(|value| values.push(value)),
-            Values::Text(values) => {
-                simdutf8::basic::from_utf8(text).ok().map(|text| values.append_value(text))
+            Values::Text(values) => simdutf8::basic::from_utf8(text)
+                .ok()
+                .filter(|text| !(transcoded && text.contains(char::REPLACEMENT_CHARACTER)))
+                .map(|text| values.append_value(text)),
+            Values::Double(values) => {
+                let value = unaltered(number::float(text, separator), |_| inferred && number::is_code(text))?;
+                value.map(|value| values.push(value))
             }
-            Values::Double(values) => number::float(text, separator).map(|value| values.push(value)),
             Values::Float(values) => number::float(text, separator).map(|value| values.push(value)),
             Values::Boolean(values) => number::boolean(text).map(|value| values.push(value)),
             Values::Decimal(precision, scale, values) => {
-                number::decimal(text, *precision, *scale, separator).map(|value| values.push(value))
+                let value = number::decimal(text, *precision, *scale, separator);
+                let is_altered = || number::is_code(text) || !number::is_whole(text, separator);
+                unaltered(value, |_| inferred && is_altered())?.map(|value| values.push(value))
             }
             Values::Bytes(values) => {
                 BASE64_STANDARD.decode(text).ok().map(|bytes| values.append_value(bytes))
@@ -217,6 +253,16 @@ impl Column {
             Values::Bytes(values) => values.append_value(b""),
             Values::List(offsets, items) => offsets.push(items.nulls.len() as i32),
             Values::Row(_, columns) => columns.iter_mut().for_each(Self::push_null),
+        }
+    }
+
+    /// Sets the decimal separator of the column and of all its members.
+    pub fn set_separator(&mut self, separator: Separator) {
+        self.spelling.separator = separator;
+        match &mut self.values {
+            Values::List(_, items) => items.set_separator(separator),
+            Values::Row(_, columns) => columns.iter_mut().for_each(|column| column.set_separator(separator)),
+            _ => {}
         }
     }
 
@@ -258,6 +304,12 @@ impl Column {
         };
         Ok(make_array(data.nulls(nulls).build()?))
     }
+}
+
+/// Refuses a value that converts, but only by losing part of what its text says.
+#[inline]
+fn unaltered<T: Copy>(value: Option<T>, is_altered: impl FnOnce(T) -> bool) -> Result<Option<T>, Misfit> {
+    if value.is_some_and(is_altered) { Err(Misfit::Inferred) } else { Ok(value) }
 }
 
 fn without(values: ArrayRef, nulls: Option<arrow::buffer::NullBuffer>) -> Result<ArrayRef> {

@@ -9,6 +9,8 @@ use super::number::digits;
 use crate::time::nanos_in;
 
 const DAY: i64 = 86_400;
+/// The Gregorian calendar repeats itself every 400 years.
+const DAYS_IN_400_YEARS: i64 = 146_097;
 const MONTHS: [&str; 12] = [
     "january",
     "february",
@@ -58,6 +60,10 @@ impl Stamp {
         self.offset.map_or(Some(self.seconds), |offset| zone.to_local(self.seconds - offset))
     }
 
+    pub fn is_midnight(&self) -> bool {
+        self.seconds % DAY == 0 && self.nanos == 0
+    }
+
     pub fn days(&self, zone: Zone) -> Option<i64> {
         Some(self.local(zone)?.div_euclid(DAY))
     }
@@ -71,8 +77,10 @@ impl Stamp {
             _ => self.local(zone)?,
         };
         // Each arm divides by a constant, which needs no division.
-        let of =
-            |tick: i64| seconds.checked_mul(1_000_000_000 / tick)?.checked_add(i64::from(self.nanos) / tick);
+        let of = |tick: i64| {
+            let whole = i128::from(seconds) * i128::from(1_000_000_000 / tick);
+            i64::try_from(whole + i128::from(i64::from(self.nanos) / tick)).ok()
+        };
         match unit {
             TimeUnit::Millisecond => of(nanos_in(TimeUnit::Millisecond)),
             TimeUnit::Microsecond => of(nanos_in(TimeUnit::Microsecond)),
@@ -150,9 +158,24 @@ impl<'a> Rest<'a> {
         Some(MONTHS.iter().position(is)? as i64 + 1)
     }
 
+    /// Days from the epoch of what follows the sign in `+10000-01-01`, as ISO 8601 writes years beyond 0 to 9999.
+    fn expanded_date(&mut self, negative: bool) -> Option<i64> {
+        let year = self.number(4, 9)?;
+        let year = if negative { -year } else { year };
+        self.eat(b"-")?;
+        let month = self.number(2, 2)?;
+        self.eat(b"-")?;
+        let day = self.number(2, 2)?;
+        let in_cycle = NaiveDate::from_ymd_opt(year.rem_euclid(400) as i32, month as u32, day as u32)?;
+        Some(i64::from(in_cycle.to_epoch_days()) + year.div_euclid(400) * DAYS_IN_400_YEARS)
+    }
+
     /// Days from the epoch. The inner `None` is a date that reads both ways.
     #[inline]
     fn date(&mut self, order: Option<Order>, shows: &mut Option<Order>) -> Option<Option<i64>> {
+        if let Some(sign) = self.eat(b"+-") {
+            return self.expanded_date(sign == b'-').map(Some);
+        }
         let first = self.run(u8::is_ascii_digit);
         let (year, month, day) = match (first.len(), self.eat(b"-/. ")) {
             (4, Some(mark @ (b'-' | b'/' | b'.'))) => {

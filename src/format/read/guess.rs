@@ -20,8 +20,12 @@ pub enum Guess {
     /// Too long for a `BIGINT`. A `DOUBLE` would lose its last digits.
     LongInteger,
     Double,
+    /// Such as `7E5`, which is a number only in a column that has other floating-point numbers.
+    ExponentCode,
     Date,
-    Time,
+    Time {
+        nanos: bool,
+    },
     Timestamp {
         nanos: bool,
         instant: bool,
@@ -55,19 +59,27 @@ impl Guess {
                 Self::Timestamp { nanos: false, instant: false }
             }
             Ok(_) | Err(Misfit::DayOrMonth) => Self::Date,
-            _ if text.len() >= 8 && datetime::time(text).is_some() => Self::Time,
+            _ if let Some(nanos) = datetime::time(text).filter(|_| text.len() >= 8) => {
+                Self::Time { nanos: nanos % 1000 != 0 }
+            }
             _ => match Self::of_number(text, spelling.separator) {
                 Self::Text if let Some(plain) = number::plain(text, spelling.separator) => {
                     Self::of_number(&plain, spelling.separator)
                 }
+                Self::Double if is_beyond_double(text, spelling.separator) => Self::Text,
+                Self::Double if number::is_exponent_code(text) => Self::ExponentCode,
                 guess => guess,
             },
         }
     }
 
+    pub(super) fn is_number(self) -> bool {
+        matches!(self, Self::Integer | Self::LongInteger | Self::Double)
+    }
+
     pub(super) fn of_number(text: &[u8], separator: Separator) -> Self {
         match number::signed(text).1 {
-            [b'0', b'0'..=b'9', ..] => Self::Text,
+            _ if number::is_code(text) => Self::Text,
             digits if digits.iter().all(u8::is_ascii_digit) => match number::integer(text, separator) {
                 Some(_) => Self::Integer,
                 None if (1..=38).contains(&digits.len()) => Self::LongInteger,
@@ -85,6 +97,9 @@ impl Guess {
             (Unknown, wider) | (wider, Unknown) => wider,
             (Integer, LongInteger) | (LongInteger, Integer) => LongInteger,
             (Integer | LongInteger, Double) | (Double, Integer | LongInteger) => Double,
+            (ExponentCode, Double) | (Double, ExponentCode) => Double,
+            (ExponentCode, Integer | LongInteger) | (Integer | LongInteger, ExponentCode) => ExponentCode,
+            (Time { .. }, Time { .. }) => Time { nanos: true },
             (Date, wider @ Timestamp { .. }) | (wider @ Timestamp { .. }, Date) => wider,
             (Timestamp { nanos: a, instant: b }, Timestamp { nanos: c, instant: d }) => {
                 Timestamp { nanos: a || c, instant: b || d }
@@ -95,19 +110,28 @@ impl Guess {
 
     pub fn data_type(self, zone: &Arc<str>) -> DataType {
         match self {
-            Self::Unknown | Self::Text => DataType::Utf8View,
+            Self::Unknown | Self::ExponentCode | Self::Text => DataType::Utf8View,
             Self::Boolean => DataType::Boolean,
             Self::Integer => DataType::Int64,
             Self::LongInteger => DataType::Decimal128(38, 0),
             Self::Double => DataType::Float64,
             Self::Date => DataType::Date32,
-            Self::Time => DataType::Time64(TimeUnit::Microsecond),
+            Self::Time { nanos: false } => DataType::Time64(TimeUnit::Microsecond),
+            Self::Time { nanos: true } => DataType::Time64(TimeUnit::Nanosecond),
             Self::Timestamp { nanos, instant } => DataType::Timestamp(
                 if nanos { TimeUnit::Nanosecond } else { TimeUnit::Microsecond },
                 instant.then(|| zone.clone()),
             ),
         }
     }
+}
+
+/// Whether the exponent of a number is so large that a `DOUBLE` would hold infinity or zero instead.
+fn is_beyond_double(text: &[u8], separator: Separator) -> bool {
+    let Some(exponent) = text.iter().position(|byte| matches!(byte, b'e' | b'E')) else { return false };
+    let is_zero = !text[..exponent].iter().any(|byte| matches!(byte, b'1'..=b'9'));
+    number::float::<f64>(text, separator)
+        .is_some_and(|value| value.is_infinite() || (value == 0.0 && !is_zero))
 }
 
 /// Reads texts, such as the names of partition folders, as one column.

@@ -43,10 +43,12 @@ impl MessageDecoder {
     /// `place` names the message with an index, for errors and bad records.
     pub fn decode(&self, messages: &[&[u8]], place: &dyn Fn(usize) -> String) -> Result<Messages> {
         let format = &self.0;
-        let spelling = match &format.settings {
+        let mut spelling = match &format.settings {
             Settings::Csv(csv) => csv.spelling(&format.spelling),
             _ => format.spelling.clone(),
         };
+        let encoding = format.charset().other_than_utf8();
+        spelling.transcoded = encoding.is_some();
         let mut rows = Rows::new(format, &vec![spelling; format.columns.len()], usize::MAX, place)?;
         let mut each = |decode: &mut dyn FnMut(&[u8], &mut Rows) -> Result<()>| {
             messages.iter().enumerate().try_for_each(|(index, message)| {
@@ -62,7 +64,10 @@ impl MessageDecoder {
             }
             Settings::Json(settings) => {
                 let mut decoder = json::Decoder::new(*settings);
-                each(&mut |message, rows| decoder.message(message, rows))?
+                each(&mut |message, rows| match encoding {
+                    Some(encoding) => decoder.message(encoding.decode(message).0.as_bytes(), rows),
+                    None => decoder.message(message, rows),
+                })?
             }
             Settings::Raw(raw) => each(&mut |message, rows| raw.message(message, rows))?,
         }

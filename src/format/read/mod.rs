@@ -5,7 +5,12 @@ mod column;
 mod csv;
 mod datetime;
 mod decoded;
+mod foreign;
+#[cfg(test)]
+mod fuzz;
 mod guess;
+#[cfg(test)]
+mod guess_tests;
 mod json;
 mod message;
 mod number;
@@ -17,16 +22,22 @@ mod tests;
 mod text;
 mod types;
 mod unpack;
+mod warnings;
 
 pub use blocks::{Block, Blocks, Offset, Opening, Span};
 pub use decoded::{BadRecord, Decoded};
 pub use guess::{Guess, column_of_texts};
 pub use message::MessageDecoder;
+pub(super) use number::is_null as is_null_word;
 pub use text::{Inference, TextFormat};
 pub use types::{conform, unite_fields};
 pub use unpack::Input;
+pub use warnings::Warnings;
 
 use super::Format;
+
+/// The option that inference sets on a table, so that its readers report what the sample did not show.
+pub const INFERRED_OPTION: &str = "source.inferred-columns";
 
 /// The longest record of a text format, in bytes.
 const MAX_RECORD_BYTES: usize = 64 << 20;

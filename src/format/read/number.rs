@@ -21,8 +21,34 @@ pub fn is_null(text: &[u8]) -> bool {
 }
 
 pub fn boolean(text: &[u8]) -> Option<bool> {
-    let among = |words: [&[u8]; 3]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
-    if among([b"true", b"yes", b"1"]) { Some(true) } else { among([b"false", b"no", b"0"]).then_some(false) }
+    let among = |words: [&[u8]; 5]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
+    if among([b"true", b"t", b"yes", b"y", b"1"]) {
+        return Some(true);
+    }
+    among([b"false", b"f", b"no", b"n", b"0"]).then_some(false)
+}
+
+/// Whether a number is written as a code that would not survive as one: with a leading zero, or as a telephone
+/// number such as `+4722334455`.
+#[inline]
+pub fn is_code(text: &[u8]) -> bool {
+    match text {
+        [b'0', b'0'..=b'9', ..] | [b'-' | b'+', b'0', b'0'..=b'9', ..] => true,
+        [b'+', digits @ ..] => digits.len() >= 10 && digits.iter().all(u8::is_ascii_digit),
+        _ => false,
+    }
+}
+
+/// Whether a number is digits on both sides of an `E`, as in `7E5`. Programs that write a capital `E` add a point
+/// or a sign, so this is more often a product code.
+#[inline]
+pub fn is_exponent_code(text: &[u8]) -> bool {
+    text.contains(&b'E') && text.iter().all(|byte| byte.is_ascii_digit() || *byte == b'E')
+}
+
+/// Whether it is a number without a fraction.
+pub fn is_whole(text: &[u8], separator: Separator) -> bool {
+    scaled(text, 0, separator).is_some_and(|(_, exact)| exact)
 }
 
 /// Whether it is negative, and the text after its sign.

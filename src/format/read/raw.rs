@@ -1,7 +1,7 @@
 //! The `raw` format: a whole line or message is the value of the table's one column.
 
 use arrow::datatypes::{DataType, Field, Fields, Schema};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE};
+use encoding_rs::{Encoding, UTF_16BE};
 
 use super::column::{Values, Whole};
 use super::rows::{self, Fault, Rows};
@@ -52,11 +52,9 @@ impl Settings {
 
     /// A message is still in its encoding, where a file's text has been transcoded.
     pub fn message(&self, bytes: &[u8], rows: &mut Rows) -> Result<()> {
-        match self.charset {
-            Charset::Given(encoding) if encoding != UTF_8 => {
-                self.value(encoding.decode(bytes).0.as_bytes(), rows)
-            }
-            _ => self.value(bytes, rows),
+        match self.charset.other_than_utf8() {
+            Some(encoding) => self.value(encoding.decode(bytes).0.as_bytes(), rows),
+            None => self.value(bytes, rows),
         }
     }
 

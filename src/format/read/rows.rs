@@ -4,6 +4,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 
 use super::BadRecord;
 use super::column::{Column, Misfit, Spelling};
+use super::warnings::{Topic, Warnings};
 use crate::chunk::{Change, Chunk, batch_of};
 use crate::format::Format;
 use crate::function::types::sql_name;
@@ -16,13 +17,18 @@ pub struct Fault {
     column: Option<String>,
     /// The option that may settle it, for a CSV file.
     remedy: Option<&'static str>,
-    /// Skipping it would lose values that are sound.
-    stops: bool,
+    /// Why a value was not taken, if the fault is in a value.
+    misfit: Option<Misfit>,
 }
 
 impl Fault {
     pub fn new(cause: impl Into<String>) -> Box<Self> {
-        Box::new(Self { cause: cause.into(), column: None, remedy: None, stops: false })
+        Box::new(Self { cause: cause.into(), column: None, remedy: None, misfit: None })
+    }
+
+    /// Whether it stops a job that skips bad records, as skipping it would lose values that are sound.
+    fn stops(&self) -> bool {
+        matches!(self.misfit, Some(Misfit::DayOrMonth | Misfit::Inferred))
     }
 
     #[cold]
@@ -32,10 +38,13 @@ impl Fault {
             Misfit::Value => format!("cannot read {value:?} as {name}"),
             Misfit::DayOrMonth => format!("cannot tell the day from the month in {value:?}"),
             Misfit::Encoding => format!("{value:?} is not UTF-8"),
+            Misfit::Transcoding => format!("{value:?} has bytes that do not fit the encoding"),
+            Misfit::Inferred => {
+                format!("{value:?} would be altered by {name}, the type inferred from a sample")
+            }
         });
-        fault.stops = misfit == Misfit::DayOrMonth;
+        fault.misfit = Some(misfit);
         fault.remedy = match data_type {
-            _ if misfit == Misfit::Encoding => Some("'csv.encoding'"),
             DataType::Date32 | DataType::Timestamp(..) => {
                 Some("'csv.timestamp-format' to a pattern such as 'dd/MM/yyyy HH:mm'")
             }
@@ -81,6 +90,8 @@ pub struct Rows<'a> {
     pub origin: usize,
     format: Format,
     skips: bool,
+    inferred: bool,
+    warnings: Warnings,
     place: &'a dyn Fn(usize) -> String,
     chunk_rows: usize,
     open_rows: usize,
@@ -106,6 +117,8 @@ impl<'a> Rows<'a> {
             origin: 0,
             format: format.format,
             skips: format.skips_bad_records(),
+            inferred: format.spelling.inferred,
+            warnings: format.warnings.clone(),
             place,
             chunk_rows,
             open_rows: 0,
@@ -131,27 +144,52 @@ impl<'a> Rows<'a> {
         self.reject(fault, record, None)
     }
 
+    /// Warns of something about an inferred column in the record that is being decoded.
+    #[cold]
+    pub fn warn(&self, topic: Topic, column: &str, message: &str) {
+        let message = format!("{}: {message}", (self.place)(self.origin));
+        self.warnings.add(topic, column, &message, "declare the table's columns");
+    }
+
     #[cold]
     fn reject(&mut self, fault: Fault, record: &[u8], row: Option<usize>) -> Result<()> {
         let position = (self.place)(self.origin);
-        let column = fault.column.map(|name| format!(", column {name}")).unwrap_or_default();
-        if self.skips && !fault.stops {
+        let column = fault.column.as_ref().map(|name| format!(", column {name}")).unwrap_or_default();
+        if self.skips && !fault.stops() {
             let text = String::from_utf8_lossy(record).trim_end_matches(['\r', '\n']).to_owned();
             self.gathered.bad.push(BadRecord { position, cause: fault.cause + &column, text, row });
             return Ok(());
         }
-        let remedy = fault.remedy.filter(|_| self.format == Format::Csv).map(str::to_owned);
-        let skipping = (!fault.stops && self.format != Format::Raw)
-            .then(|| format!("'{}.ignore-parse-errors' = 'true'", self.format.name()));
-        let options: Vec<String> = remedy.into_iter().chain(skipping).collect();
+        let help = self.help(&fault);
         let error = Error::failed(fault.cause).at(position + &column);
-        Err(match options.is_empty() {
-            true if fault.stops => {
-                error.help("declare the column as STRING, and convert it with TO_TIMESTAMP")
-            }
-            true => error,
-            false => error.help(format!("set {}", options.join(" or "))),
+        Err(match help {
+            Some(help) => error.help(help),
+            None => error,
         })
+    }
+
+    /// What the user can do about a fault.
+    fn help(&self, fault: &Fault) -> Option<String> {
+        let mut options = Vec::new();
+        match fault.misfit {
+            Some(Misfit::Inferred) => return Some("declare the table's columns".to_owned()),
+            Some(Misfit::Encoding | Misfit::Transcoding) => {
+                options.push(format!("'{}'", self.format.encoding_option()));
+            }
+            _ if self.format == Format::Csv => options.extend(fault.remedy.map(str::to_owned)),
+            _ => {}
+        }
+        if !fault.stops() && self.format != Format::Raw {
+            options.push(format!("'{}.ignore-parse-errors' = 'true'", self.format.name()));
+        }
+        if options.is_empty() {
+            return fault
+                .stops()
+                .then(|| "declare the column as STRING, and convert it with TO_TIMESTAMP".to_owned());
+        }
+        let has_guessed_type = self.inferred && fault.misfit == Some(Misfit::Value);
+        let declare = if has_guessed_type { "declare the table's columns, or " } else { "" };
+        Some(format!("{declare}set {}", options.join(" or ")))
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -175,7 +213,7 @@ impl<'a> Rows<'a> {
 #[inline]
 pub fn note(kept: &mut Option<Box<Fault>>, outcome: Result<(), Box<Fault>>, name: &str) {
     if let Err(fault) = outcome
-        && kept.as_ref().is_none_or(|kept| fault.stops && !kept.stops)
+        && kept.as_ref().is_none_or(|kept| fault.stops() && !kept.stops())
     {
         *kept = Some(if name.is_empty() { fault } else { fault.within(name) });
     }

@@ -146,13 +146,7 @@ fn a_space_after_every_delimiter_is_no_data() {
         ["f:2 1|a", "f:3 2| b", "f:4 3|c,d"]
     );
     assert_eq!(rows(&notes(&[]), "1, a\n2,b\n"), ["f:1 1| a", "f:2 2|b"]);
-}
-
-#[test]
-fn a_late_byte_that_is_not_utf8_is_windows_1252_unless_utf8_was_seen() {
-    let filler = format!("1,{}\n", "x".repeat(1 << 20));
-    assert_eq!(rows(&notes(&[]), [filler.as_bytes(), b"2,M\xe1laga\n"].concat())[1], "f:2 2|Málaga");
-    assert!(error(&notes(&[]), b"1,\xc3\xa9\xc3\xa9\n2,\xe1x\n").contains("f:2, column note"));
+    assert_eq!(rows(&notes(&[]), "1, a\n2, b\n"), ["f:1 1| a", "f:2 2| b"]);
 }
 
 #[test]

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Fields, SchemaRef};
+use encoding_rs::UTF_8;
 
 use super::blocks::Sample;
 use super::column::{Column, Spelling};
 use super::datetime::Zone;
 use super::rows::{Gathered, Rows};
 use super::unpack::{Charset, Input};
-use super::{csv, json, raw};
+use super::warnings::{Topic, Warnings};
+use super::{INFERRED_OPTION, csv, json, raw};
 use crate::chunk::CHUNK_ROWS;
 use crate::format::Format;
 use crate::options::{self, Options};
@@ -81,6 +83,7 @@ pub struct TextFormat {
     pub(super) columns: Vec<usize>,
     pub(super) wanted: SchemaRef,
     pub(super) spelling: Spelling,
+    pub(super) warnings: Warnings,
     skips: bool,
 }
 
@@ -92,7 +95,8 @@ impl TextFormat {
         options: &Options,
         zone: &str,
     ) -> Result<Self> {
-        let spelling = Spelling::standard(Zone::named(zone)?);
+        let inferred = options.read(INFERRED_OPTION, options::boolean)?.unwrap_or(false);
+        let spelling = Spelling { inferred, ..Spelling::standard(Zone::named(zone)?) };
         for field in declared.fields() {
             Column::new(field.data_type(), &spelling).map_err(|error| error.near(field.name()))?;
         }
@@ -107,7 +111,21 @@ impl TextFormat {
             Format::Parquet => return Err(Error::unsupported("reading Parquet from anything but files")),
         };
         let wanted = Arc::new(declared.project(&columns)?);
-        Ok(Self { format, settings, declared, columns, wanted, spelling, skips })
+        Ok(Self {
+            format,
+            settings,
+            declared,
+            columns,
+            wanted,
+            spelling,
+            warnings: Warnings::default(),
+            skips,
+        })
+    }
+
+    /// Has it add what it guesses about files to `warnings`.
+    pub fn reporting_to(self, warnings: &Warnings) -> Self {
+        Self { warnings: warnings.clone(), ..self }
     }
 
     pub fn skips_bad_records(&self) -> bool {
@@ -121,7 +139,7 @@ impl TextFormat {
     pub(super) fn charset(&self) -> Charset {
         match &self.settings {
             Settings::Csv(csv) => csv.charset,
-            Settings::Json(_) => Charset::Detect,
+            Settings::Json(json) => json.charset,
             Settings::Raw(raw) => raw.charset,
         }
     }
@@ -143,9 +161,39 @@ impl TextFormat {
         }
     }
 
+    fn warn_of_encoding(&self, sample: &Sample) {
+        let file = &sample.file;
+        let name = sample.form.encoding.name();
+        let option = self.format.encoding_option();
+        if let Some(marked) = sample.form.marked.filter(|marked| *marked != sample.form.encoding) {
+            let message =
+                format!("{file} is read as {name}, although its byte order mark says {}", marked.name());
+            self.warnings.add(
+                Topic::Encoding,
+                file,
+                &message,
+                &format!("remove '{option}' to follow the mark"),
+            );
+        } else if matches!(self.charset(), Charset::Detect) && sample.form.encoding != UTF_8 {
+            let help = match sample.form.marked {
+                Some(_) => format!("set '{option}' = '{name}' to confirm it"),
+                None => format!(
+                    "set '{option}' to its encoding, or to 'UTF-8' if only a few of its bytes are damaged"
+                ),
+            };
+            self.warnings.add(
+                Topic::Encoding,
+                file,
+                &format!("{file} is not UTF-8, and is read as {name}"),
+                &help,
+            );
+        }
+    }
+
     /// How a file is written, and where its first record starts.
     pub(super) fn lay_out(self: &Arc<Self>, sample: &Sample) -> Result<(Layout, usize)> {
-        let spelling = Spelling { encoding_is_open: sample.form.encoding_is_open, ..self.spelling.clone() };
+        self.warn_of_encoding(sample);
+        let spelling = Spelling { transcoded: sample.form.encoding != UTF_8, ..self.spelling.clone() };
         let mut spellings = vec![spelling; self.columns.len()];
         let (records, start) = match &self.settings {
             Settings::Csv(csv) => {
@@ -190,13 +238,18 @@ impl Layout {
         matches!(self.records, Records::Json(_, json::Framing::Array))
     }
 
+    /// Whether every record ends at the end of a line, so that a number of lines tells a place between two.
+    pub fn ends_records_with_lines(&self) -> bool {
+        !matches!(self.records, Records::Json(_, framing) if framing != json::Framing::Lines)
+    }
+
     /// `place` names a line of `text`, counted from 0.
     pub fn decode(&self, text: &[u8], place: &dyn Fn(usize) -> String) -> Result<Gathered> {
         let mut rows = Rows::new(&self.format, &self.spellings, CHUNK_ROWS, place)?;
         match &self.records {
             Records::Csv(table) => csv::Decoder::new(table).block(text, &mut rows)?,
             Records::Json(settings, framing) => {
-                let mut decoder = json::Decoder::new(*settings);
+                let mut decoder = json::Decoder::for_table(*settings, &self.format);
                 framing.each(text, true, |line, record| {
                     rows.origin = line;
                     decoder.record(record, &mut rows)
@@ -230,9 +283,7 @@ impl Inference {
     pub fn add(&mut self, input: Input, file: &str) -> Result<()> {
         let sample = Sample::take(&self.format, input, file.into())?;
         match &self.format.settings {
-            Settings::Csv(csv) => {
-                sample.check_length().and_then(|()| self.csv.add(&self.format, csv, &sample))
-            }
+            Settings::Csv(csv) => sample.check_length().map(|()| self.csv.add(&self.format, csv, &sample)),
             Settings::Json(json) => self.json.add_sample(*json, &sample, &self.format.spelling, file),
             Settings::Raw(_) => Ok(()),
         }
@@ -241,6 +292,7 @@ impl Inference {
 
     /// Also sets the options under which all the files read as these columns.
     pub fn finish(self, zone: &Arc<str>, options: &mut Options) -> Fields {
+        options.set(INFERRED_OPTION, "true");
         match self.format.settings {
             Settings::Csv(_) => self.csv.finish(zone, options),
             Settings::Json(_) => self.json.fields(zone),

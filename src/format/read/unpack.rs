@@ -2,20 +2,16 @@
 
 use std::io::{self, Cursor, ErrorKind, Read};
 
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::foreign;
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 /// Parallel compressors open with a frame that decoders pass over.
 const ZSTD_SKIPPABLE: &[u8] = &[0x50, 0x2a, 0x4d, 0x18];
-const OTHER_KINDS: [(&[u8], &str); 6] = [
-    (b"PAR1\x15", "a Parquet file"),
-    (b"PK\x03\x04", "a zip archive or an Excel workbook"),
-    (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
-    (b"BZh91AY", "compressed with bzip2"),
-    (b"\xfd7zXZ", "compressed with xz"),
-    (b"\xff\xfe\0\0", "UTF-32"),
-];
 const ENCODING_SAMPLE: usize = 1 << 20;
 const PIECE: usize = 64 << 10;
 
@@ -27,18 +23,31 @@ pub struct Input {
 }
 
 /// What is known of a file's encoding before it is opened.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub enum Charset {
+    #[default]
     Detect,
     Given(&'static Encoding),
     /// It is not text.
     Binary,
 }
 
+impl Charset {
+    /// The encoding that an option names, unless it is UTF-8.
+    pub fn other_than_utf8(self) -> Option<&'static Encoding> {
+        match self {
+            Self::Given(encoding) if encoding != UTF_8 => Some(encoding),
+            _ => None,
+        }
+    }
+}
+
 /// What unpacking found.
 pub(super) struct Form {
-    /// The head was all ASCII, so the text may yet turn out not to be UTF-8.
-    pub encoding_is_open: bool,
+    /// The encoding that the text was converted from, which is UTF-8 if it was not converted.
+    pub encoding: &'static Encoding,
+    /// The encoding that the file's byte order mark stands for.
+    pub marked: Option<&'static Encoding>,
     /// The text is the file's own bytes, after a byte order mark of this length.
     pub verbatim_after: Option<usize>,
 }
@@ -88,33 +97,37 @@ impl Input {
         }
         let mut verbatim_after = (!gzip && !zstd).then_some(0);
         if let Charset::Binary = charset {
-            return Ok((self, Form { encoding_is_open: false, verbatim_after }));
+            return Ok((self, Form { encoding: UTF_8, marked: None, verbatim_after }));
         }
         let mut head = self.head(4, ENCODING_SAMPLE)?;
-        if let Some((_, kind)) = OTHER_KINDS.iter().find(|(magic, _)| head.starts_with(magic)) {
-            return Err(io::Error::other(format!("it is {kind}")));
+        if let Some(kind) = foreign::by_content(&head) {
+            return Err(io::Error::new(ErrorKind::Unsupported, format!("it is {kind}")));
         }
-        let (encoding, open) = match (Encoding::for_bom(&head), charset) {
-            (Some((encoding, mark)), _) => {
-                head.drain(..mark);
-                verbatim_after = verbatim_after.and(Some(mark));
-                (encoding, false)
-            }
-            (None, Charset::Given(encoding)) => (encoding, false),
-            (None, _) => detect(&head),
+        let mark = Encoding::for_bom(&head);
+        let marked = mark.map(|(encoding, _)| encoding);
+        let is_utf16 = |encoding: &Encoding| encoding == UTF_16LE || encoding == UTF_16BE;
+        let encoding = match (charset, marked) {
+            // The name UTF-16 leaves the byte order to the mark.
+            (Charset::Given(given), Some(marked)) if is_utf16(given) && is_utf16(marked) => marked,
+            (Charset::Given(given), _) => given,
+            (_, Some(marked)) => marked,
+            (_, None) => guess_encoding(&head, !self.live && head.len() < ENCODING_SAMPLE),
         };
+        if let Some((_, length)) = mark.filter(|_| marked == Some(encoding)) {
+            head.drain(..length);
+            verbatim_after = verbatim_after.and(Some(length));
+        }
         let carriage_returns = !self.live && !head.contains(&b'\n') && head.contains(&b'\r');
         self = self.after(head);
         if encoding != UTF_8 {
-            let decoder = encoding.new_decoder_without_bom_handling();
-            let (source, text) = (self.reader, Cursor::default());
-            self.reader = Box::new(Transcoder { source, decoder: Some(decoder), text });
+            let mut decoder = DecodeReaderBytesBuilder::new();
+            self.reader = Box::new(decoder.encoding(Some(encoding)).build(self.reader));
         }
         if carriage_returns {
             self.reader = Box::new(CarriageReturns(self.reader));
         }
         let verbatim_after = verbatim_after.filter(|_| encoding == UTF_8 && !carriage_returns);
-        Ok((self, Form { encoding_is_open: open, verbatim_after }))
+        Ok((self, Form { encoding, marked, verbatim_after }))
     }
 }
 
@@ -127,55 +140,25 @@ fn read_some(reader: &mut dyn Read, buffer: &mut [u8]) -> io::Result<usize> {
     }
 }
 
-/// The encoding, and whether the head is too plain to be sure of it.
-fn detect(head: &[u8]) -> (&'static Encoding, bool) {
-    match (head, simdutf8::compat::from_utf8(head)) {
-        ([1..=127, 0, 1..=127, 0, ..], _) => (UTF_16LE, false),
-        ([0, 1..=127, 0, 1..=127, ..], _) => (UTF_16BE, false),
-        (_, Ok(_)) => (UTF_8, head.is_ascii()),
-        // The head may end within a character.
-        (_, Err(error)) if error.error_len().is_none() => (UTF_8, head[..error.valid_up_to()].is_ascii()),
-        _ => {
-            // UTF-8 with a few damaged bytes stays UTF-8: those are then named, and the rest is not garbled.
-            let (mut sound, mut damaged) = (0, 0);
-            for chunk in head.utf8_chunks() {
-                sound += chunk.valid().chars().filter(|letter| !letter.is_ascii()).count();
-                damaged += usize::from(!chunk.invalid().is_empty());
-            }
-            (if sound >= damaged { UTF_8 } else { WINDOWS_1252 }, false)
-        }
+/// Whether text is UTF-8. Unless it `is_whole`, it may end within a character.
+pub(super) fn is_utf8(text: &[u8], is_whole: bool) -> bool {
+    match simdutf8::compat::from_utf8(text) {
+        Ok(_) => true,
+        Err(error) => !is_whole && error.error_len().is_none(),
     }
 }
 
-struct Transcoder {
-    source: Box<dyn Read + Send>,
-    /// Gone at the end of the source.
-    decoder: Option<Decoder>,
-    text: Cursor<Vec<u8>>,
-}
-
-impl Read for Transcoder {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let count = self.text.read(buffer)?;
-            let Some(decoder) = self.decoder.as_mut().filter(|_| count == 0 && !buffer.is_empty()) else {
-                return Ok(count);
-            };
-            let mut piece = [0; PIECE];
-            let count = read_some(&mut self.source, &mut piece)?;
-            let room = decoder.max_utf8_buffer_length_without_replacement(count).unwrap_or(4 * PIECE);
-            let mut text = String::with_capacity(room);
-            let (outcome, _) =
-                decoder.decode_to_string_without_replacement(&piece[..count], &mut text, count == 0);
-            if outcome != DecoderResult::InputEmpty {
-                return Err(io::Error::other(format!("it is not valid {}", decoder.encoding().name())));
-            }
-            self.text = Cursor::new(text.into_bytes());
-            if count == 0 {
-                self.decoder = None;
-            }
-        }
+/// The encoding that `chardetng` chooses for a file that starts with `head`.
+fn guess_encoding(head: &[u8], is_whole: bool) -> &'static Encoding {
+    // The detector gives this answer too, but only after it has scored each byte in 26 other encodings.
+    if is_utf8(head, is_whole) {
+        return UTF_8;
     }
+    let end = head.len().min(Encoding::utf8_valid_up_to(head) + PIECE);
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(&head[..end], is_whole && end == head.len());
+    // A Western European domain makes the detector prefer windows-1252 where a few letters leave a doubt.
+    detector.guess(Some(b"fr".as_slice()), Utf8Detection::Allow)
 }
 
 /// For files whose lines end with a carriage return alone.

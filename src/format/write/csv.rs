@@ -1,13 +1,14 @@
 //! Writes CSV. A null is an empty field and an empty string is `""`, so that readers can tell them apart.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{DataType, Schema};
 
 use super::calendar::Notation;
+use super::csv_members::Members;
 use super::json::Json;
-use super::scalar::{bare, canonical, or_null};
+use super::scalar::{bare, canonical};
 use super::{Cell, Row};
-use crate::format::character;
+use crate::format::{DETECTED_DELIMITERS, character, loose_name};
 use crate::options::{self, Options};
 use crate::{Error, Result};
 
@@ -23,6 +24,10 @@ pub const OPTIONS: &[&str] = &[
     "write-bigdecimal-in-scientific-notation",
 ];
 
+/// What a reader takes for something other than a value at the start of a line or file: a comment, a byte order
+/// mark, a spreadsheet's choice of delimiter, and the magic bytes of bzip2.
+const LINE_MARKERS: [&str; 4] = ["#", "\u{feff}", "sep=", "BZh"];
+
 #[derive(Clone, Debug)]
 pub struct Csv {
     notation: Notation,
@@ -30,11 +35,20 @@ pub struct Csv {
     quote: Option<u8>,
     escape: Option<u8>,
     point: u8,
-    /// What stands between the members of an array or row. Without it they are written as JSON.
-    between: Option<u8>,
+    /// How the members of an array or row are written. Without it they are written as JSON.
+    members: Option<Members>,
     null: Vec<u8>,
+    /// The table's reader skips lines that start with `#`.
+    has_comments: bool,
     /// By byte, whether it makes a field need quotes.
     special: Box<[bool; 256]>,
+    /// By byte, whether a field that starts with it may be misread without quotes.
+    doubtful_start: Box<[bool; 256]>,
+    /// The loose names of the columns, where a reader might take a row that spells them for a header.
+    names: Vec<String>,
+    longest_name: usize,
+    /// A null in the table's one column is an empty line, as `""` would read back as an empty value.
+    null_is_empty_line: bool,
 }
 
 enum Field {
@@ -47,7 +61,7 @@ impl Csv {
     pub fn shown() -> Result<Self> {
         Ok(Self {
             notation: Notation::Shown,
-            between: None,
+            members: None,
             ..Self::new(&Schema::empty(), &Options::default())?
         })
     }
@@ -79,19 +93,113 @@ impl Csv {
         let quote = options.read("csv.quote-character", character)?.unwrap_or(b'"');
         let quote = (!is_on("csv.disable-quote-character")?).then_some(quote);
         let escape = options.read("csv.escape-character", character)?.filter(|&escape| Some(escape) != quote);
-        // A reader that detects the delimiter must not meet another one outside quotes.
-        let detected = quote.map_or(&b""[..], |_| b";\t");
         let mut special = Box::new([false; 256]);
-        for &byte in [delimiter, b'\n', b'\r'].iter().chain(&quote).chain(&escape).chain(detected) {
+        for &byte in [delimiter, b'\n', b'\r'].iter().chain(&quote).chain(&escape) {
             special[usize::from(byte)] = true;
+        }
+        // A reader that detects the delimiter must not meet another one outside quotes, and the magic bytes of
+        // most binary formats hold a control character.
+        if quote.is_some() {
+            for byte in DETECTED_DELIMITERS.into_iter().filter(|byte| *byte != b',').chain(0..b' ') {
+                special[usize::from(byte)] = true;
+            }
+        }
+        let mut doubtful_start = Box::new([false; 256]);
+        for marker in LINE_MARKERS {
+            doubtful_start[usize::from(marker.as_bytes()[0])] = true;
         }
         let point = options.read("csv.decimal-separator", character)?.unwrap_or(b'.');
         let null = options.get("csv.null-literal").unwrap_or_default().into();
-        let between = Some(options.read("csv.array-element-delimiter", character)?.unwrap_or(b';'));
+        let members = Some(Members::new(options)?);
         if [quote, escape].contains(&Some(delimiter)) {
             return Err(Error::invalid("'csv.field-delimiter' is also the quote or the escape character"));
         }
-        Ok(Self { notation: Notation::Sql, delimiter, quote, escape, point, between, null, special })
+        Ok(Self {
+            notation: Notation::Sql,
+            delimiter,
+            quote,
+            escape,
+            point,
+            members,
+            null,
+            has_comments: is_on("csv.allow-comments")?,
+            special,
+            doubtful_start,
+            names: Vec::new(),
+            longest_name: 0,
+            null_is_empty_line: false,
+        })
+    }
+
+    /// Turns on the spellings that a reader knows only in the files of a sink.
+    pub fn prepare_for_file(&mut self, schema: &Schema, options: &Options) {
+        if let [only] = &schema.fields()[..] {
+            let kind = only.data_type();
+            self.null_is_empty_line = kind.is_string() || kind.is_binary() || kind.is_list();
+        }
+        if options.get("csv.header").is_some() {
+            return;
+        }
+        self.names = schema.fields().iter().map(|field| loose_name(field.name()).collect()).collect();
+        self.longest_name = self.names.iter().map(String::len).max().unwrap_or(0);
+        for first in self.names.iter().filter_map(|name| name.bytes().next()) {
+            self.doubtful_start[usize::from(first)] = true;
+            self.doubtful_start[usize::from(first.to_ascii_uppercase())] = true;
+        }
+        self.doubtful_start[0x80..].fill(true);
+    }
+
+    /// Appends the names of the columns, with quotes only where they cannot do without.
+    pub fn header(&self, schema: &Schema, out: &mut Vec<u8>) -> Result<()> {
+        for (index, field) in schema.fields().iter().enumerate() {
+            if index > 0 {
+                out.push(self.delimiter);
+            }
+            let start = out.len();
+            let name = field.name();
+            out.extend_from_slice(name.as_bytes());
+            if name.is_empty() || (index == 0 && name.starts_with('#')) || self.has_special(name.as_bytes()) {
+                self.protect(start, out)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn has_special(&self, field: &[u8]) -> bool {
+        field.iter().any(|&byte| self.special[usize::from(byte)])
+    }
+
+    /// Whether a reader would take the field at `index` of a record for something else, unless it is quoted.
+    #[inline]
+    fn needs_quotes(&self, index: usize, field: &[u8]) -> bool {
+        let (Some(first), Some(last)) = (field.first(), field.last()) else { return true };
+        field == self.null
+            || *first == b' '
+            || *last == b' '
+            || (self.doubtful_start[usize::from(*first)] && self.is_marker_or_name(index, field))
+            || self.has_special(field)
+    }
+
+    fn is_marker_or_name(&self, index: usize, field: &[u8]) -> bool {
+        if index == 0 && LINE_MARKERS.iter().any(|marker| field.starts_with(marker.as_bytes())) {
+            return true;
+        }
+        // A letter in another case, or a wide space, takes up to three bytes.
+        field.len() <= 3 * self.longest_name
+            && str::from_utf8(field)
+                .is_ok_and(|text| self.names.iter().any(|name| loose_name(text).eq(name.chars())))
+    }
+
+    /// Without quotes, some values cannot be told from a null or a comment.
+    fn check_bare(&self, index: usize, field: &[u8]) -> Result<()> {
+        let is_comment = self.has_comments && index == 0 && field.starts_with(b"#");
+        if is_comment || (!field.is_empty() && field == self.null) {
+            let value = String::from_utf8_lossy(field);
+            return Err(Error::failed(format!("cannot write {value:?} as CSV without quotes"))
+                .help("remove 'csv.disable-quote-character'"));
+        }
+        Ok(())
     }
 
     pub fn record(&self, columns: &[ArrayRef]) -> Result<Row<'_>> {
@@ -115,17 +223,15 @@ impl Csv {
                     Field::Whole(text) => text(row, out),
                     Field::Members(text) => text(row, out)?,
                 }
-                let field = &out[start..];
-                if field.is_empty()
-                    || field == self.null
-                    || (index == 0 && field[0] == b'#')
-                    || field.iter().any(|&byte| self.special[usize::from(byte)])
-                {
+                if self.needs_quotes(index, &out[start..]) {
+                    if self.quote.is_none() {
+                        self.check_bare(index, &out[start..])?;
+                    }
                     self.protect(start, out)?;
                 }
             }
             // Readers skip an empty line, which would lose the row.
-            if out.len() == line {
+            if out.len() == line && !self.null_is_empty_line {
                 self.protect(line, out)?;
             }
             Ok(())
@@ -133,30 +239,13 @@ impl Csv {
     }
 
     fn field(&self, column: &ArrayRef) -> Result<Field> {
-        let member = |column: &ArrayRef| {
-            let column = canonical(column)?;
-            Ok(or_null(&column, &self.null, self.scalar(&column)?))
-        };
-        Ok(match (column.data_type(), self.between) {
-            (DataType::List(_), Some(between)) => {
-                let list = column.as_list::<i32>();
-                let (offsets, item) = (list.offsets().clone(), member(list.values())?);
-                Field::Members(Box::new(move |row, out| {
-                    members(
-                        (offsets[row]..offsets[row + 1]).map(|index| (&item, index as usize)),
-                        between,
-                        out,
-                    )
-                }))
-            }
-            (DataType::Struct(_), Some(between)) => {
-                let cells = column.as_struct().columns().iter().map(member).collect::<Result<Vec<_>>>()?;
-                Field::Members(Box::new(move |row, out| {
-                    members(cells.iter().map(|cell| (cell, row)), between, out)
-                }))
-            }
-            (nested, _) if nested.is_nested() => Field::Whole(Json::with(self.notation).value(column)?),
-            _ => Field::Whole(self.scalar(column)?),
+        if !column.data_type().is_nested() {
+            return Ok(Field::Whole(self.scalar(column)?));
+        }
+        let json = Json::with(self.notation).value(column)?;
+        Ok(match &self.members {
+            Some(members) => Field::Members(members.plan(column, json, |member| self.scalar(member))?),
+            None => Field::Whole(json),
         })
     }
 
@@ -189,27 +278,11 @@ impl Csv {
                         .help("remove 'csv.disable-quote-character', or set 'csv.escape-character'")
                 })?);
             }
-            out.push(byte);
+            // A carriage return at the end of a bare field would read as part of the line end.
+            out.push(if byte == b'\r' && self.quote.is_none() { b'r' } else { byte });
         }
         out.extend(self.quote);
         out.drain(start..end);
         Ok(())
     }
-}
-
-/// Members cannot be quoted, so one that holds the delimiter would read back as two.
-fn members<'a>(cells: impl Iterator<Item = (&'a Cell, usize)>, between: u8, out: &mut Vec<u8>) -> Result<()> {
-    for (index, (cell, row)) in cells.enumerate() {
-        if index > 0 {
-            out.push(between);
-        }
-        let start = out.len();
-        cell(row, out);
-        if out[start..].contains(&between) {
-            let value = String::from_utf8_lossy(&out[start..]);
-            return Err(Error::failed(format!("cannot write {value:?} within an array or row in CSV"))
-                .help("set 'csv.array-element-delimiter' to a character that no member holds"));
-        }
-    }
-    Ok(())
 }

@@ -128,7 +128,7 @@ impl FileFormat {
             }
             return Ok(Self(Kind::Parquet(Box::new(Parquet::new(schema, options)?))));
         }
-        let lines = TextEncoder::new(format, schema, options)?;
+        let lines = TextEncoder::for_file(format, schema, options)?;
         let (text, mut header) = (lines.header()?, Vec::new());
         if !text.is_empty() {
             let mut keep = |bytes: &[u8]| header.write_all(bytes).map_err(cannot_compress);

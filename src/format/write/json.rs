@@ -42,6 +42,12 @@ impl Json {
                 _ => Err(Error::invalid(format!("'{standard}' is neither SQL nor ISO-8601"))),
             }
         })?;
+        if !options.get(&key("encoding")).is_none_or(super::text::is_utf8) {
+            let option = key("encoding");
+            return Err(
+                Error::unsupported(format!("writing with a '{option}' other than UTF-8")).near(option)
+            );
+        }
         let omit_nulls = options.read(&key("encode.ignore-null-fields"), options::boolean)?;
         Ok(Self { notation: notation.unwrap_or(Notation::Sql), omit_nulls: omit_nulls.unwrap_or(false) })
     }

@@ -2,6 +2,7 @@
 
 mod calendar;
 mod csv;
+mod csv_members;
 mod display;
 mod file;
 mod json;

@@ -1,8 +1,5 @@
 //! Encodes chunks in the formats that have a record for each row, as lines or as messages.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, StringViewArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::SchemaRef;
 
@@ -50,6 +47,15 @@ impl TextEncoder {
         Ok(Self { schema, syntax, header: options.read("csv.header", options::boolean)?.unwrap_or(false) })
     }
 
+    /// For the files of a sink, which its table must read back as the same rows.
+    pub(super) fn for_file(format: Format, schema: SchemaRef, options: &Options) -> Result<Self> {
+        let mut encoder = Self::new(format, schema, options)?;
+        if let Syntax::Csv(csv) = &mut encoder.syntax {
+            csv.prepare_for_file(&encoder.schema, options);
+        }
+        Ok(encoder)
+    }
+
     /// As `--format json` prints.
     pub fn shown_json(schema: SchemaRef) -> Self {
         Self { schema, syntax: Syntax::Json(Json::SHOWN), header: false }
@@ -69,9 +75,7 @@ impl TextEncoder {
     pub fn header(&self) -> Result<Vec<u8>> {
         let mut out = Vec::new();
         if let (Syntax::Csv(csv), true) = (&self.syntax, self.header) {
-            let column = |name: &str| Arc::new(StringViewArray::from(vec![name])) as ArrayRef;
-            let names: Vec<_> = self.schema.fields().iter().map(|field| column(field.name())).collect();
-            csv.record(&names)?(0, &mut out)?;
+            csv.header(&self.schema, &mut out)?;
             out.push(b'\n');
         }
         Ok(out)

@@ -35,7 +35,10 @@ pub fn infer(table: &TableSpec) -> Result<TableSpec> {
         of_parquet(&files, &table.zone)?
     } else {
         let mut inference = Inference::new(format, &table.options, &table.zone)?;
-        for file in files.iter().step_by(files.len().div_ceil(SAMPLED_FILES).max(1)) {
+        let step = files.len().div_ceil(SAMPLED_FILES).max(1);
+        // The last file is often the newest, and so the likeliest to have gained a column.
+        let is_sampled = |index: usize| index.is_multiple_of(step) || index + 1 == files.len();
+        for (_, file) in files.iter().enumerate().filter(|(index, _)| is_sampled(*index)) {
             inference.add(if path == STDIN { stdin::peek() } else { fetch::input(file, 0)? }, &file.shown)?;
         }
         inference.finish(&table.zone, &mut table.options)

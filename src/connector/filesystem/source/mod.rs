@@ -27,11 +27,11 @@ use listing::{File, Root};
 use super::stated_format;
 use crate::connector::{Reader, Redeemer, Request, Resume, Source, TableSpec};
 use crate::format::Format;
-use crate::format::read::{TextFormat, conform};
+use crate::format::read::{INFERRED_OPTION, TextFormat, Warnings, conform};
 use crate::store::redacted;
 use crate::{Error, Result, options};
 
-pub const OPTIONS: &[&str] = &["source.monitor-interval"];
+pub const OPTIONS: &[&str] = &["source.monitor-interval", INFERRED_OPTION];
 
 /// The path that stands for the standard input.
 const STDIN: &str = "-";
@@ -43,6 +43,7 @@ struct Files {
     schema: SchemaRef,
     format: Option<Format>,
     interval: Option<Duration>,
+    warnings: Warnings,
 }
 
 pub fn new(table: &TableSpec) -> Result<Arc<dyn Source>> {
@@ -69,7 +70,14 @@ pub fn new(table: &TableSpec) -> Result<Arc<dyn Source>> {
     let metadata = table.metadata.iter().map(|metadata| &metadata.field);
     let schema =
         Arc::new(Schema::new(table.schema.fields().iter().chain(metadata).cloned().collect::<Vec<_>>()));
-    Ok(Arc::new(Files { table: table.clone(), path, schema, format, interval }))
+    Ok(Arc::new(Files {
+        table: table.clone(),
+        path,
+        schema,
+        format,
+        interval,
+        warnings: Warnings::default(),
+    }))
 }
 
 impl Source for Files {
@@ -112,6 +120,10 @@ impl Source for Files {
 
     fn needs_the_driver(&self) -> bool {
         self.path == STDIN
+    }
+
+    fn take_warnings(&self) -> Vec<String> {
+        self.warnings.take()
     }
 
     fn open(&self, request: Request, resume: Option<Resume>) -> Result<Box<dyn Reader>> {

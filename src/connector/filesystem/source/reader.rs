@@ -68,8 +68,9 @@ impl Planner {
             }
             let (stored, columns) = (folder.stored.clone(), folder.columns.clone());
             let text = (format != Format::Parquet)
-                .then(|| TextFormat::new(format, stored, columns, &table.options, &table.zone).map(Arc::new))
-                .transpose()?;
+                .then(|| TextFormat::new(format, stored, columns, &table.options, &table.zone))
+                .transpose()?
+                .map(|text| Arc::new(text.reporting_to(&self.files.warnings)));
             let wanted = Arc::new(self.wanted(&folder)?);
             listing.names.extend(files.iter().map(|file| file.name.clone()));
             for file in files.iter().cloned() {

@@ -1,387 +1,343 @@
-//! Works out from its opening how a CSV file is written: delimiter, header, spellings and types.
+//! Finds the delimiter and the header of a CSV file, given the table's columns.
 
-use std::sync::Arc;
-
-use arrow::datatypes::{DataType, Field, Fields};
-use encoding_rs::WINDOWS_1252;
-use foldhash::{HashMap, HashSet};
-use indexmap::IndexMap;
+use arrow::datatypes::DataType;
+use foldhash::HashMap;
 
 use super::dialect::{Dialect, Record};
-use super::{Settings, Table};
+use super::opening::{HEADER_RECORDS, Opening, Reading, unnamed};
+use super::{Settings, Table, conventions};
+use crate::format::loose_name;
 use crate::format::read::TextFormat;
 use crate::format::read::blocks::Sample;
-use crate::format::read::column::{Column, Spelling};
-use crate::format::read::guess::Guess;
-use crate::format::read::number::{self, Separator};
-use crate::options::Options;
+use crate::format::read::column::{Column, Misfit, Spelling};
+use crate::format::read::number::Separator;
+use crate::format::read::rows::excerpt;
+use crate::format::read::warnings::Topic;
 use crate::{Error, Result};
-
-/// A header is among this many records from the start.
-const OPENING: usize = 20;
-
-/// Of delimiters that fit equally well the first wins, since commas are the likeliest to be text.
-const DELIMITERS: [u8; 3] = [b'\t', b';', b','];
-
-/// Calls `each` on the records from `start` that are not blank, until it returns false.
-fn scan(dialect: Dialect, sample: &Sample, start: usize, mut each: impl FnMut(&Record) -> bool) {
-    let mut record = Record { end: start, ..Record::default() };
-    while record.end < sample.text.len() && dialect.split(&sample.text, record.end, sample.ended, &mut record)
-    {
-        if !record.is_blank(&sample.text) && !each(&record) {
-            break;
-        }
-    }
-}
-
-/// The first records of a file under one dialect.
-struct Opening<'a> {
-    dialect: Dialect,
-    sample: &'a Sample,
-    /// After any `sep=` line.
-    start: usize,
-    records: Vec<Record>,
-}
-
-impl<'a> Opening<'a> {
-    fn new(dialect: Dialect, sample: &'a Sample, start: usize) -> Self {
-        let mut records = Vec::new();
-        scan(dialect, sample, start, |record| {
-            records.push(record.clone());
-            records.len() < 2 * OPENING
-        });
-        Self { dialect, sample, start, records }
-    }
-
-    /// One for each delimiter that the file may have.
-    fn all(settings: &Settings, sample: &'a Sample) -> Vec<Self> {
-        let with =
-            |delimiter, start| Self::new(Dialect { delimiter, ..settings.dialect }, sample, start).unpadded();
-        match sample.text[..] {
-            [b's', b'e', b'p', b'=', named @ (b',' | b';' | b'\t' | b'|'), b'\r' | b'\n', ..] => {
-                vec![with(if settings.detects_delimiter { named } else { settings.dialect.delimiter }, 5)]
-            }
-            _ if settings.detects_delimiter => DELIMITERS.map(|delimiter| with(delimiter, 0)).into(),
-            _ => vec![with(settings.dialect.delimiter, 0)],
-        }
-    }
-
-    /// Takes the space for padding if one comes before every bare value but the first of a record.
-    fn unpadded(self) -> Self {
-        let text = &self.sample.text;
-        let is_spaced = |record: &Record| {
-            record.fields.iter().skip(1).any(|field| !field.quoted && text.get(field.start) == Some(&b' '))
-        };
-        if self.records.len() < 2 || !self.records.iter().take(1).all(is_spaced) {
-            return self;
-        }
-        let padded = Self::new(Dialect { padded: true, ..self.dialect }, self.sample, self.start);
-        let mut fields = padded.records.iter().flat_map(|record| record.fields.iter().skip(1));
-        let all_spaced =
-            fields.all(|field| field.quoted || field.start == field.end || text[field.start - 1] == b' ');
-        if all_spaced { padded } else { self }
-    }
-
-    fn cells(&self, record: &Record) -> Vec<String> {
-        let mut spare = Vec::new();
-        let cell = |field| match self.dialect.value(&self.sample.text, field, &mut spare) {
-            bytes if let Ok(text) = str::from_utf8(bytes) => text.trim().to_owned(),
-            bytes => WINDOWS_1252.decode(bytes).0.trim().to_owned(),
-        };
-        record.fields.iter().map(cell).collect()
-    }
-
-    /// The names that a record gives as a header: all different, and none for empty columns at its end.
-    fn names(&self, record: &Record) -> Vec<String> {
-        let mut names = self.cells(record);
-        let is_used = |index: usize| {
-            self.records
-                .iter()
-                .any(|other| other.fields.get(index).is_some_and(|field| field.end > field.start))
-        };
-        while names.last().is_some_and(String::is_empty) && !is_used(names.len() - 1) {
-            names.pop();
-        }
-        let (mut taken, mut repeats) = (HashSet::default(), HashMap::<String, usize>::default());
-        for (index, name) in names.iter_mut().enumerate() {
-            let base = if name.is_empty() { unnamed(index) } else { name.clone() };
-            name.clone_from(&base);
-            while !taken.insert(name.clone()) {
-                let count = repeats.entry(base.clone()).or_insert(1);
-                *count += 1;
-                *name = format!("{base}_{count}");
-            }
-        }
-        names
-    }
-
-    /// The commonest number of fields, and how many sound records have it.
-    fn usual_width(&self) -> (usize, usize) {
-        let widths =
-            || self.records.iter().filter(|record| record.flaw.is_none()).map(|record| record.fields.len());
-        let counted = widths().map(|width| (widths().filter(|other| *other == width).count(), width));
-        counted.max().map_or((0, 0), |(count, width)| (width, count))
-    }
-
-    /// The one whose delimiter cuts the records most evenly, into `width` fields if it can.
-    fn evenest(all: Vec<Self>, width: Option<usize>) -> Option<Self> {
-        all.into_iter().rev().max_by_key(|opening| {
-            let (usual, count) = opening.usual_width();
-            // A first line without the delimiter, above others with one each, heads a single column.
-            let lone = usual == 2 && opening.records.first().is_some_and(|first| first.fields.len() == 1);
-            let splits = usual > 1
-                && count * 2 > opening.records.len()
-                && !(lone && opening.dialect.delimiter != b',');
-            let fits = width == Some(usual);
-            (fits, splits, if splits { count } else { usize::from(opening.dialect.delimiter == b',') })
-        })
-    }
-}
-
-fn unnamed(index: usize) -> String {
-    format!("column{}", index + 1)
-}
-
-fn loosely(name: &str) -> String {
-    name.trim().to_lowercase().replace(' ', "_")
-}
 
 /// A record that names some of the declared columns.
 struct Header {
     dialect: Dialect,
     end: usize,
-    width: usize,
-    /// For each declared column.
+    names: Vec<String>,
+    /// For each declared column, its field.
     fields: Vec<Option<usize>>,
+    /// The records above the header that hold any text.
+    titles: Vec<String>,
 }
 
 impl Header {
     fn named(&self) -> usize {
         self.fields.iter().flatten().count()
     }
-
-    /// The first of those that name the most.
-    fn find(format: &TextFormat, openings: &[Opening]) -> Option<Self> {
-        let declared: Vec<_> =
-            format.declared.fields().iter().map(|field| (field.name(), loosely(field.name()))).collect();
-        let mut best: Option<Self> = None;
-        for index in 0..OPENING {
-            // A lone name is a header under any delimiter, and then the comma is the one to take.
-            for opening in openings.iter().rev() {
-                let Some(record) = opening.records.get(index) else { continue };
-                let names = opening.names(record);
-                let exact: HashMap<_, _> = names.iter().zip(0..).collect();
-                let loose: HashMap<_, _> =
-                    names.iter().enumerate().rev().map(|(at, name)| (loosely(name), at)).collect();
-                let fields =
-                    declared.iter().map(|(name, key)| exact.get(name).or(loose.get(key)).copied()).collect();
-                let header = Self { dialect: opening.dialect, end: record.end, width: names.len(), fields };
-                if header.named() > best.as_ref().map_or(0, Self::named) {
-                    best = Some(header);
-                }
-            }
-            if best.as_ref().is_some_and(|best| best.named() == declared.len()) {
-                break;
-            }
-        }
-        best
-    }
 }
 
-fn find_table(format: &TextFormat, settings: &Settings, sample: &Sample) -> Result<(Table, usize)> {
-    let (mut openings, declared) = (Opening::all(settings, sample), format.declared.fields());
-    let header = Header::find(format, &openings).filter(|header| match settings.header {
-        Some(has_one) => has_one,
-        // A line that names most columns is surely a header, and would be misread as a row.
-        None => header.named() == declared.len() || header.named() * 2 > declared.len().max(2),
-    });
-    if let Some(header) = header {
-        if let Some(missing) =
-            header.fields.iter().position(Option::is_none).filter(|_| !settings.allows_fewer)
-        {
-            return Err(Error::failed(format!("the header has no column {}", declared[missing].name()))
-                .help("declare the header's names, or set 'csv.fail-on-missing-columns' = 'false' to read nulls"));
+/// How one file is read.
+struct Detected {
+    table: Table,
+    /// Where its first row starts.
+    start: usize,
+    header: Option<Header>,
+    /// Another delimiter under which the rows would fit the table too.
+    rival: Option<u8>,
+}
+
+struct Detector<'a> {
+    format: &'a TextFormat,
+    settings: &'a Settings,
+    sample: &'a Sample,
+}
+
+impl Detector<'_> {
+    fn width(&self) -> usize {
+        self.format.declared.fields().len()
+    }
+
+    /// How a text reads in the declared column at `index`.
+    fn read(&self, index: usize, text: &str) -> Reading {
+        let Some(field) = self.format.declared.fields().get(index) else { return Reading::Text };
+        if *field.data_type() == DataType::Utf8View {
+            return Reading::Text;
         }
-        let fields = format.columns.iter().map(|column| header.fields[*column]).collect();
-        let (dialect, width) = (header.dialect, header.width);
-        return Ok((
-            Table { settings: settings.clone(), dialect, width, fields, has_header: true },
-            header.end,
-        ));
+        let spelling =
+            Spelling { separator: Separator::Either, ..self.settings.spelling(&self.format.spelling) };
+        let converts = Column::new(field.data_type(), &spelling)
+            .is_ok_and(|mut column| self.settings.push(&mut column, text.as_bytes(), false).is_ok());
+        if converts {
+            return Reading::Typed;
+        }
+        match spelling.stamp(text.as_bytes()) {
+            Err(Misfit::DayOrMonth) if field.data_type().is_temporal() => Reading::AmbiguousDate,
+            _ => Reading::Misfit,
+        }
     }
-    // A semicolon may be text in a lone column, and may part the members of a nested one.
-    let is_comma = |opening: &Opening| opening.dialect.delimiter == b',';
-    let commas_fit = openings.iter().any(|opening| {
-        is_comma(opening) && (declared.len() == 1 || opening.usual_width().0 == declared.len())
-    });
-    if commas_fit && (declared.len() == 1 || declared.iter().any(|field| field.data_type().is_nested())) {
-        openings.retain(is_comma);
+
+    /// Whether a record has the fields that the table takes by position.
+    fn fits(&self, opening: &Opening, record: &Record) -> bool {
+        Table::by_position(self.format, self.settings, opening.dialect)
+            .check(record, &self.sample.text)
+            .is_ok()
     }
-    let opening =
-        Opening::evenest(openings, Some(declared.len())).ok_or_else(|| Error::internal("no delimiter"))?;
-    let first = opening.records.first().filter(|_| settings.header == Some(true));
-    Ok((
-        Table::by_position(format, settings, opening.dialect),
-        first.map_or(opening.start, |first| first.end),
-    ))
+
+    /// Whether a record reads by position as a row of the table.
+    fn is_row(&self, opening: &Opening, record: &Record) -> bool {
+        self.fits(opening, record)
+            && opening
+                .cells(record)
+                .iter()
+                .enumerate()
+                .all(|(at, cell)| self.read(at, cell) != Reading::Misfit)
+    }
+
+    /// Whether a record is a row with a value in every column, which a title is not.
+    fn is_full_row(&self, opening: &Opening, record: &Record) -> bool {
+        let filled = opening.cells(record).iter().take_while(|cell| !cell.is_empty()).count();
+        filled >= self.width() && self.is_row(opening, record)
+    }
+
+    /// The record at `index` as a header, if it spells the name of a declared column.
+    fn header_at(&self, opening: &Opening, index: usize, loose_names: &[String]) -> Option<Header> {
+        let record = opening.records.get(index)?;
+        if !opening.cells(record).iter().any(|cell| loose_names.contains(&loose_name(cell).collect())) {
+            return None;
+        }
+        let names = opening.names(record);
+        let exact: HashMap<&String, usize> = names.iter().zip(0..).collect();
+        let loose: HashMap<String, usize> =
+            names.iter().enumerate().rev().map(|(at, name)| (loose_name(name).collect(), at)).collect();
+        let declared = self.format.declared.fields().iter().zip(loose_names);
+        let fields =
+            declared.map(|(field, key)| exact.get(field.name()).or(loose.get(key)).copied()).collect();
+        let titles = opening.records[..index]
+            .iter()
+            .filter(|title| opening.cells(title).iter().any(|cell| !cell.is_empty()))
+            .map(|title| excerpt(self.sample.text[title.start..title.end].trim_ascii()))
+            .collect();
+        Some(Header { dialect: opening.dialect, end: record.end, names, fields, titles })
+    }
+
+    /// Whether rows stand at or above the record at `index`, so that it is no header whatever it spells.
+    fn is_among_rows(&self, opening: &Opening, index: usize, header: &Header) -> bool {
+        let record = &opening.records[index];
+        if self.sample.is_sink_output {
+            return record.start > 0 || (self.settings.header.is_none() && opening.is_marked_as_row(record));
+        }
+        let is_promised = self.settings.header == Some(true) && header.named() == self.width();
+        // Any title would pass for a row of a table that takes one text column from a wider file.
+        let picks_one_column = self.width() == 1 && header.names.len() > 1;
+        !is_promised
+            && !picks_one_column
+            && opening.records[..index].iter().any(|above| self.is_full_row(opening, above))
+    }
+
+    /// The first of the records that name the most columns, if those are enough for a header.
+    fn find_header(&self, openings: &[Opening]) -> Option<Header> {
+        if self.settings.header == Some(false) {
+            return None;
+        }
+        let declared = self.format.declared.fields();
+        let loose_names: Vec<String> =
+            declared.iter().map(|field| loose_name(field.name()).collect()).collect();
+        let mut best: Option<Header> = None;
+        for index in 0..HEADER_RECORDS {
+            for opening in openings {
+                let Some(header) = self.header_at(opening, index, &loose_names) else { continue };
+                if header.named() <= best.as_ref().map_or(0, Header::named)
+                    || self.is_among_rows(opening, index, &header)
+                {
+                    continue;
+                }
+                if header.named() == self.width() {
+                    return Some(header);
+                }
+                best = Some(header);
+            }
+        }
+        // A line that names most columns is surely a header, and would be misread as a row.
+        best.filter(|header| self.settings.header == Some(true) || header.named() * 2 > self.width().max(2))
+    }
+
+    fn by_name(&self, header: Header) -> Result<Detected> {
+        if let Some(missing) = header.fields.iter().position(Option::is_none)
+            && !self.settings.allows_fewer
+        {
+            let name = self.format.declared.field(missing).name();
+            return Err(Error::failed(format!("the header has no column {name}")).help(
+                "declare the header's names, or set 'csv.fail-on-missing-columns' = 'false' to read nulls",
+            ));
+        }
+        let table = Table {
+            width: header.names.len(),
+            fields: self.format.columns.iter().map(|column| header.fields[*column]).collect(),
+            has_header: true,
+            ..Table::by_position(self.format, self.settings, header.dialect)
+        };
+        Ok(Detected { table, start: header.end, header: Some(header), rival: None })
+    }
+
+    fn by_position(&self, mut openings: Vec<Opening>) -> Result<Detected> {
+        // A semicolon may be text in a lone column, and may separate the members of a nested one.
+        let has_nested = self.format.declared.fields().iter().any(|field| field.data_type().is_nested());
+        let commas_fit = openings.first().is_some_and(|comma| comma.usual_width().fields == self.width());
+        if self.width() == 1 || (has_nested && commas_fit) {
+            openings.truncate(1);
+        }
+        let mut rival = None;
+        if openings.len() > 1 {
+            let evidence = |opening: &Opening| {
+                let fitting = opening.records.iter().filter(|record| self.fits(opening, record)).count();
+                opening.evidence(fitting * 2 > opening.records.len(), |index, text| self.read(index, text))
+            };
+            openings.sort_by_cached_key(|opening| std::cmp::Reverse(evidence(opening)));
+            let second = &openings[1];
+            if evidence(second).splits && second.records.iter().all(|record| self.is_row(second, record)) {
+                rival = Some(second.dialect.delimiter);
+            }
+        }
+        let opening = openings.first().ok_or_else(|| Error::internal("a CSV file has no delimiter"))?;
+        // With no header to show it, a space after a delimiter may well be part of the value.
+        let is_padded = opening.dialect.padded && opening.has_space_before_quote();
+        let dialect = Dialect { padded: self.settings.dialect.padded || is_padded, ..opening.dialect };
+        let start = match opening.records.first() {
+            Some(first) if self.settings.header == Some(true) => first.end,
+            _ => opening.start,
+        };
+        Ok(Detected {
+            table: Table::by_position(self.format, self.settings, dialect),
+            start,
+            header: None,
+            rival,
+        })
+    }
+
+    fn detect(&self) -> Result<Detected> {
+        let mut openings = Opening::candidates(self.settings, self.sample);
+        let has_table_width =
+            |comma: &Opening| comma.records.iter().all(|row| row.fields.len() == self.width());
+        if self.sample.is_sink_output && self.width() > 1 && openings.first().is_some_and(has_table_width) {
+            openings.truncate(1);
+        }
+        match self.find_header(&openings) {
+            Some(header) => self.by_name(header),
+            None => self.by_position(openings),
+        }
+    }
+
+    fn warn_of_header(&self, header: &Header) {
+        let file = &self.sample.file;
+        let warnings = &self.format.warnings;
+        if let Some(first) = header.titles.first() {
+            let message = match header.titles.len() {
+                1 => format!("skipped the line {first:?} above the header of {file}"),
+                count => format!("skipped {count} lines above the header of {file}, from {first:?} on"),
+            };
+            warnings.add(
+                Topic::SkippedLines,
+                file,
+                &message,
+                "if the file has no header, set 'csv.header' = 'false'",
+            );
+        }
+        if !self.format.spelling.inferred {
+            return;
+        }
+        let mut is_read = vec![false; header.names.len()];
+        for field in header.fields.iter().flatten() {
+            is_read[*field] = true;
+        }
+        for (name, _) in header.names.iter().zip(is_read).filter(|(_, is_read)| !is_read) {
+            let message = format!("the column {name} of {file} is left out, as no sampled file has it");
+            warnings.add(Topic::UnknownColumn, name, &message, "declare the table's columns");
+        }
+        let names_typed_column =
+            self.format.declared.fields().iter().zip(&header.fields).any(|(column, field)| {
+                *column.data_type() != DataType::Utf8View
+                    && field.is_some_and(|at| header.names[at] != unnamed(at))
+            });
+        if self.settings.header.is_none() && !names_typed_column {
+            let line = excerpt(header.names.join(", ").as_bytes());
+            let message = format!("{line:?} is taken for the header of {file}, although it could be a row");
+            warnings.add_once(Topic::Header, &message, "set 'csv.header' to 'true' or 'false'");
+        }
+    }
+
+    /// A file without the header that the columns were inferred from may have another, which then reads as a row.
+    fn warn_of_missing_header(&self) {
+        let first = self.format.declared.fields().first();
+        let is_empty = self.sample.text.trim_ascii().is_empty();
+        if self.format.spelling.inferred
+            && !is_empty
+            && first.is_some_and(|first| *first.name() != unnamed(0))
+        {
+            let file = &self.sample.file;
+            let message =
+                format!("{file} lacks the header of the other files, so its columns match by position");
+            self.format.warnings.add(Topic::Header, file, &message, "declare the table's columns");
+        }
+    }
+
+    fn warn_of_dialect(&self, detected: &Detected) {
+        let file = &self.sample.file;
+        let warnings = &self.format.warnings;
+        let dialect = detected.table.dialect;
+        let delimiter = char::from(dialect.delimiter);
+        let is_unconfirmed = self.format.spelling.inferred
+            && self.settings.detects_delimiter
+            && detected.header.is_none()
+            && delimiter != ',';
+        if detected.rival.is_some() || is_unconfirmed {
+            let doubt = match detected.rival {
+                Some(rival) => format!("although {:?} would fit too", char::from(rival)),
+                None => "with no header to confirm it".to_owned(),
+            };
+            let message = format!("the fields of {file} are split at {delimiter:?}, {doubt}");
+            warnings.add_once(Topic::Delimiter, &message, "set 'csv.field-delimiter'");
+        }
+        if dialect.padded && !self.settings.dialect.padded {
+            let message = format!("the spaces after each delimiter of {file} are dropped");
+            warnings.add_once(Topic::Padding, &message, "set 'csv.trim-spaces' to 'true' or 'false'");
+        }
+    }
 }
 
 /// Whether the lines so far hold a header or start with a sound row, so that no more need be waited for.
 pub fn can_lay_out(format: &TextFormat, settings: &Settings, sample: &Sample) -> bool {
-    let Ok((table, start)) = find_table(format, settings, sample) else { return true };
+    let detector = Detector { format, settings, sample };
+    let Ok(Detected { table, start, .. }) = detector.detect() else { return true };
     let opening = Opening::new(table.dialect, sample, start);
     let Some(first) = opening.records.first() else { return false };
-    let spelling = Spelling { separator: Separator::Either, ..settings.spelling(&format.spelling) };
-    let converts = |(cell, field): (&String, &Arc<Field>)| {
-        Column::new(field.data_type(), &spelling)
-            .is_ok_and(|mut column| settings.push(&mut column, cell.as_bytes(), false).is_ok())
-    };
+    let is_ambiguous = |(at, cell): (usize, &String)| detector.read(at, cell) == Reading::AmbiguousDate;
     table.has_header
         || settings.header.is_some()
-        || opening.records.len() >= OPENING
-        || (table.check(first, &sample.text).is_ok()
-            && opening.cells(first).iter().zip(format.declared.fields()).all(converts))
+        || opening.records.len() >= HEADER_RECORDS
+        || (detector.is_row(&opening, first) && !opening.cells(first).iter().enumerate().any(is_ambiguous))
 }
 
-/// Fills in the spelling of each wanted column, and returns where the first row starts.
+/// Fills in the spelling of each wanted column, warns of what was guessed, and returns where the first row starts.
 pub fn lay_out(
     format: &TextFormat,
     settings: &Settings,
     sample: &Sample,
     spellings: &mut [Spelling],
 ) -> Result<(Table, usize)> {
-    let (table, start) = find_table(format, settings, sample)?;
-    let types = format.wanted.fields().iter().map(|field| Some(field.data_type()));
-    let columns: Vec<_> = table.fields.iter().copied().zip(types).collect();
-    spell(settings, table.dialect, sample, start, &columns, spellings);
-    Ok((table, start))
-}
-
-/// Settles the order of day and month and the decimal separator of columns, each a field and maybe a type.
-fn spell(
-    settings: &Settings,
-    dialect: Dialect,
-    sample: &Sample,
-    start: usize,
-    columns: &[(Option<usize>, Option<&DataType>)],
-    spellings: &mut [Spelling],
-) {
-    let open_separator = settings.separator.is_none() && dialect.delimiter == b';';
-    let (mut dates, mut numbers) = (Vec::new(), Vec::new());
-    for (index, ((field, data_type), spelling)) in columns.iter().zip(spellings.iter_mut()).enumerate() {
-        *spelling = settings.spelling(spelling);
-        if open_separator && data_type.is_none_or(DataType::is_numeric) {
-            spelling.separator = Separator::Either;
-            numbers.extend(field.map(|field| (index, field)));
+    let detector = Detector { format, settings, sample };
+    let detected = detector.detect()?;
+    detector.warn_of_dialect(&detected);
+    let fields = match &detected.header {
+        Some(header) => {
+            detector.warn_of_header(header);
+            header.fields.clone()
         }
-        if settings.pattern.is_none() && data_type.is_none_or(DataType::is_temporal) {
-            dates.extend(field.map(|field| (index, field)));
+        None => {
+            detector.warn_of_missing_header();
+            (0..detector.width()).map(Some).collect()
         }
-    }
-    let mut commas = false;
-    scan(dialect, sample, start, |record| {
-        let cell = |field: usize| {
-            record.fields.get(field).map_or(&[][..], |at| sample.text[at.start..at.end].trim_ascii())
-        };
-        dates.retain(|(index, field)| !spellings[*index].settle_order(cell(*field)));
-        let has_comma = |text: &[u8]| {
-            text.contains(&b',')
-                && number::plain(text, Separator::Comma)
-                    .is_some_and(|plain| number::float::<f64>(&plain, Separator::Comma).is_some())
-        };
-        commas = commas || numbers.iter().any(|(_, field)| has_comma(cell(*field)));
-        !dates.is_empty() || !(commas || numbers.is_empty())
-    });
-    // Beside decimal commas a point may mark thousands, so it is not taken for a decimal one.
-    for (index, _) in numbers.iter().filter(|_| commas) {
-        spellings[*index].separator = Separator::Comma;
-    }
-}
-
-/// The columns of the files that have been sampled.
-#[derive(Default)]
-pub struct Columns {
-    guesses: IndexMap<String, Guess>,
-    /// The fewest columns in a file, and whether any file had no header.
-    fewest: Option<usize>,
-    headless: bool,
-}
-
-impl Columns {
-    pub fn add(&mut self, format: &TextFormat, settings: &Settings, sample: &Sample) -> Result<()> {
-        let openings = Opening::all(settings, sample);
-        let Some(opening) = Opening::evenest(openings, None).filter(|opening| !opening.records.is_empty())
-        else {
-            return Ok(());
-        };
-        let header = guess_header(&opening, settings, &format.spelling);
-        let (names, start) = match header {
-            Some(header) => (opening.names(header), header.end),
-            None if self.fewest.is_some() && !self.headless => {
-                (self.guesses.keys().cloned().collect(), opening.start)
-            }
-            None => ((0..opening.usual_width().0).map(unnamed).collect(), opening.start),
-        };
-        self.headless |= header.is_none() && self.fewest.is_none();
-        self.fewest = Some(self.fewest.unwrap_or(usize::MAX).min(names.len()));
-        let columns: Vec<_> = (0..names.len()).map(|field| (Some(field), None)).collect();
-        let mut spellings = vec![format.spelling.clone(); names.len()];
-        spell(settings, opening.dialect, sample, start, &columns, &mut spellings);
-        let mut guesses = vec![Guess::Unknown; names.len()];
-        scan(opening.dialect, sample, start, |record| {
-            let cells =
-                record.fields.iter().filter(|_| record.flaw.is_none() && record.fields.len() >= names.len());
-            for ((field, guess), spelling) in cells.zip(&mut guesses).zip(&spellings) {
-                let text = &sample.text[field.start..field.end];
-                if *guess != Guess::Text && !settings.is_null(text, field.quoted) {
-                    *guess = guess.unite(Guess::of(text, spelling));
-                }
-            }
-            true
-        });
-        let earlier: HashMap<String, String> =
-            self.guesses.keys().map(|name| (loosely(name), name.clone())).collect();
-        for (name, guess) in names.into_iter().zip(guesses) {
-            let alike = earlier.get(&loosely(&name)).filter(|_| !self.guesses.contains_key(&name));
-            let known = self.guesses.entry(alike.cloned().unwrap_or(name)).or_default();
-            *known = known.unite(guess);
-        }
-        Ok(())
-    }
-
-    pub fn finish(self, zone: &Arc<str>, options: &mut Options) -> Fields {
-        if self.fewest.is_some_and(|fewest| fewest < self.guesses.len())
-            && options.get("csv.fail-on-missing-columns").is_none()
-        {
-            options.set("csv.fail-on-missing-columns", "false");
-            if !self.headless {
-                options.set("csv.header", "true");
-            }
-        }
-        self.guesses.into_iter().map(|(name, guess)| Field::new(name, guess.data_type(zone), true)).collect()
-    }
-}
-
-/// The first record that is about as full as the rows are, unless it holds values. Titles stand above it.
-fn guess_header<'a>(opening: &'a Opening, settings: &Settings, spelling: &Spelling) -> Option<&'a Record> {
-    let spelling = Spelling { separator: Separator::Either, ..settings.spelling(spelling) };
-    let filled = |record: &Record| opening.cells(record).iter().filter(|cell| !cell.is_empty()).count();
-    let is_value =
-        |cell: &String| !matches!(Guess::of(cell.as_bytes(), &spelling), Guess::Text | Guess::Unknown);
-    let values = |record: &Record| opening.cells(record).iter().filter(|cell| is_value(cell)).count();
-    let (width, fullest) = (opening.usual_width().0, opening.records.iter().map(filled).max()?);
-    let is_full = |record: &Record| {
-        (filled(record) * 2 > fullest.min(width) && record.fields.len() + 1 >= width)
-            || (values(record) > 0 && record.fields.len() == width)
     };
-    let at = opening.records.iter().take(OPENING).position(is_full).unwrap_or(0);
-    // One field short, it may be a note such as `Exported,today` above the true header.
-    let wider = |record: &&Record| filled(record) >= width && values(record) == 0;
-    let next = opening.records[at..]
-        .iter()
-        .take(OPENING - at)
-        .find(|record| record.fields.len() >= width)
-        .filter(wider);
-    let first = next.filter(|_| opening.records[at].fields.len() < width).unwrap_or(&opening.records[at]);
-    settings.header.unwrap_or_else(|| values(first) == 0).then_some(first)
+    let Detected { mut table, start, .. } = detected;
+    if sample.is_sink_output {
+        table.read_as_written();
+    }
+    let rows = conventions::SampledRows { settings, dialect: table.dialect, sample, start };
+    rows.spell_declared(format, &fields, spellings);
+    Ok((table, start))
 }

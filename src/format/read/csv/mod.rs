@@ -1,16 +1,21 @@
 //! The `csv` format: its options, and the decoding of records into columns.
 
+mod conventions;
 mod detect;
 mod dialect;
+#[cfg(test)]
+mod fuzz;
+mod infer;
+mod opening;
 mod plain;
 
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use encoding_rs::UTF_8;
 
-pub use detect::{Columns, can_lay_out, lay_out};
+pub use detect::{can_lay_out, lay_out};
 use dialect::{Dialect, Record};
+pub use infer::Columns;
 use plain::Stops;
 
 use super::column::{Column, Spelling, Values};
@@ -48,6 +53,7 @@ pub struct Settings {
     /// Its delimiter is a comma where the options give none.
     pub dialect: Dialect,
     detects_delimiter: bool,
+    detects_padding: bool,
     pub header: Option<bool>,
     pub charset: Charset,
     separator: Option<Separator>,
@@ -55,7 +61,7 @@ pub struct Settings {
     null: Option<Vec<u8>>,
     element_delimiter: u8,
     trims: bool,
-    empty_is_null: bool,
+    empty_is_null: Option<bool>,
     allows_trailing_comma: bool,
     allows_more: bool,
     allows_fewer: bool,
@@ -83,6 +89,7 @@ impl Settings {
         Ok(Self {
             dialect: Dialect { delimiter: delimiter.unwrap_or(b','), quote, escape, comments, padded: trims },
             detects_delimiter: delimiter.is_none(),
+            detects_padding: options.get("csv.trim-spaces").is_none(),
             header: options.read("csv.header", options::boolean)?,
             charset: options.read("csv.encoding", raw::encoding)?.map_or(Charset::Detect, Charset::Given),
             separator: options.read("csv.decimal-separator", |text| match text {
@@ -94,7 +101,7 @@ impl Settings {
             null: options.get("csv.null-literal").map(|text| text.as_bytes().to_vec()),
             element_delimiter: options.read("csv.array-element-delimiter", character)?.unwrap_or(b';'),
             trims,
-            empty_is_null: flag("csv.empty-string-as-null", false)?,
+            empty_is_null: options.read("csv.empty-string-as-null", options::boolean)?,
             allows_trailing_comma: flag("csv.allow-trailing-comma", true)?,
             allows_more: flag("csv.ignore-trailing-unmappable", false)?,
             allows_fewer: !flag("csv.fail-on-missing-columns", true)?,
@@ -110,7 +117,8 @@ impl Settings {
     /// A quoted field is never the null literal.
     #[inline]
     fn is_null(&self, text: &[u8], quoted: bool) -> bool {
-        !quoted && (self.null.as_deref() == Some(text) || (self.empty_is_null && text.is_empty()))
+        !quoted
+            && (self.null.as_deref() == Some(text) || (text.is_empty() && self.empty_is_null == Some(true)))
     }
 
     #[inline]
@@ -160,17 +168,58 @@ pub struct Table {
     /// For each wanted column, its field.
     fields: Vec<Option<usize>>,
     has_header: bool,
+    /// An empty field without quotes is null in a `STRING` column too.
+    empty_is_null: bool,
+    skipped_lines: SkippedLines,
+}
+
+/// The lines without a delimiter that are not records.
+#[derive(Clone, Copy)]
+enum SkippedLines {
+    /// Those that hold nothing but white space.
+    Blank,
+    /// Only the empty ones, where spaces are a value of the table's one column.
+    Empty,
+    /// None, where an empty line is a null in the table's one column.
+    None,
 }
 
 impl Table {
     pub fn by_position(format: &TextFormat, settings: &Settings, dialect: Dialect) -> Self {
         let fields = format.columns.iter().copied().map(Some).collect();
+        let declared = format.declared.fields();
+        let is_lone_text = declared.len() == 1 && *declared[0].data_type() == DataType::Utf8View;
         Self {
             settings: settings.clone(),
             dialect,
-            width: format.declared.fields().len(),
+            width: declared.len(),
             fields,
             has_header: false,
+            empty_is_null: false,
+            skipped_lines: if is_lone_text { SkippedLines::Empty } else { SkippedLines::Blank },
+        }
+    }
+
+    /// Reads nulls as the file sink writes them: as an empty field, where an empty string is `""`.
+    fn read_as_written(&mut self) {
+        let settings = &self.settings;
+        self.empty_is_null =
+            self.dialect.quote.is_some() && settings.null.is_none() && settings.empty_is_null.is_none();
+        if self.width == 1 {
+            self.skipped_lines = SkippedLines::None;
+        }
+    }
+
+    /// Whether a record is a comment or a line that holds no row.
+    #[inline]
+    fn skips(&self, record: &Record, text: &[u8]) -> bool {
+        if !record.is_blank(text) {
+            return false;
+        }
+        match (self.skipped_lines, record.fields.first()) {
+            (SkippedLines::None, Some(_)) => false,
+            (SkippedLines::Empty, Some(field)) => self.width > 1 || field.start == field.end,
+            _ => true,
         }
     }
 
@@ -228,10 +277,8 @@ impl<'a> Decoder<'a> {
     }
 
     pub fn message(&mut self, message: &[u8], rows: &mut Rows) -> Result<()> {
-        let transcoded = match self.table.settings.charset {
-            Charset::Given(encoding) if encoding != UTF_8 => Some(encoding.decode(message).0),
-            _ => None,
-        };
+        let transcoded =
+            self.table.settings.charset.other_than_utf8().map(|encoding| encoding.decode(message).0);
         let (text, mut at) = (transcoded.as_ref().map_or(message, |text| text.as_bytes()), 0);
         while at < text.len() && self.table.dialect.split(text, at, true, &mut self.record) {
             self.push_record(text, rows)?;
@@ -244,7 +291,7 @@ impl<'a> Decoder<'a> {
     fn push_record(&mut self, text: &[u8], rows: &mut Rows) -> Result<()> {
         let (table, record) = (self.table, &self.record);
         let whole = &text[record.start..record.end];
-        if record.is_blank(text) {
+        if table.skips(record, text) {
             return Ok(());
         }
         if let Err(fault) = table.check(record, text) {
@@ -260,6 +307,10 @@ impl<'a> Decoder<'a> {
                 && !field.escaped
                 && column.push_digits(text, field.start..field.end)
             {
+                continue;
+            }
+            if table.empty_is_null && field.start == field.end && !field.quoted {
+                column.push_null();
                 continue;
             }
             let value = table.dialect.value(text, field, &mut self.unescaped);

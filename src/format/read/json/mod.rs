@@ -1,6 +1,8 @@
 //! The `json` and `debezium-json` formats: their options, and the decoding of records into columns.
 
 mod framing;
+#[cfg(test)]
+mod fuzz;
 mod shape;
 mod tape;
 
@@ -12,7 +14,11 @@ use tape::{Kind, Node, Tape};
 
 use super::blocks::Sample;
 use super::column::{Column, Misfit, Spelling, Values};
+use super::number::Separator;
 use super::rows::{self, Fault, Rows};
+use super::unpack::Charset;
+use super::warnings::Topic;
+use super::{TextFormat, raw};
 use crate::chunk::Change;
 use crate::format::Format;
 use crate::options::{self, Options};
@@ -20,14 +26,17 @@ use crate::{Error, Result};
 
 pub const OPTIONS: &[&str] = &[
     "decode.json-parser.enabled",
+    "encoding",
     "fail-on-missing-field",
     "ignore-parse-errors",
     "timestamp-format.standard",
 ];
-pub const DEBEZIUM_OPTIONS: &[&str] = &["schema-include", "ignore-parse-errors", "timestamp-format.standard"];
+pub const DEBEZIUM_OPTIONS: &[&str] =
+    &["encoding", "schema-include", "ignore-parse-errors", "timestamp-format.standard"];
 
 #[derive(Clone, Copy, Default)]
 pub struct Settings {
+    pub charset: Charset,
     debezium: bool,
     needs_every_field: bool,
     skips: bool,
@@ -53,7 +62,8 @@ impl Settings {
                 "'json.fail-on-missing-field' and 'json.ignore-parse-errors' are both set",
             ));
         }
-        Ok(Self { debezium: format == Format::DebeziumJson, needs_every_field, skips })
+        let charset = options.read(&key("encoding"), raw::encoding)?.map_or(Charset::Detect, Charset::Given);
+        Ok(Self { charset, debezium: format == Format::DebeziumJson, needs_every_field, skips })
     }
 
     /// The objects of a record that become rows.
@@ -89,7 +99,15 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(settings: Settings) -> Self {
-        Self { tape: Tape::default(), filler: Filler { settings, spare: Vec::new(), slots: Vec::new() } }
+        Self { tape: Tape::default(), filler: Filler { settings, ..Filler::default() } }
+    }
+
+    /// A decoder that also warns of what does not match the columns of `format`, if those were inferred.
+    pub fn for_table(settings: Settings, format: &TextFormat) -> Self {
+        let mut decoder = Self::new(settings);
+        decoder.filler.inferred = format.spelling.inferred;
+        decoder.filler.wants_every_column = format.columns.len() == format.declared.fields().len();
+        decoder
     }
 
     pub fn record(&mut self, text: &[u8], rows: &mut Rows) -> Result<()> {
@@ -133,14 +151,40 @@ pub fn spell(settings: Settings, sample: &Sample, wanted: &Fields, spellings: &m
 pub fn push_nested(column: &mut Column, text: &[u8]) -> Option<Result<(), Box<Fault>>> {
     text.first().filter(|first| matches!(first, b'[' | b'{'))?;
     let Decoder { mut tape, mut filler } = Decoder::new(Settings::default());
-    Some(filler.value(tape.parse(text).ok()?, column))
+    let node = tape.parse(text).ok()?;
+    // JSON has decimal points, whatever the text around it has.
+    let separator = column.spelling.separator;
+    column.set_separator(Separator::Point);
+    let outcome = filler.value(node, column);
+    column.set_separator(separator);
+    Some(outcome)
 }
 
+/// Something about a key that the inferred columns did not foresee.
+struct Surprise {
+    topic: Topic,
+    key: Vec<u8>,
+}
+
+/// Adds a surprise unless it is known. Only the first few of a block are kept, as keys may never repeat.
+#[cold]
+fn add_surprise(surprises: &mut Vec<Surprise>, topic: Topic, key: &[u8]) {
+    const KEPT: usize = 20;
+    if surprises.len() < KEPT && !surprises.iter().any(|known| known.topic == topic && known.key == key) {
+        surprises.push(Surprise { topic, key: key.to_vec() });
+    }
+}
+
+#[derive(Default)]
 struct Filler {
     settings: Settings,
     spare: Vec<u8>,
     /// For each field of the rows being filled, outermost first, the token of its value or else 0.
     slots: Vec<usize>,
+    inferred: bool,
+    /// The query reads all the table's columns, so it would have read a key that is not among them too.
+    wants_every_column: bool,
+    surprises: Vec<Surprise>,
 }
 
 impl Filler {
@@ -151,7 +195,18 @@ impl Filler {
             Err(fault) => return rows.skip(*fault, record.written()),
         };
         for (change, object) in objects.into_iter().flatten() {
+            let known = self.surprises.len();
             let fault = self.members(object, rows.schema.fields(), &mut rows.columns).err();
+            for Surprise { topic, key } in &self.surprises[known..] {
+                let key = rows::excerpt(key);
+                let message = match topic {
+                    Topic::UnknownColumn => {
+                        format!("the key {key:?} is left out, as no sampled record has it")
+                    }
+                    _ => format!("{key:?} is inferred as STRING, so its numbers compare as text"),
+                };
+                rows.warn(*topic, &key, &message);
+            }
             rows.end(change, fault, record.written())?;
         }
         Ok(())
@@ -169,6 +224,14 @@ impl Filler {
                 (likely..count).chain(0..likely).find(|at| fields[*at].name().as_bytes() == key)
             {
                 (self.slots[base + found], likely) = (value.index(), found + 1);
+                if self.inferred
+                    && value.kind() == Kind::Number
+                    && matches!(columns[found].values, Values::Text(_))
+                {
+                    add_surprise(&mut self.surprises, Topic::NumbersAsText, key);
+                }
+            } else if self.inferred && (base > 0 || self.wants_every_column) && value.kind() != Kind::Null {
+                add_surprise(&mut self.surprises, Topic::UnknownColumn, key);
             }
         }
         let mut fault = None;
