@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use bytes::Bytes;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
-use parquet::file::reader::{ChunkReader, Length};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use parquet::file::reader::ChunkReader;
 
 use super::numbers::{self, Numbers};
+use super::row_group::RowGroup;
 use super::{Footer, Projection, damaged, guarded};
 use crate::chunk::CHUNK_ROWS;
 use crate::format::contained;
@@ -40,25 +39,19 @@ impl Cursor {
         row: usize,
         bytes: impl ChunkReader + 'static,
     ) -> Self {
-        let (Footer { file, metadata, .. }, bytes) = (&projection.footer, Shared(Arc::new(bytes)));
+        let Footer { file, metadata, .. } = &projection.footer;
+        let bytes = Arc::new(bytes);
         let own = |(root, leaf): (usize, usize)| {
             let (chunks, of) =
                 (metadata.metadata().row_group(group).columns(), metadata.schema().field(root));
-            let open = || numbers::open(chunks.get(leaf)?, of.data_type(), row, Shared(bytes.0.clone()));
+            let open = || numbers::open(chunks.get(leaf)?, of.data_type(), row, bytes.clone());
             (root, contained(open).flatten())
         };
         let roots = projection.roots(group).into_iter().map(own).collect();
-        let (file, metadata) = (file.clone(), metadata.clone());
-        let open: Opener = Box::new(move |roots, row| {
-            let builder =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(Shared(bytes.0.clone()), metadata.clone())
-                    .with_projection(ProjectionMask::roots(metadata.parquet_schema(), roots.iter().copied()))
-                    .with_row_groups(vec![group])
-                    .with_batch_size(CHUNK_ROWS);
-            (if row > 0 { builder.with_offset(row) } else { builder })
-                .build()
-                .map_err(|error| damaged(&file, error))
-        });
+        let file = file.clone();
+        let row_group = RowGroup { metadata: metadata.clone(), index: group, file: bytes };
+        let open: Opener =
+            Box::new(move |roots, row| row_group.decoder(roots, row).map_err(|error| damaged(&file, error)));
         Self { projection: projection.clone(), group, row, roots, decoder: None, open, held: None }
     }
 
@@ -108,26 +101,5 @@ impl Cursor {
         }
         read.sort_by_key(|(root, _)| *root);
         self.projection.wanted_of(self.group, &read, rows)
-    }
-}
-
-/// One file's bytes for several decoders.
-struct Shared<R>(Arc<R>);
-
-impl<R: Length> Length for Shared<R> {
-    fn len(&self) -> u64 {
-        self.0.len()
-    }
-}
-
-impl<R: ChunkReader> ChunkReader for Shared<R> {
-    type T = R::T;
-
-    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        self.0.get_read(start)
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        self.0.get_bytes(start, length)
     }
 }

@@ -10,7 +10,7 @@ const WINDOW: usize = 32;
 /// A run up to this long is written as this many values and then cut, which takes no branch.
 const SHORT_RUN: usize = 16;
 
-fn varint(input: &mut &[u8]) -> Option<u64> {
+pub fn varint(input: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
     for shift in (0..u64::BITS).step_by(7) {
         let byte = *input.split_off_first()?;

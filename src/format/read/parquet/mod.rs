@@ -3,8 +3,13 @@
 mod cursor;
 mod footer;
 mod hybrid;
+mod logical;
 mod numbers;
+mod pages;
 mod projection;
+mod row_group;
+#[cfg(test)]
+mod tests;
 mod thrift;
 
 pub use cursor::Cursor;

@@ -13,9 +13,9 @@ use parquet::basic::{Encoding, Type};
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::ChunkReader;
-use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::hybrid::Hybrid;
+use super::pages;
 use crate::chunk::CHUNK_ROWS;
 
 /// One column of one row group.
@@ -31,7 +31,7 @@ pub fn open(
     chunk: &ColumnChunkMetaData,
     of: &DataType,
     row: usize,
-    bytes: impl ChunkReader + 'static,
+    bytes: Arc<impl ChunkReader + 'static>,
 ) -> Option<Box<dyn Numbers>> {
     #[expect(deprecated, reason = "writers list it for levels that their pages do not have")]
     let is_known = |encoding| {
@@ -42,7 +42,7 @@ pub fn open(
     if column.max_rep_level() > 0 || column.max_def_level() > 1 || !chunk.encodings().all(is_known) {
         return None;
     }
-    let pages = || Some(Box::new(SerializedPageReader::new(Arc::new(bytes), chunk, 0, None).ok()?));
+    let pages = || pages::open(chunk, bytes).ok();
     let has_levels = column.max_def_level() > 0;
     let mut numbers: Box<dyn Numbers> = match (chunk.column_type(), of.primitive_width()) {
         (Type::INT32 | Type::FLOAT, Some(4)) => Box::new(Column::<u32>::new(pages()?, has_levels, of)),
@@ -260,7 +260,7 @@ mod tests {
             let column = column(&mut rng);
             let ((bytes, chunk), mut row) =
                 (file(&column, &mut rng), rng.random_range(0..4000_usize).saturating_sub(1000));
-            let mut numbers = open(&chunk, column.data_type(), row, Bytes::from(bytes)).unwrap();
+            let mut numbers = open(&chunk, column.data_type(), row, Arc::new(Bytes::from(bytes))).unwrap();
             while row < column.len() {
                 let rows = rng.random_range(1..1000).min(column.len() - row);
                 assert_eq!(&numbers.read(rows).unwrap(), &column.slice(row, rows));
@@ -279,7 +279,10 @@ mod tests {
             for _ in 0..4 {
                 bytes[4 + rng.random_range(0..chunk.compressed_size() as usize)] = rng.random();
             }
-            match open(&chunk, column.data_type(), 0, Bytes::from(bytes)).unwrap().read(column.len()) {
+            match open(&chunk, column.data_type(), 0, Arc::new(Bytes::from(bytes)))
+                .unwrap()
+                .read(column.len())
+            {
                 Some(read) => assert_eq!(read.len(), column.len()),
                 None => given_up += 1,
             }

@@ -9,19 +9,19 @@ use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::statistics::Statistics;
 
+use super::logical::{SpecialType, interpret};
 use super::{Footer, damaged};
-use crate::Result;
 use crate::chunk::batch_of;
 use crate::format::read::types::{conform, find};
 use crate::time::{Watermark, nanos_in, ticks_of, timestamps};
+use crate::{Error, Result};
 
 /// Where a wanted column is in a file.
 #[derive(Clone)]
 struct Stored {
     root: usize,
     leaves: Range<usize>,
-    /// It is `INT96`, which holds instants and has no usable statistics.
-    legacy_time: bool,
+    has_special_type: bool,
 }
 
 /// Some columns of one file.
@@ -43,17 +43,29 @@ impl Projection {
         filler: Option<(usize, ArrayRef)>,
         zone: Arc<str>,
     ) -> Result<Self> {
-        let (held, leaves) = (footer.metadata.schema().clone(), footer.metadata.parquet_schema());
+        let (held, leaves) = (footer.metadata.schema().clone(), &footer.schema);
         let roots: Vec<usize> =
             (0..leaves.num_columns()).map(|leaf| leaves.get_column_root_idx(leaf)).collect();
         let locate = |root: usize| {
             let own =
                 roots.partition_point(|other| *other < root)..roots.partition_point(|other| *other <= root);
-            let legacy_time = own.len() == 1 && leaves.column(own.start).physical_type() == Type::INT96;
-            Stored { root, leaves: own, legacy_time }
+            let has_special_type =
+                leaves.columns()[own.clone()].iter().any(|leaf| SpecialType::of(leaf).is_some());
+            Stored { root, leaves: own, has_special_type }
         };
-        let stored =
-            wanted.fields().iter().map(|field| find(held.fields(), field.name()).map(locate)).collect();
+        let mut stored = Vec::new();
+        for field in wanted.fields() {
+            let root = find(held.fields(), field.name());
+            if root.is_none()
+                && held.fields().iter().any(|held| held.name().eq_ignore_ascii_case(field.name()))
+            {
+                let message = format!("several columns have the name {} in other letter cases", field.name());
+                return Err(Error::failed(message)
+                    .at(&*footer.file)
+                    .help("declare it as the file spells it"));
+            }
+            stored.push(root.map(locate));
+        }
         let projection = Self { footer, wanted, stored, filler, zone };
         for (column, stored) in projection.stored.iter().enumerate() {
             if let Some(stored) = stored {
@@ -65,9 +77,15 @@ impl Projection {
 
     fn convert(&self, column: usize, values: &ArrayRef) -> Result<ArrayRef> {
         let field = self.wanted.field(column);
-        let legacy_time = self.stored[column].as_ref().is_some_and(|stored| stored.legacy_time);
-        let zone = if legacy_time { "UTC" } else { &self.zone };
-        conform(values, field.data_type(), zone)
+        let interpreted = match self.stored[column].as_ref().filter(|stored| stored.has_special_type) {
+            Some(stored) => {
+                let leaves = &self.footer.schema.columns()[stored.leaves.clone()];
+                interpret(values, Some(field.data_type()), &mut leaves.iter())
+            }
+            None => Ok(values.clone()),
+        };
+        interpreted
+            .and_then(|values| conform(&values, field.data_type(), &self.zone))
             .map_err(|error| error.at(format!("{}, column {}", self.footer.file, field.name())))
     }
 

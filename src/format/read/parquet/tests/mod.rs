@@ -1,0 +1,120 @@
+//! Holds Parquet reading and writing to the `parquet` crate, on random tables and on damaged files.
+//!
+//! `SAKIA_TEST_ROUNDS` sets how many random cases each test runs, and `SAKIA_TEST_SEED` picks other ones.
+
+mod damage;
+mod logical_types;
+mod round_trip;
+mod tables;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use rand::prelude::*;
+
+use super::{Cursor, Footer, Projection};
+use crate::Result;
+use crate::chunk::batch_of;
+use crate::format::read::conform;
+
+const FILE_NAME: &str = "t.parquet";
+
+/// Runs `case` with a generator of its own for each round. A failure prints the seed that repeats it first.
+fn each_round(default_rounds: u64, mut case: impl FnMut(&mut StdRng)) {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
+    let first_seed = setting("SAKIA_TEST_SEED", 1);
+    for round in 0..setting("SAKIA_TEST_ROUNDS", default_rounds) {
+        let seed = first_seed.wrapping_add(round);
+        println!("SAKIA_TEST_SEED={seed}");
+        case(&mut StdRng::seed_from_u64(seed));
+    }
+}
+
+fn footer(file: &Bytes, nanos: bool) -> Result<Footer> {
+    let fetch = |range: Range<u64>| Ok(file.slice(range.start as usize..range.end as usize));
+    Footer::read(FILE_NAME.into(), file.len() as u64, nanos, fetch)
+}
+
+fn inferred_schema(file: &Bytes) -> Result<SchemaRef> {
+    let zone = "UTC".into();
+    Ok(Arc::new(Schema::new(Footer::settle(&footer(file, false)?.columns(&zone), &zone))))
+}
+
+/// Reads a file as a table of files does. `cut` gives the length of the next split, of so many rows left.
+fn read_in_splits(
+    file: &Bytes,
+    schema: &SchemaRef,
+    zone: &str,
+    mut cut: impl FnMut(usize) -> usize,
+) -> Result<RecordBatch> {
+    let fields = schema.flattened_fields();
+    let nanos =
+        fields.iter().any(|field| matches!(field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _)));
+    let projection = Arc::new(Projection::new(footer(file, nanos)?, schema.clone(), None, zone.into())?);
+    let mut batches = Vec::new();
+    for (group, rows) in projection.footer.groups().enumerate() {
+        projection.ranges(group)?;
+        let mut start = 0;
+        while start < rows {
+            let end = start + cut(rows - start);
+            let mut cursor = Cursor::new(&projection, group, start, file.clone());
+            while cursor.row < end {
+                batches.push(cursor.next(end - cursor.row)?);
+            }
+            start = end;
+        }
+    }
+    Ok(concat_batches(schema, &batches)?)
+}
+
+fn read(file: &Bytes, schema: &SchemaRef) -> Result<RecordBatch> {
+    read_in_splits(file, schema, "UTC", |rows| rows)
+}
+
+/// What the crate's own reader finds, in the types of `schema`. `None` if it refuses the file.
+fn read_by_the_crate(file: &Bytes, schema: &SchemaRef) -> Option<RecordBatch> {
+    let reader = ParquetRecordBatchReaderBuilder::try_new(file.clone()).ok()?.build().ok()?;
+    let mut batches = Vec::new();
+    for batch in reader {
+        let batch = batch.ok()?;
+        let mut columns = Vec::new();
+        for (column, field) in batch.columns().iter().zip(schema.fields()) {
+            let as_views = arrow::compute::cast(column, &with_views(column.data_type())).ok()?;
+            columns.push(conform(&as_views, field.data_type(), "UTC").ok()?);
+        }
+        batches.push(batch_of(schema, columns, batch.num_rows()).ok()?);
+    }
+    concat_batches(schema, &batches).ok()
+}
+
+fn with_views(data_type: &DataType) -> DataType {
+    let field = |field: &arrow::datatypes::FieldRef| {
+        Arc::new(field.as_ref().clone().with_data_type(with_views(field.data_type())))
+    };
+    match data_type {
+        DataType::Utf8 => DataType::Utf8View,
+        DataType::Binary => DataType::BinaryView,
+        DataType::List(item) => DataType::List(field(item)),
+        DataType::Map(entries, sorted) => DataType::Map(field(entries), *sorted),
+        DataType::Struct(members) => DataType::Struct(members.iter().map(field).collect()),
+        other => other.clone(),
+    }
+}
+
+/// Floats are compared bit by bit. A failure names the first row that differs.
+#[track_caller]
+fn assert_same_rows(found: &RecordBatch, expected: &RecordBatch) {
+    assert_eq!(found.num_rows(), expected.num_rows());
+    for (found, expected) in found.columns().iter().zip(expected.columns()) {
+        if found != expected {
+            for row in 0..expected.len() {
+                assert_eq!(&found.slice(row, 1), &expected.slice(row, 1), "row {row}");
+            }
+        }
+    }
+}
