@@ -15,7 +15,7 @@ use crate::chunk::Chunk;
 use crate::format::Format;
 use crate::format::write::TextEncoder;
 use crate::options::Options;
-use crate::store::{Location, Staging, Stores, Upload, sync_folder_of};
+use crate::store::{Checksum, Location, Staging, Stores, Upload, sync_folder_of};
 use crate::time::Millis;
 use crate::{Error, Result};
 
@@ -56,6 +56,22 @@ struct Log {
 struct Entry {
     offset: u64,
     files: Vec<String>,
+    /// For each of the files. An older checkpoint has none.
+    #[serde(default)]
+    contents: Vec<Contents>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    size: u64,
+    checksum: Checksum,
+}
+
+/// A file as its writer reports it.
+#[derive(Serialize, Deserialize)]
+struct StagedLines {
+    name: String,
+    contents: Contents,
 }
 
 impl Log {
@@ -65,6 +81,10 @@ impl Log {
 
     /// Appends what the log does not hold at the entry's offset already.
     fn append(&self, entry: &Entry, staging: &Staging) -> Result<()> {
+        for (name, contents) in entry.files.iter().zip(&entry.contents) {
+            staging.verify_size(name, Some(contents.size))?;
+            staging.verify_checksum(name, 0..contents.size, contents.checksum)?;
+        }
         let files = entry.files.iter().map(|name| staging.file(name)).collect::<Result<Vec<_>>>()?;
         let append = || {
             let mut log = File::options().append(true).create(true).open(&self.path)?;
@@ -157,7 +177,10 @@ impl Writer for Lines {
     }
 
     fn stage(&mut self, _: Barrier) -> Result<Value> {
-        self.file.take().map_or(Ok(Value::Null), |(name, upload)| upload.finish().map(|()| name.into()))
+        let Some((name, mut upload)) = self.file.take() else { return Ok(Value::Null) };
+        let contents = Contents { size: upload.length(), checksum: upload.take_checksum() };
+        upload.finish()?;
+        Ok(json!(StagedLines { name, contents }))
     }
 }
 
@@ -171,12 +194,19 @@ struct Appender {
 
 impl Committer for Appender {
     fn prepare(&mut self, staged: Vec<Value>, _: Barrier) -> Result<Value> {
-        let files: Vec<String> = staged.iter().filter_map(Value::as_str).map(String::from).collect();
+        let mut files = Vec::new();
+        let mut contents = Vec::new();
+        for report in staged.into_iter().filter(|report| !report.is_null()) {
+            let lines: StagedLines =
+                serde_json::from_value(report).map_err(|error| Error::internal(error.to_string()))?;
+            files.push(lines.name);
+            contents.push(lines.contents);
+        }
         if !files.is_empty() {
             files.iter().try_for_each(|name| self.staging.sync(name))?;
             self.staging.sync_names()?;
         }
-        self.entry = Entry { offset: self.log.path.metadata().map_or(0, |log| log.len()), files };
+        self.entry = Entry { offset: self.log.path.metadata().map_or(0, |log| log.len()), files, contents };
         Ok(json!(self.entry))
     }
 
@@ -233,6 +263,18 @@ mod tests {
             }
             assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
         }
+    }
+
+    #[test]
+    fn damaged_staged_lines_are_not_appended() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("rejects.jsonl");
+        let (sink, attempt, _committer, manifest) = prepared(&path, 1);
+        let staged = format!("_sakia-staged-r/{}.staged", manifest["files"][0].as_str().unwrap());
+        std::fs::write(folder.path().join(staged), "[1]\n[3]\n").unwrap();
+        let error = sink.open(&Attempt { number: 2, ..attempt }, Some(manifest)).err().unwrap();
+        assert!(error.message().contains("checksum"), "{error}");
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), "");
     }
 
     #[test]

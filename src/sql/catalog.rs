@@ -153,7 +153,10 @@ impl Files {
 /// A folder that holds everything at `path`. A URL becomes an odd path, but one that compares rightly.
 fn root(path: &str) -> Option<PathBuf> {
     use std::path::Component;
-    let absolute = std::path::absolute(path.strip_prefix("file://").unwrap_or(path)).ok()?;
+    let absolute = match crate::store::Address::parse(path).ok()? {
+        crate::store::Address::Local(local) => std::path::absolute(&*local).ok()?,
+        crate::store::Address::Remote { .. } => std::path::absolute(path).ok()?,
+    };
     let is_plain = |part: &Component| !part.as_os_str().to_string_lossy().contains(['*', '?', '[', '{']);
     Some(absolute.components().take_while(is_plain).fold(PathBuf::new(), |mut root, part| {
         if part == Component::ParentDir {

@@ -13,12 +13,13 @@ use super::{Location, start};
 use crate::Result;
 
 impl Location {
-    pub fn exists(&self) -> Result<bool> {
+    /// The size of this file, or `None` if it does not exist.
+    pub fn size(&self) -> Result<Option<u64>> {
         let file = self.clone();
         start(async move {
             match file.store.head(&file.path).await {
-                Ok(_) => Ok(true),
-                Err(StoreError::NotFound { .. }) => Ok(false),
+                Ok(object) => Ok(Some(object.size)),
+                Err(StoreError::NotFound { .. }) => Ok(None),
                 Err(error) => Err(file.cannot("look at", error)),
             }
         })
@@ -75,20 +76,6 @@ impl Location {
                 }
             }
             Ok(())
-        })
-        .wait()
-    }
-
-    /// Moves this file within its store. `false` means that it was not there. In a cloud store the
-    /// file appears whole at `target`, and is removed here in a second step.
-    pub fn move_to(&self, target: &Location) -> Result<bool> {
-        let (file, target) = (self.clone(), target.clone());
-        start(async move {
-            match file.store.rename(&file.path, &target.path).await {
-                Ok(()) => Ok(true),
-                Err(StoreError::NotFound { .. }) => Ok(false),
-                Err(error) => Err(target.cannot("publish", error)),
-            }
         })
         .wait()
     }

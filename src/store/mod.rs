@@ -2,11 +2,16 @@
 
 mod blocking;
 mod caller;
+mod checksum;
 mod cloud;
 mod local;
+mod moving;
+mod scheme;
 mod staging;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+pub mod unreliable;
 mod upload;
 
 use std::collections::HashMap;
@@ -21,8 +26,10 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::{Builder, Runtime};
 
 pub use caller::{Caller, input_is_file};
+pub use checksum::Checksum;
 pub use cloud::redacted;
 pub use local::{create_folder, sync_folder_of};
+pub use scheme::Address;
 pub use staging::Staging;
 pub use upload::Upload;
 
@@ -89,18 +96,9 @@ impl Stores {
                 return remote(store.clone(), key);
             }
         }
-        let is_scheme =
-            |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        let written = match url.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) {
-            None => url.into(),
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("file") => {
-                let path = rest.strip_prefix("localhost").unwrap_or(rest);
-                if !path.starts_with('/') {
-                    return Err(wrong(&"a file URL starts with three slashes"));
-                }
-                percent_encoding::percent_decode_str(path).decode_utf8().map_err(|error| wrong(&error))?
-            }
-            Some((scheme, rest)) => {
+        let written = match Address::parse(url).map_err(|reason| wrong(&reason))? {
+            Address::Local(path) => path,
+            Address::Remote { scheme, rest } => {
                 let (bucket, key) = cloud::Bucket::parse(scheme, rest)?;
                 let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
                 let client = clients.get(&bucket.url()).cloned().map_or_else(|| bucket.client(), Ok)?;

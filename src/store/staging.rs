@@ -5,15 +5,22 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use super::{Location, Upload, create_folder, sync_folder_of};
+use bytes::Bytes;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::{Checksum, Location, Upload, create_folder, sync_folder_of};
 use crate::{Error, Result};
 
 const RESUMABLE: &str = "_sakia-staged-";
 const TEMPORARY: &str = "_sakia-temporary-";
 const EXTENSION: &str = ".staged";
+/// How much of a file is read at a time to verify its checksum.
+const VERIFIED_AT_ONCE: u64 = 8 << 20;
+const REMEDY: &str = "restore that file, or run the job anew with an empty checkpoint folder";
 
 #[derive(Clone, Debug)]
 pub struct Staging {
@@ -77,6 +84,57 @@ impl Staging {
         synced.map_err(|error| self.folder.cannot("write", error))
     }
 
+    /// Returns the size of a staged file. Fails if the file is gone, or has another size than `expected`.
+    pub fn verify_size(&self, name: &str, expected: Option<u64>) -> Result<u64> {
+        let size = self.file(name)?.size()?.ok_or_else(|| self.lost(name))?;
+        match expected {
+            Some(expected) if expected != size => {
+                Err(self.damaged(name, &format!("it has {size} bytes, and {expected} were written")))
+            }
+            _ => Ok(size),
+        }
+    }
+
+    /// Reads a range of a staged file in bounded memory, and fails if it has another checksum.
+    pub fn verify_checksum(&self, name: &str, range: Range<u64>, expected: Checksum) -> Result<()> {
+        let mut hasher = Xxh3Default::new();
+        for start in range.clone().step_by(VERIFIED_AT_ONCE as usize) {
+            hasher.update(&self.read(name, start..range.end.min(start + VERIFIED_AT_ONCE))?);
+        }
+        self.compare(name, Checksum::of_stream(&hasher), expected)
+    }
+
+    /// Reads a range of a staged file, and fails if it has another checksum than `expected`.
+    pub fn read_verified(&self, name: &str, range: Range<u64>, expected: Option<Checksum>) -> Result<Bytes> {
+        let bytes = self.read(name, range)?;
+        if let Some(expected) = expected {
+            self.compare(name, Checksum::of(&bytes), expected)?;
+        }
+        Ok(bytes)
+    }
+
+    fn read(&self, name: &str, range: Range<u64>) -> Result<Bytes> {
+        let read = self.file(name)?.read_range(range.clone());
+        if read.as_ref().is_ok_and(|bytes| bytes.len() as u64 == range.end - range.start) {
+            return read;
+        }
+        // A file that is gone or cut short is the likelier cause, and the one with a remedy.
+        let size = self.verify_size(name, None)?;
+        if size < range.end {
+            return Err(self.damaged(name, &format!("it ends after {size} of {} bytes", range.end)));
+        }
+        read
+    }
+
+    fn compare(&self, name: &str, found: Checksum, expected: Checksum) -> Result<()> {
+        if found == expected { Ok(()) } else { Err(self.damaged(name, "its checksum does not match")) }
+    }
+
+    fn damaged(&self, name: &str, cause: &str) -> Error {
+        Error::failed(format!("the staged file {}/{name}{EXTENSION} is damaged: {cause}", self.folder))
+            .help(REMEDY)
+    }
+
     pub fn names(&self) -> Result<BTreeSet<String>> {
         let files = self.folder.files_below()?;
         Ok(files.iter().filter_map(|(name, _)| Some(name.strip_suffix(EXTENSION)?.to_owned())).collect())
@@ -109,7 +167,7 @@ impl Staging {
 
     pub fn lost(&self, name: &str) -> Error {
         Error::failed(format!("rows that were staged in {}/{name}{EXTENSION} are gone", self.folder))
-            .help("restore that file, or run the job anew with an empty checkpoint folder")
+            .help(REMEDY)
     }
 }
 

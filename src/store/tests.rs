@@ -1,8 +1,11 @@
 //! URLs, the local store, uploads and staging folders.
 
+use std::time::Duration;
+
 use object_store::memory::InMemory;
 use object_store::{ObjectStoreExt, PutMode};
 
+use super::unreliable::{CopyFault, UnreliableCopies};
 use super::*;
 
 fn locate(url: &str) -> Result<Location> {
@@ -14,7 +17,45 @@ fn local_paths_are_resolved() {
     for url in ["/data/x/../a b", "/data/./a b/", "file:///data/a%20b", "file://localhost/data/a b"] {
         assert_eq!(locate(url).unwrap().absolute(), "/data/a b", "{url}");
     }
-    assert!(locate("file://data").is_err());
+}
+
+#[test]
+fn every_spelling_of_a_file_url_is_absolute() {
+    for url in ["file:/data/a%20b", "FILE:/data/a b", "file://LOCALHOST/data/a b", "file:////data/a b"] {
+        assert_eq!(locate(url).unwrap().absolute(), "/data/a b", "{url}");
+    }
+}
+
+#[test]
+fn a_malformed_url_is_not_taken_for_a_relative_path() {
+    for url in ["file://data", "file:data/x", "file://host/data", "s3:/bucket/x", "hdfs:/x", "s3+tls://b/x"] {
+        assert!(locate(url).is_err(), "{url}");
+    }
+    for path in ["./s3:/bucket", "10:30.csv", "a/b:/c", "at=10:/x"] {
+        assert!(locate(path).unwrap().local.is_some(), "{path}");
+    }
+}
+
+#[test]
+fn a_move_removes_the_original_only_once_the_copy_is_whole() {
+    let store = Arc::new(UnreliableCopies::default());
+    let mut stores = Stores::default();
+    stores.register("memory://b", store.clone());
+    let source = stores.locate("memory://b/source").unwrap();
+    let target = stores.locate("memory://b/target").unwrap();
+    let mut upload = Upload::new(source.clone()).unwrap();
+    upload.write(b"rows").unwrap();
+    upload.finish().unwrap();
+
+    store.fail_copies(&[CopyFault::Pending(usize::MAX)]);
+    let error = source.move_by_copy(&target, 4, Duration::ZERO).unwrap_err();
+    assert!(error.message().contains("0 of 4 bytes"), "{error}");
+    assert_eq!(source.size().unwrap(), Some(4));
+
+    store.fail_copies(&[CopyFault::Pending(2)]);
+    assert!(source.move_to(&target, 4).unwrap());
+    assert_eq!(source.size().unwrap(), None);
+    assert_eq!(target.read_range(0..4).unwrap(), b"rows"[..]);
 }
 
 #[test]
@@ -83,5 +124,5 @@ fn only_dead_jobs_that_cannot_resume_lose_their_staged_files() {
     };
     let (dead, resumable, alive) = (staged("a", false).1, staged("b", true).1, staged("c", false));
     staged("d", false);
-    assert_eq!([dead, resumable, alive.1].map(|file| file.exists().unwrap()), [false, true, true]);
+    assert_eq!([dead, resumable, alive.1].map(|file| file.size().unwrap().is_some()), [false, true, true]);
 }

@@ -6,8 +6,9 @@ use std::io::Write;
 use std::mem::take;
 
 use object_store::{MultipartUpload, ObjectStoreExt};
+use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{Location, Pending, create_folder, start};
+use super::{Checksum, Location, Pending, create_folder, start};
 use crate::Result;
 
 /// Parts are all of one size, which some stores demand.
@@ -24,6 +25,8 @@ pub struct Upload {
     target: Target,
     buffer: Vec<u8>,
     length: u64,
+    /// Has the bytes written since the last checksum was taken.
+    hasher: Xxh3Default,
     under_way: VecDeque<Pending<()>>,
 }
 
@@ -47,14 +50,23 @@ impl Upload {
             }
             None => Target::Remote(None),
         };
-        Ok(Self { location, target, buffer: Vec::new(), length: 0, under_way: VecDeque::new() })
+        let hasher = Xxh3Default::new();
+        Ok(Self { location, target, buffer: Vec::new(), length: 0, hasher, under_way: VecDeque::new() })
     }
 
     pub fn length(&self) -> u64 {
         self.length
     }
 
+    /// The checksum of the bytes written since the last call, or since the start of the file.
+    pub fn take_checksum(&mut self) -> Checksum {
+        let checksum = Checksum::of_stream(&self.hasher);
+        self.hasher.reset();
+        checksum
+    }
+
     pub fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+        self.hasher.update(bytes);
         self.length += bytes.len() as u64;
         if let Target::Local { .. } = self.target {
             if self.buffer.len() + bytes.len() >= WRITE_BYTES {

@@ -1,7 +1,9 @@
 //! The `filesystem` connector: files, folders and globs in any store, and the standard streams.
 
+mod names;
 mod sink;
 mod source;
+mod table_formats;
 
 use super::{Connector, TableSpec};
 use crate::Result;

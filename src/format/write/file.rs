@@ -160,11 +160,12 @@ impl FileFormat {
     }
 
     /// Writes files of this format as one. A single file is copied, whatever its format.
-    pub fn join(&self, inputs: &[impl Input], out: Output) -> Result<()> {
-        match (&self.0, inputs) {
-            (Kind::Parquet(parquet), [_, _, ..]) => parquet.join(inputs, out),
-            _ => inputs.iter().enumerate().try_for_each(|(index, input)| {
-                input.copy(if index == 0 { 0 } else { self.header().len() as u64 }, out)
+    /// Each input is dropped before the next is made.
+    pub fn join(&self, inputs: impl ExactSizeIterator<Item = Result<impl Input>>, out: Output) -> Result<()> {
+        match &self.0 {
+            Kind::Parquet(parquet) if inputs.len() > 1 => parquet.join(inputs, out),
+            _ => inputs.enumerate().try_for_each(|(index, input)| {
+                input?.copy(if index == 0 { 0 } else { self.header().len() as u64 }, out)
             }),
         }
     }

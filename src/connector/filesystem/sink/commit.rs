@@ -2,20 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::mem::take;
-use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use serde_json::Value;
 use uuid::Uuid;
 
 use super::Target;
 use super::ledger::{Ledger, Piece, Ready, Rolled, Written, from_json, to_json};
 use super::publish::in_lanes;
+use crate::connector::filesystem::table_formats::TableFolder;
 use crate::connector::{Attempt, Barrier, Committer, Insert};
 use crate::format::Format;
-use crate::format::write::Input;
-use crate::store::{Location, Staging, Upload};
+use crate::store::{Staging, Upload};
 use crate::{Error, Result};
 
 /// This many pieces in a row that were merged equally often become one. So the pieces of a file, and
@@ -44,6 +42,9 @@ impl FileCommitter {
         if root.local.as_ref().is_some_and(|path| path.is_file()) {
             return Err(root.cannot("write to", "it is a file, and a sink's path is a folder"));
         }
+        if let Some(table) = TableFolder::at(root)?.or(TableFolder::above(root)?) {
+            return Err(table.refusal("write to", root));
+        }
         if target.format_assumed && target.insert == Insert::Into {
             let is_other = |name: &String| Format::of_path(name).is_some_and(|other| other != target.format);
             if let Some(other) = target.data_files()?.iter().find(|file| is_other(&file.name)) {
@@ -57,6 +58,8 @@ impl FileCommitter {
         let made_root = root.local.as_ref().is_some_and(|path| !path.exists());
         let staging = target.staging(attempt)?;
         let mut ledger: Ledger = restored.map(from_json).transpose()?.unwrap_or_default();
+        let pieces: Vec<&Piece> = ledger.growing.values().flat_map(|growing| &growing.pieces).collect();
+        in_lanes(&pieces, |piece| piece.verify(&staging).map(drop))?;
         if !ledger.ready.is_empty() || !ledger.replaced.is_empty() {
             target.publish_again(&ledger, &staging)?;
             (ledger.ready, ledger.replaced) = Default::default();
@@ -69,26 +72,36 @@ impl FileCommitter {
     }
 
     fn join(&self, pieces: &[Piece], upload: &mut Upload) -> Result<()> {
-        let input = |piece: &Piece| {
-            Ok(Stored { file: self.staging.file(&piece.file)?, start: piece.start, length: piece.length })
-        };
-        let inputs = pieces.iter().map(input).collect::<Result<Vec<_>>>()?;
-        self.target.encoding.join(&inputs, &mut |bytes| upload.write(bytes))
+        let inputs = pieces.iter().map(|piece| piece.verify(&self.staging));
+        self.target.encoding.join(inputs, &mut |bytes| upload.write(bytes))
     }
 
-    /// Makes a staged file of a rolled one. With no pieces it is a file of no rows.
-    fn assemble(&self, pieces: &[Piece]) -> Result<String> {
-        if let [Piece { file, alone: true, .. }] = pieces {
-            return Ok(file.clone());
+    /// Makes one staged file of the pieces of a file that has ended. With no pieces it is a file of no rows.
+    fn assemble(&self, pieces: &[Piece]) -> Result<Piece> {
+        if let [piece @ Piece { alone: true, .. }] = pieces {
+            return Ok(piece.clone());
         }
-        let (name, mut upload) = self.staging.create()?;
+        let (file, mut upload) = self.staging.create()?;
         if pieces.is_empty() {
             let mut out = |bytes: &[u8]| upload.write(bytes);
             self.target.encoding.begin(&mut out)?.finish(&mut out)?;
         } else {
             self.join(pieces, &mut upload)?;
         }
-        upload.finish().map(|()| name)
+        let length = upload.length();
+        let checksum = Some(upload.take_checksum());
+        upload.finish()?;
+        Ok(Piece { file, start: 0, length, alone: true, merges: 0, checksum })
+    }
+
+    /// Checks a file that this checkpoint is to publish. One that has waited since an earlier checkpoint is
+    /// read back. One that was written just now would be read from the system's cache, which proves little.
+    fn verify(&self, ready: &Ready) -> Result<u64> {
+        if self.protected.contains(&ready.file) {
+            ready.verify(&self.staging)
+        } else {
+            ready.verify_size(&self.staging)
+        }
     }
 
     fn merge_pieces(&self, ledger: &mut Ledger) -> Result<()> {
@@ -106,7 +119,15 @@ impl FileCommitter {
                 let (start, merges) = (upload.length(), run[0].merges + 1);
                 self.join(run, upload)?;
                 let length = upload.length() - start;
-                growing.pieces.push(Piece { file: file.clone(), start, length, alone: false, merges });
+                let checksum = Some(upload.take_checksum());
+                growing.pieces.push(Piece {
+                    file: file.clone(),
+                    start,
+                    length,
+                    alone: false,
+                    merges,
+                    checksum,
+                });
             }
         }
         shared.map_or(Ok(()), |(_, upload)| upload.finish())
@@ -138,12 +159,18 @@ impl Committer for FileCommitter {
         }
         let files = in_lanes(&rolled, |(_, pieces)| self.assemble(pieces))?;
         // Version 7 UUIDs sort by time, and within a process in the order of their making.
-        ledger.withheld.extend(rolled.iter().zip(files).map(|((folder, _), file)| Ready {
-            file,
+        ledger.withheld.extend(rolled.iter().zip(files).map(|((folder, _), whole)| Ready {
+            file: whole.file,
+            size: Some(whole.length),
+            checksum: whole.checksum,
             name: format!("{folder}part-{}{}", Uuid::now_v7(), target.extension),
         }));
         if target.insert == Insert::Into || barrier.finished {
             ledger.ready.append(&mut ledger.withheld);
+        }
+        let sizes = in_lanes(&ledger.ready, |ready| self.verify(ready))?;
+        for (ready, size) in ledger.ready.iter_mut().zip(sizes) {
+            ready.size = Some(size);
         }
         if target.insert == Insert::Overwrite && barrier.finished {
             ledger.own.extend(ledger.ready.iter().map(|ready| ready.name.clone()));
@@ -198,22 +225,5 @@ impl Committer for FileCommitter {
 impl Drop for FileCommitter {
     fn drop(&mut self) {
         self.staging.leave();
-    }
-}
-
-/// A piece that can be read.
-struct Stored {
-    file: Location,
-    start: u64,
-    length: u64,
-}
-
-impl Input for Stored {
-    fn length(&self) -> u64 {
-        self.length
-    }
-
-    fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        self.file.read_range(self.start + range.start..self.start + range.end)
     }
 }

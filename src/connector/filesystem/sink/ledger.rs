@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::Rolling;
 use crate::connector::Barrier;
+use crate::store::Checksum;
 use crate::time::Millis;
 use crate::{Error, Result};
 
@@ -25,20 +26,23 @@ pub struct Piece {
     pub alone: bool,
     /// How often its rows have been joined with others.
     pub merges: u8,
+    /// An older checkpoint has none.
+    pub checksum: Option<Checksum>,
 }
 
 /// A manifest may hold many thousands of pieces, so it leaves out the names of their fields.
-type Packed = (String, u64, u64, bool, u8);
+#[derive(Serialize, Deserialize)]
+struct Packed(String, u64, u64, bool, u8, #[serde(default)] Option<Checksum>);
 
 impl From<Piece> for Packed {
     fn from(piece: Piece) -> Self {
-        (piece.file, piece.start, piece.length, piece.alone, piece.merges)
+        Self(piece.file, piece.start, piece.length, piece.alone, piece.merges, piece.checksum)
     }
 }
 
 impl From<Packed> for Piece {
-    fn from((file, start, length, alone, merges): Packed) -> Self {
-        Self { file, start, length, alone, merges }
+    fn from(Packed(file, start, length, alone, merges, checksum): Packed) -> Self {
+        Self { file, start, length, alone, merges, checksum }
     }
 }
 
@@ -68,6 +72,9 @@ pub type Rolled = (String, Vec<Piece>);
 pub struct Ready {
     pub file: String,
     pub name: String,
+    /// An older checkpoint has neither the size nor the checksum.
+    pub size: Option<u64>,
+    pub checksum: Option<Checksum>,
 }
 
 /// A file that `INSERT OVERWRITE` replaces. Its size and time tell it from a later one of that name.

@@ -10,6 +10,7 @@ mod partition;
 mod publish;
 #[cfg(test)]
 mod tests;
+mod verify;
 mod writer;
 
 use std::sync::Arc;

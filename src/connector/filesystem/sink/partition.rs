@@ -1,19 +1,20 @@
 //! Sorts rows into `name=value` folders.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::{BatchCoalescer, interleave_record_batch};
+use arrow::datatypes::SchemaRef;
 use foldhash::HashMap;
 
 use crate::chunk::{CHUNK_ROWS, Change, Chunk};
 use crate::connector::TableSpec;
-use crate::format::Format;
+use crate::connector::filesystem::names::PartitionNames;
+use crate::format::read::column_of_texts;
 use crate::format::write::bare_text;
 use crate::{Error, Result};
 
-const NULL_NAMES: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "__DEFAULT_PARTITION__"];
 /// What common file systems allow, in bytes.
 const LONGEST_NAME: usize = 255;
 /// Bytes that UTF-8 never holds. They stand for a null, and end a value, in the key of a folder.
@@ -25,21 +26,9 @@ const END: u8 = 0xff;
 pub struct Partitioning {
     keys: Vec<(String, usize)>,
     stored: Vec<usize>,
-    null_name: String,
-}
-
-/// Percent-escapes what Hive does, and whatever else some file system or glob would act on. The
-/// character at `also` is escaped whatever it is.
-fn escape(text: &str, also: Option<usize>) -> String {
-    let mut escaped = String::new();
-    for (at, c) in text.char_indices() {
-        if c.is_ascii() && (c.is_control() || "\"#%'*/:=?\\{}[]^<>|".contains(c) || also == Some(at)) {
-            let _ = write!(escaped, "%{:02X}", c as u8);
-        } else {
-            escaped.push(c);
-        }
-    }
-    escaped
+    names: PartitionNames,
+    schema: SchemaRef,
+    zone: Arc<str>,
 }
 
 impl Partitioning {
@@ -63,8 +52,8 @@ impl Partitioning {
                 table.name
             )));
         }
-        let null_name = table.options.get("partition.default-name").unwrap_or(NULL_NAMES[0]).to_owned();
-        Ok(Self { keys, stored, null_name })
+        let names = PartitionNames::new(table);
+        Ok(Self { keys, stored, names, schema: table.schema.clone(), zone: table.zone.clone() })
     }
 
     pub fn is_flat(&self) -> bool {
@@ -80,17 +69,37 @@ impl Partitioning {
         self.folder(&[NULL, END].repeat(self.keys.len()))
     }
 
+    /// The folder that this sink writes for the partition that readers take `folder` for: `m=6/` for `M=06/`.
+    /// There is none if `folder` does not give each partition column a value of its type.
+    pub fn canonical_folder(&self, folder: &str) -> Option<String> {
+        let values = self.names.values(folder);
+        let mut key = Vec::new();
+        for (name, index) in &self.keys {
+            let value = values.iter().rfind(|value| value.is_of(name, self.schema.fields()))?;
+            let data_type = self.schema.field(*index).data_type();
+            let column = column_of_texts([value.text.as_deref()], data_type, &self.zone).ok()?;
+            if column.is_null(0) {
+                key.push(NULL);
+            } else {
+                bare_text(&column).ok()?(0, &mut key);
+            }
+            key.push(END);
+        }
+        self.folder(&key).ok()
+    }
+
     /// Such as `a=1/b=x/`.
     fn folder(&self, key: &[u8]) -> Result<String> {
         let mut folder = String::new();
         for ((column, _), value) in self.keys.iter().zip(key.split(|&byte| byte == END)) {
-            let value = match str::from_utf8(value) {
-                Err(_) => escape(&self.null_name, None),
-                Ok(text) if text == self.null_name || NULL_NAMES.contains(&text) => escape(text, Some(0)),
-                // A folder must not match a glob for files, such as `**/*.parquet`.
-                Ok(text) => escape(text, Format::of_path(text).and_then(|_| text.rfind('.'))),
-            };
-            let name = format!("{}={value}", escape(column, column.starts_with(['.', '_']).then_some(0)));
+            let text = str::from_utf8(value).ok();
+            let name = self.names.folder(column, text).ok_or_else(|| {
+                Error::failed(format!(
+                    "the value '{}' of the partition column {column} would have the folder of a null",
+                    text.unwrap_or_default()
+                ))
+                .help("choose another 'partition.default-name'")
+            })?;
             if name.len() > LONGEST_NAME {
                 return Err(Error::failed(format!(
                     "a value of the partition column {column} is too long: the folder {}… would have a name of \

@@ -5,6 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Target;
 use super::ledger::{Ledger, Ready, Replaced};
+use crate::connector::Insert;
+use crate::connector::filesystem::names::is_hidden_path;
+use crate::connector::filesystem::table_formats::TableFolder;
 use crate::stack::no_thread;
 use crate::store::{Staging, sync_folder_of};
 use crate::{Error, Result};
@@ -56,8 +59,11 @@ impl Target {
     /// The files below the table's folder that readers take for data.
     pub fn data_files(&self) -> Result<Vec<Replaced>> {
         let mut files = self.root.files_below()?;
-        files
-            .retain(|(name, _)| !name.split('/').any(|part| part.is_empty() || part.starts_with(['.', '_'])));
+        let tables = TableFolder::among(files.iter().map(|(name, _)| name.as_str()));
+        if let Some(table) = tables.first().filter(|_| self.insert == Insert::Overwrite) {
+            return Err(table.refusal("overwrite", &self.root));
+        }
+        files.retain(|(name, _)| !name.split('/').any(str::is_empty) && !is_hidden_path(name));
         let files = files.into_iter();
         Ok(files
             .map(|(name, file)| Replaced {
@@ -71,37 +77,63 @@ impl Target {
     /// What `INSERT OVERWRITE` removes, given the files that it writes.
     pub fn replaced_by(&self, own: &BTreeSet<String>) -> Result<Vec<Replaced>> {
         let folders: HashSet<&str> = own.iter().map(|name| folder_of(name)).collect();
-        let is_replaced = |name: &str| {
+        let partitions: HashSet<String> =
+            folders.iter().filter_map(|folder| self.partitioning.canonical_folder(folder)).collect();
+        let is_replaced = |folder: &str| {
             self.partitioning.is_flat()
-                || name.match_indices('/').any(|(end, _)| folders.contains(&name[..=end]))
+                || folder.match_indices('/').any(|(end, _)| folders.contains(&folder[..=end]))
+                || self.partitioning.canonical_folder(folder).is_some_and(|name| partitions.contains(&name))
         };
         let mut files = self.data_files()?;
-        files.retain(|file| !own.contains(&file.name) && is_replaced(&file.name));
+        files.retain(|file| !own.contains(&file.name) && is_replaced(folder_of(&file.name)));
         Ok(files)
     }
 
+    /// Publishes files that have been verified.
     pub fn publish(&self, ready: &[Ready], staging: &Staging) -> Result<()> {
         each_in_order(ready, |ready| {
+            let size = ready.size.ok_or_else(|| Error::internal("a file to publish was not verified"))?;
             let target = self.root.join(&ready.name)?;
             // A process that has taken the job over may have moved it first.
-            if staging.file(&ready.file)?.move_to(&target)? || target.exists()? {
+            if staging.file(&ready.file)?.move_to(&target, size)? || target.size()? == Some(size) {
                 return Ok(());
             }
             Err(staging.lost(&ready.file))
         })
     }
 
+    /// Verifies a file that the last commit left staged, and returns its size unless it needs no publishing.
+    fn size_to_publish(&self, ready: &Ready, staging: &Staging) -> Result<Option<u64>> {
+        let staged = staging.file(&ready.file)?;
+        let size = match ready.size {
+            Some(size) => Some(size),
+            None => staged.size()?,
+        };
+        // A target of another size is a copy that the store never finished.
+        if self.root.join(&ready.name)?.size()? == size {
+            return Ok(None);
+        }
+        match ready.verify(staging) {
+            Ok(size) => Ok(Some(size)),
+            // The process that this one has taken over from may still be publishing.
+            Err(_) if staged.size()?.is_none() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Finishes a commit that may have stopped anywhere. A file that is no longer staged has been
     /// published, and is not brought back if a consumer has taken it since.
     pub fn publish_again(&self, ledger: &Ledger, staging: &Staging) -> Result<()> {
         let staged = staging.names()?;
-        each_in_order(ledger.ready.iter().filter(|ready| staged.contains(&ready.file)), |ready| {
-            let target = self.root.join(&ready.name)?;
-            if !target.exists()? {
-                staging.file(&ready.file)?.move_to(&target)?;
+        let left: Vec<&Ready> = ledger.ready.iter().filter(|ready| staged.contains(&ready.file)).collect();
+        let sizes = in_lanes(&left, |ready| self.size_to_publish(ready, staging))?;
+        let mut verified = Vec::new();
+        for (ready, size) in left.into_iter().zip(sizes) {
+            if size.is_some() {
+                verified.push(Ready { size, ..ready.clone() });
             }
-            Ok(())
-        })?;
+        }
+        self.publish(&verified, staging)?;
         if ledger.replaced.is_empty() {
             return Ok(());
         }

@@ -113,7 +113,8 @@ impl Pieces {
         open.encoder.finish(&mut |bytes| upload.write(bytes))?;
         let alone = self.target.partitioning.is_flat();
         let length = upload.length() - open.start;
-        let piece = Piece { file: name.clone(), start: open.start, length, alone, merges: 0 };
+        let checksum = Some(upload.take_checksum());
+        let piece = Piece { file: name.clone(), start: open.start, length, alone, merges: 0, checksum };
         self.done.push(Written { folder: open.folder, piece, since: open.since, full });
         if alone { self.end_file() } else { Ok(()) }
     }

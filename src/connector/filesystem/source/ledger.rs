@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, UInt64Array};
 use arrow::compute::concat_batches;
 use arrow::datatypes::UInt64Type;
 use foldhash::{HashMap, HashSet};
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::listing::{File, Root};
+use super::version::{ReadFile, Version};
 use crate::connector::Resume;
 use crate::format::read::Offset;
 use crate::state::{Owner, Run, Snapshot};
@@ -43,8 +44,8 @@ struct Position {
 /// What earlier runs have read.
 #[derive(Default)]
 pub struct History {
-    /// The size of each file that was read whole. A file is known by its name, never by its time.
-    pub read: HashMap<Arc<str>, u64>,
+    /// The files that were read whole, by name.
+    pub read: HashMap<Arc<str>, ReadFile>,
     pub begun: BTreeMap<String, Begun>,
     /// The files that a bounded table had still to read when the last run started.
     due: Option<HashSet<Arc<str>>>,
@@ -91,10 +92,10 @@ impl History {
 #[derive(Default)]
 pub struct Ledger {
     position: Position,
-    /// Names and sizes of the files read whole. Each run is over twice as long as the next, so there are
+    /// The records of the files read whole. Each run is over twice as long as the next, so there are
     /// few, and a checkpoint writes little but what is new.
     runs: Vec<Run>,
-    fresh: Vec<(Arc<str>, u64)>,
+    fresh: Vec<(Arc<str>, ReadFile)>,
     /// The names of the files that a bounded table is to read, until the first checkpoint makes a run of them.
     pub due: Vec<Arc<str>>,
     due_run: Option<Run>,
@@ -102,6 +103,41 @@ pub struct Ledger {
 
 fn column_of<'a>(names: impl Iterator<Item = &'a Arc<str>>) -> ArrayRef {
     Arc::new(StringViewArray::from_iter_values(names))
+}
+
+/// A run of the records of files. The columns after `size` are null for a file that has no version.
+fn batch_of_records(records: &[(Arc<str>, ReadFile)]) -> Result<RecordBatch> {
+    let column = |value: fn(&ReadFile) -> Option<u64>| -> ArrayRef {
+        Arc::new(records.iter().map(|(_, read)| value(read)).collect::<UInt64Array>())
+    };
+    Ok(RecordBatch::try_from_iter_with_nullable([
+        ("name", column_of(records.iter().map(|(name, _)| name)), false),
+        ("size", column(|read| Some(read.size)), false),
+        ("modified", column(|read| read.version.map(|_| read.modified.cast_unsigned())), true),
+        ("identity", column(|read| Some(read.version?.identity)), true),
+        ("status_changed", column(|read| Some(read.version?.status_changed)), true),
+        ("checksum", column(|read| Some(read.version?.checksum)), true),
+    ])?)
+}
+
+/// The record in one row of a run. An older checkpoint's runs end after `size`.
+fn record_at(run: &RecordBatch, row: usize) -> Option<ReadFile> {
+    let value = |name: &str| {
+        let column = run.column_by_name(name)?.as_primitive_opt::<UInt64Type>()?;
+        column.is_valid(row).then(|| column.value(row))
+    };
+    let version = || {
+        Some(Version {
+            identity: value("identity")?,
+            status_changed: value("status_changed")?,
+            checksum: value("checksum")?,
+        })
+    };
+    Some(ReadFile {
+        size: value("size")?,
+        modified: value("modified").unwrap_or(0).cast_signed(),
+        version: version(),
+    })
 }
 
 impl Ledger {
@@ -115,13 +151,14 @@ impl Ledger {
             let names =
                 run.columns().first().and_then(|names| names.as_string_view_opt()).ok_or_else(unfit)?;
             let names = names.iter().flatten().map(Arc::from);
-            let Some(sizes) = run.columns().get(1) else {
+            if run.num_columns() == 1 {
                 history.due = Some(names.collect());
                 continue;
-            };
-            let sizes = sizes.as_primitive_opt::<UInt64Type>().ok_or_else(unfit)?;
-            history.read.extend(names.zip(sizes.values().iter().copied()));
-            read.push(Run::new(run)?);
+            }
+            let records = names.enumerate().map(|(row, name)| Some((name, record_at(run, row)?)));
+            let records: Vec<(Arc<str>, ReadFile)> = records.collect::<Option<_>>().ok_or_else(unfit)?;
+            read.push(Run::new(&batch_of_records(&records)?)?);
+            history.read.extend(records);
         }
         Ok((Self { position, runs: read, ..Self::default() }, history))
     }
@@ -140,14 +177,12 @@ impl Ledger {
     pub fn finish(&mut self, file: &File) {
         self.position.begun.remove(&*file.name);
         self.position.files_read += 1;
-        self.fresh.push((file.name.clone(), file.size));
+        self.fresh.push((file.name.clone(), ReadFile::of(file)));
     }
 
     pub fn checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<Value> {
         if !self.fresh.is_empty() {
-            let names = column_of(self.fresh.iter().map(|(name, _)| name));
-            let sizes = Arc::new(UInt64Array::from_iter_values(self.fresh.drain(..).map(|(_, size)| size)));
-            let mut newest = RecordBatch::try_from_iter([("name", names), ("size", sizes)])?;
+            let mut newest = batch_of_records(&std::mem::take(&mut self.fresh))?;
             while let Some(older) = self.runs.pop_if(|older| older.rows() <= 2 * newest.num_rows()) {
                 newest = concat_batches(&newest.schema(), [&older.read_all()?, &newest])?;
             }

@@ -3,14 +3,19 @@
 use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::TryStreamExt;
 use glob::{MatchOptions, Pattern};
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use percent_encoding::percent_decode_str;
 
-use crate::store::{self, Location, Stores};
+use super::arrivals::is_in_progress;
+use super::version::Version;
+use crate::connector::filesystem::names::{is_hidden_folder, is_hidden_path};
+use crate::connector::filesystem::table_formats::TableFolder;
+use crate::store::{self, Address, Location, Stores};
 use crate::{Error, Result};
 
 const GLOB: MatchOptions = MatchOptions {
@@ -35,6 +40,7 @@ pub struct File {
     pub size: u64,
     /// Nanoseconds from the epoch.
     pub modified: i64,
+    pub version: Version,
 }
 
 pub fn nanos(time: SystemTime) -> i64 {
@@ -43,7 +49,14 @@ pub fn nanos(time: SystemTime) -> i64 {
 
 impl File {
     pub fn stdin() -> Self {
-        Self { name: "".into(), shown: "stdin".into(), place: Place::Stdin, size: 0, modified: 0 }
+        Self {
+            name: "".into(),
+            shown: "stdin".into(),
+            place: Place::Stdin,
+            size: 0,
+            modified: 0,
+            version: Version::default(),
+        }
     }
 
     pub fn matches(&self, metadata: &Metadata) -> bool {
@@ -59,25 +72,38 @@ pub struct Root {
     pub location: Location,
     /// What a file, or a folder above it, must match below the location.
     glob: Option<Pattern>,
+    /// Set once the folders above the location are known to hold no table with a log.
+    is_outside_tables: OnceLock<()>,
 }
 
-fn is_hidden(name: &str) -> bool {
-    name.starts_with(['.', '_'])
+/// What lies at a location.
+#[derive(Default)]
+struct Found {
+    files: Vec<File>,
+    tables: Vec<TableFolder>,
 }
 
 impl Root {
     pub fn new(path: &str, stores: &Stores) -> Result<Self> {
-        let wild = path.find(['*', '?', '[']).filter(|_| !stores.local_path(path).exists());
-        let Some(wild) = wild else {
+        let is_outside_tables = OnceLock::new();
+        let local = match Address::parse(path) {
+            Ok(Address::Local(local)) => Some(local),
+            _ => None,
+        };
+        let exists = || local.as_ref().is_some_and(|local| stores.local_path(local).exists());
+        let Some(wild) = path.find(['*', '?', '[']).filter(|_| !exists()) else {
             let location = stores.locate(path)?;
-            return Ok(Self { shown: location.to_string(), location, glob: None });
+            return Ok(Self { shown: location.to_string(), location, glob: None, is_outside_tables });
         };
         let (folder, glob) = path.split_at(path[..wild].rfind('/').map_or(0, |slash| slash + 1));
         let location = stores.locate(if folder.is_empty() { "." } else { folder })?;
-        let pattern = Pattern::new(glob.trim_end_matches('/'))
+        // Only a `file:` URL differs from its local path, and its glob is percent-encoded as its folder is.
+        let is_file_url = local.is_some_and(|local| local != path);
+        let pattern = if is_file_url { percent_decode_str(glob).decode_utf8_lossy() } else { glob.into() };
+        let pattern = Pattern::new(pattern.trim_end_matches('/'))
             .map_err(|error| Error::invalid(format!("'{glob}' is not a glob: {}", error.msg)))?;
         let shown = if folder.is_empty() { glob.to_owned() } else { format!("{location}{glob}") };
-        Ok(Self { shown, location, glob: Some(pattern) })
+        Ok(Self { shown, location, glob: Some(pattern), is_outside_tables })
     }
 
     pub fn missing(&self) -> Error {
@@ -92,16 +118,40 @@ impl Root {
 
     /// In the byte order of their paths, without the empty ones. `None` if nothing is there.
     pub fn list(&self) -> Result<Option<Vec<File>>> {
-        let files = match &self.location.local {
+        let found = match &self.location.local {
             Some(path) => self.list_local(path)?,
             None => self.list_remote()?,
         };
-        let Some(mut files) = files.filter(|files| self.glob.is_none() || !files.is_empty()) else {
+        let Some(found) = found else { return Ok(None) };
+        self.refuse_tables(&found)?;
+        let mut files = found.files;
+        if self.glob.is_some() && files.is_empty() {
             return Ok(None);
-        };
+        }
         files.retain(|file| file.size > 0);
         files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(Some(files))
+    }
+
+    /// Fails if a listed file belongs to a table with a log. A path that names one file may still read it.
+    fn refuse_tables(&self, found: &Found) -> Result<()> {
+        for table in &found.tables {
+            if self.glob.is_none() || found.files.iter().any(|file| table.holds(&file.name)) {
+                return Err(table.refusal("read", &self.location));
+            }
+        }
+        if self.is_outside_tables.get().is_none() && found.files.iter().any(|file| !file.name.is_empty()) {
+            if let Some(table) = TableFolder::above(&self.location)? {
+                return Err(table.refusal("read", &self.location));
+            }
+            let _ = self.is_outside_tables.set(());
+        }
+        Ok(())
+    }
+
+    /// Whether the name of a listed file says that its writer will rename it.
+    pub fn is_in_progress(&self, file: &File) -> bool {
+        is_in_progress(&file.name, self.glob.as_ref().map_or("", Pattern::as_str))
     }
 
     fn takes(&self, name: &str) -> bool {
@@ -128,23 +178,29 @@ impl Root {
         }
     }
 
-    fn file(&self, name: &str, place: Place, size: u64, modified: i64) -> File {
-        File { name: name.into(), shown: self.shown(name).into(), place, size, modified }
+    fn file(&self, name: &str, place: Place, size: u64, modified: i64, version: Version) -> File {
+        File { name: name.into(), shown: self.shown(name).into(), place, size, modified, version }
     }
 
-    fn list_local(&self, root: &Path) -> Result<Option<Vec<File>>> {
+    fn list_local(&self, root: &Path) -> Result<Option<Found>> {
         let failed = |path: &Path, error| Error::failed(format!("cannot list {}: {error}", path.display()));
-        let (mut files, mut ahead) = (Vec::new(), vec![(String::new(), root.to_owned())]);
-        while let Some((name, path)) = ahead.pop() {
+        let mut found = Found::default();
+        let mut ahead = vec![Entry { name: String::new(), path: root.to_owned(), is_link: false }];
+        while let Some(Entry { name, path, is_link }) = ahead.pop() {
             // Links are followed. The system refuses a loop of them once it is deep enough.
             let metadata = match std::fs::metadata(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound && name.is_empty() => return Ok(None),
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 other => other.map_err(|error| failed(&path, error))?,
             };
-            if metadata.is_file() && self.takes(&name) {
+            if metadata.is_file() && self.takes(&name) && !is_hidden_path(&name) {
                 let modified = metadata.modified().map_or(0, nanos);
-                files.push(self.file(&name, Place::Local(path), metadata.len(), modified));
+                let mut version = Version::of_local(&metadata);
+                if is_link {
+                    // Each link to a file is one more file of the table, and not a new name of the first.
+                    version.identity = 0;
+                }
+                found.files.push(self.file(&name, Place::Local(path), metadata.len(), modified, version));
             } else if metadata.is_dir() {
                 let entries = match std::fs::read_dir(&path) {
                     Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -157,8 +213,10 @@ impl Root {
                         .to_str()
                         .map_or_else(|| own.as_encoded_bytes().escape_ascii().to_string(), str::to_owned);
                     let below = if name.is_empty() { own.clone() } else { format!("{name}/{own}") };
-                    if !is_hidden(&own) && self.enters(&below) {
-                        ahead.push((below, entry.path()));
+                    found.tables.extend(TableFolder::of_local_entry(&path, &name, &own));
+                    if !is_hidden_folder(&own) && self.enters(&below) {
+                        let is_link = is_link || entry.file_type().is_ok_and(|kind| kind.is_symlink());
+                        ahead.push(Entry { name: below, path: entry.path(), is_link });
                     }
                 }
             } else if name.is_empty() && !metadata.is_file() {
@@ -166,10 +224,10 @@ impl Root {
                 return Err(error.help("to read a pipe, send it to the standard input and set 'path' = '-'"));
             }
         }
-        Ok(Some(files))
+        Ok(Some(found))
     }
 
-    fn list_remote(&self) -> Result<Option<Vec<File>>> {
+    fn list_remote(&self) -> Result<Option<Found>> {
         let (root, may_be_file) = (self.location.clone(), self.glob.is_none() && !self.shown.ends_with('/'));
         let found: Vec<ObjectMeta> = store::start(async move {
             let failed = |error| root.cannot("list", error);
@@ -184,13 +242,28 @@ impl Root {
         })
         .wait()?;
         let file = |object: &ObjectMeta| {
-            let name =
-                object.location.as_ref().strip_prefix(self.location.path.as_ref())?.trim_start_matches('/');
+            let name = self.name_of(object)?;
             let modified = object.last_modified.timestamp_nanos_opt().unwrap_or(0);
             let place = Place::Remote(self.location.store.clone(), Box::new(object.clone()));
-            (!name.split('/').any(is_hidden) && self.takes(name))
-                .then(|| self.file(name, place, object.size, modified))
+            (!is_hidden_path(name) && self.takes(name))
+                .then(|| self.file(name, place, object.size, modified, Version::of_object(object)))
         };
-        Ok((!found.is_empty()).then(|| found.iter().filter_map(file).collect()))
+        let files = found.iter().filter_map(file).collect();
+        let tables = TableFolder::among(found.iter().filter_map(|object| self.name_of(object)));
+        Ok((!found.is_empty()).then_some(Found { files, tables }))
     }
+
+    /// The path of an object from the location.
+    fn name_of<'a>(&self, object: &'a ObjectMeta) -> Option<&'a str> {
+        Some(object.location.as_ref().strip_prefix(self.location.path.as_ref())?.trim_start_matches('/'))
+    }
+}
+
+/// A local file or folder that a listing has yet to look at.
+struct Entry {
+    /// Its path from the root.
+    name: String,
+    path: PathBuf,
+    /// Whether a symbolic link below the root leads to it.
+    is_link: bool,
 }

@@ -1,5 +1,6 @@
 //! Reads a table of files.
 
+mod arrivals;
 mod fetch;
 mod infer;
 mod ledger;
@@ -14,6 +15,7 @@ mod stdin;
 mod tests;
 mod text;
 mod ticket;
+mod version;
 mod watch;
 
 use std::sync::Arc;

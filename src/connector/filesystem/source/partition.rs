@@ -13,16 +13,16 @@ use datafusion::execution::context::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::physical_expr::create_physical_expr;
-use percent_encoding::percent_decode_str;
 
 use super::Files;
 use super::listing::{File, Place};
 use crate::chunk::{Chunk, batch_of};
+use crate::connector::filesystem::names::PartitionNames;
 use crate::connector::{Request, TableSpec};
 use crate::format::read::{column_of_texts, conform};
+use crate::store::Address;
 use crate::{Result, options};
 
-const NULL_FOLDERS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "__DEFAULT_PARTITION__"];
 const METADATA: [&str; 4] = ["file.path", "file.name", "file.size", "file.modification-time"];
 
 pub fn folder_of(file: &File) -> &str {
@@ -31,13 +31,7 @@ pub fn folder_of(file: &File) -> &str {
 
 /// The names and values in a path of folders.
 pub fn values(folder: &str, table: &TableSpec) -> Vec<(String, Option<String>)> {
-    let plain = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let is_null = |value: &str| {
-        NULL_FOLDERS.contains(&value) || table.options.get("partition.default-name") == Some(value)
-    };
-    let pairs =
-        folder.split('/').filter_map(|level| level.split_once('=')).filter(|(name, _)| !name.is_empty());
-    pairs.map(|(name, value)| (plain(name), Some(plain(value)).filter(|value| !is_null(value)))).collect()
+    PartitionNames::new(table).values(folder).into_iter().map(|value| (value.column, value.text)).collect()
 }
 
 /// One value.
@@ -70,18 +64,23 @@ impl Folder {
     pub fn new(name: &str, files: &Files, request: &Request) -> Result<Self> {
         let table = &files.table;
         // Folders above the root count only for columns that are declared to be partitions.
-        let above =
-            files.path.split('/').take_while(|level| !level.contains(['*', '?', '['])).collect::<Vec<_>>();
+        let path = match Address::parse(&files.path) {
+            Ok(Address::Local(path)) => path,
+            _ => files.path.as_str().into(),
+        };
+        let above = path.split('/').take_while(|level| !level.contains(['*', '?', '['])).collect::<Vec<_>>();
         let above =
             &above[..above.len() - usize::from(crate::format::Format::of_path(&above.join("/")).is_some())];
-        let mut named = values(&above.join("/"), table);
-        named.retain(|(name, _)| table.partitioned_by.contains(name));
-        named.extend(values(name, table));
+        let names = PartitionNames::new(table);
+        let fields = table.schema.fields();
+        let mut named = names.values(&above.join("/"));
+        named.retain(|value| table.partitioned_by.iter().any(|column| value.is_of(column, fields)));
+        named.extend(names.values(name));
         let mut values = Vec::new();
-        for field in table.schema.fields() {
-            let found = named.iter().rfind(|(name, _)| name.eq_ignore_ascii_case(field.name()));
+        for field in fields {
+            let found = named.iter().rfind(|value| value.is_of(field.name(), fields));
             let value =
-                found.map(|(_, value)| column_of_texts([value.as_deref()], field.data_type(), &table.zone));
+                found.map(|value| column_of_texts([value.text.as_deref()], field.data_type(), &table.zone));
             let place = || format!("the folder {name} of {}, column {}", files.path, field.name());
             values.push(value.transpose().map_err(|error| error.at(place()))?);
         }

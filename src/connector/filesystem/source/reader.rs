@@ -43,8 +43,10 @@ pub struct Listing {
     pub text: Vec<TextFile>,
     /// Of all these.
     names: Vec<Arc<str>>,
-    /// Files that were read and now have another size.
+    /// Files that are not the ones that were read under their names.
     pub changed: Vec<File>,
+    /// Files that were read, and have since been touched or renamed.
+    pub unchanged: Vec<File>,
 }
 
 /// Prepares listed files for one request.
@@ -193,6 +195,9 @@ impl Reader for FileReader {
             for file in std::mem::take(&mut listing.changed) {
                 self.ledger.finish(&file);
                 splits.push(Box::new(Changed(file)));
+            }
+            for file in &listing.unchanged {
+                self.ledger.finish(file);
             }
             self.add(listing)?;
         }

@@ -98,6 +98,7 @@ impl FileRedeemer {
             place,
             size: *size,
             modified: *modified,
+            version: Default::default(),
         };
         self.planner.files.format = Some(Format::named(format)?);
         let Listing { mut parquet, mut text, .. } = self.planner.plan(vec![file])?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
 use std::time::{Duration, SystemTime};
 
+use super::arrivals::SeenFiles;
 use super::fetch;
 use super::listing::{File, Place, Root, nanos};
 use super::reader::{Listing, PARTITION, Planner};
@@ -69,19 +70,20 @@ impl Watcher {
     }
 
     fn run(&mut self, mut listed: Vec<File>, give: impl Fn(Listing) -> bool) -> Result<()> {
+        let mut seen = SeenFiles::new(std::mem::take(&mut self.planner.history.read));
         loop {
-            let read = &self.planner.history.read;
-            listed.retain(|file| read.get(&file.name) != Some(&file.size));
+            let is_begun = |file: &File| self.planner.history.begun.contains_key(&*file.name);
+            listed.retain(|file| {
+                !seen.is_untouched(file) && (is_begun(file) || !self.root.is_in_progress(file))
+            });
             // A file that an earlier run began comes before those that have arrived since.
-            listed.sort_by_key(|file| !self.planner.history.begun.contains_key(&*file.name));
+            listed.sort_by_key(|file| !is_begun(file));
             let finished = self.finished(listed);
             if !finished.is_empty() {
-                let read = &mut self.planner.history.read;
-                let (changed, new) = finished
-                    .into_iter()
-                    .partition(|file| read.insert(file.name.clone(), file.size).is_some());
-                let mut listing = self.planner.plan(new)?;
-                listing.changed = changed;
+                let arrivals = seen.sort(finished);
+                let mut listing = self.planner.plan(arrivals.new)?;
+                listing.changed = arrivals.changed;
+                listing.unchanged = arrivals.unchanged;
                 if !give(listing) {
                     return Ok(());
                 }
@@ -132,7 +134,7 @@ impl Watcher {
     }
 }
 
-/// Reports as a bad record that a file was written to after it was read.
+/// Reports as a bad record that a file was written to or replaced after it was read.
 #[derive(Debug)]
 pub struct Changed(pub File);
 
@@ -148,7 +150,7 @@ impl Split for Changed {
     }
 
     fn decode(self: Box<Self>) -> Result<Decoded> {
-        let cause = "the file changed after it was read, and is not read again".to_owned();
+        let cause = "the file changed or was replaced after it was read, and is not read again".to_owned();
         let bad = vec![BadRecord { position: self.of(0), cause, text: String::new(), row: None }];
         Ok(Decoded { chunks: Vec::new(), positions: Arc::new(*self), bad })
     }

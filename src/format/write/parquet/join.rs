@@ -23,13 +23,14 @@ const SMALL_ROWS: i64 = 16 * 1024;
 
 impl Parquet {
     /// Writes the rows of files that have these columns as one file, in order.
-    pub fn join(&self, inputs: &[impl Input], out: Output) -> Result<()> {
+    pub fn join(&self, inputs: impl Iterator<Item = Result<impl Input>>, out: Output) -> Result<()> {
         let mut joined = Joined { properties: self.properties.clone(), writer: None, out };
         let mut gathered: Option<Writer> = None;
         for input in inputs {
+            let input = input?;
             if input.length() >= SMALL_BYTES {
                 joined.add_gathered(gathered.take())?;
-                joined.add(input)?;
+                joined.add(&input)?;
                 continue;
             }
             let bytes = input.read(0..input.length())?;

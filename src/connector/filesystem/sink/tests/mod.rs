@@ -1,5 +1,7 @@
 //! The commit protocol, stopped at each of its steps, on the local store and on one without renames.
 
+mod damage;
+
 use std::collections::BTreeMap;
 use std::io::Read;
 

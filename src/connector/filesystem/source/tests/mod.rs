@@ -1,5 +1,8 @@
 //! Drives readers of real folders: budgets, checkpoints, statistics and watching.
 
+mod table_folders;
+mod watched;
+
 use std::io::Write;
 use std::time::{Instant, SystemTime};
 
@@ -78,6 +81,11 @@ impl Table {
         file.write_all(bytes.as_ref()).unwrap();
         file.set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
         std::fs::rename(staged, path).unwrap();
+    }
+
+    fn touch(&self, name: &str) {
+        let file = std::fs::File::options().append(true).open(self.folder.path().join(name)).unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_secs(30)).unwrap();
     }
 
     fn open(&self, resume: Option<Resume>) -> Result<Box<dyn Reader>> {
@@ -286,7 +294,7 @@ fn a_watched_folder_gives_each_finished_file_once() {
 
     // An older name and a touched file.
     table.write("a", file(2));
-    table.write("m", file(1));
+    table.touch("m");
     table.request.once = false;
     let mut reader = table.open(Some(checkpoint(&mut *reader))).unwrap();
     let mut next = || {

@@ -1,0 +1,84 @@
+//! Moves a file within its store, and keeps the original until the copy is known to be whole.
+//!
+//! A cloud store's answer to a copy proves nothing. Azure may accept the request and copy later, and shows an
+//! empty blob until then. S3 may answer `200` and report a failure in the body, which the client does not read.
+
+use std::time::{Duration, Instant};
+
+use object_store::{Error as StoreError, ObjectStoreExt};
+
+use super::{Location, start};
+use crate::{Error, Result};
+
+/// How often a copy is requested while the store reports success and creates nothing.
+const COPY_ATTEMPTS: u32 = 4;
+/// A copy that is under way gets this long, and one second more for each [`SLOWEST_COPY_RATE`] bytes.
+const COPY_TIMEOUT: Duration = Duration::from_secs(20);
+const SLOWEST_COPY_RATE: u64 = 4 << 20;
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+impl Location {
+    /// Moves this file, which has `size` bytes, to `target`. Returns `false` if the file was not there.
+    pub fn move_to(&self, target: &Location, size: u64) -> Result<bool> {
+        if self.local.is_some() {
+            let source = self.clone();
+            let destination = target.path.clone();
+            return found(target, async move { source.store.rename(&source.path, &destination).await });
+        }
+        let timeout = COPY_TIMEOUT + Duration::from_secs(size / SLOWEST_COPY_RATE);
+        self.move_by_copy(target, size, timeout)
+    }
+
+    pub(super) fn move_by_copy(&self, target: &Location, size: u64, timeout: Duration) -> Result<bool> {
+        for attempt in 0..COPY_ATTEMPTS {
+            std::thread::sleep(FIRST_PAUSE * attempt.pow(3));
+            let source = self.clone();
+            let destination = target.path.clone();
+            if !found(target, async move { source.store.copy(&source.path, &destination).await })? {
+                return Ok(false);
+            }
+            if target.wait_for_copy(size, timeout)? {
+                let source = self.clone();
+                found(target, async move { source.store.delete(&source.path).await })?;
+                return Ok(true);
+            }
+        }
+        Err(target.incomplete_copy("the store accepted the copy, but the file did not appear"))
+    }
+
+    /// Waits until this file has `size` bytes. Returns `false` if there is no such file.
+    fn wait_for_copy(&self, size: u64, timeout: Duration) -> Result<bool> {
+        let started = Instant::now();
+        let mut pause = FIRST_PAUSE;
+        while let Some(copied) = self.size()? {
+            if copied == size {
+                return Ok(true);
+            }
+            if started.elapsed() >= timeout {
+                let seconds = timeout.as_secs();
+                let cause = format!("the store's copy has {copied} of {size} bytes after {seconds} seconds");
+                return Err(self.incomplete_copy(&cause));
+            }
+            std::thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+        Ok(false)
+    }
+
+    fn incomplete_copy(&self, cause: &str) -> Error {
+        self.cannot("publish", cause).help("run the job again; with a checkpoint it repeats only the copy")
+    }
+}
+
+/// Runs one request of a move to `target`. Returns `false` if the source of the move does not exist.
+fn found(
+    target: &Location,
+    request: impl Future<Output = object_store::Result<()>> + Send + 'static,
+) -> Result<bool> {
+    match start(async move { Ok(request.await) }).wait()? {
+        Ok(()) => Ok(true),
+        Err(StoreError::NotFound { .. }) => Ok(false),
+        Err(error) => Err(target.cannot("publish", error)),
+    }
+}
