@@ -23,7 +23,11 @@ pub fn infer(table: &TableSpec) -> Result<TableSpec> {
         vec![File::stdin()]
     } else {
         let root = Root::new(path, &table.stores)?;
-        root.list()?.ok_or_else(|| root.missing())?
+        let mut files = root.list()?.ok_or_else(|| root.missing())?;
+        if table.options.get("source.monitor-interval").is_some() {
+            files.retain(|file| !root.is_in_progress(file));
+        }
+        files
     };
     let nothing = || {
         Error::failed(format!("cannot take columns from {path}: it holds no data"))
