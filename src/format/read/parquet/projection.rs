@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, new_empty_array, new_null_array};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Fields, SchemaRef};
 use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::statistics::Statistics;
@@ -22,6 +22,20 @@ struct Stored {
     root: usize,
     leaves: Range<usize>,
     has_special_type: bool,
+}
+
+/// The place of the column that `name` stands for. Fails if it could stand for several.
+fn find_column(columns: &Fields, name: &str) -> Result<Option<usize>> {
+    let found = find(columns, name);
+    let is_ambiguous = match found {
+        Some(index) => columns[index + 1..].iter().any(|column| column.name() == name),
+        None => columns.iter().any(|column| column.name().eq_ignore_ascii_case(name)),
+    };
+    if is_ambiguous {
+        return Err(Error::failed(format!("several columns have the name {name}"))
+            .help("declare the column in the file's letter case, or write the file with distinct names"));
+    }
+    Ok(found)
 }
 
 /// Some columns of one file.
@@ -55,15 +69,7 @@ impl Projection {
         };
         let mut stored = Vec::new();
         for field in wanted.fields() {
-            let root = find(held.fields(), field.name());
-            if root.is_none()
-                && held.fields().iter().any(|held| held.name().eq_ignore_ascii_case(field.name()))
-            {
-                let message = format!("several columns have the name {} in other letter cases", field.name());
-                return Err(Error::failed(message)
-                    .at(&*footer.file)
-                    .help("declare it as the file spells it"));
-            }
+            let root = find_column(held.fields(), field.name()).map_err(|error| error.at(&*footer.file))?;
             stored.push(root.map(locate));
         }
         let projection = Self { footer, wanted, stored, filler, zone };

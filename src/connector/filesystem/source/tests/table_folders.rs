@@ -37,7 +37,7 @@ impl Lake {
     fn specs(&self, path: &str) -> [TableSpec; 2] {
         self.roots.each_ref().map(|root| {
             let mut spec = self.table.spec.clone();
-            spec.options.set("path", &format!("{root}/{path}"));
+            spec.options.set("path", format!("{root}/{path}"));
             spec
         })
     }

@@ -84,9 +84,7 @@ fn assert_refused_or_read_as_by_the_crate(file: &Bytes) {
         Err(error) => assert!(error.to_string().contains(FILE_NAME), "{error}"),
         // The crate is asked only about files that we accept, as it would exhaust the memory on some others.
         Ok(rows) => {
-            let expected = contained(|| read_by_the_crate(file, &rows.schema())).flatten();
-            // It reads on where the pages claim more rows than the footer, which we stop at.
-            if let Some(expected) = expected.filter(|expected| expected.num_rows() <= rows.num_rows()) {
+            if let Some(expected) = contained(|| read_by_the_crate(file, &rows.schema())).flatten() {
                 assert_same_rows(&rows, &expected);
             }
         }

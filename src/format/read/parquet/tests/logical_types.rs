@@ -96,3 +96,14 @@ fn bson_is_not_text() {
     assert_eq!(shown(&file, &[DataType::Utf8View]).unwrap_err().message(), "cannot read BSON as STRING");
     assert_eq!(shown(&file, &[DataType::BinaryView]).unwrap(), "BQAAAAA=");
 }
+
+#[test]
+fn a_name_that_fits_two_columns_is_refused() {
+    for columns in ["optional binary a; optional binary a;", "optional binary A; optional binary A;"] {
+        let file = one_row::<ByteArrayType>(columns, &["x".into(), "y".into()]);
+        let error = shown(&file, &[DataType::Utf8View]).unwrap_err();
+        assert!(error.message().contains("several columns"), "{error}");
+    }
+    let file = one_row::<ByteArrayType>("optional binary A; optional binary a;", &["x".into(), "y".into()]);
+    assert_eq!(shown(&file, &[DataType::Utf8View]).unwrap(), "y");
+}

@@ -12,9 +12,11 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
 use rand::prelude::*;
 
 use super::{Cursor, Footer, Projection};
@@ -77,33 +79,41 @@ fn read(file: &Bytes, schema: &SchemaRef) -> Result<RecordBatch> {
 }
 
 /// What the crate's own reader finds, in the types of `schema`. `None` if it refuses the file.
+///
+/// On damaged pages the crate disagrees with itself, by the layout of texts and by where a batch ends. So it reads
+/// each row group by itself, up to the footer's number of rows, with texts as views.
 fn read_by_the_crate(file: &Bytes, schema: &SchemaRef) -> Option<RecordBatch> {
-    let reader = ParquetRecordBatchReaderBuilder::try_new(file.clone()).ok()?.build().ok()?;
+    let plain = ArrowReaderMetadata::load(file, ArrowReaderOptions::new()).ok()?;
+    let fields: Fields = plain.schema().fields().iter().map(with_views).collect();
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+    let metadata = ArrowReaderMetadata::try_new(plain.metadata().clone(), options).ok()?;
     let mut batches = Vec::new();
-    for batch in reader {
-        let batch = batch.ok()?;
-        let mut columns = Vec::new();
-        for (column, field) in batch.columns().iter().zip(schema.fields()) {
-            let as_views = arrow::compute::cast(column, &with_views(column.data_type())).ok()?;
-            columns.push(conform(&as_views, field.data_type(), "UTC").ok()?);
+    for (index, group) in metadata.metadata().row_groups().iter().enumerate() {
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), metadata.clone());
+        for batch in
+            builder.with_row_groups(vec![index]).with_limit(group.num_rows() as usize).build().ok()?
+        {
+            let batch = batch.ok()?;
+            let mut columns = Vec::new();
+            for (column, field) in batch.columns().iter().zip(schema.fields()) {
+                columns.push(conform(column, field.data_type(), "UTC").ok()?);
+            }
+            batches.push(batch_of(schema, columns, batch.num_rows()).ok()?);
         }
-        batches.push(batch_of(schema, columns, batch.num_rows()).ok()?);
     }
     concat_batches(schema, &batches).ok()
 }
 
-fn with_views(data_type: &DataType) -> DataType {
-    let field = |field: &arrow::datatypes::FieldRef| {
-        Arc::new(field.as_ref().clone().with_data_type(with_views(field.data_type())))
-    };
-    match data_type {
+fn with_views(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
         DataType::Utf8 => DataType::Utf8View,
         DataType::Binary => DataType::BinaryView,
-        DataType::List(item) => DataType::List(field(item)),
-        DataType::Map(entries, sorted) => DataType::Map(field(entries), *sorted),
-        DataType::Struct(members) => DataType::Struct(members.iter().map(field).collect()),
+        DataType::List(item) => DataType::List(with_views(item)),
+        DataType::Map(entries, sorted) => DataType::Map(with_views(entries), *sorted),
+        DataType::Struct(members) => DataType::Struct(members.iter().map(with_views).collect()),
         other => other.clone(),
-    }
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
 /// Floats are compared bit by bit. A failure names the first row that differs.
