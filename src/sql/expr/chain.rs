@@ -48,7 +48,7 @@ pub fn shallow(mut expr: Expr) -> Expr {
 }
 
 /// `operands` is not empty.
-fn balanced(mut operands: Vec<Expr>, op: &BinaryOperator) -> Expr {
+pub(super) fn balanced(mut operands: Vec<Expr>, op: &BinaryOperator) -> Expr {
     if operands.len() == 1 {
         return operands.remove(0);
     }

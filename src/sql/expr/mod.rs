@@ -1,9 +1,11 @@
 //! Flink's types and expressions, in the terms of DataFusion's SQL planner.
 
 mod chain;
+mod clauses;
 mod interval;
 mod planner;
 mod rewrite;
+mod row_comparison;
 mod syntax;
 mod types;
 

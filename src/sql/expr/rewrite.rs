@@ -8,17 +8,18 @@ use std::mem::replace;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use datafusion::sql::planner::ContextProvider;
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryLength, BinaryOperator, CeilFloorKind, CharacterLength, DataType, DateTimeField,
     ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr,
-    LimitClause, NamedWindowExpr, OrderByKind, Query, Select, Spanned, TableFactor, UnaryOperator, Value,
-    VisitMut, VisitorMut, WindowFrameBound, WindowSpec, WindowType,
+    LimitClause, NamedWindowDefinition, NamedWindowExpr, OrderByKind, Query, Select, Spanned, TableFactor,
+    UnaryOperator, Value, VisitMut, VisitorMut, WindowFrameBound, WindowSpec, WindowType,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::syntax::{call, cast, is_one_of, null, text};
 use super::types::precision_of;
-use super::{arrow_type, chain, interval};
+use super::{arrow_type, chain, clauses, interval, row_comparison};
 use crate::{Error, Result};
 
 /// Marks a literal.
@@ -27,19 +28,36 @@ pub(super) const LITERAL: &str = "AS LITERAL";
 pub(super) const TYPED: &str = "AS TYPED";
 
 /// Call it just before planning. The result is not fit to be shown to a user.
-pub fn rewrite<T: VisitMut>(tree: &mut T, zone: &Arc<str>) -> Result<()> {
-    tree.visit(&mut Rewriter { zone }).break_value().map_or(Ok(()), Err)
+pub fn rewrite<T: VisitMut>(tree: &mut T, zone: &Arc<str>, functions: &dyn ContextProvider) -> Result<()> {
+    tree.visit(&mut Rewriter { zone, functions, windows: Vec::new() }).break_value().map_or(Ok(()), Err)
 }
 
 struct Rewriter<'a> {
     zone: &'a Arc<str>,
+    functions: &'a dyn ContextProvider,
+    /// The `WINDOW` clause of each `SELECT` that the walk is inside.
+    windows: Vec<Vec<NamedWindowDefinition>>,
 }
 
 impl VisitorMut for Rewriter<'_> {
     type Break = Error;
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        *expr = as_call(chain::shallow(replace(expr, null())));
+        if let Expr::Function(function) = expr
+            && let Err(error) = self.settle_clauses(function)
+        {
+            return ControlFlow::Break(error);
+        }
+        *expr =
+            row_comparison::by_fields(expr).unwrap_or_else(|| as_call(chain::shallow(replace(expr, null()))));
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        if let Err(error) = clauses::resolve_definitions(&mut select.named_window) {
+            return ControlFlow::Break(error);
+        }
+        self.windows.push(select.named_window.clone());
         ControlFlow::Continue(())
     }
 
@@ -69,6 +87,7 @@ impl VisitorMut for Rewriter<'_> {
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        self.windows.pop();
         if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
             let is_ordinal = |key: &Expr| {
                 matches!(key, Expr::BinaryOp { left, .. }
@@ -100,6 +119,17 @@ impl VisitorMut for Rewriter<'_> {
 }
 
 impl Rewriter<'_> {
+    /// Refuses the clauses that a function does not take, and spells out a window that builds on a named one.
+    fn settle_clauses(&self, function: &mut Function) -> Result<()> {
+        clauses::check(function, self.functions)?;
+        match &mut function.over {
+            Some(WindowType::WindowSpec(window)) => {
+                clauses::inherit(window, self.windows.last().map_or(&[], Vec::as_slice))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn marked(&self, mut expr: Expr) -> Result<Expr> {
         match &mut expr {
             Expr::Value(value) => Ok(match &value.value {
@@ -224,6 +254,12 @@ fn as_call(expr: Expr) -> Expr {
         Expr::BinaryOp { left, op, right } => {
             Expr::BinaryOp { left: Box::new(as_row(*left)), op, right: Box::new(as_row(*right)) }
         }
+        Expr::IsDistinctFrom(left, right) => {
+            Expr::IsDistinctFrom(Box::new(as_row(*left)), Box::new(as_row(*right)))
+        }
+        Expr::IsNotDistinctFrom(left, right) => {
+            Expr::IsNotDistinctFrom(Box::new(as_row(*left)), Box::new(as_row(*right)))
+        }
         Expr::InList { expr, list, negated } => Expr::InList {
             expr: Box::new(as_row(*expr)),
             list: list.into_iter().map(as_row).collect(),
@@ -237,7 +273,7 @@ fn as_call(expr: Expr) -> Expr {
                 *first =
                     Expr::Value(Value::SingleQuotedString(unit.value.to_uppercase()).with_span(unit.span));
             }
-            Expr::Function(function)
+            clauses::respecting_nulls(function)
         }
         other => other,
     }

@@ -156,7 +156,7 @@ impl<'a> Planner<'a> {
     /// Readies `syntax` for DataFusion, and puts the plans of its `FROM` clauses into `context`.
     fn bind(&mut self, syntax: &mut impl VisitMut, context: &mut PlannerContext) -> Checked<()> {
         bind::bind(self, syntax, context)?;
-        Ok(expr::rewrite(syntax, &self.settings.zone)?)
+        Ok(expr::rewrite(syntax, &self.settings.zone, self.registry)?)
     }
 
     fn outer_context(&self) -> PlannerContext {
