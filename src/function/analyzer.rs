@@ -50,8 +50,8 @@ impl FlinkTypes {
                     if let Some(common) =
                         super::types::common_type(&sides[0].type_of(left)?, &sides[1].type_of(right)?)
                     {
-                        *left = sides[0].convert(left.clone(), &common)?;
-                        *right = sides[1].convert(right.clone(), &common)?;
+                        *left = sides[0].convert_operand(left.clone(), &common)?;
+                        *right = sides[1].convert_operand(right.clone(), &common)?;
                     }
                 }
                 LogicalPlan::Join(join).recompute_schema()

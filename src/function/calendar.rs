@@ -16,6 +16,47 @@ pub(super) fn per_second(unit: TimeUnit) -> i64 {
     NANOS / nanos_in(unit)
 }
 
+/// Java's three-letter zone IDs that the time zone database lacks.
+const SHORT_ZONE_IDS: [(&str, &str); 25] = [
+    ("ACT", "Australia/Darwin"),
+    ("AET", "Australia/Sydney"),
+    ("AGT", "America/Argentina/Buenos_Aires"),
+    ("ART", "Africa/Cairo"),
+    ("AST", "America/Anchorage"),
+    ("BET", "America/Sao_Paulo"),
+    ("BST", "Asia/Dhaka"),
+    ("CAT", "Africa/Harare"),
+    ("CNT", "America/St_Johns"),
+    ("CST", "America/Chicago"),
+    ("CTT", "Asia/Shanghai"),
+    ("EAT", "Africa/Addis_Ababa"),
+    ("ECT", "Europe/Paris"),
+    ("IET", "America/Indiana/Indianapolis"),
+    ("IST", "Asia/Kolkata"),
+    ("JST", "Asia/Tokyo"),
+    ("MIT", "Pacific/Apia"),
+    ("NET", "Asia/Yerevan"),
+    ("NST", "Pacific/Auckland"),
+    ("PLT", "Asia/Karachi"),
+    ("PNT", "America/Phoenix"),
+    ("PRT", "America/Puerto_Rico"),
+    ("PST", "America/Los_Angeles"),
+    ("SST", "Pacific/Guadalcanal"),
+    ("VST", "Asia/Ho_Chi_Minh"),
+];
+
+/// Spells an offset such as `GMT+8`, `UTC-5:30` or `+0530` as Arrow reads it.
+fn fixed_offset(name: &str) -> Option<String> {
+    let signed = name.strip_prefix("GMT").or(name.strip_prefix("UTC")).unwrap_or(name);
+    let digits = signed.strip_prefix(['+', '-'])?;
+    let (hours, minutes) = match digits.split_once(':') {
+        Some(parts) => parts,
+        None if digits.len() > 2 => digits.split_at_checked(digits.len() - 2)?,
+        None => (digits, "00"),
+    };
+    (!hours.is_empty()).then(|| format!("{}{hours:0>2}:{minutes}", &signed[..1]))
+}
+
 /// A time zone that remembers its last offset, since neighbouring rows are close in time.
 pub(super) struct Zone {
     /// None for UTC.
@@ -31,11 +72,14 @@ impl Zone {
         if matches!(name, "UTC" | "GMT" | "Z" | "Etc/UTC" | "+00:00") {
             return Ok(Self::UTC);
         }
-        let offset = name.strip_prefix("GMT").or(name.strip_prefix("UTC"));
-        let rules = offset
-            .unwrap_or(name)
-            .parse()
-            .map_err(|_| Error::invalid(format!("unknown time zone '{name}'")))?;
+        let known_as = match SHORT_ZONE_IDS.iter().find(|(id, _)| *id == name) {
+            Some((_, region)) => (*region).to_owned(),
+            None => fixed_offset(name).unwrap_or_else(|| name.to_owned()),
+        };
+        let rules = known_as.parse().map_err(|_| {
+            Error::invalid(format!("unknown time zone '{name}'"))
+                .help("write a region such as 'Europe/Berlin', or an offset such as 'GMT+08:00'")
+        })?;
         Ok(Self { rules: Some(rules), ..Self::UTC })
     }
 
@@ -74,6 +118,16 @@ impl Zone {
         let before = self.offset_at(second.saturating_sub(DAY));
         let after = self.offset_at(second.saturating_sub(before));
         if after != before && self.offset_at(second.saturating_sub(after)) == after { after } else { before }
+    }
+
+    /// As [`Self::offset_of_local`], but a time that occurs twice is the second one, as in Java's `Calendar`.
+    pub fn later_offset_of_local(&mut self, second: i64) -> i64 {
+        let after = self.offset_at(second.saturating_add(DAY));
+        if self.offset_at(second.saturating_sub(after)) == after {
+            after
+        } else {
+            self.offset_of_local(second)
+        }
     }
 }
 

@@ -6,6 +6,8 @@ mod builtin;
 mod calendar;
 mod call;
 mod cast;
+#[cfg(test)]
+mod fuzz_tests;
 mod memo;
 pub mod pattern;
 mod renamed;

@@ -11,12 +11,16 @@ use datafusion::logical_expr::{
     Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, TryCast, binary_expr, lit,
 };
 
+use super::aggregate::in_arrival_order;
 use super::builtin::Definition;
-use super::cast::{Conversion, is_arrows, is_defined};
+use super::cast::{Conversion, OnFailure, is_arrows, is_defined};
 use super::scalar::arithmetic::{DECIMAL, REMAINDER};
+use super::scalar::comparison::{NORMALIZED, needs_normalizing};
 use super::scalar::conditional::WIDENED;
 use super::scalar::interval::{SCALE, SHIFT};
-use super::scalar::time::{EPOCH_SECONDS, WITH_PRECISION};
+use super::scalar::math::FLOAT_QUOTIENT;
+use super::scalar::time::WITH_PRECISION;
+use super::scalar::time_text::{EPOCH_SECONDS, REFORMAT};
 use super::scalar::{collection, like, text};
 use super::types::{common_type, exact_digits, is_text, sql_name, unify};
 use crate::{Error, ErrorKind, Result};
@@ -72,6 +76,8 @@ impl<'a> Typing<'a> {
                 Ok(if negated { !within } else { within })
             }
             Expr::InList(InList { expr, list, negated }) => {
+                let list =
+                    if self.type_of(&expr)? == DataType::Float32 { self.as_floats(list)? } else { list };
                 let (value, mut list) = self.comparable(*expr, list)?;
                 // A list is searched by bits, in which the two zeros differ.
                 for zeros in [[lit(0.0_f32), lit(-0.0_f32)], [lit(0.0_f64), lit(-0.0_f64)]] {
@@ -90,7 +96,10 @@ impl<'a> Typing<'a> {
                 self.written_cast(*cast.expr, cast.field.data_type(), true)
             }
             Expr::ScalarFunction(_) => self.function(expr),
-            Expr::AggregateFunction(ref call) => super::aggregate::check(call).and(Ok(expr)),
+            Expr::AggregateFunction(ref call) => {
+                super::aggregate::check(call).and(Ok(in_arrival_order(expr)))
+            }
+            Expr::WindowFunction(_) => Ok(in_arrival_order(expr)),
             other => Ok(other),
         }
     }
@@ -100,18 +109,35 @@ impl<'a> Typing<'a> {
     }
 
     pub(super) fn convert(&self, expr: Expr, to: &DataType) -> Result<Expr> {
+        self.convert_or(OnFailure::Error, expr, to)
+    }
+
+    /// Converts an operand of a comparison to a form in which Arrow compares it as SQL does.
+    pub(super) fn convert_operand(&self, expr: Expr, to: &DataType) -> Result<Expr> {
+        let holds_few_years = matches!(to, DataType::Timestamp(TimeUnit::Nanosecond, _));
+        let on_failure = if holds_few_years { OnFailure::Saturate } else { OnFailure::Error };
+        let operand = self.convert_or(on_failure, expr, to)?;
+        let is_normalized =
+            Definition::called_by(&operand).is_some_and(|(definition, _)| *definition == NORMALIZED);
+        if needs_normalizing(to) && !is_normalized {
+            return Ok(NORMALIZED.call(vec![operand], self.zone));
+        }
+        Ok(operand)
+    }
+
+    fn convert_or(&self, on_failure: OnFailure, expr: Expr, to: &DataType) -> Result<Expr> {
         let from = self.type_of(&expr)?;
         match expr {
             _ if from == *to => Ok(expr),
             Expr::Literal(value, _) if is_defined(&from, to) => {
-                self.folded(&value, to, Conversion::strict(self.zone))
+                self.folded(&value, to, Conversion { on_failure, ..Conversion::strict(self.zone) })
             }
             // A round trip through another layout of text is no cast at all.
             Expr::Cast(inner) if is_text(&from) && is_text(to) && is_text(&self.type_of(&inner.expr)?) => {
                 self.convert(*inner.expr, to)
             }
             _ if is_arrows(&from, to) => Ok(Expr::Cast(Cast::new(Box::new(expr), to.clone()))),
-            _ => Ok(self.conversion_of(&expr, false).call(expr, to)),
+            _ => Ok(self.conversion_of(&expr, on_failure).call(expr, to)),
         }
     }
 
@@ -119,14 +145,18 @@ impl<'a> Typing<'a> {
         conversion.apply_to_literal(value, to).map(lit).map_err(|error| error.with_kind(ErrorKind::Invalid))
     }
 
-    fn conversion_of(&self, value: &Expr, lenient: bool) -> Conversion {
+    fn conversion_of(&self, value: &Expr, on_failure: OnFailure) -> Conversion {
         let precision = match Definition::called_by(value) {
             Some((definition, [_, Expr::Literal(ScalarValue::Int64(Some(digits @ 0..=9)), _)])) => {
                 (definition.name == WITH_PRECISION).then_some(*digits as u8)
             }
+            // A date plus hours is a TIMESTAMP(6) in Flink.
+            Some((definition, [_, _, time])) if definition.name == "timestampadd" => {
+                self.type_of(time).is_ok_and(|given| given == DataType::Date32).then_some(6)
+            }
             _ => None,
         };
-        Conversion { zone: self.zone.clone(), lenient, precision }
+        Conversion { zone: self.zone.clone(), on_failure, precision }
     }
 
     fn written_cast(&self, value: Expr, to: &DataType, lenient: bool) -> Result<Expr> {
@@ -143,7 +173,7 @@ impl<'a> Typing<'a> {
                 false => error,
             });
         }
-        let conversion = self.conversion_of(&value, lenient);
+        let conversion = self.conversion_of(&value, if lenient { OnFailure::Null } else { OnFailure::Error });
         match value {
             // A BIGINT literal would be taken for a position in GROUP BY and ORDER BY.
             Expr::Literal(ref value, _) if *to != DataType::Int64 => self.folded(value, to, conversion),
@@ -182,11 +212,11 @@ impl<'a> Typing<'a> {
         let (left, right) = (*left, *right);
         Ok(match op {
             StringConcat if is_text(&a) || is_text(&b) => text::CONCAT.call(vec![left, right], self.zone),
-            Plus if is_time(&a) && is_span(&b) => self.shift(left, right)?,
-            Plus if is_span(&a) && is_time(&b) => self.shift(right, left)?,
+            Plus if is_time(&a) && is_span(&b) => self.shift(left, right),
+            Plus if is_span(&a) && is_time(&b) => self.shift(right, left),
             Minus if is_time(&a) && is_span(&b) => match right {
-                Expr::Literal(span, _) => self.shift(left, lit(span.arithmetic_negate()?))?,
-                span => self.shift(left, -span)?,
+                Expr::Literal(span, _) => self.shift(left, lit(span.arithmetic_negate()?)),
+                span => self.shift(left, -span),
             },
             Multiply if is_span(&a) && b.is_numeric() => SCALE.call(vec![left, right], self.zone),
             Multiply if a.is_numeric() && is_span(&b) => SCALE.call(vec![right, left], self.zone),
@@ -198,12 +228,8 @@ impl<'a> Typing<'a> {
         })
     }
 
-    fn shift(&self, mut time: Expr, span: Expr) -> Result<Expr> {
-        let within_day = matches!(&span, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(by)), _) if by.nanoseconds != 0);
-        if within_day && self.type_of(&time)? == DataType::Date32 {
-            time = self.convert(time, &DataType::Timestamp(TimeUnit::Millisecond, None))?;
-        }
-        Ok(SHIFT.call(vec![time, span], self.zone))
+    fn shift(&self, time: Expr, span: Expr) -> Expr {
+        SHIFT.call(vec![time, span], self.zone)
     }
 
     fn binary(&self, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
@@ -231,6 +257,9 @@ impl<'a> Typing<'a> {
         {
             return Ok(REMAINDER.call(vec![left, right], self.zone));
         }
+        if op == Operator::Divide && matches!(common, DataType::Float32 | DataType::Float64) {
+            return Ok(FLOAT_QUOTIENT.call(vec![left, right], self.zone));
+        }
         // A null operand may only now have become a decimal.
         self.operator(BinaryExpr::new(Box::new(left), op, Box::new(right)))
     }
@@ -255,8 +284,18 @@ impl<'a> Typing<'a> {
         if common.is_decimal() && scale > scale_of(&common) {
             return Ok((value, others));
         }
-        let others = others.into_iter().map(|other| self.convert(other, &common)).collect::<Result<_>>()?;
-        Ok((self.convert(value, &common)?, others))
+        let others =
+            others.into_iter().map(|other| self.convert_operand(other, &common)).collect::<Result<_>>()?;
+        Ok((self.convert_operand(value, &common)?, others))
+    }
+
+    /// Rounds the number literals of a `FLOAT`'s `IN` list to `FLOAT`. With `=`, Flink widens both sides instead.
+    fn as_floats(&self, list: Vec<Expr>) -> Result<Vec<Expr>> {
+        let as_float = |item: Expr| match item.as_literal() {
+            Some(value) if value.data_type().is_numeric() => self.convert(item, &DataType::Float32),
+            _ => Ok(item),
+        };
+        list.into_iter().map(as_float).collect()
     }
 
     fn narrowed(&self, expr: Expr, to: &DataType) -> Expr {
@@ -319,6 +358,14 @@ impl<'a> Typing<'a> {
             )),
             ("mod", [a, b]) => self.convert(self.binary(a.clone(), Operator::Modulo, b.clone())?, &returns),
             ("unix_timestamp", [_, ..]) => Ok(EPOCH_SECONDS.call(args.to_vec(), self.zone)),
+            ("date_format", [time, _]) if is_text(&self.type_of(time)?) => {
+                Ok(REFORMAT.call(args.to_vec(), self.zone))
+            }
+            ("split_index", [whole, code, index]) if self.type_of(code)?.is_integer() => {
+                let separator = text::CHARACTER.call(vec![code.clone()], self.zone);
+                Ok(definition.call(vec![whole.clone(), separator, index.clone()], self.zone))
+            }
+            ("is_digit", [number]) if self.type_of(number)?.is_integer() => Ok(number.clone().is_not_null()),
             _ => match (DECIMAL.iter().find(|(_, decimal)| decimal == definition), args) {
                 (Some((op, _)), [a, b]) => self.binary(a.clone(), *op, b.clone()),
                 _ => Ok(call),

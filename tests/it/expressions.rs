@@ -147,7 +147,7 @@ fn times() {
          ts + i * INTERVAL '1' HOUR => 2024-01-31 16:30:05.250
          ts + INTERVAL '-1 00:00:05.25' DAY TO SECOND(3) => 2024-01-30 23:30:00.000
          due + INTERVAL '1' YEAR => 2025-02-28
-         due + INTERVAL '1' HOUR => 2024-02-29 01:00:00.000
+         due + INTERVAL '1' HOUR => 2024-02-29
          ts > TIMESTAMP '2024-01-31 23:30:05.2499' => TRUE
          ts >= TIMESTAMP '2024-01-31 23:30:05.2501' => FALSE
          ts < due AND due = '2024-02-29' => TRUE
@@ -185,7 +185,7 @@ fn collections_and_json() {
            ARRAY_DISTINCT(xs) => [3, 1, NULL]
            ARRAY_SORT(xs, FALSE) => [3, 3, 1, NULL]
            ARRAY_PREPEND(xs, i) => [-7, 3, 1, NULL, 3]
-           ARRAY_EXCEPT(xs, ARRAY[3]) => [1, NULL, 3]
+           ARRAY_EXCEPT(xs, ARRAY[3]) => [1, NULL]
            ARRAY_SLICE(xs, -3, 3) => [1, NULL]
            ARRAY_POSITION(xs, 9) => 0
            ARRAY_JOIN(xs, '+') => 3+1+3
@@ -215,7 +215,7 @@ fn aggregates_keep_their_types() {
                    VAR_SAMP(id * 3) AS spread, COUNT(DISTINCT s) AS texts, LAST_VALUE(i) AS tail,
                    CAST(COLLECT(id / 3) AS STRING) AS bag
                  FROM t GROUP BY id / 3";
-    let expected = json!({"mean": 1, "exact": 1.5, "fixed": "20.250000", "once": 0, "spread": 5, "texts": 1, "tail": -7, "bag": "{0=2}"});
+    let expected = json!({"mean": 1, "exact": 1.5, "fixed": "20.250000", "once": 0, "spread": 4, "texts": 1, "tail": -7, "bag": "{0=2}"});
     assert_eq!(run(&format!("SET 'execution.runtime-mode' = 'batch'; {query}")).rows(), [expected]);
 }
 

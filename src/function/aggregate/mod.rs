@@ -14,6 +14,7 @@
 //! In the first three rows no column is ever null, and merging a state's negation takes its rows out again.
 
 mod count;
+mod distinct_array;
 mod gathered;
 mod ordered;
 mod single;
@@ -40,6 +41,7 @@ use datafusion::scalar::ScalarValue;
 
 use super::types::{exact_digits, is_text, map_of, signed, sql_name};
 use crate::Error;
+pub(super) use distinct_array::in_arrival_order;
 use gathered::Gathered;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -41,16 +41,15 @@ impl Spread {
         }
     }
 
-    /// None is an overflow. Integers are cut after each division, as in Flink.
+    /// None is an overflow. An integer result is the exact one, cut towards zero.
     fn result(&self, Moments { sum, squares, count }: Moments) -> Option<i128> {
         let (n, freedom) = (i256::from(count), i256::from(count - i64::from(self.sample)));
+        let deviations = squares.checked_mul(n)?.checked_sub(sum.checked_mul(sum)?)?;
         let DataType::Decimal128(_, scale) = self.outcome.data_type else {
-            let variance =
-                squares.checked_sub(sum.checked_mul(sum)?.checked_div(n)?)?.checked_div(freedom)?;
+            let variance = deviations.checked_div(n.checked_mul(freedom)?)?;
             return if self.root { square_root(variance) } else { variance }.to_i128();
         };
-        let (scale, deviations) =
-            (i32::from(scale), squares.checked_mul(n)?.checked_sub(sum.checked_mul(sum)?)?);
+        let scale = i32::from(scale);
         // A root is taken with one more place than it keeps.
         let shift = if self.root { 2 * scale + 2 } else { scale } - 2 * self.scale;
         let divisor = n.checked_mul(freedom)?.checked_mul(ten_to(-shift))?;

@@ -35,7 +35,7 @@ fn model(name: &str, values: &[i32]) -> Option<String> {
         _ if n == 0 => return None,
         "sum" => sum.to_string(),
         "avg" => (sum / n).to_string(),
-        "var_pop" => ((values.iter().map(|v| v * v).sum::<i32>() - sum * sum / n) / n).to_string(),
+        "var_pop" => ((values.iter().map(|v| v * v).sum::<i32>() * n - sum * sum) / (n * n)).to_string(),
         "first_value" => values[0].to_string(),
         "last_value" => values[values.len() - 1].to_string(),
         _ => values.iter().map(i32::to_string).collect::<Vec<_>>().join(","),

@@ -7,8 +7,9 @@ pub(super) mod spell;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
-use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{cast, is_null};
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::{
@@ -17,6 +18,7 @@ use datafusion::logical_expr::{
 
 use super::calendar::Ticks;
 use super::types::{exact_digits, is_bytes, is_text, map_parts, sql_name};
+use crate::time::timestamps;
 use crate::{Error, Result};
 
 /// Whether Flink has a cast between two types.
@@ -64,18 +66,27 @@ pub(super) fn is_arrows(from: &DataType, to: &DataType) -> bool {
     }
 }
 
+/// What becomes of a value that does not convert.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum OnFailure {
+    Error,
+    Null,
+    /// For an operand of a comparison: a time that nanoseconds cannot hold becomes the nearest one that they
+    /// can, which compares alike. Any other failure is an error.
+    Saturate,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Conversion {
     pub zone: Arc<str>,
-    /// A value that does not convert becomes null.
-    pub lenient: bool,
+    pub on_failure: OnFailure,
     /// The digits of a second to spell, where the Arrow type has more than the SQL type.
     pub precision: Option<u8>,
 }
 
 impl Conversion {
     pub fn strict(zone: &Arc<str>) -> Self {
-        Self { zone: zone.clone(), lenient: false, precision: None }
+        Self { zone: zone.clone(), on_failure: OnFailure::Error, precision: None }
     }
 
     pub fn apply(&self, column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
@@ -131,8 +142,15 @@ impl Conversion {
 
     /// Fails at the first value that became null.
     fn whole(&self, before: &ArrayRef, after: ArrayRef) -> Result<ArrayRef> {
-        if self.lenient || before.null_count() == after.null_count() {
+        if self.on_failure == OnFailure::Null || before.null_count() == after.null_count() {
             return Ok(after);
+        }
+        if self.on_failure == OnFailure::Saturate
+            && let DataType::Timestamp(TimeUnit::Nanosecond, zone) = after.data_type()
+        {
+            let micros = self.apply(before, &DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))?;
+            let nearest = Ticks::of(&micros)?.values.unary(|micros| micros.saturating_mul(1_000));
+            return Ok(zip(&is_null(&after)?, &timestamps(nearest, after.data_type())?, &after)?);
         }
         let row =
             (0..before.len()).find(|&row| before.is_valid(row) && after.is_null(row)).unwrap_or_default();
@@ -147,7 +165,8 @@ impl Conversion {
     }
 
     pub fn call(self, value: Expr, to: &DataType) -> Expr {
-        let name = format!("{}cast[{}]", if self.lenient { "try_" } else { "" }, sql_name(to));
+        let name =
+            format!("{}cast[{}]", if self.on_failure == OnFailure::Null { "try_" } else { "" }, sql_name(to));
         let signature = Signature::any(1, Volatility::Immutable);
         ScalarUDF::from(Cast { name, to: to.clone(), conversion: self, signature }).call(vec![value])
     }

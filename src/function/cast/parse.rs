@@ -7,7 +7,7 @@ use arrow::array::{
 };
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimeUnit};
-use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
+use chrono::{NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 
 use crate::function::calendar::{Ticks, Zone, per_second, ticks_at};
 use crate::function::pattern::{take_number, take_offset};
@@ -17,18 +17,23 @@ pub(super) fn parse(column: &StringViewArray, to: &DataType, session: &str) -> R
     let texts = column.iter().map(|text| text.map(str::trim_ascii));
     Ok(match *to {
         DataType::Boolean => Arc::new(texts.map(|text| boolean(text?)).collect::<BooleanArray>()),
-        DataType::Float32 => Arc::new(texts.map(|text| text?.parse::<f32>().ok()).collect::<Float32Array>()),
-        DataType::Float64 => Arc::new(texts.map(|text| text?.parse::<f64>().ok()).collect::<Float64Array>()),
+        DataType::Float32 => Arc::new(
+            texts.map(|text| without_type_suffix(text?).parse::<f32>().ok()).collect::<Float32Array>(),
+        ),
+        DataType::Float64 => Arc::new(
+            texts.map(|text| without_type_suffix(text?).parse::<f64>().ok()).collect::<Float64Array>(),
+        ),
         DataType::Decimal128(precision, scale) => {
             let values: Decimal128Array = texts.map(|text| decimal(text?, precision, scale)?).collect();
             Arc::new(values.with_data_type(to.clone()))
         }
         DataType::Date32 => {
-            let seconds = texts.map(|text| ticks_at(timestamp(text?)?.0, TimeUnit::Second));
+            let date = |text| sql_date(text).or_else(|| Some(timestamp(text)?.0.date()));
+            let seconds = texts.map(|text| ticks_at(date(text?)?.into(), TimeUnit::Second));
             Ticks { values: seconds.collect(), unit: TimeUnit::Second }.into_stored(to)?
         }
         DataType::Time32(unit) | DataType::Time64(unit) => {
-            let ticks = texts.map(|text| ticks_at(NaiveDate::default().and_time(time(text?)?.0), unit));
+            let ticks = texts.map(|text| ticks_at(NaiveDateTime::default() + time(text?)?.0, unit));
             Ticks { values: ticks.collect(), unit }.into_stored(to)?
         }
         DataType::Timestamp(unit, ref instant) => {
@@ -58,6 +63,14 @@ fn boolean(text: &str) -> Option<bool> {
     } else {
         among(["false", "f", "no", "n", "0"]).then_some(false)
     }
+}
+
+/// Java reads `1.5f` and `1d` as numbers.
+pub(in crate::function) fn without_type_suffix(text: &str) -> &str {
+    let number = text.strip_suffix(['d', 'D', 'f', 'F']);
+    number
+        .filter(|number| number.ends_with(|last: char| last.is_ascii_digit() || last == '.'))
+        .unwrap_or(text)
 }
 
 /// A fraction is cut off.
@@ -91,17 +104,34 @@ pub(super) fn decimal(text: &str, precision: u8, scale: i8) -> Option<Option<i12
     Some(value.map(|value| if number.starts_with('-') { -value } else { value }))
 }
 
+/// The date before the first space, whatever follows it. The month and day may be left out.
+pub(in crate::function) fn sql_date(text: &str) -> Option<NaiveDate> {
+    let mut text = text.split_once(' ').map_or(text, |(date, _)| date);
+    let year = take_number(&mut text, 1, 4)?;
+    let month = field(&mut text, '-', 1)?;
+    let day = field(&mut text, '-', 1)?;
+    NaiveDate::from_ymd_opt(year as i32, month, day).filter(|_| text.is_empty())
+}
+
+/// A whole date, and optionally a space and a time with its seconds. It has no `T` and no offset.
+pub(in crate::function) fn sql_timestamp(text: &str) -> Option<NaiveDateTime> {
+    let separators = || text.bytes().filter(|byte| !byte.is_ascii_digit());
+    let is_sql = ["--", "-- ::", "-- ::."].iter().any(|expected| separators().eq(expected.bytes()));
+    Some(timestamp(text).filter(|_| is_sql)?.0)
+}
+
 /// A date with an optional time and offset. The month and day may be left out.
 pub(in crate::function) fn timestamp(mut text: &str) -> Option<(NaiveDateTime, Option<i32>)> {
     let year = take_number(&mut text, 4, 4)?;
     let (month, day) = (field(&mut text, '-', 1)?, field(&mut text, '-', 1)?);
     let date = NaiveDate::from_ymd_opt(year as i32, month, day)?;
-    let (time, offset) =
-        if text.is_empty() { (NaiveTime::MIN, None) } else { time(text.strip_prefix([' ', 'T'])?)? };
-    Some((date.and_time(time), offset))
+    let (since_midnight, offset) =
+        if text.is_empty() { (TimeDelta::zero(), None) } else { time(text.strip_prefix([' ', 'T'])?)? };
+    Some((date.and_time(NaiveTime::MIN) + since_midnight, offset))
 }
 
-fn time(mut text: &str) -> Option<(NaiveTime, Option<i32>)> {
+/// The time since midnight, up to `24:00:00`, and any offset.
+fn time(mut text: &str) -> Option<(TimeDelta, Option<i32>)> {
     let hour = take_number(&mut text, 1, 2)?;
     let (minute, second) = (field(&mut text, ':', 0)?, field(&mut text, ':', 0)?);
     let mut nano = 0;
@@ -111,7 +141,9 @@ fn time(mut text: &str) -> Option<(NaiveTime, Option<i32>)> {
     }
     text = text.trim_ascii_start();
     let offset = if text.is_empty() { None } else { Some(take_offset(&mut text)?) };
-    text.is_empty().then_some((NaiveTime::from_hms_nano_opt(hour, minute, second, nano)?, offset))
+    let since_midnight = TimeDelta::new((hour * 3_600 + minute * 60 + second).into(), nano)?;
+    let is_valid = text.is_empty() && minute < 60 && second < 60 && since_midnight <= TimeDelta::days(1);
+    is_valid.then_some((since_midnight, offset))
 }
 
 fn field(text: &mut &str, separator: char, default: u32) -> Option<u32> {

@@ -5,7 +5,9 @@ use std::fmt::Write;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::datatypes::{
+    DataType, Float32Type, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
+};
 use chrono::{Datelike, NaiveDateTime, Timelike};
 
 use super::{Conversion, used};
@@ -13,6 +15,7 @@ use crate::Result;
 use crate::function::calendar::{Ticks, date_time};
 use crate::function::call::{Arg, written};
 use crate::function::pattern::push_padded;
+use crate::function::scalar::interval::nanos_of;
 use crate::function::types::{digits_of, is_bytes};
 
 pub(super) fn spell(column: &ArrayRef, conversion: &Conversion) -> Result<ArrayRef> {
@@ -39,8 +42,16 @@ pub(super) fn spell(column: &ArrayRef, conversion: &Conversion) -> Result<ArrayR
                 let time = date_time(values.get(row)?, ticks.unit)?;
                 let usual = if dated || time.nanosecond() > 0 { digits_of(ticks.unit) } else { 0 };
                 clock(time, dated, conversion.precision.unwrap_or(usual), out);
+                // The fraction of a time of day has no trailing zeros, but at least one digit.
+                while !dated && out.contains('.') && out.ends_with('0') && !out.ends_with(".0") {
+                    out.pop();
+                }
                 Some(())
             })
+        }
+        DataType::Interval(IntervalUnit::MonthDayNano) => {
+            let intervals = Arg::new(column.as_primitive::<IntervalMonthDayNanoType>());
+            written(rows, |row, out| interval(intervals.get(row)?, out).ok())
         }
         DataType::List(_) => {
             let (offsets, values) = used(column.as_list::<i32>().offsets(), column.as_list::<i32>().values());
@@ -103,6 +114,26 @@ fn clock(time: NaiveDateTime, dated: bool, precision: u8, out: &mut String) {
     if precision > 0 {
         field(".", time.nanosecond() / 10_u32.pow(9 - u32::from(precision)), precision.into());
     }
+}
+
+/// `+1-06` for months, and `+1 02:30:00.000` for days and time. An interval that has both shows both.
+fn interval(interval: IntervalMonthDayNano, out: &mut String) -> std::fmt::Result {
+    let sign = |is_negative| if is_negative { '-' } else { '+' };
+    let nanos = nanos_of(interval);
+    if interval.months != 0 {
+        let months = interval.months.unsigned_abs();
+        write!(out, "{}{}-{:02}", sign(interval.months < 0), months / 12, months % 12)?;
+        if nanos == 0 {
+            return Ok(());
+        }
+        out.push(' ');
+    }
+    let millis = nanos.unsigned_abs() / 1_000_000;
+    let seconds = millis / 1_000;
+    let minutes = seconds / 60;
+    let hours = minutes / 60;
+    write!(out, "{}{} ", sign(nanos < 0), hours / 24)?;
+    write!(out, "{:02}:{:02}:{:02}.{:03}", hours % 24, minutes % 60, seconds % 60, millis % 1_000)
 }
 
 /// As Java spells it: always with a point, and with an exponent outside 0.001 to 10,000,000.

@@ -1,6 +1,10 @@
 //! Java's date patterns, such as `yyyy-MM-dd HH:mm:ss`, with English names.
 
-use chrono::{Datelike, NaiveDate, NaiveDateTime, Timelike};
+mod read;
+
+use chrono::{Datelike, NaiveDateTime, Timelike};
+
+pub(super) use read::{take_number, take_offset};
 
 use crate::{Error, Result};
 
@@ -23,7 +27,22 @@ const LETTERS: &str = "yuYMLdDHkhKmsSaEQwXxZ";
 
 /// A pattern, compiled.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DatePattern(Vec<Item>);
+pub struct DatePattern {
+    items: Vec<Item>,
+    dialect: Dialect,
+}
+
+/// Whose rules a pattern follows. Flink's functions use two classes of Java, which differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Dialect {
+    /// `u` is the year, and brackets hold an optional part. The whole text must match to the letter.
+    DateTimeFormatter,
+    /// `u` is the day of the week, and brackets are plain text. The pattern need only match the start of a
+    /// text, numbers may have any width, and a time of day that is too large carries over.
+    SimpleDateFormat,
+    /// `DateTimeFormatter`, but names may have any case and length, and fractions fewer digits.
+    TextFile,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Item {
@@ -35,7 +54,12 @@ enum Item {
 }
 
 impl DatePattern {
+    /// A pattern for the timestamps of a text file.
     pub fn new(pattern: &str) -> Result<Self> {
+        Self::in_dialect(pattern, Dialect::TextFile)
+    }
+
+    pub(super) fn in_dialect(pattern: &str, dialect: Dialect) -> Result<Self> {
         let invalid = |why: &str| Error::invalid(format!("the date pattern '{pattern}' {why}"));
         let (mut items, mut outer) = (Vec::new(), None);
         let mut rest = pattern.chars().peekable();
@@ -52,6 +76,7 @@ impl DatePattern {
                     }
                     items.push(Item::Text(text));
                 }
+                '[' | ']' if dialect == Dialect::SimpleDateFormat => items.push(Item::Text(next.into())),
                 '[' if outer.is_none() => outer = Some(std::mem::take(&mut items)),
                 '[' => return Err(invalid("has brackets within brackets")),
                 ']' => {
@@ -73,7 +98,7 @@ impl DatePattern {
                 other => items.push(Item::Text(other.into())),
             }
         }
-        if outer.is_some() { Err(invalid("has a [ without a ]")) } else { Ok(Self(items)) }
+        if outer.is_some() { Err(invalid("has a [ without a ]")) } else { Ok(Self { items, dialect }) }
     }
 
     /// The date and time as they are written. Missing fields are those of 1970-01-01 00:00.
@@ -83,29 +108,17 @@ impl DatePattern {
 
     /// The same, with the offset in seconds east of UTC if the text has one.
     pub fn parse_with_offset(&self, text: &str) -> Option<(NaiveDateTime, Option<i32>)> {
-        self.parse_start(text).and_then(|(time, offset, rest)| rest.is_empty().then_some((time, offset)))
-    }
-
-    /// The same for the start of a text, with what is left of it.
-    pub(super) fn parse_start<'a>(&self, text: &'a str) -> Option<(NaiveDateTime, Option<i32>, &'a str)> {
-        let mut fields = Fields { year: 1970, month: 1, day: 1, ..Fields::default() };
-        let rest = fields.read(&self.0, text)?;
-        let date = match fields.day_of_year {
-            Some(day) => NaiveDate::from_yo_opt(fields.year, day)?,
-            None => NaiveDate::from_ymd_opt(fields.year, fields.month, fields.day)?,
-        };
-        let hour = if fields.afternoon && fields.hour < 12 { fields.hour + 12 } else { fields.hour };
-        Some((date.and_hms_nano_opt(hour, fields.minute, fields.second, fields.nano)?, fields.offset, rest))
+        read::read(&self.items, self.dialect, text)
     }
 
     /// Appends a local time whose offset is `offset` seconds east of UTC.
     pub fn format(&self, time: NaiveDateTime, offset: i32, out: &mut String) {
-        write(&self.0, time, offset, out);
+        write(&self.items, self.dialect, time, offset, out);
     }
 
     /// The nanoseconds in the finest field. The text is the same all through one such period.
     pub(super) fn resolution(&self) -> i64 {
-        resolution(&self.0)
+        resolution(&self.items)
     }
 }
 
@@ -122,17 +135,25 @@ fn resolution(items: &[Item]) -> i64 {
     each.min().unwrap_or(86_400 * SECOND)
 }
 
-fn write(items: &[Item], time: NaiveDateTime, offset: i32, out: &mut String) {
+fn write(items: &[Item], dialect: Dialect, time: NaiveDateTime, offset: i32, out: &mut String) {
     // Weeks start on Sunday, and the first of a year holds 1 January.
     let saturday = || {
         let ahead = chrono::Days::new((6 - time.weekday().num_days_from_sunday()).into());
         time.checked_add_days(ahead).unwrap_or(time)
     };
-    let name = |name: &'static str, count| if count == 4 { name } else { &name[..3] };
+    let is_simple = dialect == Dialect::SimpleDateFormat;
+    let name = |name: &'static str, count| match count {
+        ..=3 => &name[..3],
+        5 if !is_simple => &name[..1],
+        _ => name,
+    };
     for item in items {
         match *item {
             Item::Text(ref text) => out.push_str(text),
-            Item::Optional(ref items) => write(items, time, offset, out),
+            Item::Optional(ref items) => write(items, dialect, time, offset, out),
+            Item::Field('u', count) if is_simple => {
+                push_padded(out, time.weekday().number_from_monday(), count)
+            }
             Item::Field(letter @ ('y' | 'u' | 'Y'), count) => {
                 let year = if letter == 'Y' { saturday().year() } else { time.year() };
                 if year < 0 && count != 2 {
@@ -152,17 +173,23 @@ fn write(items: &[Item], time: NaiveDateTime, offset: i32, out: &mut String) {
                 let minutes = offset.unsigned_abs() / 60;
                 out.push(if offset < 0 { '-' } else { '+' });
                 push_padded(out, minutes / 60, 2);
-                if count > if letter == 'Z' { 3 } else { 2 } {
+                let has_colon = if letter == 'Z' { count > 3 && !is_simple } else { count > 2 };
+                if has_colon {
                     out.push(':');
                 }
                 if letter == 'Z' || count > 1 || !minutes.is_multiple_of(60) {
                     push_padded(out, minutes % 60, 2);
                 }
             }
-            Item::Field('Q', 3..) => {
+            Item::Field('Q', 3) => {
                 out.push('Q');
                 push_padded(out, time.quarter(), 1);
             }
+            Item::Field('Q', 4) => {
+                out.push_str(["1st", "2nd", "3rd", "4th"][time.quarter() as usize - 1]);
+                out.push_str(" quarter");
+            }
+            Item::Field('Q', 5..) => push_padded(out, time.quarter(), 1),
             Item::Field(letter, count) => {
                 let number = match letter {
                     'M' | 'L' => time.month(),
@@ -191,103 +218,10 @@ pub(super) fn push_padded(out: &mut String, number: u32, width: usize) {
     out.push_str(digits);
 }
 
-#[derive(Clone, Copy, Default)]
-struct Fields {
-    year: i32,
-    month: u32,
-    day: u32,
-    day_of_year: Option<u32>,
-    hour: u32,
-    afternoon: bool,
-    minute: u32,
-    second: u32,
-    nano: u32,
-    offset: Option<i32>,
-}
-
-impl Fields {
-    fn read<'a>(&mut self, items: &[Item], mut text: &'a str) -> Option<&'a str> {
-        for item in items {
-            match *item {
-                Item::Text(ref expected) => text = text.strip_prefix(expected.as_str())?,
-                Item::Optional(ref items) => {
-                    let mut attempt = *self;
-                    if let Some(rest) = attempt.read(items, text) {
-                        (*self, text) = (attempt, rest);
-                    }
-                }
-                Item::Field('M' | 'L', 3..) => self.month = take_name(&mut text, &MONTHS)? + 1,
-                Item::Field('E', _) => _ = take_name(&mut text, &DAYS)?,
-                Item::Field('a', _) => self.afternoon = take_name(&mut text, &["AM", "PM"])? == 1,
-                Item::Field('X' | 'x' | 'Z', _) => self.offset = Some(take_offset(&mut text)?),
-                Item::Field('S', count) => {
-                    let before = text.len();
-                    let fraction = take_number(&mut text, 1, count)?;
-                    self.nano = fraction * 10_u32.pow(9 - (before - text.len()) as u32);
-                }
-                Item::Field('y' | 'u' | 'Y', 2) => self.year = 2000 + take_number(&mut text, 2, 2)? as i32,
-                Item::Field('y' | 'u' | 'Y', count) => {
-                    self.year = take_number(&mut text, count, count.max(4))? as i32;
-                }
-                Item::Field('D', count) => {
-                    self.day_of_year = Some(take_number(&mut text, count, count.max(3))?)
-                }
-                Item::Field(letter, count) => {
-                    let number = take_number(&mut text, count, count.max(2))?;
-                    match letter {
-                        'M' | 'L' => self.month = number,
-                        'd' => self.day = number,
-                        'H' => self.hour = number,
-                        'k' if (1..=24).contains(&number) => self.hour = number % 24,
-                        'h' | 'K' if number <= 12 => self.hour = number % 12,
-                        'm' => self.minute = number,
-                        's' => self.second = number,
-                        _ => return None,
-                    }
-                }
-            }
-        }
-        Some(text)
-    }
-}
-
-/// Takes from `least` to `most` digits, where `most` is at most 9.
-pub(super) fn take_number(text: &mut &str, least: usize, most: usize) -> Option<u32> {
-    let (digits, rest) = text.split_at(text.bytes().take(most).take_while(u8::is_ascii_digit).count());
-    *text = rest;
-    (digits.len() >= least)
-        .then(|| digits.bytes().fold(0, |number, digit| number * 10 + u32::from(digit - b'0')))
-}
-
-/// Takes a whole name or its first three letters, and gives its position.
-fn take_name(text: &mut &str, names: &[&str]) -> Option<u32> {
-    (0..).zip(names).find_map(|(position, name)| {
-        [name.len(), name.len().min(3)].into_iter().find_map(|length| {
-            let (start, rest) = text.split_at_checked(length)?;
-            start.eq_ignore_ascii_case(&name[..length]).then(|| {
-                *text = rest;
-                position
-            })
-        })
-    })
-}
-
-/// Takes `Z`, `+01`, `+0100` or `+01:00`, and gives seconds east of UTC.
-pub(super) fn take_offset(text: &mut &str) -> Option<i32> {
-    if let Some(rest) = text.strip_prefix('Z') {
-        *text = rest;
-        return Some(0);
-    }
-    let sign = if text.starts_with('-') { -1 } else { 1 };
-    *text = text.strip_prefix(['+', '-'])?;
-    let hours = take_number(text, 2, 2)?;
-    *text = text.strip_prefix(':').unwrap_or(text);
-    let minutes = take_number(text, 0, 2)?;
-    (hours <= 18 && minutes < 60).then_some(sign * (hours * 3_600 + minutes * 60) as i32)
-}
-
 #[cfg(test)]
 mod tests {
+    use chrono::NaiveDate;
+
     use super::*;
 
     #[test]

@@ -249,6 +249,20 @@ fn url_decode(call: &Call) -> Result<ArrayRef> {
     })
 }
 
+/// A URL's protocol and what follows its colon. One that Java knows is given in lower case, and needs no `//`.
+fn split_protocol(url: &str) -> Option<(&str, &str)> {
+    let (protocol, rest) = url.split_once(':')?;
+    if let Some(known) = ["http", "https", "ftp", "file", "mailto"]
+        .into_iter()
+        .find(|known| known.eq_ignore_ascii_case(protocol))
+    {
+        return Some((known, rest));
+    }
+    let is_name = protocol.starts_with(|first: char| first.is_ascii_alphabetic())
+        && protocol.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
+    (is_name && rest.starts_with("//")).then_some((protocol, rest))
+}
+
 /// Gives the parts as they are written, which a URL library would normalize.
 fn parse_url(call: &Call) -> Result<ArrayRef> {
     fn optional(text: &str, mark: char) -> (&str, Option<&str>) {
@@ -256,23 +270,32 @@ fn parse_url(call: &Call) -> Result<ArrayRef> {
     }
     let (parts, keys) = (call.text(1), call.text_or(2, ""));
     call.parts(|row, url| {
-        let (protocol, rest) = url.trim_ascii().split_once("://")?;
+        let (protocol, rest) = split_protocol(url.trim_ascii())?;
         let (rest, fragment) = optional(rest, '#');
-        let (authority, file) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let authority =
+            rest.strip_prefix("//").map(|rest| &rest[..rest.find(['/', '?']).unwrap_or(rest.len())]);
+        let file = authority.map_or(rest, |authority| &rest["//".len() + authority.len()..]);
         let (path, query) = optional(file, '?');
-        let (user, address) =
-            authority.rsplit_once('@').map_or((None, authority), |(user, address)| (Some(user), address));
+        let (user, address) = match authority.and_then(|authority| authority.rsplit_once('@')) {
+            Some((user, address)) => (Some(user), address),
+            None => (None, authority.unwrap_or_default()),
+        };
+        let host = address.find(']').map_or(optional(address, ':').0, |end| &address[..=end]);
+        let port = address[host.len()..].trim_start_matches(':');
+        if !port.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
         match (parts.get(row)?, call.args.len()) {
             ("QUERY", 3) => {
                 query?.split('&').find_map(|pair| pair.strip_prefix(keys(row)?)?.strip_prefix('='))
             }
-            ("HOST", 2) => Some(address.find(']').map_or(optional(address, ':').0, |end| &address[..=end])),
+            ("HOST", 2) => Some(host),
             ("PATH", 2) => Some(path),
             ("QUERY", 2) => query,
             ("REF", 2) => fragment,
             ("PROTOCOL", 2) => Some(protocol),
             ("FILE", 2) => Some(file),
-            ("AUTHORITY", 2) => Some(authority),
+            ("AUTHORITY", 2) => authority,
             ("USERINFO", 2) => user,
             _ => None,
         }

@@ -1,5 +1,6 @@
 //! The functions that read and write JSON text. Their clauses arrive as literal arguments.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
@@ -13,9 +14,12 @@ use super::json_path::JsonPath;
 use crate::function::builtin::Param::{Any, Text};
 use crate::function::builtin::{BOOLEAN, Definition, Returns, STRING, Site, define};
 use crate::function::call::{Arg, Call, written};
-use crate::function::cast::Conversion;
+use crate::function::cast::{Conversion, OnFailure};
 use crate::function::types::is_bytes;
 use crate::{Error, Result};
+
+/// Sorting keys recurses, and reads a value once more for each level around it.
+const MAX_SORTED_DEPTH: usize = 128;
 
 pub static ALL: &[Definition] = &[
     define(
@@ -38,7 +42,7 @@ pub static ALL: &[Definition] = &[
     ),
     define("is_json", &[Text, Text], BOOLEAN, is_json),
     define("json_string", &[Any], STRING, |call| to_json(&call.args[0], call)),
-    define("json_quote", &[Text], STRING, |call| to_json(&call.args[0], call)),
+    define("json_quote", &[Text], STRING, quote),
     define("json_unquote", &[Text], STRING, unquote),
     define("json_array", &[Text, Text, Any], STRING, |call| construct(call, false)).optional(1).repeating(),
     define("json_object", &[Text, Text, Any], STRING, |call| construct(call, true)).optional(1).repeating(),
@@ -89,8 +93,8 @@ fn value(call: &Call) -> Result<ArrayRef> {
         empty[row] = found == Err(Miss::Empty);
         push_unquoted(found.ok()?, out)
     })?;
-    let mut values =
-        Conversion { lenient: true, ..Conversion::strict(call.zone) }.apply(&texts, call.returns)?;
+    let mut values = Conversion { on_failure: OnFailure::Null, ..Conversion::strict(call.zone) }
+        .apply(&texts, call.returns)?;
     let wrong: Vec<_> = (0..call.rows)
         .map(|row| values.is_null(row) && !empty[row] && documents.get(row).is_some())
         .collect();
@@ -114,9 +118,9 @@ fn query(call: &Call) -> Result<ArrayRef> {
             Ok(found) => {
                 let wrapped =
                     wrapper == "UNCONDITIONAL" || (wrapper == "CONDITIONAL" && !found.starts_with('['));
-                out.extend(
-                    wrapped.then_some('[').into_iter().chain(compact(found)).chain(wrapped.then_some(']')),
-                );
+                out.push_str(if wrapped { "[" } else { "" });
+                push_sorted(found, 0, out)?;
+                out.push_str(if wrapped { "]" } else { "" });
             }
             Err(miss) => match if miss == Miss::Empty { on_empty } else { on_error } {
                 "ARRAY" => out.push_str("[]"),
@@ -127,6 +131,37 @@ fn query(call: &Call) -> Result<ArrayRef> {
         }
         Some(Ok(()))
     })
+}
+
+/// Appends a JSON value that lies `depth` deep, without spaces and with the keys of its objects sorted.
+/// The last of equal keys wins.
+fn push_sorted(json: &str, depth: usize, out: &mut String) -> Option<()> {
+    match json.as_bytes().first()? {
+        _ if depth > MAX_SORTED_DEPTH => out.extend(compact(json)),
+        b'{' => {
+            let members: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+            out.push('{');
+            for (position, (key, value)) in members.iter().enumerate() {
+                out.push_str(if position > 0 { "," } else { "" });
+                push_quoted(key, out)?;
+                out.push(':');
+                push_sorted(value.get(), depth + 1, out)?;
+            }
+            out.push('}');
+        }
+        b'[' => {
+            let elements: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+            out.push('[');
+            for (position, element) in elements.iter().enumerate() {
+                out.push_str(if position > 0 { "," } else { "" });
+                push_sorted(element.get(), depth + 1, out)?;
+            }
+            out.push(']');
+        }
+        b'"' if let Ok(text) = serde_json::from_str::<String>(json) => push_quoted(&text, out)?,
+        _ => out.push_str(json),
+    }
+    Some(())
 }
 
 /// Without the spaces between tokens.
@@ -143,7 +178,7 @@ fn exists(call: &Call) -> Result<ArrayRef> {
     let (documents, path, on_error) = (call.text(0), JsonPath::new(call.keyword(1)?)?, call.keyword(2)?);
     let mut outcome = Ok(());
     let flags = call.flags(|row| match (path.find(documents.get(row)?), on_error) {
-        (Ok(Some(found)), _) => Some(found != "null"),
+        (Ok(Some(found)), _) if found != "null" => Some(true),
         _ if path.lax => Some(false),
         (_, "TRUE" | "FALSE") => Some(on_error == "TRUE"),
         _ => {
@@ -166,6 +201,24 @@ fn is_json(call: &Call) -> Result<ArrayRef> {
             "OBJECT" => json.get().starts_with('{'),
             _ => true,
         }))
+    })
+}
+
+/// `JSON_QUOTE` also escapes the slash, and all that is not ASCII.
+fn quote(call: &Call) -> Result<ArrayRef> {
+    let texts = call.text(0);
+    let mut quoted = String::new();
+    call.written(|row, out| {
+        quoted.clear();
+        push_quoted(texts.get(row)?, &mut quoted)?;
+        for unit in quoted.encode_utf16() {
+            match u8::try_from(unit) {
+                Ok(b'/') => out.push_str("\\/"),
+                Ok(byte) if byte.is_ascii() => out.push(byte.into()),
+                _ => write!(out, "\\u{unit:04x}").ok()?,
+            }
+        }
+        Some(())
     })
 }
 
@@ -209,6 +262,24 @@ fn push_container(
         out.push_str(value.unwrap_or("null"));
     }
     out.write_char(if object { '}' } else { ']' }).ok()
+}
+
+/// Appends `mantissa` × 10^`exponent` as Java's `BigDecimal` spells it: without the exponent, unless that
+/// would take zeros after the digits or more than five after the point.
+fn push_scientific(mantissa: &str, exponent: i32, out: &mut String) -> Option<()> {
+    let (whole, fraction) = mantissa.split_once('.')?;
+    let places = fraction.len() as i32 - exponent;
+    if places < 0 || exponent < -6 {
+        return write!(out, "{mantissa}E{exponent:+}").ok();
+    }
+    if exponent < 0 {
+        let sign = if whole.starts_with('-') { "-" } else { "" };
+        let zeros = "0".repeat(exponent.unsigned_abs() as usize - 1);
+        return write!(out, "{sign}0.{zeros}{}{fraction}", whole.trim_start_matches('-')).ok();
+    }
+    let (before_point, after_point) = fraction.split_at(exponent as usize);
+    let point = if after_point.is_empty() { "" } else { "." };
+    write!(out, "{whole}{before_point}{point}{after_point}").ok()
 }
 
 fn to_json(column: &ArrayRef, call: &Call) -> Result<ArrayRef> {
@@ -261,6 +332,7 @@ fn to_json(column: &ArrayRef, call: &Call) -> Result<ArrayRef> {
                     let utc = arrow::compute::cast(column, &DataType::Timestamp(*unit, None))?;
                     Conversion::strict(call.zone).apply(&utc, &DataType::Utf8View)?
                 }
+                DataType::Float32 => return to_json(&convert(column, DataType::Float64)?, call),
                 _ => convert(column, DataType::Utf8View)?,
             };
             let texts = Arg::new(texts.as_string_view());
@@ -271,6 +343,9 @@ fn to_json(column: &ArrayRef, call: &Call) -> Result<ArrayRef> {
                 (DataType::Timestamp(_, zone), text) => {
                     let (date, time) = text.trim_end_matches('0').trim_end_matches('.').split_once(' ')?;
                     write!(out, "\"{date}T{time}{}\"", if zone.is_some() { "Z" } else { "" }).ok()
+                }
+                (DataType::Float64, text) if let Some((mantissa, exponent)) = text.split_once('E') => {
+                    push_scientific(mantissa, exponent.parse().ok()?, out)
                 }
                 (_, text) if other.is_numeric() && text.ends_with(|last: char| last.is_ascii_digit()) => {
                     out.write_str(text).ok()

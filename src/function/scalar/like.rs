@@ -30,6 +30,22 @@ pub fn like(mut like: Like) -> Result<Expr> {
     Ok(Expr::Like(like))
 }
 
+/// For a pattern that goes on as `:DIGIT:]` after a `[`: the characters of that class, and what follows it.
+fn named_class(pattern: &str) -> Option<(&'static str, &str)> {
+    let (name, after) = pattern.strip_prefix(':')?.split_once(":]")?;
+    let characters = match name.to_ascii_uppercase().as_str() {
+        "ALPHA" => "a-zA-Z",
+        "UPPER" => "A-Z",
+        "LOWER" => "a-z",
+        "DIGIT" => "0-9",
+        "ALNUM" => "a-zA-Z0-9",
+        "SPACE" => " ",
+        "WHITESPACE" => r"\s",
+        _ => return None,
+    };
+    Some((characters, after))
+}
+
 /// A regular expression for the whole text, with `%` and `_` for its wildcards.
 pub fn similar_to(similar: Like, zone: &Arc<str>) -> Result<Expr> {
     let (mut rest, mut regex, mut brackets) = (pattern(&similar, "SIMILAR TO")?.chars(), String::new(), 0);
@@ -37,6 +53,10 @@ pub fn similar_to(similar: Like, zone: &Arc<str>) -> Result<Expr> {
         match next {
             _ if Some(next) == similar.escape_char => {
                 regex += &regex::escape(&rest.next().unwrap_or(next).to_string())
+            }
+            '[' if let Some((characters, after)) = named_class(rest.as_str()) => {
+                regex.extend(["[", characters, "]"]);
+                rest = after.chars();
             }
             '%' if brackets == 0 => regex += ".*",
             '_' if brackets == 0 => regex += ".",

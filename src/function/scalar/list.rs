@@ -6,9 +6,10 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray};
 use arrow::compute::interleave;
 use arrow::datatypes::{DataType, Field, Int32Type};
 use arrow::row::{Row, RowConverter, Rows, SortField};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::collection::{bounds, element_type, span};
+use super::comparison::normalized;
 use crate::Result;
 use crate::function::builtin::Param::{Any, Flag, Integer, List, Text};
 use crate::function::builtin::{Definition, Returns, STRING, Site, define};
@@ -76,8 +77,8 @@ impl<'a> Elements<'a> {
         let values = values.into_iter().map(|values| Conversion::strict(call.zone).apply(values, &common));
         let (values, converter) =
             (values.collect::<Result<Vec<_>>>()?, RowConverter::new(vec![SortField::new(common.clone())])?);
-        let keys = values.iter().map(|values| converter.convert_columns(std::slice::from_ref(values)));
-        Ok(Self { call, keys: keys.collect::<Result<_, _>>()?, values })
+        let keys = values.iter().map(|values| Ok(converter.convert_columns(&[normalized(values)?])?));
+        Ok(Self { call, keys: keys.collect::<Result<_>>()?, values })
     }
 
     fn at(&self, argument: usize, position: usize) -> Element<'_> {
@@ -152,16 +153,14 @@ fn joined(call: &Call, distinct: bool) -> Result<ArrayRef> {
     })
 }
 
-/// Each element of the second array takes out one of the first.
+/// The different elements of the first array that the second lacks.
 fn except(call: &Call) -> Result<ArrayRef> {
     let all = Elements::new(call, 2, 0)?;
-    let mut unwanted = HashMap::<_, usize>::default();
+    let mut unwanted = HashSet::default();
     all.arrays(|row, out| {
         unwanted.clear();
-        all.array(1, row)?.for_each(|element| *unwanted.entry(element.key).or_default() += 1);
-        out.retain(|element| {
-            unwanted.get_mut(&element.key).filter(|left| **left > 0).map(|left| *left -= 1).is_none()
-        });
+        unwanted.extend(all.array(1, row)?.map(|element| element.key));
+        out.retain(|element| unwanted.insert(element.key));
         Some(())
     })
 }
@@ -182,10 +181,14 @@ fn slice(call: &Call) -> Result<ArrayRef> {
     let (starts, ends) = (call.integer(1), call.integer_or(2, i64::MAX));
     Elements::new(call, 1, 0)?.arrays(|row, out| {
         let length = out.len() as i64;
-        let from_start =
-            |position: i64| (if position < 0 { position + length + 1 } else { position }).max(1) as usize;
-        out.truncate(from_start(ends(row)?));
-        out.drain(..out.len().min(from_start(starts.get(row)?) - 1));
+        let from_start = |position: i64| if position < 0 { position + length + 1 } else { position };
+        let first = from_start(starts.get(row)?).max(1) as usize;
+        let last = match from_start(ends(row)?) {
+            0 => 1,
+            last => last.max(0) as usize,
+        };
+        out.truncate(last);
+        out.drain(..out.len().min(first - 1));
         Some(())
     })
 }

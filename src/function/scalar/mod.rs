@@ -3,6 +3,7 @@
 pub mod arithmetic;
 mod clock;
 pub mod collection;
+pub mod comparison;
 mod compiled;
 pub mod conditional;
 mod encoding;
@@ -11,12 +12,13 @@ mod json;
 mod json_path;
 pub mod like;
 mod list;
-mod math;
+pub mod math;
 mod printf;
 mod regex;
 mod sha1;
 pub mod text;
 pub mod time;
+pub mod time_text;
 
 use super::builtin::Definition;
 
@@ -35,6 +37,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Definition> {
         regex::ALL,
         text::ALL,
         time::ALL,
+        time_text::ALL,
     ];
     families.into_iter().flatten().chain([&regex::REGEXP, &text::CONCAT])
 }

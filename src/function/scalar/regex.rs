@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use arrow::array::{ArrayRef, MapBuilder, MapFieldNames, StringViewBuilder};
 use arrow::datatypes::{DataType, Int32Type};
-use regex::Regex;
+use regex::{Match, Regex, RegexBuilder};
 
 use super::compiled::Compiled;
 use super::text::{length, text_lists};
@@ -31,7 +31,7 @@ pub static ALL: &[Definition] = &[
     define("regexp_extract_all", &[Text, Text, Integer], STRINGS, extract_all).optional(1),
     define("regexp_replace", &[Text, Text, Text], STRING, replace).memoized(),
     define("regexp_count", &[Text, Text], INT, |call| {
-        number(call, |regex, text| regex.find_iter(text).count() as i64)
+        number(call, |regex, text| matches(regex, text).count() as i64)
     })
     .memoized(),
     define("regexp_instr", &[Text, Text], INT, |call| {
@@ -53,7 +53,8 @@ fn compile(pattern: &str) -> Result<Rc<Regex>> {
         if let Some(regex) = cache.get(pattern) {
             return Ok(regex.clone());
         }
-        let regex = Regex::new(&from_java(pattern)).map_err(|error| {
+        // In Java a dot matches no carriage return either.
+        let regex = RegexBuilder::new(&from_java(pattern)).crlf(true).build().map_err(|error| {
             let error = error.to_string();
             let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
             Error::failed(format!("cannot use the regular expression '{pattern}': {why}"))
@@ -65,7 +66,8 @@ fn compile(pattern: &str) -> Result<Rc<Regex>> {
     })
 }
 
-/// In Java the short classes hold only ASCII, `\<` is a plain character, and `\Q…\E` quotes.
+/// In Java the short classes hold only ASCII, `\<` is a plain character, `\Q…\E` quotes, `\h` and `\v` are
+/// classes of white space, and `[:alpha:]` is no named class.
 fn from_java(pattern: &str) -> String {
     const POSIX: [&str; 13] = [
         "Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl",
@@ -73,7 +75,7 @@ fn from_java(pattern: &str) -> String {
     ];
     let (mut out, mut rest) = (String::new(), pattern);
     while let Some((before, after)) = rest.split_once('\\') {
-        out.push_str(before);
+        out.push_str(&without_named_classes(before));
         let mut letters = after.chars();
         let Some(letter) = letters.next() else { return out + "\\" };
         rest = letters.as_str();
@@ -85,6 +87,11 @@ fn from_java(pattern: &str) -> String {
             ('p', Some((name, after))) if POSIX.contains(&name) => {
                 rest = after;
                 name
+            }
+            (lower @ ('h' | 'v'), _) => {
+                let members = if lower == 'h' { r"\t\p{Zs}" } else { r"\n-\r\x85\x{2028}\x{2029}" };
+                out.extend(["[", if letter.is_uppercase() { "^" } else { "" }, members, "]"]);
+                continue;
             }
             _ if letter == 'Q' => {
                 let (quoted, after) = rest.split_once(r"\E").unwrap_or((rest, ""));
@@ -104,7 +111,19 @@ fn from_java(pattern: &str) -> String {
         };
         out.extend(["[[:", if letter.is_uppercase() { "^" } else { "" }, &class.to_lowercase(), ":]]"]);
     }
-    out + rest
+    out + &without_named_classes(rest)
+}
+
+fn without_named_classes(pattern: &str) -> String {
+    pattern.replace("[:", r"[\:")
+}
+
+/// Every match, as Java finds them: an empty match may come right after another match.
+fn matches<'t>(regex: &Regex, text: &'t str) -> impl Iterator<Item = Match<'t>> {
+    std::iter::successors(regex.find(text), move |last| {
+        let skipped = if last.is_empty() { text[last.end()..].chars().next()?.len_utf8() } else { 0 };
+        regex.find_at(text, last.end() + skipped)
+    })
 }
 
 fn checked(site: &Site, returns: DataType) -> Result<DataType> {
@@ -135,7 +154,13 @@ fn with_regexes(
 
 fn is_match(call: &Call) -> Result<ArrayRef> {
     let texts = call.text(0);
-    with_regexes(call, 1, "", |regexes| call.flags(|row| Some(regexes(row)?.is_match(texts.get(row)?))))
+    with_regexes(call, 1, "", |regexes| {
+        call.flags(|row| {
+            let regex = regexes(row)?;
+            // In Flink an empty pattern matches nothing here.
+            Some(regex.is_match(texts.get(row)?) && !regex.as_str().is_empty())
+        })
+    })
 }
 
 fn number(call: &Call, number: impl Fn(&Regex, &str) -> i64) -> Result<ArrayRef> {
@@ -167,7 +192,10 @@ fn extract_all(call: &Call) -> Result<ArrayRef> {
         text_lists(call, |row, parts| {
             let (regex, text) = (regexes(row)?, texts.get(row)?);
             let group = usize::try_from(groups(row)?).ok().filter(|group| *group < regex.captures_len())?;
-            parts.extend(regex.captures_iter(text).map(|found| found.get(group).map(|part| part.as_str())));
+            for found in matches(&regex, text) {
+                let part = regex.captures_at(text, found.start()).and_then(|groups| groups.get(group));
+                parts.append_option(part.map(|part| part.as_str()));
+            }
             Some(())
         })
     })
@@ -178,7 +206,7 @@ fn replace(call: &Call) -> Result<ArrayRef> {
     with_regexes(call, 1, "", |regexes| {
         call.try_written(|row, out| {
             let (regex, text, new, mut done) = (regexes(row)?, texts.get(row)?, news.get(row)?, 0);
-            let outcome = regex.find_iter(text).try_for_each(|found| {
+            let outcome = matches(&regex, text).try_for_each(|found| {
                 out.extend([&text[std::mem::replace(&mut done, found.end())..found.start()], new]);
                 call.check_growth(text, out)
             });
@@ -186,6 +214,16 @@ fn replace(call: &Call) -> Result<ArrayRef> {
             Some(outcome)
         })
     })
+}
+
+/// As Java splits: with no empty parts at the end, and none before an empty match at the start.
+fn split<'t>(separator: &Regex, text: &'t str) -> Vec<&'t str> {
+    let starts_with_empty_match = separator.find(text).is_some_and(|first| first.end() == 0);
+    let mut parts: Vec<_> = separator.split(text).skip(starts_with_empty_match.into()).collect();
+    while parts.last() == Some(&"") {
+        parts.pop();
+    }
+    parts
 }
 
 /// The last of equal keys wins.
@@ -198,10 +236,7 @@ fn str_to_map(call: &Call) -> Result<ArrayRef> {
             for row in 0..call.rows {
                 let given = texts.get(row).zip(between(row)).zip(within(row));
                 if let Some(((text, between), within)) = &given {
-                    let entries = between
-                        .split(text)
-                        .filter(|pair| !pair.is_empty())
-                        .map(|pair| within.splitn(pair, 2));
+                    let entries = split(between, text).into_iter().map(|pair| within.splitn(pair, 2));
                     pairs.extend(entries.map(|mut pair| (pair.next().unwrap_or_default(), pair.next())));
                 }
                 for (key, value) in pairs.drain(..) {

@@ -18,6 +18,9 @@ pub const STRINGS: Returns = Returns::By(|_| Ok(DataType::new_list(DataType::Utf
 
 pub static CONCAT: Definition = define("concat", &[Text], STRING, concat).repeating();
 
+/// The character of a Unicode code point.
+pub static CHARACTER: Definition = define("character_of", &[Integer], STRING, character);
+
 pub static ALL: &[Definition] = &[
     define("char_length", &[Text], INT, char_length),
     define("character_length", &[Text], INT, char_length),
@@ -156,6 +159,9 @@ fn locate(call: &Call, text: usize, sought: usize) -> Result<ArrayRef> {
     call.numbers::<Int32Type>(|row| {
         let (text, sought) = (texts.get(row)?, sought.get(row)?);
         let (skipped, rest) = cut(text, starts(row)?.saturating_sub(1));
+        if sought.is_empty() {
+            return Some(1);
+        }
         Some(rest.find(sought).map_or(0, |at| length(&text[..skipped.len() + at]) as i32 + 1))
     })
 }
@@ -320,6 +326,14 @@ fn chr(call: &Call) -> Result<ArrayRef> {
     let codes = call.integer(0);
     call.written(|row, out| {
         codes.get(row).map(|code| out.extend((code >= 0).then_some(char::from(code as u8))))
+    })
+}
+
+fn character(call: &Call) -> Result<ArrayRef> {
+    let codes = call.integer(0);
+    call.written(|row, out| {
+        out.push(char::from_u32(codes.get(row)?.try_into().ok()?)?);
+        Some(())
     })
 }
 

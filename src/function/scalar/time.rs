@@ -1,25 +1,22 @@
-//! The parts of a time, its rounding, and its conversion to and from text and epoch numbers.
+//! The parts of a time, its rounding, and its conversion from epoch numbers.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringViewBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Date32Type, Float64Type, Int64Type, TimeUnit};
-use chrono::{Datelike, NaiveDate, NaiveDateTime};
+use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use chrono::{Datelike, NaiveDate};
 
-use super::compiled::Compiled;
 use super::interval::{Unit, add_months};
+use super::time_text;
 use crate::Result;
 use crate::function::builtin::Param::{Any, Integer, Text, Time};
-use crate::function::builtin::{BIGINT, Definition, Returns, STRING, Site, define};
+use crate::function::builtin::{BIGINT, Definition, Returns, Site, define};
 use crate::function::calendar::{DAY, NANOS, Ticks, Zone, date_time, per_second, ticks_at};
 use crate::function::call::{Arg, Call};
-use crate::function::cast::{Conversion, parse};
-use crate::function::pattern::DatePattern;
+use crate::function::cast::Conversion;
 use crate::function::types::{is_text, unit_of};
-use crate::time::{Millis, nanos_in, timestamps};
-
-const STANDARD: &str = "yyyy-MM-dd HH:mm:ss";
+use crate::time::{nanos_in, timestamps};
 
 /// Follows a cast to a precision that Arrow has no unit for.
 pub const WITH_PRECISION: &str = "with_precision";
@@ -39,43 +36,8 @@ pub static ALL: &[Definition] = &[
     define("minute", &[Time], BIGINT, named_part),
     define("second", &[Time], BIGINT, named_part),
     define(WITH_PRECISION, &[Time, Integer], Returns::Like(0), with_precision),
-    define(
-        "date_format",
-        &[Time, Text],
-        Returns::By(|site| patterned(site, DataType::Utf8View)),
-        date_format,
-    ),
-    define(
-        "from_unixtime",
-        &[Integer, Text],
-        Returns::By(|site| patterned(site, DataType::Utf8View)),
-        from_unixtime,
-    )
-    .optional(1),
-    define(
-        "unix_timestamp",
-        &[Text, Text],
-        Returns::By(|site| patterned(site, DataType::Int64)),
-        unix_timestamp,
-    )
-    .optional(2)
-    .volatile(),
-    define("to_date", &[Text, Text], Returns::By(|site| patterned(site, DataType::Date32)), to_date)
-        .optional(1),
-    define(
-        "to_timestamp",
-        &[Text, Text],
-        Returns::By(|site| patterned(site, DataType::Timestamp(pattern_unit(site), None))),
-        to_timestamp,
-    )
-    .optional(1),
     define("to_timestamp_ltz", &[Any, Any, Text], Returns::By(instant_type), to_timestamp_ltz).optional(2),
-    define("convert_tz", &[Text, Text, Text], STRING, convert_tz),
 ];
-
-/// `UNIX_TIMESTAMP` of a text, which reads no clock.
-pub static EPOCH_SECONDS: Definition =
-    define("epoch_seconds", &[Text, Text], BIGINT, unix_timestamp).optional(1);
 
 fn extract_type(site: &Site) -> Result<DataType> {
     let name = site.text(0).unwrap_or_default();
@@ -100,9 +62,9 @@ fn extract(name: &str, ticks: &Ticks) -> Option<Int64Array> {
     let of_date = |part: fn(NaiveDate) -> i32| {
         seconds.unary_opt(|second| Some(part(date_time(second, TimeUnit::Second)?.date()).into()))
     };
-    let of_minute = |nanos: i64| {
-        let minute = 60 * per_second(ticks.unit);
-        ticks.values.unary(|n| n.rem_euclid(minute) * nanos_in(ticks.unit) / nanos)
+    let fraction_in = |nanos: i64| {
+        let second = per_second(ticks.unit);
+        ticks.values.unary(|n| n.rem_euclid(second) * nanos_in(ticks.unit) / nanos)
     };
     Some(match name.to_uppercase().trim_end_matches('S') {
         "MILLENNIUM" => of_date(|date| (date.year() + 999) / 1_000),
@@ -120,9 +82,9 @@ fn extract(name: &str, ticks: &Ticks) -> Option<Int64Array> {
         "HOUR" => seconds.unary(|second| i64::from(second.rem_euclid(DAY) as u32 / 3_600)),
         "MINUTE" => seconds.unary(|second| i64::from(second.rem_euclid(3_600) as u32 / 60)),
         "SECOND" => seconds.unary(|second| second.rem_euclid(60)),
-        "MILLISECOND" => of_minute(1_000_000),
-        "MICROSECOND" => of_minute(1_000),
-        "NANOSECOND" => of_minute(1),
+        "MILLISECOND" => fraction_in(1_000_000),
+        "MICROSECOND" => fraction_in(1_000),
+        "NANOSECOND" => fraction_in(1),
         "EPOCH" => seconds,
         _ => return None,
     })
@@ -168,115 +130,15 @@ pub fn round_time(call: &Call, up: bool) -> Result<ArrayRef> {
     Ticks { values, unit }.into_column(call.returns, call.zone)
 }
 
-/// Checks a constant pattern.
-fn patterned(site: &Site, returns: DataType) -> Result<DataType> {
-    site.text(1).map(DatePattern::new).transpose().map_err(|error| error.near(site.name))?;
-    Ok(returns)
-}
-
-fn pattern_unit(site: &Site) -> TimeUnit {
-    unit_of(
-        site.text(1).unwrap_or_default().bytes().rev().take_while(|&letter| letter == b'S').count().min(9)
-            as u8,
-    )
-}
-
-fn date_format(call: &Call) -> Result<ArrayRef> {
-    format(call, Ticks::of(&call.args[0])?, Zone::of(call.args[0].data_type(), call.zone)?)
-}
-
-fn from_unixtime(call: &Call) -> Result<ArrayRef> {
-    let ticks = Ticks { values: call.args[0].as_primitive().clone(), unit: TimeUnit::Second };
-    format(call, ticks, Zone::new(call.zone)?)
-}
-
-/// Formats once for each run of rows that the pattern cannot tell apart.
-fn format(call: &Call, Ticks { values, unit }: Ticks, mut zone: Zone) -> Result<ArrayRef> {
-    let (times, patterns) = (Arg::new(&values), call.text_or(1, STANDARD));
-    let one_pattern = call.args.get(1).is_none_or(|patterns| patterns.len() == 1);
-    let (mut compiled, mut text) = (Compiled::new(DatePattern::new), String::new());
-    let (mut texts, mut row) = (StringViewBuilder::with_capacity(call.rows), 0);
-    while row < call.rows {
-        let (Some(ticks), Some(pattern)) = (times.get(row), patterns(row)) else {
-            texts.append_null();
-            row += 1;
-            continue;
-        };
-        let pattern = compiled.get(pattern)?;
-        let offset = zone.offset_at(ticks.div_euclid(per_second(unit)));
-        let local = ticks.saturating_add(offset * per_second(unit));
-        let time =
-            date_time(local, unit).ok_or_else(|| call.fail("a time is outside the calendar's range"))?;
-        text.clear();
-        pattern.format(time, offset as i32, &mut text);
-
-        let period = (pattern.resolution().min(zone.steady_for()) / nanos_in(unit)).max(1);
-        let start = ticks.saturating_sub(local.rem_euclid(period));
-        let same = start..start.saturating_add(period);
-        let rest = values.values().get(row + 1..).filter(|_| one_pattern).unwrap_or_default();
-        let valid = |next| values.nulls().is_none_or(|nulls| nulls.is_valid(next));
-        let run = 1
-            + (row + 1..).zip(rest).take_while(|&(next, ticks)| same.contains(ticks) && valid(next)).count();
-        texts.try_append_value_n(&text, run)?;
-        row += run;
-    }
-    Ok(Arc::new(texts.finish()))
-}
-
-/// Reads each text by its pattern. `instant` gives the offset to take off.
-fn read(
-    call: &Call,
-    unit: TimeUnit,
-    mut instant: impl FnMut(usize, NaiveDateTime, Option<i32>) -> Option<i64>,
-) -> Result<Ticks> {
-    let (texts, patterns) = (call.text(0), call.text_or(1, ""));
-    let (mut compiled, mut outcome) = (Compiled::new(DatePattern::new), Ok(()));
-    let values = call.primitives(|row| {
-        let (text, pattern) = (texts.get(row)?, patterns(row)?);
-        let pattern = compiled.get(pattern).map_err(|error| outcome = Err(error)).ok()?;
-        let by_pattern = pattern.parse_with_offset(text).filter(|_| !text.is_empty());
-        let (time, offset) =
-            by_pattern.or_else(|| parse::timestamp(text.trim_ascii()).filter(|_| text.len() >= 8))?;
-        ticks_at(time, unit)?.checked_sub(instant(row, time, offset)? * per_second(unit))
-    });
-    outcome.and(Ok(Ticks { values, unit }))
-}
-
-fn unit_of_result(call: &Call) -> TimeUnit {
+pub fn unit_of_result(call: &Call) -> TimeUnit {
     if let DataType::Timestamp(unit, _) = call.returns { *unit } else { TimeUnit::Second }
-}
-
-fn to_timestamp(call: &Call) -> Result<ArrayRef> {
-    read(call, unit_of_result(call), |_, _, _| Some(0))?.into_stored(call.returns)
-}
-
-fn to_date(call: &Call) -> Result<ArrayRef> {
-    let Some(pattern) = call.args.get(1).and_then(|_| call.text(1).constant()) else {
-        return to_timestamp(call);
-    };
-    let (texts, pattern) = (call.text(0), DatePattern::new(pattern)?);
-    // As in Java, the pattern need only match the start of the text.
-    call.numbers::<Date32Type>(|row| {
-        Some(Date32Type::from_naive_date(pattern.parse_start(texts.get(row)?)?.0.date()))
-    })
-}
-
-fn unix_timestamp(call: &Call) -> Result<ArrayRef> {
-    if call.args.is_empty() {
-        return Ok(Arc::new(Int64Array::from(vec![Millis::of_micro_batch().0.div_euclid(1_000)])));
-    }
-    let mut zone = Zone::new(call.zone)?;
-    let seconds = read(call, TimeUnit::Second, |_, time, offset| {
-        Some(offset.map_or_else(|| zone.offset_of_local(time.and_utc().timestamp()), i64::from))
-    })?;
-    Ok(Arc::new(seconds.values))
 }
 
 fn instant_type(site: &Site) -> Result<DataType> {
     let unit = match site.types {
         [first, rest @ ..] if is_text(first) && rest.iter().all(is_text) => {
             site.text(2).map(Zone::new).transpose()?;
-            patterned(site, DataType::Null).map(|_| pattern_unit(site))?
+            time_text::timestamp_unit(site)?
         }
         [first, rest @ ..]
             if (first.is_numeric() || first.is_null()) && rest.iter().all(DataType::is_integer) =>
@@ -292,15 +154,10 @@ fn instant_type(site: &Site) -> Result<DataType> {
 }
 
 fn to_timestamp_ltz(call: &Call) -> Result<ArrayRef> {
-    let unit = unit_of_result(call);
     if is_text(call.args[0].data_type()) {
-        let (names, mut zones) = (call.text_or(2, "UTC"), Compiled::new(Zone::new));
-        let ticks = read(call, unit, |row, time, offset| {
-            let zone = zones.get(names(row)?).ok()?;
-            Some(offset.map_or_else(|| zone.offset_of_local(time.and_utc().timestamp()), i64::from))
-        });
-        return ticks?.into_stored(call.returns);
+        return time_text::to_instant(call);
     }
+    let unit = unit_of_result(call);
     let precisions = call
         .args
         .get(1)
@@ -333,20 +190,4 @@ fn to_timestamp_ltz(call: &Call) -> Result<ArrayRef> {
         })
     };
     timestamps(ticks.unary_opt::<_, Int64Type>(|ticks| years.contains(&ticks).then_some(ticks)), call.returns)
-}
-
-fn convert_tz(call: &Call) -> Result<ArrayRef> {
-    let (texts, from, to, standard) = (call.text(0), call.text(1), call.text(2), DatePattern::new(STANDARD)?);
-    let (mut from_zones, mut to_zones) = (Compiled::new(Zone::new), Compiled::new(Zone::new));
-    call.try_written(|row, out| {
-        let local = parse::timestamp(texts.get(row)?)?.0.and_utc().timestamp();
-        let zones = (from_zones.get(from.get(row)?), to_zones.get(to.get(row)?));
-        let (from, to) = match zones {
-            (Ok(from), Ok(to)) => (from, to),
-            (Err(error), _) | (_, Err(error)) => return Some(Err(call.fail(error))),
-        };
-        let instant = local - from.offset_of_local(local);
-        standard.format(date_time(instant + to.offset_at(instant), TimeUnit::Second)?, 0, out);
-        Some(Ok(()))
-    })
 }

@@ -2,6 +2,8 @@
 
 mod create;
 mod dialect;
+#[cfg(test)]
+mod fuzz_tests;
 mod statement;
 mod token;
 

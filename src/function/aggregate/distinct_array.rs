@@ -1,0 +1,111 @@
+//! `ARRAY_AGG(DISTINCT …)` in arrival order. DataFusion's own lists the values in the order of a hash table.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::functions_aggregate::array_agg::ArrayAgg;
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, Signature, WindowFunctionDefinition,
+};
+use indexmap::IndexSet;
+
+/// Puts this function in the place of DataFusion's, if `call` is an `ARRAY_AGG` with `DISTINCT` and no `ORDER BY`.
+pub(in crate::function) fn in_arrival_order(mut call: Expr) -> Expr {
+    let function = match &mut call {
+        Expr::AggregateFunction(call) if call.params.distinct && call.params.order_by.is_empty() => {
+            &mut call.func
+        }
+        Expr::WindowFunction(window) if window.params.distinct => match &mut window.fun {
+            WindowFunctionDefinition::AggregateUDF(function) => function,
+            WindowFunctionDefinition::WindowUDF(_) => return call,
+        },
+        _ => return call,
+    };
+    if function.inner().downcast_ref::<ArrayAgg>().is_some() {
+        *function = Arc::new(AggregateUDF::from(DistinctArrayAgg::default()));
+    }
+    call
+}
+
+/// It has the name, types and state of the function that it replaces.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+struct DistinctArrayAgg(ArrayAgg);
+
+impl AggregateUDFImpl for DistinctArrayAgg {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.0.signature()
+    }
+
+    fn return_type(&self, given: &[DataType]) -> Result<DataType> {
+        self.0.return_type(given)
+    }
+
+    fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        self.0.state_fields(args)
+    }
+
+    fn supports_null_handling_clause(&self) -> bool {
+        true
+    }
+
+    fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(DistinctValues {
+            data_type: args.expr_fields[0].data_type().clone(),
+            ignore_nulls: args.ignore_nulls,
+            values: IndexSet::new(),
+            bytes: 0,
+        }))
+    }
+}
+
+#[derive(Debug)]
+struct DistinctValues {
+    data_type: DataType,
+    ignore_nulls: bool,
+    values: IndexSet<ScalarValue>,
+    /// What `values` hold.
+    bytes: usize,
+}
+
+impl Accumulator for DistinctValues {
+    fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        for row in 0..columns[0].len() {
+            let value = ScalarValue::try_from_array(&columns[0], row)?;
+            let is_ignored = self.ignore_nulls && value.is_null();
+            if !is_ignored && !self.values.contains(&value) {
+                let value = value.compacted();
+                self.bytes += value.size();
+                self.values.insert(value);
+            }
+        }
+        Ok(())
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        states[0].as_list::<i32>().iter().flatten().try_for_each(|values| self.update_batch(&[values]))
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        Ok(vec![self.evaluate()?])
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        if self.values.is_empty() {
+            return Ok(ScalarValue::new_null_list(self.data_type.clone(), true, 1));
+        }
+        let values: Vec<_> = self.values.iter().cloned().collect();
+        Ok(ScalarValue::List(ScalarValue::new_list(&values, &self.data_type, true)))
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>() + self.bytes
+    }
+}
