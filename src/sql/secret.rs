@@ -1,12 +1,13 @@
 //! Hides the passwords, keys and tokens in a script before any of it is shown.
 
+use std::sync::LazyLock;
+
 use regex::Regex;
 
 const KEY: &str = r"(?:password|passwd|secret|token|credential|jaas|user[._-]?info|[._-]key|apikey)[\w.-]*";
 
-/// `text` with a star for each byte of a secret, so that offsets keep their meaning. It goes by
-/// patterns and not by tokens, because a script that is shown is often one that does not parse.
-pub fn masked(text: &str) -> String {
+/// The first group of each is a secret.
+static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let patterns = [
         format!(r#"(?i){KEY}(?:['"]\s*[=:]*|\s*=)\s*'((?:[^']|'')*)"#),
         format!(r#"(?i){KEY}['"]\s*[=:]*\s*"([^"]*)"#),
@@ -15,8 +16,14 @@ pub fn masked(text: &str) -> String {
         r"://[^/\s':@]*:([^\s'@]+)@".to_owned(),
         r"(?i)://[^\s']*[?&][\w-]*(?:sig|signature|token|credential)=([^\s']+)".to_owned(),
     ];
+    patterns.iter().filter_map(|pattern| Regex::new(pattern).ok()).collect()
+});
+
+/// `text` with a star for each byte of a secret, so that offsets keep their meaning. It goes by
+/// patterns and not by tokens, because a script that is shown is often one that does not parse.
+pub fn masked(text: &str) -> String {
     let mut bytes = text.as_bytes().to_vec();
-    for pattern in patterns.iter().filter_map(|pattern| Regex::new(pattern).ok()) {
+    for pattern in PATTERNS.iter() {
         for secret in pattern.captures_iter(text).filter_map(|found| found.get(1)) {
             bytes[secret.range()].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b'*');
         }
