@@ -92,9 +92,10 @@ impl Keyed {
         if keys.is_empty() && calls.is_empty() {
             return Err(Error::invalid("there is no key and no aggregate"));
         }
+        let named_calls = with_distinct_names(&calls);
         let over_groups = |expr: Expr| match &expr {
-            Expr::AggregateFunction(_) => {
-                let result = Expr::Column(Column::from_name(expr.schema_name().to_string()));
+            _ if let Some(position) = calls.iter().position(|call| *call == expr) => {
+                let result = Expr::Column(Column::from_name(named_calls[position].schema_name().to_string()));
                 Ok(Transformed::new(result, true, TreeNodeRecursion::Jump))
             }
             Expr::Column(column) if !keys.contains(&expr) => Err(Error::invalid(format!(
@@ -108,7 +109,7 @@ impl Keyed {
         for (result, name) in results.into_iter().zip(&names[keys.len()..]) {
             columns.push(result.transform_down(over_groups)?.data.alias(name));
         }
-        table.then(|plan| plan.aggregate(keys, calls)?.project(columns))
+        table.then(|plan| plan.aggregate(keys, named_calls)?.project(columns))
     }
 
     pub fn top_n(self, n: usize, order: impl IntoIterator<Item = SortExpr>) -> Result<Table> {
@@ -124,4 +125,17 @@ impl Keyed {
         let last = lit(i64::try_from(n).unwrap_or(i64::MAX));
         self.table.then(|plan| plan.window([rank])?.filter(col(RANK).lt_eq(last)))
     }
+}
+
+/// DataFusion names a call without its parentheses and casts, so different calls may share a name. All but the first
+/// of those get a number.
+fn with_distinct_names(calls: &[Expr]) -> Vec<Expr> {
+    let names: Vec<String> = calls.iter().map(|call| call.schema_name().to_string()).collect();
+    let mut named = calls.to_vec();
+    for (position, name) in names.iter().enumerate() {
+        if names[..position].contains(name) {
+            named[position] = calls[position].clone().alias(format!("{name} #{position}"));
+        }
+    }
+    named
 }

@@ -12,6 +12,7 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Union};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::Marker;
 use super::types::unify;
 use super::typing::Typing;
 
@@ -39,6 +40,7 @@ impl FlinkTypes {
         let (typing, names) = (Typing::new(&schema, &self.0), NamePreserver::new(&plan));
         let plan = plan.map_expressions(|expr| {
             let name = names.save(&expr);
+            let expr = Marker::Parentheses.remove_all(expr)?.data;
             let typed = expr.transform_up(|expr| Ok(Transformed::yes(typing.settle(expr)?)))?;
             Ok(typed.update_data(|expr| name.restore(expr)))
         })?;

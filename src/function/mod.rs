@@ -6,14 +6,16 @@ mod builtin;
 mod calendar;
 mod call;
 mod cast;
+mod effects;
+mod evaluate;
 #[cfg(test)]
 mod fuzz_tests;
+mod marker;
 mod memo;
 pub mod pattern;
 mod renamed;
 mod scalar;
 mod storable;
-mod switch;
 pub mod types;
 pub mod typing;
 
@@ -27,10 +29,12 @@ use datafusion::optimizer::AnalyzerRule;
 
 use builtin::Definition;
 pub use cast::cast_operand;
+pub use effects::{any_part, can_fail, can_fail_given, is_foreign_call, is_random};
+pub use evaluate::{Usage, compile, guarded, with_compiled_arguments};
+pub use marker::Marker;
 use renamed::Renamed;
 use scalar::interval::{SHIFT, nanos_of};
 pub use storable::storable;
-pub use switch::with_switches;
 
 /// The name of the function that gives a row's own watermark. The planner replaces its calls.
 pub const CURRENT_WATERMARK: &str = "current_watermark";

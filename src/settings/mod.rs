@@ -56,6 +56,8 @@ pub struct Settings {
     pub workers: Vec<String>,
     /// A worker that is silent for this long is given up.
     pub worker_timeout: Duration,
+    /// Without it, only the rules run that a query cannot do without.
+    pub optimizer_enabled: bool,
     pub stores: Stores,
 }
 
@@ -82,6 +84,7 @@ impl Default for Settings {
             once: false,
             workers: Vec::new(),
             worker_timeout: WORKER_TIMEOUT,
+            optimizer_enabled: true,
             stores: Stores::default(),
         }
     }
@@ -103,6 +106,7 @@ const KNOWN: &[(&str, Setter)] = &[
     ("sakia.micro-batch.max-rows", |s, v| count(v).map(|v| s.max_rows = Some(v))),
     ("sakia.micro-batch.max-wait", |s, v| duration(v).map(|v| s.max_wait = v)),
     ("sakia.memory-limit", |s, v| size(v).map(|v| s.memory_limit = Some(v))),
+    ("sakia.optimizer.enabled", |s, v| options::boolean(v).map(|v| s.optimizer_enabled = v)),
     ("sakia.worker-timeout", |s, v| worker_timeout(v).map(|v| s.worker_timeout = v)),
 ];
 

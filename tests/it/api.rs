@@ -2,6 +2,7 @@
 
 mod against_sql;
 mod mistakes;
+mod rewrites;
 mod running;
 mod steps;
 

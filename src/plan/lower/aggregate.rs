@@ -129,9 +129,11 @@ fn with_sets_spelt_out(node: &Aggregate) -> Result<Option<Aggregate>> {
 pub fn calls<'a>(exprs: impl IntoIterator<Item = &'a Expr>, names: &DFSchema) -> Result<Vec<Call>> {
     let (schema, props, context) =
         (batch_schema(names), ExecutionProps::new(), PhysicalPlanningContext::default());
-    let call = |expr| {
+    let call = |expr: &Expr| {
         refuse_unplanned(expr)?;
-        let lowered = LoweredAggregateBuilder::new(expr, names, &schema, &props, &context).build()?;
+        let name = expr.schema_name().to_string();
+        let expr = function::with_compiled_arguments(expr, names)?.alias(name);
+        let lowered = LoweredAggregateBuilder::new(&expr, names, &schema, &props, &context).build()?;
         Call::new(lowered.aggregate, lowered.filter)
     };
     exprs.into_iter().map(call).collect()

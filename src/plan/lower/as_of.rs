@@ -121,7 +121,8 @@ impl Lowering<'_> {
         let table = self.project(&history.rows, &exprs, &history.names, schema.clone())?;
         let versions = Versions { schema, time, visible: time + 1 };
 
-        let own: Vec<Expr> = condition.side(0).into_iter().chain([node.time.clone()]).collect();
+        let own: Vec<Expr> =
+            condition.guarded_side(0, join.left.schema()).into_iter().chain([node.time.clone()]).collect();
         let (keyed, columns) = self.with_columns(&stream, &own, join.left.schema())?;
         let (key, own_time) = (columns[..own.len() - 1].to_vec(), columns[own.len() - 1]);
         let pairing = Arc::new(condition.pairing(join, [key, (width..time).collect()])?);

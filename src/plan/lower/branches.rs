@@ -14,12 +14,13 @@ use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, ident, lit};
 use datafusion::physical_expr::expressions::Literal;
 
 use super::Lowering;
 use super::aggregate::{Grouping, calls};
-use super::expression::{column, formula, listed, outline, stored};
+use super::expression::{column, formula, listed, outline, predicate, stored};
 use super::stream::{Stream, schema_of};
 use super::updating::{keyed, lifetime};
 use crate::operator::aggregate::{Aggregation, Partial, Stragglers};
@@ -178,7 +179,12 @@ impl Lowering<'_> {
     /// calls over it that give the same results.
     fn distinct_values(&mut self, grouped: &Grouped, alike: &[Placed]) -> Result<(Stream, Vec<Expr>)> {
         let (value, updating) = (&alike[0].call.params.args[0], grouped.rows.updating);
-        let key: Vec<Formula> = grouped.key.iter().cloned().chain([formula(value, grouped.names)?]).collect();
+        let filters: Option<Vec<Expr>> =
+            alike.iter().map(|call| call.call.params.filter.as_deref().cloned()).collect();
+        let any_filter = filters.and_then(disjunction);
+        let guarded = crate::function::guarded(value.clone(), any_filter.as_ref(), grouped.names);
+        let key: Vec<Formula> =
+            grouped.key.iter().cloned().chain([formula(&guarded, grouped.names)?]).collect();
         let types: Vec<DataType> =
             grouped.types.iter().cloned().chain([value.get_type(grouped.names)?]).collect();
         let (keys, detail) = (key.len(), format!("{} in each group", listed([value])));
@@ -200,7 +206,7 @@ impl Lowering<'_> {
             )
         } else {
             let filters =
-                filters.map(|filter| filter.as_ref().map(|test| formula(test, grouped.names)).transpose());
+                filters.map(|filter| filter.as_ref().map(|test| predicate(test, grouped.names)).transpose());
             let (filters, schema) = (filters.collect::<Result<Vec<_>>>()?, with(vec![DataType::UInt32]));
             let (sifted, flagged) = (schema.clone(), flagged.clone());
             let sift = move |_| Sift::new(key.clone(), filters.clone(), sifted.clone());

@@ -7,10 +7,10 @@ use datafusion::logical_expr::utils::{conjunction, find_valid_equijoin_key_pair,
 use datafusion::logical_expr::{BinaryExpr, Expr, Join, Operator, binary_expr};
 use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 
-use super::expression::{formula, listed};
+use super::expression::{listed, predicate};
 use super::stream::batch_schema;
-use crate::Result;
 use crate::operator::stream_join::Pairing;
+use crate::{Result, function};
 
 #[derive(Clone)]
 pub struct Pair {
@@ -72,6 +72,20 @@ impl Condition {
         self.pairs.iter().map(|pair| pair.sides[side].clone()).collect()
     }
 
+    /// The keys of one input, whose columns are `names`, as they are computed. A key that can fail is null in the
+    /// rows that the rest of the condition rules out by that input's columns alone.
+    pub fn guarded_side(&self, side: usize, names: &DFSchema) -> Vec<Expr> {
+        let is_guard = |term: &&Expr| {
+            !term.is_volatile() && term.column_refs().iter().all(|column| names.has_column(column))
+        };
+        let guard = conjunction(self.rest.iter().filter(is_guard).cloned());
+        let guarded = |key: Expr| {
+            let guard = guard.as_ref().filter(|_| function::can_fail(&key, names));
+            function::guarded(key, guard, names)
+        };
+        self.side(side).into_iter().map(guarded).collect()
+    }
+
     /// For people to read.
     pub fn detail(&self, join: &Join) -> String {
         let terms: Vec<Expr> = self.pairs.iter().map(Pair::term).chain(self.rest.clone()).collect();
@@ -117,6 +131,6 @@ impl Condition {
             }
         }
         let names = DFSchema::new_with_metadata(fields, Default::default())?;
-        Ok(Some(JoinFilter::new(formula(&rest, &names)?, columns, batch_schema(&names))))
+        Ok(Some(JoinFilter::new(predicate(&rest, &names)?, columns, batch_schema(&names))))
     }
 }

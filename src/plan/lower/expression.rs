@@ -6,21 +6,23 @@ use std::time::Duration;
 use arrow::datatypes::Schema;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, LogicalPlan, ident};
-use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::expressions::Column;
 
+use crate::function::Usage;
 use crate::function::types::sql_name;
 use crate::operator::project::Formula;
 use crate::{Error, Result, function};
 
 pub fn formula(expr: &Expr, names: &DFSchema) -> Result<Formula> {
     refuse_unplanned(expr)?;
-    let planned =
-        create_physical_expr(expr, names, &ExecutionProps::new(), &PhysicalPlanningContext::default())?;
-    function::with_switches(planned, names.as_arrow())
+    function::compile(expr, names, Usage::Value)
+}
+
+/// A formula that selects rows. It may give null in place of false.
+pub fn predicate(expr: &Expr, names: &DFSchema) -> Result<Formula> {
+    refuse_unplanned(expr)?;
+    function::compile(expr, names, Usage::Condition)
 }
 
 pub fn formulas<'a>(exprs: impl IntoIterator<Item = &'a Expr>, names: &DFSchema) -> Result<Vec<Formula>> {

@@ -108,7 +108,8 @@ fn function_of(call: &WindowFunction, names: &DFSchema, domain: Option<Domain>) 
         }
         _ => {}
     }
-    let (call, context) = (Expr::from(call.clone()), PhysicalPlanningContext::default());
+    let call = function::with_compiled_arguments(&Expr::from(call.clone()), names)?;
+    let context = PhysicalPlanningContext::default();
     Ok(Function::Other(create_window_expr(&call, names, &ExecutionProps::new(), &context)?))
 }
 

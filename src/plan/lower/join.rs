@@ -54,7 +54,8 @@ impl Lowering<'_> {
         spread.extend(window.as_ref().filter(|_| by_window).map(|(end, _)| *end));
         let (mut inputs, mut sides, mut keys) = (Vec::new(), Vec::new(), Vec::new());
         for side in 0..2 {
-            let (exprs, names) = (condition.side(side), plans[side].schema());
+            let names = plans[side].schema();
+            let exprs = condition.guarded_side(side, names);
             let is_early =
                 |pair: usize| spread.contains(&pair) || column_index(&exprs[pair], names).is_none();
             let slices =

@@ -7,7 +7,7 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, ident};
 
-use super::expression::{column, column_index, formula, formulas, listed, watermark_argument};
+use super::expression::{column, column_index, formulas, listed, predicate, watermark_argument};
 use super::stream::{Meaning, Stream, batch_schema, extended};
 use super::{Lowering, Want, rank};
 use crate::operator::project::{Filter, Project, ShowWatermark, Union};
@@ -47,7 +47,7 @@ impl Lowering<'_> {
         let input = self.input_for(&node.input, want, [&node.predicate].into_iter())?;
         let (shown, exprs, names) =
             self.with_watermarks(input.clone(), std::slice::from_ref(&node.predicate), node.input.schema())?;
-        let recipe = Recipe::of("filter", listed(&exprs), Filter(formula(&exprs[0], &names)?));
+        let recipe = Recipe::of("filter", listed(&exprs), Filter(predicate(&exprs[0], &names)?));
         let kept =
             Stream { columns: shown.columns.clone(), ..self.chain(&shown, recipe, shown.schema.clone()) };
         Ok(self.pick(&kept, (0..input.columns.len()).collect(), input.schema))

@@ -16,7 +16,7 @@ impl Lowering<'_> {
     pub(super) fn sink(&mut self, Output { name, query, sink, not_null }: Output) -> Result<()> {
         let schema = sink.schema();
         let query = self.assigned(analyze(query, self.settings)?, &name, &schema)?;
-        let stream = self.lower(&optimize(query)?, Want::ROWS)?;
+        let stream = self.lower(&optimize(query, self.settings)?, Want::ROWS)?;
         if stream.updating && !sink.takes_updates() {
             let error = Error::invalid(format!("{name} can only append, and this query updates its results"))
                 .near(&name);

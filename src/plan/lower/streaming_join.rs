@@ -123,7 +123,8 @@ impl Lowering<'_> {
         let (mut streams, mut keys, mut deadlines) = (Vec::new(), [Vec::new(), Vec::new()], [None; 2]);
         for side in 0..2 {
             let (limit, deadline) = deadline(&condition, node, &plain, side).filter(|_| appends).unzip();
-            let exprs: Vec<Expr> = condition.side(side).into_iter().chain(limit).collect();
+            let exprs: Vec<Expr> =
+                condition.guarded_side(side, names[side]).into_iter().chain(limit).collect();
             let (stream, mut columns) = self.with_columns(&plain[side], &exprs, names[side])?;
             deadlines[side] =
                 deadline.and_then(|deadline| Some(Deadline { column: columns.pop()?, ..deadline }));
@@ -241,7 +242,8 @@ impl Lowering<'_> {
             } else {
                 vec![Meaning::default(); input.columns.len()]
             };
-            let (input, columns) = self.with_columns(&input, &condition.side(at), plans[at].schema())?;
+            let names = plans[at].schema();
+            let (input, columns) = self.with_columns(&input, &condition.guarded_side(at, names), names)?;
             keys[at] = columns;
             inputs.push(input);
         }

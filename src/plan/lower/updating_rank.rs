@@ -8,7 +8,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{self as logical, BinaryExpr, Expr, LogicalPlan, Operator, SortExpr};
 use datafusion::physical_expr::expressions::lit;
 
-use super::expression::{beneath_projections, column, column_index, formula, listed, outline, stored};
+use super::expression::{beneath_projections, column, column_index, listed, outline, stored};
 use super::order::order;
 use super::rank::{Ranking, last_wanted};
 use super::stream::{Meaning, Role, Stream, batch_schema, extended};
@@ -91,7 +91,11 @@ impl Lowering<'_> {
         let (input, schema) = (self.lower(&window.input, Want::ROWS)?, batch_schema(&window.schema));
         let shown = Shown { offset: 0, top, numbered: false, schema: schema.clone() };
         let leaders = self.top(&ranking, &input, window.input.schema(), shown)?;
-        let recipe = Recipe::of("filter", listed([&predicate]), Filter(formula(&predicate, &window.schema)?));
+        let recipe = Recipe::of(
+            "filter",
+            listed([&predicate]),
+            Filter(super::expression::predicate(&predicate, &window.schema)?),
+        );
         let kept = self.chain(&leaders, recipe, schema);
         self.project(&kept, &exprs, &window.schema, batch_schema(&node.schema)).map(Some)
     }

@@ -1,10 +1,16 @@
-//! Runs those of DataFusion's rules that are sound for streams.
+//! Runs those of DataFusion's rules that are sound for streams, each only on the shapes that it gets right.
 
 mod bags;
+mod computed_columns;
+mod dependencies;
 mod filters;
 mod grouping_sets;
+mod joins;
+mod projections;
 mod scalars;
 mod shared;
+mod simplify;
+mod subexpressions;
 mod unknowns;
 
 use std::sync::Arc;
@@ -14,8 +20,15 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::eliminate_duplicated_expr::EliminateDuplicatedExpr;
+use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
+use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggregate;
 use datafusion::optimizer::{self as rules, Analyzer, Optimizer, OptimizerContext, OptimizerRule};
 
+use self::dependencies::WithTrueDependencies;
+#[cfg(feature = "sql")]
+pub use self::dependencies::without_false_dependencies;
+use self::simplify::Simplify;
 use crate::settings::Settings;
 use crate::{Result, function};
 
@@ -35,32 +48,42 @@ pub fn analyze(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> {
 
 /// Left out are the rules that nest aggregates or put an empty relation in place of a table, since those
 /// lose track of windows. Joins keep their order, unless tables are listed with commas.
-pub fn optimize(query: LogicalPlan) -> Result<LogicalPlan> {
+pub fn optimize(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> {
+    let enabled = settings.optimizer_enabled;
     let is_cross = |node: &LogicalPlan| {
         Ok(matches!(node, LogicalPlan::Join(join) if join.on.is_empty() && join.filter.is_none()))
     };
-    let reorder = query
-        .exists(is_cross)?
-        .then(|| Arc::new(rules::eliminate_cross_join::EliminateCrossJoin::new()) as Rule);
-    let first: Vec<Rule> = vec![
-        Arc::new(rules::rewrite_set_comparison::RewriteSetComparison::new()),
-        Arc::new(rules::optimize_unions::OptimizeUnions::new()),
-        Arc::new(rules::simplify_expressions::SimplifyExpressions::new()),
-        Arc::new(rules::replace_distinct_aggregate::ReplaceDistinctWithAggregate::new()),
-        Arc::new(rules::decorrelate_predicate_subquery::DecorrelatePredicateSubquery::new()),
-        Arc::new(unknowns::SplitNotIn),
-        Arc::new(rules::scalar_subquery_to_join::ScalarSubqueryToJoin::new()),
-        Arc::new(rules::extract_equijoin_predicate::ExtractEquijoinPredicate::new()),
-        Arc::new(rules::eliminate_duplicated_expr::EliminateDuplicatedExpr::new()),
-    ];
-    let last: Vec<Rule> = vec![
-        Arc::new(rules::eliminate_outer_join::EliminateOuterJoin::new()),
-        Arc::new(filters::PushFilters),
-        Arc::new(rules::common_subexpr_eliminate::CommonSubexprEliminate::new()),
-        Arc::new(rules::optimize_projections::OptimizeProjections::new()),
+    let has_cross_join = query.exists(is_cross)?;
+    let simplify = if enabled { Simplify::Fully } else { Simplify::AsRequired };
+    let rules = [
+        required(rules::rewrite_set_comparison::RewriteSetComparison::new()),
+        only_if(enabled, projections::FlattenUnions),
+        required(simplify),
+        required(WithTrueDependencies(ReplaceDistinctWithAggregate::new())),
+        required(rules::decorrelate_predicate_subquery::DecorrelatePredicateSubquery::new()),
+        required(unknowns::SplitNotIn),
+        required(rules::scalar_subquery_to_join::ScalarSubqueryToJoin::new()),
+        only_if(enabled, joins::ExtractJoinKeys),
+        only_if(enabled, WithTrueDependencies(EliminateDuplicatedExpr::new())),
+        only_if(enabled && has_cross_join, joins::ReorderJoins),
+        only_if(enabled, EliminateOuterJoin::new()),
+        only_if(enabled, filters::PushFilters),
+        only_if(enabled, subexpressions::ShareSubexpressions),
+        only_if(enabled, WithTrueDependencies(projections::PruneColumns)),
     ];
     let query = unknowns::spell_out_nested(scalars::check_rows(bags::count_copies(query)?)?)?;
-    shared::share_tested(apply(query, first.into_iter().chain(reorder).chain(last).collect())?)
+    let query = computed_columns::compute_above_scans(query, settings)?;
+    let query = apply(query, rules.into_iter().flatten().collect())?;
+    if enabled { shared::share_tested(query) } else { Ok(query) }
+}
+
+/// A rule without which some queries cannot run.
+fn required(rule: impl OptimizerRule + Send + Sync + 'static) -> Option<Rule> {
+    Some(Arc::new(rule))
+}
+
+fn only_if(runs: bool, rule: impl OptimizerRule + Send + Sync + 'static) -> Option<Rule> {
+    required(rule).filter(|_| runs)
 }
 
 fn apply(query: LogicalPlan, rules: Vec<Rule>) -> Result<LogicalPlan> {
@@ -76,6 +99,6 @@ pub fn prepare(expr: &Expr, over: SchemaRef, settings: &Settings) -> Result<Expr
     let input = EmptyRelation { produce_one_row: true, schema: Arc::new(DFSchema::try_from(over)?) };
     let plan =
         LogicalPlanBuilder::from(LogicalPlan::EmptyRelation(input)).project([expr.clone()])?.build()?;
-    let simplify: Rule = Arc::new(rules::simplify_expressions::SimplifyExpressions::new());
+    let simplify: Rule = Arc::new(Simplify::Fully);
     Ok(apply(analyze(plan, settings)?, vec![simplify])?.expressions().swap_remove(0).unalias())
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Projection, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, Projection, ident};
 
 use crate::Result;
+use crate::function::{any_part, can_fail};
 
 const NAME: &str = "__tested";
 
@@ -15,9 +16,15 @@ pub fn share_tested(query: LogicalPlan) -> Result<LogicalPlan> {
     let share = |node: LogicalPlan| {
         let LogicalPlan::Projection(shown) = &node else { return Ok(Transformed::no(node)) };
         let LogicalPlan::Filter(filter) = shown.input.as_ref() else { return Ok(Transformed::no(node)) };
+        // Any term of `AND` or `OR` may be guarded by another.
+        let has_terms = any_part(
+            &filter.predicate,
+            |part| matches!(part, Expr::BinaryExpr(binary) if matches!(binary.op, Operator::And | Operator::Or)),
+        );
         let is_shown = |tested: &&Expr| {
             matches!(tested, Expr::Case(_) | Expr::ScalarFunction(_))
                 && !tested.is_volatile()
+                && !(has_terms && can_fail(tested, filter.input.schema()))
                 && shown.expr.iter().any(|expr| expr.clone().unalias() == **tested)
         };
         let tested = always_computed(&filter.predicate).find(is_shown);

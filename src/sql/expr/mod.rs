@@ -3,6 +3,7 @@
 mod chain;
 mod clauses;
 mod interval;
+mod parentheses;
 mod planner;
 mod rewrite;
 mod row_comparison;

@@ -11,7 +11,8 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{Expr, GetFieldAccess, Operator, WindowFunctionDefinition, binary_expr, lit};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-use super::rewrite::{LITERAL, TYPED};
+use super::rewrite::{LITERAL, PARENTHESIZED, TYPED};
+use crate::function::Marker;
 use crate::function::aggregates;
 use crate::function::typing::Typing;
 
@@ -33,6 +34,9 @@ impl ExprPlanner for Flink {
         let op = match &raw.op {
             BinaryOperator::Custom(marker) if marker == LITERAL => return draft(literal(raw.left)),
             BinaryOperator::Custom(marker) if marker == TYPED => return draft(raw.left),
+            BinaryOperator::Custom(marker) if marker == PARENTHESIZED => {
+                return Ok(PlannerResult::Planned(Marker::Parentheses.wrap(raw.left)));
+            }
             BinaryOperator::Eq => Operator::Eq,
             BinaryOperator::NotEq => Operator::NotEq,
             BinaryOperator::Lt => Operator::Lt,

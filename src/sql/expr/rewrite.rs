@@ -19,11 +19,13 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::syntax::{call, cast, is_one_of, null, text};
 use super::types::precision_of;
-use super::{arrow_type, chain, clauses, interval, row_comparison};
+use super::{arrow_type, chain, clauses, interval, parentheses, row_comparison};
 use crate::{Error, Result};
 
 /// Marks a literal.
 pub(super) const LITERAL: &str = "AS LITERAL";
+/// Marks an operand whose parentheses change the meaning.
+pub(super) const PARENTHESIZED: &str = "AS PARENTHESIZED";
 /// Marks any other expression.
 pub(super) const TYPED: &str = "AS TYPED";
 
@@ -62,6 +64,9 @@ impl VisitorMut for Rewriter<'_> {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        for operand in parentheses::regrouped_operands(expr) {
+            *operand = mark(replace(operand, null()), PARENTHESIZED);
+        }
         match self.marked(replace(expr, null())) {
             Ok(marked) => *expr = marked,
             Err(error) => return ControlFlow::Break(error),

@@ -74,6 +74,7 @@ impl Binder<'_, '_> {
         };
         let mut scope = from.scope;
         let (plan, window) = group_window::apply(self.planner, select, from.plan, &scope)?;
+        let plan = crate::plan::without_false_dependencies(plan)?;
         scope.window = window;
         self.froms += 1;
         let name = format!("FROM {}", self.froms);

@@ -9,10 +9,7 @@ use arrow::compute::take;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::execution::context::ExecutionProps;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, Volatility};
-use datafusion::physical_expr::create_physical_expr;
 
 use super::Files;
 use super::listing::{File, Place};
@@ -130,8 +127,7 @@ fn fails(filter: &Expr, schema: &Arc<Schema>, values: Vec<ArrayRef>) -> Result<b
         return Ok(false);
     }
     let columns = DFSchema::try_from(schema.clone())?;
-    let filter =
-        create_physical_expr(filter, &columns, &ExecutionProps::new(), &PhysicalPlanningContext::default())?;
+    let filter = crate::function::compile(filter, &columns, crate::function::Usage::Condition)?;
     let passes = filter.evaluate(&batch_of(schema, values, 1)?)?.into_array(1)?;
     Ok(passes.as_boolean_opt().is_some_and(|passes| passes.true_count() == 0))
 }

@@ -17,7 +17,7 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CaseExpr, Literal};
 
-type Formula = Arc<dyn PhysicalExpr>;
+use super::Formula;
 
 /// With more constants, a pass for each costs more than DataFusion's way.
 const MOST_CONSTANTS: usize = 16;

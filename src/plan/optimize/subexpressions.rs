@@ -1,0 +1,69 @@
+//! Computes common subexpressions once, with DataFusion's rule, but not ahead of what guards them.
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+
+use crate::function::{Marker, any_part, can_fail, is_foreign_call};
+
+/// DataFusion knows that a branch of a `CASE` and the right side of `AND` and `OR` are guarded. It does not know
+/// that of the left side, where its other rules may have moved a guarded term, or of an argument with a `FILTER`.
+#[derive(Debug)]
+pub struct ShareSubexpressions;
+
+impl OptimizerRule for ShareSubexpressions {
+    fn name(&self) -> &str {
+        "share_subexpressions"
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let hidden = plan.transform_up(hide_guarded_parts)?;
+        let shared = CommonSubexprEliminate::new().rewrite(hidden.data, config)?;
+        if !hidden.transformed {
+            return Ok(shared);
+        }
+        shared.data.transform_up(|node| node.map_expressions(|expr| Marker::Opaque.remove_all(expr)))
+    }
+}
+
+fn hide_guarded_parts(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let hide: fn(Expr, &DFSchema) -> Transformed<Expr> = match node {
+        LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => hide_left_side,
+        LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) => hide_filtered_arguments,
+        _ => return Ok(Transformed::no(node)),
+    };
+    let schema = merge_schema(&node.inputs());
+    node.map_expressions(|expr| expr.transform_up(|part| Ok(hide(part, &schema))))
+}
+
+fn hide_left_side(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let is_junction = |op: Operator| matches!(op, Operator::And | Operator::Or);
+    // In a chain, only the first term counts as unguarded.
+    let is_first_term = |left: &Expr| !matches!(left, Expr::BinaryExpr(inner) if is_junction(inner.op));
+    match expr {
+        Expr::BinaryExpr(mut binary)
+            if is_junction(binary.op) && is_first_term(&binary.left) && can_fail(&binary.left, schema) =>
+        {
+            *binary.left = Marker::Opaque.wrap(*binary.left);
+            Transformed::yes(Expr::BinaryExpr(binary))
+        }
+        other => Transformed::no(other),
+    }
+}
+
+fn hide_filtered_arguments(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let arguments = match &mut expr {
+        Expr::AggregateFunction(call) if call.params.filter.is_some() => &mut call.params.args,
+        Expr::WindowFunction(call) if call.params.filter.is_some() => &mut call.params.args,
+        _ => return Transformed::no(expr),
+    };
+    for argument in arguments {
+        if can_fail(argument, schema) || any_part(argument, is_foreign_call) {
+            *argument = Marker::Opaque.wrap(std::mem::take(argument));
+        }
+    }
+    Transformed::yes(expr)
+}
