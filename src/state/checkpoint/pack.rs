@@ -13,7 +13,7 @@ use crate::state::{Label, RunId, ipc};
 use crate::store::Pending;
 
 /// A pack ends with the run that takes it to this size.
-pub const PACK_BYTES: usize = if cfg!(test) { 64 << 10 } else { 8 << 20 };
+pub const PACK_BYTES: usize = 8 << 20;
 /// How many packs are written or read at once.
 const IN_FLIGHT: usize = 4;
 

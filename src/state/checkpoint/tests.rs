@@ -198,14 +198,31 @@ fn small_lasting_runs_do_not_keep_dead_ones_stored() {
     let at = root();
     let mut checkpoints = claimed(&at);
     let mut lasting: Vec<Run> = Vec::new();
-    for step in 0..20 {
-        let (small, large) = (run(step..step + 2), [run(0..9000), run(1..9000)]);
-        lasting.push(small);
-        let runs: Vec<&Run> = lasting.iter().chain(&large).collect();
+    let large_bytes = pack::PACK_BYTES / 2;
+    for step in 0..6 {
+        lasting.push(run(step..step + 2));
+        let large = constant_run(step, large_bytes);
+        let runs: Vec<&Run> = lasting.iter().chain([&large]).collect();
         save(&mut checkpoints, 1, &runs);
         assert_eq!(restore(&at).unwrap().1, batches(&runs));
-        assert!(size(&at) < 2 * 160_000 + pack::PACK_BYTES, "{}", size(&at));
+        assert!(size(&at) < 2 * large_bytes + pack::PACK_BYTES + large_bytes / 8, "{}", size(&at));
     }
+}
+
+#[test]
+fn a_checkpoint_of_more_packs_than_are_in_flight_is_restored_in_order() {
+    let at = root();
+    let runs: Vec<Run> = (0..6).map(|value| constant_run(value, pack::PACK_BYTES)).collect();
+    let runs: Vec<&Run> = runs.iter().collect();
+    save(&mut claimed(&at), 1, &runs);
+    assert_eq!(names(&at).iter().filter(|name| name.starts_with("runs")).count(), 6);
+    assert_eq!(restore(&at).unwrap().1, batches(&runs));
+}
+
+/// A run that repeats one value, and takes so many bytes.
+fn constant_run(value: i64, bytes: usize) -> Run {
+    let column: ArrayRef = Arc::new(Int64Array::from_value(value, bytes / size_of::<i64>()));
+    Run::new(&RecordBatch::try_from_iter([("n", column)]).unwrap()).unwrap()
 }
 
 #[test]
