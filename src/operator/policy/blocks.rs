@@ -53,12 +53,11 @@ impl Blocks {
         (ordered, ranges)
     }
 
-    /// Feeds each row to the group that goes with it.
+    /// Feeds each row to the group that goes with it. The groups ascend from 0, and none is left out.
     fn accumulate(
         &self,
         log: &Log,
         mut members: impl Iterator<Item = (usize, u32)>,
-        groups: usize,
     ) -> Result<Vec<Box<dyn GroupsAccumulator>>> {
         let mut accumulators =
             self.summary.calls.iter().map(Call::accumulator).collect::<Result<Vec<_>>>()?;
@@ -70,7 +69,7 @@ impl Blocks {
             let rows = log.gather(&rows, &self.summary.columns)?;
             for (call, accumulator) in self.summary.calls.iter().zip(&mut accumulators) {
                 let (arguments, filter) = call.inputs(&rows)?;
-                accumulator.update_batch(&arguments, &assigned, filter.as_ref(), groups)?;
+                accumulator.update_batch(&arguments, &assigned, filter.as_ref(), groups_so_far(&assigned))?;
             }
         }
     }
@@ -102,10 +101,10 @@ impl Outlet for Blocks {
             let firings = ranges.iter().cloned().enumerate();
             let members =
                 firings.flat_map(|(firing, range)| rows[range].iter().map(move |row| (firing, *row)));
-            let totals = self.accumulate(fired.rows, members, ranges.len())?;
+            let totals = self.accumulate(fired.rows, members)?;
             totals.into_iter().map(|mut total| Ok(total.evaluate(EmitTo::All)?)).collect()
         } else {
-            let singles = self.accumulate(fired.rows, rows.iter().copied().enumerate(), rows.len())?;
+            let singles = self.accumulate(fired.rows, rows.iter().copied().enumerate())?;
             let cover = Cover::new(&ranges);
             let each = self.summary.calls.iter().zip(singles);
             each.map(|(call, mut singles)| cover.merge(call, singles.state(EmitTo::All)?, rows.len()))
@@ -123,13 +122,20 @@ impl Outlet for Blocks {
     }
 }
 
+/// The number of groups to declare to an accumulator along with these ascending group indices.
+///
+/// It must not count the groups of later batches. After a batch with no nulls, DataFusion's accumulators take
+/// every declared group to have a value, so the `MAX` of a later group of nulls would not be null.
+fn groups_so_far(assigned: &[usize]) -> usize {
+    assigned.last().map_or(0, |last| last + 1)
+}
+
 /// The blocks that make up each of some ranges, in order.
 struct Cover {
     /// Block `(level, n)` is the `n`th stretch of `2^level` rows.
     blocks: Vec<(usize, usize)>,
     /// For each block, its range.
     owners: Vec<usize>,
-    ranges: usize,
 }
 
 impl Cover {
@@ -143,7 +149,7 @@ impl Cover {
                 range.start += 1 << level;
             }
         }
-        Self { blocks, owners, ranges: ranges.len() }
+        Self { blocks, owners }
     }
 
     /// From the states of single rows, the result for each range.
@@ -167,7 +173,7 @@ impl Cover {
             total.merge_batch(
                 &(0..width).map(column).collect::<Result<Vec<_>, _>>()?,
                 owners,
-                self.ranges,
+                groups_so_far(owners),
             )?;
         }
         Ok(total.evaluate(EmitTo::All)?)
