@@ -2,6 +2,7 @@
 
 mod buffer;
 mod close;
+mod delay;
 mod label;
 mod layout;
 mod open_sessions;
@@ -13,6 +14,7 @@ mod tests;
 mod zone;
 
 pub use close::{Close, Closing};
+pub use delay::WatermarkDelay;
 pub use label::{Bounds, Label, Labelling, Pick, WithBounds};
 pub use layout::{Layout, Side};
 pub use session::{SessionRows, SessionSpec, Sessions};

@@ -14,9 +14,11 @@ use super::stream::{Stream, batch_schema, extended, holding};
 use crate::Result;
 use crate::operator::aggregate::{Aggregation, Partial, Stragglers};
 use crate::operator::window::{
-    Bound, Domain, Label, Labelling, SessionRows, SessionSpec, Sessions, WindowKind, Windows,
+    Bound, Domain, Label, Labelling, SessionRows, SessionSpec, Sessions, WatermarkDelay, WindowKind, Windows,
 };
-use crate::plan::{Recipe, Routing, WindowFunction};
+use crate::plan::{Needs, Recipe, Routing, StepId, WindowFunction};
+use crate::settings::Mode;
+use crate::time::nanos_in;
 
 fn bounds_of(windows: &Windows) -> [(String, DataType); 3] {
     [("start", Bound::Start), ("end", Bound::End), ("time", Bound::Time)]
@@ -24,7 +26,46 @@ fn bounds_of(windows: &Windows) -> [(String, DataType); 3] {
 }
 
 impl Lowering<'_> {
+    /// The input of a session step, with its watermark one tick earlier where that is needed.
+    ///
+    /// A watermark one tick before a session's end closes the session, although a row at the very end would
+    /// still touch it. A row that comes straight from a stream's source has its own watermark, which decides
+    /// between the two. Rows in batch mode have none, and nor have rows that waited in an earlier step. For
+    /// those, the session stays open until no row can touch it, or the result would depend on where a
+    /// micro-batch ends.
+    fn awaiting_touching_rows(&mut self, input: &Stream, windows: &Windows) -> Stream {
+        let has_own_watermarks = self.mode == Mode::Streaming && !self.waits_for_watermark(input.step);
+        if windows.domain != Domain::EventTime || has_own_watermarks {
+            return input.clone();
+        }
+        let delay = WatermarkDelay { nanos: nanos_in(windows.unit) };
+        let recipe = Recipe::of("watermark delay", "one tick, for rows that touch a session", delay);
+        self.chain(input, recipe, input.schema.clone())
+    }
+
+    /// Whether this step or one upstream of it holds rows until the watermark passes.
+    fn waits_for_watermark(&self, step: StepId) -> bool {
+        let mut is_upstream = vec![false; step + 1];
+        is_upstream[step] = true;
+        for (id, draft) in self.drafts[..=step].iter().enumerate().rev() {
+            if !is_upstream[id] {
+                continue;
+            }
+            if let Drafted::Compute(recipe) = &draft.work
+                && recipe.state.is_some()
+                && recipe.needs.has(Needs::WATERMARK)
+            {
+                return true;
+            }
+            for edge in &draft.inputs {
+                is_upstream[edge.from] = true;
+            }
+        }
+        false
+    }
+
     fn sessions(&mut self, node: &WindowFunction, input: &Stream, spec: SessionSpec) -> Stream {
+        let input = &self.awaiting_touching_rows(input, &spec.windows);
         let detail = format!("{} on {} by [{}]", spec.windows, node.time.name, outline(&node.partition_by));
         let (needs, lifetime) = holding(Some(&spec.windows));
         let (routing, schema) = (Routing::Key(spec.key.clone()), spec.schema.clone());
