@@ -41,7 +41,7 @@ pub enum SessionRows {
 }
 
 /// It is not worth compacting fewer rows than this.
-const FEWEST_TO_COMPACT: usize = if cfg!(test) { 8 } else { 8 * CHUNK_ROWS };
+const FEWEST_TO_COMPACT: usize = 8 * CHUNK_ROWS;
 
 pub struct Sessions {
     spec: SessionSpec,
@@ -134,14 +134,46 @@ impl Sessions {
         Ok(batch_of(&self.spec.schema, columns, spans.len())?.into())
     }
 
-    /// Starts afresh from the open sessions alone, with each one's partial states merged.
+    /// Starts afresh from the open sessions alone.
     fn compact(&mut self, room: Option<Room>) -> Result<()> {
         let mut compacted = Self::new(self.spec.clone())?;
+        match self.spec.rows.clone() {
+            SessionRows::Plain(_) => self.move_open_rows(&mut compacted, room.as_ref())?,
+            SessionRows::States(aggregation) => {
+                self.move_merged_states(&aggregation, &mut compacted, room.as_ref())?;
+            }
+        }
+        let most_rows = FEWEST_TO_COMPACT.max(2 * compacted.open.rows());
+        *self = Self { most_rows, watermark: self.watermark, ..compacted };
+        Ok(())
+    }
+
+    /// Adds the rows of the open sessions to `compacted` in arrival order. Moving them session by session
+    /// would lose the order between two sessions that a later row merges.
+    fn move_open_rows(&mut self, compacted: &mut Self, room: Option<&Room>) -> Result<()> {
+        let mut open_rows = Vec::new();
+        while self.open.close_next(i64::MAX, &mut open_rows).is_some() {}
+        open_rows.sort_unstable();
+        let runs: Vec<Run> = self.runs.iter().chain(&self.fresh).cloned().collect();
+        let columns: Vec<usize> = (0..self.kept.fields().len()).collect();
+        for numbers in open_rows.chunks(CHUNK_ROWS) {
+            compacted.keep_within(room)?;
+            let rows = pick(&runs, numbers, &columns)?;
+            let spans = self.spans_of(&rows)?;
+            compacted.take(rows, &spans)?;
+        }
+        Ok(())
+    }
+
+    /// Merges the partial states of each open session, and adds them to `compacted`.
+    fn move_merged_states(
+        &mut self,
+        aggregation: &Arc<Aggregation>,
+        compacted: &mut Self,
+        room: Option<&Room>,
+    ) -> Result<()> {
         self.drain(i64::MAX, |this, rows, spans| {
-            compacted.keep_within(room.as_ref())?;
-            let SessionRows::States(aggregation) = &this.spec.rows else {
-                return compacted.take(this.with_spans(rows.columns(), spans)?, spans).map(drop);
-            };
+            compacted.keep_within(room)?;
             // The rows of a session are neighbours, so the first of them can stand for it.
             let same = |a: &Span, b: &Span| (a.start, a.end, a.mark) == (b.start, b.end, b.mark);
             let mut firsts = Vec::with_capacity(spans.len());
@@ -156,10 +188,7 @@ impl Sessions {
             let spans: Vec<Span> =
                 ticks_of(merged.column(0))?.iter().map(|first| spans[*first as usize]).collect();
             compacted.take(this.with_spans(merged.columns(), &spans)?, &spans).map(drop)
-        })?;
-        let most_rows = FEWEST_TO_COMPACT.max(2 * compacted.open.rows());
-        *self = Self { most_rows, watermark: self.watermark, ..compacted };
-        Ok(())
+        })
     }
 
     /// Makes a run of the fresh rows. Merging runs keeps their order, and so the rows' numbers.
