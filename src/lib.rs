@@ -56,6 +56,8 @@ mod sql;
 mod stack;
 mod state;
 mod store;
+#[cfg(all(test, feature = "sql"))]
+mod test_sizes;
 mod time;
 #[cfg(all(test, feature = "sql"))]
 mod trial;

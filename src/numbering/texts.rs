@@ -25,11 +25,11 @@ pub fn view_words(texts: &StringViewArray) -> impl Fn(usize) -> [u64; 2] + use<>
 }
 
 /// A null is a value like any other.
-pub struct Dictionary {
+pub struct Dictionary<S = RandomState> {
     /// The key of a short text is its view. That of a long one is its length and a hash.
     keys: Words,
     values: StringViewBuilder,
-    hasher: RandomState,
+    hasher: S,
 }
 
 /// What a dictionary makes of a column.
@@ -42,15 +42,15 @@ pub struct Coded {
 
 impl Default for Dictionary {
     fn default() -> Self {
-        Self {
-            keys: Words::new(2),
-            values: StringViewBuilder::with_capacity(0),
-            hasher: RandomState::default(),
-        }
+        Self::with_hasher(RandomState::default())
     }
 }
 
-impl Dictionary {
+impl<S: BuildHasher> Dictionary<S> {
+    fn with_hasher(hasher: S) -> Self {
+        Self { keys: Words::new(2), values: StringViewBuilder::with_capacity(0), hasher }
+    }
+
     pub fn len(&self) -> usize {
         self.keys.len()
     }
@@ -75,8 +75,10 @@ impl Dictionary {
             return coded;
         }
         let mut keys: Vec<[u64; 2]> = (0..texts.len()).map(words).collect();
-        long.iter()
-            .for_each(|row| keys[*row] = [texts.value(*row).len() as u64, self.hash(texts.value(*row))]);
+        for &row in &long {
+            let text = texts.value(row);
+            keys[row] = [text.len() as u64, self.hasher.hash_one(text)];
+        }
         self.keys.number(&mut coded.numbers, |row| keys[row]);
         self.keep_new(texts, 0, &coded.numbers, &mut coded.new);
         for row in long {
@@ -88,11 +90,6 @@ impl Dictionary {
             }
         }
         coded
-    }
-
-    fn hash(&self, text: &str) -> u64 {
-        // In tests so few bits are left that different texts often collide.
-        self.hasher.hash_one(text) & if cfg!(test) { 0xff } else { u64::MAX }
     }
 
     /// Adds the values that the numbers of the rows from `first` on have brought.
@@ -114,12 +111,39 @@ impl Dictionary {
 
 #[cfg(test)]
 mod tests {
+    use std::hash::{BuildHasherDefault, Hasher};
+
     use super::*;
+
+    /// A hash of eight bits, so that different texts often collide.
+    #[derive(Default)]
+    struct WeakHasher(u8);
+
+    impl Hasher for WeakHasher {
+        fn write(&mut self, bytes: &[u8]) {
+            for byte in bytes {
+                self.0 = self.0.wrapping_mul(31).wrapping_add(*byte);
+            }
+        }
+
+        fn finish(&self) -> u64 {
+            self.0.into()
+        }
+    }
 
     #[test]
     fn equal_texts_and_only_those_share_a_number() {
+        check_numbers(Dictionary::default());
+    }
+
+    #[test]
+    fn texts_whose_hashes_collide_keep_their_own_numbers() {
+        check_numbers(Dictionary::with_hasher(BuildHasherDefault::<WeakHasher>::default()));
+    }
+
+    fn check_numbers(mut dictionary: Dictionary<impl BuildHasher>) {
         let text = |n: usize| (n > 0).then(|| format!("{n:0width$}", width = n % 3 * 10));
-        let (mut dictionary, mut columns) = (Dictionary::default(), Vec::new());
+        let mut columns = Vec::new();
         for numbers in
             [vec![5; 9], (0..2000).collect(), vec![0; 3], (0..3000).map(|n| n * 7 % 3000).collect()]
         {

@@ -11,6 +11,8 @@ pub mod pending;
 pub mod policy;
 pub mod project;
 pub mod rank;
+#[cfg(all(test, feature = "sql"))]
+mod size_tests;
 pub mod sort;
 pub mod stream_join;
 pub mod unnest;

@@ -172,3 +172,42 @@ impl Pending {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, Int64Array, TimestampMillisecondArray};
+
+    use super::*;
+
+    /// Rows out of order, so that every run overlaps the others.
+    fn time_of(id: i64) -> i64 {
+        id * 7 % 5000
+    }
+
+    fn rows(ids: std::ops::Range<i64>) -> RecordBatch {
+        let times: ArrayRef = Arc::new(TimestampMillisecondArray::from_iter_values(ids.clone().map(time_of)));
+        let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(ids));
+        RecordBatch::try_from_iter([("ts", times), ("id", ids)]).unwrap()
+    }
+
+    #[test]
+    fn more_rows_than_one_merge_holds_are_taken_in_parts_by_time_and_arrival() {
+        let total = (LARGEST_MERGE + 4 * CHUNK_ROWS) as i64;
+        let mut pending = Pending::new(&rows(0..0).schema(), 0).unwrap();
+        for start in (0..total).step_by(2 * CHUNK_ROWS) {
+            pending.add(&rows(start..start + 2 * CHUNK_ROWS as i64)).unwrap();
+            pending.tidy().unwrap();
+        }
+        assert!(pending.runs.iter().all(|(run, _)| run.rows() <= LARGEST_MERGE));
+        pending.spill(pending.bytes() / 2, &Disk::default()).unwrap();
+        let mut taken: Vec<i64> = Vec::new();
+        while let Some(part) = pending.take(pending.next_stop(Watermark::END)).unwrap() {
+            assert!(part.num_rows() <= ROWS_AT_A_TIME);
+            taken.extend(ticks_of(part.column(1)).unwrap().iter());
+        }
+        assert_eq!(taken.len() as i64, total);
+        assert!(taken.is_sorted_by(|a, b| (time_of(*a), a) < (time_of(*b), b)));
+    }
+}

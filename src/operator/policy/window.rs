@@ -24,8 +24,8 @@ const ROWS: usize = 0;
 const PARTITIONS: usize = 1;
 const COUNTERS: usize = 2;
 
-/// Fewer rows that no window holds are not worth dropping. Unit tests have few rows.
-const LEAST_WASTE: usize = if cfg!(test) { 16 } else { 16 * CHUNK_ROWS };
+/// Fewer rows that no window holds are not worth dropping.
+const LEAST_WASTE: usize = 16 * CHUNK_ROWS;
 
 /// After so many checkpoints that each saved a few partitions, one saves them all.
 const MOST_JOURNAL_RUNS: usize = 256;
@@ -143,6 +143,11 @@ impl<O: Outlet> PolicyWindows<O> {
         if self.emitter.log.len() - rows <= self.waste_left + rows + partitions + LEAST_WASTE {
             return Ok(());
         }
+        self.compact(out)
+    }
+
+    /// Drops the rows and keys that no window holds.
+    pub(super) fn compact(&mut self, out: &mut dyn Downstream) -> Result<()> {
         self.emitter.drain(out)?;
         let (mut kept, slots) = (self.members.needed_rows(), self.members.open_slots());
         self.emitter.log.retain(&mut kept)?;
@@ -152,7 +157,7 @@ impl<O: Outlet> PolicyWindows<O> {
         }
         self.members.renumber(&kept, &slots);
         self.emitter.outlet.forget();
-        self.waste_left = self.emitter.log.len() - rows;
+        self.waste_left = self.emitter.log.len() - self.members.held().0;
         Ok(())
     }
 }

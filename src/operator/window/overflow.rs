@@ -14,6 +14,8 @@ use crate::{Error, Result};
 const MOST_SHARES: usize = 1024;
 /// Rows that cannot be split are taken together up to this size, even beyond the room.
 const ALWAYS_FITS: usize = 128 << 20;
+/// A merge reads at least this many rows of each sorted run at a time, however little room it has.
+const FEWEST_HEAD_ROWS: usize = 512;
 
 /// Closes the windows with ends in `(after, through)`, which hold about `bytes`.
 pub(super) fn close(
@@ -107,8 +109,7 @@ fn merge(runs: &[Run], order: &Order, room: &Room, out: &mut dyn Downstream) -> 
     loop {
         let (mut batches, mut ends) = (Vec::new(), Vec::new());
         for (number, run) in runs.iter().enumerate().filter(|(number, run)| taken[*number] < run.rows()) {
-            let rows =
-                (room.bytes / 2 / runs.len() / run.weight_of(1).max(1)).max(if cfg!(test) { 2 } else { 512 });
+            let rows = (room.bytes / 2 / runs.len() / run.weight_of(1).max(1)).max(FEWEST_HEAD_ROWS);
             let head = match heads[number].take().filter(|head| head.num_rows() * 2 > rows) {
                 Some(head) => head,
                 None => run.read(taken[number]..run.rows().min(taken[number] + rows))?,

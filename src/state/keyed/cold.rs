@@ -10,7 +10,7 @@ use super::log::Address;
 use crate::Result;
 use crate::state::{Disk, Run};
 
-const PAGE_ENTRIES: usize = if cfg!(test) { 16 } else { 1024 };
+const PAGE_ENTRIES: usize = 1024;
 /// With 16 bits for each entry, about one absent hash in 800 passes the filter.
 const ENTRIES_IN_A_BLOCK: usize = 16;
 

@@ -20,7 +20,7 @@ use crate::state::{Disk, Owner, Run, Snapshot, due_for_merge};
 use crate::time::ticks_of;
 use crate::{Error, Result};
 
-const SEGMENT_ROWS: usize = if cfg!(test) { 64 } else { 1 << 15 };
+const SEGMENT_ROWS: usize = 1 << 15;
 /// Segments are merged until they have a quarter of the most rows, or this size.
 const SMALL_BYTES: usize = 1 << 20;
 const ROW_BITS: u32 = 16;

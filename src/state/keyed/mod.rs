@@ -8,6 +8,8 @@ mod equal;
 mod index;
 mod log;
 mod sieve;
+#[cfg(all(test, feature = "sql"))]
+mod size_tests;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -21,7 +21,7 @@ use crate::state::key_group::hashes_of;
 /// Going through a segment this often costs about as much as entering it in the index.
 const MOST_SEARCHES: u32 = 4;
 /// Segments are gone through only if they have this many rows for each key that is sought.
-const ROWS_FOR_A_KEY: usize = if cfg!(test) { 2 } else { 32 };
+const ROWS_FOR_A_KEY: usize = 32;
 
 /// The rows of some keys: one key after another as they were asked for, and each key's oldest first.
 pub struct Found {
@@ -48,7 +48,12 @@ pub(super) struct Table {
     /// The segments that the index lacks, and how often each has been gone through.
     unindexed: Vec<(Stretch, u32)>,
     seed: u64,
+    /// Tests put a weak hash function here, to make keys collide.
+    pub hash_keys: HashKeys,
 }
+
+/// Takes a key's columns, the number of rows and a seed, and returns the hash of each row.
+type HashKeys = fn(&[ArrayRef], usize, u64) -> Result<Vec<u64>>;
 
 impl Table {
     pub fn new(log: Log, key: Vec<usize>) -> Self {
@@ -58,16 +63,12 @@ impl Table {
             index: Index::default(),
             unindexed: Vec::new(),
             seed: foldhash::fast::RandomState::default().hash_one(0_u8),
+            hash_keys: hashes_of,
         }
     }
 
     fn hashes(&self, key: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
-        let mut hashes = hashes_of(key, rows, self.seed)?;
-        if cfg!(test) {
-            // So few bits are left that different keys often collide.
-            hashes.iter_mut().for_each(|hash| *hash &= !0 << 54);
-        }
-        Ok(hashes)
+        (self.hash_keys)(key, rows, self.seed)
     }
 
     pub fn find(&mut self, key: &[ArrayRef], count: usize) -> Result<Found> {

@@ -7,6 +7,7 @@ use arrow::datatypes::Int64Type;
 use rand::prelude::*;
 
 use super::*;
+use crate::state::key_group::hashes_of;
 use crate::state::{Restored, partitions_of};
 
 const KEYS: i64 = 150;
@@ -23,7 +24,20 @@ fn batch(rows: &[(i64, i64)]) -> RecordBatch {
 }
 
 fn stores(partitions: usize, ttl: Option<Duration>) -> Vec<Store> {
-    (0..partitions).map(|_| Store::new(1, batch(&[]).schema(), vec![1], ttl)).collect()
+    let store = |_| {
+        let mut store = Store::new(1, batch(&[]).schema(), vec![1], ttl);
+        store.rows.hash_keys = colliding_hashes;
+        if let Some(expiry) = &mut store.expiry {
+            expiry.touches.hash_keys = colliding_hashes;
+        }
+        store
+    };
+    (0..partitions).map(store).collect()
+}
+
+/// Hashes of ten bits, so that different keys often collide.
+fn colliding_hashes(key: &[ArrayRef], rows: usize, seed: u64) -> Result<Vec<u64>> {
+    Ok(hashes_of(key, rows, seed)?.into_iter().map(|hash| hash & (u64::MAX << 54)).collect())
 }
 
 fn runs(stores: &mut [Store]) -> Vec<(crate::state::Label, crate::state::Run)> {

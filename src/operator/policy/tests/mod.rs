@@ -2,6 +2,7 @@
 
 mod aggregates;
 mod model;
+mod sizes;
 mod state;
 
 use std::collections::{BTreeMap, HashSet};

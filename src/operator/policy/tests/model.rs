@@ -70,8 +70,13 @@ struct Partition {
 
 pub struct Model {
     spec: Spec,
-    /// The one that was least recently inserted into is first.
-    partitions: Vec<Partition>,
+    /// By the number of their last insert, so the one that was least recently inserted into is first.
+    partitions: BTreeMap<usize, Partition>,
+    /// For each key, the number of its last insert.
+    last_inserts: foldhash::HashMap<Option<i64>, usize>,
+    inserts: usize,
+    /// The rows in all partitions.
+    held_rows: usize,
     /// For each key, the values of each firing.
     pub firings: BTreeMap<Option<i64>, Vec<Vec<i64>>>,
     pub evicted_rows: u64,
@@ -80,7 +85,15 @@ pub struct Model {
 impl Model {
     /// The clock goes from 0 to `last`, and then the input ends.
     pub fn run(spec: Spec, events: &[Event], last: i64) -> Self {
-        let mut model = Self { spec, partitions: Vec::new(), firings: BTreeMap::new(), evicted_rows: 0 };
+        let mut model = Self {
+            spec,
+            partitions: BTreeMap::new(),
+            last_inserts: Default::default(),
+            inserts: 0,
+            held_rows: 0,
+            firings: BTreeMap::new(),
+            evicted_rows: 0,
+        };
         for second in 0..=last {
             model.tick(second);
             events.iter().filter(|event| event.second == second).for_each(|event| model.insert(*event));
@@ -93,11 +106,12 @@ impl Model {
 
     fn tick(&mut self, now: i64) {
         if let (Policy::Time(age), Some(_)) = (self.spec.size, self.spec.every) {
-            self.partitions
-                .iter_mut()
-                .for_each(|own| own.rows.retain(|row| (now - row.second) as f64 <= age));
+            for own in self.partitions.values_mut() {
+                own.rows.retain(|row| (now - row.second) as f64 <= age);
+            }
+            self.held_rows = self.partitions.values().map(|own| own.rows.len()).sum();
         }
-        while matches!((self.spec.limit, self.partitions.first()), (Some(Limit::Age(age)), Some(own)) if now - own.touched >= age)
+        while matches!((self.spec.limit, self.partitions.values().next()), (Some(Limit::Age(age)), Some(own)) if now - own.touched >= age)
         {
             self.evict();
         }
@@ -113,13 +127,13 @@ impl Model {
             return self.fire_all();
         }
         if let (Policy::Delta(gap), Some(at)) = (every.unwrap_or(size), self.find(k))
-            && v - self.partitions[at].base > gap
+            && v - self.partitions[&at].base > gap
         {
-            self.partitions[at].base = v;
+            self.partitions.get_mut(&at).unwrap().base = v;
             self.fire(at);
         }
         let new = Partition { k, rows: Vec::new(), inserts: 0, base: v, has_evicted: false, touched: 0 };
-        let mut own = self.find(k).map_or(new, |at| self.partitions.remove(at));
+        let mut own = self.find(k).map_or(new, |at| self.remove(at));
         let before = own.rows.len();
         match (size, every) {
             (Policy::Count(most), Some(_)) if before == most => drop(own.rows.remove(0)),
@@ -129,41 +143,53 @@ impl Model {
         own.has_evicted |= own.rows.len() < before;
         own.rows.push(event);
         (own.inserts, own.touched) = (own.inserts + 1, second);
-        self.partitions.push(own);
+        self.inserts += 1;
+        self.held_rows += own.rows.len();
+        self.last_inserts.insert(k, self.inserts);
+        self.partitions.insert(self.inserts, own);
         while match limit {
             Some(Limit::Partitions(most)) => self.partitions.len() > most,
-            Some(Limit::Tuples(most)) => {
-                self.partitions.iter().map(|own| own.rows.len()).sum::<usize>() > most
-            }
+            Some(Limit::Tuples(most)) => self.held_rows > most,
             _ => false,
         } {
             self.evict();
         }
         if let (Policy::Count(rows), Some(at)) = (every.unwrap_or(size), self.find(k))
-            && self.partitions[at].inserts.is_multiple_of(rows)
+            && self.partitions[&at].inserts.is_multiple_of(rows)
         {
             self.fire(at);
         }
     }
 
     fn find(&self, k: Option<i64>) -> Option<usize> {
-        self.partitions.iter().position(|own| own.k == k)
+        self.last_inserts.get(&k).copied()
+    }
+
+    fn remove(&mut self, at: usize) -> Partition {
+        let own = self.partitions.remove(&at).unwrap();
+        self.last_inserts.remove(&own.k);
+        self.held_rows -= own.rows.len();
+        own
     }
 
     fn evict(&mut self) {
+        let oldest = *self.partitions.keys().next().unwrap();
         if self.spec.emit_evicted {
-            self.fire(0);
+            self.fire(oldest);
         } else {
-            self.evicted_rows += self.partitions.remove(0).rows.len() as u64;
+            self.evicted_rows += self.remove(oldest).rows.len() as u64;
         }
     }
 
     fn fire_all(&mut self) {
-        (0..self.partitions.len()).rev().for_each(|at| self.fire(at));
+        let all: Vec<usize> = self.partitions.keys().copied().collect();
+        for at in all {
+            self.fire(at);
+        }
     }
 
     fn fire(&mut self, at: usize) {
-        let own = &self.partitions[at];
+        let own = &self.partitions[&at];
         let is_full = match (self.spec.size, self.spec.every) {
             (Policy::Count(rows), Some(_)) => own.inserts >= rows,
             (Policy::Delta(_), Some(_)) => own.has_evicted,
@@ -173,7 +199,7 @@ impl Model {
             self.firings.entry(own.k).or_default().push(own.rows.iter().map(|row| row.v).collect());
         }
         if self.spec.every.is_none() {
-            self.partitions.remove(at);
+            self.remove(at);
         }
     }
 }

@@ -1,15 +1,17 @@
 //! The size of the operator's state, in memory, on disk and in checkpoints.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
+use rand::prelude::*;
 
 use crate::Result;
 use crate::chunk::Chunk;
-use crate::operator::policy::{Eviction, Limit, PolicyWindows, Rows, Rules, Trigger};
+use crate::operator::policy::{Delta, Eviction, Gap, Limit, PolicyWindows, Rows, Rules, Trigger};
 use crate::operator::{Downstream, Operator, Progress, Rejection};
 use crate::state::{Disk, Run, Snapshot};
 use crate::time::{Millis, Watermark};
@@ -18,12 +20,25 @@ use crate::trial::numbers;
 #[derive(Default)]
 struct Seen {
     now: Millis,
+    keys: Vec<i64>,
     values: Vec<i64>,
     evicted: usize,
 }
 
+impl Seen {
+    /// The values of each key in order. The keys that one timer fires come in no fixed order.
+    fn by_key(&self) -> BTreeMap<i64, Vec<i64>> {
+        let mut by_key = BTreeMap::<i64, Vec<i64>>::new();
+        for (key, value) in self.keys.iter().zip(&self.values) {
+            by_key.entry(*key).or_default().push(*value);
+        }
+        by_key
+    }
+}
+
 impl Downstream for Seen {
     fn emit(&mut self, chunk: Chunk) -> Result<()> {
+        self.keys.extend(chunk.batch.column(0).as_primitive::<Int64Type>().values());
         self.values.extend(chunk.batch.column(1).as_primitive::<Int64Type>().values());
         Ok(())
     }
@@ -42,12 +57,16 @@ struct Rig(PolicyWindows<Rows>, Seen);
 
 impl Rig {
     fn sliding(size: Eviction, every: Trigger, limit: Option<Limit>) -> Self {
+        Self::new(size, Some(every), limit)
+    }
+
+    fn new(size: Eviction, every: Option<Trigger>, limit: Option<Limit>) -> Self {
         let rules = Rules {
             input: numbers(["k", "v"], &[]).schema(),
             shown: 2,
             key: vec![0],
             size,
-            every: Some(every),
+            every,
             partial: false,
             limit,
             emit_evicted: false,
@@ -59,9 +78,13 @@ impl Rig {
 
     /// One micro-batch, in which a value's key is its remainder by `keys`.
     fn feed(&mut self, now: i64, values: Range<i64>, keys: i64) {
-        self.1.now = Millis(now);
         let rows: Vec<_> = values.map(|v| [Some(v % keys), Some(v)]).collect();
-        self.0.process(0, numbers(["k", "v"], &rows).into(), &mut self.1).unwrap();
+        self.feed_rows(now, &rows);
+    }
+
+    fn feed_rows(&mut self, now: i64, rows: &[[Option<i64>; 2]]) {
+        self.1.now = Millis(now);
+        self.0.process(0, numbers(["k", "v"], rows).into(), &mut self.1).unwrap();
         let progress = Progress { watermark: Watermark::START, inputs: &[], now: self.1.now };
         self.0.advance(progress, &mut self.1).unwrap();
     }
@@ -71,20 +94,35 @@ impl Rig {
         self.0.checkpoint(&mut snapshot).unwrap();
         snapshot.entries.into_iter().map(|(_, run)| run).collect()
     }
+
+    /// Goes on from a checkpoint of `other`, and from what that has emitted.
+    fn resume_from(&mut self, mut other: Self) {
+        let mut snapshot = Snapshot::default();
+        other.0.checkpoint(&mut snapshot).unwrap();
+        for (label, run) in snapshot.entries {
+            self.0.restore(label.table, run.read_all().unwrap()).unwrap();
+        }
+        self.0.resume(Progress { watermark: Watermark::START, inputs: &[], now: other.1.now }).unwrap();
+        self.1 = other.1;
+    }
 }
 
 #[test]
 fn endless_new_keys_take_flat_memory() {
     let by_count = Rig::sliding(Eviction::Count(3), Trigger::Count(1), Some(Limit::PartitionCount(100)));
     let by_time = Rig::sliding(Eviction::Time(2), Trigger::Count(1), None);
-    for (mut rig, evicted) in [(by_count, 19_900), (by_time, 0)] {
+    for (mut rig, evicted) in [(by_count, 54 * 8192 - 100), (by_time, 0)] {
         let feed = |batch| {
-            rig.feed(batch, batch * 50..batch * 50 + 50, i64::MAX);
+            rig.feed(batch, batch * 8192..(batch + 1) * 8192, i64::MAX);
             rig.checkpoint();
             rig.0.state_bytes()
         };
-        let sizes: Vec<usize> = (0..400).map(feed).collect();
-        assert!(sizes[40..].iter().max().unwrap() < &(2 * sizes[..40].iter().max().unwrap()), "{sizes:?}");
+        // These are enough rows for two compactions, of which the first comes after some 20 micro-batches.
+        let sizes: Vec<usize> = (0..54).map(feed).collect();
+        assert!(
+            sizes[24..].iter().max().unwrap() < &(3 * sizes[..24].iter().max().unwrap() / 2),
+            "{sizes:?}"
+        );
         assert_eq!(rig.1.evicted, evicted);
     }
 }
@@ -122,4 +160,53 @@ fn an_overdue_timer_fires_once_on_the_rows_of_its_time() {
         rig.feed(now, values, 1);
     }
     assert_eq!(rig.1.values, [0, 1, 2]);
+}
+
+#[test]
+fn compactions_change_no_firing_under_any_policy() {
+    let delta = |gap| Delta { column: 1, gap: Gap::Exact(gap) };
+    let sizes = [Eviction::Count(4), Eviction::Delta(delta(9)), Eviction::Time(3)];
+    let triggers = [None, Some(Trigger::Count(2)), Some(Trigger::Delta(delta(2))), Some(Trigger::Time(2))];
+    let age = Limit::PartitionAge(Duration::from_millis(4));
+    let limits = [None, Some(age), Some(Limit::PartitionCount(4)), Some(Limit::TupleCount(12))];
+    let mut rng = StdRng::seed_from_u64(1);
+    for size in sizes {
+        for every in triggers {
+            for limit in limits {
+                check_compactions(
+                    || Rig::new(size, every, limit),
+                    &mut rng,
+                    &format!("{size:?} {every:?} {limit:?}"),
+                );
+            }
+        }
+    }
+}
+
+/// Compares an operator that is never compacted with one that often is, and that also resumes from checkpoints.
+fn check_compactions(new_rig: impl Fn() -> Rig, rng: &mut StdRng, policies: &str) {
+    let mut plain = new_rig();
+    let mut compacted = new_rig();
+    for now in 0..40 {
+        let mut rows = Vec::new();
+        for _ in 0..rng.random_range(1..8) {
+            let key = if rng.random() { -1 } else { now / 4 + rng.random_range(0..4) };
+            rows.push([Some(key), Some(2 * now + rng.random_range(-6..6))]);
+        }
+        plain.feed_rows(now, &rows);
+        compacted.feed_rows(now, &rows);
+        if rng.random() {
+            compacted.0.compact(&mut compacted.1).unwrap();
+        }
+        if rng.random() {
+            compacted.checkpoint();
+        }
+        if now % 13 == 12 {
+            let earlier = std::mem::replace(&mut compacted, new_rig());
+            compacted.resume_from(earlier);
+        }
+    }
+    assert!(!plain.1.values.is_empty(), "{policies}");
+    assert_eq!(compacted.1.by_key(), plain.1.by_key(), "{policies}");
+    assert_eq!(compacted.1.evicted, plain.1.evicted, "{policies}");
 }

@@ -1,7 +1,13 @@
 //! Runs a query over rows in memory in a seeded random way, for tests that hold it to a model.
 //!
 //! A seed picks the parallelism and the size of micro-batches, when to take checkpoints, and when to
-//! crash and resume with another parallelism and size.
+//! crash and resume with another parallelism and size. [`Trial`] is for small inputs and results of any type, and
+//! [`SizedTrial`] for large ones of integers.
+
+mod events;
+mod integer_sink;
+mod sized;
+mod uneven_source;
 
 use std::sync::{Arc, Mutex};
 
@@ -14,9 +20,12 @@ use object_store::memory::InMemory;
 use rand::prelude::*;
 use serde_json::Value;
 
+pub use self::events::{Event, by_key, changelog, events, not_behind, watermarks};
+pub use self::integer_sink::IntegerRow;
+pub use self::sized::SizedTrial;
 use crate::Result;
 use crate::chunk::{Change, Chunk};
-use crate::connector::{Attempt, Barrier, Batches, Committer, Sink, Spread, Style, Writer};
+use crate::connector::{Attempt, Barrier, Batches, Committer, Sink, Source, Spread, Style, Writer};
 use crate::format::write::json_objects;
 use crate::plan::{self, EventTime, Output, Plan, Table};
 use crate::runtime::{Control, Driver, Outcome};
@@ -82,14 +91,12 @@ impl Trial {
         self.add(name, rows, Some(changes.into()), None)
     }
 
-    fn add(
-        mut self,
-        name: &str,
-        rows: RecordBatch,
-        changes: Option<Arc<[Change]>>,
-        delay: Option<i32>,
-    ) -> Self {
-        let schema = rows.schema();
+    fn add(self, name: &str, rows: RecordBatch, changes: Option<Arc<[Change]>>, delay: Option<i32>) -> Self {
+        self.source(name, Arc::new(Batches { schema: rows.schema(), batches: vec![rows], changes }), delay)
+    }
+
+    fn source(mut self, name: &str, source: Arc<dyn Source>, delay: Option<i32>) -> Self {
+        let schema = source.schema();
         let event_time = delay.map(|delay| EventTime {
             column: schema.index_of("ts").unwrap(),
             watermark: ident("ts") - lit(ScalarValue::new_interval_mdn(0, 0, i64::from(delay) * 1_000_000)),
@@ -98,7 +105,6 @@ impl Trial {
         });
         let columns =
             schema.fields().iter().map(|field| (field.name().clone(), ident(field.name()))).collect();
-        let source = Arc::new(Batches { schema, batches: vec![rows], changes });
         self.tables.push(Arc::new(Table::new(name.into(), source, columns, event_time).unwrap()));
         self
     }
@@ -114,6 +120,16 @@ impl Trial {
 
     /// The query's plan, with a sink that adds its rows to `into` exactly once.
     pub fn plan(&self, sql: &str, settings: &Settings, into: &Collected) -> Result<Plan> {
+        self.plan_into(sql, settings, |schema| Collect(schema, into.clone()))
+    }
+
+    /// The query's plan, with the sink that `sink` makes for the result's schema.
+    fn plan_into<S: Sink + 'static>(
+        &self,
+        sql: &str,
+        settings: &Settings,
+        sink: impl FnOnce(SchemaRef) -> S,
+    ) -> Result<Plan> {
         let mut session = Session::new(settings.clone(), Style::Json);
         for table in &self.tables {
             let scan = LogicalPlanBuilder::scan(format!("__{}", table.name), table.clone(), None)?;
@@ -122,7 +138,7 @@ impl Trial {
         let query = session.query(&Script::new("trial", sql, &Default::default())?)?;
         let schema = plan::analyze(query.clone(), settings)?.schema().inner().clone();
         let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
-        let sink = Collect(Arc::new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>())), into.clone());
+        let sink = sink(Arc::new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>())));
         Plan::new(vec![Output::new("out", query, Arc::new(sink))], settings)
     }
 
@@ -132,6 +148,19 @@ impl Trial {
             Ok(answer) => answer,
             Err(error) => panic!("seed {seed}: {sql}: {error}"),
         }
+    }
+
+    /// Runs in one partition and with no crash, for a test that depends on where micro-batches end.
+    pub fn run_in_micro_batches_of(&self, rows: usize, sql: &str) -> Answer {
+        let mut settings = self.settings();
+        settings.parallelism = 1;
+        settings.max_rows = Some(rows);
+        let collected = Collected::default();
+        let plan = self.plan(sql, &settings, &collected).unwrap();
+        let mut driver = Driver::start(plan, &settings, 1, &Control::default()).unwrap();
+        while driver.micro_batch(Millis(1_000_000)).unwrap() != Outcome::Done {}
+        driver.finish().unwrap();
+        Answer { changes: collected.changes(), ..Answer::default() }
     }
 
     /// The clock stands still.

@@ -1,0 +1,68 @@
+//! Aggregates that no window bounds, with their partial and `DISTINCT` steps, and upserts.
+
+use super::{count, either_mode, ids, sum, values};
+use crate::test_sizes::{Case, KeyCount, cases};
+use crate::trial::{Event, IntegerRow, SizedTrial, by_key, changelog, events};
+
+/// One result for each key. With no key there is a result even for no rows.
+fn aggregate(case: &Case, events: &[Event], result: impl Fn(&[Event]) -> IntegerRow) -> Vec<IntegerRow> {
+    if case.keys == KeyCount::None {
+        return vec![result(events)];
+    }
+    let with_key = |(key, group): (Option<i64>, Vec<Event>)| [vec![key], result(&group)].concat();
+    by_key(events).into_iter().map(with_key).collect()
+}
+
+fn count_distinct(events: &[Event]) -> Option<i64> {
+    let mut distinct: Vec<i64> = values(events).collect();
+    distinct.sort_unstable();
+    distinct.dedup();
+    Some(distinct.len() as i64)
+}
+
+#[test]
+fn aggregates_of_rows_that_append() {
+    let sql = "SELECT [k, ]COUNT(*), SUM(v) FILTER (WHERE id > 9), MAX(v), LAST_VALUE(v), COUNT(DISTINCT v)
+               FROM t[ GROUP BY k]";
+    for case in cases() {
+        let events = events(&case);
+        let expected = aggregate(&case, &events, |group| {
+            let filtered = &group[group.partition_point(|event| event.id <= 9)..];
+            vec![
+                count(group),
+                sum(filtered),
+                values(group).max(),
+                values(group).next_back(),
+                count_distinct(group),
+            ]
+        });
+        SizedTrial::new(case, either_mode(&case)).table("t", &events).run(sql).assert_rows(&expected);
+    }
+}
+
+#[test]
+fn aggregates_of_a_changelog() {
+    let sql = "SELECT [k, ]SUM(v), MAX(v), COUNT(DISTINCT v) FROM t[ GROUP BY k]";
+    for case in cases() {
+        let changelog = changelog(&case);
+        let expected = aggregate(&case, &changelog.remaining, |group| {
+            vec![sum(group), values(group).max(), count_distinct(group)]
+        });
+        SizedTrial::new(case, either_mode(&case)).changelog("t", &changelog).run(sql).assert_rows(&expected);
+    }
+}
+
+#[test]
+fn upserts_leave_the_last_row_of_each_key() {
+    // Upserts always have a key.
+    for case in cases().into_iter().filter(|case| case.keys != KeyCount::None) {
+        let changelog = changelog(&case);
+        let mut latest = foldhash::HashMap::default();
+        for (event, change) in changelog.rows.iter().zip(&changelog.changes) {
+            latest.insert(event.k, change.adds().then_some(*event));
+        }
+        let expected: Vec<Event> = latest.into_values().flatten().collect();
+        let trial = SizedTrial::new(case, either_mode(&case)).upserts("t", &changelog);
+        trial.run("SELECT id FROM t").assert_rows(&ids(&expected));
+    }
+}

@@ -1,0 +1,163 @@
+//! Aggregates, Top-N and joins within tumbling, hopping and cumulating windows.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use super::joins::{JoinKind, join};
+use super::{count, either_mode, interval, model_delay, short_or_endless_delay, sum, values};
+use crate::test_sizes::{Case, KeyCount, cases};
+use crate::trial::{Event, SizedTrial, events, watermarks};
+
+/// Lengths are in milliseconds.
+#[derive(Clone, Copy)]
+enum Shape {
+    Tumble { size: i64 },
+    Hop { size: i64, slide: i64 },
+    Cumulate { size: i64, step: i64 },
+}
+
+/// The rows with one key in one window.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Group {
+    window_end: i64,
+    key: Option<i64>,
+}
+
+struct Windowed {
+    groups: foldhash::HashMap<Group, Vec<Event>>,
+    late_rows: usize,
+}
+
+impl Shape {
+    /// A shape whose windows hold a few rows, or tens of thousands.
+    fn choose(case: &Case) -> Self {
+        let unit = case.choose("unit", &[4, 6000]);
+        let shapes = [
+            Self::Tumble { size: 4 * unit },
+            Self::Hop { size: 3 * unit, slide: 2 * unit },
+            Self::Cumulate { size: 4 * unit, step: 2 * unit },
+        ];
+        case.choose("shape", &shapes)
+    }
+
+    fn over(self, table: &str) -> String {
+        let input = format!("TABLE {table}, DESCRIPTOR(ts)");
+        match self {
+            Self::Tumble { size } => format!("TUMBLE({input}, {})", interval(size)),
+            Self::Hop { size, slide } => format!("HOP({input}, {}, {})", interval(slide), interval(size)),
+            Self::Cumulate { size, step } => {
+                format!("CUMULATE({input}, {}, {})", interval(step), interval(size))
+            }
+        }
+    }
+
+    /// The ends of the windows that hold a time.
+    fn ends(self, time: i64) -> impl Iterator<Item = i64> {
+        let every = |stride: i64, ends: Range<i64>| ends.rev().step_by(stride as usize);
+        let floor = |length: i64| time.div_euclid(length) * length;
+        match self {
+            Self::Tumble { size } => every(size, time + 1..floor(size) + size + 1),
+            Self::Hop { size, slide } => every(slide, time + 1..floor(slide) + size + 1),
+            Self::Cumulate { size, step } => every(step, time + 1..floor(size) + size + 1),
+        }
+    }
+
+    fn assign(self, events: &[Event], delay: Option<i64>) -> Windowed {
+        let mut windowed = Windowed { groups: Default::default(), late_rows: 0 };
+        for (event, watermark) in events.iter().zip(watermarks(events, delay)) {
+            let mut is_late = true;
+            for window_end in self.ends(event.ts).filter(|end| end - 1 > watermark) {
+                windowed.groups.entry(Group { window_end, key: event.k }).or_default().push(*event);
+                is_late = false;
+            }
+            windowed.late_rows += usize::from(is_late);
+        }
+        windowed
+    }
+}
+
+#[test]
+fn window_aggregates() {
+    for case in cases() {
+        let events = events(&case);
+        let shape = Shape::choose(&case);
+        let mode = either_mode(&case);
+        let delay = short_or_endless_delay(&case);
+        // An aggregate that needs arrival order cannot share slices between windows.
+        let needs_order = case.choose("order", &[false, false, true]);
+        let call = if needs_order { "LAST_VALUE(v)" } else { "MAX(v)" };
+        let sql = format!(
+            "SELECT window_end, COUNT(*), SUM(v), {call} FROM {} GROUP BY [k, ]window_start, window_end",
+            shape.over("t")
+        );
+        let windowed = shape.assign(&events, model_delay(mode, delay));
+        let mut expected = Vec::new();
+        for (group, rows) in &windowed.groups {
+            let result = if needs_order { values(rows).next_back() } else { values(rows).max() };
+            expected.push(vec![Some(group.window_end), count(rows), sum(rows), result]);
+        }
+        let answer = SizedTrial::new(case, mode).timed("t", &events, delay).run(&sql);
+        answer.assert_rows(&expected).assert_late_rows(windowed.late_rows).assert_only_appends();
+    }
+}
+
+#[test]
+fn window_top_n() {
+    for case in cases() {
+        let events = events(&case);
+        let shape = Shape::choose(&case);
+        let mode = either_mode(&case);
+        let delay = short_or_endless_delay(&case);
+        let sql = format!(
+            "SELECT window_end, id, n FROM (
+               SELECT *, ROW_NUMBER() OVER (PARTITION BY [k, ]window_start, window_end ORDER BY v / 16 DESC NULLS LAST) AS n
+               FROM {}) WHERE n <= 2",
+            shape.over("t")
+        );
+        let windowed = shape.assign(&events, model_delay(mode, delay));
+        let mut expected = Vec::new();
+        for (group, mut rows) in windowed.groups {
+            rows.sort_by_key(|event| Reverse(event.v.map(|v| v / 16)));
+            for (event, rank) in rows.iter().zip(1..=2) {
+                expected.push(vec![Some(group.window_end), Some(event.id), Some(rank)]);
+            }
+        }
+        let answer = SizedTrial::new(case, mode).timed("t", &events, delay).run(&sql);
+        answer.assert_rows(&expected).assert_late_rows(windowed.late_rows).assert_only_appends();
+    }
+}
+
+#[test]
+fn window_joins() {
+    for case in cases() {
+        let left = events(&case);
+        let right: Vec<Event> =
+            left.iter().step_by(4).map(|event| Event { ts: event.ts + 1, ..*event }).collect();
+        // The windows are short, as the pairs in one grow with the square of its rows.
+        let shape = case.choose("shape", &[Shape::Tumble { size: 3 }, Shape::Hop { size: 3, slide: 2 }]);
+        let kind = case.choose("kind", &[JoinKind::Inner, JoinKind::Left, JoinKind::Full]);
+        let mode = either_mode(&case);
+        let delay = short_or_endless_delay(&case);
+        let sql = kind.query(
+            &format!("(SELECT * FROM {}) l", shape.over("a")),
+            &format!("(SELECT * FROM {}) r", shape.over("b")),
+            "[l.k = r.k AND ]l.v <= r.v AND l.window_start = r.window_start AND l.window_end = r.window_end",
+        );
+        let left_windows = shape.assign(&left, model_delay(mode, delay));
+        let mut right_windows = shape.assign(&right, model_delay(mode, delay));
+        let matches = |l: &Event, r: &Event| {
+            (case.keys == KeyCount::None || l.k.is_some()) && l.v.is_some() && l.v <= r.v
+        };
+        let mut expected = Vec::new();
+        for (group, rows) in &left_windows.groups {
+            let partners = right_windows.groups.remove(group).unwrap_or_default();
+            expected.extend(join(kind, rows, &partners, |_| 0..partners.len(), matches));
+        }
+        for partners in right_windows.groups.values() {
+            expected.extend(join(kind, &[], partners, |_| 0..0, matches));
+        }
+        let answer = SizedTrial::new(case, mode).timed("a", &left, delay).timed("b", &right, delay).run(&sql);
+        let late_rows = left_windows.late_rows + right_windows.late_rows;
+        answer.assert_rows(&expected).assert_late_rows(late_rows).assert_only_appends();
+    }
+}
