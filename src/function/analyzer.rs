@@ -13,6 +13,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Union};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::Marker;
+use super::subquery::type_subqueries;
 use super::types::unify;
 use super::typing::Typing;
 
@@ -26,11 +27,20 @@ impl AnalyzerRule for FlinkTypes {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        Ok(plan.transform_up_with_subqueries(|node| self.node(node).map(Transformed::yes))?.data)
+        self.plan(plan)
     }
 }
 
 impl FlinkTypes {
+    /// A node's inputs come before its subqueries, which may read their columns.
+    fn plan(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let typed = plan.transform_up(|node| {
+            let node = type_subqueries(node, |subquery| self.plan(subquery))?;
+            self.node(node).map(Transformed::yes)
+        });
+        Ok(typed?.data)
+    }
+
     fn node(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let mut schema = merge_schema(&plan.inputs());
         if let LogicalPlan::TableScan(scan) = &plan {

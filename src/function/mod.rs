@@ -16,6 +16,7 @@ pub mod pattern;
 mod renamed;
 mod scalar;
 mod storable;
+pub mod subquery;
 pub mod types;
 pub mod typing;
 

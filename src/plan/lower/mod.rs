@@ -40,6 +40,7 @@ use self::scan::Scanned;
 use self::stream::Stream;
 use super::custom::Custom;
 use super::label::Labelled;
+use super::optimize::ComputedOnce;
 use super::policy::PolicyWindow;
 use super::temporal::AsOf;
 use super::{Edge, Output, Recipe, Routing, Step, WindowFunction};
@@ -145,6 +146,9 @@ impl Lowering<'_> {
                 }
                 if let Some(labelled) = node.downcast_ref::<Labelled>() {
                     return self.labelled(labelled, want);
+                }
+                if let Some(shared) = node.downcast_ref::<ComputedOnce>() {
+                    return self.lower(&shared.plan, Want { top: None, ..want });
                 }
                 Err(Error::unsupported(extension.node.name()))
             }

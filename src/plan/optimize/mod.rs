@@ -11,6 +11,7 @@ mod scalars;
 mod shared;
 mod simplify;
 mod subexpressions;
+mod subquery;
 mod unknowns;
 
 use std::sync::Arc;
@@ -23,12 +24,13 @@ use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuil
 use datafusion::optimizer::eliminate_duplicated_expr::EliminateDuplicatedExpr;
 use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
 use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggregate;
-use datafusion::optimizer::{self as rules, Analyzer, Optimizer, OptimizerContext, OptimizerRule};
+use datafusion::optimizer::{self as rules, Optimizer, OptimizerContext, OptimizerRule};
 
 use self::dependencies::WithTrueDependencies;
 #[cfg(feature = "sql")]
 pub use self::dependencies::without_false_dependencies;
 use self::simplify::Simplify;
+pub use self::subquery::ComputedOnce;
 use crate::settings::Settings;
 use crate::{Result, function};
 
@@ -42,8 +44,12 @@ fn options() -> ConfigOptions {
 
 /// Coerces the types of a query. Its schema is then what the query gives.
 pub fn analyze(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> {
-    let analyzer = Analyzer::with_rules(function::analyzer_rules(&settings.zone));
-    Ok(analyzer.execute_and_check(grouping_sets::compute_keys_first(query)?, &options(), |_, _| {})?)
+    // DataFusion's `Analyzer` would go on to refuse the subqueries that its own rules cannot decorrelate.
+    let mut query = grouping_sets::compute_keys_first(query)?;
+    for rule in function::analyzer_rules(&settings.zone) {
+        query = rule.analyze(query, &options())?;
+    }
+    Ok(query)
 }
 
 /// Left out are the rules that nest aggregates or put an empty relation in place of a table, since those
@@ -71,7 +77,7 @@ pub fn optimize(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> 
         only_if(enabled, subexpressions::ShareSubexpressions),
         only_if(enabled, WithTrueDependencies(projections::PruneColumns)),
     ];
-    let query = unknowns::spell_out_nested(scalars::check_rows(bags::count_copies(query)?)?)?;
+    let query = scalars::check_rows(subquery::decorrelate(bags::count_copies(query)?, settings)?)?;
     let query = computed_columns::compute_above_scans(query, settings)?;
     let query = apply(query, rules.into_iter().flatten().collect())?;
     if enabled { shared::share_tested(query) } else { Ok(query) }

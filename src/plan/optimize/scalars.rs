@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{JoinType, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Subquery, Volatility, create_udf, ident, lit,
@@ -13,14 +13,13 @@ use datafusion::logical_expr::{
 
 use crate::{Error, function};
 
-/// DataFusion itself refuses a correlated one that might give several rows.
+/// Checks the uncorrelated subqueries. A correlated one that is still there gives at most one row.
 pub fn check_rows(plan: LogicalPlan) -> Result<LogicalPlan> {
     let check = |expr: Expr| match expr {
         Expr::ScalarSubquery(query)
-            if query.outer_ref_columns.is_empty()
-                && query.subquery.max_rows().is_none_or(|rows| rows > 1) =>
+            if query.outer_ref_columns.is_empty() && !has_at_most_one_row(&query.subquery) =>
         {
-            let subquery = Arc::new(only_value(&query.subquery)?);
+            let subquery = Arc::new(only_row(&query.subquery)?);
             Ok(Transformed::yes(Expr::ScalarSubquery(Subquery { subquery, ..query })))
         }
         other => Ok(Transformed::no(other)),
@@ -35,8 +34,39 @@ pub fn check_rows(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(checked?.data)
 }
 
-fn only_value(rows: &Arc<LogicalPlan>) -> Result<LogicalPlan> {
-    let (table, field) = rows.schema().qualified_field(0);
+/// `LogicalPlan::max_rows` counts too few for a `SELECT` with no `FROM`, a full join and grouping sets, and
+/// trusts keys that are not unique.
+pub fn has_at_most_one_row(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Aggregate(aggregate) => match &aggregate.group_expr[..] {
+            [Expr::GroupingSet(_)] => false,
+            keys => {
+                keys.iter().all(|key| matches!(key, Expr::Literal(..)))
+                    || has_at_most_one_row(&aggregate.input)
+            }
+        },
+        LogicalPlan::Limit(_) | LogicalPlan::Values(_) => plan.max_rows().is_some_and(|rows| rows <= 1),
+        LogicalPlan::EmptyRelation(_) => true,
+        LogicalPlan::Join(join) => match join.join_type {
+            JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => has_at_most_one_row(&join.left),
+            JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => {
+                has_at_most_one_row(&join.right)
+            }
+            JoinType::Full => false,
+            _ => has_at_most_one_row(&join.left) && has_at_most_one_row(&join.right),
+        },
+        LogicalPlan::Projection(_)
+        | LogicalPlan::Filter(_)
+        | LogicalPlan::SubqueryAlias(_)
+        | LogicalPlan::Distinct(_)
+        | LogicalPlan::Sort(_)
+        | LogicalPlan::Window(_) => plan.inputs().into_iter().all(has_at_most_one_row),
+        _ => false,
+    }
+}
+
+/// An expression that gives `value`, and fails where `row_count` is above one.
+pub fn only_value(value: Expr, value_type: DataType, row_count: Expr) -> Expr {
     let checked = |arguments: &[ColumnarValue]| {
         let counts = arguments[1].to_array(1)?;
         if counts.as_primitive::<Int64Type>().iter().any(|rows| rows > Some(1)) {
@@ -45,14 +75,20 @@ fn only_value(rows: &Arc<LogicalPlan>) -> Result<LogicalPlan> {
         }
         Ok(arguments[0].clone())
     };
-    let (value, types) = (field.data_type().clone(), vec![field.data_type().clone(), DataType::Int64]);
-    let only = create_udf("only_value", types, value, Volatility::Immutable, Arc::new(checked));
+    let types = vec![value_type.clone(), DataType::Int64];
+    let function = create_udf("only_value", types, value_type, Volatility::Immutable, Arc::new(checked));
+    function.call(vec![value, row_count])
+}
+
+fn only_row(rows: &Arc<LogicalPlan>) -> Result<LogicalPlan> {
+    let (table, field) = rows.schema().qualified_field(0);
     let calls = [
         function::aggregate("first_value")?.call(vec![Expr::from((table, field))]).alias("$value"),
         function::aggregate("count")?.call(vec![lit(true)]).alias("$rows"),
     ];
+    let value = only_value(ident("$value"), field.data_type().clone(), ident("$rows"));
     LogicalPlanBuilder::from(rows.clone())
         .aggregate(Vec::<Expr>::new(), calls)?
-        .project([only.call(vec![ident("$value"), ident("$rows")]).alias(field.name())])?
+        .project([value.alias(field.name())])?
         .build()
 }

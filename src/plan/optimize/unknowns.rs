@@ -20,12 +20,17 @@ pub fn spell_out_nested(plan: LogicalPlan) -> Result<LogicalPlan> {
         LogicalPlan::Filter(filter)
             if filter.predicate.exists(|e| Ok(matches!(e, Expr::InSubquery(_))))? =>
         {
-            let predicate = condition(filter.predicate, true)?;
+            let predicate = spell_out_condition(filter.predicate)?;
             Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(predicate, filter.input)?)))
         }
         other => Ok(Transformed::no(other)),
     });
     Ok(spelt?.data)
+}
+
+/// Does what [`spell_out_nested`] does for the predicate of one filter.
+pub fn spell_out_condition(predicate: Expr) -> Result<Expr> {
+    condition(predicate, true)
 }
 
 /// `expr` stands where unknown and false have the same effect. If it is `required`, the row must meet it.

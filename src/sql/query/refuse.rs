@@ -1,7 +1,8 @@
 //! What `sqlparser` accepts, and DataFusion's planner would ignore or plan as something else.
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArguments, GroupByExpr, Query, Select, SetExpr, Spanned, TableFactor, TableVersion,
+    Distinct, Expr, FunctionArguments, GroupByExpr, Query, Select, SetExpr, Spanned, TableFactor,
+    TableVersion,
 };
 
 use crate::Error;
@@ -50,6 +51,7 @@ pub fn in_select(select: &Select) -> Checked<()> {
     let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
     none_of([
         (select.top.is_some(), "TOP"),
+        (matches!(select.distinct, Some(Distinct::On(_))), "DISTINCT ON"),
         (select.into.is_some(), "SELECT INTO"),
         (select.value_table_mode.is_some(), "SELECT AS"),
         (!select.lateral_views.is_empty(), "LATERAL VIEW"),
