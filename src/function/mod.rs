@@ -10,6 +10,7 @@ mod effects;
 mod evaluate;
 #[cfg(test)]
 mod fuzz_tests;
+mod identity;
 mod marker;
 mod memo;
 pub mod pattern;
@@ -32,6 +33,7 @@ use builtin::Definition;
 pub use cast::cast_operand;
 pub use effects::{any_part, can_fail, can_fail_given, is_foreign_call, is_random};
 pub use evaluate::{Usage, compile, guarded, with_compiled_arguments};
+pub use identity::{built_in_name, calls_built_in, is_variance};
 pub use marker::Marker;
 use renamed::Renamed;
 use scalar::interval::{SHIFT, nanos_of};
@@ -83,7 +85,8 @@ pub fn analyzer_rules(zone: &Arc<str>) -> Vec<Arc<dyn AnalyzerRule + Send + Sync
     [flinks.clone()].into_iter().chain(theirs).chain([flinks]).collect()
 }
 
-/// Whether the result of an aggregate depends on the order in which its rows arrive.
+/// Whether an aggregate must see all its rows in the order in which they arrive, so that it is not computed by slices.
+/// A user's function of one of these names counts too: that is never wrong, and its checkpoints hold no slices.
 pub fn depends_on_order(function: &AggregateUDF) -> bool {
     matches!(
         function.name(),

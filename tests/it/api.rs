@@ -5,6 +5,7 @@ mod mistakes;
 mod rewrites;
 mod running;
 mod steps;
+mod user_functions;
 
 use std::sync::Arc;
 

@@ -15,6 +15,7 @@ use super::members::Firing;
 use super::outlet::{Fired, Outlet, Summary};
 use crate::Result;
 use crate::chunk::CHUNK_ROWS;
+use crate::function::{built_in_name, is_variance};
 use crate::operator::Downstream;
 use crate::operator::aggregate::Call;
 use crate::operator::groups::canonical;
@@ -140,13 +141,13 @@ impl Outlet for Stacks {
 }
 
 fn is_extreme(call: &Call) -> bool {
-    matches!(call.function.fun().name(), "min" | "max")
+    matches!(built_in_name(call.function.fun()), Some("min" | "max"))
 }
 
 fn lanes(call: &Call) -> Option<Vec<Box<dyn Lane>>> {
-    let name = call.function.fun().name();
-    let is_exact_spread = (name.starts_with("var") || name.starts_with("stddev"))
-        && matches!(call.state.first(), Some(DataType::Decimal256(..)));
+    let name = built_in_name(call.function.fun())?;
+    let is_exact_spread =
+        is_variance(call.function.fun()) && matches!(call.state.first(), Some(DataType::Decimal256(..)));
     let adds = is_exact_spread || matches!(name, "sum" | "avg" | "count");
     let is_plain = !call.function.is_distinct() && call.function.order_bys().is_empty();
     fn extreme<T: ArrowPrimitiveType>(name: &str, held_as: DataType) -> Option<Box<dyn Lane>> {

@@ -2,7 +2,9 @@
 
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{self as logical, BinaryExpr, Expr, LogicalPlan, Operator, SortExpr};
+use datafusion::logical_expr::{
+    self as logical, BinaryExpr, Expr, LogicalPlan, Operator, SortExpr, WindowFunctionDefinition,
+};
 
 use super::expression::{beneath_projections, column_index, listed, outline, stored};
 use super::order::order;
@@ -26,7 +28,8 @@ impl Ranking {
     pub fn of(node: &logical::Window) -> Option<Self> {
         let [call] = &node.window_expr[..] else { return None };
         let Expr::WindowFunction(call) = call.clone().unalias_nested().data else { return None };
-        let numbering = match call.fun.name() {
+        let WindowFunctionDefinition::WindowUDF(function) = &call.fun else { return None };
+        let numbering = match function.name() {
             "row_number" => Numbering::RowNumber,
             "rank" => Numbering::Rank,
             "dense_rank" => Numbering::DenseRank,

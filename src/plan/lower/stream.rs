@@ -125,8 +125,10 @@ impl Stream {
             Expr::Column(column) => {
                 names.maybe_index_of_column(column).map(|at| self.columns[at].clone()).unwrap_or_default()
             }
-            Expr::ScalarFunction(call) if call.name() == function::PROCTIME => Role::ProcessingTime.into(),
-            Expr::ScalarFunction(call) if call.name() == "coalesce" => {
+            Expr::ScalarFunction(call) if function::calls_built_in(call, function::PROCTIME) => {
+                Role::ProcessingTime.into()
+            }
+            Expr::ScalarFunction(call) if function::calls_built_in(call, "coalesce") => {
                 self.first_present(call.args.iter(), names)
             }
             Expr::Case(case) if case.expr.is_none() => {
