@@ -32,6 +32,8 @@ pub struct Definition {
     pub times: Vec<(usize, Time)>,
     /// A window function right above it then leaves out late rows, as it does for an aggregate.
     pub closes_windows: bool,
+    /// What each input is to the stateful steps that follow, such as the side of a join. Empty if the inputs are alike.
+    pub input_roles: Vec<String>,
     pub build: Box<Build>,
 }
 
@@ -65,7 +67,19 @@ impl Definition {
     ) -> Self {
         let build = Box::new(move |site: &Site| Ok(Box::new(build(site)?) as Box<dyn Operator>));
         let (name, detail, state, needs, parallelism, times) = Default::default();
-        Self { kind, name, detail, state, needs, parallelism, schema, times, closes_windows: false, build }
+        Self {
+            kind,
+            name,
+            detail,
+            state,
+            needs,
+            parallelism,
+            schema,
+            times,
+            closes_windows: false,
+            input_roles: Vec::new(),
+            build,
+        }
     }
 
     /// The operator gets all the columns of each input, and no filter moves through it.

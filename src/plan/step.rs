@@ -11,18 +11,21 @@ use crate::Result;
 use crate::connector::{Request, Sink};
 use crate::operator::Operator;
 use crate::operator::project::Formula;
+use crate::state::checkpoint::Fingerprint;
 
 /// An index into a plan's steps.
 pub type StepId = usize;
 
 pub struct Step {
-    /// Such as `window aggregate 1`. No two steps of a job share it, and it identifies their state.
+    /// Such as `window aggregate 1`. No two steps of a job share it.
     pub name: String,
     pub inputs: Vec<Edge>,
     pub parallelism: usize,
     /// Whether the rows that it gives are a changelog.
     pub updating: bool,
     pub work: Work,
+    /// What it computes. Each source, stateful step and sink has one if the job has checkpoints.
+    pub fingerprint: Option<Fingerprint>,
 }
 
 #[derive(Clone, Debug)]
@@ -115,6 +118,8 @@ impl Needs {
     pub const ARRIVAL_ORDER: Self = Self(4);
     /// Micro-batches while no row arrives.
     pub const CLOCK: Self = Self(8);
+    /// The watermark of a source's last rows, in a micro-batch before the one in which the source ends.
+    pub const LAST_WATERMARK: Self = Self(16);
 
     pub fn has(self, needs: Self) -> bool {
         self.0 & needs.0 == needs.0
@@ -163,6 +168,10 @@ impl Recipe {
 }
 
 impl Step {
+    pub fn is_named_by_user(&self) -> bool {
+        matches!(&self.work, Work::Compute(recipe) if recipe.name.is_some())
+    }
+
     pub fn needs(&self) -> Needs {
         match &self.work {
             Work::Compute(recipe) => recipe.needs,

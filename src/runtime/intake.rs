@@ -19,8 +19,8 @@ use super::placement::Placement;
 use super::restore::{Earlier, source_shape};
 use super::stages::{Front, Stages};
 use super::task::guard;
-use crate::connector::{Reader, Resume, Supply};
-use crate::plan::{Plan, StepId, Work};
+use crate::connector::{Poll, Reader, Resume, Supply};
+use crate::plan::{Needs, Plan, StepId, Work};
 use crate::settings::{Mode, Settings};
 use crate::state::Snapshot;
 use crate::state::checkpoint::Part;
@@ -50,6 +50,8 @@ pub struct Intake {
     lanes: BTreeMap<Arc<str>, (Carry, Option<Millis>)>,
     /// What this micro-batch's poll said: the partitions that remain, and the horizon.
     news: Option<(Vec<Arc<str>>, Watermark)>,
+    /// The reader has ended with its last splits, and this is the poll that says so in the next micro-batch.
+    deferred_end: Option<Poll>,
     /// As of the last checkpoint that was begun.
     position: Value,
 }
@@ -121,6 +123,7 @@ pub fn open(plan: &Arc<Plan>, earlier: &Earlier, placement: &Placement, link: &L
             is_polled: false,
             lanes,
             news: None,
+            deferred_end: None,
             position,
         });
     }
@@ -189,13 +192,30 @@ pub fn settle(sources: &mut [Intake], feeds: Vec<Feed>, settings: &Settings, now
     Ok(sources.iter().any(|source| source.is_polled && source.standing.gave))
 }
 
+/// If a poll has both splits and the end of the input, moves the end to a poll of its own, which it returns.
+fn defer_end(poll: &mut Poll) -> Option<Poll> {
+    if poll.supply != Supply::Ended || poll.splits.is_empty() {
+        return None;
+    }
+    let end = Poll { splits: Vec::new(), partitions: poll.partitions.clone(), ..*poll };
+    poll.supply = Supply::Backlog;
+    poll.partitions.extend(poll.splits.iter().map(|split| split.partition()));
+    Some(end)
+}
+
 impl Intake {
     fn poll(&mut self, settings: &Settings, stages: &Stages, now: Millis) -> Result<Option<Feed>> {
         let step = &self.plan.steps[self.step];
         let (Some(reader), Some(dealer)) = (&mut self.reader, &mut self.dealer) else { return Ok(None) };
         let mut budget = self.pace.budget(settings, step.parallelism, now);
         budget.bytes = budget.bytes.min(stages.memory.micro_batch_bytes());
-        let poll = guard(&step.name, || reader.poll(budget, now))?;
+        let mut poll = match self.deferred_end.take() {
+            Some(end) => end,
+            None => guard(&step.name, || reader.poll(budget, now))?,
+        };
+        if matches!(&step.work, Work::Read(reading) if reading.needs.has(Needs::LAST_WATERMARK)) {
+            self.deferred_end = defer_end(&mut poll);
+        }
         let is_paced = self.plan.mode == Mode::Streaming && poll.supply == Supply::Backlog;
         self.pace.follows(is_paced.then_some(now));
         (self.standing.supply, self.standing.done, self.news) =

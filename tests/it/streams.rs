@@ -1,6 +1,11 @@
 //! Typed streams, as a program would use them.
 
+mod edits;
+mod exact_values;
+mod groupings;
 mod models;
+mod tape;
+mod timers;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;

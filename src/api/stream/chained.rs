@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Element, Stream};
 use crate::api::{Job, Window};
 use crate::operator::custom::codec::{trace, unreadable, unwritable};
+use crate::operator::custom::exact;
 use crate::operator::custom::fold::Fold;
 use crate::{Error, Result, options};
 
@@ -121,10 +122,7 @@ impl ChainedJoin {
     pub fn input_as<T: Element>(mut self, name: &str, stream: Stream<T>) -> Self {
         let tagged = |index: usize, fields: Vec<String>| {
             stream.try_map(move |element| {
-                let whole = serde_json::to_value(element).map_err(unwritable::<T>)?;
-                let walk =
-                    |path: &String| path.split('.').try_fold(&whole, |value, part| value.get(part)).cloned();
-                Ok::<_, Error>((index, fields.iter().map(|path| walk(path).unwrap_or_default()).collect()))
+                Ok::<_, Error>((index, exact::fields_to_json(&element, &fields).map_err(unwritable::<T>)?))
             })
         };
         self.producers.push(Producer { stream: name.into(), fields: trace::<T>(), tagged: Box::new(tagged) });
@@ -146,17 +144,22 @@ impl ChainedJoin {
             }
         };
         let mut inputs = Vec::new();
+        let mut roles = Vec::new();
         for Producer { stream, tagged, .. } in self.producers {
             let index = self.links.iter().position(|link| link.stream == stream).unwrap_or_default();
             inputs.push(tagged(index, chain.fields[index].clone()));
+            roles.push(format!("stream {index} with [{}]", chain.fields[index].join(", ")));
         }
         let all = inputs.remove(0);
         self.job.defer(self.job.check_same(&all.job));
-        let windows =
-            all.union_all(inputs).key_by(|_| ()).window(window).gather("chained join", Fold::list(), Ok);
+        let windows = all.union_all(inputs, roles).key_by(|_| ()).window(window).gather(
+            "chained join",
+            Fold::list(),
+            Ok,
+        );
         windows.expanded("join", move |row, window, take| {
             chain.rows(&window.value, |values| {
-                take(row, serde_json::from_value(values).map_err(unreadable::<O>)?)
+                take(row, exact::from_json_fields(values).map_err(unreadable::<O>)?)
             })
         })
     }
@@ -269,7 +272,7 @@ fn leads_somewhere(field: &Field, path: &str) -> bool {
 
 impl Chain {
     /// Hands on the selected values of each joined row of one window.
-    fn rows(&self, elements: &[Tagged], mut take: impl FnMut(Value) -> Result<()>) -> Result<()> {
+    fn rows(&self, elements: &[Tagged], mut take: impl FnMut(Vec<Value>) -> Result<()>) -> Result<()> {
         let of = |stream: usize| {
             elements.iter().filter(move |element| element.0 == stream).map(|element| &element.1[..])
         };
@@ -278,20 +281,18 @@ impl Chain {
         for (stream, (own, theirs, keeps_unmatched)) in (1..).zip(&self.joins) {
             let mut by_key: HashMap<Vec<Value>, Vec<_>> = HashMap::new();
             for element in of(stream) {
-                if let Some(key) = key(own.iter().map(|place| element.get(place.1))) {
+                if let Some(key) = key(own.iter().map(|place| element.get(place.1)))? {
                     by_key.entry(key).or_default().push(Some(element));
                 }
             }
             let unmatched: &[_] = if *keeps_unmatched { &[None] } else { &[] };
-            let extend = |row: Vec<_>| {
-                let partners =
-                    key(theirs.iter().map(|place| value_at(&row, *place))).and_then(|key| by_key.get(&key));
-                partners
-                    .map_or(unmatched, Vec::as_slice)
-                    .iter()
-                    .map(move |partner| [&row[..], &[*partner]].concat())
-            };
-            rows = rows.into_iter().flat_map(extend).collect();
+            let mut joined = Vec::new();
+            for row in rows {
+                let key = key(theirs.iter().map(|place| value_at(&row, *place)))?;
+                let partners = key.and_then(|key| by_key.get(&key)).map_or(unmatched, Vec::as_slice);
+                joined.extend(partners.iter().map(|partner| [&row[..], &[*partner]].concat()));
+            }
+            rows = joined;
         }
         rows.iter().try_for_each(|row| {
             let first = |places: &Vec<Place>| {
@@ -310,14 +311,8 @@ fn value_at<'a>(row: &[Option<&'a [Value]>], (stream, field): Place) -> Option<&
     row[stream]?.get(field)
 }
 
-/// `None` if any part is null. A whole number is the same key whether or not it is a float.
-fn key<'a>(parts: impl Iterator<Item = Option<&'a Value>>) -> Option<Vec<Value>> {
-    let part = |value: Option<&Value>| match value? {
-        Value::Null => None,
-        Value::Number(number) if number.is_f64() => number
-            .as_f64()
-            .map(|float| if (float as i64) as f64 == float { (float as i64).into() } else { float.into() }),
-        other => Some(other.clone()),
-    };
-    parts.map(part).collect()
+/// `None` if any part matches nothing, as a null does.
+fn key<'a>(parts: impl Iterator<Item = Option<&'a Value>>) -> Result<Option<Vec<Value>>> {
+    let part = |value: Option<&Value>| value.map_or(Ok(None), exact::join_key).map_err(unreadable::<Value>);
+    Ok(parts.map(part).collect::<Result<Vec<_>>>()?.into_iter().collect())
 }

@@ -12,14 +12,14 @@ use crate::operator::custom::kept::Alarms;
 use crate::operator::custom::rows::{Outbox, Stamp};
 use crate::{Error, Result, options};
 
-/// A moment at which [`Operator::on_timer`] is called, at the end of the micro-batch that reaches it.
+/// A moment at which [`Operator::on_timer`] is called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Timer {
     /// When the watermark reaches so many milliseconds from the epoch, or the source window of this number
-    /// ends. The end of the input reaches them all.
+    /// ends. It fires before any element whose own watermark has reached it. The end of the input reaches them all.
     Event(i64),
-    /// When the clock reaches so many milliseconds from the epoch.
+    /// At the end of the micro-batch in which the clock reaches so many milliseconds from the epoch.
     Processing(i64),
 }
 
@@ -78,6 +78,8 @@ pub(super) struct Surroundings {
     pub settings: BTreeMap<String, String>,
     pub counters: Counters,
     pub is_timed: bool,
+    /// Whether event timers can fire before the input ends. Event time has no watermark in batch mode.
+    pub has_watermarks: bool,
 }
 
 /// An operator's view of its job: its outputs, its state and timers, and where it runs.

@@ -57,6 +57,17 @@ pub enum Width {
     Partitions(Option<usize>),
 }
 
+/// What a grouping still asks of the steps that follow it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Placement {
+    Free,
+    /// The rows are yet to be routed, and the user has said among how many partitions.
+    Pinned,
+    /// The rows have been routed by key or by number, and only steps without state have followed. Those that are in
+    /// one partition must stay together.
+    Grouped,
+}
+
 #[derive(Clone)]
 pub struct Rows {
     pub job: Job,
@@ -65,6 +76,7 @@ pub struct Rows {
     /// How the next step gets them, and its parallelism unless that is the job's.
     pub routing: Routing,
     pub parallelism: Option<usize>,
+    pub placement: Placement,
     pub clock: Clock,
     /// Of each step whose markers they may hold.
     pub punctuation: Vec<Punctuation>,
@@ -78,6 +90,7 @@ impl Rows {
             width: Width::Source,
             routing: Routing::Forward,
             parallelism: options.parallelism,
+            placement: Placement::Free,
             clock: Clock::None,
             punctuation: Vec::new(),
         }
@@ -95,7 +108,7 @@ impl Rows {
                 senders.zip(receivers).is_none_or(|(few, many)| few < many)
             }
         };
-        if !may_widen || self.routing != Routing::Forward {
+        if !may_widen || self.routing != Routing::Forward || self.placement == Placement::Grouped {
             return Ok(Input { plan: self.plan, routing: self.routing });
         }
         let own = self.schema();
@@ -136,13 +149,32 @@ impl Rows {
         let (job, parallelism) = (self.job.clone(), self.parallelism);
         let all: Vec<Self> = [self].into_iter().chain(others).collect();
         let punctuation = all.iter().flat_map(|rows| rows.punctuation.clone()).collect();
+        let stays_grouped = definition.state.is_none() && all.iter().any(Self::is_grouped);
+        let placement = if stays_grouped { Placement::Grouped } else { Placement::Free };
         let plan =
             definition.plan(all.into_iter().map(|rows| rows.input(partitions)).collect::<Result<_>>()?)?;
-        Ok(Self { job, plan, width, routing: Routing::Forward, parallelism, clock, punctuation })
+        Ok(Self { job, plan, width, routing: Routing::Forward, parallelism, placement, clock, punctuation })
+    }
+
+    fn is_grouped(&self) -> bool {
+        match &self.routing {
+            Routing::Key(columns) => !columns.is_empty(),
+            Routing::Direct(_) => true,
+            Routing::Forward => self.placement == Placement::Grouped,
+            Routing::Even | Routing::Broadcast => false,
+        }
+    }
+
+    /// Whether a grouping is yet to route them, among as many partitions as the next step turns out to have.
+    fn awaits_parallelism(&self) -> bool {
+        self.routing != Routing::Forward && self.placement != Placement::Pinned
     }
 
     /// For the next step and those after it.
-    pub fn at(self, parallelism: Option<usize>) -> Self {
+    pub fn at(mut self, parallelism: Option<usize>) -> Self {
+        if parallelism.is_some() && self.routing != Routing::Forward {
+            self.placement = Placement::Pinned;
+        }
         Self { parallelism: parallelism.or(self.parallelism), ..self }
     }
 }
@@ -189,11 +221,19 @@ impl<T: Element> Flow<T> {
 
     /// Ready for closures that run at this parallelism.
     pub fn at(self, parallelism: Option<usize>) -> Result<Self> {
-        if parallelism.is_none() || parallelism == self.rows.parallelism {
-            return Ok(self);
-        }
-        let flow = self.shared()?;
+        let keeps_its_loop =
+            parallelism.is_none() || parallelism == self.rows.parallelism || self.rows.awaits_parallelism();
+        let flow = if keeps_its_loop { self } else { self.shared()? };
         Ok(Self { rows: flow.rows.at(parallelism), ..flow })
+    }
+
+    /// Ready to be the input of a step with this parallelism. The closures between a grouping and that step run in the
+    /// step's partitions, since it is those that the grouping picks among.
+    pub fn feeding(mut self, parallelism: Option<usize>) -> Self {
+        if self.rows.awaits_parallelism() {
+            self.rows.parallelism = parallelism;
+        }
+        self
     }
 
     pub fn ending(&self, layout: fn(bool) -> Layout<T>) -> Ending<T> {
@@ -222,7 +262,7 @@ impl<T: Element> Flow<T> {
         Ok(rows)
     }
 
-    pub fn union(self, others: Vec<Self>, options: Options) -> Result<Self> {
+    pub fn union(self, others: Vec<Self>, input_roles: Vec<String>, options: Options) -> Result<Self> {
         let clocks: Vec<Clock> = [&self].into_iter().chain(&others).map(|flow| flow.rows.clock).collect();
         let clock = Clock::of_all(&clocks)?;
         let layout = Layout::<T>::plain(clock.is_timed());
@@ -232,10 +272,14 @@ impl<T: Element> Flow<T> {
                 flow.end(Ending { layout: layout.clone(), clock, time: None, keeps_markers: true }, None)
             }
         };
-        let (first, others) = (rows(self)?, others.into_iter().map(rows).collect::<Result<_>>()?);
+        let parallelism = options.parallelism.or(self.rows.parallelism);
+        let first = rows(self.feeding(parallelism))?;
+        let others =
+            others.into_iter().map(|other| rows(other.feeding(parallelism))).collect::<Result<_>>()?;
         let union = Definition {
             name: options.name,
             detail: format!("{} inputs", clocks.len()),
+            input_roles,
             ..pass("union", layout.schema)
         };
         first.at(options.parallelism).step_with(others, union, clock).map(Self::plain)

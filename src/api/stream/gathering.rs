@@ -17,6 +17,7 @@ use crate::operator::custom::clock::OnlyLate;
 use crate::operator::custom::combine::{Combine, Slicing};
 use crate::operator::custom::firings::{Firings, Labels};
 use crate::operator::custom::fold::{Finish, Fold};
+use crate::operator::custom::nested_options;
 use crate::operator::custom::panes::Panes;
 use crate::operator::custom::rows::{KEY, Layout, MARKER, MILLIS, NAMES, Outbox, Punctuation, TIME, VALUE};
 use crate::operator::window::{Domain, Windows};
@@ -221,14 +222,20 @@ pub(super) fn policy_rows<K: Key, V: Element>(flow: Flow<(K, V)>, window: &Polic
 
 /// An expression over the fields of a value, as one over its column.
 fn over_value(expr: &Expr, plan: &LogicalPlan) -> Result<Expr> {
-    let fields: Vec<&str> = match plan.schema().field(VALUE).data_type() {
+    let mut value = ident(NAMES[VALUE]);
+    let mut value_type = plan.schema().field(VALUE).data_type();
+    if let Some(columns) = nested_options::columns_within(value_type) {
+        value = get_field(value, nested_options::COLUMNS);
+        value_type = columns;
+    }
+    let fields: Vec<&str> = match value_type {
         DataType::Struct(fields) => fields.iter().map(|field| field.name().as_str()).collect(),
         _ => Vec::new(),
     };
     let replace = |expr: Expr| match &expr {
         Expr::Column(column) => match column.name.as_str() {
-            name if fields.contains(&name) => Ok(Transformed::yes(get_field(ident(NAMES[VALUE]), name))),
-            "value" => Ok(Transformed::yes(ident(NAMES[VALUE]))),
+            name if fields.contains(&name) => Ok(Transformed::yes(get_field(value.clone(), name))),
+            "value" => Ok(Transformed::yes(value.clone())),
             name => Err(options::unknown("field", name, fields.iter().copied().chain(["value"])).into()),
         },
         _ => Ok(Transformed::no(expr)),

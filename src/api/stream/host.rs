@@ -4,30 +4,46 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::TimeUnit;
+use arrow::datatypes::{Field, Schema, TimeUnit};
 
 use super::context::{Call, Context, Scope, Surroundings, Timer};
+use super::timer_bounds::{self, TimerBound};
 use super::{Element, Fallible, Operator, failure};
 use crate::Result;
 use crate::chunk::Chunk;
 use crate::operator::custom::codec::Codec;
 use crate::operator::custom::kept::Kept;
-use crate::operator::custom::rows::{Feed, Outbox, Pairs, Stamp, Stamps, with_markers};
+use crate::operator::custom::nested_options;
+use crate::operator::custom::rows::{Feed, KEY, Outbox, Pairs, Stamp, Stamps, with_markers};
 use crate::operator::{self as engine, Downstream, Progress};
 use crate::state::{Disk, Owner, Run, Snapshot};
 use crate::time::Watermark;
 
-/// Hands the elements of one input's chunk to that input's handler.
-pub type Delivery<O> = Arc<dyn Fn(&mut Host<O>, &Chunk, &mut dyn Downstream) -> Result<()> + Send + Sync>;
+/// Indices into [`Timer::CLOCKS`].
+const EVENT_CLOCK: usize = 0;
+const PROCESSING_CLOCK: usize = 1;
+
+/// Hands the elements of a chunk to a handler. It gets a bound for each row, or none if no event timer can be due.
+type Deliver<O> =
+    dyn Fn(&mut Host<O>, &Chunk, &[TimerBound], &mut dyn Downstream) -> Result<()> + Send + Sync;
+
+/// How the elements of one input reach that input's handler.
+pub struct Delivery<O: Operator> {
+    is_keyed: bool,
+    deliver: Box<Deliver<O>>,
+}
 
 pub fn plain<O: Operator, T: Element>(
     stream: String,
     feed: Feed<T>,
     handle: impl Fn(&mut O, T, &mut Context<O>) -> Fallible + Send + Sync + 'static,
 ) -> Delivery<O> {
-    Arc::new(move |host, chunk, out| {
+    let deliver: Box<Deliver<O>> = Box::new(move |host, chunk, bounds, out| {
         let stamps = Stamps::of(chunk);
         with_markers(&feed, &chunk.batch, |row, element| {
+            if let Some(bound) = bounds.get(row) {
+                host.fire_before_element(None, *bound, out)?;
+            }
             let call = host.arrival(&stream, stamps.at(row), out);
             host.call(None, call, out, |operator, context| match element {
                 Some(element) => handle(operator, element, context),
@@ -37,7 +53,8 @@ pub fn plain<O: Operator, T: Element>(
                 }
             })
         })
-    })
+    });
+    Delivery { is_keyed: false, deliver }
 }
 
 pub fn keyed<O: Operator, V: Element>(
@@ -45,14 +62,24 @@ pub fn keyed<O: Operator, V: Element>(
     handle: impl Fn(&mut O, V, &mut Context<O>) -> Fallible + Send + Sync + 'static,
 ) -> Delivery<O> {
     let pairs = Pairs::<O::Key, V>::new();
-    Arc::new(move |host, chunk, out| {
+    let deliver: Box<Deliver<O>> = Box::new(move |host, chunk, bounds, out| {
         let (keys, stamps) = (pairs.keys(&chunk.batch)?, Stamps::of(chunk));
         host.keys.load(&keys)?;
         pairs.values(&chunk.batch, |row, value| {
+            if let Some(bound) = bounds.get(row) {
+                host.fire_before_element(Some(&keys[row]), *bound, out)?;
+            }
             let call = host.arrival(&stream, stamps.at(row), out);
             host.call(Some(&keys[row]), call, out, |operator, context| handle(operator, value, context))
         })
-    })
+    });
+    Delivery { is_keyed: true, deliver }
+}
+
+/// A chunk that waits for the end of its micro-batch, when it is known which timers fire among its elements.
+struct Waiting {
+    input: usize,
+    chunk: Chunk,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,6 +95,7 @@ pub struct Host<O: Operator> {
     operator: O,
     life: Life,
     inputs: Arc<[Delivery<O>]>,
+    waiting: Vec<Waiting>,
     around: Surroundings,
     /// Whether every partition gets every element, and so has the same state.
     is_replicated: bool,
@@ -95,6 +123,7 @@ impl<O: Operator> Host<O> {
             operator,
             life: Life::New,
             inputs,
+            waiting: Vec::new(),
             around,
             is_replicated,
             keys,
@@ -155,35 +184,122 @@ impl<O: Operator> Host<O> {
                 (None, Some(time)) => (time, vec![None]),
                 (None, None) => return Ok(()),
             };
-            let timer = Timer::CLOCKS[clock](time);
-            let mut call = Call { timer: Some(timer), ..self.unprompted(out, is_last) };
-            if let Timer::Event(time) = timer {
-                call.stamp = Stamp { time, mark: if time < self.open { self.open - 1 } else { i64::MIN } };
-            }
             for key in keys {
-                self.call(key.as_ref(), call, out, |operator, context| {
-                    let scope = context.keyed.as_mut().map_or(&mut *context.partition, |keyed| keyed.1);
-                    if scope.timers(clock).remove(&time) { operator.on_timer(timer, context) } else { Ok(()) }
-                })?;
+                self.fire_one(key.as_ref(), clock, time, is_last, out)?;
             }
         }
+    }
+
+    /// Does nothing if the timer has been cancelled or has fired.
+    fn fire_one(
+        &mut self,
+        key: Option<&O::Key>,
+        clock: usize,
+        time: i64,
+        is_last: bool,
+        out: &mut dyn Downstream,
+    ) -> Result<()> {
+        let timer = Timer::CLOCKS[clock](time);
+        let mut call = Call { timer: Some(timer), ..self.unprompted(out, is_last) };
+        if let Timer::Event(time) = timer {
+            call.stamp = Stamp { time, mark: if time < self.open { self.open - 1 } else { i64::MIN } };
+        }
+        self.call(key, call, out, |operator, context| {
+            let scope = context.keyed.as_mut().map_or(&mut *context.partition, |keyed| keyed.1);
+            if scope.timers(clock).remove(&time) { operator.on_timer(timer, context) } else { Ok(()) }
+        })
+    }
+
+    fn fire_before_element(
+        &mut self,
+        key: Option<&O::Key>,
+        bound: TimerBound,
+        out: &mut dyn Downstream,
+    ) -> Result<()> {
+        self.fire(EVENT_CLOCK, bound.all, false, out)?;
+        self.open = self.open.max(bound.all.saturating_add(1));
+        if bound.key > bound.all {
+            while let Some(time) = self.next_event_timer(key).filter(|time| *time <= bound.key) {
+                self.fire_one(key, EVENT_CLOCK, time, false, out)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn next_event_timer(&self, key: Option<&O::Key>) -> Option<i64> {
+        key.map_or(self.own.alarms(), |key| self.keys.alarms_of(key))[EVENT_CLOCK]
+    }
+
+    fn deliver(
+        &mut self,
+        input: usize,
+        chunk: &Chunk,
+        bounds: &[TimerBound],
+        out: &mut dyn Downstream,
+    ) -> Result<()> {
+        let inputs = self.inputs.clone();
+        (inputs[input].deliver)(self, chunk, bounds, out)
+    }
+
+    /// Hands over the micro-batch's elements, and fires the event timers that are due among them.
+    fn deliver_waiting(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<()> {
+        let waiting = std::mem::take(&mut self.waiting);
+        let mut stamps = Vec::new();
+        for Waiting { chunk, .. } in &waiting {
+            let of_chunk = Stamps::of(chunk);
+            stamps.extend((0..chunk.len()).map(|row| of_chunk.at(row)));
+        }
+        let watermark = progress.watermark.ticks(TimeUnit::Millisecond);
+        let last_watermark = if progress.has_ended() { self.open.saturating_sub(1) } else { watermark };
+        let mut bounds = timer_bounds::bounds(&stamps, watermark, last_watermark);
+        if bounds.iter().any(|bound| bound.key > bound.all) {
+            timer_bounds::narrow_by_key(&mut bounds, &stamps, &self.keys_of(&waiting)?);
+        }
+        // The first element of a stream lacks a watermark because there is none yet.
+        let is_at_start = self.latest.is_none() && self.open <= i64::MIN + 1;
+        if is_at_start && stamps.first().is_some_and(|first| first.mark == i64::MIN) {
+            bounds[0] = TimerBound::NONE;
+        }
+        let mut first = 0;
+        for Waiting { input, chunk } in waiting {
+            self.deliver(input, &chunk, &bounds[first..first + chunk.len()], out)?;
+            first += chunk.len();
+        }
+        Ok(())
+    }
+
+    fn keys_of(&self, waiting: &[Waiting]) -> Result<Vec<Option<O::Key>>> {
+        let mut keys = Vec::new();
+        for Waiting { input, chunk } in waiting {
+            if self.inputs[*input].is_keyed {
+                keys.extend(self.keys.decode_keys(chunk.batch.column(KEY))?.into_iter().map(Some));
+            } else {
+                keys.resize(keys.len() + chunk.len(), None);
+            }
+        }
+        Ok(keys)
     }
 }
 
 impl<O: Operator> engine::Operator for Host<O> {
     fn process(&mut self, input: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
         self.set_up(out)?;
-        self.inputs[input].clone()(self, &chunk, out)
+        if self.around.has_watermarks {
+            self.waiting.push(Waiting { input, chunk });
+            return Ok(());
+        }
+        self.deliver(input, &chunk, &[], out)
     }
 
     fn advance(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<Watermark> {
         self.set_up(out)?;
+        self.deliver_waiting(progress, out)?;
         if self.life != Life::Running {
             return Ok(progress.watermark);
         }
         let (reached, has_ended) = (progress.watermark.ticks(TimeUnit::Millisecond), progress.has_ended());
-        self.fire(1, progress.now.0, false, out)?;
-        self.fire(0, reached, has_ended, out)?;
+        self.fire(PROCESSING_CLOCK, progress.now.0, false, out)?;
+        self.fire(EVENT_CLOCK, reached, has_ended, out)?;
         if has_ended {
             self.call(None, self.unprompted(out, true), out, O::finish)?;
             self.life = Life::Finished;
@@ -210,6 +326,8 @@ impl<O: Operator> engine::Operator for Host<O> {
         if table != Self::OWN_TABLE {
             return self.keys.restore(table, &rows);
         }
+        let schema = Schema::new(vec![Field::new("state", self.codec.data_type(), true)]);
+        let rows = nested_options::upgraded(rows, &schema)?;
         for Scope { state, timers } in self.codec.decode(rows.column(0))? {
             self.own.timers.0.extend(timers.0);
             self.own.timers.1.extend(timers.1);

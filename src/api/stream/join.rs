@@ -70,7 +70,8 @@ impl<K: Key, V: Element> KeyedStream<K, V> {
         join: impl Fn(Option<&V>, Option<&W>) -> Option<O> + Send + Sync + 'static,
     ) -> Stream<Windowed<K, O>> {
         let left = self.pairs.map(|(key, value)| (key, (vec![value], Vec::new())));
-        let both = left.union(right.pairs.map(|(key, value)| (key, (Vec::new(), vec![value]))));
+        let right = right.pairs.map(|(key, value)| (key, (Vec::new(), vec![value])));
+        let both = left.union_all(vec![right], vec!["left".into(), "right".into()]);
         let append = |own: &mut Sides<V, W>, more: Sides<V, W>| {
             own.0.extend(more.0);
             own.1.extend(more.1);

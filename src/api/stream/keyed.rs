@@ -7,6 +7,7 @@ use super::flow::{Clock, Flow, Options, Rows};
 use super::gathering::{Fixed, Gathering};
 use super::{Element, Key, Stream};
 use crate::operator::custom::Site;
+use crate::operator::custom::codec::key_check;
 use crate::operator::custom::fold::{Add, Fold};
 use crate::operator::custom::kept::Kept;
 use crate::operator::custom::keyed::{Keyed, Logic, Running};
@@ -96,9 +97,14 @@ impl<T: Element> Stream<T> {
         key: impl Fn(&T) -> K + Send + Sync + 'static,
         value: impl Fn(T) -> V + Send + Sync + 'static,
     ) -> KeyedStream<K, V> {
-        KeyedStream::of(
-            self.fuse("key_by", move |row, element, take| take(row, (key(&element), value(element)))),
-        )
+        let check = key_check::<K>();
+        KeyedStream::of(self.fuse("key_by", move |row, element, take| {
+            let key = key(&element);
+            if let Some(check) = check {
+                check(&key)?;
+            }
+            take(row, (key, value(element)))
+        }))
     }
 }
 

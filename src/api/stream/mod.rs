@@ -14,6 +14,7 @@ mod source;
 mod split;
 mod table;
 mod time;
+mod timer_bounds;
 mod windowed;
 
 use std::fmt;
@@ -163,7 +164,7 @@ impl<T: Element> Stream<T> {
 
     /// The elements of both streams. Their source windows pair up, the first with the first.
     pub fn union(self, other: Self) -> Self {
-        self.union_all(vec![other])
+        self.union_all(vec![other], Vec::new())
     }
 
     /// So many consumers of this stream at once.
@@ -242,9 +243,10 @@ impl<T: Element> Stream<T> {
         }
     }
 
-    fn union_all(self, others: Vec<Self>) -> Self {
+    /// See [`Definition::input_roles`](crate::plan::custom::Definition::input_roles) for `roles`.
+    fn union_all(self, others: Vec<Self>, roles: Vec<String>) -> Self {
         let others: Result<Vec<_>> = others.into_iter().map(|other| other.flow_in(&self.job)).collect();
-        self.then(|first, options| first.union(others?, options))
+        self.then(|first, options| first.union(others?, roles, options))
     }
 }
 

@@ -16,6 +16,7 @@ use crate::operator::custom::kept::Kept;
 use crate::operator::custom::rows::{KEY, Outbox, Punctuation, Take, VALUE, elements};
 use crate::plan::custom::Definition;
 use crate::plan::{Lifetime, Needs, Routing};
+use crate::settings::Mode;
 use crate::{Error, Result};
 
 /// One partition of a step of your own. Each of its inputs has a handler, which is usually a method.
@@ -81,7 +82,14 @@ pub trait Operator: Sized + Send + 'static {
     }
 }
 
-type Input<O> = Result<(Rows, Delivery<O>)>;
+/// Plans the closures before an input, given the parallelism of the operator.
+type PlanInput<O> = Box<dyn FnOnce(Option<usize>) -> Result<(Rows, Delivery<O>)> + Send + Sync>;
+
+struct Input<O: Operator> {
+    /// The parallelism that its stream hands down.
+    parallelism: Option<usize>,
+    plan: PlanInput<O>,
+}
 
 /// An [`Operator`] that is being given its inputs and outputs.
 #[must_use = "an operator does nothing until its output reaches a sink"]
@@ -89,7 +97,7 @@ pub struct OperatorBuilder<O: Operator> {
     job: Job,
     make: Arc<dyn Fn() -> O + Send + Sync>,
     options: Options,
-    inputs: Vec<(String, Input<O>)>,
+    inputs: Vec<(String, Result<Input<O>>)>,
 }
 
 impl Job {
@@ -142,9 +150,15 @@ impl<O: Operator> OperatorBuilder<O> {
         stream: Stream<T>,
         handle: impl Fn(&mut O, T, &mut Context<O>) -> Fallible + Send + Sync + 'static,
     ) -> Self {
-        let flow = stream.flow_in(&self.job).and_then(Flow::shared);
-        self.inputs
-            .push((name.into(), flow.map(|flow| (flow.rows, host::plain(name.into(), flow.feed, handle)))));
+        let stream_name = name.to_owned();
+        let input = stream.flow_in(&self.job).map(|flow| Input {
+            parallelism: flow.rows.parallelism,
+            plan: Box::new(move |parallelism| {
+                let flow = flow.feeding(parallelism).shared()?;
+                Ok((flow.rows, host::plain(stream_name, flow.feed, handle)))
+            }),
+        });
+        self.inputs.push((name.into(), input));
         self
     }
 
@@ -156,7 +170,12 @@ impl<O: Operator> OperatorBuilder<O> {
         handle: impl Fn(&mut O, V, &mut Context<O>) -> Fallible + Send + Sync + 'static,
     ) -> Self {
         let rows = stream.pairs.flow_in(&self.job).and_then(Flow::by_key);
-        self.inputs.push((name.into(), rows.map(|rows| (rows, host::keyed(name.into(), handle)))));
+        let delivery = host::keyed(name.into(), handle);
+        let input = rows.map(|rows| Input {
+            parallelism: rows.parallelism,
+            plan: Box::new(move |_| Ok((rows, delivery))),
+        });
+        self.inputs.push((name.into(), input));
         self
     }
 
@@ -206,7 +225,10 @@ impl<O: Operator> OperatorBuilder<O> {
     fn plan(self, outputs: Vec<String>) -> Result<Flow<O::Output>> {
         let Self { job, make, options, inputs } = self;
         let (names, inputs): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
-        let (mut rows, deliveries): (Vec<Rows>, Vec<_>) = inputs.into_iter().collect::<Result<_>>()?;
+        let inputs = inputs.into_iter().collect::<Result<Vec<_>>>()?;
+        let parallelism = options.parallelism.or(inputs.first().and_then(|first| first.parallelism));
+        let planned = inputs.into_iter().map(|input| (input.plan)(parallelism));
+        let (mut rows, deliveries): (Vec<Rows>, Vec<_>) = planned.collect::<Result<_>>()?;
         if rows.is_empty() || outputs.is_empty() {
             return Err(Error::invalid("an operator needs an input and an output"));
         }
@@ -222,7 +244,9 @@ impl<O: Operator> OperatorBuilder<O> {
             name: options.name,
             detail: format!("from [{}] to [{}]", names.join(", "), outputs.join(", ")),
             state: Some((Kept::<O::Key, Scope<O::State>>::shape(), Lifetime::Forever)),
-            needs: Needs::CLOCK | Needs::WATERMARK.only_if(clock == Clock::Event),
+            needs: Needs::CLOCK
+                | Needs::EVERY_MARK.only_if(clock == Clock::Event)
+                | Needs::LAST_WATERMARK.only_if(clock.is_timed()),
             ..Definition::new("operator", layout.schema.clone(), move |site| {
                 let around = Surroundings {
                     site: site.clone(),
@@ -231,6 +255,8 @@ impl<O: Operator> OperatorBuilder<O> {
                     settings: settings.clone(),
                     counters: counters.clone(),
                     is_timed: clock.is_timed(),
+                    has_watermarks: clock == Clock::SourceWindows
+                        || (clock == Clock::Event && site.mode == Mode::Streaming),
                 };
                 let outbox = Outbox::new(layout.clone(), punctuation.is_wanted());
                 Ok(Host::new(make(), deliveries.clone(), around, is_replicated, outbox))

@@ -13,6 +13,7 @@ use super::{AnyError, Element, Fallible, Stream, failure, locked};
 use crate::chunk::Chunk;
 use crate::connector::{self, Attempt, Barrier, Spread};
 use crate::operator::custom::codec::{unreadable, unwritable};
+use crate::operator::custom::exact;
 use crate::operator::custom::rows::Feed;
 use crate::plan::{Output, Routing};
 use crate::time::Millis;
@@ -210,7 +211,7 @@ impl<S: Sink<T>, T: Element> connector::Sink for Adapter<S, T> {
             prepared,
             resumable: attempt.resumable,
             commit: |sink: &mut S, staged| {
-                sink.commit(serde_json::from_value(staged).map_err(unreadable::<S::Staged>)?).map_err(failure)
+                sink.commit(exact::from_json(staged).map_err(unreadable::<S::Staged>)?).map_err(failure)
             },
             discard: |sink| sink.discard().map_err(failure),
         };
@@ -251,7 +252,7 @@ impl<S: Sink<T>, T: Element> connector::Writer for Writer<S, T> {
     }
 
     fn stage(&mut self, _: Barrier) -> Result<Value> {
-        serde_json::to_value(self.sink()?.prepare().map_err(failure)?).map_err(unwritable::<S::Staged>)
+        exact::to_json(&self.sink()?.prepare().map_err(failure)?).map_err(unwritable::<S::Staged>)
     }
 }
 

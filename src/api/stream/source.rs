@@ -15,6 +15,7 @@ use crate::api::{Job, Table};
 use crate::chunk::Positions;
 use crate::connector::{self, Budget, Decoded, Poll, Request, Resume, Supply};
 use crate::operator::custom::codec::{unreadable, unwritable};
+use crate::operator::custom::exact;
 use crate::operator::custom::rows::{Layout, Outbox, Punctuation, Stamp};
 use crate::state::Snapshot;
 use crate::time::{Millis, Watermark};
@@ -197,7 +198,9 @@ impl<S: Source> connector::Source for Adapter<S> {
     }
 
     fn describe(&self) -> String {
-        format!("{} of {}", self.kind, std::any::type_name::<S::Element>())
+        // The type of a source of the user's own tells it from the others when a job resumes.
+        let kind = if self.replays { std::any::type_name::<S>() } else { self.kind };
+        format!("{kind} of {}", std::any::type_name::<S::Element>())
     }
 
     fn identity(&self) -> String {
@@ -219,7 +222,7 @@ impl<S: Source> connector::Source for Adapter<S> {
             ));
         }
         let source = self.source.clone();
-        let position = resume.map(|resume| serde_json::from_value(resume.position)).transpose();
+        let position = resume.map(|resume| exact::from_json(resume.position)).transpose();
         locked(&source).open(position.map_err(unreadable::<S::Position>)?).map_err(failure)?;
         let (layout, punctuates) = (self.layout.clone(), self.punctuation.is_wanted());
         Ok(Box::new(Reader { source, layout, punctuates, request, given: 0 }))
@@ -263,11 +266,11 @@ impl<S: Source> connector::Reader for Reader<S> {
     }
 
     fn checkpoint(&mut self, _: &mut Snapshot) -> Result<Value> {
-        serde_json::to_value(locked(&self.source).position()).map_err(unwritable::<S::Position>)
+        exact::to_json(&locked(&self.source).position()).map_err(unwritable::<S::Position>)
     }
 
     fn committed(&mut self, position: &Value) {
-        if let Ok(position) = serde_json::from_value(position.clone()) {
+        if let Ok(position) = exact::from_json(position.clone()) {
             locked(&self.source).committed(position);
         }
     }

@@ -116,7 +116,7 @@ impl<T: Element> Stream<T> {
         match whole.data_type() {
             DataType::Struct(fields) => self.into_table_as(Arc::new(Schema::new(fields.clone()))),
             _ => {
-                let codec = Codec::<T>::of(Some(whole.clone()));
+                let codec = Codec::<T>::of(whole.clone());
                 self.tabulated(vec![whole.with_name("value")], move |values| Ok(vec![codec.encode(values)?]))
             }
         }
@@ -222,7 +222,7 @@ fn reading<T: Element>(schema: &Schema) -> Result<(Vec<usize>, Feed<T>)> {
             takes(fields.len())?
         }
         Some(DataType::Struct(fields)) => fields.iter().map(find).collect::<Result<_>>()?,
-        Some(_) => return Ok((takes(1)?, rows::values(Codec::of(Some(schema.field(0).clone()))))),
+        Some(_) => return Ok((takes(1)?, rows::values(Codec::of(schema.field(0).clone())))),
     };
     let fields: Vec<FieldRef> = picked.iter().map(|index| schema.fields()[*index].clone()).collect();
     let feed: Feed<T> = Arc::new(move |batch, take| {

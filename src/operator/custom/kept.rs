@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use foldhash::HashMap;
 
 use super::codec::{Codec, Element, Key};
+use super::nested_options::{type_in_shapes, upgraded};
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, batch_of};
 use crate::state::keyed::Store;
@@ -69,7 +70,8 @@ impl<K: Key, S: Element> Kept<K, S> {
 
     /// What its checkpoints hold, in words.
     pub fn shape() -> String {
-        format!("{} for each {}", Codec::<S>::new().data_type(), Codec::<K>::for_key().data_type())
+        let state = Codec::<S>::new().data_type();
+        format!("{} for each {}", type_in_shapes(&state), Codec::<K>::for_key().data_type())
     }
 
     /// Must come before any of these keys is updated.
@@ -117,6 +119,15 @@ impl<K: Key, S: Element> Kept<K, S> {
         }
         self.updates += 1;
         result
+    }
+
+    pub fn decode_keys(&self, column: &ArrayRef) -> Result<Vec<K>> {
+        self.codecs.0.decode(column)
+    }
+
+    /// When a key that has been loaded is next due.
+    pub fn alarms_of(&self, key: &K) -> Alarms {
+        self.slots.get(key).and_then(|slot| slot.value.as_ref()).map_or([None; 2], self.alarms)
     }
 
     /// The earliest time on a clock, if it is at most `reached`, and some keys that may be due then.
@@ -174,7 +185,7 @@ impl<K: Key, S: Element> Kept<K, S> {
 
     pub fn restore(&mut self, table: usize, rows: &RecordBatch) -> Result<()> {
         (self.has_stored, self.has_cold) = (true, true);
-        self.store.restore(table, rows)
+        self.store.restore(table, &upgraded(rows.clone(), &self.schema)?)
     }
 
     /// Follows the last `restore`.

@@ -4,10 +4,12 @@ pub mod clock;
 pub mod codec;
 pub mod combine;
 pub mod convert;
+pub mod exact;
 pub mod firings;
 pub mod fold;
 pub mod kept;
 pub mod keyed;
+pub mod nested_options;
 pub mod panes;
 pub mod rows;
 

@@ -11,6 +11,7 @@ use datafusion::physical_expr::expressions::Column;
 
 use crate::function::Usage;
 use crate::function::types::sql_name;
+use crate::operator::custom::nested_options::type_in_shapes;
 use crate::operator::project::Formula;
 use crate::{Error, Result, function};
 
@@ -50,7 +51,9 @@ pub fn refuse_unplanned(expr: &Expr) -> Result<()> {
 
 pub fn watermark_argument(expr: &Expr) -> Option<&Expr> {
     match expr {
-        Expr::ScalarFunction(call) if call.name() == function::CURRENT_WATERMARK => call.args.first(),
+        Expr::ScalarFunction(call) if function::calls_built_in(call, function::CURRENT_WATERMARK) => {
+            call.args.first()
+        }
         _ => None,
     }
 }
@@ -141,6 +144,11 @@ pub fn outline<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> String {
 pub fn stored(schema: &Schema) -> String {
     format!(
         "({})",
-        schema.fields().iter().map(|field| sql_name(field.data_type())).collect::<Vec<_>>().join(", ")
+        schema
+            .fields()
+            .iter()
+            .map(|field| sql_name(type_in_shapes(field.data_type())))
+            .collect::<Vec<_>>()
+            .join(", ")
     )
 }

@@ -1,0 +1,67 @@
+//! Works out which event timers fire before each element of a micro-batch.
+//!
+//! A timer fires before the first element whose own watermark has reached it, so that the ends of micro-batches make
+//! no difference. Where elements come from several sources or partitions, one element's watermark says nothing of
+//! the others. So a timer also waits for the operator's watermark, and for each later element of the micro-batch that
+//! is not past the timer's time and whose own watermark has not reached it.
+
+use foldhash::HashMap;
+
+use super::Key;
+use crate::operator::custom::rows::Stamp;
+
+/// The times up to which event timers fire before an element.
+#[derive(Clone, Copy)]
+pub struct TimerBound {
+    /// For all the timers of the partition.
+    pub all: i64,
+    /// For those of the element's key, or with no key for the partition's own. It is seldom further than `all`.
+    pub key: i64,
+}
+
+impl TimerBound {
+    pub const NONE: Self = Self { all: i64::MIN, key: i64::MIN };
+}
+
+/// An element that a window or a timer emitted, or one of a source window, has no watermark of its own. It comes when
+/// the watermark is about to reach its time.
+fn own_watermark(stamp: Stamp) -> i64 {
+    if stamp.mark == i64::MIN { stamp.time.saturating_sub(1) } else { stamp.mark }
+}
+
+/// The latest timer that may fire before this element has arrived.
+fn latest_timer_before(stamp: Stamp) -> i64 {
+    stamp.mark.max(stamp.time.saturating_sub(1))
+}
+
+/// For the elements of a micro-batch, in arrival order. `watermark` is the operator's at the end of it, and
+/// `last_watermark` is the same unless the input has ended, when it is the one before. Beyond that an element fires only
+/// its own key's timers, since which other keys share its partition depends on the parallelism.
+///
+/// Where `key` is further than `all`, it is not final until [`narrow_by_key`] has run.
+pub fn bounds(stamps: &[Stamp], watermark: i64, last_watermark: i64) -> Vec<TimerBound> {
+    let mut bounds = vec![TimerBound::NONE; stamps.len()];
+    let mut latest = last_watermark;
+    for (bound, stamp) in bounds.iter_mut().zip(stamps).rev() {
+        latest = latest.min(latest_timer_before(*stamp));
+        let own = own_watermark(*stamp);
+        *bound = TimerBound { all: own.min(latest), key: own.min(watermark) };
+    }
+    bounds
+}
+
+/// Holds each key's timers back for the later elements of that key. The partition's own timers, which are those of an
+/// element without a key, wait for all later elements.
+pub fn narrow_by_key<K: Key>(bounds: &mut [TimerBound], stamps: &[Stamp], keys: &[Option<K>]) {
+    let mut latest_by_key: HashMap<&K, i64> = HashMap::default();
+    let mut latest_of_all = i64::MAX;
+    for ((bound, stamp), key) in bounds.iter_mut().zip(stamps).zip(keys).rev() {
+        latest_of_all = latest_of_all.min(latest_timer_before(*stamp));
+        let latest = match key {
+            Some(key) => latest_by_key.entry(key).or_insert(i64::MAX),
+            None => &mut latest_of_all,
+        };
+        *latest = latest_timer_before(*stamp).min(*latest);
+        bound.key = bound.key.min(*latest);
+    }
+}
