@@ -2,6 +2,7 @@
 
 pub mod custom;
 mod explain;
+mod fingerprint;
 pub mod label;
 mod lower;
 mod optimize;
@@ -12,6 +13,7 @@ mod table;
 pub mod temporal;
 mod window;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
@@ -29,6 +31,7 @@ pub use crate::operator::window::WindowKind;
 use crate::Result;
 use crate::connector::Sink;
 use crate::settings::{Mode, Settings};
+use crate::state::checkpoint::Fingerprint;
 
 /// A query and where its rows go.
 #[derive(Clone, Debug)]
@@ -68,6 +71,11 @@ impl Plan {
             stages: stage::cut(&steps, !settings.workers.is_empty()),
             steps,
         })
+    }
+
+    /// The fingerprints of its sources, stateful steps and sinks, by the steps' names.
+    pub fn fingerprints(&self) -> BTreeMap<String, Fingerprint> {
+        self.steps.iter().filter_map(|step| Some((step.name.clone(), step.fingerprint.clone()?))).collect()
     }
 
     /// The names of the tables that cannot be read again.

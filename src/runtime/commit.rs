@@ -1,6 +1,7 @@
 //! The commit protocol: make output durable, write the manifest, publish, clean up. It runs on a
 //! thread of its own while micro-batches go on.
 
+use std::collections::BTreeMap;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -15,7 +16,7 @@ use crate::connector::{Attempt, Barrier, Committer, Sink};
 use crate::plan::Plan;
 use crate::stack::no_thread;
 use crate::state::Snapshot;
-use crate::state::checkpoint::{Checkpoint, Checkpoints, Claim, Part, Stored, Turn};
+use crate::state::checkpoint::{Checkpoint, Checkpoints, Claim, Fingerprint, Part, Stored, Turn};
 use crate::time::Watermark;
 use crate::{Error, Result};
 
@@ -40,6 +41,7 @@ struct Protocol {
     checkpoints: Option<Checkpoints>,
     /// Each with its part's name and shape.
     sinks: Vec<(String, String, Box<dyn Committer>)>,
+    fingerprints: BTreeMap<String, Fingerprint>,
     control: Control,
     link: Link,
     /// The last barrier has been committed, and whatever is still staged has a later run to publish it.
@@ -59,8 +61,10 @@ impl Protocol {
             parts.push(Part { name, shape, watermark: Watermark::START, value, runs: Snapshot::default() });
         }
         if let Some(checkpoints) = &mut self.checkpoints {
-            checkpoints
-                .commit(Checkpoint { finished: barrier.finished, clock: barrier.now, parts }, others)?;
+            let fingerprints = self.fingerprints.clone();
+            let checkpoint =
+                Checkpoint { finished: barrier.finished, clock: barrier.now, parts, fingerprints };
+            checkpoints.commit(checkpoint, others)?;
             self.control.record_checkpoint(barrier.now, started.elapsed(), totals);
         }
         self.sinks.iter_mut().try_for_each(|(name, _, committer)| guard(name, || committer.commit()))?;
@@ -88,6 +92,7 @@ impl Commits {
         let mut protocol = Protocol {
             checkpoints: earlier.checkpoints.take(),
             sinks: Vec::new(),
+            fingerprints: plan.fingerprints(),
             control: control.clone(),
             link: link.clone(),
             complete: earlier.has_finished(),

@@ -13,6 +13,7 @@ mod gate;
 mod intake;
 pub mod link;
 mod marks;
+mod matching;
 mod memory;
 mod pace;
 mod parcel;

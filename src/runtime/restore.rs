@@ -2,6 +2,8 @@
 
 use super::control::Control;
 use super::link::SiteId;
+use super::matching::assign_parts;
+use crate::Result;
 use crate::connector;
 use crate::plan::{Plan, Step, Work};
 use crate::settings::{Mode, Settings};
@@ -9,7 +11,6 @@ use crate::state::Restored;
 use crate::state::checkpoint::{Checkpoint, Checkpoints, Claim, Part, Stored, Uploads};
 use crate::store::Location;
 use crate::time::Millis;
-use crate::{Error, Result};
 
 /// The name of the part that holds the staged rejects.
 pub const REJECTS: &str = "rejects";
@@ -34,7 +35,7 @@ pub fn source_shape(step: &Step) -> String {
     )
 }
 
-fn shape(step: &Step) -> Option<String> {
+pub fn shape(step: &Step) -> Option<String> {
     match &step.work {
         Work::Read(_) => Some(source_shape(step)),
         Work::Compute(_) => step.state().map(|(shape, _)| shape.clone()),
@@ -125,18 +126,13 @@ impl Earlier {
 
     fn find(plan: &Plan, settings: &Settings, number: usize) -> Result<Self> {
         let Some(location) = location(settings, number)? else { return Ok(Self::default()) };
-        let (checkpoints, latest) = Checkpoints::open(location.clone())?;
-        for part in latest.iter().flat_map(|latest| &latest.parts).filter(|part| part.name != REJECTS) {
-            let cause = match plan.steps.iter().find(|step| step.name == part.name).and_then(shape) {
-                Some(shape) if shape == part.shape => continue,
-                Some(shape) => {
-                    format!("'{}' has changed\n  it was: {}\n  it is:  {shape}", part.name, part.shape)
-                }
-                None => format!("it holds the state of '{}', and the job has no such step", part.name),
-            };
-            let error = Error::invalid(format!("the checkpoint does not fit this job: {cause}"))
-                .at(location.to_string());
-            return Err(error.help("undo the change, or start afresh with another checkpoint folder"));
+        let (checkpoints, mut latest) = Checkpoints::open(location.clone())?;
+        if let Some(latest) = &mut latest {
+            assign_parts(latest, plan).map_err(|error| {
+                error
+                    .at(location.to_string())
+                    .help("undo the change, or start afresh with another checkpoint folder")
+            })?;
         }
         Ok(Self { checkpoints: Some(checkpoints), claim: None, latest })
     }

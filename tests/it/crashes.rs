@@ -1,6 +1,7 @@
 //! The binary as it is killed, stopped, taken over and resumed.
 #![cfg(unix)]
 
+mod edits;
 mod kills;
 mod live_input;
 mod refusals;

@@ -18,6 +18,7 @@ use super::{Lowering, Want};
 use crate::operator::aggregate::{Aggregation, Call, Partial, Stragglers};
 use crate::operator::project::{Formula, Project, Union};
 use crate::operator::window::{Bound, Close, Labelling, Layout, Pick, Side, Windows, WithBounds};
+use crate::plan::fingerprint::StepInput;
 use crate::plan::{Needs, Recipe, Routing};
 use crate::settings::Mode;
 use crate::{Error, Result, function};
@@ -70,6 +71,25 @@ impl<'a> Grouping<'a> {
             _ => false,
         };
         self.node.aggr_expr.iter().any(needs_order)
+    }
+
+    /// Whether rows must arrive in order. Nothing is known of a user's aggregate, so it gets them in order too.
+    pub fn needs_arrival_order(&self) -> bool {
+        let is_users = |call: &Expr| match call.clone().unalias_nested().data {
+            Expr::AggregateFunction(call) => function::built_in_name(&call.func).is_none(),
+            _ => false,
+        };
+        self.needs_order() || self.node.aggr_expr.iter().any(is_users)
+    }
+
+    /// The input of a step that keeps the states of these calls for each group.
+    pub fn step_input<'e>(&self, calls: impl IntoIterator<Item = &'e Expr>) -> StepInput {
+        StepInput {
+            keys: self.kept_keys().cloned().collect(),
+            aggregates: calls.into_iter().cloned().collect(),
+            parameters: if self.sets.is_some() { self.node.group_expr.clone() } else { Vec::new() },
+            ..StepInput::new(&self.node.input)
+        }
     }
 
     pub fn detail(&self) -> String {
@@ -225,11 +245,10 @@ impl Lowering<'_> {
         let results = aggregation.results().clone();
         let close = move |_| Ok(Close::new(std::slice::from_ref(&side), aggregation.totals()?));
         let recipe = Recipe::new(kind, grouping.detail(), close).keeping(shape, lifetime);
-        self.step(
-            &[states],
-            recipe.needing(needs | Needs::ARRIVAL_ORDER.only_if(grouping.needs_order())),
-            results,
-        )
+        let recipe = recipe.needing(needs | Needs::ARRIVAL_ORDER.only_if(grouping.needs_arrival_order()));
+        let results = self.step(&[states], recipe, results);
+        self.record(results.step, grouping.step_input(&grouping.node.aggr_expr));
+        results
     }
 
     /// The half before the exchange, and how the other half is to take its states.

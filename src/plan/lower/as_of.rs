@@ -10,6 +10,7 @@ use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, TableScan, Window, lit,
 };
 
+use super::computation::join_computation;
 use super::condition::Condition;
 use super::expression::{beneath_projections, column_index};
 use super::rank::{Ranking, last_wanted};
@@ -20,6 +21,7 @@ use super::{Lowering, Want};
 use crate::operator::rank::Numbering;
 use crate::operator::stream_join::{Temporal, Versions};
 use crate::operator::window::Domain;
+use crate::plan::fingerprint::StepInput;
 use crate::plan::temporal::AsOf;
 use crate::plan::{Lifetime, Needs, Recipe, Routing};
 use crate::settings::Mode;
@@ -27,6 +29,7 @@ use crate::{Error, Result, function};
 
 /// Every version that a table has had, and what tells them apart.
 struct History {
+    plan: LogicalPlan,
     rows: Stream,
     names: DFSchemaRef,
     key: Vec<Expr>,
@@ -113,6 +116,13 @@ impl Lowering<'_> {
             return Err(not_versioned());
         }
 
+        let mut computation = join_computation(join, &condition);
+        computation.inputs[0].parameters.push(node.time.clone());
+        computation.inputs.push(StepInput {
+            order: vec![history.time.clone().sort(true, true)],
+            ..StepInput::new(&history.plan)
+        });
+
         let time = exprs.len();
         exprs.extend([history.time, visible]);
         let column =
@@ -137,7 +147,9 @@ impl Lowering<'_> {
             .needing(Needs::ARRIVAL_ORDER | Needs::WATERMARK.only_if(streaming));
         let kept_time = column_index(&node.time, join.left.schema()).filter(|_| streaming);
         let role = |column| if kept_time == Some(column) { Role::EventTime } else { Role::Plain };
-        Ok(self.step(&edges, recipe, schema).with_roles((0..stream.columns.len()).map(role)))
+        let joined = self.step(&edges, recipe, schema);
+        self.record(joined.step, computation);
+        Ok(joined.with_roles((0..stream.columns.len()).map(role)))
     }
 
     /// The history beneath a versioned table, and in terms of it `exprs` and then the table's filters.
@@ -174,6 +186,7 @@ impl Lowering<'_> {
         let LogicalPlan::TableScan(whole) = whole else { return Err(not_versioned()) };
         let column = |name: &String| Expr::Column(Column::new(Some(scan.table_name.clone()), name));
         Ok(History {
+            plan: LogicalPlan::TableScan(whole.clone()),
             rows: self.scan_changes(&whole)?,
             names: whole.projected_schema.clone(),
             key: table.primary_key.iter().map(column).collect(),
@@ -198,6 +211,6 @@ impl Lowering<'_> {
         };
         let exprs =
             exprs.into_iter().map(|expr| Ok(expr.transform_up(first)?.data)).collect::<Result<_>>()?;
-        Ok((History { rows, names, key, time }, exprs))
+        Ok((History { plan: LogicalPlan::clone(&window.input), rows, names, key, time }, exprs))
     }
 }

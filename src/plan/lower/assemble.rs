@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Lowering;
 use crate::connector::Sink;
+use crate::plan::fingerprint::{Computation, Description, add_fingerprints};
 use crate::plan::{Edge, Needs, Recipe, Routing, Step, StepId, Work};
 use crate::{Error, Result};
 
@@ -13,6 +14,8 @@ pub struct Draft {
     pub parallelism: usize,
     pub updating: bool,
     pub work: Drafted,
+    /// Of a stateful step or a sink.
+    pub computation: Option<Computation>,
 }
 
 pub enum Drafted {
@@ -29,7 +32,7 @@ impl Lowering<'_> {
             edges if edges.iter().any(|edge| edge.routing == Routing::Key(Vec::new())) => 1,
             _ => self.settings.parallelism,
         };
-        self.drafts.push(Draft { inputs, parallelism, updating: false, work });
+        self.drafts.push(Draft { inputs, parallelism, updating: false, work, computation: None });
         self.drafts.len() - 1
     }
 
@@ -50,6 +53,7 @@ impl Lowering<'_> {
         }
 
         let (mut steps, mut kept_as, mut counts) = (Vec::<Step>::new(), Vec::new(), HashMap::new());
+        let mut descriptions = Vec::new();
         for (draft, needs) in drafts.into_iter().zip(needs) {
             kept_as.push(steps.len());
             let Some(needs) = needs else { continue };
@@ -61,6 +65,8 @@ impl Lowering<'_> {
                 1 if !always => stem,
                 number => format!("{stem} {number}"),
             };
+            descriptions
+                .push(Description { label: self.label_of(&draft.work), computation: draft.computation });
             let (name, work) = match draft.work {
                 Drafted::Read(table) => {
                     let reading = self.reading(table, needs)?;
@@ -77,8 +83,28 @@ impl Lowering<'_> {
             }
             let inputs =
                 draft.inputs.into_iter().map(|edge| Edge { from: kept_as[edge.from], ..edge }).collect();
-            steps.push(Step { name, inputs, parallelism: draft.parallelism, updating: draft.updating, work });
+            steps.push(Step {
+                name,
+                inputs,
+                parallelism: draft.parallelism,
+                updating: draft.updating,
+                work,
+                fingerprint: None,
+            });
+        }
+        if self.settings.checkpoint_dir.is_some() {
+            add_fingerprints(&mut steps, &descriptions, self.settings)?;
         }
         Ok(steps)
+    }
+
+    /// A step's name without its number. The user's own names are in quotes, so that none is taken for a kind.
+    fn label_of(&self, work: &Drafted) -> String {
+        match work {
+            Drafted::Read(table) => format!("source {}", self.tables[*table].table.name),
+            Drafted::Compute(Recipe { name: Some(name), .. }) => format!("'{name}'"),
+            Drafted::Compute(recipe) => recipe.kind.into(),
+            Drafted::Write(name, _) => format!("sink {name}"),
+        }
     }
 }

@@ -29,7 +29,7 @@ use crate::operator::unseen::{MOST_CALLS, Sift, Unseen};
 use crate::operator::updating::{Distinct, Signed};
 use crate::plan::{Lifetime, Recipe, Routing};
 use crate::settings::Mode;
-use crate::{Error, Result};
+use crate::{Error, Result, function};
 
 pub(super) struct Branches<'a> {
     pub grouped: Grouped<'a>,
@@ -71,9 +71,10 @@ impl<'a> Ways<'a> {
             let Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else {
                 return Err(Error::internal(format!("{expr} stands among the calls of an aggregate")));
             };
-            let (name, args) = (call.func.name(), &call.params.args);
-            let sums = matches!(name, "count" | "sum" | "avg") && args.len() == 1;
-            let spreads = matches!(name.split('_').next(), Some("var" | "variance" | "stddev"))
+            let args = &call.params.args;
+            let sums = matches!(function::built_in_name(&call.func), Some("count" | "sum" | "avg"))
+                && args.len() == 1;
+            let spreads = function::is_variance(&call.func)
                 && args
                     .iter()
                     .all(|arg| arg.get_type(names).is_ok_and(|of| of.is_integer() || of.is_decimal()));
@@ -133,6 +134,7 @@ impl Lowering<'_> {
         let mut branches = vec![self.partial(&grouped.rows, grouped.key.clone(), plain, grouping.detail())];
         for alike in &ways.distinct {
             let (values, exprs) = self.distinct_values(&grouped, alike)?;
+            self.record(values.step, grouping.step_input(alike.iter().map(|call| call.expr)));
             let own = calls(&exprs, &DFSchema::try_from(values.schema.clone())?)?;
             merged.extend(own.clone());
             let detail = format!("[{}]", listed(alike.iter().map(|call| call.expr)));

@@ -6,6 +6,7 @@ use datafusion::common::JoinType;
 use datafusion::logical_expr as logical;
 use datafusion::physical_expr::expressions::Column;
 
+use super::computation::join_computation;
 use super::condition::{Condition, Pair};
 use super::expression::{column_index, listed, outline, stored};
 use super::stream::{Presence, Role, Stream, batch_schema, holding};
@@ -130,6 +131,10 @@ impl Lowering<'_> {
             Ok(Close::new(&sides, join.clone()))
         });
         let joined = self.step(&edges, recipe.keeping(shape, lifetime).needing(needs), schema);
+        // Between windows, the start adds nothing to the end, and the place of neither among the keys matters.
+        let stored_by = spread.iter().copied().chain(window.as_ref().map(|(end, _)| *end));
+        condition.pairs = stored_by.map(|pair| condition.pairs[pair].clone()).collect();
+        self.record(joined.step, join_computation(node, &condition));
         Ok(match window {
             Some((_, windows)) => joined.with_roles(result_roles(node.join_type, &plain, &windows)),
             None => joined,

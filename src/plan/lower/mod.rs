@@ -8,6 +8,7 @@ mod aggregate;
 mod as_of;
 mod assemble;
 mod branches;
+mod computation;
 mod condition;
 mod custom;
 mod expression;
@@ -107,7 +108,9 @@ impl Lowering<'_> {
             }
         }
         let outer = std::mem::replace(&mut self.settings, self.variants.of(plan));
+        let first_step = self.drafts.len();
         let stream = self.node(plan, want);
+        self.record_node(first_step, plan);
         self.settings = outer;
         let stream = stream?;
         self.lowered.push((plan.clone(), want, stream.clone()));

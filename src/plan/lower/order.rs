@@ -5,6 +5,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{self as logical, FetchType, LogicalPlan, SkipType, SortExpr};
 
+use super::computation::sort_input;
 use super::expression::{formula, stored};
 use super::rank::Ranking;
 use super::stream::{Stream, extended};
@@ -46,6 +47,7 @@ impl Lowering<'_> {
             ranking.describe(top, |exprs| super::expression::outline(exprs)),
             stored(&input.schema)
         );
+        let first_step = self.drafts.len();
         let sorted = match top {
             Some(limit) => {
                 let schema = extended(&input.schema, [("rank".into(), DataType::UInt64)]);
@@ -63,6 +65,7 @@ impl Lowering<'_> {
                 self.step(&[(&input, Routing::Key(Vec::new()))], recipe, input.schema.clone())
             }
         };
+        self.record(first_step, sort_input(node));
         Ok(Stream { ordered: true, ..sorted })
     }
 

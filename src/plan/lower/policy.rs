@@ -10,6 +10,7 @@ use datafusion::logical_expr::{self as logical, Expr, LogicalPlan, UserDefinedLo
 
 use super::aggregate::{Grouping, calls};
 use super::assemble::Drafted;
+use super::computation::policy_window_input;
 use super::expression::{beneath_projections, column_index, listed, outline, refuse_unplanned, stored};
 use super::order::order;
 use super::rank::Ranking;
@@ -130,10 +131,9 @@ impl Lowering<'_> {
             (Needs::ARRIVAL_ORDER | Needs::CLOCK.only_if(rules.reads_clock()), rules.clone());
         let build = move |partition| PolicyWindows::new(rules.clone(), outlet(), partition, parallelism);
         let recipe = Recipe::new("policy window", detail, build).keeping(shape, lifetime).needing(needs);
-        Stream {
-            ordered: input.ordered && keys.is_empty(),
-            ..self.step(&[(input, Routing::Key(key))], recipe, schema)
-        }
+        let firings = self.step(&[(input, Routing::Key(key))], recipe, schema);
+        self.record(firings.step, policy_window_input(node));
+        Stream { ordered: input.ordered && keys.is_empty(), ..firings }
     }
 
     /// `None` unless it groups by a policy window's firings.

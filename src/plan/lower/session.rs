@@ -162,6 +162,7 @@ impl Lowering<'_> {
         let partial =
             self.chain(&input, Recipe::new("partial aggregate", grouping.detail(), partial), states.clone());
         let closed = self.sessions(node, &partial, spec);
+        self.record(closed.step, grouping.step_input(&grouping.node.aggr_expr));
         if let Drafted::Compute(Recipe { state: Some((shape, _)), .. }) = &mut self.drafts[closed.step].work {
             shape.push_str(&format!(" of {}", outline(plain[1..].iter().chain(&functions))));
         }

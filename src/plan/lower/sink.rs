@@ -8,6 +8,7 @@ use super::{Lowering, Want};
 use crate::connector::Spread;
 use crate::function::types::sql_name;
 use crate::operator::not_null::NotNull;
+use crate::plan::fingerprint::StepInput;
 use crate::plan::optimize::{analyze, optimize};
 use crate::plan::{Edge, Output, Recipe, Routing};
 use crate::{Error, Result};
@@ -16,7 +17,8 @@ impl Lowering<'_> {
     pub(super) fn sink(&mut self, Output { name, query, sink, not_null }: Output) -> Result<()> {
         let schema = sink.schema();
         let query = self.assigned(analyze(query, self.settings)?, &name, &schema)?;
-        let stream = self.lower(&optimize(query, self.settings)?, Want::ROWS)?;
+        let query = optimize(query, self.settings)?;
+        let stream = self.lower(&query, Want::ROWS)?;
         if stream.updating && !sink.takes_updates() {
             let error = Error::invalid(format!("{name} can only append, and this query updates its results"))
                 .near(&name);
@@ -44,6 +46,7 @@ impl Lowering<'_> {
             Spread::Key(columns) => Routing::Key(columns),
         };
         let step = self.draft(vec![Edge { from: stream.step, routing }], Drafted::Write(name, sink));
+        self.drafts[step].computation = Some(StepInput::stored(&query).into());
         (self.drafts[stream.step].updating, self.drafts[step].updating) = (stream.updating, stream.updating);
         Ok(())
     }

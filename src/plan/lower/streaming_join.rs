@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, JoinType};
-use datafusion::logical_expr::{self as logical, BinaryExpr, Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{self as logical, BinaryExpr, Expr, ExprSchemable, Operator, lit};
 
 use super::assemble::Drafted;
+use super::computation::join_computation;
 use super::condition::Condition;
 use super::expression::{column_index, outline, stored};
 use super::stream::{Meaning, Role, Stream};
@@ -121,8 +123,18 @@ impl Lowering<'_> {
 
         let appends = plain.iter().all(|input| !input.updating);
         let (mut streams, mut keys, mut deadlines) = (Vec::new(), [Vec::new(), Vec::new()], [None; 2]);
+        let mut computation = join_computation(node, &condition);
+        // An inner join stores the same rows whatever else they must meet. The others also store which have matched.
+        if node.join_type != JoinType::Inner {
+            computation.conditions.extend(conjunction(condition.rest.clone()));
+        }
         for side in 0..2 {
             let (limit, deadline) = deadline(&condition, node, &plain, side).filter(|_| appends).unzip();
+            if let (Some(limit), Some(deadline)) = (&limit, &deadline) {
+                // The bound decides which rows have been dropped. Its shift is in nanoseconds.
+                let clock = Expr::from(names[1 - side].qualified_field(deadline.clock));
+                computation.conditions.push((clock + lit(deadline.shift.to_string())).lt_eq(limit.clone()));
+            }
             let exprs: Vec<Expr> =
                 condition.guarded_side(side, names[side]).into_iter().chain(limit).collect();
             let (stream, mut columns) = self.with_columns(&plain[side], &exprs, names[side])?;
@@ -179,7 +191,9 @@ impl Lowering<'_> {
         let build = move |_| Ok(Symmetric::new(pairing.clone(), &inputs));
         let recipe = Recipe::new(kind, condition.detail(node), build).keeping(shape, lifetime).needing(needs);
         let edges = [0, 1].map(|side| (&streams[side], Routing::Key(keys[side].clone())));
-        Ok(Stream { columns, updating, ..self.step(&edges, recipe, schema) })
+        let joined = self.step(&edges, recipe, schema);
+        self.record(joined.step, computation);
+        Ok(Stream { columns, updating, ..joined })
     }
 
     /// In batch mode, whether this is an inner interval join, and the watermarks can be made to follow the
@@ -260,12 +274,16 @@ impl Lowering<'_> {
             Recipe::new("lookup join", condition.detail(node), build).keeping(shape, Lifetime::Bounded);
         let edges =
             [0, 1].map(|at| (&inputs[at], if at == side { Routing::Forward } else { Routing::Broadcast }));
+        let joined = self.step(&edges, recipe, schema.clone());
+        let mut computation = join_computation(node, &condition);
+        computation.inputs[side].stores_rows = may_wait;
+        self.record(joined.step, computation);
         Ok(Stream {
             columns: joined_columns(node.join_type, meanings, schema.fields().len()),
             updating: stream.updating,
             ordered: stream.ordered && !may_wait,
             labelling: stream.labelling,
-            ..self.step(&edges, recipe, schema)
+            ..joined
         })
     }
 }

@@ -13,6 +13,7 @@ use super::expression::{column, listed, outline, stored};
 use super::scan::table_of;
 use super::stream::{Role, Stream, batch_schema};
 use super::{Lowering, Want};
+use crate::function::built_in_name;
 use crate::operator::project::Project;
 use crate::operator::updating::{Consolidate, FinalRows, GroupBy, Keyed, Replay, Rule, Upserts};
 use crate::plan::{Lifetime, Needs, Recipe, Routing, Table};
@@ -33,6 +34,15 @@ pub(super) fn identity(stream: &Stream) -> Vec<usize> {
     (0..stream.columns.len()).filter(|at| stream.columns[*at].role != Role::ProcessingTime).collect()
 }
 
+/// The columns that these calls read, in the order of the input.
+fn replayed_columns(grouped: &Grouped, replayed: &[Placed]) -> Result<Vec<usize>> {
+    let read = replayed.iter().flat_map(|call| call.expr.column_refs());
+    let mut read = read.map(|column| grouped.names.index_of_column(column)).collect::<Result<Vec<_>, _>>()?;
+    read.sort_unstable();
+    read.dedup();
+    Ok(read)
+}
+
 impl Lowering<'_> {
     pub(super) fn updating_aggregate(&mut self, grouping: &Grouping, input: Stream) -> Result<Stream> {
         let (node, updating) = (grouping.node, input.updating);
@@ -44,7 +54,10 @@ impl Lowering<'_> {
         // With no key it has its one row at all times.
         let ttl = self.settings.state_ttl.filter(|_| keys > 0);
         let grows = replay.is_some()
-            || ways.plain.iter().any(|call| matches!(call.call.func.name(), "listagg" | "string_agg"))
+            || ways
+                .plain
+                .iter()
+                .any(|call| matches!(built_in_name(&call.call.func), None | Some("listagg" | "string_agg")))
             || merged.states().fields().iter().any(|state| state.data_type().is_nested());
         let group_by = GroupBy::new(keys, merged, updating, replay, ttl);
         let shape = format!(
@@ -57,10 +70,16 @@ impl Lowering<'_> {
         let results = group_by.results()?;
         let recipe = keyed("updating aggregate", grouping.detail(), group_by)
             .keeping(shape, if keys == 0 && !grows { Lifetime::Bounded } else { lifetime(ttl) })
-            .needing(Needs::ARRIVAL_ORDER.only_if(updating || grouping.needs_order()));
+            .needing(Needs::ARRIVAL_ORDER.only_if(updating || grouping.needs_arrival_order()));
         let edges: Vec<_> = inputs.iter().map(|input| (input, Routing::Key((0..keys).collect()))).collect();
         let updating = updating || !node.aggr_expr.is_empty();
         let results = Stream { updating, ..self.step(&edges, recipe, results) };
+        let mut input = grouping.step_input(&node.aggr_expr);
+        // Replayed rows are stored, so their columns must keep their places.
+        for column in replayed_columns(&grouped, &ways.replayed)? {
+            input.parameters.push(Expr::from(grouped.names.qualified_field(column)));
+        }
+        self.record(results.step, input);
         Ok(self.pick(&results, ways.picks(keys), batch_schema(&node.schema)))
     }
 
@@ -70,10 +89,7 @@ impl Lowering<'_> {
             return Ok(None);
         }
         let exprs = || replayed.iter().map(|call| call.expr);
-        let read = exprs().flat_map(Expr::column_refs).map(|read| grouped.names.index_of_column(read));
-        let mut read = read.collect::<Result<Vec<_>, _>>()?;
-        read.sort_unstable();
-        read.dedup();
+        let read = replayed_columns(grouped, replayed)?;
         let key = numbered("key", grouped.types.clone()).into_iter();
         let fields =
             key.map(|(name, of)| (None, Arc::new(Field::new(name, of, true)))).chain(read.iter().map(|at| {
@@ -89,7 +105,8 @@ impl Lowering<'_> {
             Recipe::of("project", format!("the rows of [{}]", listed(exprs())), project),
             schema.clone(),
         );
-        let only_extremes = replayed.iter().all(|call| matches!(call.call.func.name(), "min" | "max"));
+        let only_extremes =
+            replayed.iter().all(|call| matches!(built_in_name(&call.call.func), Some("min" | "max")));
         Ok(Some((rows, Replay::new(schema, grouped.key.len(), calls(exprs(), &names)?, only_extremes))))
     }
 

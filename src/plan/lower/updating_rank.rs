@@ -8,6 +8,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{self as logical, BinaryExpr, Expr, LogicalPlan, Operator, SortExpr};
 use datafusion::physical_expr::expressions::lit;
 
+use super::computation::over_input;
 use super::expression::{beneath_projections, column, column_index, listed, outline, stored};
 use super::order::order;
 use super::rank::{Ranking, last_wanted};
@@ -19,6 +20,7 @@ use crate::operator::rank::{Numbering, Rank};
 use crate::operator::sort::Ties;
 use crate::operator::updating::{Due, First, Timer, Top};
 use crate::operator::window::{Closing, Domain};
+use crate::plan::fingerprint::StepInput;
 use crate::plan::{Lifetime, Needs, Recipe, Routing};
 use crate::{Error, Result};
 
@@ -91,6 +93,7 @@ impl Lowering<'_> {
         let (input, schema) = (self.lower(&window.input, Want::ROWS)?, batch_schema(&window.schema));
         let shown = Shown { offset: 0, top, numbered: false, schema: schema.clone() };
         let leaders = self.top(&ranking, &input, window.input.schema(), shown)?;
+        self.record(leaders.step, over_input(window));
         let recipe = Recipe::of(
             "filter",
             listed([&predicate]),
@@ -231,8 +234,13 @@ impl Lowering<'_> {
             return Ok(None);
         }
         let schema = extended(&input.schema, [("rank".into(), DataType::UInt64)]);
-        let leaders =
-            self.top(&unpartitioned(by), &input, names, Shown { offset, top, numbered: false, schema })?;
+        let leaders = self.top(
+            &unpartitioned(by.clone()),
+            &input,
+            names,
+            Shown { offset, top, numbered: false, schema },
+        )?;
+        self.record(leaders.step, StepInput { order: by, ..StepInput::stored(plan) });
         self.project(&leaders, &exprs, names, batch_schema(node.input.schema())).map(Some)
     }
 }

@@ -1,11 +1,12 @@
 //! Resumes the checkpoints of format version 1 that `testdata/checkpoints` keeps.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::jobs::{Job, KEPT, Kind};
+use super::jobs::{FINGERPRINTS, Job, KEPT, Kind, TUMBLE};
 use super::lake::{Lake, View};
 use super::{Attempt, Case, Outcome, seeded};
+use crate::state::checkpoint::{Checkpoints, Fingerprint};
 use crate::time::Millis;
 
 fn kept(name: &str) -> PathBuf {
@@ -59,6 +60,34 @@ fn every_kept_checkpoint_resumes_to_the_uninterrupted_answer() {
         let tables = resumed.plan().unwrap().steps.iter().filter(|step| step.inputs.is_empty()).count();
         assert!((1..40 * tables as u64).contains(&control.report().rows_read), "it did not resume midway");
     }
+}
+
+fn stored_fingerprints(attempt: &Attempt) -> BTreeMap<String, Fingerprint> {
+    let folder = attempt.settings.stores.locate("memory://lake/checkpoints/job-1").unwrap();
+    Checkpoints::open(folder).unwrap().1.unwrap().fingerprints
+}
+
+/// If this fails, the canonical text has changed, and users' checkpoints would be refused.
+#[test]
+fn the_kept_fingerprints_are_those_of_today() {
+    for (job, place) in FINGERPRINTS.iter().zip(1..) {
+        let lake =
+            Lake(Default::default()).load(&kept("input")).load(&kept(&format!("fingerprints-{place}")));
+        let attempt = Attempt::new(*job, &lake, 3, None);
+        assert_eq!(attempt.plan().unwrap().fingerprints(), stored_fingerprints(&attempt), "{}", job.1);
+    }
+}
+
+#[test]
+fn a_checkpoint_without_fingerprints_is_followed_by_one_with_them() {
+    let lake = Lake(Default::default()).load(&kept("input")).load(&kept("tumble-1"));
+    let attempt = Attempt::new(TUMBLE, &lake, 3, None);
+    assert!(stored_fingerprints(&attempt).is_empty());
+    attempt.start().unwrap().checkpoint().unwrap();
+    assert_eq!(
+        Vec::from_iter(stored_fingerprints(&attempt).into_keys()),
+        ["sink out", "source bids", "window aggregate 1"]
+    );
 }
 
 /// `upserts` has its checkpoint among the tests of Kafka.

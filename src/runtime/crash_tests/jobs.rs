@@ -172,6 +172,7 @@ pub const KEPT: &[(&str, &[Job])] = &[
     ("whole-inputs", WHOLE_INPUTS),
     ("orders", ORDERS),
     ("aggregates", AGGREGATES),
+    ("fingerprints", FINGERPRINTS),
 ];
 
 const DISTINCT_VALUES: &str = "
@@ -192,4 +193,44 @@ pub const AGGREGATES: &[Job] = &[
     (Kind::Updates, "SELECT k, AVG(v) AS a, MIN(v) AS b, COUNT(DISTINCT v / 9) AS c FROM stock GROUP BY k"),
     (Kind::Updates, DISTINCT_VALUES),
     (Kind::Overwrites, DISTINCT_VALUES),
+];
+
+/// Their kept checkpoints have fingerprints, and among them each form of the canonical text.
+pub const FINGERPRINTS: &[Job] = &[
+    (
+        Kind::Appends,
+        "SELECT window_end, SUM(v - k) FILTER (WHERE v > 3 AND (k IN (0, 2) OR v BETWEEN 9 AND 30)) AS a,
+           SUM(CASE k WHEN 1 THEN v * 0.5 ELSE -v / 2.0 END) AS b, COUNT(DISTINCT COALESCE(v + 1, k)) AS c,
+           MAX(UPPER(CAST(v AS STRING)) || 'it''s') AS d, COUNT(*) FILTER (WHERE CAST(v AS STRING) NOT LIKE '%1_') AS e,
+           MIN(ts + INTERVAL '1' DAY) FILTER (WHERE ts >= TIMESTAMP '1970-01-01 00:01:05') AS f, MAX(v * 2.5e0) AS g,
+           MAX(FROM_UNIXTIME(v)) AS h, COUNT(*) FILTER (WHERE k IS DISTINCT FROM v) AS i
+         FROM HOP(TABLE asks, DESCRIPTOR(ts), INTERVAL '10' SECOND, INTERVAL '20' SECOND)
+         GROUP BY k % 2, window_start, window_end",
+    ),
+    (
+        Kind::Updates,
+        "SELECT side, most, n FROM (
+           SELECT *, DENSE_RANK() OVER (PARTITION BY side ORDER BY most DESC) AS n FROM (
+             SELECT side, k, MAX(v) AS most FROM (
+               SELECT 'ask' AS side, k, v FROM asks WHERE v <> 7 UNION ALL SELECT 'sale', k, v * 2 FROM sales)
+             GROUP BY GROUPING SETS ((side, k), (side))))
+         WHERE n <= 2",
+    ),
+    (
+        Kind::Appends,
+        "SELECT a.total, s.v FROM (
+           SELECT k, ts, SUM(v) OVER (PARTITION BY k ORDER BY ts ROWS BETWEEN 2 PRECEDING AND CURRENT ROW) AS total
+           FROM asks) a
+         LEFT JOIN sales s ON a.k = s.k AND s.ts BETWEEN a.ts - INTERVAL '2' SECOND AND a.ts AND s.v < a.total",
+    ),
+    (
+        Kind::Updates,
+        "SELECT total / 10 AS tens, COUNT(*) AS n FROM (
+           SELECT SUM(v) AS total FROM TUMBLE_BY(TABLE asks PARTITION BY k, size => DELTA(ts, INTERVAL '4' SECOND))
+           GROUP BY k, window_id
+           UNION ALL
+           SELECT SUM(v) FROM SESSION(TABLE sales PARTITION BY k, DESCRIPTOR(ts), INTERVAL '3' SECOND)
+           GROUP BY k, window_start, window_end)
+         GROUP BY total / 10",
+    ),
 ];

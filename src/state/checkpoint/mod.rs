@@ -1,6 +1,9 @@
 //! Checkpoints in an object store: files of runs, and the numbered manifests that commit them.
 
+mod fingerprint;
 mod folder;
+#[cfg(test)]
+mod fuzz_tests;
 mod inspect;
 mod manifest;
 mod pack;
@@ -8,13 +11,14 @@ mod pack;
 mod tests;
 mod uploads;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
+pub use self::fingerprint::{Difference, Fingerprint, InputFingerprint, StoredColumn, Term};
 use self::folder::{File, Folder, Pack};
 pub use self::inspect::inspect;
 use self::manifest::{Manifest, StoredRun};
@@ -44,6 +48,9 @@ pub struct Checkpoint<R> {
     pub finished: bool,
     pub clock: Millis,
     pub parts: Vec<Part<R>>,
+    /// What the step of each part computed, by the part's name. Checkpoints of the first release have none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fingerprints: BTreeMap<String, Fingerprint>,
 }
 
 /// Stands for the stored runs of a part until they are loaded.
@@ -143,7 +150,7 @@ impl Checkpoints {
         let (turn, job) = (self.turn()?, self.owned()?.job.clone());
         self.owner = false;
 
-        let Checkpoint { finished, clock, parts } = checkpoint;
+        let Checkpoint { finished, clock, parts, fingerprints } = checkpoint;
         let mut parts = self.uploads.store(parts, turn)?;
         for other in others {
             match parts.iter_mut().find(|part| part.name == other.name) {
@@ -154,7 +161,8 @@ impl Checkpoints {
                 None => parts.push(other),
             }
         }
-        self.append(&Claim { job, attempt: turn.attempt }, Some(Checkpoint { finished, clock, parts }))
+        let checkpoint = Checkpoint { finished, clock, parts, fingerprints };
+        self.append(&Claim { job, attempt: turn.attempt }, Some(checkpoint))
     }
 
     /// Removes what the latest checkpoint has made needless.
