@@ -84,6 +84,10 @@ fn read(file: &Bytes, schema: &SchemaRef) -> Result<RecordBatch> {
 /// each row group by itself, up to the footer's number of rows, with texts as views.
 fn read_by_the_crate(file: &Bytes, schema: &SchemaRef) -> Option<RecordBatch> {
     let plain = ArrowReaderMetadata::load(file, ArrowReaderOptions::new()).ok()?;
+    // The crate gives no rows for a file whose total is left at zero, as some writers leave it.
+    if plain.metadata().file_metadata().num_rows() == 0 && plain.metadata().num_row_groups() > 0 {
+        return None;
+    }
     let fields: Fields = plain.schema().fields().iter().map(with_views).collect();
     let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
     let metadata = ArrowReaderMetadata::try_new(plain.metadata().clone(), options).ok()?;
