@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::Decoded;
 use super::text::{Cut, Layout, TextFormat, count_lines, cut_lines, lines};
-use super::unpack::{Charset, Form, Input, is_utf8};
+use super::unpack::{Charset, Form, Input};
 use super::{MAX_RECORD_BYTES, foreign};
 use crate::chunk::Positions;
 use crate::{Error, Result};
@@ -219,6 +219,14 @@ fn is_named_by_sink(file: &str) -> bool {
     let name = file.rsplit(['/', '\\']).next().unwrap_or(file);
     let id = name.split('.').next().and_then(|stem| stem.strip_prefix("part-"));
     id.and_then(|id| Uuid::try_parse(id).ok()).is_some_and(|id| id.get_version_num() == 7)
+}
+
+/// Whether text is UTF-8. Unless it `is_whole`, it may end within a character.
+fn is_utf8(text: &[u8], is_whole: bool) -> bool {
+    match simdutf8::compat::from_utf8(text) {
+        Ok(_) => true,
+        Err(error) => !is_whole && error.error_len().is_none(),
+    }
 }
 
 struct Counted(Box<dyn Read + Send>, Arc<AtomicU64>);

@@ -133,6 +133,14 @@ fn a_stray_byte_in_utf8_is_warned_of_and_with_the_option_costs_one_value() {
 }
 
 #[test]
+fn a_stray_byte_after_sound_utf8_costs_one_value() {
+    let file = ["1,Zoë\n".repeat(200).as_bytes(), b"2,\xff\n", "3,Zoë\n".as_bytes()].concat();
+    Table::notes(Format::Csv, &[]).assert_fails(&file, &["f:201, column note"]);
+    let lenient = Table::notes(Format::Csv, &[("csv.ignore-parse-errors", "true")]);
+    assert_eq!(lenient.read(&file).unwrap()[199..], ["1|Zoë", "2|", "3|Zoë"]);
+}
+
+#[test]
 fn a_byte_that_does_not_fit_the_encoding_is_a_bad_record() {
     let late = [format!("1,{}\n", "x".repeat(1 << 20)).as_bytes(), b"2,M\xe1laga\n"].concat();
     Table::notes(Format::Csv, &[]).assert_fails(late, &["not UTF-8", "f:2, column note", "'csv.encoding'"]);
@@ -192,6 +200,7 @@ fn a_guess_that_drops_or_splits_text_is_warned_of() {
     notes.assert_warned(&["'csv.trim-spaces'"]);
     for (file, option) in [
         ("ana,Rome\nbo,Oslo\n", "'csv.header'"),
+        ("country,2019,2020\nNO,1.5,2.5\n", "'csv.header'"),
         ("1|a\n2|b\n", "'csv.field-delimiter'"),
         ("id\tprice\n1\t2,5\n", "'csv.decimal-separator'"),
         ("id;price\n1;2,500\n", "'csv.decimal-separator'"),
@@ -244,4 +253,16 @@ fn an_inferred_type_does_not_alter_a_value_beyond_the_sample() {
         );
     }
     Table::inferred_from(Format::Json, r#"{"zip": 90210}"#).assert_fails(r#"{"zip": "02134"}"#, &["02134"]);
+}
+
+#[test]
+fn a_column_that_the_folder_gives_is_not_said_to_be_left_out() {
+    for (format, sample, file) in
+        [(Format::Csv, "id\n1\n", "id,day\n1,5\n"), (Format::Json, r#"{"id": 1}"#, r#"{"id": 1, "day": 5}"#)]
+    {
+        let table = Table::inferred_from(format, sample);
+        table.warnings.add_folder_column("day");
+        assert_eq!(table.read(file).unwrap(), ["1"]);
+        assert_eq!(table.warnings.take(), Vec::<String>::new());
+    }
 }

@@ -13,6 +13,11 @@ const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 /// Parallel compressors open with a frame that decoders pass over.
 const ZSTD_SKIPPABLE: &[u8] = &[0x50, 0x2a, 0x4d, 0x18];
 const ENCODING_SAMPLE: usize = 1 << 20;
+/// The detector sees this many bytes from the first one that is not ASCII. It is slow, and one
+/// damaged byte among those that it sees rules out UTF-8.
+const DETECTOR_BYTES: usize = 1 << 10;
+/// The detector also sees this many bytes before those, as it scores a letter by its neighbours.
+const DETECTOR_CONTEXT: usize = 16;
 const PIECE: usize = 64 << 10;
 
 /// Bytes to be read in order.
@@ -140,23 +145,13 @@ fn read_some(reader: &mut dyn Read, buffer: &mut [u8]) -> io::Result<usize> {
     }
 }
 
-/// Whether text is UTF-8. Unless it `is_whole`, it may end within a character.
-pub(super) fn is_utf8(text: &[u8], is_whole: bool) -> bool {
-    match simdutf8::compat::from_utf8(text) {
-        Ok(_) => true,
-        Err(error) => !is_whole && error.error_len().is_none(),
-    }
-}
-
 /// The encoding that `chardetng` chooses for a file that starts with `head`.
 fn guess_encoding(head: &[u8], is_whole: bool) -> &'static Encoding {
-    // The detector gives this answer too, but only after it has scored each byte in 26 other encodings.
-    if is_utf8(head, is_whole) {
-        return UTF_8;
-    }
-    let end = head.len().min(Encoding::utf8_valid_up_to(head) + PIECE);
+    let first_other = Encoding::ascii_valid_up_to(head);
+    let start = first_other.saturating_sub(DETECTOR_CONTEXT);
+    let end = head.len().min(first_other + DETECTOR_BYTES);
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(&head[..end], is_whole && end == head.len());
+    detector.feed(&head[start..end], is_whole && end == head.len());
     // A Western European domain makes the detector prefer windows-1252 where a few letters leave a doubt.
     detector.guess(Some(b"fr".as_slice()), Utf8Detection::Allow)
 }

@@ -28,6 +28,8 @@ pub struct Warnings(Arc<Mutex<State>>);
 struct State {
     /// The files or columns that each topic has been raised for.
     subjects: HashMap<Topic, HashSet<String>>,
+    /// The columns that partition folders give. A file may hold them too, and they are not unknown.
+    folder_columns: HashSet<String>,
     pending: Vec<String>,
 }
 
@@ -36,9 +38,17 @@ impl Warnings {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Records that a partition folder gives the table this column.
+    pub fn add_folder_column(&self, name: &str) {
+        self.state().folder_columns.insert(name.to_owned());
+    }
+
     /// Warns once for each `subject` of a topic, such as a file or a column.
     pub(super) fn add(&self, topic: Topic, subject: &str, message: &str, help: &str) {
         let mut state = self.state();
+        if topic == Topic::UnknownColumn && state.folder_columns.contains(subject) {
+            return;
+        }
         let subjects = state.subjects.entry(topic).or_default();
         if subjects.len() == MAX_WARNINGS || !subjects.insert(subject.to_owned()) {
             return;

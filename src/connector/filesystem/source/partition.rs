@@ -76,6 +76,9 @@ impl Folder {
         let mut values = Vec::new();
         for field in fields {
             let found = named.iter().rfind(|value| value.is_of(field.name(), fields));
+            if found.is_some() {
+                files.warnings.add_folder_column(field.name());
+            }
             let value =
                 found.map(|value| column_of_texts([value.text.as_deref()], field.data_type(), &table.zone));
             let place = || format!("the folder {name} of {}, column {}", files.path, field.name());

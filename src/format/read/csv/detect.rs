@@ -276,6 +276,21 @@ impl Detector<'_> {
         }
     }
 
+    /// A header such as `country,2019,2020` holds numbers, so inference has taken it for a row.
+    fn warn_of_years_as_names(&self, detected: &Detected) {
+        if !self.format.spelling.inferred || self.settings.header.is_some() {
+            return;
+        }
+        let opening = Opening::new(detected.table.dialect, self.sample, detected.start);
+        let [first, second, ..] = &opening.records[..] else { return };
+        if has_year(&opening.cells(first)) && !has_year(&opening.cells(second)) {
+            let line = excerpt(self.sample.text[first.start..first.end].trim_ascii());
+            let file = &self.sample.file;
+            let message = format!("{line:?} is taken for a row of {file}, although it could be the header");
+            self.format.warnings.add_once(Topic::Header, &message, "set 'csv.header' to 'true' or 'false'");
+        }
+    }
+
     fn warn_of_dialect(&self, detected: &Detected) {
         let file = &self.sample.file;
         let warnings = &self.format.warnings;
@@ -298,6 +313,10 @@ impl Detector<'_> {
             warnings.add_once(Topic::Padding, &message, "set 'csv.trim-spaces' to 'true' or 'false'");
         }
     }
+}
+
+fn has_year(cells: &[String]) -> bool {
+    cells.iter().any(|cell| cell.parse::<u16>().is_ok_and(|year| (1800..=2100).contains(&year)))
 }
 
 /// Whether the lines so far hold a header or start with a sound row, so that no more need be waited for.
@@ -330,6 +349,7 @@ pub fn lay_out(
         }
         None => {
             detector.warn_of_missing_header();
+            detector.warn_of_years_as_names(&detected);
             (0..detector.width()).map(Some).collect()
         }
     };
