@@ -186,9 +186,17 @@ impl Csv {
             return true;
         }
         // A letter in another case, or a wide space, takes up to three bytes.
-        field.len() <= 3 * self.longest_name
-            && str::from_utf8(field)
-                .is_ok_and(|text| self.names.iter().any(|name| loose_name(text).eq(name.chars())))
+        if field.len() > 3 * self.longest_name {
+            return false;
+        }
+        // This runs for a large share of all texts, so lengths rule out most names before any letter is compared.
+        if field.is_ascii() {
+            let loose = |byte: &u8| if *byte == b' ' { b'_' } else { byte.to_ascii_lowercase() };
+            let is_spelt =
+                |name: &String| name.len() == field.len() && field.iter().map(loose).eq(name.bytes());
+            return self.names.iter().any(is_spelt);
+        }
+        str::from_utf8(field).is_ok_and(|text| self.names.contains(&loose_name(text).collect()))
     }
 
     /// Without quotes, some values cannot be told from a null or a comment.
