@@ -94,10 +94,11 @@ impl FileCommitter {
         Ok(Piece { file, start: 0, length, alone: true, merges: 0, checksum })
     }
 
-    /// Checks a file that this checkpoint is to publish. One that has waited since an earlier checkpoint is
-    /// read back. One that was written just now would be read from the system's cache, which proves little.
+    /// Checks a file that this checkpoint is to publish. It is read back if it has waited since an earlier
+    /// checkpoint, or if that is cheap: it is local, and the job goes on while its checkpoints are committed.
     fn verify(&self, ready: &Ready) -> Result<u64> {
-        if self.protected.contains(&ready.file) {
+        let is_cheap = self.attempt.resumable && self.target.root.local.is_some();
+        if is_cheap || self.protected.contains(&ready.file) {
             ready.verify(&self.staging)
         } else {
             ready.verify_size(&self.staging)

@@ -84,6 +84,18 @@ fn a_running_job_neither_joins_nor_publishes_a_piece_that_was_damaged_while_it_w
 }
 
 #[test]
+fn a_local_file_that_is_damaged_before_its_first_checkpoint_is_not_published() {
+    for lake in lakes(&CSV, false).into_iter().filter(|lake| lake.root.local.is_some()) {
+        let mut run = lake.run(1, None);
+        run.write(0..1, 0);
+        let barrier = Barrier { now: Millis(0), last: true, finished: true };
+        let staged = run.writers.iter_mut().map(|writer| writer.stage(barrier).unwrap()).collect();
+        lake.damage_staged(|bytes| bytes[0] ^= 1);
+        assert_damaged(run.committer.prepare(staged, barrier), &lake);
+    }
+}
+
+#[test]
 fn a_piece_too_large_for_memory_is_verified_too() {
     let [lake, _] = lakes(&CSV, false);
     let mut run = lake.run(1, None);
