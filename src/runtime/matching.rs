@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use serde_json::Value;
 
 use super::restore::{REJECTS, shape};
-use crate::plan::{Plan, Step, Work};
+use crate::plan::{Plan, Step, StepId, Work};
 use crate::state::checkpoint::{Checkpoint, Difference, Fingerprint, Part, Stored};
 use crate::{Error, Result};
 
@@ -55,6 +55,9 @@ pub fn assign_parts(checkpoint: &mut Checkpoint<Stored>, plan: &Plan) -> Result<
             Work::Compute(_) => check_is_unambiguous(*pair, &pairs, plan)?,
             Work::Read(_) | Work::Write(_) => check_has_not_moved(*pair, &pairs, plan)?,
         }
+    }
+    if !checkpoint.finished {
+        check_has_no_new_normalization(&pairs, plan)?;
     }
     let names: Vec<(usize, String)> =
         pairs.iter().map(|pair| (pair.saved.index, pair.step.name.clone())).collect();
@@ -189,6 +192,40 @@ fn check_has_not_moved(pair: Pair, pairs: &[Pair], plan: &Plan) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Refuses to begin normalizing a changelog that is partly read. The step would not know the rows that were
+/// given before, so it would drop their deletes and turn their updates into inserts.
+fn check_has_no_new_normalization(pairs: &[Pair], plan: &Plan) -> Result<()> {
+    let is_resumed = |step: &Step| pairs.iter().any(|pair| pair.step.name == step.name);
+    for (id, source) in plan.steps.iter().enumerate().filter(|(_, step)| is_resumed(step)) {
+        let Work::Read(reading) = &source.work else { continue };
+        let normalizers: Vec<&Step> =
+            plan.steps.iter().filter(|step| normalized_source(step, plan) == Some(id)).collect();
+        if !normalizers.is_empty() && !normalizers.into_iter().any(is_resumed) {
+            return Err(misfit(format!(
+                "it read {} without keeping the last row of each key; to go on in that way, set \
+                 'table.exec.source.cdc-events-duplicate' = 'false'",
+                reading.table.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The source whose changelog `step` normalizes because a setting asks for it.
+fn normalized_source(step: &Step, plan: &Plan) -> Option<StepId> {
+    if !matches!(&step.work, Work::Compute(recipe) if recipe.kind == "upserts") {
+        return None;
+    }
+    let mut id = step.inputs.first()?.from;
+    loop {
+        let above = &plan.steps[id];
+        if let Work::Read(reading) = &above.work {
+            return reading.table.source.upsert_key().is_none().then_some(id);
+        }
+        id = above.inputs.first()?.from;
+    }
 }
 
 /// A sink that stages nothing has a null value, or a null for each partition.

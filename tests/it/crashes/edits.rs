@@ -201,3 +201,27 @@ fn filters_that_trade_places_are_refused() {
     let folder = checkpointed(&script(&[&insert("x", 1), &insert("y", 2)]));
     folder.run(&script(&[&insert("x", 2), &insert("y", 1)]), ONCE).fails(2, &["traded their filters"]);
 }
+
+#[test]
+fn a_changelog_that_is_partly_read_cannot_begin_to_be_normalized() {
+    let script = |normalizes: bool| {
+        format!(
+            "SET 'table.exec.source.cdc-events-duplicate' = '{normalizes}';
+            CREATE TABLE c (id INT, v INT, PRIMARY KEY (id) NOT ENFORCED)
+            WITH ('path' = 'c', 'format' = 'debezium-json', 'source.monitor-interval' = '20ms');
+            SELECT SUM(v) FROM c"
+        )
+    };
+    for normalized_before in [false, true] {
+        let folder = Folder::new();
+        add_file(&folder, "c/1.json", "{\"op\": \"c\", \"after\": {\"id\": 1, \"v\": 5}}\n");
+        folder.run(&script(normalized_before), ONCE).fails(0, &[]);
+        let resume = folder.run(&script(true), ONCE);
+        if normalized_before {
+            resume.fails(0, &[]);
+        } else {
+            resume.fails(2, &["does not fit", "cdc-events-duplicate"]);
+            folder.run(&script(false), ONCE).fails(0, &[]);
+        }
+    }
+}
