@@ -37,9 +37,8 @@ pub fn describe(kafka: &Kafka, partitions: &[Partition], timeout: Duration) -> K
     let topics: BTreeSet<&str> = partitions.iter().map(|partition| &*partition.topic).collect();
     let names = topics.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>()?;
     let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
-    if pointers.is_empty() {
-        return Ok(TopicIds::new());
-    }
+    let Some(first) = partitions.first() else { return Ok(TopicIds::new()) };
+    let broker = live_broker(kafka, &first.topic, timeout)?;
     let client = kafka.client().native_ptr();
     let millis = c_int::try_from(timeout.as_millis()).unwrap_or(c_int::MAX);
 
@@ -51,7 +50,15 @@ pub fn describe(kafka: &Kafka, partitions: &[Partition], timeout: Duration) -> K
             sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len()),
             sys::rd_kafka_TopicCollection_destroy,
         )?;
-        sys::rd_kafka_DescribeTopics(client, request.as_ptr(), std::ptr::null(), queue.as_ptr());
+        let options = Owned::new(
+            sys::rd_kafka_AdminOptions_new(
+                client,
+                sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
+            ),
+            sys::rd_kafka_AdminOptions_destroy,
+        )?;
+        sys::rd_kafka_AdminOptions_set_broker(options.as_ptr(), broker, std::ptr::null_mut(), 0);
+        sys::rd_kafka_DescribeTopics(client, request.as_ptr(), options.as_ptr(), queue.as_ptr());
         let event =
             Owned::new(sys::rd_kafka_queue_poll(queue.as_ptr(), millis), sys::rd_kafka_event_destroy)?;
         let code = Code::from(sys::rd_kafka_event_error(event.as_ptr()));
@@ -78,6 +85,16 @@ pub fn describe(kafka: &Kafka, partitions: &[Partition], timeout: Duration) -> K
         }
         Ok(ids)
     }
+}
+
+/// The id of a broker that is up. Any broker can describe topics, but librdkafka would ask the controller,
+/// which not every cluster names.
+fn live_broker(kafka: &Kafka, topic: &str, timeout: Duration) -> KafkaResult<i32> {
+    let metadata = kafka.fetch_metadata(Some(topic), timeout)?;
+    // A bootstrap server answers with a negative id.
+    let answered = Some(metadata.orig_broker_id()).filter(|id| *id >= 0);
+    let listed = metadata.brokers().first().map(|broker| broker.id());
+    answered.or(listed).ok_or(KafkaError::MetadataFetch(Code::BrokerNotAvailable))
 }
 
 /// An object of librdkafka's, which is destroyed on drop.
