@@ -149,6 +149,10 @@ fn reworded(message: &str) -> Error {
         let kind = node.split(|c: char| !c.is_alphanumeric()).next().unwrap_or(node).to_uppercase();
         return Error::unsupported(format!("the expression {kind}")).near(kind);
     }
+    if message.starts_with("Nested identifiers are not yet supported for OuterReferenceColumn") {
+        return Error::unsupported("in a subquery, a field of an outer query's ROW")
+            .help("make the field a column of the outer query's FROM");
+    }
     let ungrouped = (message.split_once("While expanding wildcard, column \""))
         .and_then(|(_, rest)| rest.split_once('"'))
         .filter(|_| message.contains("must be in GROUP BY"));

@@ -107,11 +107,12 @@ impl<'a> DependentJoin<'a> {
             LogicalPlan::Window(window) => self.window(window),
             LogicalPlan::Join(join) => self.join(join)?.project(columns_of(&schema)),
             LogicalPlan::Union(union) => {
-                let inputs = union.inputs.into_iter().map(|input| {
+                let mut inputs = Vec::new();
+                for input in union.inputs {
                     let columns = columns_of(input.schema());
-                    self.push_into(Arc::unwrap_or_clone(input))?.project(columns)
-                });
-                union_of(inputs.collect::<Result<_>>()?, &schema)
+                    inputs.push(self.push_into(Arc::unwrap_or_clone(input))?.project(columns)?);
+                }
+                self.union(inputs, &schema)
             }
             LogicalPlan::Values(_) => {
                 refuse("a column of an outer query in VALUES", "write SELECT in place of VALUES")
@@ -256,7 +257,30 @@ impl<'a> DependentJoin<'a> {
             columns[all_keys.len()] = constant(ScalarValue::UInt64(Some(id)), schema, all_keys.len())?;
             branches.push(self.group_by(input.clone(), groups, calls.to_vec())?.project(columns)?);
         }
-        union_of(branches, schema)
+        self.union(branches, schema)
+    }
+
+    /// The union of `inputs`, each of which has the columns of `schema` by position, and then its keys.
+    fn union(&mut self, mut inputs: Vec<Dependent>, schema: &DFSchema) -> Result<Dependent> {
+        if inputs.len() == 1 {
+            return Ok(inputs.remove(0));
+        }
+        // The columns of a union have no qualifiers, so they pass it under names of their own.
+        let width = schema.fields().len();
+        let names: Vec<String> =
+            (0..width + self.outer.len()).map(|_| self.decorrelator.new_name("column")).collect();
+        let mut renamed = Vec::new();
+        for input in inputs {
+            let columns = columns_of(input.plan.schema()).into_iter().zip(&names);
+            let columns = columns.map(|(column, name)| column.alias(name)).collect();
+            renamed.push(Arc::new(project(input.plan, columns)?));
+        }
+        let plan = LogicalPlan::Union(Union::try_new_with_loose_types(renamed)?);
+        let keys = names[width..].iter().map(Column::new_unqualified).collect();
+        let columns = names.iter().zip(schema.iter());
+        let columns =
+            columns.map(|(name, (table, field))| ident(name).alias_qualified(table.cloned(), field.name()));
+        Dependent { plan, keys }.project(columns.collect())
     }
 
     fn window(&mut self, window: Window) -> Result<Dependent> {
@@ -370,20 +394,4 @@ fn filtered(input: LogicalPlan, terms: Vec<Expr>) -> Result<LogicalPlan> {
 fn constant(value: ScalarValue, schema: &DFSchema, position: usize) -> Result<Expr> {
     let (table, field) = schema.qualified_field(position);
     Ok(lit(value.cast_to(field.data_type())?).alias_qualified(table.cloned(), field.name()))
-}
-
-/// The union of `inputs`, each of which has the columns of `schema` by position, and then its keys.
-fn union_of(mut inputs: Vec<Dependent>, schema: &DFSchema) -> Result<Dependent> {
-    if inputs.len() == 1 {
-        return Ok(inputs.remove(0));
-    }
-    let first = &inputs[0];
-    let key_fields = first.plan.schema().iter().skip(schema.fields().len());
-    let fields = schema.iter().chain(key_fields);
-    let fields =
-        fields.map(|(table, field)| (table.cloned(), Arc::new(field.as_ref().clone().with_nullable(true))));
-    let schema = Arc::new(DFSchema::new_with_metadata(fields.collect(), schema.metadata().clone())?);
-    let keys = first.keys.clone();
-    let inputs = inputs.into_iter().map(|input| Arc::new(input.plan)).collect();
-    Ok(Dependent { plan: LogicalPlan::Union(Union { inputs, schema }), keys })
 }

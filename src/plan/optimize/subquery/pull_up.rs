@@ -11,7 +11,7 @@ use std::collections::HashSet;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinType, ScalarValue};
-use datafusion::logical_expr::expr::InSubquery;
+use datafusion::logical_expr::expr::{InSubquery, SetQuantifier};
 use datafusion::logical_expr::expr_rewriter::strip_outer_reference;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::{split_conjunction, split_conjunction_owned};
@@ -27,6 +27,22 @@ use crate::function::subquery::{
 };
 use crate::plan::optimize::scalars::has_at_most_one_row;
 
+/// Where a subquery stands.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    /// It is a whole term of a filter, where null has the same effect as false.
+    WholeTerm,
+    InsideExpression,
+}
+
+/// How DataFusion treats a subquery. It turns `ANY` and `ALL` into `EXISTS`.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Scalar,
+    In,
+    Exists,
+}
+
 /// Whether all the subqueries of a node can be left to DataFusion.
 pub fn is_right_for_node(node: &LogicalPlan) -> bool {
     match node {
@@ -35,7 +51,8 @@ pub fn is_right_for_node(node: &LogicalPlan) -> bool {
             .all(|term| is_right_for_term(term, &filter.input)),
         LogicalPlan::Projection(projection) => projection.expr.iter().all(|expr| {
             all_subqueries(expr, |subquery| {
-                matches!(subquery, Expr::ScalarSubquery(_)) && is_right(subquery, &projection.input)
+                matches!(subquery, Expr::ScalarSubquery(_))
+                    && check(subquery, Place::InsideExpression, &projection.input).is_some()
             })
         }),
         _ => false,
@@ -47,17 +64,17 @@ pub fn is_right_for_term(term: &Expr, input: &LogicalPlan) -> bool {
     if let Expr::Not(inner) = term
         && let Expr::InSubquery(test) = inner.as_ref()
     {
-        return is_right(&Expr::InSubquery(InSubquery { negated: !test.negated, ..test.clone() }), input);
+        let negated = Expr::InSubquery(InSubquery { negated: !test.negated, ..test.clone() });
+        return is_right_for_term(&negated, input);
     }
-    all_subqueries(term, |subquery| is_right(subquery, input))
+    if subquery_of(term).is_some() {
+        return check(term, Place::WholeTerm, input).is_some();
+    }
+    all_subqueries(term, |subquery| check(subquery, Place::InsideExpression, input).is_some())
 }
 
 fn all_subqueries(expr: &Expr, accepts: impl Fn(&Expr) -> bool) -> bool {
     matches!(expr.exists(|part| Ok(subquery_of(part).is_some() && !accepts(part))), Ok(false))
-}
-
-fn is_right(subquery: &Expr, outer_rows: &LogicalPlan) -> bool {
-    check(subquery, outer_rows).is_some()
 }
 
 /// With `?`, ends a check that has failed.
@@ -65,12 +82,16 @@ fn require(condition: bool) -> Option<()> {
     condition.then_some(())
 }
 
-fn check(expr: &Expr, outer_rows: &LogicalPlan) -> Option<()> {
+fn check(expr: &Expr, place: Place, outer_rows: &LogicalPlan) -> Option<()> {
     let mut plan = subquery_of(expr)?.subquery.as_ref();
     let outer_schema = outer_rows.schema();
     let mut outer = outer_columns(plan).ok()?;
     require(outer.iter().all(|column| outer_schema.has_column(column)))?;
-    let is_scalar = matches!(expr, Expr::ScalarSubquery(_));
+    let form = match expr {
+        Expr::ScalarSubquery(_) => Form::Scalar,
+        Expr::InSubquery(_) => Form::In,
+        _ => Form::Exists,
+    };
     if !matches!(expr, Expr::Exists(_)) {
         plan.head_output_expr().ok()??;
     } else if let LogicalPlan::Limit(limit) = plan {
@@ -80,14 +101,23 @@ fn check(expr: &Expr, outer_rows: &LogicalPlan) -> Option<()> {
             plan = &limit.input;
         }
     }
-    let mut pulled = PulledUp::through(plan, is_scalar)?;
+    let mut pulled = PulledUp::through(plan, form)?;
     match expr {
         Expr::ScalarSubquery(_) if outer.is_empty() => {}
         Expr::ScalarSubquery(_) => check_scalar(expr, plan, &pulled)?,
-        Expr::InSubquery(test) => check_in(test, plan, &pulled, outer_schema)?,
+        Expr::InSubquery(test) => {
+            check_in(test, plan, &pulled, outer_schema)?;
+            if place == Place::InsideExpression {
+                check_mark_join(test, plan, &pulled)?;
+            }
+        }
         Expr::SetComparison(test) => {
             // The comparison becomes one more correlated filter, on top of the subquery.
-            require(pulled.lost_row.is_none() && !contains_subquery(&test.expr) && !test.expr.is_volatile())?;
+            require(!contains_subquery(&test.expr) && !test.expr.is_volatile())?;
+            if let Some(lost_row) = &pulled.lost_row {
+                require(place == Place::WholeTerm && test.quantifier == SetQuantifier::Any)?;
+                require(lost_row[0].as_literal()?.is_null())?;
+            }
             outer.extend(test.expr.column_refs().into_iter().cloned());
             pulled.inner_names.extend(plan.schema().columns());
         }
@@ -144,6 +174,17 @@ fn check_in(test: &InSubquery, plan: &LogicalPlan, pulled: &PulledUp, outer_sche
     require(!(operand_is_nullable || list_is_nullable) || !pulled.terms.iter().any(repeats_comparison))
 }
 
+/// For an `IN` inside an expression, DataFusion looks up the comparison's own columns in the subquery's result.
+/// One with no qualifier is then selected twice.
+fn check_mark_join(test: &InSubquery, plan: &LogicalPlan, pulled: &PulledUp) -> Option<()> {
+    let value = plan.head_output_expr().ok()??;
+    let mut result = plan.schema().columns();
+    result.extend(pulled.columns.iter().cloned());
+    let is_found =
+        |column: &Column| column.relation.is_none() && result.iter().any(|other| other.name == column.name);
+    require(!value.column_refs().into_iter().chain(test.expr.column_refs()).any(is_found))
+}
+
 /// What is known of the correlated terms once they have been pulled above a node.
 #[derive(Default)]
 struct PulledUp {
@@ -158,6 +199,8 @@ struct PulledUp {
     inner_names: Vec<Column>,
     /// Whether the node gives more columns than it did. DataFusion tells only some kinds of parents of that.
     is_widened: bool,
+    /// Whether DataFusion has lost track of some of `columns`, and will not add them where they lack.
+    has_forgotten_columns: bool,
     /// Whether the node is grouped by nothing but fixed columns.
     has_one_group: bool,
     /// The row that an aggregate with no `GROUP BY` gives for no input, and no longer does once grouped.
@@ -165,20 +208,20 @@ struct PulledUp {
 }
 
 impl PulledUp {
-    fn through(plan: &LogicalPlan, is_scalar: bool) -> Option<Self> {
+    fn through(plan: &LogicalPlan, form: Form) -> Option<Self> {
         if outer_columns(plan).ok()?.is_empty() {
             return Some(Self::default());
         }
         if let LogicalPlan::Filter(filter) = plan {
             require(is_right_for_node(plan))?;
-            return Self::through(&filter.input, is_scalar)?.filter(filter, is_scalar);
+            return Self::through(&filter.input, form)?.filter(filter, form);
         }
         require(outer_columns_of_node(plan).ok()?.is_empty() && !has_subquery(plan).ok()?)?;
         if let LogicalPlan::Join(join) = plan {
-            return Self::join(join, is_scalar);
+            return Self::join(join, form);
         }
         let [input] = plan.inputs()[..] else { return None };
-        let mut pulled = Self::through(input, is_scalar)?;
+        let mut pulled = Self::through(input, form)?;
         match plan {
             LogicalPlan::Projection(projection) => {
                 pulled.keep_columns(&projection.expr, plan.schema())?;
@@ -194,8 +237,10 @@ impl PulledUp {
                 }
                 pulled.inner_names.extend(pulled.columns.iter().cloned());
             }
-            LogicalPlan::Distinct(Distinct::All(_)) => require(!is_scalar || pulled.lost_row.is_none())?,
-            LogicalPlan::Aggregate(aggregate) => pulled.aggregate(aggregate, is_scalar)?,
+            LogicalPlan::Distinct(Distinct::All(_)) => {
+                require(form != Form::Scalar || pulled.lost_row.is_none())?
+            }
+            LogicalPlan::Aggregate(aggregate) => pulled.aggregate(aggregate, form)?,
             LogicalPlan::Window(window) => pulled.window(window)?,
             LogicalPlan::Unnest(unnest) => {
                 require(!pulled.is_widened && pulled.lost_row.is_none())?;
@@ -207,7 +252,7 @@ impl PulledUp {
         Some(pulled)
     }
 
-    fn filter(mut self, filter: &Filter, is_scalar: bool) -> Option<Self> {
+    fn filter(mut self, filter: &Filter, form: Form) -> Option<Self> {
         let schema = filter.input.schema();
         // A nested EXISTS or IN becomes a join beneath this filter, which lower terms cannot pass.
         let only_scalars =
@@ -222,12 +267,15 @@ impl PulledUp {
                 _ => false,
             };
             // For a scalar subquery DataFusion puts the row back, unless a local term rejects it.
-            if local.iter().any(rejects) || (!is_scalar && correlated.iter().any(rejects)) {
+            if local.iter().any(rejects) || (form != Form::Scalar && correlated.iter().any(rejects)) {
                 self.lost_row = None;
             } else {
-                require(!is_scalar || local.is_empty())?;
+                require(form != Form::Scalar || local.is_empty())?;
             }
         }
+        // DataFusion notes the columns by the node that is left of a filter, over what it had noted there.
+        let is_noted = matches!(*filter.input, LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_));
+        self.has_forgotten_columns |= is_noted && local.is_empty() && !self.columns.is_empty();
         for term in correlated {
             require(!term.is_volatile() && !contains_subquery(&term))?;
             for column in term.column_refs() {
@@ -262,6 +310,7 @@ impl PulledUp {
             let namesakes = output.fields().iter().filter(|field| *field.name() == column.name).count();
             let is_kept = exprs.iter().any(|expr| expr.try_as_col() == Some(column));
             require(namesakes == usize::from(is_kept))?;
+            require(is_kept || !self.has_forgotten_columns)?;
             self.is_widened |= !is_kept;
         }
         Some(())
@@ -275,7 +324,7 @@ impl PulledUp {
         })
     }
 
-    fn aggregate(&mut self, aggregate: &Aggregate, is_scalar: bool) -> Option<()> {
+    fn aggregate(&mut self, aggregate: &Aggregate, form: Form) -> Option<()> {
         require(self.lost_row.is_none())?;
         require(!aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))))?;
         // Keys with no calls only remove duplicates, which EXISTS and IN do not see.
@@ -289,7 +338,7 @@ impl PulledUp {
         for call in &aggregate.aggr_expr {
             let value = value_for_no_rows(call, aggregate.input.schema()).ok()?;
             let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else { return None };
-            require(!is_scalar || call.func.default_value(&value.data_type()).ok()? == value)?;
+            require(form != Form::Scalar || call.func.default_value(&value.data_type()).ok()? == value)?;
             row.push(lit(value));
         }
         self.lost_row = Some(row);
@@ -308,19 +357,21 @@ impl PulledUp {
     }
 
     /// A term can pass a join from a side whose rows the join neither pads nor only tests.
-    fn join(join: &Join, is_scalar: bool) -> Option<Self> {
+    fn join(join: &Join, form: Form) -> Option<Self> {
         use JoinType::{Inner, Left, LeftAnti, LeftSemi, Right, RightAnti, RightSemi};
-        let mut left = Self::through(&join.left, is_scalar)?;
-        let right = Self::through(&join.right, is_scalar)?;
+        let mut left = Self::through(&join.left, form)?;
+        let right = Self::through(&join.right, form)?;
         require(left.terms.is_empty() || matches!(join.join_type, Inner | Left | LeftSemi | LeftAnti))?;
         require(right.terms.is_empty() || matches!(join.join_type, Inner | Right | RightSemi | RightAnti))?;
         require([&left, &right].iter().all(|side| !side.is_widened && side.lost_row.is_none()))?;
 
         // DataFusion visits the right side with the left side's terms in hand, as if they came from there.
+        // It also mixes up what is left of two filters on one table.
         let mut misreads_right = false;
         let visit = join.right.apply_with_subqueries(|node| {
             misreads_right |= match node {
-                LogicalPlan::Limit(_) => !left.terms.is_empty() && !is_scalar,
+                LogicalPlan::Limit(_) => !left.terms.is_empty() && form == Form::Exists,
+                LogicalPlan::Filter(_) => !left.terms.is_empty() && share_a_table(&join.left, node),
                 LogicalPlan::Aggregate(_) | LogicalPlan::Subquery(_) => left.has_other_terms,
                 _ => false,
             };
@@ -335,9 +386,18 @@ impl PulledUp {
         left.fixed.extend(right.fixed);
         left.inner_names.extend(right.inner_names);
         left.has_other_terms |= right.has_other_terms;
+        left.has_forgotten_columns |= right.has_forgotten_columns;
         left.has_one_group = false;
         Some(left)
     }
+}
+
+fn share_a_table(left: &LogicalPlan, right: &LogicalPlan) -> bool {
+    let is_shared = |node: &LogicalPlan| match node {
+        LogicalPlan::TableScan(_) => right.exists(|other| Ok(other == node)),
+        _ => Ok(false),
+    };
+    left.exists(is_shared).unwrap_or(true)
 }
 
 /// The inner column that `term` makes equal to an expression of outer columns, if only one of its values can be.
