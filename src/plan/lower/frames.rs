@@ -61,20 +61,29 @@ fn edge(bound: &WindowFrameBound, units: WindowFrameUnits, by: Option<&DataType>
     }
 }
 
+/// The offset of a call of `LAG` or `LEAD`. `None` stands for a null offset, which makes the result null.
+fn neighbour_offset(name: &str, offset: Option<&Expr>) -> Result<Option<i64>> {
+    let Some(offset) = offset else { return Ok(Some(1)) };
+    if let Some(constant) = offset.as_literal()
+        && let Ok(ScalarValue::Int64(rows)) = constant.cast_to(&DataType::Int64)
+        && ScalarValue::Int64(rows).cast_to(&DataType::Float64)? == constant.cast_to(&DataType::Float64)?
+    {
+        return Ok(rows);
+    }
+    let error =
+        Error::invalid(format!("the offset of {} must be a constant whole number", name.to_uppercase()));
+    Err(error.near(name).help("write a number of rows, as in LAG(x, 2)"))
+}
+
 /// Rows in the order of the clock have no peers, since which share a reading of it is chance.
 fn function_of(call: &WindowFunction, names: &DFSchema, domain: Option<Domain>) -> Result<Function> {
     let (params, frame) = (&call.params, &call.params.window_frame);
-    let offset = || match params.args.get(1) {
-        None => Some(1),
-        Some(offset) => i64::try_from(offset.as_literal()?.cast_to(&DataType::Int64).ok()?).ok(),
-    };
     let aggregate = |function, args| {
         let (filter, nulls) = (params.filter.clone(), params.null_treatment);
         let call = AggregateFunction::new_udf(function, args, params.distinct, filter, Vec::new(), nulls);
         Ok::<_, Error>(calls([&Expr::AggregateFunction(call)], names)?.remove(0))
     };
-    let is_plain = params.null_treatment != Some(NullTreatment::IgnoreNulls);
-    match (&call.fun, call.fun.name(), params.args.first().zip(offset())) {
+    match (&call.fun, call.fun.name(), params.args.first()) {
         (WindowFunctionDefinition::AggregateUDF(function), ..) => {
             let by = match &params.order_by[..] {
                 [sort] => Some(sort.expr.get_type(names)?),
@@ -92,13 +101,21 @@ fn function_of(call: &WindowFunction, names: &DFSchema, domain: Option<Domain>) 
             };
             return Ok(Function::Aggregate(aggregate(function.clone(), params.args.clone())?, extent));
         }
-        (_, name @ ("lag" | "lead"), Some((value, offset))) if is_plain => {
-            return Ok(Function::Neighbour(Neighbour {
-                value: formula(value, names)?,
-                offset: if name == "lag" { offset.saturating_neg() } else { offset },
-                default: params.args.get(2).map(|default| formula(default, names)).transpose()?,
-            }));
-        }
+        (_, name @ ("lag" | "lead"), Some(value)) => match neighbour_offset(name, params.args.get(1))? {
+            None => {
+                let null = lit(ScalarValue::try_new_null(&value.get_type(names)?)?);
+                let value = formula(&null, names)?;
+                return Ok(Function::Neighbour(Neighbour { value, offset: 0, default: None }));
+            }
+            Some(_) if params.null_treatment == Some(NullTreatment::IgnoreNulls) => {}
+            Some(offset) => {
+                return Ok(Function::Neighbour(Neighbour {
+                    value: formula(value, names)?,
+                    offset: if name == "lag" { offset.saturating_neg() } else { offset },
+                    default: params.args.get(2).map(|default| formula(default, names)).transpose()?,
+                }));
+            }
+        },
         (_, "row_number", _) => {
             let so_far = Extent::Between(Edge::Unbounded, Edge::Rows(0));
             return Ok(Function::Aggregate(
