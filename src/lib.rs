@@ -43,6 +43,7 @@ pub mod cli;
 mod cluster;
 mod connector;
 mod error;
+mod float;
 mod format;
 mod function;
 mod numbering;

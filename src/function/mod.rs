@@ -29,10 +29,13 @@ use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 use datafusion::optimizer::AnalyzerRule;
 
+pub use aggregate::float_extreme;
 use builtin::Definition;
 pub use cast::cast_operand;
 pub use effects::{any_part, can_fail, can_fail_given, is_foreign_call, is_random};
-pub use evaluate::{Usage, compile, guarded, with_compiled_arguments};
+pub use evaluate::{
+    Usage, canonical_key, compile, guarded, with_canonical_operands, with_compiled_arguments,
+};
 pub use identity::{built_in_name, calls_built_in, is_variance};
 pub use marker::Marker;
 use renamed::Renamed;

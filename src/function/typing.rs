@@ -18,7 +18,6 @@ use super::scalar::arithmetic::{DECIMAL, REMAINDER};
 use super::scalar::comparison::{NORMALIZED, needs_normalizing};
 use super::scalar::conditional::WIDENED;
 use super::scalar::interval::{SCALE, SHIFT};
-use super::scalar::math::FLOAT_QUOTIENT;
 use super::scalar::time::WITH_PRECISION;
 use super::scalar::time_text::{EPOCH_SECONDS, REFORMAT};
 use super::scalar::{collection, like, text};
@@ -78,14 +77,7 @@ impl<'a> Typing<'a> {
             Expr::InList(InList { expr, list, negated }) => {
                 let list =
                     if self.type_of(&expr)? == DataType::Float32 { self.as_floats(list)? } else { list };
-                let (value, mut list) = self.comparable(*expr, list)?;
-                // A list is searched by bits, in which the two zeros differ.
-                for zeros in [[lit(0.0_f32), lit(-0.0_f32)], [lit(0.0_f64), lit(-0.0_f64)]] {
-                    if zeros.iter().any(|zero| list.contains(zero)) {
-                        list.retain(|item| !zeros.contains(item));
-                        list.extend(zeros);
-                    }
-                }
+                let (value, list) = self.comparable(*expr, list)?;
                 Ok(value.in_list(list, negated))
             }
             Expr::Case(case) => self.case(case),
@@ -257,9 +249,6 @@ impl<'a> Typing<'a> {
         {
             return Ok(REMAINDER.call(vec![left, right], self.zone));
         }
-        if op == Operator::Divide && matches!(common, DataType::Float32 | DataType::Float64) {
-            return Ok(FLOAT_QUOTIENT.call(vec![left, right], self.zone));
-        }
         // A null operand may only now have become a decimal.
         self.operator(BinaryExpr::new(Box::new(left), op, Box::new(right)))
     }
@@ -374,7 +363,7 @@ impl<'a> Typing<'a> {
     }
 }
 
-fn is_comparison(op: Operator) -> bool {
+pub(super) fn is_comparison(op: Operator) -> bool {
     use Operator::*;
     matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
 }

@@ -14,6 +14,7 @@ use super::window::Closing;
 use super::{Downstream, Operator};
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, Chunk, batch_of};
+use crate::function::float_extreme;
 
 /// One call of an aggregate function.
 #[derive(Clone)]
@@ -36,6 +37,9 @@ impl Call {
     }
 
     pub fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
+        if let Some(accumulator) = float_extreme(&self.function) {
+            return Ok(accumulator);
+        }
         if self.function.groups_accumulator_supported() {
             return Ok(self.function.create_groups_accumulator()?);
         }

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, UInt64Array, make_array};
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::take;
-use arrow::datatypes::{ArrowNativeType, DataType, Field, Float32Type, Float64Type, Schema};
+use arrow::datatypes::{ArrowNativeType, DataType, Field, Schema};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use crate::chunk::raw;
+use crate::float::canonical;
 use crate::numbering::{Dictionary, Words, repeats};
 use crate::{Error, Result};
 
@@ -203,23 +204,6 @@ fn number(keys: &mut Words, key: &[&[u64]], groups: &mut [usize]) {
             let all: Vec<u64> = (0..rows).flat_map(|row| wide.iter().map(move |words| words[row])).collect();
             keys.number(groups, |row| &all[row * wide.len()..][..wide.len()]);
         }
-    }
-}
-
-/// Floats that SQL takes for one value get one bit pattern: the two zeros, and all the NaNs.
-pub fn canonical(column: &ArrayRef) -> ArrayRef {
-    match column.data_type() {
-        DataType::Float64 => Arc::new(
-            column
-                .as_primitive::<Float64Type>()
-                .unary::<_, Float64Type>(|v| if v.is_nan() { f64::NAN } else { v + 0.0 }),
-        ),
-        DataType::Float32 => Arc::new(
-            column
-                .as_primitive::<Float32Type>()
-                .unary::<_, Float32Type>(|v| if v.is_nan() { f32::NAN } else { v + 0.0 }),
-        ),
-        _ => column.clone(),
     }
 }
 

@@ -8,11 +8,11 @@ use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Int64Type};
 
 use super::Downstream;
-use super::groups::canonical;
 use super::project::{Formula, evaluate};
 use super::window::Closing;
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, concat_rows, take_rows};
+use crate::float::canonical;
 use crate::time::ticks_of;
 
 /// An `ORDER BY`, and what settles its ties so that the answer is always the same.

@@ -15,6 +15,7 @@
 
 mod count;
 mod distinct_array;
+mod float_extreme;
 mod gathered;
 mod ordered;
 mod single;
@@ -42,6 +43,7 @@ use datafusion::scalar::ScalarValue;
 use super::types::{exact_digits, is_text, map_of, signed, sql_name};
 use crate::Error;
 pub(super) use distinct_array::in_arrival_order;
+pub use float_extreme::float_extreme;
 use gathered::Gathered;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

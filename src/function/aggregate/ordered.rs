@@ -12,7 +12,7 @@ use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use super::{counted, for_counted};
 
 /// The values, with null in place of those that the filter refuses.
-fn filtered(values: &ArrayRef, filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
+pub(super) fn filtered(values: &ArrayRef, filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
     Ok(vec![match counted(values, filter) {
         Some(rows) => nullif(values, &BooleanArray::new(!rows.inner(), None))?,
         None => values.clone(),

@@ -6,12 +6,14 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
     Case, ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::floats::canonical_value;
 use super::{Formula, Usage, compile};
-use crate::function::{any_part, can_fail};
+use crate::function::{any_part, built_in_name, can_fail};
 
 /// `value` for the rows that meet `condition`. For the others it is either null or cannot fail.
 pub fn guarded(value: Expr, condition: Option<&Expr>, schema: &DFSchema) -> Expr {
@@ -28,6 +30,9 @@ pub fn guarded(value: Expr, condition: Option<&Expr>, schema: &DFSchema) -> Expr
 /// The same call, with its arguments computed as [`compile`] has them, and only for rows that pass its `FILTER`.
 pub fn with_compiled_arguments(call: &Expr, schema: &DFSchema) -> crate::Result<Expr> {
     let mut call = call.clone().unalias_nested().data;
+    if let Expr::AggregateFunction(call) = &mut call {
+        make_compared_floats_canonical(call, schema)?;
+    }
     let (filter, values): (_, Vec<&mut Expr>) = match &mut call {
         Expr::AggregateFunction(call) => {
             let sort_keys = call.params.order_by.iter_mut().map(|sort| &mut sort.expr);
@@ -48,6 +53,20 @@ pub fn with_compiled_arguments(call: &Expr, schema: &DFSchema) -> crate::Result<
         **condition = as_function(std::mem::take(&mut **condition), schema, Usage::Condition)?;
     }
     Ok(call)
+}
+
+/// Changes the sort keys of an aggregate, and its arguments if it compares them with each other.
+fn make_compared_floats_canonical(call: &mut AggregateFunction, schema: &DFSchema) -> Result<()> {
+    let compares_arguments = call.params.distinct
+        || matches!(built_in_name(&call.func), Some("collect" | "median" | "percentile_cont"));
+    let mut compared: Vec<&mut Expr> = call.params.order_by.iter_mut().map(|sort| &mut sort.expr).collect();
+    if compares_arguments {
+        compared.extend(&mut call.params.args);
+    }
+    for value in compared {
+        *value = canonical_value(std::mem::take(value), schema)?;
+    }
+    Ok(())
 }
 
 /// A function of the columns that `expr` reads, which runs its compiled form.

@@ -3,6 +3,7 @@
 
 mod argument;
 mod field;
+mod floats;
 mod junction;
 mod switch;
 
@@ -17,6 +18,7 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
 pub use argument::{guarded, with_compiled_arguments};
+pub use floats::{canonical_key, with_canonical_operands};
 
 use crate::Result;
 
@@ -38,6 +40,8 @@ pub fn compile(expr: &Expr, schema: &DFSchema, usage: Usage) -> Result<Formula> 
         }
         other => Ok(Transformed::no(other)),
     })?;
+    let mended =
+        mended.data.transform_up(|part| with_canonical_operands(part, schema).map(Transformed::yes))?;
     let context = PhysicalPlanningContext::default();
     let planned = create_physical_expr(&mended.data, schema, &ExecutionProps::new(), &context)?;
     switch::with_switches(junction::with_guards(planned, usage)?, schema.as_arrow())

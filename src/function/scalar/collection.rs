@@ -10,6 +10,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, concat, interleave, take};
 use arrow::datatypes::{DataType, Field, Int32Type, Int64Type};
 
+use crate::float::canonical;
 use crate::function::builtin::Param::{Alike, Any, List, Map};
 use crate::function::builtin::{Definition, Returns, Site, define};
 use crate::function::call::{Arg, Call};
@@ -115,7 +116,8 @@ fn maps(
         Ok(concat(&parts.iter().map(Arc::as_ref).collect::<Vec<_>>())?)
     };
     let (keys, values) = (joined(keys, key_type)?, joined(values, value_type)?);
-    let order = make_comparator(&keys, &keys, SortOptions::default())?;
+    let compared = canonical(&keys);
+    let order = make_comparator(&compared, &compared, SortOptions::default())?;
     let (mut kept, mut pairs, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
     for row in 0..call.rows {
         pairs.clear();
@@ -222,7 +224,7 @@ fn item(call: &Call) -> Result<ArrayRef> {
     };
     let common = unify("MAP", [map.key_type(), call.args[1].data_type()])?;
     let (keys, sought) = (convert(map.keys(), &common)?, convert(&call.args[1], &common)?);
-    let order = make_comparator(&keys, &sought, SortOptions::default())?;
+    let order = make_comparator(&canonical(&keys), &canonical(&sought), SortOptions::default())?;
     pick(call, map.values(), |row, mut entries| {
         entries.rfind(|&entry| order(entry, row % sought.len()).is_eq())
     })

@@ -9,6 +9,7 @@ use arrow::compute::{SortOptions, take};
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit};
 
 use crate::Result;
+use crate::float::canonical;
 use crate::function::builtin::Param::Any;
 use crate::function::builtin::{Definition, Returns, define};
 use crate::function::calendar::{DAY, NANOS};
@@ -17,7 +18,7 @@ use crate::function::calendar::{DAY, NANOS};
 pub static NORMALIZED: Definition =
     define("normalized", &[Any], Returns::Like(0), |call| normalized(&call.args[0]));
 
-/// Whether equal values of a type can be stored differently.
+/// Whether a type holds maps or intervals. Floats alone need no call in the plan: `compile` makes them canonical.
 pub fn needs_normalizing(data_type: &DataType) -> bool {
     match data_type {
         DataType::Map(..) | DataType::Interval(IntervalUnit::MonthDayNano) => true,
@@ -27,10 +28,11 @@ pub fn needs_normalizing(data_type: &DataType) -> bool {
     }
 }
 
-/// The same values, with the entries of each map sorted by key, and less than a day in each interval's time.
+/// The same values, with the entries of each map sorted by key, less than a day in each interval's time, and
+/// canonical floats.
 pub fn normalized(column: &ArrayRef) -> Result<ArrayRef> {
     if !needs_normalizing(column.data_type()) {
-        return Ok(column.clone());
+        return Ok(canonical(column));
     }
     let nulls = column.nulls().cloned();
     Ok(match column.data_type() {

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int32Array};
 use arrow::compute::cast;
-use arrow::compute::kernels::numeric::div;
-use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, Int32Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int32Type};
 
 use super::interval::unit_at;
 use super::time::round_time;
@@ -54,34 +53,13 @@ pub static ALL: &[Definition] = &[
     define("rand_integer", &[Integer], INT, rand_integer).volatile(),
 ];
 
-/// `/` of two `FLOAT`s or two `DOUBLE`s.
-pub static FLOAT_QUOTIENT: Definition =
-    define("float_divide", &[Number, Number], Returns::Like(0), float_quotient);
-
-/// Processors differ in the sign of the NaN that they make, and Arrow orders a negative one below every number.
-fn with_positive_nan(x: f64) -> f64 {
-    if x.is_nan() { x.abs() } else { x }
-}
-
-fn float_quotient(call: &Call) -> Result<ArrayRef> {
-    let quotients = div(&call.column(0)?, &call.column(1)?)?;
-    Ok(match quotients.as_primitive_opt::<Float32Type>() {
-        Some(floats) => Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { x.abs() } else { x })),
-        None => Arc::new(quotients.as_primitive::<Float64Type>().unary::<_, Float64Type>(with_positive_nan)),
-    })
-}
-
 fn of_one(call: &Call, function: impl Fn(f64) -> f64) -> Result<ArrayRef> {
-    Ok(Arc::new(
-        call.args[0]
-            .as_primitive::<Float64Type>()
-            .unary::<_, Float64Type>(|x| with_positive_nan(function(x))),
-    ))
+    Ok(Arc::new(call.args[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(function)))
 }
 
 fn of_two(call: &Call, function: impl Fn(f64, f64) -> f64) -> Result<ArrayRef> {
     let (first, second) = (call.double(0), call.double(1));
-    call.numbers::<Float64Type>(|row| Some(with_positive_nan(function(first.get(row)?, second.get(row)?))))
+    call.numbers::<Float64Type>(|row| Some(function(first.get(row)?, second.get(row)?)))
 }
 
 fn log(call: &Call) -> Result<ArrayRef> {

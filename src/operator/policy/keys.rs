@@ -6,7 +6,8 @@ use arrow::datatypes::SchemaRef;
 use super::log::Log;
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, batch_of, take_rows};
-use crate::operator::groups::{Groups, canonical};
+use crate::float::canonical;
+use crate::operator::groups::Groups;
 
 pub struct Keys {
     groups: Groups,

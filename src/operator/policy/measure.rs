@@ -4,8 +4,8 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use datafusion::common::ScalarValue;
 
+use crate::float::canonical;
 use crate::function::types::sql_name;
-use crate::operator::groups::canonical;
 use crate::operator::project::conform;
 use crate::time::nanos_in;
 use crate::{Error, Result};

@@ -15,10 +15,10 @@ use super::members::Firing;
 use super::outlet::{Fired, Outlet, Summary};
 use crate::Result;
 use crate::chunk::CHUNK_ROWS;
+use crate::float::canonical;
 use crate::function::{built_in_name, is_variance};
 use crate::operator::Downstream;
 use crate::operator::aggregate::Call;
-use crate::operator::groups::canonical;
 use crate::operator::project::conform;
 
 const NO_SUFFIX: u32 = u32::MAX;

@@ -12,6 +12,7 @@ use super::expression::{column_index, listed, outline, stored};
 use super::stream::{Presence, Role, Stream, batch_schema, holding};
 use super::{Lowering, Want};
 use crate::Result;
+use crate::function::canonical_key;
 use crate::operator::join::Join;
 use crate::operator::project::Formula;
 use crate::operator::window::{Bound, Close, Domain, Side, Windows};
@@ -83,8 +84,10 @@ impl Lowering<'_> {
             }
             _ => false,
         };
-        let key = |side: usize, pair: usize| -> Formula {
-            Arc::new(Column::new(inputs[side].schema.field(keys[side][pair]).name(), keys[side][pair]))
+        let key = |side: usize, pair: usize| -> Result<Formula> {
+            let schema = &inputs[side].schema;
+            let column = Column::new(schema.field(keys[side][pair]).name(), keys[side][pair]);
+            Ok(canonical_key(Arc::new(column), schema)?)
         };
         let detail = listed(
             &condition
@@ -99,8 +102,8 @@ impl Lowering<'_> {
             kind: node.join_type,
             on: (0..bounds.len())
                 .filter(|pair| !implied(pair))
-                .map(|pair| (key(0, pair), key(1, pair)))
-                .collect(),
+                .map(|pair| Ok((key(0, pair)?, key(1, pair)?)))
+                .collect::<Result<_>>()?,
             nulls: condition.settle_nulls(),
             filter: condition.filter(node)?,
             columns: result_columns(node, &inputs),

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, lit};
 use datafusion::optimizer::simplify_expressions::{DEFAULT_MAX_SIMPLIFIER_CYCLES, ExprSimplifier};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use crate::function::{Marker, any_part, is_random};
+use crate::function::{Marker, any_part, is_random, with_canonical_operands};
 
 /// DataFusion's functions whose own simplification loses a null or misreads a pattern.
 const MISSIMPLIFIED: &[&str] = &["pow", "array_has", "list_has", "list_contains", "regexp_like"];
@@ -67,7 +67,8 @@ impl OptimizerRule for Simplify {
 
 fn simplify_fully(mut expr: Expr, simplifier: &ExprSimplifier) -> Result<Expr> {
     for _ in 0..DEFAULT_MAX_SIMPLIFIER_CYCLES {
-        let hidden = expr.clone().transform_up(|part| Ok(Transformed::yes(hide_unsound_shape(part))))?.data;
+        let prepare = |part| Ok(Transformed::yes(hide_unsound_shape(ready_to_fold(part)?)));
+        let hidden = expr.clone().transform_up(prepare)?.data;
         let simplified = Marker::Opaque.remove_all(simplifier.simplify(hidden)?)?.data;
         if simplified == expr {
             break;
@@ -80,7 +81,7 @@ fn simplify_fully(mut expr: Expr, simplifier: &ExprSimplifier) -> Result<Expr> {
 fn simplify_as_required(expr: Expr, simplifier: &ExprSimplifier, context: &SimplifyContext) -> Result<Expr> {
     let simplified = expr.transform_up(|part| match part {
         Expr::Alias(_) | Expr::Literal(..) => Ok(Transformed::no(part)),
-        _ if is_constant(&part) => simplifier.simplify(part).map(Transformed::yes),
+        _ if is_constant(&part) => simplifier.simplify(ready_to_fold(part)?).map(Transformed::yes),
         Expr::ScalarFunction(call) if !MISSIMPLIFIED.contains(&call.name()) => {
             Ok(match call.func.simplify(call.args, context)? {
                 ExprSimplifyResult::Simplified(expanded) => Transformed::yes(expanded),
@@ -92,6 +93,11 @@ fn simplify_as_required(expr: Expr, simplifier: &ExprSimplifier, context: &Simpl
     Ok(simplified?.data)
 }
 
+/// The simplifier computes a constant itself, so a constant comparison needs its canonical floats now.
+fn ready_to_fold(expr: Expr) -> Result<Expr> {
+    if is_constant(&expr) { with_canonical_operands(expr, &DFSchema::empty()) } else { Ok(expr) }
+}
+
 /// Marks what the simplifier must not match in the top node of `expr`.
 fn hide_unsound_shape(expr: Expr) -> Expr {
     use Operator::*;
@@ -100,10 +106,6 @@ fn hide_unsound_shape(expr: Expr) -> Expr {
             And | Or if may_merge_lists(&binary) => {
                 *binary.right = hide(*binary.right);
                 Expr::BinaryExpr(binary)
-            }
-            // Equalities become an `IN` list, in which the two zeros differ.
-            Eq | NotEq if is_float_zero(&binary.left) || is_float_zero(&binary.right) => {
-                hide(Expr::BinaryExpr(binary))
             }
             // The bitwise laws lose nulls, and take a minus sign for a complement.
             BitwiseAnd | BitwiseOr | BitwiseXor => {
@@ -162,14 +164,6 @@ fn may_merge_lists(junction: &BinaryExpr) -> bool {
 
 fn is_known_value(member: &Expr) -> bool {
     member.as_literal().is_some_and(|value| !value.is_null())
-}
-
-fn is_float_zero(expr: &Expr) -> bool {
-    match expr.as_literal() {
-        Some(ScalarValue::Float32(value)) => *value == Some(0.0),
-        Some(ScalarValue::Float64(value)) => *value == Some(0.0),
-        _ => false,
-    }
 }
 
 fn is_constant(expr: &Expr) -> bool {
