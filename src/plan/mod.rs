@@ -20,7 +20,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 pub use optimize::analyze;
 #[cfg(feature = "sql")]
-pub use optimize::without_false_dependencies;
+pub use optimize::{without_dependencies, without_false_dependencies};
 pub use stage::Stage;
 pub use step::{Edge, Lifetime, Needs, Reading, Recipe, Routing, Step, StepId, Timing, Work};
 pub use table::{EventTime, Table};

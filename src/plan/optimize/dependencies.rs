@@ -1,10 +1,11 @@
 //! Removes the functional dependencies that DataFusion derives wrongly.
 //!
 //! By a dependency, its planner adds keys to `GROUP BY` and picks the frame of an `OVER`, and its rules drop a
-//! `DISTINCT`, a grouping key or a sort key. It has two faults:
+//! `DISTINCT`, a grouping key or a sort key. It has three faults:
 //!
 //! - `UNNEST` repeats rows, and yet keeps the dependencies of its input.
 //! - If some keys of an aggregate determine any column of its input, they are said to determine all its output.
+//! - The keys that the planner adds go into every grouping set, also those sets that leave them out.
 
 use std::sync::Arc;
 
@@ -38,6 +39,17 @@ impl<R: OptimizerRule> OptimizerRule for WithTrueDependencies<R> {
 
 pub fn without_false_dependencies(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(reset_from_faults_up(plan)?.data)
+}
+
+/// The rows of `plan` with no dependencies, as the input of a `GROUP BY` that has both plain keys and grouping sets.
+#[cfg(feature = "sql")]
+pub fn without_dependencies(plan: LogicalPlan) -> Result<LogicalPlan> {
+    if plan.schema().functional_dependencies().is_empty() {
+        return Ok(plan);
+    }
+    let columns = plan.schema().iter().map(Expr::from).collect();
+    let projection = datafusion::logical_expr::Projection::try_new(columns, Arc::new(plan))?;
+    reset(LogicalPlan::Projection(projection))
 }
 
 /// Resets the dependencies of each node that derives a false one, and of every node above it.

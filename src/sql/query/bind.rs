@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use datafusion::common::TableReference;
 use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, Ident, LimitClause, Query, Select, SelectItem, SetExpr, TableFactor, TableWithJoins,
-    Value, VisitMut, VisitorMut,
+    AccessExpr, Expr, GroupByExpr, Ident, LimitClause, Query, Select, SelectItem, SetExpr, TableFactor,
+    TableWithJoins, Value, VisitMut, VisitorMut,
 };
 
 use super::{Planner, Scope, exact, qualified, refuse, renamed, scope};
@@ -74,7 +74,10 @@ impl Binder<'_, '_> {
         };
         let mut scope = from.scope;
         let (plan, window) = group_window::apply(self.planner, select, from.plan, &scope)?;
-        let plan = crate::plan::without_false_dependencies(plan)?;
+        let mut plan = crate::plan::without_false_dependencies(plan)?;
+        if mixes_keys_and_grouping_sets(&select.group_by) {
+            plan = crate::plan::without_dependencies(plan)?;
+        }
         scope.window = window;
         self.froms += 1;
         let name = format!("FROM {}", self.froms);
@@ -150,6 +153,12 @@ fn with_field_calls(root: Expr, chain: Vec<AccessExpr>) -> Expr {
         }
         (value, access) => Expr::CompoundFieldAccess { root: Box::new(value), access_chain: vec![access] },
     })
+}
+
+fn mixes_keys_and_grouping_sets(group_by: &GroupByExpr) -> bool {
+    let GroupByExpr::Expressions(items, _) = group_by else { return false };
+    let is_sets = |item: &Expr| matches!(item, Expr::GroupingSets(_) | Expr::Rollup(_) | Expr::Cube(_));
+    items.iter().any(is_sets) && !items.iter().all(is_sets)
 }
 
 fn plain_table(name: &str) -> TableFactor {
