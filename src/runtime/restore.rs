@@ -48,6 +48,28 @@ fn location(settings: &Settings, number: usize) -> Result<Option<Location>> {
     settings.checkpoint_dir.as_ref().map(of_job).transpose()
 }
 
+/// The plan that is to run: `plan`, unless the job's checkpoint fits only its form with early filters. Then `settings`
+/// are changed too, so that workers make the same plan.
+pub fn plan_to_resume(
+    mut plan: Plan,
+    settings: &mut Settings,
+    number: usize,
+    control: &Control,
+) -> Result<Plan> {
+    let Some(other) = plan.with_early_filters.take() else { return Ok(plan) };
+    let Some(location) = location(settings, number)? else { return Ok(plan) };
+    let (_, Some(latest)) = Checkpoints::open(location)? else { return Ok(plan) };
+    let fits = |plan: &Plan| assign_parts(&mut latest.clone(), plan).is_ok();
+    if fits(&plan) || !fits(&other) {
+        return Ok(plan);
+    }
+    control.warn(
+        "to fit the checkpoint, filters that can fail run before the joins, also on rows that a join would remove",
+    );
+    settings.early_filters = true;
+    Ok(*other)
+}
+
 impl Earlier {
     /// Has `load` read the latest checkpoint, and takes the job over from any other process.
     ///

@@ -22,7 +22,10 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use crate::function::{CURRENT_WATERMARK, any_part, can_fail_given, is_random};
 
 #[derive(Debug)]
-pub struct PushFilters;
+pub struct PushFilters {
+    /// Lifts the restriction on terms that can fail.
+    pub moves_fallible: bool,
+}
 
 impl OptimizerRule for PushFilters {
     fn name(&self) -> &str {
@@ -37,16 +40,98 @@ impl OptimizerRule for PushFilters {
         let Filtered { terms, input } = Filtered::of(&plan);
         let pushed = match input {
             LogicalPlan::Join(join) if !terms.is_empty() || join.filter.is_some() => {
-                push_into_join(terms, join, config)?
+                self.push_into_join(terms, join, config)?
             }
             _ if terms.is_empty() => return Ok(Transformed::no(plan)),
             // A streaming node stops a term by naming its columns, which does not stop a term that has none.
             LogicalPlan::Extension(_) if !terms.iter().all(Expr::any_column_refs) => {
                 return Ok(Transformed::no(plan));
             }
-            input => push_below(terms, input, config)?,
+            input => self.push_below(terms, input, config)?,
         };
         Ok(Transformed::yes(pushed))
+    }
+}
+
+impl PushFilters {
+    fn push_below(
+        &self,
+        terms: Vec<Expr>,
+        input: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<LogicalPlan> {
+        let (mut staying, mut moving): (Vec<_>, Vec<_>) =
+            terms.into_iter().partition(|term| must_stay(term, &input));
+        let guards = moving.clone();
+        let is_fallible = |term: &Expr| self.is_held_for_errors(term, &guards, input.schema());
+        // A scan takes only a copy of the terms, and ignores their errors.
+        if !matches!(input, LogicalPlan::TableScan(_)) && moving.iter().any(is_fallible) {
+            let removes_rows = matches!(&input, LogicalPlan::Unnest(unnest)
+            if unnest.options.null_handling != NullHandling::PreserveAndExpandEmpty);
+            if staying.is_empty() && !removes_rows {
+                let pushed = Filtered { terms: moving.clone(), input: input.clone() }.pushed(config)?;
+                if pushed.terms.is_empty() {
+                    return Ok(pushed.input);
+                }
+            }
+            staying.extend(moving.extract_if(.., |term| is_fallible(term)));
+        }
+        let mut pushed = Filtered { terms: moving, input }.pushed(config)?;
+        pushed.terms.extend(staying);
+        pushed.into_plan()
+    }
+
+    /// DataFusion also derives filters for both inputs from the terms that it sees, so it sees no term that can fail
+    /// or is random.
+    fn push_into_join(
+        &self,
+        terms: Vec<Expr>,
+        mut join: Join,
+        config: &dyn OptimizerConfig,
+    ) -> Result<LogicalPlan> {
+        let schema = merge_schema(&[&join.left, &join.right]);
+        let keeps_left = matches!(join.join_type, JoinType::Left | JoinType::LeftMark);
+        let keeps_right = matches!(join.join_type, JoinType::Right | JoinType::RightMark);
+        let all_fit_left = keeps_left && can_all_move_to(&terms, join.left.schema());
+        let all_fit_right = keeps_right && can_all_move_to(&terms, join.right.schema());
+
+        let mut on_terms: Vec<Expr> =
+            join.filter.take().into_iter().flat_map(split_conjunction_owned).collect();
+        let mut held_on_terms = self.take_restricted(&mut on_terms, &schema);
+        join.filter = conjunction(on_terms);
+        let mut free = terms;
+        let held = self.take_restricted(&mut free, &schema);
+
+        let mut pushed = Filtered { terms: free, input: LogicalPlan::Join(join) }.pushed(config)?;
+        let LogicalPlan::Join(join) = &mut pushed.input else {
+            return Err(crate::Error::internal("pushing a filter has replaced a join").into());
+        };
+        if all_fit_left || all_fit_right {
+            // The join removes no row of this side, so the terms see no more rows below it.
+            let side = if all_fit_left { &mut join.left } else { &mut join.right };
+            *side = Arc::new(Filtered { terms: held, input: LogicalPlan::clone(side) }.into_plan()?);
+        } else if join.join_type == JoinType::Inner
+            && pushed.terms.is_empty()
+            && held.iter().all(fits_join_condition)
+        {
+            held_on_terms.extend(held);
+        } else {
+            pushed.terms.extend(held);
+        }
+        join.filter = conjunction(join.filter.take().into_iter().chain(held_on_terms));
+        pushed.into_plan()
+    }
+
+    /// Takes out the terms that can fail or are random.
+    fn take_restricted(&self, terms: &mut Vec<Expr>, schema: &DFSchema) -> Vec<Expr> {
+        let guards = terms.clone();
+        terms
+            .extract_if(.., |term| is_random(term) || self.is_held_for_errors(term, &guards, schema))
+            .collect()
+    }
+
+    fn is_held_for_errors(&self, term: &Expr, guards: &[Expr], schema: &DFSchema) -> bool {
+        !self.moves_fallible && can_fail_given(term, guards, schema)
     }
 }
 
@@ -106,28 +191,6 @@ fn normalized(term: Expr) -> Expr {
     }
 }
 
-fn push_below(terms: Vec<Expr>, input: LogicalPlan, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
-    let (mut staying, mut moving): (Vec<_>, Vec<_>) =
-        terms.into_iter().partition(|term| must_stay(term, &input));
-    let guards = moving.clone();
-    let is_fallible = |term: &Expr| can_fail_given(term, &guards, input.schema());
-    // A scan takes only a copy of the terms, and ignores their errors.
-    if !matches!(input, LogicalPlan::TableScan(_)) && moving.iter().any(is_fallible) {
-        let removes_rows = matches!(&input, LogicalPlan::Unnest(unnest)
-            if unnest.options.null_handling != NullHandling::PreserveAndExpandEmpty);
-        if staying.is_empty() && !removes_rows {
-            let pushed = Filtered { terms: moving.clone(), input: input.clone() }.pushed(config)?;
-            if pushed.terms.is_empty() {
-                return Ok(pushed.input);
-            }
-        }
-        staying.extend(moving.extract_if(.., |term| is_fallible(term)));
-    }
-    let mut pushed = Filtered { terms: moving, input }.pushed(config)?;
-    pushed.terms.extend(staying);
-    pushed.into_plan()
-}
-
 fn must_stay(term: &Expr, input: &LogicalPlan) -> bool {
     match input {
         LogicalPlan::Aggregate(aggregate) if has_grand_total(aggregate) => true,
@@ -145,47 +208,6 @@ fn must_stay(term: &Expr, input: &LogicalPlan) -> bool {
 /// Whether the aggregate may give a row although a filter has removed all its input.
 fn has_grand_total(aggregate: &Aggregate) -> bool {
     matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)])
-}
-
-/// DataFusion also derives filters for both inputs from the terms that it sees, so it sees no term that can fail
-/// or is random.
-fn push_into_join(terms: Vec<Expr>, mut join: Join, config: &dyn OptimizerConfig) -> Result<LogicalPlan> {
-    let schema = merge_schema(&[&join.left, &join.right]);
-    let keeps_left = matches!(join.join_type, JoinType::Left | JoinType::LeftMark);
-    let keeps_right = matches!(join.join_type, JoinType::Right | JoinType::RightMark);
-    let all_fit_left = keeps_left && can_all_move_to(&terms, join.left.schema());
-    let all_fit_right = keeps_right && can_all_move_to(&terms, join.right.schema());
-
-    let mut on_terms: Vec<Expr> = join.filter.take().into_iter().flat_map(split_conjunction_owned).collect();
-    let mut held_on_terms = take_restricted(&mut on_terms, &schema);
-    join.filter = conjunction(on_terms);
-    let mut free = terms;
-    let held = take_restricted(&mut free, &schema);
-
-    let mut pushed = Filtered { terms: free, input: LogicalPlan::Join(join) }.pushed(config)?;
-    let LogicalPlan::Join(join) = &mut pushed.input else {
-        return Err(crate::Error::internal("pushing a filter has replaced a join").into());
-    };
-    if all_fit_left || all_fit_right {
-        // The join removes no row of this side, so the terms see no more rows below it.
-        let side = if all_fit_left { &mut join.left } else { &mut join.right };
-        *side = Arc::new(Filtered { terms: held, input: LogicalPlan::clone(side) }.into_plan()?);
-    } else if join.join_type == JoinType::Inner
-        && pushed.terms.is_empty()
-        && held.iter().all(fits_join_condition)
-    {
-        held_on_terms.extend(held);
-    } else {
-        pushed.terms.extend(held);
-    }
-    join.filter = conjunction(join.filter.take().into_iter().chain(held_on_terms));
-    pushed.into_plan()
-}
-
-/// Takes out the terms that can fail or are random.
-fn take_restricted(terms: &mut Vec<Expr>, schema: &DFSchema) -> Vec<Expr> {
-    let guards = terms.clone();
-    terms.extract_if(.., |term| is_random(term) || can_fail_given(term, &guards, schema)).collect()
 }
 
 fn can_all_move_to(terms: &[Expr], side: &DFSchema) -> bool {

@@ -73,7 +73,7 @@ pub fn optimize(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> 
         only_if(enabled, WithTrueDependencies(EliminateDuplicatedExpr::new())),
         only_if(enabled && has_cross_join, joins::ReorderJoins),
         only_if(enabled, EliminateOuterJoin::new()),
-        only_if(enabled, filters::PushFilters),
+        only_if(enabled, filters::PushFilters { moves_fallible: settings.early_filters }),
         only_if(enabled, subexpressions::ShareSubexpressions),
         only_if(enabled, WithTrueDependencies(projections::PruneColumns)),
     ];
