@@ -7,11 +7,12 @@ use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 
+use super::aggregate::distinct_array_agg;
 use super::builtin::Definition;
 
-/// DataFusion's planner and optimizer make calls of its own `COUNT`, although queries find another by that name.
+/// Planning also makes calls of DataFusion's own `COUNT` and of our `ARRAY_AGG(DISTINCT …)`, which no query finds by name.
 static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =
-    LazyLock::new(|| super::aggregates().into_iter().chain([count_udaf()]).collect());
+    LazyLock::new(|| super::aggregates().into_iter().chain([count_udaf(), distinct_array_agg()]).collect());
 
 static DATAFUSION_SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> =
     LazyLock::new(SessionStateDefaults::default_scalar_functions);

@@ -45,10 +45,10 @@ pub fn assign_parts(checkpoint: &mut Checkpoint<Stored>, plan: &Plan) -> Result<
         parts.push(Saved { index, part, fingerprint: checkpoint.fingerprints.get(&part.name) });
     }
     let pairs = best_pairs(&parts, plan);
-    for saved in &parts {
-        if !pairs.iter().any(|pair| pair.saved.index == saved.index) {
-            return Err(without_a_step(*saved, plan));
-        }
+    let unpaired = parts.iter().filter(|saved| !pairs.iter().any(|pair| pair.saved.index == saved.index));
+    // A changed source is named first, since the steps that read it change with it.
+    if let Some(saved) = unpaired.min_by_key(|saved| !saved.part.name.starts_with("source ")) {
+        return Err(without_a_step(*saved, plan));
     }
     for pair in &pairs {
         match pair.step.work {

@@ -12,8 +12,8 @@ use super::{Element, Fallible, Operator, failure};
 use crate::Result;
 use crate::chunk::Chunk;
 use crate::operator::custom::codec::Codec;
+use crate::operator::custom::first_layout;
 use crate::operator::custom::kept::Kept;
-use crate::operator::custom::nested_options;
 use crate::operator::custom::rows::{Feed, KEY, Outbox, Pairs, Stamp, Stamps, with_markers};
 use crate::operator::{self as engine, Downstream, Progress};
 use crate::state::{Disk, Owner, Run, Snapshot};
@@ -327,7 +327,7 @@ impl<O: Operator> engine::Operator for Host<O> {
             return self.keys.restore(table, &rows);
         }
         let schema = Schema::new(vec![Field::new("state", self.codec.data_type(), true)]);
-        let rows = nested_options::upgraded(rows, &schema)?;
+        let rows = first_layout::upgraded(rows, &schema)?;
         for Scope { state, timers } in self.codec.decode(rows.column(0))? {
             self.own.timers.0.extend(timers.0);
             self.own.timers.1.extend(timers.1);

@@ -2,8 +2,8 @@
 //!
 //! A timer fires before the first element whose own watermark has reached it, so that the ends of micro-batches make
 //! no difference. Where elements come from several sources or partitions, one element's watermark says nothing of
-//! the others. So a timer also waits for the operator's watermark, and for each later element of the micro-batch that
-//! is not past the timer's time and whose own watermark has not reached it.
+//! the others. So a timer also waits for the operator's watermark, and for each later element of the micro-batch whose
+//! own watermark has not reached it.
 
 use foldhash::HashMap;
 
@@ -29,11 +29,6 @@ fn own_watermark(stamp: Stamp) -> i64 {
     if stamp.mark == i64::MIN { stamp.time.saturating_sub(1) } else { stamp.mark }
 }
 
-/// The latest timer that may fire before this element has arrived.
-fn latest_timer_before(stamp: Stamp) -> i64 {
-    stamp.mark.max(stamp.time.saturating_sub(1))
-}
-
 /// For the elements of a micro-batch, in arrival order. `watermark` is the operator's at the end of it, and
 /// `last_watermark` is the same unless the input has ended, when it is the one before. Beyond that an element fires only
 /// its own key's timers, since which other keys share its partition depends on the parallelism.
@@ -43,9 +38,9 @@ pub fn bounds(stamps: &[Stamp], watermark: i64, last_watermark: i64) -> Vec<Time
     let mut bounds = vec![TimerBound::NONE; stamps.len()];
     let mut latest = last_watermark;
     for (bound, stamp) in bounds.iter_mut().zip(stamps).rev() {
-        latest = latest.min(latest_timer_before(*stamp));
         let own = own_watermark(*stamp);
-        *bound = TimerBound { all: own.min(latest), key: own.min(watermark) };
+        latest = latest.min(own);
+        *bound = TimerBound { all: latest, key: own.min(watermark) };
     }
     bounds
 }
@@ -56,12 +51,12 @@ pub fn narrow_by_key<K: Key>(bounds: &mut [TimerBound], stamps: &[Stamp], keys: 
     let mut latest_by_key: HashMap<&K, i64> = HashMap::default();
     let mut latest_of_all = i64::MAX;
     for ((bound, stamp), key) in bounds.iter_mut().zip(stamps).zip(keys).rev() {
-        latest_of_all = latest_of_all.min(latest_timer_before(*stamp));
+        latest_of_all = latest_of_all.min(own_watermark(*stamp));
         let latest = match key {
             Some(key) => latest_by_key.entry(key).or_insert(i64::MAX),
             None => &mut latest_of_all,
         };
-        *latest = latest_timer_before(*stamp).min(*latest);
+        *latest = own_watermark(*stamp).min(*latest);
         bound.key = bound.key.min(*latest);
     }
 }

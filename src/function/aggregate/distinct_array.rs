@@ -26,9 +26,13 @@ pub(in crate::function) fn in_arrival_order(mut call: Expr) -> Expr {
         _ => return call,
     };
     if function.inner().downcast_ref::<ArrayAgg>().is_some() {
-        *function = Arc::new(AggregateUDF::from(DistinctArrayAgg::default()));
+        *function = distinct_array_agg();
     }
     call
+}
+
+pub(in crate::function) fn distinct_array_agg() -> Arc<AggregateUDF> {
+    Arc::new(AggregateUDF::from(DistinctArrayAgg::default()))
 }
 
 /// It has the name, types and state of the function that it replaces.

@@ -42,7 +42,7 @@ use datafusion::scalar::ScalarValue;
 
 use super::types::{exact_digits, is_text, map_of, signed, sql_name};
 use crate::Error;
-pub(super) use distinct_array::in_arrival_order;
+pub(super) use distinct_array::{distinct_array_agg, in_arrival_order};
 pub use float_extreme::float_extreme;
 use gathered::Gathered;
 

@@ -13,6 +13,7 @@ use serde_arrow::schema::{SchemaLike, TracingOptions};
 use serde_arrow::utils::Item;
 use serde_arrow::{ArrayBuilder, Deserializer};
 
+use super::enum_columns::{retyped, with_nullable_unions};
 use super::{exact, nested_options};
 use crate::{Error, Result};
 
@@ -174,8 +175,10 @@ impl<T: Element> Codec<T> {
 
     pub fn data_type(&self) -> DataType {
         match &self.form {
-            Form::Columns(field) => field.data_type().clone(),
-            Form::ColumnsAndText(field) => nested_options::data_type(field.data_type()),
+            Form::Columns(field) => with_nullable_unions(field.data_type()),
+            Form::ColumnsAndText(field) => {
+                nested_options::data_type(&with_nullable_unions(field.data_type()))
+            }
             Form::ValueText | Form::KeyText => DataType::Utf8View,
         }
     }
@@ -214,11 +217,13 @@ impl<T: Element> Codec<T> {
         let mut column = ArrayBuilder::from_arrow(std::slice::from_ref(field)).map_err(unwritable::<T>)?;
         column.reserve(values.size_hint().0);
         values.try_for_each(|value| column.push((value,))).map_err(unwritable::<T>)?;
-        column
-            .into_arrow()
-            .map_err(unwritable::<T>)?
-            .pop()
-            .ok_or_else(|| Error::internal("no column was built"))
+        let column = column.into_arrow().map_err(unwritable::<T>)?.pop();
+        let column = column.ok_or_else(|| Error::internal("no column was built"))?;
+        if holds(field, &is_union) {
+            retyped(&column, &with_nullable_unions(field.data_type()))
+        } else {
+            Ok(column)
+        }
     }
 
     /// Hands on the value of each of `rows`.

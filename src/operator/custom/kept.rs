@@ -9,7 +9,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use foldhash::HashMap;
 
 use super::codec::{Codec, Element, Key};
-use super::nested_options::{type_in_shapes, upgraded};
+use super::first_layout::{type_in_shapes, upgraded};
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, batch_of};
 use crate::state::keyed::Store;

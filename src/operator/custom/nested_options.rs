@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, StringViewArray, StructArray};
-use arrow::datatypes::{DataType, Field, Fields, Schema};
+use arrow::array::{Array, ArrayRef, StringViewArray, StructArray};
+use arrow::datatypes::{DataType, Field, Fields};
 
 use crate::Result;
 
@@ -35,28 +35,4 @@ pub fn columns_within(data_type: &DataType) -> Option<&DataType> {
         }
         _ => None,
     }
-}
-
-/// The type by which a checkpoint's shape knows a column: without the text, which the first release did not store.
-pub fn type_in_shapes(data_type: &DataType) -> &DataType {
-    columns_within(data_type).unwrap_or(data_type)
-}
-
-/// Adds the text to restored rows of the first release, in each column where `schema` has one.
-pub fn upgraded(rows: RecordBatch, schema: &Schema) -> Result<RecordBatch> {
-    let mut columns = rows.columns().to_vec();
-    let mut is_changed = false;
-    for (restored, field) in columns.iter_mut().zip(schema.fields()) {
-        if columns_within(field.data_type()) == Some(restored.data_type()) {
-            *restored = column(restored.clone(), StringViewArray::new_null(rows.num_rows()))?;
-            is_changed = true;
-        }
-    }
-    if !is_changed {
-        return Ok(rows);
-    }
-    let names = rows.schema_ref().fields().iter().map(|field| field.name());
-    Ok(RecordBatch::try_from_iter_with_nullable(
-        names.zip(columns).map(|(name, column)| (name, column, true)),
-    )?)
 }

@@ -13,7 +13,7 @@ use super::measure::{measurable, measures};
 use super::members::{Arrival, Fate, Firing, Members, Saved};
 use super::outlet::{Fired, Outlet};
 use crate::chunk::{CHUNK_ROWS, Chunk, batch_of};
-use crate::operator::custom::nested_options;
+use crate::operator::custom::first_layout;
 use crate::operator::project::conform;
 use crate::operator::{Downstream, Operator, Progress, Rejection};
 use crate::state::{Disk, Owner, Run, Snapshot};
@@ -243,7 +243,7 @@ impl<O: Outlet> Operator for PolicyWindows<O> {
         let damaged = || Error::failed("the checkpoint of a policy window is damaged");
         match table {
             ROWS => {
-                let rows = nested_options::upgraded(rows, &self.rules.input)?;
+                let rows = first_layout::upgraded(rows, &self.rules.input)?;
                 let (slots, measures) = self.log(&rows)?;
                 for (row, slot) in slots.into_iter().enumerate() {
                     self.members.replay(slot, measures.get(row).copied().unwrap_or(0));

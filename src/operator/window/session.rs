@@ -14,7 +14,7 @@ use super::open_sessions::{OpenSessions, Span};
 use super::{Bound, Closing, Domain, Windows};
 use crate::chunk::{CHUNK_ROWS, Chunk, batch_of, concat_rows, pick_rows, take_rows};
 use crate::operator::aggregate::Aggregation;
-use crate::operator::custom::nested_options;
+use crate::operator::custom::first_layout;
 use crate::operator::groups::Groups;
 use crate::operator::{Downstream, Operator, Progress, Rejection};
 use crate::state::{Disk, Owner, Room, Run, Snapshot, due_for_merge};
@@ -291,7 +291,7 @@ impl Operator for Sessions {
     }
 
     fn restore(&mut self, _: usize, rows: RecordBatch) -> Result<()> {
-        let rows = nested_options::upgraded(rows, &self.kept)?;
+        let rows = first_layout::upgraded(rows, &self.kept)?;
         let spans = self.spans_of(&rows)?;
         self.take(batch_of(&self.kept, rows.columns().to_vec(), spans.len())?, &spans)?;
         self.seal()

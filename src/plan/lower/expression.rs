@@ -11,7 +11,7 @@ use datafusion::physical_expr::expressions::Column;
 
 use crate::function::Usage;
 use crate::function::types::sql_name;
-use crate::operator::custom::nested_options::type_in_shapes;
+use crate::operator::custom::first_layout::type_in_shapes;
 use crate::operator::project::Formula;
 use crate::{Error, Result, function};
 
@@ -147,7 +147,7 @@ pub fn stored(schema: &Schema) -> String {
         schema
             .fields()
             .iter()
-            .map(|field| sql_name(type_in_shapes(field.data_type())))
+            .map(|field| sql_name(&type_in_shapes(field.data_type())))
             .collect::<Vec<_>>()
             .join(", ")
     )

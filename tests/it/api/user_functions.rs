@@ -8,8 +8,6 @@ use sakia::arrow::array::{ArrayRef, AsArray};
 use sakia::arrow::datatypes::{DataType, Int64Type};
 use sakia::prelude::*;
 
-use super::shown;
-
 /// The bitwise or of its values, which is neither a sum nor one of the values.
 #[derive(Debug)]
 struct Flags(i64);
@@ -39,8 +37,8 @@ impl Accumulator for Flags {
     }
 }
 
-/// Runs `query` on the numbers from 1 to 6, with `Flags` under `name` in the place of `F`.
-fn results(name: &str, query: &str) -> Vec<String> {
+/// Runs `query` on the numbers from 1 to 6, with `Flags` under `name` in the place of `F`. Gives the value of each change.
+fn results(name: &str, query: &str) -> Vec<i64> {
     let job = Job::new().streaming().set("sakia.micro-batch.max-rows", 1);
     job.register_aggregate(create_udaf(
         name,
@@ -55,9 +53,10 @@ fn results(name: &str, query: &str) -> Vec<String> {
            'fields.n.kind' = 'sequence', 'fields.n.start' = '1', 'fields.n.end' = '6')",
     )
     .unwrap();
-    let rows = job.sql(&query.replace("F(", &format!("{name}("))).unwrap().collect().unwrap();
+    let rows = job.sql(&query.replace("F(", &format!("{name}("))).unwrap().collect_changes().unwrap();
     job.run().unwrap();
-    shown(&rows, &["flags"])
+    let flags = |row: &String| serde_json::from_str::<serde_json::Value>(row).unwrap()["flags"].as_i64();
+    rows.to_json().unwrap().iter().filter_map(flags).collect()
 }
 
 #[test]
@@ -66,9 +65,9 @@ fn nothing_is_guessed_from_the_name_of_an_aggregate() {
     let sliding = "SELECT F(n) AS flags
         FROM SLIDE_BY(TABLE numbers, size => ROW_COUNT(2), every => ROW_COUNT(1)) GROUP BY window_id";
     for name in ["var_at_risk", "stddev_of_flags", "avg", "max"] {
-        assert_eq!(results(name, over_updates), ["13"], "{name}");
-        assert_eq!(results(name, sliding), ["3", "3", "5", "7", "7"], "{name}");
+        assert_eq!(results(name, over_updates).last(), Some(&13), "{name}");
+        assert_eq!(results(name, sliding), [3, 3, 7, 5, 7], "{name}");
     }
     let running = "SELECT F(n) OVER (ORDER BY arrived) AS flags FROM numbers";
-    assert_eq!(results("rank", running), ["1", "3", "3", "7", "7", "7"]);
+    assert_eq!(results("rank", running), [1, 3, 3, 7, 7, 7]);
 }
