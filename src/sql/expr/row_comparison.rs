@@ -38,10 +38,18 @@ struct FieldPair<'a> {
 impl FieldPair<'_> {
     fn compared(&self, op: &BinaryOperator) -> Expr {
         Expr::BinaryOp {
-            left: Box::new(self.left.clone()),
+            left: enclosed(self.left.clone()),
             op: op.clone(),
-            right: Box::new(self.right.clone()),
+            right: enclosed(self.right.clone()),
         }
+    }
+}
+
+/// Parentheses keep an operand together in the name of an expression. A row has its own.
+fn enclosed(operand: Expr) -> Box<Expr> {
+    match operand {
+        Expr::Tuple(_) => Box::new(operand),
+        other => Box::new(Expr::Nested(Box::new(other))),
     }
 }
 
@@ -83,6 +91,6 @@ fn ordered(pairs: &[FieldPair], op: &BinaryOperator) -> Expr {
     let is_less = matches!(op, BinaryOperator::Lt | BinaryOperator::LtEq);
     let strict = if is_less { BinaryOperator::Lt } else { BinaryOperator::Gt };
     let (front, back) = pairs.split_at(pairs.len() / 2);
-    let back_decides = balanced(vec![equal(front), ordered(back, op)], &BinaryOperator::And);
+    let back_decides = balanced(vec![equal(front), *enclosed(ordered(back, op))], &BinaryOperator::And);
     balanced(vec![ordered(front, &strict), back_decides], &BinaryOperator::Or)
 }
