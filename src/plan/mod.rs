@@ -59,20 +59,20 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// Each comes after those that feed it.
     pub stages: Vec<Stage>,
-    /// The same job as planned with `Settings::early_filters`, if it has checkpoints and would then keep other state.
-    /// Checkpoints made before joins guarded their filters fit only that plan.
-    pub with_early_filters: Option<Box<Plan>>,
+    /// The same job as planned with `Settings::early_evaluation`, if it has checkpoints and would then keep other state.
+    /// Checkpoints made before the optimizer respected guards fit only that plan.
+    pub with_early_evaluation: Option<Box<Plan>>,
 }
 
 impl Plan {
     /// Checks the outputs, and plans them as one job that reads each of its tables once.
     pub fn new(outputs: Vec<Output>, settings: &Settings) -> Result<Self> {
         let mut plan = Self::lowered(outputs.clone(), settings)?;
-        if settings.checkpoint_dir.is_some() && !settings.early_filters {
-            let settings = Settings { early_filters: true, ..settings.clone() };
+        if settings.checkpoint_dir.is_some() && !settings.early_evaluation {
+            let settings = Settings { early_evaluation: true, ..settings.clone() };
             // A job that cannot be planned that way has no such checkpoint.
             let other = Self::lowered(outputs, &settings).ok();
-            plan.with_early_filters =
+            plan.with_early_evaluation =
                 other.filter(|other| !other.state_shapes().eq(plan.state_shapes())).map(Box::new);
         }
         Ok(plan)
@@ -85,7 +85,7 @@ impl Plan {
             mode,
             stages: stage::cut(&steps, !settings.workers.is_empty()),
             steps,
-            with_early_filters: None,
+            with_early_evaluation: None,
         })
     }
 

@@ -48,7 +48,7 @@ fn location(settings: &Settings, number: usize) -> Result<Option<Location>> {
     settings.checkpoint_dir.as_ref().map(of_job).transpose()
 }
 
-/// The plan that is to run: `plan`, unless the job's checkpoint fits only its form with early filters. Then `settings`
+/// The plan that is to run: `plan`, unless the job's checkpoint fits only its form with early evaluation. Then `settings`
 /// are changed too, so that workers make the same plan.
 pub fn plan_to_resume(
     mut plan: Plan,
@@ -56,7 +56,7 @@ pub fn plan_to_resume(
     number: usize,
     control: &Control,
 ) -> Result<Plan> {
-    let Some(other) = plan.with_early_filters.take() else { return Ok(plan) };
+    let Some(other) = plan.with_early_evaluation.take() else { return Ok(plan) };
     let Some(location) = location(settings, number)? else { return Ok(plan) };
     let (_, Some(latest)) = Checkpoints::open(location)? else { return Ok(plan) };
     let fits = |plan: &Plan| assign_parts(&mut latest.clone(), plan).is_ok();
@@ -64,9 +64,9 @@ pub fn plan_to_resume(
         return Ok(plan);
     }
     control.warn(
-        "to fit the checkpoint, filters that can fail run before the joins, also on rows that a join would remove",
+        "to fit the checkpoint, expressions that can fail are computed early, also for rows that a guard rules out",
     );
-    settings.early_filters = true;
+    settings.early_evaluation = true;
     Ok(*other)
 }
 

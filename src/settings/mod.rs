@@ -58,9 +58,9 @@ pub struct Settings {
     pub worker_timeout: Duration,
     /// Without it, only the rules run that a query cannot do without.
     pub optimizer_enabled: bool,
-    /// Filters that can fail move below joins as any others do. No user sets it: a resume does, if its checkpoint
-    /// was made that way.
-    pub early_filters: bool,
+    /// Expressions that can fail move below joins, and are shared, as any others are. No user sets it: a resume does,
+    /// if its checkpoint was made that way.
+    pub early_evaluation: bool,
     pub stores: Stores,
 }
 
@@ -88,7 +88,7 @@ impl Default for Settings {
             workers: Vec::new(),
             worker_timeout: WORKER_TIMEOUT,
             optimizer_enabled: true,
-            early_filters: false,
+            early_evaluation: false,
             stores: Stores::default(),
         }
     }

@@ -253,7 +253,7 @@ fn a_join_resumes_a_checkpoint_made_with_a_fallible_filter_below_it() {
     folder.write("items/2.csv", "30,7\n");
     let resumed = run(above);
     assert_eq!(resumed.stdout, "{\"id\":3}\n", "{}", resumed.stderr);
-    assert!(resumed.stderr.contains("filters that can fail run before the joins"), "{}", resumed.stderr);
+    assert!(resumed.stderr.contains("are computed early"), "{}", resumed.stderr);
 
     folder.write("orders/2.csv", "4,10\n5,20\n");
     let resumed_again = run(above);

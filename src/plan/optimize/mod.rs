@@ -73,8 +73,8 @@ pub fn optimize(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> 
         only_if(enabled, WithTrueDependencies(EliminateDuplicatedExpr::new())),
         only_if(enabled && has_cross_join, joins::ReorderJoins),
         only_if(enabled, EliminateOuterJoin::new()),
-        only_if(enabled, filters::PushFilters { moves_fallible: settings.early_filters }),
-        only_if(enabled, subexpressions::ShareSubexpressions),
+        only_if(enabled, filters::PushFilters { moves_fallible: settings.early_evaluation }),
+        only_if(enabled, subexpressions::ShareSubexpressions { ignores_guards: settings.early_evaluation }),
         only_if(enabled, WithTrueDependencies(projections::PruneColumns)),
     ];
     let query = scalars::check_rows(subquery::decorrelate(bags::count_copies(query)?, settings)?)?;

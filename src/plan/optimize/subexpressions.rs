@@ -2,6 +2,7 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
@@ -12,7 +13,10 @@ use crate::function::{Marker, any_part, can_fail, is_foreign_call};
 /// DataFusion knows that a branch of a `CASE` and the right side of `AND` and `OR` are guarded. It does not know
 /// that of the left side, where its other rules may have moved a guarded term, or of an argument with a `FILTER`.
 #[derive(Debug)]
-pub struct ShareSubexpressions;
+pub struct ShareSubexpressions {
+    /// Runs DataFusion's rule as it is.
+    pub ignores_guards: bool,
+}
 
 impl OptimizerRule for ShareSubexpressions {
     fn name(&self) -> &str {
@@ -20,6 +24,9 @@ impl OptimizerRule for ShareSubexpressions {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        if self.ignores_guards {
+            return CommonSubexprEliminate::new().rewrite(plan, config);
+        }
         let hidden = plan.transform_up(hide_guarded_parts)?;
         let shared = CommonSubexprEliminate::new().rewrite(hidden.data, config)?;
         if !hidden.transformed {
@@ -30,13 +37,20 @@ impl OptimizerRule for ShareSubexpressions {
 }
 
 fn hide_guarded_parts(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let hide: fn(Expr, &DFSchema) -> Transformed<Expr> = match node {
-        LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => hide_left_side,
-        LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) => hide_filtered_arguments,
-        _ => return Ok(Transformed::no(node)),
-    };
+    use LogicalPlan::{Aggregate, Filter, Projection, Window};
+    if !matches!(node, Filter(_) | Projection(_) | Aggregate(_) | Window(_)) {
+        return Ok(Transformed::no(node));
+    }
     let schema = merge_schema(&node.inputs());
-    node.map_expressions(|expr| expr.transform_up(|part| Ok(hide(part, &schema))))
+    // A marker inside a `FILTER` would show in the name of its call.
+    let names = NamePreserver::new(&node);
+    node.map_expressions(|expr| {
+        let name = names.save(&expr);
+        let hidden = expr.transform_up(|part| {
+            hide_left_side(part, &schema).transform_data(|part| Ok(hide_filtered_arguments(part, &schema)))
+        })?;
+        Ok(if hidden.transformed { hidden.update_data(|expr| name.restore(expr)) } else { hidden })
+    })
 }
 
 fn hide_left_side(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
