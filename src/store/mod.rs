@@ -106,6 +106,14 @@ impl Stores {
                 return remote(client, key);
             }
         };
+        // The first release took `file:/data` for a relative path, and may have left a checkpoint or output there.
+        if scheme::is_file_url_with_one_slash(url) && self.local_path(url).exists() {
+            let reason =
+                format!("it means {written}, but an earlier sakia took it for ./{url}, which exists");
+            return Err(
+                wrong(&reason).help(format!("move ./{url} to {written}, or write the path as './{url}'"))
+            );
+        }
         let local = local::resolve(&self.local_path(&written)).map_err(|error| wrong(&error))?;
         let path = Path::from_absolute_path(&local).map_err(|error| wrong(&error))?;
         Ok(Location {

@@ -32,6 +32,12 @@ impl<'a> Address<'a> {
     }
 }
 
+/// Whether `text` has the form `file:/path`.
+pub fn is_file_url_with_one_slash(text: &str) -> bool {
+    text.split_once(":/")
+        .is_some_and(|(scheme, rest)| scheme.eq_ignore_ascii_case("file") && !rest.starts_with('/'))
+}
+
 fn is_scheme(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphanumeric())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
