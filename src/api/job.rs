@@ -174,6 +174,7 @@ impl Job {
     pub fn start(&self) -> Result<RunningJob> {
         let (mut settings, control) = (self.settings(), self.control());
         let (own, counters) = (control.clone(), self.counters());
+        settings.plan_version = runtime::plan_version(&settings, 1)?;
         if settings.workers.is_empty() {
             let plan = self.plan(&settings)?;
             return RunningJob::start(move || runtime::run(plan, &settings, 1, &own), control, counters);

@@ -46,9 +46,6 @@ pub fn run(
     program: &Program,
     recipe: &impl Serialize,
 ) -> Result<()> {
-    let mut settings = settings.clone();
-    let plan = runtime::plan_to_resume(plan, &mut settings, number, control)?;
-    let settings = &settings;
     let (brief, access) = (Brief::new(&plan, settings, number, recipe)?, Access::from_environment()?);
     let (plan, mut fruitless) = (Arc::new(plan), 0);
     let mut workers = roster::call(settings, program, &access)?.answering(control)?;

@@ -31,7 +31,7 @@ pub use crate::operator::window::WindowKind;
 use crate::Result;
 use crate::connector::Sink;
 use crate::settings::{Mode, Settings};
-use crate::state::checkpoint::Fingerprint;
+use crate::state::checkpoint::{Fingerprint, PlanVersion};
 
 /// A query and where its rows go.
 #[derive(Clone, Debug)]
@@ -55,42 +55,24 @@ impl Output {
 /// A job that is ready to run. It prints as its stages, exchanges and state.
 pub struct Plan {
     pub mode: Mode,
+    pub version: PlanVersion,
     /// Each comes after its inputs.
     pub steps: Vec<Step>,
     /// Each comes after those that feed it.
     pub stages: Vec<Stage>,
-    /// The same job as planned with `Settings::early_evaluation`, if it has checkpoints and would then keep other state.
-    /// Checkpoints made before the optimizer respected guards fit only that plan.
-    pub with_early_evaluation: Option<Box<Plan>>,
 }
 
 impl Plan {
     /// Checks the outputs, and plans them as one job that reads each of its tables once.
     pub fn new(outputs: Vec<Output>, settings: &Settings) -> Result<Self> {
-        let mut plan = Self::lowered(outputs.clone(), settings)?;
-        if settings.checkpoint_dir.is_some() && !settings.early_evaluation {
-            let settings = Settings { early_evaluation: true, ..settings.clone() };
-            // A job that cannot be planned that way has no such checkpoint.
-            let other = Self::lowered(outputs, &settings).ok();
-            plan.with_early_evaluation =
-                other.filter(|other| !other.state_shapes().eq(plan.state_shapes())).map(Box::new);
-        }
-        Ok(plan)
-    }
-
-    fn lowered(outputs: Vec<Output>, settings: &Settings) -> Result<Self> {
         let planned =
             lower::lower(outputs, settings).map_err(|error| error.with_kind(crate::ErrorKind::Invalid));
         planned.map(|(mode, steps)| Self {
             mode,
+            version: settings.plan_version,
             stages: stage::cut(&steps, !settings.workers.is_empty()),
             steps,
-            with_early_evaluation: None,
         })
-    }
-
-    fn state_shapes(&self) -> impl Iterator<Item = &String> {
-        self.steps.iter().filter_map(Step::state).map(|(shape, _)| shape)
     }
 
     /// The fingerprints of its sources, stateful steps and sinks, by the steps' names.

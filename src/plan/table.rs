@@ -64,7 +64,8 @@ impl Table {
         if let Some(key) = self.source.upsert_key() {
             return Ok(Some(key));
         }
-        if !settings.normalize_changelogs || !self.source.updates() {
+        let normalizes = settings.normalize_changelogs && settings.plan_version.can_normalize_changelogs();
+        if !normalizes || !self.source.updates() {
             return Ok(None);
         }
         if self.primary_key.is_empty() {

@@ -16,7 +16,9 @@ use crate::connector::{Attempt, Barrier, Committer, Sink};
 use crate::plan::Plan;
 use crate::stack::no_thread;
 use crate::state::Snapshot;
-use crate::state::checkpoint::{Checkpoint, Checkpoints, Claim, Fingerprint, Part, Stored, Turn};
+use crate::state::checkpoint::{
+    Checkpoint, Checkpoints, Claim, Fingerprint, Part, PlanVersion, Stored, Turn,
+};
 use crate::time::Watermark;
 use crate::{Error, Result};
 
@@ -42,6 +44,7 @@ struct Protocol {
     /// Each with its part's name and shape.
     sinks: Vec<(String, String, Box<dyn Committer>)>,
     fingerprints: BTreeMap<String, Fingerprint>,
+    plan_version: PlanVersion,
     control: Control,
     link: Link,
     /// The last barrier has been committed, and whatever is still staged has a later run to publish it.
@@ -62,8 +65,13 @@ impl Protocol {
         }
         if let Some(checkpoints) = &mut self.checkpoints {
             let fingerprints = self.fingerprints.clone();
-            let checkpoint =
-                Checkpoint { finished: barrier.finished, clock: barrier.now, parts, fingerprints };
+            let checkpoint = Checkpoint {
+                finished: barrier.finished,
+                clock: barrier.now,
+                parts,
+                fingerprints,
+                plan_version: self.plan_version,
+            };
             checkpoints.commit(checkpoint, others)?;
             self.control.record_checkpoint(barrier.now, started.elapsed(), totals);
         }
@@ -93,6 +101,7 @@ impl Commits {
             checkpoints: earlier.checkpoints.take(),
             sinks: Vec::new(),
             fingerprints: plan.fingerprints(),
+            plan_version: plan.version,
             control: control.clone(),
             link: link.clone(),
             complete: earlier.has_finished(),

@@ -33,7 +33,7 @@ pub use counters::{Counter, Counters};
 pub use crew::follow;
 pub use driver::{Connect, Driver, Outcome};
 pub use memory::WHEN_SHORT;
-pub use restore::plan_to_resume;
+pub use restore::plan_version;
 pub use task::guard;
 
 use crate::plan::Plan;
@@ -44,9 +44,7 @@ use crate::{ErrorKind, Result};
 /// Runs `plan` on this thread until its input ends or `control` stops it. `number` counts the jobs of
 /// a script from 1, and keeps their checkpoints apart.
 pub fn run(plan: Plan, settings: &Settings, number: usize, control: &Control) -> Result<()> {
-    let mut settings = settings.clone();
-    let plan = plan_to_resume(plan, &mut settings, number, control)?;
-    run_with(Arc::new(plan), &settings, number, control, &|| Ok(link::Link::default()))
+    run_with(Arc::new(plan), settings, number, control, &|| Ok(link::Link::default()))
 }
 
 /// As [`run`], with the workers that `connect` reaches. It fails when one of them is lost.

@@ -3,14 +3,14 @@
 use super::control::Control;
 use super::link::SiteId;
 use super::matching::assign_parts;
-use crate::Result;
 use crate::connector;
 use crate::plan::{Plan, Step, Work};
 use crate::settings::{Mode, Settings};
 use crate::state::Restored;
-use crate::state::checkpoint::{Checkpoint, Checkpoints, Claim, Part, Stored, Uploads};
+use crate::state::checkpoint::{Checkpoint, Checkpoints, Claim, Part, PlanVersion, Stored, Uploads};
 use crate::store::Location;
 use crate::time::Millis;
+use crate::{Error, Result};
 
 /// The name of the part that holds the staged rejects.
 pub const REJECTS: &str = "rejects";
@@ -48,26 +48,28 @@ fn location(settings: &Settings, number: usize) -> Result<Option<Location>> {
     settings.checkpoint_dir.as_ref().map(of_job).transpose()
 }
 
-/// The plan that is to run: `plan`, unless the job's checkpoint fits only its form with early evaluation. Then `settings`
-/// are changed too, so that workers make the same plan.
-pub fn plan_to_resume(
-    mut plan: Plan,
-    settings: &mut Settings,
-    number: usize,
-    control: &Control,
-) -> Result<Plan> {
-    let Some(other) = plan.with_early_evaluation.take() else { return Ok(plan) };
-    let Some(location) = location(settings, number)? else { return Ok(plan) };
-    let (_, Some(latest)) = Checkpoints::open(location)? else { return Ok(plan) };
-    let fits = |plan: &Plan| assign_parts(&mut latest.clone(), plan).is_ok();
-    if fits(&plan) || !fits(&other) {
-        return Ok(plan);
+/// The version that job `number` must be planned with: that of its checkpoint, or the latest if it has none.
+pub fn plan_version(settings: &Settings, number: usize) -> Result<PlanVersion> {
+    let Some(location) = location(settings, number)? else { return Ok(PlanVersion::LATEST) };
+    let (_, latest) = Checkpoints::open(location.clone())?;
+    let version = latest.map_or(PlanVersion::LATEST, |latest| latest.plan_version);
+    if version > PlanVersion::LATEST {
+        let message = format!(
+            "the checkpoint at {location} has plan version {version}, which is newer than version {} that \
+             this sakia knows",
+            PlanVersion::LATEST
+        );
+        return Err(Error::failed(message).help("resume it with a newer sakia"));
     }
-    control.warn(
-        "to fit the checkpoint, expressions that can fail are computed early, also for rows that a guard rules out",
-    );
-    settings.early_evaluation = true;
-    Ok(*other)
+    Ok(version)
+}
+
+/// Whether the job reads a changelog that is normalized only if a setting asks for it.
+fn reads_changelog_without_upsert_key(plan: &Plan) -> bool {
+    plan.steps.iter().any(|step| {
+        let Work::Read(reading) = &step.work else { return false };
+        reading.table.source.updates() && reading.table.source.upsert_key().is_none()
+    })
 }
 
 impl Earlier {
@@ -128,6 +130,15 @@ impl Earlier {
             {
                 control
                     .warn(&format!("the checkpoint holds nothing of '{}', which starts afresh", step.name));
+            }
+            if settings.normalize_changelogs
+                && !plan.version.can_normalize_changelogs()
+                && reads_changelog_without_upsert_key(plan)
+            {
+                control.warn(
+                    "'table.exec.source.cdc-events-duplicate' has no effect on this job until it starts afresh, \
+                     because it began under a sakia that ignored the setting",
+                );
             }
         }
         for table in plan.fleeting_tables().filter(|_| self.checkpoints.is_some() && !self.has_finished()) {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::options::{self, boolean, count, duration, size};
 use crate::state::KEY_GROUPS;
+use crate::state::checkpoint::PlanVersion;
 use crate::store::Stores;
 use crate::{Error, Result};
 
@@ -58,9 +59,8 @@ pub struct Settings {
     pub worker_timeout: Duration,
     /// Without it, only the rules run that a query cannot do without.
     pub optimizer_enabled: bool,
-    /// Expressions that can fail move below joins, and are shared, as any others are. No user sets it: a resume does,
-    /// if its checkpoint was made that way.
-    pub early_evaluation: bool,
+    /// No key sets it. A job that resumes takes it from its checkpoint.
+    pub plan_version: PlanVersion,
     pub stores: Stores,
 }
 
@@ -88,7 +88,7 @@ impl Default for Settings {
             workers: Vec::new(),
             worker_timeout: WORKER_TIMEOUT,
             optimizer_enabled: true,
-            early_evaluation: false,
+            plan_version: PlanVersion::LATEST,
             stores: Stores::default(),
         }
     }

@@ -4,6 +4,7 @@
 mod edits;
 mod kills;
 mod live_input;
+mod plan_versions;
 mod refusals;
 mod stops;
 #[cfg(feature = "cluster")]

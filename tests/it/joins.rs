@@ -236,26 +236,3 @@ fn a_batch_join_keeps_only_the_rows_that_can_still_match() {
         assert!(bytes < all_bytes / 2, "{kind} {bounds}: {bytes} of {all_bytes}");
     }
 }
-
-#[test]
-fn a_join_resumes_a_checkpoint_made_with_a_fallible_filter_below_it() {
-    let tables = "
-        CREATE TABLE orders (id INT, item INT) WITH ('path' = 'orders', 'format' = 'csv', 'source.monitor-interval' = '1s');
-        CREATE TABLE items (item INT, size STRING) WITH ('path' = 'items', 'format' = 'csv', 'source.monitor-interval' = '1s');";
-    let below = "SELECT id FROM orders o JOIN (SELECT item FROM items WHERE CAST(size AS INT) > 1) i ON o.item = i.item";
-    let above = "SELECT id FROM orders o JOIN items i ON o.item = i.item WHERE CAST(size AS INT) > 1";
-    let folder = Folder::new();
-    let run = |query: &str| folder.run(&format!("{tables} {query}"), &["--checkpoint", "state", "--once"]);
-
-    folder.write("orders/1.csv", "1,10\n2,20\n3,30\n").write("items/1.csv", "10,5\n20,1\n");
-    assert_eq!(run(below).stdout, "{\"id\":1}\n");
-
-    folder.write("items/2.csv", "30,7\n");
-    let resumed = run(above);
-    assert_eq!(resumed.stdout, "{\"id\":3}\n", "{}", resumed.stderr);
-    assert!(resumed.stderr.contains("are computed early"), "{}", resumed.stderr);
-
-    folder.write("orders/2.csv", "4,10\n5,20\n");
-    let resumed_again = run(above);
-    assert_eq!(resumed_again.stdout, "{\"id\":4}\n", "{}", resumed_again.stderr);
-}

@@ -5,13 +5,15 @@
 
 use std::collections::HashSet;
 
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{JoinType, NullEquality, Result};
-use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Expr, Join, LogicalPlan, Operator, binary_expr};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{BinaryExpr, Expr, Join, LogicalPlan, Operator, binary_expr};
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+
+use crate::state::checkpoint::PlanVersion;
 
 /// Adds no key to a join whose keys match nulls. Lowering finds the equalities that stay in its filter.
 #[derive(Debug)]
@@ -38,7 +40,9 @@ impl OptimizerRule for ExtractJoinKeys {
 
 /// Reorders inner joins so that as few as possible are cross joins.
 #[derive(Debug)]
-pub struct ReorderJoins;
+pub struct ReorderJoins {
+    pub version: PlanVersion,
+}
 
 impl OptimizerRule for ReorderJoins {
     fn name(&self) -> &str {
@@ -46,6 +50,13 @@ impl OptimizerRule for ReorderJoins {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        if !self.version.always_protects_join_keys() {
+            // A key that has been a filter term comes last among its join's keys, which changes the join's state.
+            let reordered = EliminateCrossJoin::new().rewrite(plan.clone(), config)?;
+            if unmovable_equalities(&reordered.data)? == unmovable_equalities(&plan)? {
+                return Ok(reordered);
+            }
+        }
         let prepared = plan.transform_up_with_subqueries(|node| match node {
             LogicalPlan::Join(join) if join.join_type == JoinType::Inner => {
                 Ok(Transformed::yes(LogicalPlan::Join(with_only_movable_keys(join))))
@@ -59,15 +70,58 @@ impl OptimizerRule for ReorderJoins {
 /// Turns into filter terms the keys that match nulls, and those with a side that reads several tables. DataFusion
 /// drops such a key if the new order has no join with those tables on one side.
 fn with_only_movable_keys(mut join: Join) -> Join {
-    let matches_nulls = join.null_equality == NullEquality::NullEqualsNull;
-    let op = if matches_nulls { Operator::IsNotDistinctFrom } else { Operator::Eq };
-    let unmovable = join.on.extract_if(.., |(left, right)| {
-        matches_nulls || reads_several_tables(left) || reads_several_tables(right)
-    });
+    let op = key_operator(&join);
+    let unmovable = join.on.extract_if(.., |(left, right)| is_unmovable(left, op, right));
     let terms = unmovable.map(|(left, right)| binary_expr(left, op, right));
     join.filter = conjunction(terms.chain(join.filter.take()));
     join.null_equality = NullEquality::NullEqualsNothing;
     join
+}
+
+/// The sorted texts of the unmovable equalities in all keys and filters, each written both ways round.
+fn unmovable_equalities(plan: &LogicalPlan) -> Result<Vec<String>> {
+    let mut texts = Vec::new();
+    let mut add = |left: &Expr, op: Operator, right: &Expr| {
+        if is_unmovable(left, op, right) {
+            texts.push(format!("{left} {op} {right}"));
+            texts.push(format!("{right} {op} {left}"));
+        }
+    };
+    plan.apply_with_subqueries(|node| {
+        let condition = match node {
+            LogicalPlan::Filter(filter) => Some(&filter.predicate),
+            LogicalPlan::Join(join) => {
+                for (left, right) in &join.on {
+                    add(left, key_operator(join), right);
+                }
+                join.filter.as_ref()
+            }
+            _ => None,
+        };
+        for term in condition.into_iter().flat_map(split_conjunction) {
+            if let Expr::BinaryExpr(BinaryExpr { left, op, right }) = term {
+                add(left, *op, right);
+            }
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    texts.sort_unstable();
+    Ok(texts)
+}
+
+fn key_operator(join: &Join) -> Operator {
+    match join.null_equality {
+        NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
+        NullEquality::NullEqualsNothing => Operator::Eq,
+    }
+}
+
+fn is_unmovable(left: &Expr, op: Operator, right: &Expr) -> bool {
+    match op {
+        Operator::IsNotDistinctFrom => true,
+        Operator::Eq => reads_several_tables(left) || reads_several_tables(right),
+        _ => false,
+    }
 }
 
 fn reads_several_tables(key: &Expr) -> bool {

@@ -56,6 +56,7 @@ pub fn analyze(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> {
 /// lose track of windows. Joins keep their order, unless tables are listed with commas.
 pub fn optimize(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> {
     let enabled = settings.optimizer_enabled;
+    let keeps_guards = settings.plan_version.keeps_guards();
     let is_cross = |node: &LogicalPlan| {
         Ok(matches!(node, LogicalPlan::Join(join) if join.on.is_empty() && join.filter.is_none()))
     };
@@ -71,14 +72,14 @@ pub fn optimize(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> 
         required(rules::scalar_subquery_to_join::ScalarSubqueryToJoin::new()),
         only_if(enabled, joins::ExtractJoinKeys),
         only_if(enabled, WithTrueDependencies(EliminateDuplicatedExpr::new())),
-        only_if(enabled && has_cross_join, joins::ReorderJoins),
+        only_if(enabled && has_cross_join, joins::ReorderJoins { version: settings.plan_version }),
         only_if(enabled, EliminateOuterJoin::new()),
-        only_if(enabled, filters::PushFilters { moves_fallible: settings.early_evaluation }),
-        only_if(enabled, subexpressions::ShareSubexpressions { ignores_guards: settings.early_evaluation }),
+        only_if(enabled, filters::PushFilters { moves_fallible: !keeps_guards }),
+        only_if(enabled, subexpressions::ShareSubexpressions { ignores_guards: !keeps_guards }),
         only_if(enabled, WithTrueDependencies(projections::PruneColumns)),
     ];
     let query = scalars::check_rows(subquery::decorrelate(bags::count_copies(query)?, settings)?)?;
-    let query = computed_columns::compute_above_scans(query, settings)?;
+    let query = if keeps_guards { computed_columns::compute_above_scans(query, settings)? } else { query };
     let query = apply(query, rules.into_iter().flatten().collect())?;
     if enabled { shared::share_tested(query) } else { Ok(query) }
 }

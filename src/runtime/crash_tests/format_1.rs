@@ -40,6 +40,13 @@ fn write(case: &Case, folder: &Path) {
     lake.save(folder, |name| input.iter().all(|own| own != name));
 }
 
+/// An attempt that is planned with the version of the checkpoint in `lake`.
+fn resuming(job: Job, lake: &Lake) -> Attempt {
+    let mut attempt = Attempt::new(job, lake, 3, None);
+    attempt.settings.plan_version = crate::runtime::plan_version(&attempt.settings, 1).unwrap();
+    attempt
+}
+
 #[test]
 fn every_kept_checkpoint_resumes_to_the_uninterrupted_answer() {
     if is_to_be_written(&kept("input")) {
@@ -53,7 +60,7 @@ fn every_kept_checkpoint_resumes_to_the_uninterrupted_answer() {
             write(&case, &kept(&name));
         }
         let lake = case.input.fork().load(&kept(&name));
-        let (resumed, control) = (Attempt::new(job, &lake, 3, None), super::Control::default());
+        let (resumed, control) = (resuming(job, &lake), super::Control::default());
         let driver = super::Driver::start(resumed.plan().unwrap(), &resumed.settings, 1, &control);
         driver.and_then(super::run_to_end).unwrap();
         case.check(&lake.view(), &View::default(), true);
@@ -73,7 +80,7 @@ fn the_kept_fingerprints_are_those_of_today() {
     for (job, place) in FINGERPRINTS.iter().zip(1..) {
         let lake =
             Lake(Default::default()).load(&kept("input")).load(&kept(&format!("fingerprints-{place}")));
-        let attempt = Attempt::new(*job, &lake, 3, None);
+        let attempt = resuming(*job, &lake);
         assert_eq!(attempt.plan().unwrap().fingerprints(), stored_fingerprints(&attempt), "{}", job.1);
     }
 }
@@ -81,7 +88,7 @@ fn the_kept_fingerprints_are_those_of_today() {
 #[test]
 fn a_checkpoint_without_fingerprints_is_followed_by_one_with_them() {
     let lake = Lake(Default::default()).load(&kept("input")).load(&kept("tumble-1"));
-    let attempt = Attempt::new(TUMBLE, &lake, 3, None);
+    let attempt = resuming(TUMBLE, &lake);
     assert!(stored_fingerprints(&attempt).is_empty());
     attempt.start().unwrap().checkpoint().unwrap();
     assert_eq!(

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::Result;
 use crate::settings::{self, Effect, Settings};
+use crate::state::checkpoint::PlanVersion;
 
 type Layer = Vec<(String, String)>;
 
@@ -38,6 +39,11 @@ impl Configuration {
 
     pub fn force(&mut self, key: &str, value: &str) -> Result<()> {
         self.put(key, value, |layers| &mut layers.forced)
+    }
+
+    /// Applies to the next statement, so it must be given for each.
+    pub fn use_plan_version(&mut self, version: PlanVersion) {
+        self.current.plan_version = version;
     }
 
     /// Takes back one `SET`, or all.

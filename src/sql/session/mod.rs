@@ -21,14 +21,15 @@ use super::fault::Fault;
 use super::query::{Planner, exact};
 use super::registry::{Additions, Registry};
 use super::step::Step;
-use super::syntax::{self, Mention, Parsed, Statement};
+use super::syntax::{self, Mention, Origin, Parsed, Statement};
 use super::{Script, show};
 use crate::connector::{Sink, Style};
 use crate::options::Options;
 use crate::plan::Plan;
-use crate::runtime::Control;
+use crate::runtime::{self, Control};
 use crate::settings::Settings;
 use crate::stack::on_deep_stack;
+use crate::state::checkpoint::PlanVersion;
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -46,6 +47,15 @@ pub struct Session {
 }
 
 type Wrapper = Arc<dyn Fn(Arc<dyn Sink>) -> Arc<dyn Sink> + Send + Sync>;
+
+/// Why statements are planned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// Each job is planned with the version of its checkpoint.
+    Run,
+    /// No checkpoint is read, and each job is planned as if it started afresh.
+    Describe,
+}
 
 /// Statements planned ahead, as far as they can be without running any.
 struct Stretch {
@@ -88,7 +98,8 @@ impl Session {
             let parsed = syntax::parse(script)?;
             let mut next = Some(0);
             while let Some(first) = next.filter(|_| !control.is_stopped()) {
-                let stretch = self.plan_ahead(script, &parsed, first, (first == 0).then_some(control))?;
+                let stretch =
+                    self.plan_ahead(script, &parsed, first, Purpose::Run, (first == 0).then_some(control))?;
                 for (step, _) in stretch.steps {
                     if control.is_stopped() {
                         return Ok(());
@@ -105,7 +116,7 @@ impl Session {
     pub fn explain(&self, script: &Script, control: &Control) -> Result<String> {
         on_deep_stack(|| {
             let parsed = syntax::parse(script)?;
-            let stretch = self.plan_ahead(script, &parsed, 0, Some(control))?;
+            let stretch = self.plan_ahead(script, &parsed, 0, Purpose::Describe, Some(control))?;
             let mut parts = Vec::new();
             for (step, span) in stretch.steps {
                 let place = script.line_of(span);
@@ -132,7 +143,7 @@ impl Session {
     pub fn plans(&self, script: &Script, control: &Control) -> Result<Vec<Plan>> {
         on_deep_stack(|| {
             let parsed = syntax::parse(script)?;
-            let stretch = self.plan_ahead(script, &parsed, 0, Some(control))?;
+            let stretch = self.plan_ahead(script, &parsed, 0, Purpose::Describe, Some(control))?;
             if let Some(next) = stretch.next {
                 let place = script.line_of(parsed.statements[next].1);
                 control.warn(&format!(
@@ -198,11 +209,14 @@ impl Session {
         script: &Script,
         parsed: &Parsed,
         first: usize,
+        purpose: Purpose,
         warn: Option<&Control>,
     ) -> Result<Stretch> {
         let (mut session, files) = (self.clone(), Files::default());
         let (mut steps, mut waiting) = (Vec::new(), None);
         for (index, (statement, span)) in parsed.statements.iter().enumerate().skip(first) {
+            let version = session.plan_version(statement, purpose)?;
+            session.configuration.use_plan_version(version);
             let mut prepared = session.prepare(statement, &files, &parsed.hints);
             if let Ok(step) = &mut prepared
                 && !session.settings().workers.is_empty()
@@ -230,6 +244,20 @@ impl Session {
         let (mut after, next) = waiting.map_or((session, None), |(session, index)| (session, Some(index)));
         after.configuration.take_ignored();
         Ok(Stretch { steps, after, next })
+    }
+
+    /// The version of the planner's rules for the session's next statement.
+    fn plan_version(&self, statement: &Statement, purpose: Purpose) -> Result<PlanVersion> {
+        let is_job = matches!(
+            statement,
+            Statement::Inserts(_)
+                | Statement::Query(_)
+                | Statement::CreateTable { from: Some(Origin::Query(_)), .. }
+        );
+        if is_job && purpose == Purpose::Run {
+            return runtime::plan_version(self.settings(), self.jobs + 1);
+        }
+        Ok(PlanVersion::LATEST)
     }
 
     /// Gives `work` the planner of one job.

@@ -7,6 +7,7 @@ mod fuzz_tests;
 mod inspect;
 mod manifest;
 mod pack;
+mod plan_version;
 #[cfg(test)]
 mod tests;
 mod uploads;
@@ -22,6 +23,7 @@ pub use self::fingerprint::{Difference, Fingerprint, InputFingerprint, StoredCol
 use self::folder::{File, Folder, Pack};
 pub use self::inspect::inspect;
 use self::manifest::{Manifest, StoredRun};
+pub use self::plan_version::PlanVersion;
 pub use self::uploads::{Turn, Uploads};
 use super::{Restored, Snapshot};
 use crate::store::Location;
@@ -51,6 +53,9 @@ pub struct Checkpoint<R> {
     /// What the step of each part computed, by the part's name. Checkpoints of the first release have none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub fingerprints: BTreeMap<String, Fingerprint>,
+    /// The rules that the job was planned with.
+    #[serde(default = "PlanVersion::first")]
+    pub plan_version: PlanVersion,
 }
 
 /// Stands for the stored runs of a part until they are loaded.
@@ -150,7 +155,7 @@ impl Checkpoints {
         let (turn, job) = (self.turn()?, self.owned()?.job.clone());
         self.owner = false;
 
-        let Checkpoint { finished, clock, parts, fingerprints } = checkpoint;
+        let Checkpoint { finished, clock, parts, fingerprints, plan_version } = checkpoint;
         let mut parts = self.uploads.store(parts, turn)?;
         for other in others {
             match parts.iter_mut().find(|part| part.name == other.name) {
@@ -161,7 +166,7 @@ impl Checkpoints {
                 None => parts.push(other),
             }
         }
-        let checkpoint = Checkpoint { finished, clock, parts, fingerprints };
+        let checkpoint = Checkpoint { finished, clock, parts, fingerprints, plan_version };
         self.append(&Claim { job, attempt: turn.attempt }, Some(checkpoint))
     }
 

@@ -28,7 +28,13 @@ fn checkpoint(position: u64, runs: &[&Run]) -> Checkpoint<Snapshot> {
     runs.iter().for_each(|run| snapshot.add(1, Owner::Key(vec![0]), run));
     let (name, shape) = ("source bid".into(), "numbers".into());
     let part = Part { name, shape, watermark: Watermark::START, value: json!(position), runs: snapshot };
-    Checkpoint { finished: false, clock: Millis(1000), parts: vec![part], fingerprints: BTreeMap::new() }
+    Checkpoint {
+        finished: false,
+        clock: Millis(1000),
+        parts: vec![part],
+        fingerprints: BTreeMap::new(),
+        plan_version: PlanVersion::LATEST,
+    }
 }
 
 fn claimed(at: &Location) -> Checkpoints {

@@ -1,0 +1,43 @@
+//! The version of the planner's rules, which a job keeps for as long as it resumes from its checkpoints.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A new rule that changes a job's stateful steps would make its checkpoint unfit, so such a rule applies only
+/// from some version on. A rule that corrects a silently wrong answer applies under every version.
+///
+/// To add a rule, raise [`Self::LATEST`] once for each release, and add a method that the planner asks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PlanVersion(u32);
+
+impl PlanVersion {
+    /// The version of a job that starts afresh.
+    pub const LATEST: Self = Self(2);
+
+    /// The version of a checkpoint that records none.
+    pub fn first() -> Self {
+        Self(1)
+    }
+
+    /// Whether the optimizer keeps an expression that can fail behind the joins, filters and terms that guard it.
+    pub fn keeps_guards(self) -> bool {
+        self.0 >= 2
+    }
+
+    /// Whether a join key that reordering could lose is made a filter first, even where it would not be lost.
+    pub fn always_protects_join_keys(self) -> bool {
+        self.0 >= 2
+    }
+
+    /// Whether `table.exec.source.cdc-events-duplicate` has an effect.
+    pub fn can_normalize_changelogs(self) -> bool {
+        self.0 >= 2
+    }
+}
+
+impl fmt::Display for PlanVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
