@@ -311,6 +311,9 @@ impl PulledUp {
             let is_kept = exprs.iter().any(|expr| expr.try_as_col() == Some(column));
             require(namesakes == usize::from(is_kept))?;
             require(is_kept || !self.has_forgotten_columns)?;
+            // A cast has the name of the column that it casts, so that column cannot be added beside it.
+            let name = column.flat_name();
+            require(is_kept || exprs.iter().all(|expr| expr.schema_name().to_string() != name))?;
             self.is_widened |= !is_kept;
         }
         Some(())
