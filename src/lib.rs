@@ -57,6 +57,8 @@ mod sql;
 mod stack;
 mod state;
 mod store;
+#[cfg(test)]
+mod test_settings;
 #[cfg(all(test, feature = "sql"))]
 mod test_sizes;
 mod time;

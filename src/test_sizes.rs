@@ -5,6 +5,8 @@
 
 use rand::prelude::*;
 
+use crate::test_settings;
+
 /// The numbers of rows or keys at which some code takes another path. A new threshold belongs in this list.
 ///
 /// | Threshold | What changes there |
@@ -61,7 +63,7 @@ pub fn cases() -> Vec<Case> {
 /// The small sizes and the largest run with each number of keys. The sizes between take turns.
 pub fn cases_up_to(limit: usize) -> Vec<Case> {
     let runs_all = std::env::var_os("SAKIA_TEST_EVERY_SIZE").is_some();
-    let first_seed = std::env::var("SAKIA_TEST_SEED").map_or(0, |seed| seed.parse::<u64>().unwrap() * 1000);
+    let first_seed = test_settings::seed(0) * 1000;
     let thresholds = THRESHOLDS.into_iter().filter(|threshold| *threshold <= limit);
     let sizes = [0, 1].into_iter().chain(thresholds.flat_map(|threshold| [threshold - 1, threshold + 1]));
     let mut cases = Vec::new();

@@ -14,6 +14,7 @@ use rand::{RngExt, SeedableRng};
 use super::calendar::Zone;
 use super::cast::{Conversion, OnFailure, parse};
 use super::pattern::{DatePattern, Dialect};
+use crate::test_settings;
 
 const DIALECTS: [Dialect; 3] = [Dialect::DateTimeFormatter, Dialect::SimpleDateFormat, Dialect::TextFile];
 
@@ -34,9 +35,8 @@ const SPELLINGS: [Spelling; 6] = [
 ];
 
 fn for_each_round(mut check: impl FnMut(&mut StdRng)) {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
-    let mut random = StdRng::seed_from_u64(setting("SAKIA_TEST_SEED", 1));
-    for _ in 0..setting("SAKIA_TEST_ROUNDS", 3_000) {
+    let mut random = StdRng::seed_from_u64(test_settings::seed(1));
+    for _ in 0..test_settings::rounds(3_000) {
         check(&mut random);
     }
 }

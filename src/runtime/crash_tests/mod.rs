@@ -26,6 +26,7 @@ use crate::options::Options;
 use crate::plan::{self, Output, Plan};
 use crate::settings::{Mode, Settings};
 use crate::sql::{Script, Session};
+use crate::test_settings;
 use crate::time::Millis;
 
 /// One process's run of a job.
@@ -191,7 +192,7 @@ fn any_fault(after: usize, rng: &mut StdRng) -> Fault {
 }
 
 fn seeded() -> StdRng {
-    StdRng::seed_from_u64(std::env::var("SAKIA_TEST_SEED").map_or(1, |seed| seed.parse().unwrap()))
+    StdRng::seed_from_u64(test_settings::seed(1))
 }
 
 /// `choose` picks faults from the steps of an undisturbed run.

@@ -11,6 +11,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::sql::Script;
 use crate::stack::on_deep_stack;
+use crate::test_settings;
 use crate::{ErrorKind, Result};
 
 /// Valid scripts, which together use every kind of statement.
@@ -116,9 +117,8 @@ fn damaged_scripts_give_statements_or_an_error() {
     for text in SCRIPTS {
         assert!(on_deep_stack(|| parse(text)).unwrap() > 0, "{text}");
     }
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
-    let mut random = StdRng::seed_from_u64(setting("SAKIA_TEST_SEED", 1));
-    for _ in 0..setting("SAKIA_TEST_ROUNDS", 2_000) {
+    let mut random = StdRng::seed_from_u64(test_settings::seed(1));
+    for _ in 0..test_settings::rounds(2_000) {
         let text = damaged_script(&mut random);
         // A panic comes back as an internal error.
         if let Err(error) = on_deep_stack(|| parse(&text)) {

@@ -15,6 +15,7 @@ use super::manifest::{Manifest, checksum};
 use super::{Checkpoints, inspect};
 use crate::Result;
 use crate::store::{Location, Stores};
+use crate::test_settings;
 
 const MANIFEST: &str = "manifest-000000000002";
 const PACK: &str = "runs-000000000002-1-0";
@@ -25,10 +26,6 @@ const SAMPLES: [&str; 4] = [
     "sql/joins-3/checkpoints/job-1",
     "sql/fingerprints-3/checkpoints/job-1",
 ];
-
-fn from_environment(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |number| number.parse().unwrap())
-}
 
 fn kept(sample: &str, file: &str) -> Vec<u8> {
     std::fs::read(
@@ -121,8 +118,8 @@ fn resume(folder: Location) -> Result<()> {
 
 #[test]
 fn a_manifest_with_damaged_bytes_is_refused_by_its_name() {
-    let rng = &mut StdRng::seed_from_u64(from_environment("SAKIA_TEST_SEED", 1));
-    for round in 0..from_environment("SAKIA_TEST_ROUNDS", 2000) {
+    let rng = &mut StdRng::seed_from_u64(test_settings::seed(1));
+    for round in 0..test_settings::rounds(2000) {
         let whole = kept(SAMPLES.choose(rng).unwrap(), MANIFEST);
         let mut damaged = whole.clone();
         damage_bytes(&mut damaged, rng);
@@ -136,8 +133,8 @@ fn a_manifest_with_damaged_bytes_is_refused_by_its_name() {
 
 #[test]
 fn a_damaged_body_with_a_right_checksum_never_panics() {
-    let rng = &mut StdRng::seed_from_u64(from_environment("SAKIA_TEST_SEED", 1));
-    let rounds = from_environment("SAKIA_TEST_ROUNDS", 600);
+    let rng = &mut StdRng::seed_from_u64(test_settings::seed(1));
+    let rounds = test_settings::rounds(600);
     let mut refused = 0;
     for _ in 0..rounds {
         let sample = SAMPLES.choose(rng).unwrap();

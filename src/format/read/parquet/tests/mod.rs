@@ -23,14 +23,14 @@ use super::{Cursor, Footer, Projection};
 use crate::Result;
 use crate::chunk::batch_of;
 use crate::format::read::conform;
+use crate::test_settings;
 
 const FILE_NAME: &str = "t.parquet";
 
 /// Runs `case` with a generator of its own for each round. A failure prints the seed that repeats it first.
 fn each_round(default_rounds: u64, mut case: impl FnMut(&mut StdRng)) {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
-    let first_seed = setting("SAKIA_TEST_SEED", 1);
-    for round in 0..setting("SAKIA_TEST_ROUNDS", default_rounds) {
+    let first_seed = test_settings::seed(1);
+    for round in 0..test_settings::rounds(default_rounds) {
         let seed = first_seed.wrapping_add(round);
         println!("SAKIA_TEST_SEED={seed}");
         case(&mut StdRng::seed_from_u64(seed));
