@@ -280,3 +280,14 @@ fn a_script_past_a_limit_is_refused_and_one_within_it_runs() {
     let chain = format!("SELECT amount{} AS n FROM t WHERE amount = 2", " + amount".repeat(49));
     assert_eq!(from_file(chain).lines(), [r#"{"n":100}"#]);
 }
+
+#[test]
+fn columns_that_are_only_sorted_by_are_planned_in_the_order_of_the_keys() {
+    let query = "SELECT a FROM (VALUES (1, 2, 3, 4, 5, 6)) t(a, b, c, d, e, f) ORDER BY f + d + b + e + c";
+    let explain = || Folder::new().command(&["explain", "-e", query]).output().unwrap();
+    let first = explain();
+    assert!(first.status.success());
+    for _ in 0..4 {
+        assert_eq!(explain().stdout, first.stdout);
+    }
+}

@@ -10,6 +10,7 @@ mod projections;
 mod scalars;
 mod shared;
 mod simplify;
+mod sort_columns;
 mod subexpressions;
 mod subquery;
 mod unknowns;
@@ -45,7 +46,7 @@ fn options() -> ConfigOptions {
 /// Coerces the types of a query. Its schema is then what the query gives.
 pub fn analyze(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> {
     // DataFusion's `Analyzer` would go on to refuse the subqueries that its own rules cannot decorrelate.
-    let mut query = grouping_sets::compute_keys_first(query)?;
+    let mut query = grouping_sets::compute_keys_first(sort_columns::order_as_written(query)?)?;
     for rule in function::analyzer_rules(&settings.zone) {
         query = rule.analyze(query, &options())?;
     }
