@@ -11,6 +11,7 @@ pub mod pending;
 pub mod policy;
 pub mod project;
 pub mod rank;
+pub mod sequence;
 #[cfg(all(test, feature = "sql"))]
 mod size_tests;
 pub mod sort;

@@ -6,6 +6,7 @@ mod aggregates;
 mod joins;
 mod orders;
 mod over;
+mod row_order;
 mod sessions;
 mod windows;
 

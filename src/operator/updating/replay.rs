@@ -2,6 +2,7 @@
 //!
 //! A row that is added is merged into its group's states. When one is taken back, they are computed
 //! afresh from the group's history; for `MIN` and `MAX`, only once the last copy of the result has gone.
+//! Where the rows are to be taken in the order of some keys, every change computes its group afresh.
 
 use std::sync::Arc;
 
@@ -13,8 +14,9 @@ use super::changes::{following, rows_where};
 use super::history::History;
 use super::keys::Keys;
 use crate::Result;
-use crate::chunk::{Chunk, batch_of, pick_rows};
+use crate::chunk::{Chunk, batch_of, pick_rows, take_rows};
 use crate::operator::aggregate::{Aggregation, Call};
+use crate::operator::sort::Order;
 use crate::state::keyed::{Store, equal_rows};
 
 pub struct Replay {
@@ -25,6 +27,8 @@ pub struct Replay {
     pub(super) kept: SchemaRef,
     input: SchemaRef,
     only_extremes: bool,
+    /// `None` for arrival order.
+    row_order: Option<Order>,
 }
 
 impl Replay {
@@ -37,7 +41,12 @@ impl Replay {
         let kept =
             Schema::new(aggregation.states().fields().iter().cloned().chain(copies).collect::<Vec<_>>());
         let history = History::new(input.clone(), (0..keys).collect(), (0..input.fields().len()).collect());
-        Self { aggregation, history, kept: Arc::new(kept), input, only_extremes }
+        Self { aggregation, history, kept: Arc::new(kept), input, only_extremes, row_order: None }
+    }
+
+    /// Has the calls take each group's rows in this order.
+    pub fn sorted_by(self, row_order: Order) -> Self {
+        Self { row_order: Some(row_order), ..self }
     }
 
     /// What it keeps for each of `keys`, given what it kept for some of them and the rows that came since.
@@ -58,12 +67,19 @@ impl Replay {
                 let has_value = |key| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(key));
                 (0..keys.len).for_each(|key| stale[key] |= copies[key] <= 0 && has_value(key));
             }
+        } else if self.row_order.is_some() {
+            stale.fill(true);
         } else {
             of_rows.iter().zip(&adds).for_each(|(key, adds)| stale[*key] |= !adds);
         }
-        let (all, of_all) = self.history.record(stores, keys, (&rows, of_rows, &adds), &stale)?;
+        let (mut all, mut of_all) = self.history.record(stores, keys, (&rows, of_rows, &adds), &stale)?;
         if !stale.contains(&true) {
             return Ok(merged);
+        }
+        if let Some(row_order) = &self.row_order {
+            let sorted = row_order.indices(&all)?;
+            of_all = sorted.iter().map(|row| of_all[*row as usize]).collect();
+            all = take_rows(&all, &sorted.into())?;
         }
         let nothing = RecordBatch::new_empty(self.kept.clone());
         let afresh =

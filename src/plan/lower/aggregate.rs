@@ -7,12 +7,13 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
-use datafusion::logical_expr::{Aggregate, Expr, GroupingSet};
+use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, SortExpr};
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_expr::expressions::lit;
 
 use super::branches::Branches;
 use super::expression::{column, column_index, formula, listed, outline, refuse_unplanned, stored};
+use super::row_order::AggregateWithSortKeys;
 use super::stream::{Presence, Role, Stream, batch_schema, extended, holding, window_among};
 use super::{Lowering, Want};
 use crate::operator::aggregate::{Aggregation, Call, Partial, Stragglers};
@@ -34,6 +35,8 @@ pub struct Grouping<'a> {
     bounds: Vec<Option<Bound>>,
     /// The keys that states are grouped by: the window's end, then those that do not follow from it.
     pub kept: Vec<usize>,
+    /// What each group's rows are sorted by for the calls that take them in order. Empty for arrival order.
+    pub row_order: Vec<SortExpr>,
 }
 
 impl<'a> Grouping<'a> {
@@ -58,7 +61,11 @@ impl<'a> Grouping<'a> {
         let is_session = windows.as_ref().is_some_and(|windows| windows.kind.is_session());
         let is_kept = |key: &usize| bounds[*key].is_none_or(|bound| is_session && bound == Bound::Start);
         let kept = end.into_iter().chain((0..keys.len()).filter(is_kept)).collect();
-        Ok(Self { node, keys, sets, windows, bounds, kept })
+        Ok(Self { node, keys, sets, windows, bounds, kept, row_order: Vec::new() })
+    }
+
+    pub fn has_windows(&self) -> bool {
+        self.windows.is_some()
     }
 
     pub fn kept_keys(&self) -> impl Iterator<Item = &'a Expr> {
@@ -87,6 +94,7 @@ impl<'a> Grouping<'a> {
         StepInput {
             keys: self.kept_keys().cloned().collect(),
             aggregates: calls.into_iter().cloned().collect(),
+            order: self.row_order.clone(),
             parameters: if self.sets.is_some() { self.node.group_expr.clone() } else { Vec::new() },
             ..StepInput::new(&self.node.input)
         }
@@ -171,7 +179,10 @@ impl Lowering<'_> {
         let grouping = Grouping::new(node, &plain)?;
         let Some(windows) = &grouping.windows else {
             return match self.mode {
-                Mode::Streaming => self.updating_aggregate(&grouping, plain),
+                Mode::Streaming => match self.with_sort_keys(node, &plain)? {
+                    Some(sorting) => self.sorting_aggregate(sorting),
+                    None => self.updating_aggregate(&grouping, plain),
+                },
                 Mode::Batch => self.whole_aggregate(&grouping, plain),
             };
         };
@@ -207,6 +218,14 @@ impl Lowering<'_> {
         Ok(self
             .chain(&results, Recipe::of("bounds", windows.to_string(), with_bounds), schema)
             .with_roles(grouping.bounds.iter().map(role)))
+    }
+
+    /// An updating aggregate that sorts each group's rows.
+    fn sorting_aggregate(&mut self, sorting: AggregateWithSortKeys) -> Result<Stream> {
+        // Only an aggregate of a changelog keeps its rows, so appending rows are taken for one.
+        let input = Stream { updating: true, ..self.lower(&sorting.node.input, Want::ROWS)? };
+        let grouping = Grouping { row_order: sorting.row_order, ..Grouping::new(&sorting.node, &input)? };
+        self.updating_aggregate(&grouping, input)
     }
 
     fn whole_aggregate(&mut self, grouping: &Grouping, input: Stream) -> Result<Stream> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::JoinType;
 use datafusion::logical_expr as logical;
 use datafusion::physical_expr::expressions::Column;
@@ -9,7 +10,8 @@ use datafusion::physical_expr::expressions::Column;
 use super::computation::join_computation;
 use super::condition::{Condition, Pair};
 use super::expression::{column_index, listed, outline, stored};
-use super::stream::{Presence, Role, Stream, batch_schema, holding};
+use super::sorted_nodes::shown_sides;
+use super::stream::{Presence, Role, Stream, batch_schema, extended, holding};
 use super::{Lowering, Want};
 use crate::Result;
 use crate::function::canonical_key;
@@ -32,7 +34,8 @@ fn compared(pair: &Pair, node: &logical::Join, inputs: &[Stream; 2]) -> Option<(
 }
 
 impl Lowering<'_> {
-    pub(super) fn join(&mut self, node: &logical::Join, want: Want) -> Result<Stream> {
+    /// With `in_order`, a join of windows or of whole inputs emits its rows in the order of its inputs' rows.
+    pub(super) fn join(&mut self, node: &logical::Join, want: Want, in_order: bool) -> Result<Stream> {
         let plans = [&node.left, &node.right];
         let plain = [self.lower(plans[0], Want::ROWS)?, self.lower(plans[1], Want::ROWS)?];
         let mut condition = Condition::of(node)?;
@@ -44,7 +47,7 @@ impl Lowering<'_> {
         if window.is_none() && self.mode == Mode::Streaming {
             return self.streaming_join(node, plain, want);
         }
-        if window.is_none() && self.frees_by_statistics(node, &condition, &plain) {
+        if window.is_none() && !in_order && self.frees_by_statistics(node, &condition, &plain) {
             let joined = self.streaming_join(node, plain, Want::ROWS)?;
             return Ok(Stream::new(joined.step, joined.schema));
         }
@@ -54,6 +57,7 @@ impl Lowering<'_> {
             (0..bounds.len()).filter(|pair| window.is_none() || bounds[*pair].is_none()).collect();
         let by_window = spread.is_empty();
         spread.extend(window.as_ref().filter(|_| by_window).map(|(end, _)| *end));
+        let numbered_sides = if in_order { shown_sides(node.join_type) } else { &[] };
         let (mut inputs, mut sides, mut keys) = (Vec::new(), Vec::new(), Vec::new());
         for side in 0..2 {
             let names = plans[side].schema();
@@ -67,7 +71,10 @@ impl Lowering<'_> {
             } else {
                 plain[side].clone()
             };
-            let (input, columns) = self.with_columns(&input, &exprs, names)?;
+            let (mut input, columns) = self.with_columns(&input, &exprs, names)?;
+            if numbered_sides.contains(&side) {
+                input = self.with_sequence_numbers(&input, plans[side]);
+            }
             let key = spread.iter().map(|pair| columns[*pair]).collect();
             sides.push(match &window {
                 Some((end, windows)) => input.side(&windows[side], columns[*end], key),
@@ -97,6 +104,7 @@ impl Lowering<'_> {
                 .chain(condition.rest.clone())
                 .collect::<Vec<_>>(),
         );
+        let numbers = numbered_sides.iter().map(|_| ("__sequence".to_owned(), DataType::Int64));
         let join = Join {
             sides: [inputs[0].schema.clone(), inputs[1].schema.clone()],
             kind: node.join_type,
@@ -106,8 +114,8 @@ impl Lowering<'_> {
                 .collect::<Result<_>>()?,
             nulls: condition.settle_nulls(),
             filter: condition.filter(node)?,
-            columns: result_columns(node, &inputs),
-            schema: batch_schema(&node.schema),
+            columns: [result_columns(node, &inputs), last_columns(numbered_sides, &inputs)].concat(),
+            schema: extended(&batch_schema(&node.schema), numbers),
             context: self.context.clone(),
         };
         join.plan(&[Vec::new(), Vec::new()])?;
@@ -134,14 +142,16 @@ impl Lowering<'_> {
             Ok(Close::new(&sides, join.clone()))
         });
         let joined = self.step(&edges, recipe.keeping(shape, lifetime).needing(needs), schema);
+        let window_ends = window.as_ref().map(|(end, _)| condition.pairs[*end].sides.clone());
         // Between windows, the start adds nothing to the end, and the place of neither among the keys matters.
         let stored_by = spread.iter().copied().chain(window.as_ref().map(|(end, _)| *end));
         condition.pairs = stored_by.map(|pair| condition.pairs[pair].clone()).collect();
         self.record(joined.step, join_computation(node, &condition));
-        Ok(match window {
+        let joined = match window {
             Some((_, windows)) => joined.with_roles(result_roles(node.join_type, &plain, &windows)),
             None => joined,
-        })
+        };
+        if in_order { self.in_input_order(node, &joined, window_ends) } else { Ok(joined) }
     }
 }
 
@@ -164,6 +174,17 @@ fn result_columns(node: &logical::Join, inputs: &[Stream]) -> Vec<usize> {
         JoinType::RightMark => right.chain([after(1)]).collect(),
         _ => left.chain(right.map(|column| after(0) + column)).collect(),
     }
+}
+
+/// The last column of each of these inputs, among the columns of a join of just those.
+fn last_columns(sides: &[usize], inputs: &[Stream]) -> Vec<usize> {
+    let mut width = 0;
+    let mut columns = Vec::new();
+    for side in sides {
+        width += inputs[*side].columns.len();
+        columns.push(width - 1);
+    }
+    columns
 }
 
 /// Each side's bounds stay bounds, present in the rows that the join did not pad.

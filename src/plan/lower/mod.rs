@@ -19,9 +19,11 @@ mod order;
 mod policy;
 mod rank;
 mod row;
+mod row_order;
 mod scan;
 mod session;
 mod sink;
+mod sorted_nodes;
 mod stream;
 mod streaming_join;
 mod unnest;
@@ -38,6 +40,7 @@ use datafusion::logical_expr::LogicalPlan;
 use self::assemble::Draft;
 use self::label::Variants;
 use self::scan::Scanned;
+use self::sorted_nodes::SortedNodes;
 use self::stream::Stream;
 use super::custom::Custom;
 use super::label::Labelled;
@@ -53,8 +56,14 @@ pub fn lower(outputs: Vec<Output>, settings: &Settings) -> Result<(Mode, Vec<Ste
     let mode = scan::mode(&outputs, settings)?;
     let (drafts, tables, lowered) = Default::default();
     let variants = &Variants::new(&outputs, settings)?;
+    let sorted_nodes = SortedNodes::default();
     let mut lowering =
-        Lowering { settings, variants, mode, drafts, tables, lowered, context: Arc::default() };
+        Lowering { settings, variants, mode, sorted_nodes, drafts, tables, lowered, context: Arc::default() };
+    let outputs = outputs.into_iter().map(|output| lowering.optimized(output)).collect::<Result<Vec<_>>>()?;
+    // Outputs share their equal nodes, so all that must be sorted are known before any is lowered.
+    if settings.plan_version.fixes_row_order() {
+        lowering.sorted_nodes = SortedNodes::of(&outputs)?;
+    }
     outputs.into_iter().try_for_each(|output| lowering.sink(output))?;
     Ok((mode, lowering.assemble()?))
 }
@@ -64,6 +73,7 @@ struct Lowering<'a> {
     settings: &'a Settings,
     variants: &'a Variants<'a>,
     mode: Mode,
+    sorted_nodes: SortedNodes,
     drafts: Vec<Draft>,
     tables: Vec<Scanned>,
     lowered: Vec<(LogicalPlan, Want, Stream)>,
@@ -112,7 +122,10 @@ impl Lowering<'_> {
         let stream = self.node(plan, want);
         self.record_node(first_step, plan);
         self.settings = outer;
-        let stream = stream?;
+        let mut stream = stream?;
+        if self.sorted_nodes.contains(plan) {
+            stream = self.in_key_order(plan, want, stream)?;
+        }
         self.lowered.push((plan.clone(), want, stream.clone()));
         Ok(stream)
     }
@@ -129,7 +142,7 @@ impl Lowering<'_> {
             LogicalPlan::Union(union) => self.union(union, want),
             LogicalPlan::Unnest(unnest) => self.unnest(unnest),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
-            LogicalPlan::Join(join) => self.join(join, want),
+            LogicalPlan::Join(join) => self.join(join, want, self.sorted_nodes.contains(plan)),
             LogicalPlan::Window(window) => self.over(window, want.top),
             LogicalPlan::Sort(sort) => self.sort(sort, None),
             LogicalPlan::Limit(limit) => self.limit(limit),

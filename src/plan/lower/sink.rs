@@ -14,10 +14,16 @@ use crate::plan::{Edge, Output, Recipe, Routing};
 use crate::{Error, Result};
 
 impl Lowering<'_> {
+    /// The same output, with its query fitted to the sink's columns and optimized.
+    pub(super) fn optimized(&self, output: Output) -> Result<Output> {
+        let query =
+            self.assigned(analyze(output.query, self.settings)?, &output.name, &output.sink.schema())?;
+        Ok(Output { query: optimize(query, self.settings)?, ..output })
+    }
+
+    /// Lowers an output that is [optimized](Self::optimized).
     pub(super) fn sink(&mut self, Output { name, query, sink, not_null }: Output) -> Result<()> {
         let schema = sink.schema();
-        let query = self.assigned(analyze(query, self.settings)?, &name, &schema)?;
-        let query = optimize(query, self.settings)?;
         let stream = self.lower(&query, Want::ROWS)?;
         if stream.updating && !sink.takes_updates() {
             let error = Error::invalid(format!("{name} can only append, and this query updates its results"))

@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use arrow::datatypes::Field;
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableScan, ident};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, SortExpr, TableScan, ident};
 
 use super::aggregate::{Grouping, calls};
 use super::branches::{Branches, Grouped, Placed, numbered};
 use super::expression::{column, listed, outline, stored};
+use super::order::order;
 use super::scan::table_of;
 use super::stream::{Role, Stream, batch_schema};
 use super::{Lowering, Want};
 use crate::function::built_in_name;
 use crate::operator::project::Project;
+use crate::operator::sort::Ties;
 use crate::operator::updating::{Consolidate, FinalRows, GroupBy, Keyed, Replay, Rule, Upserts};
 use crate::plan::{Lifetime, Needs, Recipe, Routing, Table};
 use crate::settings::Mode;
@@ -34,9 +36,10 @@ pub(super) fn identity(stream: &Stream) -> Vec<usize> {
     (0..stream.columns.len()).filter(|at| stream.columns[*at].role != Role::ProcessingTime).collect()
 }
 
-/// The columns that these calls read, in the order of the input.
-fn replayed_columns(grouped: &Grouped, replayed: &[Placed]) -> Result<Vec<usize>> {
-    let read = replayed.iter().flat_map(|call| call.expr.column_refs());
+/// The columns that these calls and sort keys read, in the order of the input.
+fn replayed_columns(grouped: &Grouped, replayed: &[Placed], row_order: &[SortExpr]) -> Result<Vec<usize>> {
+    let exprs = replayed.iter().map(|call| call.expr).chain(row_order.iter().map(|key| &key.expr));
+    let read = exprs.flat_map(Expr::column_refs);
     let mut read = read.map(|column| grouped.names.index_of_column(column)).collect::<Result<Vec<_>, _>>()?;
     read.sort_unstable();
     read.dedup();
@@ -48,7 +51,7 @@ impl Lowering<'_> {
         let (node, updating) = (grouping.node, input.updating);
         let Branches { grouped, ways, merged, mut inputs } = self.branches(grouping, input)?;
         let keys = grouped.key.len();
-        let (rows, replay) = self.replay(&grouped, &ways.replayed)?.unzip();
+        let (rows, replay) = self.replay(&grouped, &ways.replayed, &grouping.row_order)?.unzip();
         inputs.splice(..0, rows);
 
         // With no key it has its one row at all times.
@@ -76,7 +79,7 @@ impl Lowering<'_> {
         let results = Stream { updating, ..self.step(&edges, recipe, results) };
         let mut input = grouping.step_input(&node.aggr_expr);
         // Replayed rows are stored, so their columns must keep their places.
-        for column in replayed_columns(&grouped, &ways.replayed)? {
+        for column in replayed_columns(&grouped, &ways.replayed, &grouping.row_order)? {
             input.parameters.push(Expr::from(grouped.names.qualified_field(column)));
         }
         self.record(results.step, input);
@@ -84,12 +87,17 @@ impl Lowering<'_> {
     }
 
     /// The key and the columns that these calls read, and what computes the calls from them.
-    fn replay(&mut self, grouped: &Grouped, replayed: &[Placed]) -> Result<Option<(Stream, Replay)>> {
+    fn replay(
+        &mut self,
+        grouped: &Grouped,
+        replayed: &[Placed],
+        row_order: &[SortExpr],
+    ) -> Result<Option<(Stream, Replay)>> {
         if replayed.is_empty() {
             return Ok(None);
         }
         let exprs = || replayed.iter().map(|call| call.expr);
-        let read = replayed_columns(grouped, replayed)?;
+        let read = replayed_columns(grouped, replayed, row_order)?;
         let key = numbered("key", grouped.types.clone()).into_iter();
         let fields =
             key.map(|(name, of)| (None, Arc::new(Field::new(name, of, true)))).chain(read.iter().map(|at| {
@@ -107,7 +115,11 @@ impl Lowering<'_> {
         );
         let only_extremes =
             replayed.iter().all(|call| matches!(built_in_name(&call.call.func), Some("min" | "max")));
-        Ok(Some((rows, Replay::new(schema, grouped.key.len(), calls(exprs(), &names)?, only_extremes))))
+        let mut replay = Replay::new(schema, grouped.key.len(), calls(exprs(), &names)?, only_extremes);
+        if !row_order.is_empty() {
+            replay = replay.sorted_by(order(row_order, &names, Ties::FirstToArrive)?);
+        }
+        Ok(Some((rows, replay)))
     }
 
     /// A scan of upserts that leaves out some of their key, which must be read all the same.

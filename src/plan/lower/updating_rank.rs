@@ -250,7 +250,7 @@ fn unpartitioned(order_by: Vec<SortExpr>) -> Ranking {
 }
 
 /// A step that gets `rows` by `key`, and hands them to `closing` once the event time in `time` is due.
-fn due(
+pub(super) fn due(
     kind: &'static str,
     detail: &str,
     rows: &Stream,

@@ -30,6 +30,7 @@ use datafusion::optimizer::{self as rules, Optimizer, OptimizerContext, Optimize
 use self::dependencies::WithTrueDependencies;
 #[cfg(feature = "sql")]
 pub use self::dependencies::{without_dependencies, without_false_dependencies};
+pub use self::scalars::SUBQUERY_VALUE;
 use self::simplify::Simplify;
 pub use self::subquery::ComputedOnce;
 use crate::settings::Settings;

@@ -13,6 +13,9 @@ use datafusion::logical_expr::{
 
 use crate::{Error, function};
 
+/// The name of the `FIRST_VALUE` that takes the value of a scalar subquery.
+pub const SUBQUERY_VALUE: &str = "$value";
+
 /// Checks the uncorrelated subqueries. A correlated one that is still there gives at most one row.
 pub fn check_rows(plan: LogicalPlan) -> Result<LogicalPlan> {
     let check = |expr: Expr| match expr {
@@ -83,10 +86,10 @@ pub fn only_value(value: Expr, value_type: DataType, row_count: Expr) -> Expr {
 fn only_row(rows: &Arc<LogicalPlan>) -> Result<LogicalPlan> {
     let (table, field) = rows.schema().qualified_field(0);
     let calls = [
-        function::aggregate("first_value")?.call(vec![Expr::from((table, field))]).alias("$value"),
+        function::aggregate("first_value")?.call(vec![Expr::from((table, field))]).alias(SUBQUERY_VALUE),
         function::aggregate("count")?.call(vec![lit(true)]).alias("$rows"),
     ];
-    let value = only_value(ident("$value"), field.data_type().clone(), ident("$rows"));
+    let value = only_value(ident(SUBQUERY_VALUE), field.data_type().clone(), ident("$rows"));
     LogicalPlanBuilder::from(rows.clone())
         .aggregate(Vec::<Expr>::new(), calls)?
         .project([value.alias(field.name())])?

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// A new rule that changes a job's stateful steps would make its checkpoint unfit, so such a rule applies only
-/// from some version on. A rule that corrects a silently wrong answer applies under every version.
+/// from some version on. A rule without which the stored state would be wrong applies under every version.
 ///
 /// To add a rule, raise [`Self::LATEST`] once for each release, and add a method that the planner asks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,6 +27,11 @@ impl PlanVersion {
 
     /// Whether a join key that reordering could lose is made a filter first, even where it would not be lost.
     pub fn always_protects_join_keys(self) -> bool {
+        self.0 >= 2
+    }
+
+    /// Whether the rows of an aggregate, a rank, an `OVER` or a join are sorted for a step that takes them in order.
+    pub fn fixes_row_order(self) -> bool {
         self.0 >= 2
     }
 

@@ -76,6 +76,13 @@ class Builder:
             return ARRIVAL
         return OPEN_TIE if self.allows_open_ties else None
 
+    def row_order(self, data: Relation, within_windows: bool) -> Sql | None:
+        """The same for an aggregate that takes its rows in order. After some steps the manual promises no order."""
+        if data.sorted_by_key:
+            return OPEN_TIE if self.allows_open_ties else None
+        arrival = self.arrival(data, within_windows)
+        return arrival if arrival == ARRIVAL else None
+
     def some_columns(self, scope: list[Sql], least: int, most: int) -> list[Sql]:
         """Columns to pass on, of which at least one is scalar. Many rows need their `id` to be joined cheaply."""
         chosen = self.random.some(scope, least, most)
@@ -99,10 +106,11 @@ class Builder:
         appends: bool,
         time: Column | None = None,
         ordered: bool = False,
+        sorted_by_key: bool = False,
         window: Window | None = None,
         pairings: Iterable[Pairing] = (),
         needs: Needs = Needs.NOTHING,
     ) -> Relation:
         view = View(self.next_view_name(), body, tuple(output.columns.values()), tuple(pairings), needs)
         self.views.append(view)
-        return Relation(read(view.name), view.columns, appends, time, ordered, window)
+        return Relation(read(view.name), view.columns, appends, time, ordered, window, sorted_by_key=sorted_by_key)

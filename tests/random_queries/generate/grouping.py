@@ -20,7 +20,7 @@ def group(builder: Builder, depth: int) -> Relation:
     times = [time for time in data.event_time("a") if bounds and time.column_name == "window_time"]
     session_keys = [reference("a", key) for key in data.session_keys if random.chance(0.9)]
     window_keys = bounds + times + session_keys
-    arrival = builder.arrival(data, within_windows=bool(bounds) and len(session_keys) == len(data.session_keys))
+    arrival = builder.row_order(data, within_windows=bool(bounds) and len(session_keys) == len(data.session_keys))
 
     own_keys = keys(random, [column for column in scope if column not in window_keys], 0, 2)
     has_sets = bool(own_keys) and random.chance(0.2)
@@ -54,7 +54,8 @@ def group(builder: Builder, depth: int) -> Relation:
         conjunction(required_having, having, " HAVING {0}"),
         feature="aggregate with keys" if own_keys or session_keys else "aggregate with no key",
     )
-    return builder.view(body, output, appends=bool(bounds), time=output.column_of(times), window=data.window if bounds else None)
+    window = data.window if bounds else None
+    return builder.view(body, output, appends=bool(bounds), time=output.column_of(times), window=window, sorted_by_key=True)
 
 
 def labelled_totals(builder: Builder, depth: int) -> Relation:
@@ -80,4 +81,4 @@ def distinct(builder: Builder, depth: int) -> Relation:
     scope = data.scope("a")
     output = builder.output(data.bounds("a") + keys(builder.random, scope, 1, 3) + nested_keys(builder.random, scope))
     body = sql("SELECT DISTINCT {0} FROM {1} AS a", output.sql(), data.source, feature="DISTINCT")
-    return builder.view(body, output, appends=data.appends, window=data.window)
+    return builder.view(body, output, appends=data.appends, window=data.window, sorted_by_key=True)

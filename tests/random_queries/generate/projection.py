@@ -39,7 +39,9 @@ def project(builder: Builder, depth: int) -> Relation:
     items = output.sql(ARRIVAL) if ordered else output.sql()
     body = sql("SELECT {0} FROM {1} AS a{2}", items, data.source, where(conditions(random, scope, 0.7)))
     time = output.column_of(data.event_time("a"))
-    return builder.view(body, output, appends=data.appends, time=time, ordered=ordered, window=data.window)
+    return builder.view(
+        body, output, appends=data.appends, time=time, ordered=ordered, window=data.window, sorted_by_key=data.sorted_by_key
+    )
 
 
 def guarded_view(builder: Builder, depth: int) -> Relation:

@@ -40,7 +40,7 @@ def top(builder: Builder, depth: int) -> Relation:
     output = builder.output(bounds + builder.some_columns(scope, 2, 5) + random.maybe(0.5, reference("a", rank)))
     test = random.choice([*RANK_TESTS, "<= 70" if builder.large else "> 1"])
     body = ranked(data, output, rank, call, test, conditions(random, scope, 0.15))
-    return builder.view(body, output, appends=bool(bounds), window=data.window if bounds else None)
+    return builder.view(body, output, appends=bool(bounds), window=data.window if bounds else None, sorted_by_key=True)
 
 
 def deduplicate(builder: Builder, depth: int) -> Relation:
@@ -62,7 +62,8 @@ def deduplicate(builder: Builder, depth: int) -> Relation:
     output = builder.output(selected)
     rank = Column(next(builder.fresh_names), INT)
     body = ranked(data, output, rank, call, "= 1", conditions(random, selected, 0.15))
-    return builder.view(body, output, appends=keeps_first, time=output.column_of(times) if keeps_first else None)
+    time = output.column_of(times) if keeps_first else None
+    return builder.view(body, output, appends=keeps_first, time=time, sorted_by_key=True)
 
 
 def limit(builder: Builder, depth: int) -> Relation:

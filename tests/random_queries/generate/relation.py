@@ -27,6 +27,7 @@ class Relation:
     ordered: bool = False  # Its rows have one arrival order, within each window if it has windows.
     window: Window | None = None  # It has the `window_start` and `window_end` of this window.
     session_keys: tuple[Column, ...] = ()
+    sorted_by_key: bool = False  # An aggregate such as LISTAGG takes its rows in the order of their keys.
 
     def scope(self, alias: str) -> list[Sql]:
         return [reference(alias, column) for column in self.columns]

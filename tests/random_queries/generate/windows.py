@@ -67,6 +67,7 @@ def windowed(builder: Builder, data: Relation, window: Window | None = None) -> 
         ordered=data.ordered and not data.window,
         window=window,
         session_keys=tuple(key.uses for key in keys if key.uses),
+        sorted_by_key=data.sorted_by_key and window.kind != "SESSION",
     )
 
 

@@ -152,14 +152,18 @@ impl OuterRows {
         }
         let value_type = rows.dependent.plan.schema().field(0).data_type().clone();
         let calls = [
-            function::aggregate("first_value")?.call(vec![value]).alias("__value"),
+            function::aggregate("first_value")?.call(vec![value]).alias(scalars::SUBQUERY_VALUE),
             function::aggregate("count")?.call(vec![lit(true)]).alias("__rows"),
         ];
         let keys = rows.dependent.key_exprs();
         let counted = rows.map_plan(|plan| LogicalPlanBuilder::from(plan).aggregate(keys, calls)?.build())?;
-        let candidates = counted.candidates(vec![ident("__value"), ident("__rows")], decorrelator)?;
-        let value =
-            scalars::only_value(candidates.column("__value"), value_type, candidates.column("__rows"));
+        let candidates =
+            counted.candidates(vec![ident(scalars::SUBQUERY_VALUE), ident("__rows")], decorrelator)?;
+        let value = scalars::only_value(
+            candidates.column(scalars::SUBQUERY_VALUE),
+            value_type,
+            candidates.column("__rows"),
+        );
         self.join(candidates, JoinType::Left)?;
         Ok(value)
     }

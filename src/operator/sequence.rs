@@ -1,0 +1,47 @@
+//! Numbers rows in arrival order, so that a sort can restore that order after a join.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::datatypes::{Int64Type, SchemaRef};
+
+use super::{Downstream, Operator};
+use crate::Result;
+use crate::chunk::Chunk;
+use crate::state::{Owner, Run, Snapshot};
+
+/// Adds a last column of ascending numbers. It runs in one partition.
+#[derive(Clone)]
+pub struct SequenceNumbers {
+    /// The input's columns, then the number.
+    schema: SchemaRef,
+    next: i64,
+}
+
+impl SequenceNumbers {
+    pub fn new(schema: SchemaRef) -> Self {
+        Self { schema, next: 0 }
+    }
+}
+
+impl Operator for SequenceNumbers {
+    fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
+        let first = self.next;
+        self.next += chunk.len() as i64;
+        let mut columns = chunk.batch.columns().to_vec();
+        columns.push(Arc::new(Int64Array::from_iter_values(first..self.next)));
+        out.emit(chunk.with_columns(&self.schema, columns)?)
+    }
+
+    fn checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        let next: ArrayRef = Arc::new(Int64Array::from(vec![self.next]));
+        let state = RecordBatch::try_from_iter([("next", next)])?;
+        snapshot.add(0, Owner::Partition(0), &Run::new(&state)?);
+        Ok(())
+    }
+
+    fn restore(&mut self, _: usize, rows: RecordBatch) -> Result<()> {
+        self.next = rows.column(0).as_primitive::<Int64Type>().value(0);
+        Ok(())
+    }
+}

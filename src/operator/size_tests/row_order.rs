@@ -1,0 +1,142 @@
+//! `FIRST_VALUE` and `LAST_VALUE` over the rows of an aggregate, a rank, an `OVER` or a join.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{either_mode, interval, model_delay, short_or_endless_delay};
+use crate::settings::Mode;
+use crate::test_sizes::cases;
+use crate::trial::{Event, IntegerRow, SizedTrial, by_key, events, watermarks};
+
+/// The first and the last `n` of each group, where the groups cut across the keys of `rows`.
+fn first_and_last_of(rows: &str) -> String {
+    format!("SELECT MOD(n, 7), FIRST_VALUE(n), LAST_VALUE(n) FROM ({rows}) GROUP BY MOD(n, 7)")
+}
+
+/// The model of [`first_and_last_of`], for values that are in order.
+fn first_and_last(values: impl IntoIterator<Item = i64>) -> Vec<IntegerRow> {
+    let mut groups = BTreeMap::new();
+    for value in values {
+        let row = groups.entry(value % 7).or_insert(vec![Some(value % 7), Some(value), None]);
+        row[2] = Some(value);
+    }
+    groups.into_values().collect()
+}
+
+/// A sort key that puts nulls last.
+fn nulls_last(value: Option<i64>) -> i64 {
+    value.unwrap_or(i64::MAX)
+}
+
+#[test]
+fn groups_are_taken_in_the_order_of_their_keys() {
+    for case in cases() {
+        let events = events(&case);
+        let mut latest_ids = BTreeMap::new();
+        for event in &events {
+            latest_ids.insert((nulls_last(event.v.map(|v| v / 8)), nulls_last(event.k)), event.id);
+        }
+        let trial = SizedTrial::new(case, either_mode(&case)).table("t", &events);
+        let answer = trial.run(&first_and_last_of("SELECT MAX(id) AS n FROM t GROUP BY v / 8[, k]"));
+        answer.assert_rows(&first_and_last(latest_ids.into_values()));
+    }
+}
+
+#[test]
+fn distinct_values_are_taken_in_ascending_order() {
+    for case in cases() {
+        let events = events(&case);
+        let values: BTreeSet<i64> = events.iter().filter_map(|event| event.v).collect();
+        let trial = SizedTrial::new(case, either_mode(&case)).table("t", &events);
+        let answer = trial.run(&first_and_last_of("SELECT DISTINCT v AS n FROM t WHERE v IS NOT NULL"));
+        answer.assert_rows(&first_and_last(values));
+    }
+}
+
+#[test]
+fn windows_are_taken_in_the_order_of_their_ends() {
+    const SIZE: i64 = 4;
+    for case in cases() {
+        let events = events(&case);
+        let mode = either_mode(&case);
+        let delay = short_or_endless_delay(&case);
+        let mut latest_ids = BTreeMap::new();
+        for (event, watermark) in events.iter().zip(watermarks(&events, model_delay(mode, delay))) {
+            let window_end = (event.ts.div_euclid(SIZE) + 1) * SIZE;
+            if window_end - 1 > watermark {
+                latest_ids.insert((window_end, nulls_last(event.k)), event.id);
+            }
+        }
+        let windows = format!("TUMBLE(TABLE t, DESCRIPTOR(ts), {})", interval(SIZE));
+        let rows = format!("SELECT MAX(id) AS n FROM {windows} GROUP BY [k, ]window_start, window_end");
+        let trial = SizedTrial::new(case, mode).timed("t", &events, delay);
+        trial.run(&first_and_last_of(&rows)).assert_rows(&first_and_last(latest_ids.into_values()));
+    }
+}
+
+#[test]
+fn rows_of_over_are_taken_in_its_order() {
+    for case in cases() {
+        let mut events = events(&case);
+        let trial = SizedTrial::new(case, either_mode(&case)).timed("t", &events, 1_000_000);
+        events.sort_by_key(|event| (event.ts, nulls_last(event.k)));
+        let counted = "SELECT id, COUNT(*) OVER ([PARTITION BY k ]ORDER BY ts) AS so_far FROM t";
+        let answer =
+            trial.run(&first_and_last_of(&format!("SELECT id AS n FROM ({counted}) WHERE so_far > 0")));
+        answer.assert_rows(&first_and_last(events.iter().map(|event| event.id)));
+    }
+}
+
+#[test]
+fn leaders_are_taken_in_the_order_of_their_rank() {
+    for case in cases() {
+        let events = events(&case);
+        let limit = case.choose("limit", &[1, 3, case.size / 16 + 2]);
+        let order = |event: &Event| Reverse(event.v.map(|v| v / 16));
+        let mut leaders = Vec::new();
+        for mut rows in by_key(&events).into_values() {
+            rows.sort_by_key(order);
+            leaders.extend(rows.into_iter().take(limit));
+        }
+        leaders.sort_by_key(|event| (order(event), nulls_last(event.k)));
+        let ranked =
+            "SELECT *, ROW_NUMBER() OVER ([PARTITION BY k ]ORDER BY v / 16 DESC NULLS LAST) AS place FROM t";
+        let trial = SizedTrial::new(case, either_mode(&case)).table("t", &events);
+        let answer =
+            trial.run(&first_and_last_of(&format!("SELECT id AS n FROM ({ranked}) WHERE place <= {limit}")));
+        answer.assert_rows(&first_and_last(leaders.iter().map(|event| event.id)));
+    }
+}
+
+#[test]
+fn pairs_are_taken_in_the_order_of_the_left_rows_and_then_of_the_right() {
+    const SIZE: i64 = 16;
+    for case in cases() {
+        let events = events(&case);
+        let is_windowed = case.choose("windows", &[true, false]);
+        let window = |event: &Event| if is_windowed { event.ts.div_euclid(SIZE) } else { 0 };
+        // Each row matches itself and one neighbour.
+        let mut pairs = Vec::new();
+        for two in events.chunks(2) {
+            for left in two {
+                for right in two.iter().filter(|right| window(right) == window(left)) {
+                    pairs.push((window(left), 3 * left.id + right.id));
+                }
+            }
+        }
+        pairs.sort_by_key(|(window, _)| *window);
+
+        let mut input = "t".to_owned();
+        let mut condition = "a.id / 2 = b.id / 2".to_owned();
+        let mut mode = Mode::Batch;
+        if is_windowed {
+            input = format!("(SELECT * FROM TUMBLE(TABLE t, DESCRIPTOR(ts), {}))", interval(SIZE));
+            condition += " AND a.window_start = b.window_start AND a.window_end = b.window_end";
+            mode = either_mode(&case);
+        }
+        let kind = case.choose("kind", &["INNER", "LEFT", "RIGHT", "FULL"]);
+        let rows = format!("SELECT 3 * a.id + b.id AS n FROM {input} a {kind} JOIN {input} b ON {condition}");
+        let trial = SizedTrial::new(case, mode).timed("t", &events, 1_000_000);
+        trial.run(&first_and_last_of(&rows)).assert_rows(&first_and_last(pairs.into_iter().map(|(_, n)| n)));
+    }
+}

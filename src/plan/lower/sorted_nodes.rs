@@ -1,0 +1,101 @@
+//! Finds the aggregates, ranks, `OVER`s and joins whose rows a later step takes in order.
+//!
+//! Such a node emits its rows from several partitions, in an order that depends on the parallelism, on where
+//! micro-batches end and on what has spilled. `FIRST_VALUE`, `LISTAGG` or a policy window would show that order in
+//! its result, so [`super::row_order`] sorts the rows first.
+
+use datafusion::common::JoinType;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use crate::plan::Output;
+use crate::plan::optimize::{ComputedOnce, SUBQUERY_VALUE};
+use crate::plan::policy::PolicyWindow;
+use crate::{Result, function};
+
+/// The nodes of a job whose rows must be sorted.
+#[derive(Default)]
+pub struct SortedNodes(Vec<LogicalPlan>);
+
+impl SortedNodes {
+    pub fn of(outputs: &[Output]) -> Result<Self> {
+        let mut nodes = Self::default();
+        for output in outputs {
+            nodes.add_for_readers_in(&output.query)?;
+        }
+        Ok(nodes)
+    }
+
+    pub fn contains(&self, node: &LogicalPlan) -> bool {
+        self.0.contains(node)
+    }
+
+    fn add_for_readers_in(&mut self, plan: &LogicalPlan) -> Result<()> {
+        plan.apply(|node| {
+            if let Some(shared) = shared_plan(node) {
+                self.add_for_readers_in(shared)?;
+            } else if reads_in_order(node) {
+                self.add_nearest(node.inputs()[0]);
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(())
+    }
+
+    /// Adds the nodes at or below `plan` that decide the order of its rows.
+    fn add_nearest(&mut self, plan: &LogicalPlan) {
+        match plan {
+            LogicalPlan::Sort(_) => {}
+            LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) => self.0.push(plan.clone()),
+            LogicalPlan::Join(join) => {
+                self.0.push(plan.clone());
+                for side in shown_sides(join.join_type) {
+                    self.add_nearest(plan.inputs()[*side]);
+                }
+            }
+            _ => {
+                for input in plan.inputs().into_iter().chain(shared_plan(plan)) {
+                    self.add_nearest(input);
+                }
+            }
+        }
+    }
+}
+
+/// The inputs whose columns a join emits. The left is 0.
+pub fn shown_sides(kind: JoinType) -> &'static [usize] {
+    match kind {
+        JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => &[0],
+        JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => &[1],
+        JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full => &[0, 1],
+    }
+}
+
+/// The plan inside a [`ComputedOnce`], which does not list it as an input.
+fn shared_plan(node: &LogicalPlan) -> Option<&LogicalPlan> {
+    let LogicalPlan::Extension(extension) = node else { return None };
+    Some(&extension.node.as_any().downcast_ref::<ComputedOnce>()?.plan)
+}
+
+fn reads_in_order(node: &LogicalPlan) -> bool {
+    match node {
+        LogicalPlan::Aggregate(aggregate) => aggregate.aggr_expr.iter().any(shows_row_order),
+        LogicalPlan::Extension(extension) => extension.node.as_any().is::<PolicyWindow>(),
+        _ => false,
+    }
+}
+
+/// Whether the result of an aggregate call can change with the order of its rows.
+pub fn shows_row_order(call: &Expr) -> bool {
+    match call {
+        // A scalar subquery's value is read only where it has one row.
+        Expr::Alias(alias) => alias.name != SUBQUERY_VALUE && shows_row_order(&alias.expr),
+        Expr::AggregateFunction(call) => {
+            let is_sort_key =
+                |argument: &Expr| call.params.order_by.iter().any(|sort| sort.expr == *argument);
+            let sorts_its_values = call.params.args.first().is_some_and(is_sort_key);
+            function::depends_on_order(&call.func) && !sorts_its_values
+        }
+        _ => false,
+    }
+}
