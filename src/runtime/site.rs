@@ -29,6 +29,7 @@ pub struct Site {
     stages: Stages,
     /// What it had spilled at the last tally.
     spilled_bytes: u64,
+    has_run: bool,
 }
 
 /// What a site has done since it was last asked.
@@ -67,6 +68,7 @@ impl Site {
             sources,
             stages,
             spilled_bytes: 0,
+            has_run: false,
         })
     }
 
@@ -85,8 +87,10 @@ impl Site {
         self.stages.read(&feeds, now)?;
         let has_rows = intake::settle(&mut self.sources, feeds, &self.settings, now)?;
         let has_moved = self.stages.move_sources(self.sources.iter().map(Intake::front));
-        let is_due =
-            has_rows || has_moved || self.plan.steps.iter().any(|step| step.needs().has(Needs::CLOCK));
+        let reads_clock = self.plan.steps.iter().any(|step| step.needs().has(Needs::CLOCK));
+        // The first micro-batch always runs, so that an aggregate with no key emits its row before any input.
+        let is_due = has_rows || has_moved || reads_clock || !self.has_run;
+        self.has_run = true;
         if is_due {
             self.stages.run(now)?;
         }

@@ -183,6 +183,19 @@ fn a_file_on_the_standard_input_is_bounded_and_gives_its_columns() {
 }
 
 #[test]
+fn an_aggregate_with_no_key_gives_its_row_once_while_a_watched_folder_has_no_rows() {
+    let folder = Folder::new();
+    folder.write("in/empty.csv", "");
+    let sql =
+        "CREATE TABLE t (v INT) WITH ('path' = 'in', 'format' = 'csv', 'source.monitor-interval' = '1s');
+               SELECT COUNT(*) AS n FROM t";
+    let run = || folder.run(sql, &["--checkpoint", "checkpoints", "--once"]).rows();
+    let first = run();
+    assert_eq!((first.len(), &first[0]["n"]), (1, &json!(0)));
+    assert!(run().is_empty());
+}
+
+#[test]
 fn a_watched_file_is_taken_when_its_writer_is_done() {
     let folder = Folder::new();
     folder.write("in/a.csv", "1\n").write("in/b.csv", "2");
