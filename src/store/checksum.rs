@@ -1,4 +1,4 @@
-//! The checksum by which a staged file is held to the bytes that were written to it.
+//! The checksum that shows whether a staged file still has the bytes that were written to it.
 
 use std::num::ParseIntError;
 

@@ -95,7 +95,7 @@ impl FileCommitter {
     }
 
     /// Checks a file that this checkpoint is to publish. It is read back if it has waited since an earlier
-    /// checkpoint, or if that is cheap: it is local, and the job goes on while its checkpoints are committed.
+    /// checkpoint. So is a local file of a job with checkpoints, whose commits run beside its micro-batches.
     fn verify(&self, ready: &Ready) -> Result<u64> {
         let is_cheap = self.attempt.resumable && self.target.root.local.is_some();
         if is_cheap || self.protected.contains(&ready.file) {

@@ -1,4 +1,4 @@
-//! Holds staged files to the sizes and checksums that were recorded when they were written.
+//! Checks staged files against the sizes and checksums that were recorded when they were written.
 
 use std::ops::Range;
 
@@ -30,8 +30,11 @@ impl Piece {
                 .read_verified(&self.file, self.range(), self.checksum)
                 .map(VerifiedPiece::InMemory);
         }
-        if let Some(checksum) = self.checksum {
-            staging.verify_checksum(&self.file, self.range(), checksum)?;
+        let range = self.range();
+        match self.checksum {
+            Some(checksum) => staging.verify_checksum(&self.file, range, checksum)?,
+            // Reading the last byte fails if the file was cut short.
+            None => drop(staging.read_verified(&self.file, range.end - 1..range.end, None)?),
         }
         Ok(VerifiedPiece::Staged { file: staging.file(&self.file)?, range: self.range() })
     }

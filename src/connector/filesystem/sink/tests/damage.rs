@@ -3,6 +3,8 @@
 use object_store::ObjectStoreExt;
 
 use super::*;
+use crate::connector::filesystem::sink::ledger::Piece;
+use crate::store::Staging;
 use crate::store::unreliable::{CopyFault, UnreliableCopies};
 
 const CSV: [(&str, &str); 2] = [("format", "csv"), ("csv.header", "true")];
@@ -93,6 +95,20 @@ fn a_local_file_that_is_damaged_before_its_first_checkpoint_is_not_published() {
         lake.damage_staged(|bytes| bytes[0] ^= 1);
         assert_damaged(run.committer.prepare(staged, barrier), &lake);
     }
+}
+
+#[test]
+fn a_large_piece_with_no_checksum_is_checked_for_its_size() {
+    let [lake, _] = lakes(&CSV, false);
+    let staging = Staging::new(&lake.root, "job", 1, true).unwrap();
+    staging.enter().unwrap();
+    let (file, mut upload) = staging.create().unwrap();
+    upload.write(&vec![b'x'; 9 << 20]).unwrap();
+    upload.finish().unwrap();
+    let piece =
+        |length| Piece { file: file.clone(), start: 0, length, alone: true, merges: 0, checksum: None };
+    assert!(piece(9 << 20).verify(&staging).is_ok());
+    assert_damaged(piece((9 << 20) + 1).verify(&staging), &lake);
 }
 
 #[test]
