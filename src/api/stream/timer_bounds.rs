@@ -15,7 +15,8 @@ use crate::operator::custom::rows::Stamp;
 pub struct TimerBound {
     /// For all the timers of the partition.
     pub all: i64,
-    /// For those of the element's key, or with no key for the partition's own. It is seldom further than `all`.
+    /// For those of the element's key, or with no key for the partition's own. It is later than `all` only in the
+    /// micro-batch that ends the input, or if a later element of another key has an earlier watermark.
     pub key: i64,
 }
 
@@ -29,9 +30,9 @@ fn own_watermark(stamp: Stamp) -> i64 {
     if stamp.mark == i64::MIN { stamp.time.saturating_sub(1) } else { stamp.mark }
 }
 
-/// For the elements of a micro-batch, in arrival order. `watermark` is the operator's at the end of it, and
-/// `last_watermark` is the same unless the input has ended, when it is the one before. Beyond that an element fires only
-/// its own key's timers, since which other keys share its partition depends on the parallelism.
+/// The bounds for the elements of a micro-batch, in arrival order. `watermark` is the operator's watermark at the end of
+/// the micro-batch. `last_watermark` is the last one before the end of the input. Past `last_watermark` an element fires
+/// only the timers of its own key, since the other keys in its partition depend on the parallelism.
 ///
 /// Where `key` is further than `all`, it is not final until [`narrow_by_key`] has run.
 pub fn bounds(stamps: &[Stamp], watermark: i64, last_watermark: i64) -> Vec<TimerBound> {

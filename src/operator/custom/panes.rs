@@ -74,6 +74,16 @@ impl<K: Key, V: Element, A: Element, C: Element, O: Element> Panes<K, V, A, C, O
         Ok(())
     }
 
+    /// Fires the windows that end by `closed` and have not fired yet.
+    fn fire_closed(&self, key: &K, held: &mut Held<A, C>, closed: i64, outbox: &mut Outbox<O>) -> Result<()> {
+        for at in 0..held.panes.partition_point(|pane| pane.end <= closed) {
+            if held.panes[at].firings == 0 {
+                self.fire_and_keep(key, held, at, None, outbox)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Works out when the key is next due, and lets it go if it holds nothing.
     fn settle(&self, state: &mut Option<Held<A, C>>) {
         let Some(held) = state else { return };
@@ -102,22 +112,22 @@ impl<K: Key, V: Element, A: Element, C: Element, O: Element> Logic for Panes<K, 
         }
         let first = if expired < first { first } else { kind.end_after(expired) };
         let held = state.get_or_insert_with(|| Held { panes: VecDeque::new(), total: Vec::new(), due: None });
+        // The element's own watermark may have closed windows earlier in this micro-batch. They fire before it does.
+        if first <= closed {
+            self.fire_closed(key, held, closed, outbox)?;
+        }
         let ends = (first..=last).step_by(kind.stride() as usize);
         for (end, value) in
             ends.zip(std::iter::repeat_n(value, ((last - first) / kind.stride()) as usize + 1))
         {
             let at = held.panes.partition_point(|pane| pane.end < end);
-            match held.panes.get(at).filter(|pane| pane.end == end).map(|pane| pane.firings) {
+            match held.panes.get_mut(at).filter(|pane| pane.end == end) {
                 None => {
                     held.panes.insert(at, Pane { end, count, firings: 0, gathered: (self.fold.start)(value) })
                 }
-                Some(firings) => {
-                    // The element's own watermark closed the window earlier in this micro-batch.
-                    if firings == 0 && end <= closed {
-                        self.fire_and_keep(key, held, at, None, outbox)?;
-                    }
-                    (self.fold.add)(&mut held.panes[at].gathered, value);
-                    held.panes[at].count += count;
+                Some(pane) => {
+                    (self.fold.add)(&mut pane.gathered, value);
+                    pane.count += count;
                 }
             }
             if end <= closed || held.panes[at].firings > 0 {
@@ -140,11 +150,7 @@ impl<K: Key, V: Element, A: Element, C: Element, O: Element> Logic for Panes<K, 
                 self.fire(key, pane, None, &mut held.total, outbox)?;
             }
         }
-        for at in 0..held.panes.partition_point(|pane| pane.end <= time) {
-            if held.panes[at].firings == 0 {
-                self.fire_and_keep(key, held, at, None, outbox)?;
-            }
-        }
+        self.fire_closed(key, held, time, outbox)?;
         self.settle(state);
         Ok(())
     }

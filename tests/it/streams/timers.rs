@@ -155,3 +155,14 @@ fn a_timer_waits_for_the_slower_of_two_sources() {
         );
     }
 }
+
+#[test]
+fn a_late_firing_follows_the_windows_that_its_watermark_closed() {
+    for rows in ["1", "1000"] {
+        let job = Job::new().streaming().set("sakia.micro-batch.max-rows", rows);
+        let window = Window::tumbling(millis(10)).allowed_lateness(millis(100));
+        let times = job.iter([5_i64, 15, 25, 30, 16]).event_time(|time| *time, millis(0));
+        let firings = times.key_by(|_| 0).window(window).elements().map(|w| (w.end.unwrap(), w.late));
+        assert_eq!(run(&job, firings), [(10, false), (20, false), (30, false), (20, true), (40, false)]);
+    }
+}
