@@ -296,11 +296,10 @@ impl Chain {
         }
         rows.iter().try_for_each(|row| {
             let first = |places: &Vec<Place>| {
-                places
-                    .iter()
-                    .filter_map(|place| value_at(row, *place))
-                    .find(|value| !value.is_null())
-                    .cloned()
+                let mut values = places.iter().filter_map(|place| value_at(row, *place));
+                let not_null = values.clone().find(|value| !exact::is_null_field(value));
+                // A null inside options, such as `Some(None)`, keeps them.
+                not_null.or_else(|| values.find(|value| !value.is_null())).cloned()
             };
             take(self.selected.iter().map(|places| first(places).unwrap_or_default()).collect())
         })

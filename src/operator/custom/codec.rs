@@ -253,7 +253,8 @@ impl<T: Element> Codec<T> {
                 text.downcast_mut().and_then(Option::take).map_or(Ok(()), |text| take(row, text))
             });
         }
-        let columns = [column];
+        let columns =
+            [if holds(field, &is_union) { retyped(column, field.data_type())? } else { column.clone() }];
         let values =
             Deserializer::from_arrow(std::slice::from_ref(field), &columns).map_err(unreadable::<T>)?;
         rows.try_for_each(|row| {

@@ -210,6 +210,35 @@ fn values_in_columns_pass_unchanged() {
 }
 
 #[test]
+fn a_map_whose_keys_have_unit_variants_passes_unchanged() {
+    #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+    enum Kind {
+        Other,
+        Code(u32),
+    }
+    let entry =
+        |rng: &mut StdRng| (option(rng, |rng| rng.random()).map_or(Kind::Other, Kind::Code), double(rng));
+    check(|rng| few::<_, BTreeMap<Kind, Double>>(rng, entry));
+}
+
+#[test]
+fn a_chained_join_takes_a_null_inside_options_for_a_null() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Row {
+        id: u32,
+        value: Option<Option<i64>>,
+    }
+    let job = Job::new();
+    let joined = job
+        .chained_join("left", ["id"])
+        .join("right", ["id"])
+        .input_as("left", job.iter([Row { id: 1, value: Some(None) }]))
+        .input_as("right", job.iter([Row { id: 1, value: Some(Some(5)) }]))
+        .select::<(Option<i64>, Option<i64>)>(["left:value", "value"], Window::tumbling_count(10));
+    assert_eq!(run(&job, joined), [(None, Some(5))]);
+}
+
+#[test]
 fn values_in_text_pass_unchanged() {
     check(textual);
     check(|rng| (address(rng), columnar(rng)));

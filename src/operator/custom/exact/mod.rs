@@ -98,7 +98,16 @@ pub fn from_json_fields<T: DeserializeOwned>(fields: Vec<Value>) -> Result<T> {
     if fields.iter().all(|field| field.get(TAG).is_none()) {
         return serde_json::from_value(Value::Array(fields));
     }
-    T::deserialize(Tree::List(fields.into_iter().map(tree_of_json).collect::<Result<_>>()?))
+    let tree =
+        |fields: Vec<Value>| fields.into_iter().map(tree_of_json).collect::<Result<_>>().map(Tree::List);
+    // A type with fewer options than the field has no place for `Some(None)`, and takes it as `None`.
+    T::deserialize(tree(fields.clone())?).or_else(|_| T::deserialize(tree(fields)?.with_flat_nulls()))
+}
+
+/// Whether a result of [`fields_to_json`] is a null, also one inside options.
+pub fn is_null_field(field: &Value) -> bool {
+    let is_exact = field.get(TAG).is_some();
+    field.is_null() || is_exact && tree_of_json(field.clone()).is_ok_and(|tree| tree.is_some_null())
 }
 
 /// A field as the key of a join, or `None` if it matches nothing, as a null or a NaN does.

@@ -16,6 +16,7 @@ impl IntoDeserializer<'_, Error> for Tree {
 }
 
 /// As in JSON, a type may read a value with more or fewer options around it than it was written with.
+/// Only `Some(None)` needs all its options: see [`Tree::with_flat_nulls`].
 impl<'de> Deserializer<'de> for Tree {
     type Error = Error;
 

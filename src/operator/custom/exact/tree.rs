@@ -56,6 +56,19 @@ impl Tree {
         matches!(self, Self::Some(inner) if matches!(inner.inside_options(), Self::Null))
     }
 
+    /// The same value, with a plain null in place of each such as `Some(None)`.
+    pub fn with_flat_nulls(self) -> Self {
+        match self {
+            _ if self.is_some_null() => Self::Null,
+            Self::Some(inner) => Self::Some(Box::new(inner.with_flat_nulls())),
+            Self::List(items) => Self::List(items.into_iter().map(Self::with_flat_nulls).collect()),
+            Self::Map(entries) => {
+                Self::Map(entries.into_iter().map(|(key, value)| (key, value.with_flat_nulls())).collect())
+            }
+            other => other,
+        }
+    }
+
     /// False if `serde_json` would write it without an error, and yet another value would be read back.
     pub fn survives_json(&self) -> bool {
         !self.contains(&|node| match node {
