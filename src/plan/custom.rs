@@ -27,6 +27,8 @@ pub struct Definition {
     pub needs: Needs,
     /// With none, that of an only input that is forwarded, and otherwise the job's.
     pub parallelism: Option<usize>,
+    /// Of closures that follow a grouping, and have the parallelism of a later step.
+    pub inherited: Option<InheritedParallelism>,
     pub schema: SchemaRef,
     /// The columns of its output that are time attributes.
     pub times: Vec<(usize, Time)>,
@@ -36,6 +38,10 @@ pub struct Definition {
     pub input_roles: Vec<String>,
     pub build: Box<Build>,
 }
+
+/// The parallelism that the steps before a grouping hand down. `None` is the job's.
+#[derive(Clone, Copy)]
+pub struct InheritedParallelism(pub Option<usize>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Time {
@@ -74,6 +80,7 @@ impl Definition {
             state,
             needs,
             parallelism,
+            inherited: None,
             schema,
             times,
             closes_windows: false,

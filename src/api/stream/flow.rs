@@ -9,7 +9,7 @@ use crate::api::Job;
 use crate::operator::custom::codec::{Codec, Element, Key};
 use crate::operator::custom::convert::{Convert, Pass, Spread, Timer};
 use crate::operator::custom::rows::{self, Feed, KEY, Layout, Outbox, Punctuation, TIME, Take};
-use crate::plan::custom::{Definition, Input, Time};
+use crate::plan::custom::{Definition, InheritedParallelism, Input, Time};
 use crate::plan::{Needs, Routing};
 use crate::{Error, Result};
 
@@ -49,7 +49,7 @@ impl Clock {
 }
 
 /// Where the last step's rows are made.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Width {
     /// In the stage of a source, whose splits go to any number of partitions in order.
     Source,
@@ -57,15 +57,18 @@ pub enum Width {
     Partitions(Option<usize>),
 }
 
-/// What a grouping still asks of the steps that follow it.
+/// How an earlier grouping restricts the partitions that the rows may go to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Placement {
+    /// Not at all.
     Free,
-    /// The rows are yet to be routed, and the user has said among how many partitions.
+    /// The rows are yet to be routed, among a number of partitions that the grouping or `parallelism` has set.
     Pinned,
     /// The rows have been routed by key or by number, and only steps without state have followed. Those that are in
     /// one partition must stay together.
     Grouped,
+    /// The rows have been broadcast, and only steps without state have followed. Every partition has them all.
+    Replicated,
 }
 
 #[derive(Clone)]
@@ -77,6 +80,8 @@ pub struct Rows {
     pub routing: Routing,
     pub parallelism: Option<usize>,
     pub placement: Placement,
+    /// Set once the closures after a grouping have taken the parallelism of a later step.
+    pub inherited: Option<InheritedParallelism>,
     pub clock: Clock,
     /// Of each step whose markers they may hold.
     pub punctuation: Vec<Punctuation>,
@@ -91,6 +96,7 @@ impl Rows {
             routing: Routing::Forward,
             parallelism: options.parallelism,
             placement: Placement::Free,
+            inherited: None,
             clock: Clock::None,
             punctuation: Vec::new(),
         }
@@ -149,11 +155,39 @@ impl Rows {
         let (job, parallelism) = (self.job.clone(), self.parallelism);
         let all: Vec<Self> = [self].into_iter().chain(others).collect();
         let punctuation = all.iter().flat_map(|rows| rows.punctuation.clone()).collect();
-        let stays_grouped = definition.state.is_none() && all.iter().any(Self::is_grouped);
-        let placement = if stays_grouped { Placement::Grouped } else { Placement::Free };
+        let placement = if definition.state.is_some() {
+            Placement::Free
+        } else if all.iter().any(Self::is_grouped) {
+            Placement::Grouped
+        } else if all.iter().all(|rows| rows.is_replicated_among(partitions)) {
+            Placement::Replicated
+        } else {
+            Placement::Free
+        };
         let plan =
             definition.plan(all.into_iter().map(|rows| rows.input(partitions)).collect::<Result<_>>()?)?;
-        Ok(Self { job, plan, width, routing: Routing::Forward, parallelism, placement, clock, punctuation })
+        Ok(Self {
+            job,
+            plan,
+            width,
+            routing: Routing::Forward,
+            parallelism,
+            placement,
+            inherited: None,
+            clock,
+            punctuation,
+        })
+    }
+
+    /// Whether each partition of a step with this parallelism gets all the rows.
+    pub fn is_replicated_among(&self, parallelism: Option<usize>) -> bool {
+        match self.routing {
+            Routing::Broadcast => true,
+            Routing::Forward => {
+                self.placement == Placement::Replicated && self.width == Width::Partitions(parallelism)
+            }
+            _ => false,
+        }
     }
 
     fn is_grouped(&self) -> bool {
@@ -221,16 +255,22 @@ impl<T: Element> Flow<T> {
 
     /// Ready for closures that run at this parallelism.
     pub fn at(self, parallelism: Option<usize>) -> Result<Self> {
-        let keeps_its_loop =
-            parallelism.is_none() || parallelism == self.rows.parallelism || self.rows.awaits_parallelism();
-        let flow = if keeps_its_loop { self } else { self.shared()? };
+        let flow =
+            if parallelism.is_none() || parallelism == self.rows.parallelism || self.closures.is_empty() {
+                self
+            } else if self.rows.awaits_parallelism() {
+                self.routed_among(parallelism)
+            } else {
+                self.shared()?
+            };
         Ok(Self { rows: flow.rows.at(parallelism), ..flow })
     }
 
-    /// Ready to be the input of a step with this parallelism. The closures between a grouping and that step run in the
-    /// step's partitions, since it is those that the grouping picks among.
-    pub fn feeding(mut self, parallelism: Option<usize>) -> Self {
+    /// Has a grouping that is yet to route these rows choose among the partitions of a later step, which has this
+    /// parallelism. The closures between the two then run in those partitions.
+    pub fn routed_among(mut self, parallelism: Option<usize>) -> Self {
         if self.rows.awaits_parallelism() {
+            self.rows.inherited.get_or_insert(InheritedParallelism(self.rows.parallelism));
             self.rows.parallelism = parallelism;
         }
         self
@@ -256,8 +296,9 @@ impl<T: Element> Flow<T> {
                 outbox: Outbox::new(layout.clone(), keeps_markers),
             })
         });
-        let mut rows =
-            self.rows.step(Definition { name, detail: self.closures.join(", "), ..convert }, clock)?;
+        let inherited = self.rows.inherited;
+        let convert = Definition { name, detail: self.closures.join(", "), inherited, ..convert };
+        let mut rows = self.rows.step(convert, clock)?;
         rows.punctuation.retain(|_| keeps_markers);
         Ok(rows)
     }
@@ -273,9 +314,9 @@ impl<T: Element> Flow<T> {
             }
         };
         let parallelism = options.parallelism.or(self.rows.parallelism);
-        let first = rows(self.feeding(parallelism))?;
+        let first = rows(self.routed_among(parallelism))?;
         let others =
-            others.into_iter().map(|other| rows(other.feeding(parallelism))).collect::<Result<_>>()?;
+            others.into_iter().map(|other| rows(other.routed_among(parallelism))).collect::<Result<_>>()?;
         let union = Definition {
             name: options.name,
             detail: format!("{} inputs", clocks.len()),

@@ -15,7 +15,7 @@ use crate::operator::custom::codec::Codec;
 use crate::operator::custom::kept::Kept;
 use crate::operator::custom::rows::{KEY, Outbox, Punctuation, Take, VALUE, elements};
 use crate::plan::custom::Definition;
-use crate::plan::{Lifetime, Needs, Routing};
+use crate::plan::{Lifetime, Needs};
 use crate::settings::Mode;
 use crate::{Error, Result};
 
@@ -154,7 +154,7 @@ impl<O: Operator> OperatorBuilder<O> {
         let input = stream.flow_in(&self.job).map(|flow| Input {
             parallelism: flow.rows.parallelism,
             plan: Box::new(move |parallelism| {
-                let flow = flow.feeding(parallelism).shared()?;
+                let flow = flow.routed_among(parallelism).shared()?;
                 Ok((flow.rows, host::plain(stream_name, flow.feed, handle)))
             }),
         });
@@ -233,7 +233,7 @@ impl<O: Operator> OperatorBuilder<O> {
             return Err(Error::invalid("an operator needs an input and an output"));
         }
         let clock = Clock::of_all(&rows.iter().map(|rows| rows.clock).collect::<Vec<_>>())?;
-        let is_replicated = rows.iter().all(|rows| rows.routing == Routing::Broadcast);
+        let is_replicated = rows.iter().all(|rows| rows.is_replicated_among(parallelism));
         let (layout, punctuation) = (numbered::<O::Output>(clock.is_timed()), Punctuation::default());
         let upstream: Vec<_> =
             rows.iter().flat_map(|rows| rows.punctuation.clone()).chain([punctuation.clone()]).collect();

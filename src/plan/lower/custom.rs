@@ -7,7 +7,7 @@ use datafusion::logical_expr::UserDefinedLogicalNodeCore;
 use super::stream::{Role, Stream, batch_schema};
 use super::{Lowering, Want};
 use crate::operator::custom::Site;
-use crate::plan::custom::{Custom, Time};
+use crate::plan::custom::{Custom, InheritedParallelism, Time};
 use crate::plan::{Recipe, Routing};
 use crate::{Error, Result};
 
@@ -26,11 +26,16 @@ impl Lowering<'_> {
         }
         let edges: Vec<_> =
             inputs.iter().zip(node.inputs.iter().map(|input| input.routing.clone())).collect();
-        let parallelism = definition.parallelism.unwrap_or(match &edges[..] {
+        let mut parallelism = definition.parallelism.unwrap_or(match &edges[..] {
             [(input, Routing::Forward)] => self.drafts[input.step].parallelism,
             _ if edges.iter().any(|(_, routing)| *routing == Routing::Key(Vec::new())) => 1,
             _ => self.settings.parallelism,
         });
+        if let Some(InheritedParallelism(inherited)) = definition.inherited
+            && !self.settings.plan_version.groups_among_next_partitions()
+        {
+            parallelism = parallelism.max(inherited.unwrap_or(self.settings.parallelism));
+        }
         let domains = |input: &Stream| input.columns.iter().map(|column| column.role.domain()).collect();
         let site = Site {
             partition: 0,

@@ -35,6 +35,12 @@ impl PlanVersion {
         self.0 >= 2
     }
 
+    /// Whether a grouping that closures follow chooses among the partitions of a later step that has fewer than the
+    /// steps before the grouping. If not, it chooses among the larger number, and neighbours share a partition.
+    pub fn groups_among_next_partitions(self) -> bool {
+        self.0 >= 2
+    }
+
     /// Whether `table.exec.source.cdc-events-duplicate` has an effect.
     pub fn can_normalize_changelogs(self) -> bool {
         self.0 >= 2
