@@ -7,7 +7,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
-use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, SortExpr};
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, GroupingSet, SortExpr};
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_expr::expressions::lit;
 
@@ -154,6 +154,29 @@ fn with_sets_spelt_out(node: &Aggregate) -> Result<Option<Aggregate>> {
     Ok(Some(spelt_out))
 }
 
+/// Adds its argument to the `ORDER BY` of each call such as `ARRAY_AGG(x ORDER BY y)`. DataFusion's merge of partial
+/// states leaves ties in no fixed order. It cannot compare all nested values, so those calls stay as they are.
+fn with_ties_broken(node: &Aggregate) -> Result<Option<Aggregate>> {
+    let mut changed = node.clone();
+    for expr in &mut changed.aggr_expr {
+        let Expr::AggregateFunction(mut call) = expr.clone().unalias_nested().data else { continue };
+        let Some(value) = call.params.args.first().cloned() else { continue };
+        let order_by = &mut call.params.order_by;
+        let leaves_ties = !order_by.is_empty() && order_by.iter().all(|key| key.expr != value);
+        let value_type = value.get_type(node.input.schema())?;
+        if leaves_ties
+            && function::depends_on_order(&call.func)
+            && !value_type.is_nested()
+            && !value_type.is_null()
+        {
+            order_by.push(value.sort(true, false));
+            let name = expr.schema_name().to_string();
+            *expr = Expr::AggregateFunction(call).alias(name);
+        }
+    }
+    Ok((changed.aggr_expr != node.aggr_expr).then_some(changed))
+}
+
 pub fn calls<'a>(exprs: impl IntoIterator<Item = &'a Expr>, names: &DFSchema) -> Result<Vec<Call>> {
     let (schema, props, context) =
         (batch_schema(names), ExecutionProps::new(), PhysicalPlanningContext::default());
@@ -171,6 +194,11 @@ impl Lowering<'_> {
     pub(super) fn aggregate(&mut self, node: &Aggregate) -> Result<Stream> {
         if let Some(spelt_out) = with_sets_spelt_out(node)? {
             return self.aggregate(&spelt_out);
+        }
+        if self.settings.plan_version.fixes_row_order()
+            && let Some(without_ties) = with_ties_broken(node)?
+        {
+            return self.aggregate(&without_ties);
         }
         let plain = self.lower(&node.input, Want::ROWS)?;
         if let Some(stream) = self.policy_aggregate(node, &plain)? {
@@ -222,7 +250,7 @@ impl Lowering<'_> {
 
     /// An updating aggregate that sorts each group's rows.
     fn sorting_aggregate(&mut self, sorting: AggregateWithSortKeys) -> Result<Stream> {
-        // Only an aggregate of a changelog keeps its rows, so appending rows are taken for one.
+        // Only an aggregate over a changelog keeps its rows, so rows that append are planned as a changelog too.
         let input = Stream { updating: true, ..self.lower(&sorting.node.input, Want::ROWS)? };
         let grouping = Grouping { row_order: sorting.row_order, ..Grouping::new(&sorting.node, &input)? };
         self.updating_aggregate(&grouping, input)

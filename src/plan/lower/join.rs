@@ -47,7 +47,10 @@ impl Lowering<'_> {
         if window.is_none() && self.mode == Mode::Streaming {
             return self.streaming_join(node, plain, want);
         }
-        if window.is_none() && !in_order && self.frees_by_statistics(node, &condition, &plain) {
+        if window.is_none() && self.frees_by_statistics(node, &condition, &plain) {
+            if in_order {
+                return self.interval_join_in_order(node, &plain);
+            }
             let joined = self.streaming_join(node, plain, Want::ROWS)?;
             return Ok(Stream::new(joined.step, joined.schema));
         }

@@ -3,18 +3,19 @@
 //! | Node | Its rows are ordered by their window's end, then by |
 //! |---|---|
 //! | Aggregate | The keys |
-//! | Rank or `OVER` | The `ORDER BY`, then the `PARTITION BY` |
+//! | Rank, `OVER` or sort | The `ORDER BY`, then the `PARTITION BY` |
 //! | Join | The arrival of the left row, then that of the right |
 //!
-//! Rows that are final when they are emitted go through a sort right after the node. Rows that update cannot, so
-//! the aggregate that reads them gets their sort keys as columns, and sorts each group that changes.
+//! Rows that a watermark or the end of the input completes go through a sort right after the node. Other rows cannot,
+//! so an updating aggregate that reads them gets their sort keys as columns, and sorts each group that changes. A policy
+//! window takes such rows as they come, and so does any step after a join that neither windows nor the input's end bound.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, JoinType};
-use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, LogicalPlan, SortExpr, ident};
+use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, LogicalPlan, SortExpr, ident, lit};
 
 use super::aggregate::Grouping;
 use super::expression::{column_index, listed, stored};
@@ -22,9 +23,11 @@ use super::order::order;
 use super::rank::{Ranking, last_wanted};
 use super::sorted_nodes::{shown_sides, shows_row_order};
 use super::stream::{Role, Stream, batch_schema, extended, holding};
+use super::updating::identity;
 use super::updating_rank::due;
 use super::{Lowering, Want};
 use crate::Result;
+use crate::operator::rank::Numbering;
 use crate::operator::sequence::SequenceNumbers;
 use crate::operator::sort::Ties;
 use crate::operator::window::{Bound, Close, Domain, Side};
@@ -46,20 +49,79 @@ fn column_at(names: &DFSchema, index: usize) -> Expr {
     Expr::from(names.qualified_field(index))
 }
 
-/// The `ORDER BY` and `PARTITION BY` of the calls that are computed last, which leave the rows in their order.
-fn last_over_clause(node: &logical::Window) -> Vec<SortExpr> {
+/// The different `OVER` clauses of a node, in the order in which they are computed. Each is given as the sort keys by
+/// which it leaves the rows: its `ORDER BY`, then its `PARTITION BY`.
+fn over_clauses(node: &logical::Window) -> Vec<Vec<SortExpr>> {
     let mut clauses = Vec::new();
     for call in &node.window_expr {
         if let Expr::WindowFunction(call) = call.clone().unalias_nested().data {
-            let clause = (call.params.order_by, call.params.partition_by);
-            if !clauses.contains(&clause) {
-                clauses.push(clause);
+            let mut keys = call.params.order_by;
+            keys.extend(call.params.partition_by.into_iter().map(ascending));
+            if !clauses.contains(&keys) {
+                clauses.push(keys);
             }
         }
     }
-    let (mut keys, partition_by) = clauses.pop().unwrap_or_default();
-    keys.extend(partition_by.into_iter().map(ascending));
+    clauses
+}
+
+/// Whether an expression over `rows` can have other values in another run.
+fn varies(expr: &Expr, rows: &Stream, names: &DFSchema) -> bool {
+    expr.is_volatile() || matches!(rows.meaning(expr, names).role, Role::ProcessingTime | Role::Firing(_))
+}
+
+/// The sort keys by which rows with no arrival order break their ties, as in [`Ties::ByValue`].
+fn by_value(rows: &Stream, names: &DFSchema) -> impl Iterator<Item = SortExpr> {
+    identity(rows).into_iter().map(|index| column_at(names, index).sort(true, true))
+}
+
+fn aggregate_sort_keys(node: &logical::Aggregate, input: &Stream) -> Result<Vec<SortExpr>> {
+    if node.group_expr.iter().any(|key| varies(key, input, node.input.schema())) {
+        return Ok(Vec::new());
+    }
+    Ok((0..node.group_expr_len()?).map(|index| ascending(column_at(&node.schema, index))).collect())
+}
+
+/// `top` is the last rank that is wanted.
+fn over_sort_keys(node: &logical::Window, input: &Stream, top: Option<usize>) -> Vec<SortExpr> {
+    let names = node.input.schema();
+    let mut clauses = over_clauses(node);
+    let mut keys = clauses.pop().unwrap_or_default();
+    if keys.iter().any(|key| varies(&key.expr, input, names)) {
+        return Vec::new();
+    }
+    // A deduplication that keeps the last row is ordered by ascending time too.
+    if top == Some(1)
+        && let Some(first) = keys.first_mut()
+        && input.meaning(&first.expr, names).role.domain().is_some()
+    {
+        first.asc = true;
+    }
+    if Ranking::of(node).is_some_and(|ranking| ranking.numbering == Numbering::RowNumber) {
+        keys.push(ascending(column_at(&node.schema, names.fields().len())));
+    } else if !input.ordered || !clauses.is_empty() {
+        keys.extend(by_value(input, names));
+    }
     keys
+}
+
+fn order_by_sort_keys(node: &logical::Sort, input: &Stream) -> Vec<SortExpr> {
+    let names = node.input.schema();
+    if node.expr.iter().any(|key| varies(&key.expr, input, names)) {
+        return Vec::new();
+    }
+    let mut keys = node.expr.clone();
+    if !input.ordered {
+        keys.extend(by_value(input, names));
+    }
+    keys
+}
+
+/// `plan`, with a last column that stands for its sequence numbers.
+fn with_sequence_column(plan: &Arc<LogicalPlan>, side: usize) -> Result<Arc<LogicalPlan>> {
+    let mut columns: Vec<Expr> = plan.schema().iter().map(Expr::from).collect();
+    columns.push(lit(0_i64).alias(sequence_name(side)));
+    Ok(Arc::new(LogicalPlan::Projection(logical::Projection::try_new(columns, plan.clone())?)))
 }
 
 /// The name of the column that numbers the rows of a join's input.
@@ -68,46 +130,23 @@ fn sequence_name(side: usize) -> String {
 }
 
 impl Lowering<'_> {
-    /// The sort keys of an aggregate, a rank or an `OVER`, in terms of its own columns. `top` is the last rank that
-    /// is wanted. There are none if a key would differ from run to run.
+    /// The sort keys of a node, in terms of its own columns. `top` is the last rank that is wanted. There are none if a
+    /// key would differ from run to run, and none for a join, which [`Self::in_input_order`] sorts.
     fn sort_keys(&mut self, plan: &LogicalPlan, top: Option<usize>) -> Result<Vec<SortExpr>> {
-        let (LogicalPlan::Aggregate(logical::Aggregate { input, .. })
-        | LogicalPlan::Window(logical::Window { input, .. })) = plan
-        else {
-            return Ok(Vec::new());
+        let mut keys = match plan {
+            LogicalPlan::Aggregate(node) => aggregate_sort_keys(node, &self.lower(&node.input, Want::ROWS)?)?,
+            LogicalPlan::Window(node) => over_sort_keys(node, &self.lower(&node.input, Want::ROWS)?, top),
+            LogicalPlan::Sort(node) => order_by_sort_keys(node, &self.lower(&node.input, Want::ROWS)?),
+            _ => Vec::new(),
         };
-        let rows = self.lower(input, Want::ROWS)?;
-        let role = |expr: &Expr| rows.meaning(expr, input.schema()).role;
-        let varies =
-            |expr: &Expr| expr.is_volatile() || matches!(role(expr), Role::ProcessingTime | Role::Firing(_));
-        let mut keys = Vec::new();
-        match plan {
-            LogicalPlan::Aggregate(node) if !node.group_expr.iter().any(varies) => {
-                let columns = 0..node.group_expr_len()?;
-                keys.extend(columns.map(|index| ascending(column_at(plan.schema(), index))));
-            }
-            LogicalPlan::Window(node) if !last_over_clause(node).iter().any(|key| varies(&key.expr)) => {
-                keys = last_over_clause(node);
-                // The latest rows of their keys follow each other from early to late.
-                if top == Some(1)
-                    && let Some(first) = keys.first_mut().filter(|key| role(&key.expr).domain().is_some())
-                {
-                    first.asc = true;
-                }
-                if Ranking::of(node).is_some() {
-                    keys.push(ascending(column_at(plan.schema(), input.schema().fields().len())));
-                }
-            }
-            _ => {}
-        }
         keys.retain(|key| !matches!(key.expr.get_type(plan.schema()), Ok(DataType::Null)));
         Ok(keys)
     }
 
-    /// The rows of an aggregate, a rank or an `OVER`, sorted if they are final.
+    /// The rows of a node, sorted by its [sort keys](Self::sort_keys) if they only append and have no order yet.
     pub(super) fn in_key_order(&mut self, plan: &LogicalPlan, want: Want, rows: Stream) -> Result<Stream> {
         let keys = self.sort_keys(plan, want.top)?;
-        if keys.is_empty() || rows.updating {
+        if keys.is_empty() || rows.updating || rows.ordered {
             return Ok(rows);
         }
         let is_window_end = |index: &usize| rows.columns[*index].role.always(Bound::End).is_some();
@@ -199,6 +238,29 @@ impl Lowering<'_> {
         Ok(self.pick(&sorted, (0..node.schema.fields().len()).collect(), batch_schema(&node.schema)))
     }
 
+    /// An inner interval join in batch mode, whose rows are in the order of its inputs' rows.
+    pub(super) fn interval_join_in_order(
+        &mut self,
+        node: &logical::Join,
+        inputs: &[Stream; 2],
+    ) -> Result<Stream> {
+        let mut numbered = node.clone();
+        numbered.left = with_sequence_column(&node.left, 0)?;
+        numbered.right = with_sequence_column(&node.right, 1)?;
+        numbered.schema = Arc::new(numbered.left.schema().join(numbered.right.schema())?);
+        let left = self.with_sequence_numbers(&inputs[0], &node.left);
+        let right = self.with_sequence_numbers(&inputs[1], &node.right);
+        let joined = self.streaming_join(&numbered, [left, right], Want::ROWS)?;
+
+        // The left number moves behind the right side's own columns.
+        let mut columns: Vec<usize> = (0..joined.columns.len()).collect();
+        let left_number = columns.remove(inputs[0].columns.len());
+        columns.insert(columns.len() - 1, left_number);
+        let schema = Arc::new(joined.schema.project(&columns)?);
+        let rows = self.pick(&Stream::new(joined.step, joined.schema), columns, schema);
+        self.in_input_order(node, &rows, None)
+    }
+
     /// For an updating aggregate that reads in order the rows of a node that [`Self::in_key_order`] cannot sort.
     pub(super) fn with_sort_keys(
         &mut self,
@@ -224,20 +286,23 @@ impl Lowering<'_> {
         updating: bool,
         row_order: &mut Vec<SortExpr>,
     ) -> Result<Option<LogicalPlan>> {
+        if self.sorted_nodes.contains(plan) {
+            if !updating && !self.is_endless_distinct(plan)? {
+                return Ok(None);
+            }
+            let mut columns: Vec<Expr> = plan.schema().iter().map(Expr::from).collect();
+            for (number, key) in self.sort_keys(plan, top)?.into_iter().enumerate() {
+                let name = format!("__sort_key_{number}");
+                row_order.push(key.with_expr(ident(&name)));
+                columns.push(key.expr.alias(name));
+            }
+            let projection = logical::Projection::try_new(columns, Arc::new(plan.clone()))?;
+            return Ok((!row_order.is_empty()).then_some(LogicalPlan::Projection(projection)));
+        }
         let top_below = match plan {
             LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => top,
             LogicalPlan::Filter(filter) => last_wanted(filter)?,
-            LogicalPlan::Unnest(_) => None,
-            _ if self.sorted_nodes.contains(plan) && (updating || self.is_endless_distinct(plan)?) => {
-                let mut columns: Vec<Expr> = plan.schema().iter().map(Expr::from).collect();
-                for (number, key) in self.sort_keys(plan, top)?.into_iter().enumerate() {
-                    let name = format!("__sort_key_{number}");
-                    row_order.push(key.with_expr(ident(&name)));
-                    columns.push(key.expr.alias(name));
-                }
-                let projection = logical::Projection::try_new(columns, Arc::new(plan.clone()))?;
-                return Ok((!row_order.is_empty()).then_some(LogicalPlan::Projection(projection)));
-            }
+            LogicalPlan::Unnest(_) | LogicalPlan::Limit(_) => None,
             _ => return Ok(None),
         };
         let Some(input) = self.passing_sort_keys(plan.inputs()[0], top_below, updating, row_order)? else {

@@ -1,4 +1,4 @@
-//! Finds the aggregates, ranks, `OVER`s and joins whose rows a later step takes in order.
+//! Finds the aggregates, ranks, `OVER`s, sorts and joins whose rows a later step takes in order.
 //!
 //! Such a node emits its rows from several partitions, in an order that depends on the parallelism, on where
 //! micro-batches end and on what has spilled. `FIRST_VALUE`, `LISTAGG` or a policy window would show that order in
@@ -45,8 +45,9 @@ impl SortedNodes {
     /// Adds the nodes at or below `plan` that decide the order of its rows.
     fn add_nearest(&mut self, plan: &LogicalPlan) {
         match plan {
-            LogicalPlan::Sort(_) => {}
-            LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) => self.0.push(plan.clone()),
+            LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Sort(_) => {
+                self.0.push(plan.clone())
+            }
             LogicalPlan::Join(join) => {
                 self.0.push(plan.clone());
                 for side in shown_sides(join.join_type) {
@@ -85,16 +86,14 @@ fn reads_in_order(node: &LogicalPlan) -> bool {
     }
 }
 
-/// Whether the result of an aggregate call can change with the order of its rows.
+/// Whether the result of an aggregate call can change with the order of its rows. One with an `ORDER BY` of its own
+/// breaks its ties by value.
 pub fn shows_row_order(call: &Expr) -> bool {
     match call {
         // A scalar subquery's value is read only where it has one row.
         Expr::Alias(alias) => alias.name != SUBQUERY_VALUE && shows_row_order(&alias.expr),
         Expr::AggregateFunction(call) => {
-            let is_sort_key =
-                |argument: &Expr| call.params.order_by.iter().any(|sort| sort.expr == *argument);
-            let sorts_its_values = call.params.args.first().is_some_and(is_sort_key);
-            function::depends_on_order(&call.func) && !sorts_its_values
+            function::depends_on_order(&call.func) && call.params.order_by.is_empty()
         }
         _ => false,
     }

@@ -53,7 +53,6 @@ def over(builder: Builder, depth: int) -> Relation:
         appends=data.appends,
         time=output.column_of(times),
         window=data.window if bounds else None,
-        sorted_by_key=True,
         needs=Needs.BATCH_MODE if extent == Extent.BATCH else Needs.NOTHING,
     )
 
