@@ -176,7 +176,9 @@ impl Lowering<'_> {
         let domain = time.and_then(|time| plain.meaning(time, names).role.domain());
         let by_clock = domain == Some(Domain::ProcessingTime);
         let input = if window.is_some() { self.lower(&node.input, Want::to_close(false))? } else { plain };
-        let ties = if input.ordered || by_clock { Ties::FirstToArrive } else { Ties::ByValue };
+        let ordered = input.ordered
+            || window.is_some() && self.keeps_order_within_sessions(&node.input, partition_by.clone())?;
+        let ties = if ordered || by_clock { Ties::FirstToArrive } else { Ties::ByValue };
         let (keyed, partition) = self.with_columns(&input, partition_by, names)?;
         let functions =
             calls.iter().map(|call| function_of(call, names, domain)).collect::<Result<Vec<_>>>()?;

@@ -118,7 +118,10 @@ impl Lowering<'_> {
                 )?
             }
         };
-        let ties = ranking.ties(&input, names, top);
+        let ordered = input.ordered
+            || window.is_some()
+                && self.keeps_order_within_sessions(&node.input, ranking.partition_by.clone())?;
+        let ties = ranking.ties(&Stream { ordered, ..input.clone() }, names, top);
         let (keyed, partition) = self.with_columns(&input, &ranking.partition_by, names)?;
         let side = match &window {
             None => Side::whole(partition.clone()),

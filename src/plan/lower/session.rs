@@ -6,11 +6,11 @@ use arrow::datatypes::DataType;
 use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 
-use super::Lowering;
 use super::aggregate::{Grouping, calls};
 use super::assemble::Drafted;
 use super::expression::{beneath_projections, column_index, formulas, outline, stored};
 use super::stream::{Stream, batch_schema, extended, holding};
+use super::{Lowering, Want};
 use crate::Result;
 use crate::operator::aggregate::{Aggregation, Partial, Stragglers};
 use crate::operator::window::{
@@ -94,6 +94,24 @@ impl Lowering<'_> {
         let labelled = self.sessions(node, &keyed, spec);
         let columns = (0..input.columns.len()).chain(keyed.columns.len()..labelled.columns.len()).collect();
         Ok(self.pick(&labelled, columns, batch_schema(node.schema())))
+    }
+
+    /// Whether the rows of `plan` that are equal in `keys` come in arrival order because they are rows of one session.
+    /// `keys` must include a window's bounds. Sessions that close together come in no fixed order.
+    pub(super) fn keeps_order_within_sessions(
+        &mut self,
+        plan: &LogicalPlan,
+        keys: Vec<Expr>,
+    ) -> Result<bool> {
+        let (beneath, keys) = beneath_projections(plan, keys)?;
+        let node = match beneath {
+            LogicalPlan::Filter(filter) => return self.keeps_order_within_sessions(&filter.input, keys),
+            LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref::<WindowFunction>(),
+            _ => None,
+        };
+        let Some(node) = node.filter(|node| node.kind.is_session()) else { return Ok(false) };
+        let has_session_keys = node.partition_by.iter().all(|key| keys.contains(key));
+        Ok(has_session_keys && self.lower(&node.input, Want::ROWS)?.ordered)
     }
 
     /// The partial states of an aggregate over sessions, already in the partitions that will merge
