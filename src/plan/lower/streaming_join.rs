@@ -17,6 +17,7 @@ use super::{Lowering, Want};
 use crate::operator::stream_join::{Deadline, Input, Lookup, Symmetric};
 use crate::operator::window::{Bound, Domain};
 use crate::plan::{Lifetime, Needs, Recipe, Routing, StepId};
+use crate::state::checkpoint::PlanVersion;
 use crate::{Result, function};
 
 /// A time, and the nanoseconds that `expr` adds to it.
@@ -58,6 +59,7 @@ fn deadline(
     node: &logical::Join,
     inputs: &[Stream; 2],
     side: usize,
+    version: PlanVersion,
 ) -> Option<(Expr, Deadline)> {
     let names = [node.left.schema(), node.right.schema()];
     let mut orders: Vec<(&Expr, &Expr)> = Vec::new();
@@ -84,7 +86,12 @@ fn deadline(
         is_time.then(|| (limit.clone(), Deadline { column: 0, clock, shift: ahead - behind, by_wall_clock }))
     };
     let merit = |(limit, deadline): &(Expr, Deadline)| {
-        (clock_of(&inputs[side].meaning(limit, names[side]).role).is_some(), deadline.shift)
+        let own_role = inputs[side].meaning(limit, names[side]).role;
+        let other_role = &inputs[1 - side].columns[deadline.clock].role;
+        // Only a bound between the two time attributes leaves the result a time attribute.
+        let keeps_time = version.prefers_bounds_between_time_attributes()
+            && [&own_role, other_role].iter().all(|role| role.domain() == Some(Domain::EventTime));
+        (clock_of(&own_role).is_some(), keeps_time, deadline.shift)
     };
     orders.into_iter().filter_map(bound).max_by_key(merit)
 }
@@ -129,7 +136,9 @@ impl Lowering<'_> {
             computation.conditions.extend(conjunction(condition.rest.clone()));
         }
         for side in 0..2 {
-            let (limit, deadline) = deadline(&condition, node, &plain, side).filter(|_| appends).unzip();
+            let (limit, deadline) = deadline(&condition, node, &plain, side, self.settings.plan_version)
+                .filter(|_| appends)
+                .unzip();
             if let (Some(limit), Some(deadline)) = (&limit, &deadline) {
                 // The bound decides which rows have been dropped. Its shift is in nanoseconds.
                 let clock = Expr::from(names[1 - side].qualified_field(deadline.clock));
@@ -204,9 +213,10 @@ impl Lowering<'_> {
         condition: &Condition,
         inputs: &[Stream; 2],
     ) -> bool {
+        let version = self.settings.plan_version;
         let clock = |side: usize| {
             let (_, deadline) =
-                deadline(condition, node, inputs, side).filter(|(_, it)| !it.by_wall_clock)?;
+                deadline(condition, node, inputs, side, version).filter(|(_, it)| !it.by_wall_clock)?;
             Some(&inputs[1 - side].columns[deadline.clock])
         };
         let (JoinType::Inner, Some(left), Some(right)) = (node.join_type, clock(0), clock(1)) else {

@@ -41,6 +41,12 @@ impl PlanVersion {
         self.0 >= 2
     }
 
+    /// Whether an interval join drops its rows by a bound between its time attributes, although a bound on a window's
+    /// end is tighter.
+    pub fn prefers_bounds_between_time_attributes(self) -> bool {
+        self.0 >= 2
+    }
+
     /// Whether `table.exec.source.cdc-events-duplicate` has an effect.
     pub fn can_normalize_changelogs(self) -> bool {
         self.0 >= 2
