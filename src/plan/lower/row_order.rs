@@ -90,10 +90,11 @@ fn over_sort_keys(node: &logical::Window, input: &Stream, top: Option<usize>) ->
     if keys.iter().any(|key| varies(&key.expr, input, names)) {
         return Vec::new();
     }
-    // A deduplication that keeps the last row is ordered by ascending time too.
+    // A deduplication that keeps the last row is ordered by ascending time too. It is known by its key's type, since a
+    // column may be a time attribute in only one of the modes.
     if top == Some(1)
         && let Some(first) = keys.first_mut()
-        && input.meaning(&first.expr, names).role.domain().is_some()
+        && matches!(first.expr.get_type(names), Ok(DataType::Timestamp(..)))
     {
         first.asc = true;
     }
