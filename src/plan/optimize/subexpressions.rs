@@ -25,15 +25,30 @@ impl OptimizerRule for ShareSubexpressions {
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
         if self.ignores_guards {
-            return CommonSubexprEliminate::new().rewrite(plan, config);
+            return share(plan, config);
         }
         let hidden = plan.transform_up(hide_guarded_parts)?;
-        let shared = CommonSubexprEliminate::new().rewrite(hidden.data, config)?;
+        let shared = share(hidden.data, config)?;
         if !hidden.transformed {
             return Ok(shared);
         }
         shared.data.transform_up(|node| node.map_expressions(|expr| Marker::Opaque.remove_all(expr)))
     }
+}
+
+/// DataFusion's rule. It would move two equal calls with `OVER` into a projection, which cannot compute them, so
+/// nothing is shared in such a plan.
+fn share(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    let shared = CommonSubexprEliminate::new().rewrite(plan.clone(), config)?;
+    let is_over = |expr: &Expr| matches!(expr, Expr::WindowFunction(_));
+    let projects_over = |node: &LogicalPlan| match node {
+        LogicalPlan::Projection(projection) => Ok(projection.expr.iter().any(|expr| any_part(expr, is_over))),
+        _ => Ok(false),
+    };
+    if shared.transformed && shared.data.exists(projects_over)? {
+        return Ok(Transformed::no(plan));
+    }
+    Ok(shared)
 }
 
 fn hide_guarded_parts(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
