@@ -65,7 +65,8 @@ impl OptimizerRule for Simplify {
     }
 }
 
-fn simplify_fully(mut expr: Expr, simplifier: &ExprSimplifier) -> Result<Expr> {
+/// `simplifier` must be set to one cycle.
+pub fn simplify_fully(mut expr: Expr, simplifier: &ExprSimplifier) -> Result<Expr> {
     for _ in 0..DEFAULT_MAX_SIMPLIFIER_CYCLES {
         let prepare = |part| Ok(Transformed::yes(hide_unsound_shape(ready_to_fold(part)?)));
         let hidden = expr.clone().transform_up(prepare)?.data;

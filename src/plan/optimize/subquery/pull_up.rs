@@ -26,6 +26,7 @@ use crate::function::subquery::{
     contains_subquery, has_subquery, outer_columns, outer_columns_of_node, subquery_of,
 };
 use crate::plan::optimize::scalars::has_at_most_one_row;
+use crate::plan::optimize::simplify::simplify_fully;
 
 /// Where a subquery stands.
 #[derive(Clone, Copy, PartialEq)]
@@ -417,8 +418,10 @@ fn fixed_column<'a>(term: &'a Expr, schema: &DFSchema) -> Option<&'a Column> {
     cast.expr.try_as_col()
 }
 
+/// `expr` as DataFusion's rules will see it. DataFusion's own simplifier would drop correlated terms that ours keeps.
 fn simplified(expr: Expr, schema: &DFSchemaRef) -> Option<Expr> {
-    ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build()).simplify(expr).ok()
+    let context = SimplifyContext::builder().with_schema(schema.clone()).build();
+    simplify_fully(expr, &ExprSimplifier::new(context).with_max_cycles(1)).ok()
 }
 
 /// `expr` for one row of `schema`.
