@@ -27,7 +27,8 @@ pub struct Definition {
     pub needs: Needs,
     /// With none, that of an only input that is forwarded, and otherwise the job's.
     pub parallelism: Option<usize>,
-    /// Of closures that follow a grouping, and have the parallelism of a later step.
+    /// Set for closures that follow a grouping and have taken the parallelism of a later step. Under plan version 1
+    /// they run in at least this many partitions.
     pub inherited: Option<InheritedParallelism>,
     pub schema: SchemaRef,
     /// The columns of its output that are time attributes.

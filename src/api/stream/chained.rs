@@ -298,7 +298,7 @@ impl Chain {
             let first = |places: &Vec<Place>| {
                 let mut values = places.iter().filter_map(|place| value_at(row, *place));
                 let not_null = values.clone().find(|value| !exact::is_null_field(value));
-                // A null inside options, such as `Some(None)`, keeps them.
+                // If every stream's field is null, a `Some(None)` is preferred to a plain null.
                 not_null.or_else(|| values.find(|value| !value.is_null())).cloned()
             };
             take(self.selected.iter().map(|places| first(places).unwrap_or_default()).collect())

@@ -262,7 +262,8 @@ impl Lowering<'_> {
         self.in_input_order(node, &rows, None)
     }
 
-    /// For an updating aggregate that reads in order the rows of a node that [`Self::in_key_order`] cannot sort.
+    /// Adds sort keys as columns to the input of an updating aggregate, so that it can sort each group itself. `None` if
+    /// no call takes its rows in order, or if the input is sorted already or has no sort keys.
     pub(super) fn with_sort_keys(
         &mut self,
         node: &logical::Aggregate,

@@ -86,8 +86,8 @@ fn reads_in_order(node: &LogicalPlan) -> bool {
     }
 }
 
-/// Whether the result of an aggregate call can change with the order of its rows. One with an `ORDER BY` of its own
-/// breaks its ties by value.
+/// Whether the result of an aggregate call can change with the order of its rows. A call with its own `ORDER BY` does not
+/// count, although its ties between nested values stay in no fixed order.
 pub fn shows_row_order(call: &Expr) -> bool {
     match call {
         // A scalar subquery's value is read only where it has one row.

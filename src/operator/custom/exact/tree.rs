@@ -56,7 +56,7 @@ impl Tree {
         matches!(self, Self::Some(inner) if matches!(inner.inside_options(), Self::Null))
     }
 
-    /// The same value, with a plain null in place of each such as `Some(None)`.
+    /// The same value, with each null inside options, such as `Some(None)`, replaced by a plain null.
     pub fn with_flat_nulls(self) -> Self {
         match self {
             _ if self.is_some_null() => Self::Null,
