@@ -28,6 +28,8 @@ pub struct Lookup {
     table: Store,
     /// The columns in which a retraction repeats a row of the table.
     identity: Vec<usize>,
+    /// Whether a row's matches are emitted in the order of their values, rather than as the table's rows arrived.
+    sorts_matches: bool,
     is_whole: bool,
     /// Rows that came before the table was whole, as they do when their source is a table too.
     waiting: Vec<Run>,
@@ -49,10 +51,16 @@ impl Lookup {
             partition,
             table,
             identity,
+            sorts_matches: false,
             is_whole: false,
             waiting: Vec::new(),
             arrived: Vec::new(),
         }
+    }
+
+    /// For a table whose rows arrive in an order that depends on the parallelism, such as the result of an aggregate.
+    pub fn sorting_matches(self) -> Self {
+        Self { sorts_matches: true, ..self }
     }
 
     fn load(&mut self, chunk: &Chunk) -> Result<()> {
@@ -74,8 +82,11 @@ impl Lookup {
 
     fn look_up(&mut self, chunk: &Chunk, out: &mut dyn Downstream) -> Result<()> {
         let (pairing, side) = (self.pairing.as_ref(), self.side);
-        let probe = Probe::new(pairing, side, &chunk.batch, &mut self.table)?;
+        let mut probe = Probe::new(pairing, side, &chunk.batch, &mut self.table)?;
         if pairing.gives_pairs() {
+            if self.sorts_matches {
+                probe.sort_candidates_by(&self.identity)?;
+            }
             let table = &probe.found.rows;
             return probe
                 .pairs(|stretch, pairs| out.emit(pairing.enriched(side, (chunk, stretch), table, pairs)?));

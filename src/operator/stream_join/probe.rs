@@ -10,6 +10,7 @@ use super::pairing::{Pairing, Pairs, by_side};
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, take_rows};
 use crate::operator::pending::unit_of;
+use crate::operator::sort::{Order, Ties};
 use crate::operator::updating::Keys;
 use crate::state::keyed::{Found, Store};
 use crate::time::{nanos_in, ticks_of};
@@ -130,6 +131,22 @@ impl<'a> Probe<'a> {
             for (row, list) in self.candidates.iter_mut().enumerate() {
                 list.start = before(list, earliest.at(row) + stored.shift);
             }
+        }
+        self.order = Some(order);
+        Ok(())
+    }
+
+    /// Orders each row's candidates by their values in these columns.
+    pub fn sort_candidates_by(&mut self, columns: &[usize]) -> Result<()> {
+        if self.candidates.iter().all(|list| list.len() <= 1) {
+            return Ok(());
+        }
+        let by_value = Order { by: Vec::new(), ties: Ties::ByValue };
+        let comparison = by_value.within(&self.found.rows.project(columns)?)?;
+        let keys = &self.found.keys;
+        let mut order: Vec<u32> = (0..keys.len() as u32).collect();
+        for list in order.chunk_by_mut(|a, b| keys[*a as usize] == keys[*b as usize]) {
+            list.sort_by(|a, b| comparison.of(*a, *b));
         }
         self.order = Some(order);
         Ok(())

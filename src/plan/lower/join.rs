@@ -47,6 +47,11 @@ impl Lowering<'_> {
         if window.is_none() && self.mode == Mode::Streaming {
             return self.streaming_join(node, plain, want);
         }
+        if window.is_none()
+            && let Some(side) = self.ordered_lookup_side(node, &plain)?
+        {
+            return self.lookup(node, side, want);
+        }
         if window.is_none() && self.frees_by_statistics(node, &condition, &plain) {
             if in_order {
                 return self.interval_join_in_order(node, &plain);

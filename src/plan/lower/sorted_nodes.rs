@@ -6,16 +6,23 @@
 
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{self as logical, Expr, LogicalPlan};
 
 use crate::plan::Output;
 use crate::plan::optimize::{ComputedOnce, SUBQUERY_VALUE};
 use crate::plan::policy::PolicyWindow;
+use crate::plan::temporal::AsOf;
 use crate::{Result, function};
 
-/// The nodes of a job whose rows must be sorted.
+/// The nodes of a job whose rows a later step takes in order.
 #[derive(Default)]
-pub struct SortedNodes(Vec<LogicalPlan>);
+pub struct SortedNodes {
+    /// The nodes whose rows must be sorted.
+    sorted: Vec<LogicalPlan>,
+    /// The joins whose order can show in a result. Those under a rank, `OVER` or `LIMIT` are not among `sorted`, since
+    /// such a step breaks its ties by value if the rows have no arrival order.
+    joins_read_in_order: Vec<logical::Join>,
+}
 
 impl SortedNodes {
     pub fn of(outputs: &[Output]) -> Result<Self> {
@@ -27,7 +34,12 @@ impl SortedNodes {
     }
 
     pub fn contains(&self, node: &LogicalPlan) -> bool {
-        self.0.contains(node)
+        self.sorted.contains(node)
+    }
+
+    /// Whether the order of a join's rows can show in a result.
+    pub fn is_read_in_order(&self, join: &logical::Join) -> bool {
+        self.joins_read_in_order.contains(join)
     }
 
     fn add_for_readers_in(&mut self, plan: &LogicalPlan) -> Result<()> {
@@ -36,6 +48,8 @@ impl SortedNodes {
                 self.add_for_readers_in(shared)?;
             } else if reads_in_order(node) {
                 self.add_nearest(node.inputs()[0]);
+            } else if matches!(node, LogicalPlan::Window(_) | LogicalPlan::Limit(_)) {
+                self.add_nearest_join(node.inputs()[0]);
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
@@ -44,12 +58,13 @@ impl SortedNodes {
 
     /// Adds the nodes at or below `plan` that decide the order of its rows.
     fn add_nearest(&mut self, plan: &LogicalPlan) {
+        self.joins_read_in_order.extend(join_of(plan).cloned());
         match plan {
             LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Sort(_) => {
-                self.0.push(plan.clone())
+                self.sorted.push(plan.clone())
             }
             LogicalPlan::Join(join) => {
-                self.0.push(plan.clone());
+                self.sorted.push(plan.clone());
                 for side in shown_sides(join.join_type) {
                     self.add_nearest(plan.inputs()[*side]);
                 }
@@ -61,6 +76,18 @@ impl SortedNodes {
             }
         }
     }
+
+    /// Adds the join at or below `plan` whose rows reach the top of `plan` in their order, if there is one.
+    fn add_nearest_join(&mut self, plan: &LogicalPlan) {
+        if let Some(join) = join_of(plan) {
+            self.joins_read_in_order.push(join.clone());
+        } else if !matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Union(_))
+        {
+            for input in plan.inputs().into_iter().chain(shared_plan(plan)) {
+                self.add_nearest_join(input);
+            }
+        }
+    }
 }
 
 /// The inputs whose columns a join emits. The left is 0.
@@ -69,6 +96,15 @@ pub fn shown_sides(kind: JoinType) -> &'static [usize] {
         JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => &[0],
         JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => &[1],
         JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full => &[0, 1],
+    }
+}
+
+/// The join that a node is, with or without `FOR SYSTEM_TIME AS OF`.
+fn join_of(node: &LogicalPlan) -> Option<&logical::Join> {
+    match node {
+        LogicalPlan::Join(join) => Some(join),
+        LogicalPlan::Extension(extension) => Some(&extension.node.as_any().downcast_ref::<AsOf>()?.join),
+        _ => None,
     }
 }
 

@@ -120,13 +120,11 @@ impl Lowering<'_> {
         plain: [Stream; 2],
         want: Want,
     ) -> Result<Stream> {
-        let (condition, names) = (Condition::of(node)?, [node.left.schema(), node.right.schema()]);
-        let tracked = condition.pairing(node, [0, 1].map(|_| vec![0; condition.pairs.len()]))?;
-        if let Some(side) =
-            (0..2).find(|side| !tracked.tracks(1 - side) && self.enriches(&plain[1 - side], &plain[*side]))
-        {
+        if let Some(side) = self.lookup_side(node, &plain)? {
             return self.lookup(node, side, want);
         }
+        let condition = Condition::of(node)?;
+        let names = [node.left.schema(), node.right.schema()];
 
         let appends = plain.iter().all(|input| !input.updating);
         let (mut streams, mut keys, mut deadlines) = (Vec::new(), [Vec::new(), Vec::new()], [None; 2]);
@@ -253,6 +251,32 @@ impl Lowering<'_> {
         self.is_bounded(table) && (!self.is_bounded(stream) || is_timed(stream) && !is_timed(table))
     }
 
+    /// The side of the stream, if streaming mode runs this join as a lookup in the other side.
+    fn lookup_side(&self, node: &logical::Join, inputs: &[Stream; 2]) -> Result<Option<usize>> {
+        let condition = Condition::of(node)?;
+        let pairing = condition.pairing(node, [0, 1].map(|_| vec![0; condition.pairs.len()]))?;
+        Ok((0..2).find(|side| !pairing.tracks(1 - side) && self.enriches(&inputs[1 - side], &inputs[*side])))
+    }
+
+    /// The side of the stream, if streaming mode runs this join as a lookup whose rows keep the stream's arrival order,
+    /// and a later step reads that order. Batch mode must then run the lookup too, to give the same result.
+    pub(super) fn ordered_lookup_side(
+        &self,
+        node: &logical::Join,
+        inputs: &[Stream; 2],
+    ) -> Result<Option<usize>> {
+        if !self.sorted_nodes.is_read_in_order(node) {
+            return Ok(None);
+        }
+        let side = self.lookup_side(node, inputs)?;
+        Ok(side.filter(|side| inputs[*side].ordered && !self.may_wait(&inputs[*side])))
+    }
+
+    /// Whether rows of a lookup's stream can come before its table is whole, because they come from such a table too.
+    fn may_wait(&self, stream: &Stream) -> bool {
+        self.tables_under(stream.step).into_iter().any(|table| self.tables[table].first)
+    }
+
     /// Joins the stream on `side` with the bounded table on the other.
     pub(super) fn lookup(&mut self, node: &logical::Join, side: usize, want: Want) -> Result<Stream> {
         let (condition, plans) = (Condition::of(node)?, [&node.left, &node.right]);
@@ -273,13 +297,16 @@ impl Lowering<'_> {
         }
         let (stream, table) = (&inputs[side], &inputs[1 - side]);
         self.tables_under(table.step).into_iter().for_each(|table| self.tables[table].first = true);
-        let may_wait = self.tables_under(stream.step).into_iter().any(|table| self.tables[table].first);
+        let may_wait = self.may_wait(stream);
+        let sorts_matches = !table.ordered && self.sorted_nodes.is_read_in_order(node);
 
         let pairing = Arc::new(condition.pairing(node, keys)?);
         let (schema, rows, alike) = (pairing.schema.clone(), table.schema.clone(), identity(table));
         let shape = format!("{} for {}", held(&condition, node, 1 - side, table), stored(&stream.schema));
-        let build =
-            move |partition| Ok(Lookup::new(pairing.clone(), side, rows.clone(), alike.clone(), partition));
+        let build = move |partition| {
+            let lookup = Lookup::new(pairing.clone(), side, rows.clone(), alike.clone(), partition);
+            Ok(if sorts_matches { lookup.sorting_matches() } else { lookup })
+        };
         let recipe =
             Recipe::new("lookup join", condition.detail(node), build).keeping(shape, Lifetime::Bounded);
         let edges =
