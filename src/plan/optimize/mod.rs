@@ -63,7 +63,7 @@ pub fn optimize(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> 
         Ok(matches!(node, LogicalPlan::Join(join) if join.on.is_empty() && join.filter.is_none()))
     };
     let has_cross_join = query.exists(is_cross)?;
-    let simplify = if enabled { Simplify::Fully } else { Simplify::AsRequired };
+    let simplify = Simplify::of(settings);
     let rules = [
         required(rules::rewrite_set_comparison::RewriteSetComparison::new()),
         only_if(enabled, projections::FlattenUnions),

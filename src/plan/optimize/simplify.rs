@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, DFSchemaRef, Result, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::utils::merge_schema;
@@ -12,6 +12,7 @@ use datafusion::optimizer::simplify_expressions::{DEFAULT_MAX_SIMPLIFIER_CYCLES,
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use crate::function::{Marker, any_part, is_random, with_canonical_operands};
+use crate::settings::Settings;
 
 /// DataFusion's functions whose own simplification loses a null or misreads a pattern.
 const MISSIMPLIFIED: &[&str] = &["pow", "array_has", "list_has", "list_contains", "regexp_like"];
@@ -21,6 +22,26 @@ pub enum Simplify {
     Fully,
     /// Only folds constants, and expands the functions that have no kernel, such as `COALESCE`.
     AsRequired,
+}
+
+impl Simplify {
+    pub fn of(settings: &Settings) -> Self {
+        if settings.optimizer_enabled { Self::Fully } else { Self::AsRequired }
+    }
+
+    /// `expr` as this rule leaves it in a filter or a projection over `schema`.
+    pub fn expr(self, expr: Expr, schema: &DFSchemaRef) -> Result<Expr> {
+        let context = SimplifyContext::builder().with_schema(schema.clone()).build();
+        self.run(expr, &ExprSimplifier::new(context.clone()).with_max_cycles(1), &context)
+    }
+
+    /// `simplifier` must be set to one cycle.
+    fn run(self, expr: Expr, simplifier: &ExprSimplifier, context: &SimplifyContext) -> Result<Expr> {
+        match self {
+            Self::Fully => simplify_fully(expr, simplifier),
+            Self::AsRequired => simplify_as_required(expr, simplifier, context),
+        }
+    }
 }
 
 impl OptimizerRule for Simplify {
@@ -50,10 +71,7 @@ impl OptimizerRule for Simplify {
             .with_max_cycles(1);
         let names = NamePreserver::new(&plan);
         let simplify = |expr: Expr| {
-            let simplified = match self {
-                Self::Fully => simplify_fully(expr.clone(), &simplifier)?,
-                Self::AsRequired => simplify_as_required(expr.clone(), &simplifier, &context)?,
-            };
+            let simplified = self.run(expr.clone(), &simplifier, &context)?;
             let simplified = names.save(&expr).restore(simplified);
             let has_changed = simplified != expr;
             Ok(Transformed::new_transformed(simplified, has_changed))
@@ -65,8 +83,7 @@ impl OptimizerRule for Simplify {
     }
 }
 
-/// `simplifier` must be set to one cycle.
-pub fn simplify_fully(mut expr: Expr, simplifier: &ExprSimplifier) -> Result<Expr> {
+fn simplify_fully(mut expr: Expr, simplifier: &ExprSimplifier) -> Result<Expr> {
     for _ in 0..DEFAULT_MAX_SIMPLIFIER_CYCLES {
         let prepare = |part| Ok(Transformed::yes(hide_unsound_shape(ready_to_fold(part)?)));
         let hidden = expr.clone().transform_up(prepare)?.data;

@@ -23,6 +23,7 @@ use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, Projection, lit}
 
 pub use self::computed_once::ComputedOnce;
 use self::outer_rows::OuterRows;
+use super::simplify::Simplify;
 use super::unknowns;
 use crate::Error;
 use crate::function::can_fail;
@@ -61,7 +62,7 @@ impl Decorrelator {
     }
 
     fn node(&mut self, node: LogicalPlan) -> Result<LogicalPlan> {
-        if pull_up::is_right_for_node(&node) {
+        if pull_up::is_right_for_node(&node, Simplify::of(&self.settings)) {
             return rewrite_expressions(node, |expr| rewrite_subquery(expr, |plan| self.plan(plan)));
         }
         let schema = node.schema().clone();
@@ -90,7 +91,7 @@ impl Decorrelator {
         let mut late = Vec::new();
         for term in split_conjunction_owned(filter.predicate) {
             let is_early = if late.is_empty() {
-                pull_up::is_right_for_term(&term, &filter.input)
+                pull_up::is_right_for_term(&term, &filter.input, Simplify::of(&self.settings))
             } else {
                 !contains_subquery(&term) && !can_fail(&term, filter.input.schema())
             };

@@ -13,20 +13,18 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, JoinType, ScalarValue};
 use datafusion::logical_expr::expr::{InSubquery, SetQuantifier};
 use datafusion::logical_expr::expr_rewriter::strip_outer_reference;
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::{split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, Distinct, Expr, ExprSchemable, FetchType, Filter, Join, LogicalPlan, Operator,
     SkipType, Window, check_subquery_expr, lit,
 };
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::no_rows::value_for_no_rows;
 use crate::function::subquery::{
     contains_subquery, has_subquery, outer_columns, outer_columns_of_node, subquery_of,
 };
 use crate::plan::optimize::scalars::has_at_most_one_row;
-use crate::plan::optimize::simplify::simplify_fully;
+use crate::plan::optimize::simplify::Simplify;
 
 /// Where a subquery stands.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,16 +42,17 @@ enum Form {
     Exists,
 }
 
-/// Whether all the subqueries of a node can be left to DataFusion.
-pub fn is_right_for_node(node: &LogicalPlan) -> bool {
+/// Whether all the subqueries of a node can be left to DataFusion. `simplify` is the rule that runs before
+/// DataFusion's, and so decides which correlated terms those will see.
+pub fn is_right_for_node(node: &LogicalPlan, simplify: Simplify) -> bool {
     match node {
         LogicalPlan::Filter(filter) => split_conjunction(&filter.predicate)
             .into_iter()
-            .all(|term| is_right_for_term(term, &filter.input)),
+            .all(|term| is_right_for_term(term, &filter.input, simplify)),
         LogicalPlan::Projection(projection) => projection.expr.iter().all(|expr| {
             all_subqueries(expr, |subquery| {
                 matches!(subquery, Expr::ScalarSubquery(_))
-                    && check(subquery, Place::InsideExpression, &projection.input).is_some()
+                    && check(subquery, Place::InsideExpression, &projection.input, simplify).is_some()
             })
         }),
         _ => false,
@@ -61,17 +60,17 @@ pub fn is_right_for_node(node: &LogicalPlan) -> bool {
 }
 
 /// Whether the subqueries in one term of a filter on `input` can be left to DataFusion.
-pub fn is_right_for_term(term: &Expr, input: &LogicalPlan) -> bool {
+pub fn is_right_for_term(term: &Expr, input: &LogicalPlan, simplify: Simplify) -> bool {
     if let Expr::Not(inner) = term
         && let Expr::InSubquery(test) = inner.as_ref()
     {
         let negated = Expr::InSubquery(InSubquery { negated: !test.negated, ..test.clone() });
-        return is_right_for_term(&negated, input);
+        return is_right_for_term(&negated, input, simplify);
     }
     if subquery_of(term).is_some() {
-        return check(term, Place::WholeTerm, input).is_some();
+        return check(term, Place::WholeTerm, input, simplify).is_some();
     }
-    all_subqueries(term, |subquery| check(subquery, Place::InsideExpression, input).is_some())
+    all_subqueries(term, |subquery| check(subquery, Place::InsideExpression, input, simplify).is_some())
 }
 
 fn all_subqueries(expr: &Expr, accepts: impl Fn(&Expr) -> bool) -> bool {
@@ -83,7 +82,7 @@ fn require(condition: bool) -> Option<()> {
     condition.then_some(())
 }
 
-fn check(expr: &Expr, place: Place, outer_rows: &LogicalPlan) -> Option<()> {
+fn check(expr: &Expr, place: Place, outer_rows: &LogicalPlan, simplify: Simplify) -> Option<()> {
     let mut plan = subquery_of(expr)?.subquery.as_ref();
     let outer_schema = outer_rows.schema();
     let mut outer = outer_columns(plan).ok()?;
@@ -102,10 +101,10 @@ fn check(expr: &Expr, place: Place, outer_rows: &LogicalPlan) -> Option<()> {
             plan = &limit.input;
         }
     }
-    let mut pulled = PulledUp::through(plan, form)?;
+    let mut pulled = PulledUp::through(plan, form, simplify)?;
     match expr {
         Expr::ScalarSubquery(_) if outer.is_empty() => {}
-        Expr::ScalarSubquery(_) => check_scalar(expr, plan, &pulled)?,
+        Expr::ScalarSubquery(_) => check_scalar(expr, plan, &pulled, simplify)?,
         Expr::InSubquery(test) => {
             check_in(test, plan, &pulled, outer_schema)?;
             if place == Place::InsideExpression {
@@ -133,7 +132,7 @@ fn check(expr: &Expr, place: Place, outer_rows: &LogicalPlan) -> Option<()> {
 }
 
 /// A left join must find at most one row, and null must be the right value where it finds none.
-fn check_scalar(expr: &Expr, plan: &LogicalPlan, pulled: &PulledUp) -> Option<()> {
+fn check_scalar(expr: &Expr, plan: &LogicalPlan, pulled: &PulledUp, simplify: Simplify) -> Option<()> {
     let place = LogicalPlan::Filter(Filter::new(lit(true), LogicalPlan::default().into()));
     check_subquery_expr(&place, plan, expr).ok()?;
     require(pulled.has_one_group || has_at_most_one_row(plan))?;
@@ -144,7 +143,7 @@ fn check_scalar(expr: &Expr, plan: &LogicalPlan, pulled: &PulledUp) -> Option<()
     // DataFusion puts the lost value back, if it is computed straight from the aggregate's results.
     let LogicalPlan::Projection(projection) = plan else { return None };
     require(matches!(*projection.input, LogicalPlan::Aggregate(_)))?;
-    require(simplified(projection.expr[0].clone(), projection.input.schema())?.any_column_refs())
+    require(simplify.expr(projection.expr[0].clone(), projection.input.schema()).ok()?.any_column_refs())
 }
 
 fn check_in(test: &InSubquery, plan: &LogicalPlan, pulled: &PulledUp, outer_schema: &DFSchema) -> Option<()> {
@@ -209,20 +208,20 @@ struct PulledUp {
 }
 
 impl PulledUp {
-    fn through(plan: &LogicalPlan, form: Form) -> Option<Self> {
+    fn through(plan: &LogicalPlan, form: Form, simplify: Simplify) -> Option<Self> {
         if outer_columns(plan).ok()?.is_empty() {
             return Some(Self::default());
         }
         if let LogicalPlan::Filter(filter) = plan {
-            require(is_right_for_node(plan))?;
-            return Self::through(&filter.input, form)?.filter(filter, form);
+            require(is_right_for_node(plan, simplify))?;
+            return Self::through(&filter.input, form, simplify)?.filter(filter, form, simplify);
         }
         require(outer_columns_of_node(plan).ok()?.is_empty() && !has_subquery(plan).ok()?)?;
         if let LogicalPlan::Join(join) = plan {
-            return Self::join(join, form);
+            return Self::join(join, form, simplify);
         }
         let [input] = plan.inputs()[..] else { return None };
-        let mut pulled = Self::through(input, form)?;
+        let mut pulled = Self::through(input, form, simplify)?;
         match plan {
             LogicalPlan::Projection(projection) => {
                 pulled.keep_columns(&projection.expr, plan.schema())?;
@@ -253,13 +252,13 @@ impl PulledUp {
         Some(pulled)
     }
 
-    fn filter(mut self, filter: &Filter, form: Form) -> Option<Self> {
+    fn filter(mut self, filter: &Filter, form: Form, simplify: Simplify) -> Option<Self> {
         let schema = filter.input.schema();
         // A nested EXISTS or IN becomes a join beneath this filter, which lower terms cannot pass.
         let only_scalars =
             all_subqueries(&filter.predicate, |nested| matches!(nested, Expr::ScalarSubquery(_)));
         require(self.terms.is_empty() || only_scalars)?;
-        let terms = split_conjunction_owned(simplified(filter.predicate.clone(), schema)?);
+        let terms = split_conjunction_owned(simplify.expr(filter.predicate.clone(), schema).ok()?);
         let (correlated, local): (Vec<Expr>, Vec<Expr>) = terms.into_iter().partition(Expr::contains_outer);
 
         if let Some(row) = &self.lost_row {
@@ -361,10 +360,10 @@ impl PulledUp {
     }
 
     /// A term can pass a join from a side whose rows the join neither pads nor only tests.
-    fn join(join: &Join, form: Form) -> Option<Self> {
+    fn join(join: &Join, form: Form, simplify: Simplify) -> Option<Self> {
         use JoinType::{Inner, Left, LeftAnti, LeftSemi, Right, RightAnti, RightSemi};
-        let mut left = Self::through(&join.left, form)?;
-        let right = Self::through(&join.right, form)?;
+        let mut left = Self::through(&join.left, form, simplify)?;
+        let right = Self::through(&join.right, form, simplify)?;
         require(left.terms.is_empty() || matches!(join.join_type, Inner | Left | LeftSemi | LeftAnti))?;
         require(right.terms.is_empty() || matches!(join.join_type, Inner | Right | RightSemi | RightAnti))?;
         require([&left, &right].iter().all(|side| !side.is_widened && side.lost_row.is_none()))?;
@@ -418,17 +417,11 @@ fn fixed_column<'a>(term: &'a Expr, schema: &DFSchema) -> Option<&'a Column> {
     cast.expr.try_as_col()
 }
 
-/// `expr` as DataFusion's rules will see it. DataFusion's own simplifier would drop correlated terms that ours keeps.
-fn simplified(expr: Expr, schema: &DFSchemaRef) -> Option<Expr> {
-    let context = SimplifyContext::builder().with_schema(schema.clone()).build();
-    simplify_fully(expr, &ExprSimplifier::new(context).with_max_cycles(1)).ok()
-}
-
 /// `expr` for one row of `schema`.
 fn evaluated(expr: &Expr, row: &[Expr], schema: &DFSchemaRef) -> Option<Expr> {
     let with_values = expr.clone().unalias_nested().data.transform_up(|part| match &part {
         Expr::Column(column) => Ok(Transformed::yes(row[schema.index_of_column(column)?].clone())),
         _ => Ok(Transformed::no(part)),
     });
-    simplified(with_values.ok()?.data, schema)
+    Simplify::Fully.expr(with_values.ok()?.data, schema).ok()
 }
