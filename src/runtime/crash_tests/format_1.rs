@@ -111,7 +111,8 @@ fn the_kept_jobs_have_every_kind_of_stateful_step() {
     assert_eq!(
         Vec::from_iter(kinds).join(", "),
         "aggregate, distinct, earliest, final rows, interval join, join, keep first, limit, lookup join, over, \
-         policy window, rank, regular join, running over, session, sort, temporal join, time sort, \
-         updating aggregate, updating rank, window aggregate, window join, window over, window rank"
+         policy window, rank, regular join, row order, running over, sequence numbers, session, sort, \
+         temporal join, time sort, updating aggregate, updating rank, window aggregate, window join, \
+         window over, window rank"
     );
 }

@@ -159,6 +159,28 @@ pub const ORDERS: &[Job] = &[
     (Kind::Appends, "SELECT n FROM serials LIMIT 35"),
 ];
 
+/// Their aggregates take the rows of another aggregate or of a join in order.
+pub const ROW_ORDER: &[Job] = &[
+    (
+        Kind::Appends,
+        "SELECT window_end, LISTAGG(CAST(total AS STRING)) AS totals FROM (
+           SELECT window_start, window_end, SUM(v) AS total
+           FROM TUMBLE(TABLE asks, DESCRIPTOR(ts), INTERVAL '20' SECOND) GROUP BY k, window_start, window_end)
+         GROUP BY window_start, window_end",
+    ),
+    (
+        Kind::Overwrites,
+        "SELECT a.k, LISTAGG(CAST(s.v AS STRING)) AS sold FROM asks a JOIN sales s ON a.k = s.k AND a.v / 8 = s.v / 8
+         GROUP BY a.k",
+    ),
+    (
+        Kind::Updates,
+        "SELECT eighth, LISTAGG(CAST(total AS STRING)) AS totals FROM (
+           SELECT v / 8 AS eighth, SUM(v) AS total FROM asks GROUP BY k, v / 8)
+         GROUP BY eighth",
+    ),
+];
+
 /// Those whose checkpoints are kept in the repository, by their group and their place in it. So a job is
 /// only ever added at the end of its group, and never changed.
 pub const KEPT: &[(&str, &[Job])] = &[
@@ -173,6 +195,7 @@ pub const KEPT: &[(&str, &[Job])] = &[
     ("orders", ORDERS),
     ("aggregates", AGGREGATES),
     ("fingerprints", FINGERPRINTS),
+    ("row-order", ROW_ORDER),
 ];
 
 const DISTINCT_VALUES: &str = "

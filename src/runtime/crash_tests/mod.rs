@@ -283,6 +283,11 @@ fn orders_survive_a_fault_at_every_step() {
 }
 
 #[test]
+fn row_order_survives_a_fault_at_every_step() {
+    stop(jobs::ROW_ORDER, at_every_step);
+}
+
+#[test]
 fn aggregates_survive_a_fault_at_every_step() {
     stop(jobs::AGGREGATES, at_every_step);
 }
