@@ -236,3 +236,28 @@ fn a_batch_join_keeps_only_the_rows_that_can_still_match() {
         assert!(bytes < all_bytes / 2, "{kind} {bounds}: {bytes} of {all_bytes}");
     }
 }
+
+/// A lookup copies its table to every partition, so batch mode avoids it where it can.
+#[test]
+fn batch_mode_plans_a_lookup_only_if_the_order_of_its_rows_is_read() {
+    let folder = folder();
+    folder.write("names.csv", "EUR,euro\n");
+    let view = "
+        CREATE TABLE names (currency STRING, name STRING) WITH ('path' = 'names.csv');
+        CREATE VIEW named AS SELECT id, name, ts FROM orders o JOIN names n ON o.currency = n.currency;";
+    for (query, is_lookup) in [
+        ("SELECT * FROM named ORDER BY ts", false),
+        ("SELECT * FROM named LIMIT 1", false),
+        ("SELECT id, RANK() OVER (ORDER BY ts) FROM named", false),
+        ("SELECT id, SUM(id) OVER (PARTITION BY name) FROM named", false),
+        ("SELECT id, SUM(id) OVER (ORDER BY ts) FROM named", false),
+        ("SELECT id FROM named ORDER BY ts LIMIT 1", true),
+        ("SELECT id, ROW_NUMBER() OVER (ORDER BY ts) FROM named", true),
+        ("SELECT id, SUM(id) OVER (ORDER BY ts ROWS 1 PRECEDING) FROM named", true),
+        ("SELECT LAST_VALUE(id) FROM named", true),
+    ] {
+        let ran = folder.run(&format!("{TABLES}{view} EXPLAIN {query}"), &["--set", MODES[1]]);
+        ran.fails(0, &[]);
+        assert_eq!(ran.stdout.contains("lookup join"), is_lookup, "{query}\n{}", ran.stdout);
+    }
+}

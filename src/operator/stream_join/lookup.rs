@@ -58,7 +58,8 @@ impl Lookup {
         }
     }
 
-    /// For a table whose rows arrive in an order that depends on the parallelism, such as the result of an aggregate.
+    /// Emits each row's matches in the order of their values. This is for a table whose rows arrive in an order that
+    /// depends on the parallelism, such as the result of an aggregate.
     pub fn sorting_matches(self) -> Self {
         Self { sorts_matches: true, ..self }
     }

@@ -3,11 +3,16 @@
 //! Such a node emits its rows from several partitions, in an order that depends on the parallelism, on where
 //! micro-batches end and on what has spilled. `FIRST_VALUE`, `LISTAGG` or a policy window would show that order in
 //! its result, so [`super::row_order`] sorts the rows first.
+//!
+//! It also finds the joins whose order a later step reads, which batch mode may run as lookups.
 
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{self as logical, Expr, LogicalPlan};
+use datafusion::logical_expr::{
+    self as logical, Expr, LogicalPlan, WindowFrameUnits, WindowFunctionDefinition,
+};
 
+use super::expression::beneath_projections;
 use crate::plan::Output;
 use crate::plan::optimize::{ComputedOnce, SUBQUERY_VALUE};
 use crate::plan::policy::PolicyWindow;
@@ -19,8 +24,8 @@ use crate::{Result, function};
 pub struct SortedNodes {
     /// The nodes whose rows must be sorted.
     sorted: Vec<LogicalPlan>,
-    /// The joins whose order can show in a result. Those under a rank, `OVER` or `LIMIT` are not among `sorted`, since
-    /// such a step breaks its ties by value if the rows have no arrival order.
+    /// The joins whose order can show in a result. A join under a step that only [breaks ties](breaks_ties) is not among
+    /// `sorted`, since that step goes by value if the rows have no arrival order.
     joins_read_in_order: Vec<logical::Join>,
 }
 
@@ -48,7 +53,7 @@ impl SortedNodes {
                 self.add_for_readers_in(shared)?;
             } else if reads_in_order(node) {
                 self.add_nearest(node.inputs()[0]);
-            } else if matches!(node, LogicalPlan::Window(_) | LogicalPlan::Limit(_)) {
+            } else if breaks_ties(node)? {
                 self.add_nearest_join(node.inputs()[0]);
             }
             Ok(TreeNodeRecursion::Continue)
@@ -60,8 +65,10 @@ impl SortedNodes {
     fn add_nearest(&mut self, plan: &LogicalPlan) {
         self.joins_read_in_order.extend(join_of(plan).cloned());
         match plan {
-            LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Sort(_) => {
-                self.sorted.push(plan.clone())
+            LogicalPlan::Aggregate(_) => self.sorted.push(plan.clone()),
+            LogicalPlan::Window(_) | LogicalPlan::Sort(_) => {
+                self.sorted.push(plan.clone());
+                self.add_nearest_join(plan.inputs()[0]);
             }
             LogicalPlan::Join(join) => {
                 self.sorted.push(plan.clone());
@@ -77,7 +84,8 @@ impl SortedNodes {
         }
     }
 
-    /// Adds the join at or below `plan` whose rows reach the top of `plan` in their order, if there is one.
+    /// Adds the join at or below `plan` whose rows reach the top of `plan` in their order, if there is one. No
+    /// arrival order passes an aggregate, an `OVER`, a union or a second join.
     fn add_nearest_join(&mut self, plan: &LogicalPlan) {
         if let Some(join) = join_of(plan) {
             self.joins_read_in_order.push(join.clone());
@@ -119,6 +127,32 @@ fn reads_in_order(node: &LogicalPlan) -> bool {
         LogicalPlan::Aggregate(aggregate) => aggregate.aggr_expr.iter().any(shows_row_order),
         LogicalPlan::Extension(extension) => extension.node.as_any().is::<PolicyWindow>(),
         _ => false,
+    }
+}
+
+/// Whether the result of a node depends on the order of rows that its `ORDER BY` leaves equal.
+fn breaks_ties(node: &LogicalPlan) -> Result<bool> {
+    Ok(match node {
+        LogicalPlan::Window(window) => window.window_expr.iter().any(tells_peers_apart),
+        LogicalPlan::Limit(limit) => {
+            let (input, _) = beneath_projections(&limit.input, Vec::new())?;
+            matches!(input, LogicalPlan::Sort(_))
+        }
+        _ => false,
+    })
+}
+
+/// Whether a call with `OVER` depends on the order of peers, which are rows with equal sort keys.
+fn tells_peers_apart(call: &Expr) -> bool {
+    let Expr::WindowFunction(call) = call.clone().unalias_nested().data else { return false };
+    match &call.fun {
+        WindowFunctionDefinition::WindowUDF(function) => {
+            !matches!(function.name(), "rank" | "dense_rank" | "percent_rank" | "cume_dist")
+        }
+        WindowFunctionDefinition::AggregateUDF(aggregate) => {
+            let counts_rows = call.params.window_frame.units == WindowFrameUnits::Rows;
+            function::depends_on_order(aggregate) || counts_rows && !call.params.order_by.is_empty()
+        }
     }
 }
 

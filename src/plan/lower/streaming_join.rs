@@ -251,14 +251,14 @@ impl Lowering<'_> {
         self.is_bounded(table) && (!self.is_bounded(stream) || is_timed(stream) && !is_timed(table))
     }
 
-    /// The side of the stream, if streaming mode runs this join as a lookup in the other side.
+    /// Which input is the stream (0 is the left), if streaming mode runs this join as a lookup.
     fn lookup_side(&self, node: &logical::Join, inputs: &[Stream; 2]) -> Result<Option<usize>> {
         let condition = Condition::of(node)?;
         let pairing = condition.pairing(node, [0, 1].map(|_| vec![0; condition.pairs.len()]))?;
         Ok((0..2).find(|side| !pairing.tracks(1 - side) && self.enriches(&inputs[1 - side], &inputs[*side])))
     }
 
-    /// The side of the stream, if streaming mode runs this join as a lookup whose rows keep the stream's arrival order,
+    /// Which input is the stream, if streaming mode runs this join as a lookup whose rows keep the stream's arrival order,
     /// and a later step reads that order. Batch mode must then run the lookup too, to give the same result.
     pub(super) fn ordered_lookup_side(
         &self,
@@ -272,7 +272,8 @@ impl Lowering<'_> {
         Ok(side.filter(|side| inputs[*side].ordered && !self.may_wait(&inputs[*side])))
     }
 
-    /// Whether rows of a lookup's stream can come before its table is whole, because they come from such a table too.
+    /// Whether `stream` reads a table that some lookup loads first. Its rows can then arrive before another lookup's
+    /// table is whole, and must be stored. This is true of every stream that has passed a lookup.
     fn may_wait(&self, stream: &Stream) -> bool {
         self.tables_under(stream.step).into_iter().any(|table| self.tables[table].first)
     }

@@ -30,13 +30,13 @@ impl Simplify {
     }
 
     /// `expr` as this rule leaves it in a filter or a projection over `schema`.
-    pub fn expr(self, expr: Expr, schema: &DFSchemaRef) -> Result<Expr> {
+    pub fn apply_to(self, expr: Expr, schema: &DFSchemaRef) -> Result<Expr> {
         let context = SimplifyContext::builder().with_schema(schema.clone()).build();
-        self.run(expr, &ExprSimplifier::new(context.clone()).with_max_cycles(1), &context)
+        self.apply_with(expr, &ExprSimplifier::new(context.clone()).with_max_cycles(1), &context)
     }
 
-    /// `simplifier` must be set to one cycle.
-    fn run(self, expr: Expr, simplifier: &ExprSimplifier, context: &SimplifyContext) -> Result<Expr> {
+    /// Simplifies `expr`. `simplifier` must be set to one cycle.
+    fn apply_with(self, expr: Expr, simplifier: &ExprSimplifier, context: &SimplifyContext) -> Result<Expr> {
         match self {
             Self::Fully => simplify_fully(expr, simplifier),
             Self::AsRequired => simplify_as_required(expr, simplifier, context),
@@ -71,7 +71,7 @@ impl OptimizerRule for Simplify {
             .with_max_cycles(1);
         let names = NamePreserver::new(&plan);
         let simplify = |expr: Expr| {
-            let simplified = self.run(expr.clone(), &simplifier, &context)?;
+            let simplified = self.apply_with(expr.clone(), &simplifier, &context)?;
             let simplified = names.save(&expr).restore(simplified);
             let has_changed = simplified != expr;
             Ok(Transformed::new_transformed(simplified, has_changed))

@@ -42,8 +42,8 @@ enum Form {
     Exists,
 }
 
-/// Whether all the subqueries of a node can be left to DataFusion. `simplify` is the rule that runs before
-/// DataFusion's, and so decides which correlated terms those will see.
+/// Whether all the subqueries of a node can be left to DataFusion. `simplify` runs before DataFusion's
+/// subquery rules, so it decides which correlated terms they see.
 pub fn is_right_for_node(node: &LogicalPlan, simplify: Simplify) -> bool {
     match node {
         LogicalPlan::Filter(filter) => split_conjunction(&filter.predicate)
@@ -143,7 +143,7 @@ fn check_scalar(expr: &Expr, plan: &LogicalPlan, pulled: &PulledUp, simplify: Si
     // DataFusion puts the lost value back, if it is computed straight from the aggregate's results.
     let LogicalPlan::Projection(projection) = plan else { return None };
     require(matches!(*projection.input, LogicalPlan::Aggregate(_)))?;
-    require(simplify.expr(projection.expr[0].clone(), projection.input.schema()).ok()?.any_column_refs())
+    require(simplify.apply_to(projection.expr[0].clone(), projection.input.schema()).ok()?.any_column_refs())
 }
 
 fn check_in(test: &InSubquery, plan: &LogicalPlan, pulled: &PulledUp, outer_schema: &DFSchema) -> Option<()> {
@@ -258,7 +258,7 @@ impl PulledUp {
         let only_scalars =
             all_subqueries(&filter.predicate, |nested| matches!(nested, Expr::ScalarSubquery(_)));
         require(self.terms.is_empty() || only_scalars)?;
-        let terms = split_conjunction_owned(simplify.expr(filter.predicate.clone(), schema).ok()?);
+        let terms = split_conjunction_owned(simplify.apply_to(filter.predicate.clone(), schema).ok()?);
         let (correlated, local): (Vec<Expr>, Vec<Expr>) = terms.into_iter().partition(Expr::contains_outer);
 
         if let Some(row) = &self.lost_row {
@@ -423,5 +423,5 @@ fn evaluated(expr: &Expr, row: &[Expr], schema: &DFSchemaRef) -> Option<Expr> {
         Expr::Column(column) => Ok(Transformed::yes(row[schema.index_of_column(column)?].clone())),
         _ => Ok(Transformed::no(part)),
     });
-    Simplify::Fully.expr(with_values.ok()?.data, schema).ok()
+    Simplify::Fully.apply_to(with_values.ok()?.data, schema).ok()
 }
