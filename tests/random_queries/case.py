@@ -72,13 +72,32 @@ class Case:
 
     @property
     def has_late_rows(self) -> bool:
-        return not self.needs(Needs.BATCH_MODE) and any(table.watermark_delay == 0 for table in self.tables)
+        return self.has_rows_behind_watermark and not self.needs(Needs.BATCH_MODE)
 
     @property
     def has_open_ties(self) -> bool:
         return any(part == OPEN_TIE for part in self.parts())
 
+    @property
+    def has_session_over_union(self) -> bool:
+        """Whether a session takes rows that have passed a set operation, and so come from its inputs in any order."""
+        merged_views: set[str] = set()
+        for view in self.views:
+            for part in view.body.walk():
+                if part.feature == "window: SESSION" and any(inner.reads in merged_views for inner in part.walk()):
+                    return True
+            if any(part.feature == "set operation" or part.reads in merged_views for part in view.body.walk()):
+                merged_views.add(view.name)
+        return False
+
+    @property
+    def has_rows_behind_watermark(self) -> bool:
+        return any(table.watermark_delay == 0 for table in self.tables)
+
     def needs(self, what: Needs) -> bool:
+        # In streaming mode, the sessions of such rows depend on how the inputs of the union interleave.
+        if what == Needs.BATCH_MODE and self.has_rows_behind_watermark and self.has_session_over_union:
+            return True
         return any(view.needs == what for view in self.views)
 
     def parts(self) -> Iterator[Sql]:
