@@ -5,6 +5,7 @@ mod computed_columns;
 mod dependencies;
 mod filters;
 mod grouping_sets;
+mod join_terms;
 mod joins;
 mod projections;
 mod scalars;
@@ -31,7 +32,7 @@ use self::dependencies::WithTrueDependencies;
 #[cfg(feature = "sql")]
 pub use self::dependencies::{without_dependencies, without_false_dependencies};
 pub use self::scalars::SUBQUERY_VALUE;
-use self::simplify::Simplify;
+use self::simplify::{Simplify, SimplifyNodes};
 pub use self::subquery::ComputedOnce;
 use crate::settings::Settings;
 use crate::{Result, function};
@@ -63,11 +64,11 @@ pub fn optimize(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> 
         Ok(matches!(node, LogicalPlan::Join(join) if join.on.is_empty() && join.filter.is_none()))
     };
     let has_cross_join = query.exists(is_cross)?;
-    let simplify = Simplify::of(settings);
+    let keeps_join_terms = settings.plan_version.keeps_terms_of_false_joins();
     let rules = [
         required(rules::rewrite_set_comparison::RewriteSetComparison::new()),
         only_if(enabled, projections::FlattenUnions),
-        required(simplify),
+        required(SimplifyNodes { simplify: Simplify::of(settings), keeps_join_terms }),
         required(WithTrueDependencies(ReplaceDistinctWithAggregate::new())),
         required(rules::decorrelate_predicate_subquery::DecorrelatePredicateSubquery::new()),
         required(unknowns::SplitNotIn),
@@ -108,6 +109,6 @@ pub fn prepare(expr: &Expr, over: SchemaRef, settings: &Settings) -> Result<Expr
     let input = EmptyRelation { produce_one_row: true, schema: Arc::new(DFSchema::try_from(over)?) };
     let plan =
         LogicalPlanBuilder::from(LogicalPlan::EmptyRelation(input)).project([expr.clone()])?.build()?;
-    let simplify: Rule = Arc::new(Simplify::Fully);
+    let simplify: Rule = Arc::new(SimplifyNodes { simplify: Simplify::Fully, keeps_join_terms: false });
     Ok(apply(analyze(plan, settings)?, vec![simplify])?.expressions().swap_remove(0).unalias())
 }

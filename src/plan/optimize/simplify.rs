@@ -11,6 +11,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, lit};
 use datafusion::optimizer::simplify_expressions::{DEFAULT_MAX_SIMPLIFIER_CYCLES, ExprSimplifier};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
+use super::join_terms;
 use crate::function::{Marker, any_part, is_random, with_canonical_operands};
 use crate::settings::Settings;
 
@@ -29,7 +30,7 @@ impl Simplify {
         if settings.optimizer_enabled { Self::Fully } else { Self::AsRequired }
     }
 
-    /// `expr` as this rule leaves it in a filter or a projection over `schema`.
+    /// `expr` as [`SimplifyNodes`] leaves it in a filter or a projection over `schema`.
     pub fn apply_to(self, expr: Expr, schema: &DFSchemaRef) -> Result<Expr> {
         let context = SimplifyContext::builder().with_schema(schema.clone()).build();
         self.apply_with(expr, &ExprSimplifier::new(context.clone()).with_max_cycles(1), &context)
@@ -44,7 +45,15 @@ impl Simplify {
     }
 }
 
-impl OptimizerRule for Simplify {
+/// Simplifies the expressions of every node.
+#[derive(Debug)]
+pub struct SimplifyNodes {
+    pub simplify: Simplify,
+    /// Whether a join's condition that is always false [keeps its terms](join_terms).
+    pub keeps_join_terms: bool,
+}
+
+impl OptimizerRule for SimplifyNodes {
     fn name(&self) -> &str {
         "simplify"
     }
@@ -70,8 +79,13 @@ impl OptimizerRule for Simplify {
             .with_canonicalize(!matches!(plan, LogicalPlan::Join(_)))
             .with_max_cycles(1);
         let names = NamePreserver::new(&plan);
+        let keeps_terms = self.keeps_join_terms && join_terms::has_join_condition(&plan);
+        let apply = |expr: Expr| self.simplify.apply_with(expr, &simplifier, &context);
         let simplify = |expr: Expr| {
-            let simplified = self.apply_with(expr.clone(), &simplifier, &context)?;
+            let mut simplified = apply(expr.clone())?;
+            if keeps_terms && simplified == lit(false) {
+                simplified = join_terms::false_with_terms(&expr, context.schema(), apply)?;
+            }
             let simplified = names.save(&expr).restore(simplified);
             let has_changed = simplified != expr;
             Ok(Transformed::new_transformed(simplified, has_changed))

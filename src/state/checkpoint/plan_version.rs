@@ -47,6 +47,11 @@ impl PlanVersion {
         self.0 >= 2
     }
 
+    /// Whether a join whose condition is always false keeps its keys and time bounds.
+    pub fn keeps_terms_of_false_joins(self) -> bool {
+        self.0 >= 2
+    }
+
     /// Whether `table.exec.source.cdc-events-duplicate` has an effect.
     pub fn can_normalize_changelogs(self) -> bool {
         self.0 >= 2
