@@ -19,6 +19,15 @@ pub struct AsOf {
     pub time: Expr,
 }
 
+/// The join that a node is, with or without `FOR SYSTEM_TIME AS OF`.
+pub fn join_of(node: &LogicalPlan) -> Option<&Join> {
+    match node {
+        LogicalPlan::Join(join) => Some(join),
+        LogicalPlan::Extension(extension) => Some(&extension.node.as_any().downcast_ref::<AsOf>()?.join),
+        _ => None,
+    }
+}
+
 impl AsOf {
     pub fn plan(
         [left, right]: [LogicalPlan; 2],

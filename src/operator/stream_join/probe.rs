@@ -1,5 +1,6 @@
 //! Finds the stored rows that some arriving rows match.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use arrow::array::{RecordBatch, UInt32Array};
@@ -112,10 +113,7 @@ impl<'a> Probe<'a> {
             return Ok(());
         }
         let times = Times::of(&self.found.rows, time)?;
-        let mut order: Vec<u32> = (0..self.found.keys.len() as u32).collect();
-        order
-            .chunk_by_mut(|a, b| self.found.keys[*a as usize] == self.found.keys[*b as usize])
-            .for_each(|list| list.sort_by_key(|row| times.0[*row as usize]));
+        let order = self.sorted_within_keys(|a, b| times.0[a as usize].cmp(&times.0[b as usize]));
         let before = |list: &Range<u32>, limit: i128| {
             let rows = &order[list.start as usize..list.end as usize];
             list.start + rows.partition_point(|row| times.at(*row as usize) < limit) as u32
@@ -143,13 +141,18 @@ impl<'a> Probe<'a> {
         }
         let by_value = Order { by: Vec::new(), ties: Ties::ByValue };
         let comparison = by_value.within(&self.found.rows.project(columns)?)?;
+        self.order = Some(self.sorted_within_keys(|a, b| comparison.of(a, b)));
+        Ok(())
+    }
+
+    /// The indices of the found rows, with the rows of each key in a stable sort by `compare`.
+    fn sorted_within_keys(&self, compare: impl Fn(u32, u32) -> Ordering) -> Vec<u32> {
         let keys = &self.found.keys;
         let mut order: Vec<u32> = (0..keys.len() as u32).collect();
         for list in order.chunk_by_mut(|a, b| keys[*a as usize] == keys[*b as usize]) {
-            list.sort_by(|a, b| comparison.of(*a, *b));
+            list.sort_by(|a, b| compare(*a, *b));
         }
-        self.order = Some(order);
-        Ok(())
+        order
     }
 
     /// The left rows and the right.

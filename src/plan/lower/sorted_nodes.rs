@@ -16,7 +16,7 @@ use super::expression::beneath_projections;
 use crate::plan::Output;
 use crate::plan::optimize::{ComputedOnce, SUBQUERY_VALUE};
 use crate::plan::policy::PolicyWindow;
-use crate::plan::temporal::AsOf;
+use crate::plan::temporal::join_of;
 use crate::{Result, function};
 
 /// The nodes of a job whose rows a later step takes in order.
@@ -104,15 +104,6 @@ pub fn shown_sides(kind: JoinType) -> &'static [usize] {
         JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => &[0],
         JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => &[1],
         JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full => &[0, 1],
-    }
-}
-
-/// The join that a node is, with or without `FOR SYSTEM_TIME AS OF`.
-fn join_of(node: &LogicalPlan) -> Option<&logical::Join> {
-    match node {
-        LogicalPlan::Join(join) => Some(join),
-        LogicalPlan::Extension(extension) => Some(&extension.node.as_any().downcast_ref::<AsOf>()?.join),
-        _ => None,
     }
 }
 

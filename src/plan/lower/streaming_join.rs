@@ -258,8 +258,8 @@ impl Lowering<'_> {
         Ok((0..2).find(|side| !pairing.tracks(1 - side) && self.enriches(&inputs[1 - side], &inputs[*side])))
     }
 
-    /// Which input is the stream, if streaming mode runs this join as a lookup whose rows keep the stream's arrival order,
-    /// and a later step reads that order. Batch mode must then run the lookup too, to give the same result.
+    /// Which input is the stream, if batch mode must run this join as a lookup to give the result of streaming mode.
+    /// It must when streaming mode runs a lookup that keeps the stream's arrival order, and a later step reads that order.
     pub(super) fn ordered_lookup_side(
         &self,
         node: &logical::Join,

@@ -9,19 +9,18 @@ use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 
 use crate::function::can_fail;
 use crate::function::subquery::contains_subquery;
-use crate::plan::temporal::AsOf;
+use crate::plan::temporal::join_of;
 
 /// Whether `node` is a join, or a filter that may become part of a join's condition.
 pub fn has_join_condition(node: &LogicalPlan) -> bool {
     match node {
-        LogicalPlan::Join(_) => true,
         LogicalPlan::Filter(filter) => matches!(*filter.input, LogicalPlan::Join(_)),
-        LogicalPlan::Extension(extension) => extension.node.as_any().is::<AsOf>(),
-        _ => false,
+        _ => join_of(node).is_some(),
     }
 }
 
-/// `FALSE`, and then each term of `condition` that may be a key or a time bound, simplified by itself.
+/// `FALSE AND` the terms of `condition` that read a column, each simplified by itself. A term is left out if it can fail,
+/// is volatile, or has a subquery or an outer reference.
 pub fn false_with_terms(
     condition: &Expr,
     schema: &DFSchema,

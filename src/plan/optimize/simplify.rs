@@ -30,7 +30,7 @@ impl Simplify {
         if settings.optimizer_enabled { Self::Fully } else { Self::AsRequired }
     }
 
-    /// `expr` as [`SimplifyNodes`] leaves it in a filter or a projection over `schema`.
+    /// Simplifies one expression over `schema`, by the rules that [`SimplifyNodes`] applies to a plan.
     pub fn apply_to(self, expr: Expr, schema: &DFSchemaRef) -> Result<Expr> {
         let context = SimplifyContext::builder().with_schema(schema.clone()).build();
         self.apply_with(expr, &ExprSimplifier::new(context.clone()).with_max_cycles(1), &context)
