@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{JoinType, Result};
+use datafusion::common::{JoinType, Result, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Subquery, Volatility, create_udf, ident, lit,
+    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Subquery, Volatility, cast, create_udf, ident, lit,
 };
 
 use crate::{Error, function};
@@ -68,17 +68,39 @@ pub fn has_at_most_one_row(plan: &LogicalPlan) -> bool {
     }
 }
 
-/// An expression that gives `value`, and fails where `row_count` is above one.
+/// The type in which `FIRST_VALUE` holds a subquery's value. It takes neither the unsigned result of `ROW_NUMBER` and
+/// its like nor an untyped `NULL`, and type coercion has already run.
+fn aggregated_type(value_type: &DataType) -> DataType {
+    if value_type.is_unsigned_integer() || value_type.is_null() {
+        DataType::Int64
+    } else {
+        value_type.clone()
+    }
+}
+
+/// The aggregate call that takes the value of a scalar subquery, for [`only_value`] to read.
+pub fn first_value(value: Expr, value_type: &DataType) -> Result<Expr> {
+    let argument_type = aggregated_type(value_type);
+    let argument = if argument_type == *value_type { value } else { cast(value, argument_type) };
+    Ok(function::aggregate("first_value")?.call(vec![argument]).alias(SUBQUERY_VALUE))
+}
+
+/// An expression that gives the result of [`first_value`] as a `value_type`, and fails where `row_count` is above one.
 pub fn only_value(value: Expr, value_type: DataType, row_count: Expr) -> Expr {
-    let checked = |arguments: &[ColumnarValue]| {
+    let result_type = value_type.clone();
+    let checked = move |arguments: &[ColumnarValue]| {
         let counts = arguments[1].to_array(1)?;
         if counts.as_primitive::<Int64Type>().iter().any(|rows| rows > Some(1)) {
             let error = Error::failed("a subquery that stands for one value gives more than one row");
             return Err(error.help("aggregate its rows, or use IN or a join").into());
         }
-        Ok(arguments[0].clone())
+        match &result_type {
+            DataType::Null => Ok(ColumnarValue::Scalar(ScalarValue::Null)),
+            unsigned if unsigned.is_unsigned_integer() => arguments[0].cast_to(unsigned, None),
+            _ => Ok(arguments[0].clone()),
+        }
     };
-    let types = vec![value_type.clone(), DataType::Int64];
+    let types = vec![aggregated_type(&value_type), DataType::Int64];
     let function = create_udf("only_value", types, value_type, Volatility::Immutable, Arc::new(checked));
     function.call(vec![value, row_count])
 }
@@ -86,7 +108,7 @@ pub fn only_value(value: Expr, value_type: DataType, row_count: Expr) -> Expr {
 fn only_row(rows: &Arc<LogicalPlan>) -> Result<LogicalPlan> {
     let (table, field) = rows.schema().qualified_field(0);
     let calls = [
-        function::aggregate("first_value")?.call(vec![Expr::from((table, field))]).alias(SUBQUERY_VALUE),
+        first_value(Expr::from((table, field)), field.data_type())?,
         function::aggregate("count")?.call(vec![lit(true)]).alias("$rows"),
     ];
     let value = only_value(ident(SUBQUERY_VALUE), field.data_type().clone(), ident("$rows"));

@@ -152,7 +152,7 @@ impl OuterRows {
         }
         let value_type = rows.dependent.plan.schema().field(0).data_type().clone();
         let calls = [
-            function::aggregate("first_value")?.call(vec![value]).alias(scalars::SUBQUERY_VALUE),
+            scalars::first_value(value, &value_type)?,
             function::aggregate("count")?.call(vec![lit(true)]).alias("__rows"),
         ];
         let keys = rows.dependent.key_exprs();
