@@ -35,6 +35,7 @@
 )]
 
 mod api;
+mod baseline;
 mod chunk;
 #[cfg(feature = "sql")]
 #[doc(hidden)]
