@@ -93,13 +93,13 @@ impl Error {
     }
 
     /// The connection between two processes of a job has broken.
-    pub(crate) fn lost(message: impl Into<String>) -> Self {
+    pub(crate) fn connection_lost(message: impl Into<String>) -> Self {
         let mut error = Self::failed(message);
         error.0.lost = true;
         error
     }
 
-    pub(crate) fn is_lost(&self) -> bool {
+    pub(crate) fn is_connection_lost(&self) -> bool {
         self.0.lost
     }
 
@@ -140,7 +140,7 @@ impl Error {
         self
     }
 
-    pub(crate) fn word(&self) -> Option<&str> {
+    pub(crate) fn near_word(&self) -> Option<&str> {
         self.0.near.as_deref()
     }
 
@@ -211,7 +211,10 @@ impl From<Error> for DataFusionError {
 }
 
 /// The candidate that `name` is most likely a misspelling of.
-pub(crate) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn closest_match<'a>(
+    name: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
     let name = name.to_lowercase();
     candidates
         .into_iter()

@@ -20,7 +20,7 @@ pub fn has_floats(data_type: &DataType) -> bool {
 
 /// Gives one bit pattern to the floats that SQL takes for one value, also inside arrays, rows and maps.
 /// A column with nothing to change is not copied.
-pub fn canonical(column: &ArrayRef) -> ArrayRef {
+pub fn canonicalize_floats(column: &ArrayRef) -> ArrayRef {
     if is_canonical(column) {
         return column.clone();
     }
@@ -34,7 +34,12 @@ pub fn canonical(column: &ArrayRef) -> ArrayRef {
         }
         DataType::List(element) => {
             let list = column.as_list::<i32>();
-            Arc::new(ListArray::new(element.clone(), list.offsets().clone(), canonical(list.values()), nulls))
+            Arc::new(ListArray::new(
+                element.clone(),
+                list.offsets().clone(),
+                canonicalize_floats(list.values()),
+                nulls,
+            ))
         }
         DataType::Map(entry, sorted) => {
             let map = column.as_map();
@@ -47,7 +52,7 @@ pub fn canonical(column: &ArrayRef) -> ArrayRef {
 }
 
 fn canonical_fields(rows: &StructArray) -> StructArray {
-    let columns = rows.columns().iter().map(canonical).collect();
+    let columns = rows.columns().iter().map(canonicalize_floats).collect();
     StructArray::new(rows.fields().clone(), columns, rows.nulls().cloned())
 }
 

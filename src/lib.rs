@@ -47,7 +47,7 @@ mod error;
 mod float;
 mod format;
 mod function;
-mod numbering;
+mod hash;
 mod operator;
 mod options;
 mod plan;
@@ -58,18 +58,16 @@ mod sql;
 mod stack;
 mod state;
 mod store;
-#[cfg(test)]
-mod test_settings;
 #[cfg(all(test, feature = "sql"))]
-mod test_sizes;
+mod test_harness;
 mod time;
-#[cfg(all(test, feature = "sql"))]
-mod trial;
 
 #[cfg(feature = "polars")]
 pub use polars;
 pub use {arrow, datafusion, object_store};
 
+#[doc(hidden)]
+pub use crate::runtime::exchange::partitioner::exchange_for_benchmarks;
 #[cfg(feature = "cluster")]
 pub use api::serve_if_worker;
 pub use api::stream::{
@@ -83,8 +81,6 @@ pub use api::{days, hours, millis, minutes, seconds};
 pub use api::{expr, testing};
 pub use error::{Error, ErrorKind, Result};
 pub use runtime::Report;
-#[doc(hidden)]
-pub use runtime::exchange::exchange_for_benchmarks;
 
 /// What most jobs use: `use sakia::prelude::*`.
 pub mod prelude {

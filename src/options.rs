@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::nearest;
+use crate::error::closest_match;
 use crate::{Error, Result};
 
 /// Keys with text values. Values may be secrets, so `Debug` shows the keys alone.
@@ -32,8 +32,8 @@ impl Options {
     }
 
     /// The value of `key` as `reader`, one of this module's functions, understands it.
-    pub fn read<T>(&self, key: &str, reader: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
-        self.get(key).map(|value| read(key, value, reader)).transpose()
+    pub fn get_parsed<T>(&self, key: &str, reader: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+        self.get(key).map(|value| parse_option(key, value, reader)).transpose()
     }
 
     /// Refuses any key that is not known. A known key that ends in `*` is a prefix.
@@ -44,7 +44,7 @@ impl Options {
                 .any(|known| known.strip_suffix('*').map_or(*known == key, |head| key.starts_with(head)))
         };
         match self.0.keys().find(|key| !is_known(key)) {
-            Some(key) => Err(unknown("option", key, known.iter().copied())),
+            Some(key) => Err(unknown_name("option", key, known.iter().copied())),
             None => Ok(()),
         }
     }
@@ -63,31 +63,31 @@ impl fmt::Debug for Options {
 }
 
 /// Refuses `name`, and offers the nearest of the known ones.
-pub fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
+pub fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
     let error = Error::invalid(format!("unknown {what} '{name}'")).near(name);
-    match nearest(name, known) {
+    match closest_match(name, known) {
         Some(nearest) => error.help(format!("did you mean '{nearest}'?")),
         None => error,
     }
 }
 
 /// Reads `value`, and names its `key` if that fails.
-pub fn read<T>(key: &str, value: &str, reader: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+pub fn parse_option<T>(key: &str, value: &str, reader: impl FnOnce(&str) -> Result<T>) -> Result<T> {
     reader(value).map_err(|error| error.context(format!("'{key}'")).near(key))
 }
 
-pub fn boolean(text: &str) -> Result<bool> {
+pub fn parse_boolean(text: &str) -> Result<bool> {
     text.trim().to_lowercase().parse().map_err(|_| Error::invalid(format!("'{text}' is not true or false")))
 }
 
 /// A whole number of at least 1.
-pub fn count<T: FromStr + PartialOrd + From<u8>>(text: &str) -> Result<T> {
+pub fn parse_count<T: FromStr + PartialOrd + From<u8>>(text: &str) -> Result<T> {
     (text.trim().parse().ok().filter(|number| *number >= T::from(1)))
         .ok_or_else(|| Error::invalid(format!("'{text}' is not a whole number of at least 1")))
 }
 
 /// Such as `10s`, `500 ms` or `1 day`. A bare number is milliseconds, as in Flink.
-pub fn duration(text: &str) -> Result<Duration> {
+pub fn parse_duration(text: &str) -> Result<Duration> {
     let nanos = scaled(text, |unit| match unit {
         "ns" | "nano" | "nanos" | "nanosecond" | "nanoseconds" => Some(1),
         "us" | "µs" | "micro" | "micros" | "microsecond" | "microseconds" => Some(1_000),
@@ -103,7 +103,7 @@ pub fn duration(text: &str) -> Result<Duration> {
 }
 
 /// Bytes, such as `512MB`. Units are powers of 1024, as in Flink.
-pub fn size(text: &str) -> Result<u64> {
+pub fn parse_size(text: &str) -> Result<u64> {
     let bytes = scaled(text, |unit| match unit {
         "" | "b" | "bytes" => Some(1),
         "k" | "kb" | "kib" | "kibibytes" => Some(1 << 10),
@@ -127,11 +127,11 @@ mod tests {
 
     #[test]
     fn values_take_flinks_units() {
-        assert_eq!(duration("90").unwrap(), Duration::from_millis(90));
-        assert_eq!(duration(" 2 Min ").unwrap(), Duration::from_secs(120));
-        assert_eq!(size("3 mb").unwrap(), 3 << 20);
+        assert_eq!(parse_duration("90").unwrap(), Duration::from_millis(90));
+        assert_eq!(parse_duration(" 2 Min ").unwrap(), Duration::from_secs(120));
+        assert_eq!(parse_size("3 mb").unwrap(), 3 << 20);
         for wrong in ["", "-1s", "1.5s", "s", "1 fortnight", "99999999999999999999d"] {
-            assert!(duration(wrong).is_err(), "{wrong}");
+            assert!(parse_duration(wrong).is_err(), "{wrong}");
         }
     }
 

@@ -9,10 +9,10 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 
 use super::foreign::{adopted, table_schema};
 use super::{Job, Table};
-use crate::connector::{self, Batches, Insert, Metadata, Style, TableSpec};
+use crate::connector::{self, InsertMode, MemorySource, MetadataColumn, PrintStyle, TableSpec};
 use crate::options::{self, Options};
 use crate::settings::Settings;
-use crate::store::redacted;
+use crate::store::redact_urls;
 use crate::{Error, ErrorKind, Result, plan};
 
 /// A place to read or write: a connector with the options that SQL's `WITH` clause takes.
@@ -40,7 +40,7 @@ pub struct Connector {
     metadata: Vec<(String, Field)>,
     partitioned_by: Vec<String>,
     primary_key: Vec<String>,
-    insert: Insert,
+    insert: InsertMode,
     mistake: Option<Error>,
 }
 
@@ -85,7 +85,7 @@ impl Connector {
     /// By its value of `'connector'`, such as `kafka`.
     pub fn new(connector: &str) -> Self {
         let (name, schema, metadata, partitioned_by, primary_key, mistake) = Default::default();
-        let (options, insert) = (Options::from_iter([("connector", connector)]), Insert::Into);
+        let (options, insert) = (Options::from_iter([("connector", connector)]), InsertMode::Into);
         Self { name, options, schema, metadata, partitioned_by, primary_key, insert, mistake }
     }
 
@@ -124,7 +124,7 @@ impl Connector {
 
     /// As a sink, replaces what is there, as `INSERT OVERWRITE` does.
     pub fn overwrite(self) -> Self {
-        Self { insert: Insert::Overwrite, ..self }
+        Self { insert: InsertMode::Overwrite, ..self }
     }
 
     /// What plans, messages and checkpoints call it. The default comes from its path or topic.
@@ -139,7 +139,7 @@ impl Connector {
 
     fn called(&self) -> String {
         let stem = |path: &str| {
-            let path = redacted(path.split('?').next().unwrap_or(path));
+            let path = redact_urls(path.split('?').next().unwrap_or(path));
             let stems = path.rsplit('/').filter_map(|part| part.split('.').next());
             stems.into_iter().find(|stem| !stem.is_empty() && !stem.contains('*')).map(str::to_owned)
         };
@@ -156,14 +156,14 @@ impl Connector {
         let names = || stored.iter().map(|field| field.name().as_str());
         let mut keys = self.partitioned_by.iter().chain(&self.primary_key);
         if let Some(key) = keys.find(|key| !stored.is_empty() && names().all(|name| name != *key)) {
-            return Err(options::unknown("column", key, names()));
+            return Err(options::unknown_name("column", key, names()));
         }
         let metadata = self.metadata.iter().zip(metadata);
         Ok(TableSpec {
             name: self.called(),
             schema: Arc::new(Schema::new(stored.to_vec())),
             metadata: metadata
-                .map(|((key, _), field)| Metadata {
+                .map(|((key, _), field)| MetadataColumn {
                     key: key.clone(),
                     field: field.clone(),
                     read_only: false,
@@ -182,14 +182,14 @@ impl Job {
     /// A table of what `from` holds. Without a schema, it looks at the files now to learn their columns.
     pub fn read(&self, from: Connector) -> Result<Table> {
         let table = || {
-            if from.insert == Insert::Overwrite {
+            if from.insert == InsertMode::Overwrite {
                 return Err(Error::invalid("overwrite is for a sink, and this connector is read"));
             }
             let mut spec = from.spec(from.schema.as_deref().unwrap_or(&Schema::empty()), &self.settings())?;
             if spec.schema.fields().is_empty() {
-                spec = connector::infer(&spec)?;
+                spec = connector::infer_schema(&spec)?;
             }
-            Table::scan(self, plan::Table::unnamed(&spec.name, connector::source(&spec)?))
+            Table::scan(self, plan::SourceTable::unnamed(&spec.name, connector::source(&spec)?))
         };
         table().map_err(|error| error.with_kind(ErrorKind::Invalid))
     }
@@ -204,7 +204,7 @@ impl Job {
         let batches = batches.map_err(|error| error.with_kind(ErrorKind::Invalid))?;
         Table::scan(
             self,
-            plan::Table::unnamed("batches", Arc::new(Batches { schema, batches, changes: None })),
+            plan::SourceTable::unnamed("batches", Arc::new(MemorySource { schema, batches, changes: None })),
         )
     }
 }
@@ -228,13 +228,18 @@ impl Table {
         let declared =
             to.schema.iter().flat_map(|schema| schema.fields()).filter(|field| !field.is_nullable());
         let not_null = declared.map(|field| field.name().clone()).chain(spec.primary_key).collect();
-        rows.job().add_output(plan::Output { name: spec.name, query: rows.plan().clone(), sink, not_null });
+        rows.job().add_output(plan::JobOutput {
+            name: spec.name,
+            query: rows.plan().clone(),
+            sink,
+            not_null,
+        });
         Ok(())
     }
 
     /// Prints the rows on the standard output, as a table.
     pub fn print(self) -> Result<()> {
-        let sink = connector::stdout(self.schema()?, Style::Table)?;
+        let sink = connector::stdout_sink(self.schema()?, PrintStyle::Table)?;
         self.write_to("stdout", sink);
         Ok(())
     }

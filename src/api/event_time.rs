@@ -10,9 +10,9 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, TableScan};
 use super::Table;
 use super::expr::{col, interval};
 use crate::function::types::sql_name;
-use crate::plan::custom::{Custom, Time};
-use crate::plan::label::Labelled;
-use crate::plan::{self, EventTime};
+use crate::plan::logical::custom::{CustomNode, TimeAttributeKind};
+use crate::plan::logical::label::LabelNode;
+use crate::plan::{self, WatermarkClause};
 use crate::{Error, Result};
 
 /// How far the watermark stays behind the latest event time. A [`Duration`] converts to one.
@@ -67,22 +67,22 @@ impl Table {
         let column = self.names().position(|name| name == column).unwrap_or_default();
         let watermark =
             if delay.is_zero() { columns[column].clone() } else { columns[column].clone() - interval(delay) };
-        let time = EventTime { column, watermark, max_jump, ignore_nulls };
+        let time = WatermarkClause { column, watermark, max_jump, ignore_nulls };
         let columns = self.names().map(str::to_owned).zip(columns).collect();
         Self::scan(
             self.job(),
-            plan::Table::new(scanned.name.clone(), scanned.source.clone(), columns, Some(time))?,
+            plan::SourceTable::new(scanned.name.clone(), scanned.source.clone(), columns, Some(time))?,
         )
     }
 }
 
-fn table_of(scan: &TableScan) -> Option<Arc<plan::Table>> {
+fn table_of(scan: &TableScan) -> Option<Arc<plan::SourceTable>> {
     let source: Arc<dyn std::any::Any + Send + Sync> = scan.source.clone();
     source.downcast().ok()
 }
 
 /// The table that `plan` only computes columns of, and those columns over that table's source.
-fn over_source(plan: &LogicalPlan) -> Result<(Arc<plan::Table>, Vec<Expr>)> {
+fn over_source(plan: &LogicalPlan) -> Result<(Arc<plan::SourceTable>, Vec<Expr>)> {
     match plan {
         LogicalPlan::TableScan(scan) if let Some(table) = table_of(scan) => {
             Ok((table.clone(), table.columns.clone()))
@@ -118,13 +118,15 @@ pub(super) fn time_of(plan: &LogicalPlan) -> Option<usize> {
                 |expr: &Expr| if let Expr::Alias(alias) = expr { *alias.expr == time } else { *expr == time };
             projection.expr.iter().position(is_time)
         }
-        LogicalPlan::Extension(extension) => match extension.node.as_any().downcast_ref::<Custom>() {
-            Some(custom) => custom.definition.times.iter().find_map(|(column, time)| match time {
-                Time::Event => Some(*column),
-                Time::Like(like) => (time_of(&custom.inputs.first()?.plan)? == *like).then_some(*column),
-                Time::Processing => None,
+        LogicalPlan::Extension(extension) => match extension.node.as_any().downcast_ref::<CustomNode>() {
+            Some(custom) => custom.spec.time_attributes.iter().find_map(|(column, time)| match time {
+                TimeAttributeKind::Event => Some(*column),
+                TimeAttributeKind::SameAsInput(like) => {
+                    (time_of(&custom.inputs.first()?.plan)? == *like).then_some(*column)
+                }
+                TimeAttributeKind::Processing => None,
             }),
-            None => time_of(&Labelled::of(plan)?.input),
+            None => time_of(&LabelNode::from_plan(plan)?.input),
         },
         _ => None,
     }

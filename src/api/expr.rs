@@ -15,7 +15,7 @@ pub use datafusion::logical_expr::{Expr, ExprFunctionExt, SortExpr, cast, lit, n
 
 use super::Job;
 pub use super::duration::interval;
-use crate::function::{self, typing::Typing};
+use crate::function::{self, typing::ExprTyper};
 use crate::{Result, options};
 
 /// The column of exactly this name. Letter case and dots are kept, unlike in DataFusion's `col`.
@@ -92,7 +92,7 @@ pub fn desc(value: Expr) -> SortExpr {
     value.sort(false, false)
 }
 
-static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(function::aggregates);
+static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(function::aggregate_functions);
 
 fn aggregate(name: &'static str, value: Expr) -> Expr {
     let function = AGGREGATES.iter().find(|function| function.name() == name);
@@ -116,7 +116,7 @@ impl Job {
             (draft.scalars.clone(), draft.aggregates.clone())
         };
         let (arguments, built_in) =
-            (arguments.into_iter().collect(), function::scalars(&self.settings().zone));
+            (arguments.into_iter().collect(), function::scalar_functions(&self.settings().zone));
         let is_it = |name: &str| name.eq_ignore_ascii_case(function);
         for (scalars, aggregates) in [(&own_scalars, &own_aggregates), (&built_in, &*AGGREGATES)] {
             if let Some(found) = aggregates.iter().rfind(|known| is_it(known.name())) {
@@ -129,7 +129,7 @@ impl Job {
         }
         let scalars = own_scalars.iter().chain(&built_in).map(|known| known.name());
         let aggregates = own_aggregates.iter().chain(&*AGGREGATES).map(|known| known.name());
-        Err(options::unknown("function", function, scalars.chain(aggregates)))
+        Err(options::unknown_name("function", function, scalars.chain(aggregates)))
     }
 
     /// Lets SQL and [`Self::call`] find a scalar function of yours. It wins over a built-in one of its name.
@@ -160,7 +160,7 @@ pub(super) fn name_of(expr: &Expr) -> String {
 
 /// `expr` as the SQL planner would give it: its columns found in `over`, and its operators typed.
 pub(super) fn bound(expr: Expr, over: &DFSchema, zone: &Arc<str>) -> Result<Expr> {
-    let typing = Typing::new(over, zone);
+    let typing = ExprTyper::new(over, zone);
     let bound = expr.transform_up(|expr| {
         Ok(Transformed::yes(match expr {
             Expr::Column(column) => {
@@ -168,13 +168,13 @@ pub(super) fn bound(expr: Expr, over: &DFSchema, zone: &Arc<str>) -> Result<Expr
                     Some(found) => Expr::from(found),
                     None => {
                         let known = over.fields().iter().map(|field| field.name().as_str());
-                        return Err(options::unknown("column", &column.flat_name(), known).into());
+                        return Err(options::unknown_name("column", &column.flat_name(), known).into());
                     }
                 }
             }
             Expr::Literal(ScalarValue::Utf8(text), _) => lit(ScalarValue::Utf8View(text)),
             Expr::Literal(ScalarValue::Binary(bytes), _) => lit(ScalarValue::BinaryView(bytes)),
-            other => typing.draft(other)?,
+            other => typing.type_provisionally(other)?,
         }))
     });
     Ok(bound?.data)

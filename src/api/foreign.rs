@@ -6,16 +6,16 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
-use crate::chunk::batch_of;
-use crate::function::storable;
+use crate::chunk::new_batch;
+use crate::function::storable_fields;
 use crate::function::types::sql_name;
-use crate::operator::project::conform;
+use crate::operator::project::cast_exact;
 use crate::{Error, Result};
 
 /// The columns of a table that holds these.
 pub fn table_schema(given: &Schema, zone: &Arc<str>) -> Result<SchemaRef> {
     check_distinct(given.fields().iter().map(|field| field.name().as_str()))?;
-    Ok(Arc::new(Schema::new(storable(given.fields(), zone))))
+    Ok(Arc::new(Schema::new(storable_fields(given.fields(), zone))))
 }
 
 pub fn check_distinct<'a>(mut names: impl Iterator<Item = &'a str>) -> Result<()> {
@@ -42,15 +42,16 @@ pub fn adopted(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
         )));
     };
     let any_zone = Arc::from("UTC");
-    let (own, wanted) = (storable(given.fields(), &any_zone), storable(schema.fields(), &any_zone));
+    let (own, wanted) =
+        (storable_fields(given.fields(), &any_zone), storable_fields(schema.fields(), &any_zone));
     let columns = places.into_iter().enumerate().map(|(column, place)| {
         let (field, values) = (schema.field(column), batch.column(place));
         if own[place] != wanted[column] && *values.data_type() != DataType::Null {
             let (given, wanted) = (sql_name(own[place].data_type()), sql_name(field.data_type()));
             return Err(Error::failed(format!("a batch's column {} is {given}, not {wanted}", field.name())));
         }
-        conform(values.clone(), field.data_type())
+        cast_exact(values.clone(), field.data_type())
             .map_err(|error| error.context(format!("the column {}", field.name())))
     });
-    batch_of(schema, columns.collect::<Result<_>>()?, batch.num_rows())
+    new_batch(schema, columns.collect::<Result<_>>()?, batch.num_rows())
 }

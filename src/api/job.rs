@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 use super::connector::text_of;
 use super::metrics::{Counter, Counters};
 use super::running::RunningJob;
-use crate::cluster::{self, Program};
-use crate::plan::{Output, Plan, Work};
-use crate::runtime::{self, Control, Report};
-use crate::settings::{Effect, Settings};
-use crate::stack::on_deep_stack;
+use crate::cluster::{self, BuildInfo};
+use crate::plan::{JobOutput, Plan, StepKind};
+use crate::runtime::{self, JobHandle, Report};
+use crate::settings::{SettingEffect, Settings};
+use crate::stack::run_with_large_stack;
 use crate::{Error, ErrorKind, Result};
 
 /// Sources, steps and sinks that run together and share their checkpoints.
@@ -46,13 +46,13 @@ pub(super) struct Draft {
     /// The text of what was given to `set`, but for ignored settings, whose values may be secrets.
     given: BTreeMap<String, String>,
     per_window: bool,
-    outputs: Vec<Output>,
+    outputs: Vec<JobOutput>,
     /// Of its scans.
     pub names: HashSet<String>,
     pub scalars: Vec<Arc<ScalarUDF>>,
     pub aggregates: Vec<Arc<AggregateUDF>>,
     #[cfg(feature = "sql")]
-    pub sql: crate::sql::Embedded,
+    pub sql: crate::sql::EmbeddedSession,
     counters: Counters,
     on_warning: Option<Listener>,
     ignored: Vec<String>,
@@ -152,7 +152,7 @@ impl Job {
 
     /// The counter of this name, for closures to add to. It shows in the job's [`Metrics`](crate::Metrics).
     pub fn counter(&self, name: &str) -> Counter {
-        self.counters().named(name)
+        self.counters().get_or_create(name)
     }
 
     /// Checks the job, and describes its stages, exchanges and state.
@@ -179,10 +179,12 @@ impl Job {
             let plan = self.plan(&settings)?;
             return RunningJob::start(move || runtime::run(plan, &settings, 1, &own), control, counters);
         }
-        let (program, given) =
-            (Program::own()?, Given { settings: self.given_settings(), per_window: self.is_per_window() });
+        let (program, given) = (
+            BuildInfo::for_current_binary()?,
+            Given { settings: self.given_settings(), per_window: self.is_per_window() },
+        );
         if self.setting("parallelism.default").is_none() {
-            settings.parallelism = cluster::cores(&settings, &program)?;
+            settings.parallelism = cluster::total_worker_cores(&settings, &program)?;
         }
         let plan = self.plan(&settings)?;
         RunningJob::start(move || cluster::run(plan, &settings, 1, &own, &program, &given), control, counters)
@@ -213,7 +215,7 @@ impl Job {
 
     pub(super) fn apply(&self, key: &str, value: &str) -> Result<()> {
         let mut settings = self.settings();
-        if !key.starts_with(USER_SETTINGS) && settings.set(key, value)? == Effect::Ignored {
+        if !key.starts_with(USER_SETTINGS) && settings.set(key, value)? == SettingEffect::Ignored {
             self.draft().ignored.push(key.to_owned());
             return Ok(());
         }
@@ -269,7 +271,7 @@ impl Job {
     }
 
     /// Sinks of one name are numbered in the order in which they are added.
-    pub(crate) fn add_output(&self, output: Output) {
+    pub(crate) fn add_output(&self, output: JobOutput) {
         self.draft().outputs.push(output);
     }
 
@@ -282,17 +284,17 @@ impl Job {
             let error = Error::invalid("the job has no sink, so it would do nothing");
             return Err(error.help("write, collect, log or consume a table or a stream"));
         }
-        let plan = on_deep_stack(|| Plan::new(outputs, settings))?;
+        let plan = run_with_large_stack(|| Plan::new(outputs, settings))?;
         check_read_once(&plan).map(|()| plan)
     }
 
     /// For one run.
-    pub(crate) fn control(&self) -> Control {
+    pub(crate) fn control(&self) -> JobHandle {
         let (listener, ignored) = {
             let draft = self.draft();
             (draft.on_warning.clone(), draft.ignored.join(", "))
         };
-        let control = Control::counting(self.counters(), move |warning| match &listener {
+        let control = JobHandle::with_counters(self.counters(), move |warning| match &listener {
             Some(listener) => listener(warning),
             None => eprintln!("warning: {warning}"),
         });
@@ -307,9 +309,9 @@ impl Job {
 fn check_read_once(plan: &Plan) -> Result<()> {
     let mut sources = Vec::new();
     for step in &plan.steps {
-        let Work::Read(reading) = &step.work else { continue };
+        let StepKind::Source(reading) = &step.kind else { continue };
         let source = &reading.table.source;
-        if !source.replays() && sources.iter().any(|earlier| Arc::ptr_eq(earlier, source)) {
+        if !source.is_replayable() && sources.iter().any(|earlier| Arc::ptr_eq(earlier, source)) {
             let error = Error::invalid(format!("{} can be read only once", reading.table.name));
             return Err(error.help("call event_time once, before the table is cloned"));
         }

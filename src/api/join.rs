@@ -14,11 +14,11 @@ use super::step::EachMicroBatch;
 use super::window::Shape;
 use super::windowed::{WINDOW_COLUMNS, closed, labelled};
 use super::{KeyedTable, Table, WindowedTable};
-use crate::operator::join::Join;
-use crate::operator::project::Formula;
+use crate::operator::join::window::WindowJoin;
+use crate::operator::project::PhysicalExprRef;
 use crate::plan::Routing;
-use crate::plan::custom::{Definition, Input};
-use crate::plan::policy::WINDOW_ID;
+use crate::plan::logical::custom::{CustomInput, CustomOperatorSpec};
+use crate::plan::logical::policy::WINDOW_ID;
 use crate::{Error, Result};
 
 impl KeyedTable {
@@ -167,7 +167,7 @@ fn join_firings(left: Keyed, right: Keyed, kind: JoinType, shape: &Shape, shows_
         Ok::<_, Error>((rows.schema()?, rows.plan().clone()))
     };
     let ((own, left_rows), (other, right_rows), width) = (input(0)?, input(1)?, fired.keys.len());
-    let key = |key: usize| Arc::new(Column::new(own.field(key).name(), key)) as Formula;
+    let key = |key: usize| Arc::new(Column::new(own.field(key).name(), key)) as PhysicalExprRef;
     let mut fields = own.fields()[width - 1..].to_vec();
     let mut picked: Vec<usize> = (width - 1..own.fields().len()).collect();
     let mut firing = col(WINDOW_ID);
@@ -177,23 +177,24 @@ fn join_firings(left: Keyed, right: Keyed, kind: JoinType, shape: &Shape, shows_
         picked.extend((width - 1..other.fields().len()).map(|column| own.fields().len() + column));
         firing = coalesce(vec![firing, col("__firing")]);
     }
-    let join = Join {
+    let join = WindowJoin {
         on: (0..width).map(|at| (key(at), key(at))).collect(),
-        sides: [own, other],
-        kind,
-        nulls: NullEquality::NullEqualsNothing,
+        input_schemas: [own, other],
+        join_type: kind,
+        null_equality: NullEquality::NullEqualsNothing,
         filter: None,
-        columns: picked,
+        projection: picked,
         schema: Arc::new(Schema::new(fields)),
         context: Arc::default(),
     };
     join.plan(&[Vec::new(), Vec::new()])?;
-    let step = Definition::new("firing join", join.schema.clone(), move |_| {
+    let step = CustomOperatorSpec::new("firing join", join.schema.clone(), move |_| {
         Ok(EachMicroBatch::new(2, join.clone()))
     });
-    let inputs = [left_rows, right_rows].map(|plan| Input { plan, routing: Routing::Key(vec![width - 1]) });
-    let step =
-        Definition { detail: format!("{kind} on [{}]", left.keys.join(", ")), ..step }.plan(inputs.into())?;
+    let inputs =
+        [left_rows, right_rows].map(|plan| CustomInput { plan, routing: Routing::Key(vec![width - 1]) });
+    let step = CustomOperatorSpec { detail: format!("{kind} on [{}]", left.keys.join(", ")), ..step }
+        .into_plan(inputs.into())?;
     columns.insert(sides[0].fields().len(), firing.alias(WINDOW_ID));
     left.table.then(|_| Ok::<_, Error>(LogicalPlanBuilder::from(step)))?.select(columns)
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use arrow::datatypes::TimeUnit;
 
-use crate::runtime::{Control, Report, Status};
 pub use crate::runtime::{Counter, Counters};
+use crate::runtime::{JobHandle, JobStatus, Report};
 
 /// A job's numbers at one moment. They start from zero in each run.
 #[derive(Clone, Debug)]
@@ -41,7 +41,7 @@ pub struct StepMetrics {
 }
 
 impl Metrics {
-    pub(super) fn of(control: &Control, counters: &Counters) -> Self {
+    pub(super) fn of(control: &JobHandle, counters: &Counters) -> Self {
         Self {
             report: control.report(),
             steps: control.status().as_ref().map(steps).unwrap_or_default(),
@@ -50,13 +50,13 @@ impl Metrics {
     }
 }
 
-fn steps(status: &Status) -> Vec<StepMetrics> {
+fn steps(status: &JobStatus) -> Vec<StepMetrics> {
     let steps = status.plan.steps.iter().zip(&status.steps).map(|(step, seen)| StepMetrics {
         name: step.name.clone(),
         parallelism: step.parallelism,
         rows_in: seen.rows_in,
         rows_out: seen.rows_out,
-        busy: seen.busy,
+        busy: seen.busy_time,
         state_bytes: seen.state_bytes,
         watermark: Some(seen.watermark.ticks(TimeUnit::Millisecond)).filter(|millis| *millis != i64::MIN),
     });

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::Table;
 use super::foreign::check_distinct;
-use crate::chunk::{Change, Chunk, batch_of};
-use crate::connector::{Attempt, Barrier, Committer, Sink, Spread, Writer};
+use crate::chunk::{Chunk, RowKind, new_batch};
+use crate::connector::{Barrier, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution};
 use crate::format::write::json_objects;
 use crate::time::Millis;
 use crate::{Error, Result};
@@ -112,7 +112,7 @@ struct Keeper {
     rows: Rows,
 }
 
-impl Sink for Keeper {
+impl SinkConnector for Keeper {
     fn schema(&self) -> SchemaRef {
         self.input.clone()
     }
@@ -125,19 +125,19 @@ impl Sink for Keeper {
         self.describe()
     }
 
-    fn takes_updates(&self) -> bool {
+    fn accepts_changelog(&self) -> bool {
         self.rows.schema.fields().len() > self.input.fields().len()
     }
 
-    fn needs_the_driver(&self) -> bool {
+    fn is_driver_only(&self) -> bool {
         true
     }
 
-    fn spread(&self) -> Spread {
-        Spread::Single
+    fn distribution(&self) -> WriterDistribution {
+        WriterDistribution::Single
     }
 
-    fn open(&self, _: &Attempt, restored: Option<Value>) -> Result<Box<dyn Committer>> {
+    fn open(&self, _: &SinkAttempt, restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
         let mut held = self.rows.held();
         let own = restored.filter(|restored| restored["id"] == held.id.as_str());
         let committed = own.and_then(|restored| restored["batches"].as_u64()).unwrap_or(0) as usize;
@@ -147,21 +147,22 @@ impl Sink for Keeper {
         Ok(Box::new(self.clone()))
     }
 
-    fn writer(&self, _: &Attempt, _: usize) -> Result<Box<dyn Writer>> {
+    fn writer(&self, _: &SinkAttempt, _: usize) -> Result<Box<dyn SinkWriter>> {
         Ok(Box::new(self.clone()))
     }
 }
 
-impl Writer for Keeper {
+impl SinkWriter for Keeper {
     fn write(&mut self, chunk: &Chunk, _: Millis) -> Result<()> {
         let mut columns = chunk.batch.columns().to_vec();
-        if self.takes_updates() {
-            let change =
-                |row: usize| chunk.changes.as_ref().map_or(Change::Insert, |changes| changes[row]).symbol();
+        if self.accepts_changelog() {
+            let change = |row: usize| {
+                chunk.row_kinds.as_ref().map_or(RowKind::Insert, |changes| changes[row]).symbol()
+            };
             columns
                 .push(Arc::new(StringViewArray::from_iter_values((0..chunk.len()).map(change))) as ArrayRef);
         }
-        let batch = batch_of(&self.rows.schema, columns, chunk.len())?;
+        let batch = new_batch(&self.rows.schema, columns, chunk.len())?;
         self.rows.held().batches.push(batch);
         Ok(())
     }
@@ -172,7 +173,7 @@ impl Writer for Keeper {
     }
 }
 
-impl Committer for Keeper {
+impl SinkCommitter for Keeper {
     fn prepare(&mut self, mut staged: Vec<Value>, _: Barrier) -> Result<Value> {
         Ok(staged.pop().unwrap_or_default())
     }

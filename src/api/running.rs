@@ -6,14 +6,14 @@ use std::thread::JoinHandle;
 use futures::channel::oneshot;
 
 use super::metrics::{Counters, Metrics};
-use crate::runtime::{Control, Report};
-use crate::stack::{deep_thread, no_thread};
+use crate::runtime::{JobHandle, Report};
+use crate::stack::{large_stack_thread, thread_spawn_error};
 use crate::{Error, Result};
 
 /// A job that has been started. Dropping it stops the job, without waiting for it.
 #[must_use = "the job stops when its handle is dropped"]
 pub struct RunningJob {
-    control: Control,
+    control: JobHandle,
     counters: Counters,
     /// Closed when the thread has nothing left to do, however it ends.
     ended: oneshot::Receiver<()>,
@@ -24,15 +24,15 @@ pub struct RunningJob {
 impl RunningJob {
     pub(super) fn start(
         run: impl FnOnce() -> Result<()> + Send + 'static,
-        control: Control,
+        control: JobHandle,
         counters: Counters,
     ) -> Result<Self> {
         let (alive, ended) = oneshot::channel();
-        let thread = deep_thread().spawn(move || {
+        let thread = large_stack_thread().spawn(move || {
             let _alive = alive;
             run()
         });
-        Ok(Self { control, counters, ended, thread: Some(thread.map_err(no_thread)?) })
+        Ok(Self { control, counters, ended, thread: Some(thread.map_err(thread_spawn_error)?) })
     }
 
     /// Asks the job to checkpoint, commit its output and end. It returns at once.

@@ -2,7 +2,7 @@
 
 use super::{Job, Table};
 use crate::Result;
-use crate::sql::{Embedded, Script};
+use crate::sql::{EmbeddedSession, Script};
 
 impl Job {
     /// The result of one SQL query, as a table. It may mention the job's views, the tables of
@@ -20,7 +20,7 @@ impl Job {
     /// ```
     pub fn sql(&self, query: &str) -> Result<Table> {
         let script = Script::new("sql", query, &Default::default())?;
-        Table::new(self.clone(), self.in_sql(|sql| sql.query(&script))?).checked()
+        Table::new(self.clone(), self.in_sql(|sql| sql.plan_query(&script))?).checked()
     }
 
     /// Takes `CREATE`, `DROP`, `SET` and `INSERT` statements. Nothing runs yet: each `INSERT` becomes one
@@ -34,12 +34,12 @@ impl Job {
     }
 
     /// Keeps what `work` did only if it succeeds.
-    fn in_sql<T>(&self, work: impl FnOnce(&mut Embedded) -> Result<T>) -> Result<T> {
+    fn in_sql<T>(&self, work: impl FnOnce(&mut EmbeddedSession) -> Result<T>) -> Result<T> {
         let mut draft = self.draft();
         let mut sql = draft.sql.clone();
-        sql.follow(draft.settings.clone(), draft.names.clone());
+        sql.sync_with_job(draft.settings.clone(), draft.names.clone());
         let result = work(&mut sql)?;
-        (draft.names, draft.sql) = (sql.names().clone(), sql);
+        (draft.names, draft.sql) = (sql.used_names().clone(), sql);
         Ok(result)
     }
 }

@@ -14,14 +14,14 @@ use super::keyed::Keyed;
 use super::window::{Clock, Shape};
 use super::windowed::{WINDOW_END, WINDOW_TIME};
 use super::{Table, WindowedTable};
-use crate::chunk::{Chunk, Marks, batch_of, concat_rows, take_rows};
-use crate::operator::custom::Site;
-use crate::operator::project::conform;
-use crate::operator::window::{Close, Closing, Layout, Side, Windows};
+use crate::chunk::{Chunk, RowWatermarks, concat_rows, new_batch, take_rows};
+use crate::operator::project::cast_exact;
+use crate::operator::typed::OperatorContext;
+use crate::operator::window::{TagLayout, WindowEvaluator, WindowInput, WindowOperator, WindowSpec};
 use crate::operator::{Downstream, Operator, Progress};
-use crate::plan::custom::{Definition, Input, Time};
-use crate::plan::{Lifetime, Needs, Routing};
-use crate::time::{Watermark, ticks_of};
+use crate::plan::logical::custom::{CustomInput, CustomOperatorSpec, TimeAttributeKind};
+use crate::plan::{Routing, StateRetention, StepNeeds};
+use crate::time::{Watermark, raw_ticks};
 use crate::{Error, Result};
 
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
@@ -56,20 +56,21 @@ impl Table {
         let kept =
             |time| Some((time, output.fields().iter().position(|field| *field == input.fields()[time])?));
         let (time, kept) = time_of(self.plan()).and_then(kept).unzip();
-        let step = Definition::new("map batches", output.clone(), move |_| {
+        let step = CustomOperatorSpec::new("map batches", output.clone(), move |_| {
             Ok(MapBatches { function: function.clone(), time })
         });
-        let step = Definition {
+        let step = CustomOperatorSpec {
             detail: described(&output),
-            times: Vec::from_iter(kept.map(|kept| (kept, Time::Event))),
+            time_attributes: Vec::from_iter(kept.map(|kept| (kept, TimeAttributeKind::Event))),
             ..step
         };
         self.run(step, Routing::Forward)
     }
 
-    fn run(self, step: Definition, routing: Routing) -> Result<Self> {
-        let planned =
-            |plan: LogicalPlan| step.plan(vec![Input { plan, routing }]).map(LogicalPlanBuilder::from);
+    fn run(self, step: CustomOperatorSpec, routing: Routing) -> Result<Self> {
+        let planned = |plan: LogicalPlan| {
+            step.into_plan(vec![CustomInput { plan, routing }]).map(LogicalPlanBuilder::from)
+        };
         let table = self.then(|plan| planned(plan.build()?))?;
         let time = time_of(table.plan()).map(|column| table.plan().schema().field(column).name().clone());
         Ok(table.with_time(time))
@@ -99,24 +100,30 @@ impl WindowedTable {
             let shown = input.fields().len() - usize::from(is_over_time && hides_time);
             let (detail, each) = (described(&output), EachWindow { function, group: group.clone(), shown });
             let Shape::Time(window) = shape else {
-                let step =
-                    Definition::new("map windows", output, move |_| Ok(EachMicroBatch::new(1, each.clone())));
-                return table.run(Definition { detail, ..step }, Routing::Key(vec![group[0]]));
+                let step = CustomOperatorSpec::new("map windows", output, move |_| {
+                    Ok(EachMicroBatch::new(1, each.clone()))
+                });
+                return table.run(CustomOperatorSpec { detail, ..step }, Routing::Key(vec![group[0]]));
             };
             let (end, time) = (input.index_of(WINDOW_END)?, input.index_of(WINDOW_TIME)?);
             key.extend(key.is_empty().then_some(end));
             let (kind, routing) = (window.kind, Routing::Key(key.clone()));
             let state = format!("{} by [{}] over {kind}", described(&input), keys[..own_keys].join(", "));
-            let step = Definition::new("map windows", output, move |site: &Site| {
+            let step = CustomOperatorSpec::new("map windows", output, move |site: &OperatorContext| {
                 let domain =
                     site.domains[0][time].ok_or_else(|| Error::internal("window_time is no time"))?;
-                let windows = Arc::new(Windows::new(kind, domain, input.field(time).data_type())?);
-                let (windows, layout) = (Some((windows, end)), Layout::Labelled);
-                Ok(Close::new(&[Side { windows, layout, ..Side::whole(key.clone()) }], each.clone()))
+                let windows = Arc::new(WindowSpec::new(kind, domain, input.field(time).data_type())?);
+                let (windows, layout) = (Some((windows, end)), TagLayout::WindowEnd);
+                Ok(WindowOperator::new(
+                    &[WindowInput { windows, layout, ..WindowInput::global(key.clone()) }],
+                    each.clone(),
+                ))
             });
-            let closer = if window.clock == Clock::Processing { Needs::CLOCK } else { Needs::WATERMARK };
-            let (state, needs) = (Some((state, Lifetime::UntilWindowsClose)), closer | Needs::ARRIVAL_ORDER);
-            table.run(Definition { detail, state, needs, closes_windows: true, ..step }, routing)
+            let closer =
+                if window.clock == Clock::Processing { StepNeeds::CLOCK } else { StepNeeds::WATERMARK };
+            let (state, needs) =
+                (Some((state, StateRetention::UntilWindowsClose)), closer | StepNeeds::ARRIVAL_ORDER);
+            table.run(CustomOperatorSpec { detail, state, needs, closes_windows: true, ..step }, routing)
         });
         Ok(mapped?.with_time(None))
     }
@@ -151,9 +158,9 @@ impl Function {
     fn on(&self, rows: &RecordBatch, shown: usize) -> Result<RecordBatch> {
         let columns = rows.columns().iter().zip(self.input.fields());
         let columns = columns
-            .map(|(column, field)| conform(column.clone(), field.data_type()))
+            .map(|(column, field)| cast_exact(column.clone(), field.data_type()))
             .collect::<Result<_>>()?;
-        let given = batch_of(&self.input, columns, rows.num_rows())?.project(&Vec::from_iter(0..shown))?;
+        let given = new_batch(&self.input, columns, rows.num_rows())?.project(&Vec::from_iter(0..shown))?;
         adopted(&(self.call)(given).map_err(|error| Error::failed(error.to_string()))?, &self.output)
     }
 }
@@ -168,22 +175,24 @@ impl Operator for MapBatches {
     /// Rows that are behind their watermarks get calls of their own, so that their results are as late.
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
         let width = chunk.batch.num_columns();
-        let (Some(time), Some(marks)) = (self.time.map(|time| chunk.batch.column(time)), &chunk.marks) else {
+        let (Some(time), Some(marks)) = (self.time.map(|time| chunk.batch.column(time)), &chunk.watermarks)
+        else {
             return out.emit(self.function.on(&chunk.batch, width)?.into());
         };
         let DataType::Timestamp(unit, _) = *time.data_type() else {
             return Err(Error::internal("a time is no timestamp"));
         };
-        let times = ticks_of(time)?;
+        let times = raw_ticks(time)?;
         let behind =
-            |row: usize| (Watermark::at(times[row], unit) <= marks.at(row)).then(|| marks.ticks[row]);
+            |row: usize| (Watermark::from_ticks(times[row], unit) <= marks.at(row)).then(|| marks.ticks[row]);
         let mut start = 0;
         while start < chunk.len() {
             let mark = behind(start);
             let rows = (start..chunk.len()).take_while(|row| behind(*row) == mark).count();
             let given = Chunk::from(self.function.on(&chunk.batch.slice(start, rows), width)?);
-            let marks = mark.map(|mark| Marks { ticks: vec![mark; given.len()].into(), unit: marks.unit });
-            out.emit(Chunk { marks, ..given })?;
+            let marks =
+                mark.map(|mark| RowWatermarks { ticks: vec![mark; given.len()].into(), unit: marks.unit });
+            out.emit(Chunk { watermarks: marks, ..given })?;
             start += rows;
         }
         Ok(())
@@ -198,8 +207,8 @@ struct EachWindow {
     shown: usize,
 }
 
-impl Closing for EachWindow {
-    fn close(&mut self, sides: &[Vec<RecordBatch>], out: &mut dyn Downstream) -> Result<()> {
+impl WindowEvaluator for EachWindow {
+    fn evaluate(&mut self, sides: &[Vec<RecordBatch>], out: &mut dyn Downstream) -> Result<()> {
         if sides[0].is_empty() {
             return Ok(());
         }
@@ -237,7 +246,7 @@ impl<C> EachMicroBatch<C> {
     }
 }
 
-impl<C: Closing> Operator for EachMicroBatch<C> {
+impl<C: WindowEvaluator> Operator for EachMicroBatch<C> {
     fn process(&mut self, input: usize, chunk: Chunk, _: &mut dyn Downstream) -> Result<()> {
         self.sides[input].push(chunk.batch);
         Ok(())
@@ -245,7 +254,7 @@ impl<C: Closing> Operator for EachMicroBatch<C> {
 
     fn advance(&mut self, progress: Progress<'_>, out: &mut dyn Downstream) -> Result<Watermark> {
         if self.sides.iter().any(|side| !side.is_empty()) {
-            self.closing.close(&self.sides, out)?;
+            self.closing.evaluate(&self.sides, out)?;
             self.sides.iter_mut().for_each(Vec::clear);
         }
         Ok(progress.watermark)

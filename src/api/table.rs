@@ -13,10 +13,10 @@ use super::Job;
 use super::event_time::time_of;
 use super::expr::{bound, col, name_of};
 use super::foreign::{check_distinct, table_schema};
-use crate::connector::Sink;
+use crate::connector::SinkConnector;
 use crate::function::types::sql_name;
-use crate::plan::label::{Label, Labelled};
-use crate::plan::{self, Output};
+use crate::plan::logical::label::{LabelNode, StepLabel};
+use crate::plan::{self, JobOutput};
 use crate::state::KEY_GROUPS;
 use crate::{Error, ErrorKind, Result};
 
@@ -124,7 +124,7 @@ impl Table {
     /// Names the last step. The name shows in plans, metrics and errors, and identifies the step's state,
     /// so that a checkpoint still fits when other steps come or go.
     pub fn name(self, name: impl Into<String>) -> Self {
-        Self { plan: Labelled::plan(self.plan, Label::Name(name.into().into())), ..self }
+        Self { plan: LabelNode::plan(self.plan, StepLabel::Name(name.into().into())), ..self }
     }
 
     /// Runs the last step with so many partitions, and those after it until one sets another number.
@@ -135,7 +135,7 @@ impl Table {
             self.job.refuse(Error::invalid(message));
             return self;
         }
-        let labelled = |plan| Labelled::plan(plan, Label::Parallelism(partitions));
+        let labelled = |plan| LabelNode::plan(plan, StepLabel::Parallelism(partitions));
         if self.inputs.is_empty() {
             return Self { plan: labelled(self.plan), ..self };
         }
@@ -160,7 +160,7 @@ impl Table {
         Self { job, plan, time, inputs: Vec::new() }
     }
 
-    pub(crate) fn scan(job: &Job, table: plan::Table) -> Result<Self> {
+    pub(crate) fn scan(job: &Job, table: plan::SourceTable) -> Result<Self> {
         // Scans are told apart by their names alone.
         let (name, unique) = (table.name.clone(), job.unique(&table.name));
         let scan = LogicalPlanBuilder::scan(TableReference::bare(unique.as_str()), Arc::new(table), None)?;
@@ -186,8 +186,8 @@ impl Table {
     }
 
     /// Its columns go to the sink's by position.
-    pub(crate) fn write_to(self, name: &str, sink: Arc<dyn Sink>) {
-        self.job.add_output(Output::new(name, self.plan, sink));
+    pub(crate) fn write_to(self, name: &str, sink: Arc<dyn SinkConnector>) {
+        self.job.add_output(JobOutput::new(name, self.plan, sink));
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {

@@ -42,10 +42,13 @@ use serde_json::Value;
 
 use super::foreign::{adopted, table_schema};
 use super::{Job, Metrics, Table};
-use crate::connector::{Batches, Budget, Poll, Reader, Request, Resume, Source, Supply};
-use crate::runtime::{Control, Driver, Outcome};
+use crate::connector::{
+    InputStatus, MemorySource, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector,
+    SourceReader,
+};
+use crate::runtime::{Driver, JobHandle, MicroBatchOutcome};
 use crate::settings::Settings;
-use crate::state::Snapshot;
+use crate::state::StateSnapshot;
 use crate::time::Millis;
 use crate::{Error, ErrorKind, Result, plan};
 
@@ -73,7 +76,7 @@ impl Input {
     /// A source of `job` with these columns.
     pub fn new(job: &Job, schema: impl Into<SchemaRef>) -> Result<Self> {
         let log = Log { schema: table_schema(&schema.into(), &job.settings().zone)?, pushed: Arc::default() };
-        Ok(Self { table: Table::scan(job, plan::Table::unnamed("input", Arc::new(log.clone())))?, log })
+        Ok(Self { table: Table::scan(job, plan::SourceTable::unnamed("input", Arc::new(log.clone())))?, log })
     }
 
     /// Its rows.
@@ -112,7 +115,7 @@ impl Log {
     }
 }
 
-impl Source for Log {
+impl SourceConnector for Log {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -129,7 +132,7 @@ impl Source for Log {
         false
     }
 
-    fn open(&self, request: Request, resume: Option<Resume>) -> Result<Box<dyn Reader>> {
+    fn open(&self, request: ScanRequest, resume: Option<ResumePoint>) -> Result<Box<dyn SourceReader>> {
         Ok(Box::new(Tail {
             log: self.clone(),
             request,
@@ -141,27 +144,28 @@ impl Source for Log {
 /// Reads what has been pushed so far as batches in memory are read.
 struct Tail {
     log: Log,
-    request: Request,
+    request: ScanRequest,
     position: Value,
 }
 
-impl Reader for Tail {
-    fn poll(&mut self, budget: Budget, now: Millis) -> Result<Poll> {
+impl SourceReader for Tail {
+    fn poll(&mut self, budget: PollBudget, now: Millis) -> Result<PollResult> {
         let pushed = self.log.pushed();
-        let so_far = Batches { schema: self.log.schema(), batches: pushed.batches.clone(), changes: None };
-        let resume = Resume { position: self.position.clone(), runs: Vec::new() };
+        let so_far =
+            MemorySource { schema: self.log.schema(), batches: pushed.batches.clone(), changes: None };
+        let resume = ResumePoint { position: self.position.clone(), runs: Vec::new() };
         let mut reader = so_far.open(self.request.clone(), Some(resume))?;
         let poll = reader.poll(budget, now)?;
-        self.position = reader.checkpoint(&mut Snapshot::default())?;
-        let supply = match poll.supply {
-            Supply::Ended if !pushed.closed && self.request.once => Supply::Paused,
-            Supply::Ended if !pushed.closed => Supply::CaughtUp,
+        self.position = reader.checkpoint(&mut StateSnapshot::default())?;
+        let supply = match poll.status {
+            InputStatus::Ended if !pushed.closed && self.request.once => InputStatus::Paused,
+            InputStatus::Ended if !pushed.closed => InputStatus::CaughtUp,
             other => other,
         };
-        Ok(Poll { supply, done: None, ..poll })
+        Ok(PollResult { status: supply, fraction_read: None, ..poll })
     }
 
-    fn checkpoint(&mut self, _: &mut Snapshot) -> Result<Value> {
+    fn checkpoint(&mut self, _: &mut StateSnapshot) -> Result<Value> {
         Ok(self.position.clone())
     }
 }
@@ -173,7 +177,7 @@ impl Reader for Tail {
 pub struct Harness {
     job: Job,
     settings: Settings,
-    control: Control,
+    control: JobHandle,
     /// None once the job has finished or failed.
     driver: Option<Driver>,
     has_finished: bool,
@@ -197,10 +201,10 @@ impl Harness {
         let mut quiet = 0;
         while quiet < 2 && !self.has_finished {
             let now = self.now;
-            match self.drive(|driver| driver.micro_batch(now))? {
-                Outcome::Backlog => quiet = 0,
-                Outcome::CaughtUp => quiet += 1,
-                Outcome::Done => {
+            match self.drive(|driver| driver.run_micro_batch(now))? {
+                MicroBatchOutcome::Backlog => quiet = 0,
+                MicroBatchOutcome::CaughtUp => quiet += 1,
+                MicroBatchOutcome::Done => {
                     self.drive(Driver::finish)?;
                     (self.driver, self.has_finished) = (None, true);
                 }

@@ -246,7 +246,7 @@ impl Window {
         let shape = self.0.clone()?;
         let conflict = match &shape {
             Shape::Time(window) => {
-                window.kind.check()?;
+                window.kind.validate()?;
                 (window.clock == Clock::Processing && !window.allowed_lateness.is_zero())
                     .then_some("allowed_lateness is for event time: no row is late by processing time")
             }

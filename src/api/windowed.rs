@@ -8,8 +8,9 @@ use super::keyed::Keyed;
 use super::window::{Clock, Eviction, PolicyWindow, Rule, Shape, TimeWindow};
 use super::{KeyedTable, Table, Window};
 use crate::function::PROCTIME;
-use crate::plan::WindowFunction;
-use crate::plan::policy::{self, Limit, Policies, Policy, WINDOW_ID};
+use crate::plan::TimeWindowNode;
+use crate::plan::logical::policy;
+use crate::plan::logical::policy::{PartitionLimit, WINDOW_ID, WindowPolicies, WindowPolicy};
 use crate::{Error, Result};
 
 /// A table whose rows are gathered into windows, for each key if it has any.
@@ -124,7 +125,7 @@ fn over_time(input: &Keyed, window: &TimeWindow) -> Result<Table> {
     let time = time.ok_or_else(|| Error::internal("a window's time is no column"))?;
     let keys = if window.kind.is_session() { input.key_exprs()? } else { Vec::new() };
     input.table.then(|plan| {
-        WindowFunction::plan(plan.build()?, window.kind, time, keys).map(LogicalPlanBuilder::from)
+        TimeWindowNode::plan(plan.build()?, window.kind, time, keys).map(LogicalPlanBuilder::from)
     })
 }
 
@@ -132,33 +133,34 @@ fn by_policy(input: &Keyed, window: &PolicyWindow) -> Result<Table> {
     let table = input.table.clone().without(|name| WINDOW_COLUMNS.contains(&name))?;
     let policy = |rule: &Rule| {
         Ok(match rule.clone() {
-            Rule::Count(rows) => Policy::Count(rows),
-            Rule::Time(length) => Policy::Time(length),
+            Rule::Count(rows) => WindowPolicy::Count(rows),
+            Rule::Time(length) => WindowPolicy::Time(length),
             Rule::Delta { value, amount } => {
                 let amount =
                     amount.as_literal().ok_or_else(|| Error::invalid("a delta's amount is a constant"))?;
-                Policy::Delta(table.of_a_row(value)?, amount.clone())
+                WindowPolicy::Delta(table.of_a_row(value)?, amount.clone())
             }
-            Rule::Punctuation(Some(condition)) => Policy::Punctuation(table.condition(condition)?),
+            Rule::Punctuation(Some(condition)) => WindowPolicy::Punctuation(table.condition(condition)?),
             Rule::Punctuation(None) => {
-                return Err(Error::unsupported("Policy::marker on a table").help("use Policy::punctuation"));
+                return Err(Error::unsupported("WindowPolicy::marker on a table")
+                    .help("use WindowPolicy::punctuation"));
             }
         })
     };
-    let policies = Policies {
+    let policies = WindowPolicies {
         size: policy(&window.size)?,
-        every: window.every.as_ref().map(policy).transpose()?,
+        trigger: window.every.as_ref().map(policy).transpose()?,
         partial: window.partial,
         limit: window.eviction.map(|eviction| match eviction {
-            Eviction::PartitionAge(age) => Limit::PartitionAge(age),
-            Eviction::PartitionCount(keys) => Limit::PartitionCount(keys),
-            Eviction::TupleCount(rows) => Limit::TupleCount(rows),
+            Eviction::PartitionAge(age) => PartitionLimit::PartitionAge(age),
+            Eviction::PartitionCount(keys) => PartitionLimit::PartitionCount(keys),
+            Eviction::TupleCount(rows) => PartitionLimit::TupleCount(rows),
         }),
         emit_evicted: window.emit_evicted,
     };
     let keyed = Keyed { table, keys: if window.across_keys { Vec::new() } else { input.keys.clone() } };
     let keys = keyed.key_exprs()?;
-    keyed
-        .table
-        .then(|plan| policy::PolicyWindow::plan(plan.build()?, keys, policies).map(LogicalPlanBuilder::from))
+    keyed.table.then(|plan| {
+        policy::PolicyWindowNode::plan(plan.build()?, keys, policies).map(LogicalPlanBuilder::from)
+    })
 }

@@ -4,7 +4,7 @@ use clap::Parser;
 
 use super::Job;
 use super::job::Given;
-use crate::cluster::{self, Listening, Program};
+use crate::cluster::{self, BuildInfo, ListenOptions};
 use crate::settings::Settings;
 use crate::{ErrorKind, Result};
 
@@ -12,7 +12,7 @@ use crate::{ErrorKind, Result};
 #[derive(Parser)]
 struct Arguments {
     #[command(flatten)]
-    listening: Listening,
+    listening: ListenOptions,
 }
 
 /// Makes this program a worker if it was started as `PROGRAM worker --listen ADDR`, and then never returns.
@@ -50,8 +50,9 @@ pub fn serve_if_worker<T>(define: impl Fn(&Job) -> Result<T> + Send + Sync + 'st
     };
     let Arguments { listening } = Arguments::parse_from(arguments);
     // A thread of its own, as the caller's may belong to an async runtime.
-    let serve = || Program::own().and_then(|program| cluster::serve(&listening, &program, plan));
-    let Err(error) = crate::stack::on_deep_stack(serve);
+    let serve =
+        || BuildInfo::for_current_binary().and_then(|program| cluster::serve(&listening, &program, plan));
+    let Err(error) = crate::stack::run_with_large_stack(serve);
     eprintln!("error: {error}");
     std::process::exit(if error.kind() == ErrorKind::Invalid { 2 } else { 1 });
 }
@@ -60,7 +61,7 @@ impl Job {
     /// Runs the stages on these workers, each `http://HOST:PORT` or `https://HOST:PORT`. They must be this
     /// same binary: see [`serve_if_worker`]. The default parallelism becomes the sum of their cores.
     pub fn workers(self, urls: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let urls = self.defer(cluster::urls(urls)).unwrap_or_default();
+        let urls = self.defer(cluster::parse_worker_urls(urls)).unwrap_or_default();
         self.draft().settings.workers = urls;
         self
     }

@@ -9,10 +9,10 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::graph::Notation;
 use super::page::Page;
-use crate::cluster::{self, Program};
-use crate::connector::Style;
+use crate::cluster::{self, BuildInfo};
+use crate::connector::PrintStyle;
 use crate::settings::Settings;
-use crate::sql::{SCRIPT_BYTES, Script, Session};
+use crate::sql::{SCRIPT_BYTES, Script, SqlSession};
 use crate::{Error, Result};
 
 const EXAMPLES: &str = "\
@@ -54,7 +54,7 @@ pub enum Command {
     Shell(Shell),
     /// Serve as one machine of a cluster
     #[cfg(feature = "cluster")]
-    Worker(cluster::Listening),
+    Worker(cluster::ListenOptions),
     /// Print the positions, watermarks and state sizes of a checkpoint
     Inspect {
         /// The folder or URL that was given to --checkpoint
@@ -154,12 +154,12 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Setup {
-    pub fn style(&self) -> Style {
+    pub fn style(&self) -> PrintStyle {
         match self.format {
-            Some(Format::Table) => Style::Table,
-            Some(Format::Csv) => Style::Csv,
-            None if std::io::stdout().is_terminal() => Style::Table,
-            Some(Format::Json) | None => Style::Json,
+            Some(Format::Table) => PrintStyle::Table,
+            Some(Format::Csv) => PrintStyle::Csv,
+            None if std::io::stdout().is_terminal() => PrintStyle::Table,
+            Some(Format::Json) | None => PrintStyle::Json,
         }
     }
 
@@ -167,20 +167,21 @@ impl Setup {
         self.variables.iter().cloned().collect()
     }
 
-    pub fn session(&self) -> Result<Session> {
+    pub fn session(&self) -> Result<SqlSession> {
         let mut settings = Settings { rejects: self.rejects.clone(), once: self.once, ..Settings::default() };
         let Some(workers) = &self.workers else { return self.session_with(settings) };
-        settings.workers = cluster::urls(workers.split(',')).map_err(|error| error.at("--workers"))?;
+        settings.workers =
+            cluster::parse_worker_urls(workers.split(',')).map_err(|error| error.at("--workers"))?;
         let session = self.session_with(settings.clone())?;
         if self.parallelism.is_some() {
             return Ok(session);
         }
-        settings.parallelism = cluster::cores(session.settings(), &Program::sql())?;
+        settings.parallelism = cluster::total_worker_cores(session.settings(), &BuildInfo::for_sql())?;
         self.session_with(settings)
     }
 
-    fn session_with(&self, defaults: Settings) -> Result<Session> {
-        let mut session = Session::new(defaults, self.style());
+    fn session_with(&self, defaults: Settings) -> Result<SqlSession> {
+        let mut session = SqlSession::new(defaults, self.style());
         for (key, value) in &self.settings {
             session.force(key, value).map_err(|error| error.at("--set"))?;
         }

@@ -21,10 +21,10 @@ use clap::{CommandFactory, Parser};
 
 use self::arguments::{Arguments, Command};
 use self::screen::say;
-use crate::runtime::{Control, WHEN_SHORT};
+use crate::runtime::{JobHandle, WHEN_SHORT};
 use crate::sql::print;
 use crate::state::checkpoint;
-use crate::store::Stores;
+use crate::store::StoreRegistry;
 use crate::{ErrorKind, Result};
 
 /// Runs the command in the process's arguments. It calls `when_short` whenever a job is short of memory.
@@ -52,7 +52,7 @@ fn carry_out(command: Command) -> Result<()> {
         #[cfg(feature = "cluster")]
         Command::Worker(listening) => worker::serve(&listening),
         Command::Inspect { checkpoint } => {
-            print(&checkpoint::inspect(Stores::default().locate(&checkpoint)?)?)
+            print(&checkpoint::inspect(StoreRegistry::default().locate(&checkpoint)?)?)
         }
         Command::Completions { shell } => {
             let mut text = Vec::new();
@@ -62,6 +62,6 @@ fn carry_out(command: Command) -> Result<()> {
     }
 }
 
-fn control() -> Control {
-    Control::new(|warning| say(&format!("warning: {warning}")))
+fn control() -> JobHandle {
+    JobHandle::new(|warning| say(&format!("warning: {warning}")))
 }

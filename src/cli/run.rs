@@ -8,7 +8,7 @@ use super::arguments::Run;
 use super::screen::say;
 use super::watch::Watch;
 use super::{control, results, signals, summary};
-use crate::runtime::Control;
+use crate::runtime::JobHandle;
 use crate::{Error, Result};
 
 pub fn run(arguments: &Run) -> Result<()> {
@@ -32,7 +32,7 @@ pub fn run(arguments: &Run) -> Result<()> {
     outcome.and(reported)
 }
 
-fn run_script(Run { job, serving, .. }: &Run, control: &Control) -> Result<()> {
+fn run_script(Run { job, serving, .. }: &Run, control: &JobHandle) -> Result<()> {
     let (mut session, script) = (results::session(&job.setup, None)?, job.script()?);
     let page = serving.page(&job.title())?;
     let (stopped, mut is_second) = (control.clone(), false);

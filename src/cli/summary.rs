@@ -3,14 +3,14 @@
 use indicatif::{HumanBytes, HumanCount};
 
 use super::screen::say;
-use crate::runtime::{Control, Report};
+use crate::runtime::{JobHandle, Report};
 use crate::{ErrorKind, Result};
 
 /// Says how a run ended, unless it had no job or nobody is listening.
-pub fn say_closing(outcome: &Result<()>, control: &Control, rejects_kept: bool) {
+pub fn say_closing(outcome: &Result<()>, control: &JobHandle, rejects_kept: bool) {
     let totals = control.report();
     let ending = match outcome {
-        Ok(()) if control.is_stopped() => "stopped",
+        Ok(()) if control.is_stop_requested() => "stopped",
         Ok(()) if totals.micro_batches > 0 || totals.seconds > 0.0 => "done",
         Err(error) if error.kind() != ErrorKind::ClosedPipe && totals.rows_read > 0 => "failed",
         _ => return,

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use arrow::datatypes::TimeUnit;
 use serde::Serialize;
 
-use crate::connector::Supply;
-use crate::plan::{Needs, Plan, StepId, Work};
-use crate::runtime::{Control, Report, Status, StepStatus, WorkerStatus};
+use crate::connector::InputStatus;
+use crate::plan::{Plan, StepId, StepKind, StepNeeds};
+use crate::runtime::{JobHandle, JobStatus, Report, StepStatus, WorkerStatus};
 use crate::time::{Millis, Watermark};
 
 /// Rates are means over this many seconds.
@@ -95,7 +95,7 @@ pub struct Worker {
 
 impl Worker {
     fn of(status: &WorkerStatus) -> Self {
-        let WorkerStatus { url, rows_read, busy, state_bytes, sent_bytes } = status.clone();
+        let WorkerStatus { url, rows_read, busy_time: busy, state_bytes, sent_bytes } = status.clone();
         Self { url, rows_read, busy: busy.as_secs_f64(), state_bytes, sent_bytes }
     }
 }
@@ -149,7 +149,7 @@ struct Past {
 
 impl Observer {
     /// `time` is in seconds from any fixed instant.
-    pub fn view(&mut self, control: &Control, time: f64, now: Millis) -> View {
+    pub fn view(&mut self, control: &JobHandle, time: f64, now: Millis) -> View {
         let totals = control.report();
         let job = control.status().map(|status| {
             let number = self.past.as_ref().map_or(1, |past| past.number + 1);
@@ -160,13 +160,13 @@ impl Observer {
         });
         let rejected = control.recent_rejects().into_iter().map(|(at, row)| Rejected {
             at: at.0,
-            reason: row.reason(),
+            reason: row.reason_name(),
             place: row.position.unwrap_or(row.table),
             cause: row.cause,
             row: row.row,
         });
         let phase = match job {
-            _ if control.is_stopped() => Phase::Stopping,
+            _ if control.is_stop_requested() => Phase::Stopping,
             Some(_) => Phase::Running,
             None => Phase::Starting,
         };
@@ -180,7 +180,7 @@ fn instant(watermark: Watermark) -> Option<i64> {
 }
 
 impl Past {
-    fn new(status: &Status, number: usize, time: f64) -> Self {
+    fn new(status: &JobStatus, number: usize, time: f64) -> Self {
         Self {
             plan: status.plan.clone(),
             number,
@@ -193,7 +193,7 @@ impl Past {
         }
     }
 
-    fn add(&mut self, status: &Status, seconds: f64, time: f64) {
+    fn add(&mut self, status: &JobStatus, seconds: f64, time: f64) {
         let before = self.samples.back().map_or(&[][..], |(_, steps)| steps);
         for ((before, step), (moved, fed)) in before.iter().zip(&status.steps).zip(&mut self.changed) {
             if before.watermark != step.watermark {
@@ -212,7 +212,7 @@ impl Past {
         }
     }
 
-    fn job(&mut self, status: &Status, time: f64, now: Millis) -> Job {
+    fn job(&mut self, status: &JobStatus, time: f64, now: Millis) -> Job {
         let steps: Vec<Step> = (0..status.steps.len()).map(|id| self.step(status, id, time)).collect();
         let of_kind = |kind| steps.iter().filter(move |step| step.kind == kind);
         let rate = |kind| of_kind(kind).fold(0.0, |sum, step| sum + step.rate);
@@ -249,14 +249,14 @@ impl Past {
         }
     }
 
-    fn step(&self, status: &Status, id: StepId, time: f64) -> Step {
+    fn step(&self, status: &JobStatus, id: StepId, time: f64) -> Step {
         let (step, seen) = (&self.plan.steps[id], &status.steps[id]);
         let (then, before) = (self.samples[0].0, &self.samples[0].1[id]);
         let a_second = |amount: f64| if time > then { amount / (time - then) } else { 0.0 };
-        let (kind, rows) = match step.work {
-            Work::Read(_) => ("source", seen.rows_in - before.rows_in),
-            Work::Compute(_) => ("operator", seen.rows_out - before.rows_out),
-            Work::Write(_) => ("sink", seen.rows_in - before.rows_in),
+        let (kind, rows) = match step.kind {
+            StepKind::Source(_) => ("source", seen.rows_in - before.rows_in),
+            StepKind::Operator(_) => ("operator", seen.rows_out - before.rows_out),
+            StepKind::Sink(_) => ("sink", seen.rows_in - before.rows_in),
         };
         Step {
             name: step.name.clone(),
@@ -267,8 +267,9 @@ impl Past {
             rows_in: seen.rows_in,
             rows_out: seen.rows_out,
             rate: a_second(rows as f64),
-            busy: seen.busy.as_secs_f64(),
-            load: (a_second((seen.busy - before.busy).as_secs_f64()) / step.parallelism as f64).min(1.0),
+            busy: seen.busy_time.as_secs_f64(),
+            load: (a_second((seen.busy_time - before.busy_time).as_secs_f64()) / step.parallelism as f64)
+                .min(1.0),
             state_bytes: step.state().map(|_| seen.state_bytes),
             watermark: instant(seen.watermark),
             ended: seen.watermark == Watermark::END,
@@ -277,17 +278,20 @@ impl Past {
     }
 
     /// For each step that has rows and a watermark that stands still, the furthest behind of its sources.
-    fn held(&self, status: &Status, time: f64) -> Vec<Held> {
+    fn held(&self, status: &JobStatus, time: f64) -> Vec<Held> {
         let mut held: Vec<Held> = Vec::new();
         for (id, step) in self.plan.steps.iter().enumerate().filter(|_| !self.plan.is_bounded()) {
-            let waits =
-                step.state().is_some() && step.needs().has(Needs::WATERMARK) && status.steps[id].rows_in > 0;
+            let waits = step.state().is_some()
+                && step.needs().contains(StepNeeds::WATERMARK)
+                && status.steps[id].rows_in > 0;
             if !waits || time - self.changed[id].0 < HELD_AFTER {
                 continue;
             }
             let above = above(&self.plan, id);
-            let open =
-                status.sources.iter().filter(|source| above[source.step] && source.supply != Supply::Ended);
+            let open = status
+                .sources
+                .iter()
+                .filter(|source| above[source.step] && source.input_status != InputStatus::Ended);
             let Some(last) = open.min_by_key(|source| (source.idle, status.steps[source.step].watermark))
             else {
                 continue;
@@ -331,39 +335,41 @@ fn above(plan: &Plan, step: StepId) -> Vec<bool> {
 }
 
 /// The mean of the sources' shares, if all are bounded and any knows its own.
-fn done(status: &Status) -> Option<f64> {
+fn done(status: &JobStatus) -> Option<f64> {
     let share = |source: &crate::runtime::SourceStatus| {
-        source.done.or((source.supply == Supply::Ended).then_some(1.0))
+        source.fraction_read.or((source.input_status == InputStatus::Ended).then_some(1.0))
     };
-    let is_known = status.plan.is_bounded() && status.sources.iter().any(|source| source.done.is_some());
+    let is_known =
+        status.plan.is_bounded() && status.sources.iter().any(|source| source.fraction_read.is_some());
     is_known.then(|| status.sources.iter().filter_map(share).sum::<f64>() / status.sources.len() as f64)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::connector::Style;
+    use crate::connector::PrintStyle;
     use crate::runtime::Driver;
     use crate::settings::Settings;
-    use crate::sql::{Script, Session};
+    use crate::sql::{Script, SqlSession};
 
-    fn start(sql: &str, control: &Control) -> Driver {
+    fn start(sql: &str, control: &JobHandle) -> Driver {
         let settings = Settings { parallelism: 1, max_rows: Some(10), ..Settings::default() };
         let script = Script::new("test", sql, &Default::default()).unwrap();
-        let plan = Session::new(settings.clone(), Style::Json).plans(&script, control).unwrap().remove(0);
+        let plan =
+            SqlSession::new(settings.clone(), PrintStyle::Json).plans(&script, control).unwrap().remove(0);
         Driver::start(plan, &settings, 1, control).unwrap()
     }
 
     #[test]
     fn the_time_left_follows_from_the_pace() {
-        let (control, mut observer) = (Control::default(), Observer::default());
+        let (control, mut observer) = (JobHandle::default(), Observer::default());
         let mut driver = start(
             "CREATE TABLE g (n INT) WITH ('connector' = 'datagen', 'number-of-rows' = '100');
              CREATE TABLE b WITH ('connector' = 'blackhole') AS SELECT * FROM g",
             &control,
         );
         let mut at = |second: i64| {
-            driver.micro_batch(Millis(second * 1000)).unwrap();
+            driver.run_micro_batch(Millis(second * 1000)).unwrap();
             observer.view(&control, second as f64, Millis(second * 1000)).job.unwrap()
         };
         assert_eq!(at(0).left, None);
@@ -374,7 +380,7 @@ mod tests {
     #[test]
     fn the_silent_source_is_named_and_the_busy_one_is_not() {
         let (control, mut observer, empty) =
-            (Control::default(), Observer::default(), tempfile::tempdir().unwrap());
+            (JobHandle::default(), Observer::default(), tempfile::tempdir().unwrap());
         let sql = format!(
             "CREATE TABLE busy (n INT, ts AS LOCALTIMESTAMP, WATERMARK FOR ts AS ts) WITH ('connector' = 'datagen');
              CREATE TABLE quiet (ts TIMESTAMP(3), WATERMARK FOR ts AS ts)
@@ -386,7 +392,7 @@ mod tests {
         );
         let mut driver = start(&sql, &control);
         for second in 0..8 {
-            driver.micro_batch(Millis(second * 1000)).unwrap();
+            driver.run_micro_batch(Millis(second * 1000)).unwrap();
             let job = observer.view(&control, second as f64, Millis(second * 1000)).job.unwrap();
             assert_eq!(job.held.len(), usize::from(second >= 5));
             for held in job.held {

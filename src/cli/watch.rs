@@ -9,8 +9,8 @@ use super::results::LiveTable;
 use super::view::{Job, Observer, Phase, View};
 use super::{line, screen};
 use crate::Result;
-use crate::runtime::Control;
-use crate::stack::no_thread;
+use crate::runtime::JobHandle;
+use crate::stack::thread_spawn_error;
 use crate::time::Millis;
 
 const TICK: Duration = Duration::from_millis(125);
@@ -21,7 +21,7 @@ const WARNINGS_APART: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy)]
 pub struct Watch<'a> {
-    pub control: &'a Control,
+    pub control: &'a JobHandle,
     pub page: Option<&'a Page>,
     pub table: Option<&'a LiveTable>,
 }
@@ -32,7 +32,7 @@ impl Watch<'_> {
         std::thread::scope(|scope| {
             let (_running, ended) = mpsc::channel::<()>();
             let thread = std::thread::Builder::new().name("sakia-watch".into());
-            (thread.spawn_scoped(scope, move || self.until(&ended))).map_err(no_thread)?;
+            (thread.spawn_scoped(scope, move || self.until(&ended))).map_err(thread_spawn_error)?;
             run()
         })
     }

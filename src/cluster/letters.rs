@@ -13,7 +13,7 @@ use datafusion::physical_plan::metrics::Time;
 use datafusion::physical_plan::repartition::BatchPartitioner;
 use futures::StreamExt;
 
-use crate::runtime::link::Inbox;
+use crate::runtime::network::message::Inbox;
 use crate::{Error, Result};
 
 pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
@@ -51,7 +51,7 @@ pub async fn deliver(mut stream: SendableRecordBatchStream, inbox: &Inbox) {
     while let Some(batch) = stream.next().await {
         let batch = match batch {
             Ok(batch) => batch,
-            Err(error) => return inbox.close(Error::lost(cause(&error))),
+            Err(error) => return inbox.close(Error::connection_lost(cause(&error))),
         };
         let Some(letters) = batch.columns().last().and_then(|letters| letters.as_binary_opt::<i64>()) else {
             return inbox.close(Error::internal("a batch holds no letters"));

@@ -18,7 +18,7 @@ use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
 use super::letters::SCHEMA;
-use super::member::Desk;
+use super::worker::Desk;
 
 /// The driver's letters to each worker.
 #[derive(Clone, Debug)]

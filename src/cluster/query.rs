@@ -18,13 +18,13 @@ use tokio::runtime::{Builder, Runtime};
 use url::Url;
 use uuid::Uuid;
 
-use super::access::{Access, Dialer};
-use super::brief::Brief;
+use super::auth::{Access, Dialer};
+use super::job_spec::Brief;
 use super::letters;
 use super::nodes::{Codec, Node, Orders, Sitting};
-use crate::runtime::link::{DRIVER, Inbox, Link, Post, SiteId, Topic};
-use crate::settings::own_cores;
-use crate::stack::no_thread;
+use crate::runtime::network::message::{DRIVER, Inbox, Link, Post, SiteId, Topic};
+use crate::settings::available_cores;
+use crate::stack::thread_spawn_error;
 use crate::{Error, Result};
 
 /// How long workers get to end a job, before the driver cleans up after them anyway.
@@ -36,11 +36,11 @@ pub fn start(workers: &[String], access: &Access, timeout: Duration, brief: &Bri
     let plan = plan(workers, Orders(Arc::new(Mutex::new(receivers.into_iter().map(Some).collect()))))?;
     let context = Arc::new(context(workers, Dialer(access.clone(), timeout))?);
     // Its own threads, so that nothing of the query outlives it.
-    let threads = workers.len().div_ceil(4).min(own_cores());
+    let threads = workers.len().div_ceil(4).min(available_cores());
     let runtime =
         Builder::new_multi_thread().worker_threads(threads).thread_name("sakia-net").enable_all().build();
     let (runtime, inbox, (alive, ended)) =
-        (runtime.map_err(no_thread)?, Inbox::new(DRIVER, workers.to_vec()), channel());
+        (runtime.map_err(thread_spawn_error)?, Inbox::new(DRIVER, workers.to_vec()), channel());
     let own = inbox.clone();
     runtime.spawn(async move {
         let _alive = alive;
@@ -48,7 +48,7 @@ pub fn start(workers: &[String], access: &Access, timeout: Duration, brief: &Bri
             Ok(stream) => letters::deliver(stream, &own).await,
             Err(error) => own.close(error.into()),
         }
-        own.close(Error::lost("the workers have left the job"));
+        own.close(Error::connection_lost("the workers have left the job"));
     });
     let link = Link::new(inbox, Arc::new(ToWorkers { senders, running: Mutex::new(Some((runtime, ended))) }));
     link.tell_others(Topic::Order, brief)?;
@@ -98,7 +98,9 @@ struct ToWorkers {
 
 impl Post for ToWorkers {
     fn send(&self, to: SiteId, letter: Vec<u8>) -> Result<()> {
-        self.senders[to - 1].unbounded_send(letter).map_err(|_| Error::lost("a worker takes no more orders"))
+        self.senders[to - 1]
+            .unbounded_send(letter)
+            .map_err(|_| Error::connection_lost("a worker takes no more orders"))
     }
 
     fn close(&self) {

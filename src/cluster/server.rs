@@ -13,14 +13,14 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 
-use super::access::{Access, Dialer, TOKEN, WINDOW_BYTES, in_full, read_pem};
-use super::member::Desk;
+use super::auth::{Access, Dialer, TOKEN, WINDOW_BYTES, in_full, read_pem};
+use super::discovery::BuildInfo;
 use super::nodes::Codec;
-use super::roster::Program;
+use super::worker::Desk;
 use crate::plan::Plan;
 use crate::runtime::Counters;
-use crate::settings::{Settings, WORKER_TIMEOUT, own_cores};
-use crate::stack::no_thread;
+use crate::settings::{DEFAULT_WORKER_TIMEOUT, Settings, available_cores};
+use crate::stack::thread_spawn_error;
 use crate::{Error, Result};
 
 const ENVIRONMENT: &str = "\
@@ -30,7 +30,7 @@ Environment, for workers and drivers alike:
 
 #[derive(Args)]
 #[command(after_help = ENVIRONMENT)]
-pub struct Listening {
+pub struct ListenOptions {
     /// HOST:PORT. A bare port means loopback
     #[arg(long, value_name = "ADDR", default_value = "7070")]
     listen: String,
@@ -42,7 +42,7 @@ pub struct Listening {
     tls_key: Option<PathBuf>,
 }
 
-impl Listening {
+impl ListenOptions {
     fn cannot(&self, cause: impl std::fmt::Display) -> Error {
         Error::invalid(format!("cannot listen on {}: {cause}", self.listen))
     }
@@ -63,13 +63,13 @@ impl Listening {
 
     fn server(&self) -> Result<Server> {
         let server = Server::builder()
-            .http2_keepalive_interval(Some(WORKER_TIMEOUT))
-            .http2_keepalive_timeout(Some(3 * WORKER_TIMEOUT))
+            .http2_keepalive_interval(Some(DEFAULT_WORKER_TIMEOUT))
+            .http2_keepalive_timeout(Some(3 * DEFAULT_WORKER_TIMEOUT))
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(4 * WINDOW_BYTES);
         let Some((chain, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) else { return Ok(server) };
         let tls = ServerTlsConfig::new().identity(Identity::from_pem(read_pem(chain)?, read_pem(key)?));
-        server.tls_config(tls.timeout(WORKER_TIMEOUT)).map_err(|error| {
+        server.tls_config(tls.timeout(DEFAULT_WORKER_TIMEOUT)).map_err(|error| {
             Error::invalid(format!(
                 "cannot use {} and {}: {}",
                 chain.display(),
@@ -83,8 +83,8 @@ impl Listening {
 /// Serves until the process is ended. That is safe at any moment, as a worker commits nothing.
 /// `plan` makes each job from the recipe that its driver gave to [`run`](super::run).
 pub fn serve<R: DeserializeOwned>(
-    listening: &Listening,
-    program: &Program,
+    listening: &ListenOptions,
+    program: &BuildInfo,
     plan: impl Fn(R, &mut Settings) -> Result<(Plan, Counters)> + Send + Sync + 'static,
 ) -> Result<Infallible> {
     let planner = Arc::new(move |recipe, settings: &mut Settings| {
@@ -95,7 +95,7 @@ pub fn serve<R: DeserializeOwned>(
     let (desk, to_peers) = (Arc::new(Desk::new(planner)), access.clone());
     let worker = Worker::from_session_builder(move |WorkerQueryContext { mut builder, .. }| {
         builder.config().get_or_insert_default().set_extension(desk.clone());
-        let dialer = Dialer(to_peers.clone(), 3 * WORKER_TIMEOUT);
+        let dialer = Dialer(to_peers.clone(), 3 * DEFAULT_WORKER_TIMEOUT);
         std::future::ready(Ok(builder
             .with_distributed_user_codec(Codec)
             .with_distributed_channel_resolver(dialer)
@@ -103,10 +103,10 @@ pub fn serve<R: DeserializeOwned>(
     });
     let service = worker.with_version(program.card()).into_worker_server();
     let service = InterceptedService::new(service, move |request| access.admit(request));
-    let threads = own_cores().div_ceil(2);
+    let threads = available_cores().div_ceil(2);
     let runtime =
         Builder::new_multi_thread().worker_threads(threads).thread_name("sakia-net").enable_all().build();
-    runtime.map_err(no_thread)?.block_on(async {
+    runtime.map_err(thread_spawn_error)?.block_on(async {
         let incoming =
             TcpIncoming::bind(address).map_err(|error| listening.cannot(error))?.with_nodelay(Some(true));
         let (bound, is_secure) = (incoming.local_addr().unwrap_or(address), listening.tls_cert.is_some());

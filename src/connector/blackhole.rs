@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 
-use super::{Attempt, Barrier, Committer, Connector, Sink, Writer};
+use super::{Barrier, ConnectorFactory, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter};
 use crate::Result;
 use crate::chunk::Chunk;
 use crate::time::Millis;
 
-pub(super) const CONNECTOR: Connector = Connector {
+pub(super) const CONNECTOR: ConnectorFactory = ConnectorFactory {
     name: "blackhole",
     options: |_| Ok(Vec::new()),
     infer: None,
@@ -24,7 +24,7 @@ struct Blackhole(SchemaRef);
 /// Either end of a sink that has nothing to stage or publish.
 pub(super) struct Nothing;
 
-impl Sink for Blackhole {
+impl SinkConnector for Blackhole {
     fn schema(&self) -> SchemaRef {
         self.0.clone()
     }
@@ -37,20 +37,20 @@ impl Sink for Blackhole {
         self.describe()
     }
 
-    fn takes_updates(&self) -> bool {
+    fn accepts_changelog(&self) -> bool {
         true
     }
 
-    fn open(&self, _: &Attempt, _: Option<Value>) -> Result<Box<dyn Committer>> {
+    fn open(&self, _: &SinkAttempt, _: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
         Ok(Box::new(Nothing))
     }
 
-    fn writer(&self, _: &Attempt, _: usize) -> Result<Box<dyn Writer>> {
+    fn writer(&self, _: &SinkAttempt, _: usize) -> Result<Box<dyn SinkWriter>> {
         Ok(Box::new(Nothing))
     }
 }
 
-impl Writer for Nothing {
+impl SinkWriter for Nothing {
     fn write(&mut self, _: &Chunk, _: Millis) -> Result<()> {
         Ok(())
     }
@@ -60,7 +60,7 @@ impl Writer for Nothing {
     }
 }
 
-impl Committer for Nothing {
+impl SinkCommitter for Nothing {
     fn prepare(&mut self, _: Vec<Value>, _: Barrier) -> Result<Value> {
         Ok(Value::Null)
     }

@@ -1,30 +1,33 @@
 //! Where rows come from and go: the list of connectors, and what each must do.
 
-mod batches;
 mod blackhole;
 mod datagen;
 mod filesystem;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod memory;
 mod print;
 mod rejects;
-mod sink;
-mod source;
+pub mod sink;
+pub mod source;
 
 use std::sync::Arc;
 
 use arrow::datatypes::{FieldRef, SchemaRef};
 
-pub use batches::Batches;
-pub use print::stdout;
-pub use rejects::rejects;
-pub use sink::{Attempt, Barrier, Committer, Sink, Spread, Writer};
-pub use source::{Budget, Poll, Reader, Redeemer, Request, Resume, Source, Split, Supply, Ticket};
+pub use memory::MemorySource;
+pub use print::stdout_sink;
+pub use rejects::rejects_sink;
+pub use sink::{Barrier, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution};
+pub use source::{
+    InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector, SourceReader,
+    SourceSplit, SplitDescriptor, SplitDeserializer,
+};
 
-pub use crate::format::read::{BadRecord, Decoded};
+pub use crate::format::read::{BadRecord, DecodedRows};
 
 use crate::options::{self, Options};
-use crate::store::Stores;
+use crate::store::StoreRegistry;
 use crate::{Error, Result};
 
 /// A table as its connector sees it.
@@ -34,18 +37,18 @@ pub struct TableSpec {
     /// The physical columns, partition columns among them. Empty until they are inferred.
     pub schema: SchemaRef,
     /// The `METADATA` columns. In the rows that are read or written they follow the physical ones.
-    pub metadata: Vec<Metadata>,
+    pub metadata: Vec<MetadataColumn>,
     pub partitioned_by: Vec<String>,
     pub primary_key: Vec<String>,
     /// All but the `watermark.*` options, which are the engine's.
     pub options: Options,
     /// The session's time zone.
     pub zone: Arc<str>,
-    pub stores: Stores,
+    pub stores: StoreRegistry,
 }
 
 #[derive(Clone, Debug)]
-pub struct Metadata {
+pub struct MetadataColumn {
     pub key: String,
     pub field: FieldRef,
     /// `VIRTUAL`: it is read, and is not among the columns that a sink gets.
@@ -54,33 +57,33 @@ pub struct Metadata {
 
 /// What an `INSERT` does with the rows that are there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Insert {
+pub enum InsertMode {
     Into,
     Overwrite,
 }
 
 /// How a bare `SELECT` prints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Style {
+pub enum PrintStyle {
     Table,
     Json,
     Csv,
 }
 
 type Maker<T> = fn(&TableSpec) -> Result<T>;
-type SinkMaker = fn(&TableSpec, Insert) -> Result<Arc<dyn Sink>>;
+type SinkMaker = fn(&TableSpec, InsertMode) -> Result<Arc<dyn SinkConnector>>;
 
 /// What a value of `'connector'` stands for.
-struct Connector {
+struct ConnectorFactory {
     name: &'static str,
     /// Every option that the table may have, those of its format included.
     options: Maker<Vec<String>>,
     infer: Option<Maker<TableSpec>>,
-    source: Option<Maker<Arc<dyn Source>>>,
+    source: Option<Maker<Arc<dyn SourceConnector>>>,
     sink: Option<SinkMaker>,
 }
 
-const CONNECTORS: &[Connector] = &[
+const CONNECTORS: &[ConnectorFactory] = &[
     filesystem::CONNECTOR,
     #[cfg(feature = "kafka")]
     kafka::CONNECTOR,
@@ -92,44 +95,44 @@ const CONNECTORS: &[Connector] = &[
 ];
 
 /// The table's connector, once its options are known to be that connector's.
-fn connector(table: &TableSpec) -> Result<&'static Connector> {
+fn connector(table: &TableSpec) -> Result<&'static ConnectorFactory> {
     let name = match table.options.get("connector") {
         None if table.options.get("path").is_some() => "filesystem",
         _ => table.options.required("connector")?,
     };
     let connector = (CONNECTORS.iter().find(|connector| connector.name == name)).ok_or_else(|| {
-        options::unknown("connector", name, CONNECTORS.iter().map(|connector| connector.name))
+        options::unknown_name("connector", name, CONNECTORS.iter().map(|connector| connector.name))
     })?;
     let known = (connector.options)(table)?;
     table.options.allow_only(&known.iter().map(String::as_str).chain(["connector"]).collect::<Vec<_>>())?;
     Ok(connector)
 }
 
-fn cannot(table: &TableSpec, connector: &Connector, what: &str) -> Error {
+fn cannot(table: &TableSpec, connector: &ConnectorFactory, what: &str) -> Error {
     Error::invalid(format!("{} is a {} table, which cannot {what}", table.name, connector.name))
         .near(&table.name)
 }
 
 /// Refuses an unknown connector, format or option. It touches no file and no server.
-pub fn check(table: &TableSpec) -> Result<()> {
+pub fn check_options(table: &TableSpec) -> Result<()> {
     connector(table).map(drop)
 }
 
 /// Takes the columns of a table that declares none from its files. Returns the table with its
 /// `schema` and `partitioned_by` filled in.
-pub fn infer(table: &TableSpec) -> Result<TableSpec> {
+pub fn infer_schema(table: &TableSpec) -> Result<TableSpec> {
     let connector = connector(table)?;
     connector.infer.ok_or_else(|| cannot(table, connector, "be read without declared columns"))?(table)
 }
 
-/// It touches no file and no server: those wait for [`Source::open`].
-pub fn source(table: &TableSpec) -> Result<Arc<dyn Source>> {
+/// It touches no file and no server: those wait for [`SourceConnector::open`].
+pub fn source(table: &TableSpec) -> Result<Arc<dyn SourceConnector>> {
     let connector = connector(table)?;
     connector.source.ok_or_else(|| cannot(table, connector, "be read"))?(table)
 }
 
-/// It touches no file and no server: those wait for [`Sink::open`].
-pub fn sink(table: &TableSpec, insert: Insert) -> Result<Arc<dyn Sink>> {
+/// It touches no file and no server: those wait for [`SinkConnector::open`].
+pub fn sink(table: &TableSpec, insert: InsertMode) -> Result<Arc<dyn SinkConnector>> {
     let connector = connector(table)?;
     connector.sink.ok_or_else(|| cannot(table, connector, "be written"))?(table, insert)
 }

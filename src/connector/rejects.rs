@@ -10,20 +10,20 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Attempt, Barrier, Committer, Insert, Sink, TableSpec, Writer};
+use super::{Barrier, InsertMode, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, TableSpec};
 use crate::chunk::Chunk;
-use crate::format::Format;
-use crate::format::write::TextEncoder;
+use crate::format::FormatKind;
+use crate::format::write::LineEncoder;
 use crate::options::Options;
-use crate::store::{Checksum, Location, Staging, Stores, Upload, sync_folder_of};
+use crate::store::{Checksum, FileUpload, Location, StagingFolder, StoreRegistry, sync_parent_folder};
 use crate::time::Millis;
 use crate::{Error, Result};
 
 /// Keeps rejected rows at `url`. It takes one `Utf8View` column of finished JSON lines.
-pub fn rejects(url: &str, stores: &Stores) -> Result<Arc<dyn Sink>> {
+pub fn rejects_sink(url: &str, stores: &StoreRegistry) -> Result<Arc<dyn SinkConnector>> {
     let schema = Arc::new(Schema::new(vec![Field::new("line", DataType::Utf8View, true)]));
     let file = stores.locate(url)?;
-    if let Some(path) = file.local.clone()
+    if let Some(path) = file.local_path.clone()
         && [".json", ".jsonl", ".ndjson"].iter().any(|end| url.to_lowercase().ends_with(end))
         && let Some(folder) = path.parent().and_then(Path::to_str)
     {
@@ -39,7 +39,7 @@ pub fn rejects(url: &str, stores: &Stores) -> Result<Arc<dyn Sink>> {
         zone: "UTC".into(),
         stores: stores.clone(),
     };
-    super::sink(&table, Insert::Into)
+    super::sink(&table, InsertMode::Into)
 }
 
 /// One local file, to which each commit appends.
@@ -75,32 +75,32 @@ struct StagedLines {
 }
 
 impl Log {
-    fn staging(&self, attempt: &Attempt) -> Result<Staging> {
-        Staging::new(&self.folder, &attempt.id, attempt.number, attempt.resumable)
+    fn staging(&self, attempt: &SinkAttempt) -> Result<StagingFolder> {
+        StagingFolder::new(&self.folder, &attempt.id, attempt.number, attempt.resumable)
     }
 
     /// Appends what the log does not hold at the entry's offset already.
-    fn append(&self, entry: &Entry, staging: &Staging) -> Result<()> {
+    fn append(&self, entry: &Entry, staging: &StagingFolder) -> Result<()> {
         for (name, contents) in entry.files.iter().zip(&entry.contents) {
             staging.verify_size(name, Some(contents.size))?;
             staging.verify_checksum(name, 0..contents.size, contents.checksum)?;
         }
-        let files = entry.files.iter().map(|name| staging.file(name)).collect::<Result<Vec<_>>>()?;
+        let files = entry.files.iter().map(|name| staging.locate_file(name)).collect::<Result<Vec<_>>>()?;
         let append = || {
             let mut log = File::options().append(true).create(true).open(&self.path)?;
             log.lock()?;
             let mut present = BufReader::new(File::open(&self.path)?);
             present.seek(SeekFrom::Start(entry.offset))?;
             let mut matching = true;
-            for path in files.iter().filter_map(|file| file.local.as_ref()) {
+            for path in files.iter().filter_map(|file| file.local_path.as_ref()) {
                 let mut lines = BufReader::new(File::open(path)?);
                 matching = matching && skip_common(&mut lines, &mut present, &mut log)?;
                 io::copy(&mut lines, &mut log)?;
             }
             log.sync_all()?;
-            sync_folder_of(&self.path)
+            sync_parent_folder(&self.path)
         };
-        append().map_err(|error: io::Error| self.file.cannot("write", error))
+        append().map_err(|error: io::Error| self.file.io_error("write", error))
     }
 }
 
@@ -120,7 +120,7 @@ fn skip_common(lines: &mut impl BufRead, present: &mut impl BufRead, log: &mut F
     Ok(true)
 }
 
-impl Sink for Log {
+impl SinkConnector for Log {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -133,46 +133,46 @@ impl Sink for Log {
         format!("lines in {}", self.file.absolute())
     }
 
-    fn takes_updates(&self) -> bool {
+    fn accepts_changelog(&self) -> bool {
         false
     }
 
-    fn open(&self, attempt: &Attempt, restored: Option<Value>) -> Result<Box<dyn Committer>> {
+    fn open(&self, attempt: &SinkAttempt, restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
         let staging = self.staging(attempt)?;
         let entry: Entry = (restored.map(serde_json::from_value).transpose())
             .map_err(|error| Error::failed(format!("the record of staged rejects is damaged: {error}")))?
             .unwrap_or_default();
         // Staged files are removed only after all of them are in the log.
-        let staged = staging.names()?;
+        let staged = staging.list_names()?;
         let unfinished = entry.files.iter().all(|name| staged.contains(name));
-        staging.enter()?;
+        staging.create_and_lock()?;
         let appender =
             Appender { log: self.clone(), staging, resumable: attempt.resumable, entry: Entry::default() };
         self.append(if unfinished { &entry } else { &appender.entry }, &appender.staging)?;
-        appender.staging.sweep(&BTreeSet::new())?;
+        appender.staging.remove_earlier_attempts(&BTreeSet::new())?;
         Ok(Box::new(appender))
     }
 
-    fn writer(&self, attempt: &Attempt, _: usize) -> Result<Box<dyn Writer>> {
-        let encoder = TextEncoder::new(Format::Raw, self.schema(), &Options::default())?;
+    fn writer(&self, attempt: &SinkAttempt, _: usize) -> Result<Box<dyn SinkWriter>> {
+        let encoder = LineEncoder::new(FormatKind::Raw, self.schema(), &Options::default())?;
         Ok(Box::new(Lines { staging: self.staging(attempt)?, encoder, file: None }))
     }
 }
 
 struct Lines {
-    staging: Staging,
-    encoder: TextEncoder,
-    file: Option<(String, Upload)>,
+    staging: StagingFolder,
+    encoder: LineEncoder,
+    file: Option<(String, FileUpload)>,
 }
 
-impl Writer for Lines {
+impl SinkWriter for Lines {
     fn write(&mut self, chunk: &Chunk, _: Millis) -> Result<()> {
         let mut text = Vec::new();
-        self.encoder.lines(chunk, &mut text)?;
+        self.encoder.encode(chunk, &mut text)?;
         match &mut self.file {
             _ if text.is_empty() => Ok(()),
             Some((_, upload)) => upload.write(&text),
-            none => none.insert(self.staging.create()?).1.write(&text),
+            none => none.insert(self.staging.create_file()?).1.write(&text),
         }
     }
 
@@ -186,13 +186,13 @@ impl Writer for Lines {
 
 struct Appender {
     log: Log,
-    staging: Staging,
+    staging: StagingFolder,
     resumable: bool,
     /// What was prepared and is not yet committed.
     entry: Entry,
 }
 
-impl Committer for Appender {
+impl SinkCommitter for Appender {
     fn prepare(&mut self, staged: Vec<Value>, _: Barrier) -> Result<Value> {
         let mut files = Vec::new();
         let mut contents = Vec::new();
@@ -203,8 +203,8 @@ impl Committer for Appender {
             contents.push(lines.contents);
         }
         if !files.is_empty() {
-            files.iter().try_for_each(|name| self.staging.sync(name))?;
-            self.staging.sync_names()?;
+            files.iter().try_for_each(|name| self.staging.sync_file(name))?;
+            self.staging.sync_folder()?;
         }
         self.entry = Entry { offset: self.log.path.metadata().map_or(0, |log| log.len()), files, contents };
         Ok(json!(self.entry))
@@ -219,14 +219,14 @@ impl Committer for Appender {
 
     fn abort(&mut self) {
         let needed = self.entry.files.iter().filter(|_| self.resumable).cloned().collect();
-        let _ = self.staging.discard(&needed);
-        self.staging.leave();
+        let _ = self.staging.remove_own_attempt(&needed);
+        self.staging.remove_if_empty();
     }
 }
 
 impl Drop for Appender {
     fn drop(&mut self) {
-        self.staging.leave();
+        self.staging.remove_if_empty();
     }
 }
 
@@ -236,9 +236,12 @@ mod tests {
 
     use super::*;
 
-    fn prepared(url: &Path, number: u64) -> (Arc<dyn Sink>, Attempt, Box<dyn Committer>, Value) {
-        let sink = rejects(url.to_str().unwrap(), &Stores::default()).unwrap();
-        let attempt = Attempt { id: "r".into(), number, resumable: true, updating: false, bounded: true };
+    fn prepared(
+        url: &Path,
+        number: u64,
+    ) -> (Arc<dyn SinkConnector>, SinkAttempt, Box<dyn SinkCommitter>, Value) {
+        let sink = rejects_sink(url.to_str().unwrap(), &StoreRegistry::default()).unwrap();
+        let attempt = SinkAttempt { id: "r".into(), number, resumable: true, updating: false, bounded: true };
         let (mut committer, mut writer) =
             (sink.open(&attempt, None).unwrap(), sink.writer(&attempt, 0).unwrap());
         let lines = Arc::new(StringViewArray::from(vec!["[1]", "[2]"]));
@@ -258,7 +261,7 @@ mod tests {
             let (sink, attempt, _, manifest) = prepared(&path, 1);
             std::fs::write(&path, &whole[..stop]).unwrap();
             for number in [2, 3] {
-                sink.open(&Attempt { number, ..attempt.clone() }, Some(manifest.clone())).unwrap();
+                sink.open(&SinkAttempt { number, ..attempt.clone() }, Some(manifest.clone())).unwrap();
                 assert_eq!(std::fs::read_to_string(&path).unwrap(), whole);
             }
             assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
@@ -272,7 +275,7 @@ mod tests {
         let (sink, attempt, _committer, manifest) = prepared(&path, 1);
         let staged = format!("_sakia-staged-r/{}.staged", manifest["files"][0].as_str().unwrap());
         std::fs::write(folder.path().join(staged), "[1]\n[3]\n").unwrap();
-        let error = sink.open(&Attempt { number: 2, ..attempt }, Some(manifest)).err().unwrap();
+        let error = sink.open(&SinkAttempt { number: 2, ..attempt }, Some(manifest)).err().unwrap();
         assert!(error.message().contains("checksum"), "{error}");
         assert_eq!(std::fs::read_to_string(&path).unwrap(), "");
     }

@@ -16,7 +16,7 @@ use crate::chunk::Chunk;
 use crate::time::Millis;
 
 /// A table that can be written.
-pub trait Sink: Debug + Send + Sync {
+pub trait SinkConnector: Debug + Send + Sync {
     /// The names and types of the columns that its writers get.
     fn schema(&self) -> SchemaRef;
 
@@ -27,27 +27,27 @@ pub trait Sink: Debug + Send + Sync {
     fn identity(&self) -> String;
 
     /// Whether it takes a changelog.
-    fn takes_updates(&self) -> bool;
+    fn accepts_changelog(&self) -> bool;
 
-    fn spread(&self) -> Spread {
-        Spread::Any
+    fn distribution(&self) -> WriterDistribution {
+        WriterDistribution::Any
     }
 
     /// Whether its writers must be in the process that runs the job, and not on its workers.
-    fn needs_the_driver(&self) -> bool {
+    fn is_driver_only(&self) -> bool {
         false
     }
 
     /// Called once, before any writer. With `restored`, which is what `prepare` gave for the latest
     /// checkpoint, it finishes that commit and removes what earlier attempts staged after it.
-    fn open(&self, attempt: &Attempt, restored: Option<Value>) -> Result<Box<dyn Committer>>;
+    fn open(&self, attempt: &SinkAttempt, restored: Option<Value>) -> Result<Box<dyn SinkCommitter>>;
 
-    fn writer(&self, attempt: &Attempt, partition: usize) -> Result<Box<dyn Writer>>;
+    fn writer(&self, attempt: &SinkAttempt, partition: usize) -> Result<Box<dyn SinkWriter>>;
 }
 
 /// Which writer must get a row.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Spread {
+pub enum WriterDistribution {
     Any,
     /// One writer gets every row, in arrival order.
     Single,
@@ -57,7 +57,7 @@ pub enum Spread {
 
 /// One process's go at writing a sink.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Attempt {
+pub struct SinkAttempt {
     /// Differs for each job and each sink in it, and stays through a resume. Safe in a file name.
     pub id: String,
     /// Higher for each resume.
@@ -81,7 +81,7 @@ pub struct Barrier {
 }
 
 /// One partition's end of a sink. It runs on the compute pool, and blocks when the sink is slow.
-pub trait Writer: Send {
+pub trait SinkWriter: Send {
     fn write(&mut self, chunk: &Chunk, now: Millis) -> Result<()>;
 
     /// The micro-batch has ended.
@@ -94,7 +94,7 @@ pub trait Writer: Send {
 }
 
 /// The driver's end of a sink.
-pub trait Committer: Send {
+pub trait SinkCommitter: Send {
     /// Makes the writers' output durable, still unseen by readers. The result goes into the manifest.
     fn prepare(&mut self, staged: Vec<Value>, barrier: Barrier) -> Result<Value>;
 

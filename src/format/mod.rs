@@ -1,5 +1,6 @@
 //! What bytes mean: the formats that rows are read from and written in.
 
+pub mod parquet;
 pub mod read;
 #[cfg(test)]
 mod round_trip;
@@ -8,7 +9,7 @@ mod seeded;
 mod unwind;
 pub mod write;
 
-pub use unwind::contained;
+pub use unwind::catch_panic;
 
 use crate::{Error, Result, options};
 
@@ -16,7 +17,7 @@ use crate::{Error, Result, options};
 const DETECTED_DELIMITERS: [u8; 4] = *b",\t;|";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum FormatKind {
     Parquet,
     Csv,
     Json,
@@ -24,7 +25,7 @@ pub enum Format {
     DebeziumJson,
 }
 
-impl Format {
+impl FormatKind {
     pub const ALL: [Self; 5] = [Self::Parquet, Self::Csv, Self::Json, Self::Raw, Self::DebeziumJson];
 
     /// Its value of `'format'`, and the prefix of its options.
@@ -40,7 +41,7 @@ impl Format {
 
     pub fn named(name: &str) -> Result<Self> {
         (Self::ALL.into_iter().find(|format| format.name() == name))
-            .ok_or_else(|| options::unknown("format", name, Self::ALL.map(Self::name)))
+            .ok_or_else(|| options::unknown_name("format", name, Self::ALL.map(Self::name)))
     }
 
     /// The format that a path's extension stands for, under that of any compression.

@@ -12,14 +12,14 @@ use arrow::compute::{cast, concat_batches, nullif};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use rand::prelude::*;
 
-use super::Format;
-use super::read::{Blocks, Input, TextFormat};
+use super::FormatKind;
+use super::read::{BlockReader, FileDecoder, InputStream};
 use super::seeded::{pick, rounds, text_of};
-use super::write::{Codec, FileFormat};
+use super::write::{FileCompression, FileEncoding};
 use crate::chunk::CHUNK_ROWS;
-use crate::function::types::map_of;
+use crate::function::types::map_data_type;
 use crate::options::Options;
-use crate::time::nanos_in;
+use crate::time::nanos_per_tick;
 
 const ZONE: &str = "Europe/Oslo";
 const FILE: &str = "out/part-01890a5d-ac96-774b-bcce-b302099a8057.txt";
@@ -65,7 +65,7 @@ fn scalar_type(rng: &mut StdRng) -> DataType {
 }
 
 /// A type that nests at most `depth` levels. CSV takes one level, and no maps.
-fn any_type(rng: &mut StdRng, format: Format, depth: usize) -> DataType {
+fn any_type(rng: &mut StdRng, format: FormatKind, depth: usize) -> DataType {
     match rng.random_range(0..9) {
         0 if depth > 0 => DataType::new_list(any_type(rng, format, depth - 1), true),
         1 if depth > 0 => {
@@ -74,8 +74,8 @@ fn any_type(rng: &mut StdRng, format: Format, depth: usize) -> DataType {
                 NAMES[..count].iter().map(|name| Field::new(*name, any_type(rng, format, depth - 1), true));
             DataType::Struct(fields.collect())
         }
-        2 if depth > 0 && format == Format::Json => {
-            map_of(scalar_type(rng), any_type(rng, format, depth - 1))
+        2 if depth > 0 && format == FormatKind::Json => {
+            map_data_type(scalar_type(rng), any_type(rng, format, depth - 1))
         }
         _ => scalar_type(rng),
     }
@@ -104,7 +104,7 @@ fn single(rng: &mut StdRng) -> f32 {
 }
 
 fn scalars(rng: &mut StdRng, data_type: &DataType, rows: usize, values: Values) -> ArrayRef {
-    let day = |unit: &TimeUnit| 86_400_000_000_000 / nanos_in(*unit);
+    let day = |unit: &TimeUnit| 86_400_000_000_000 / nanos_per_tick(*unit);
     let narrow = |integers: Vec<i64>| {
         cast(&Int32Array::from_iter_values(integers.into_iter().map(|value| value as i32)), data_type)
             .unwrap()
@@ -185,9 +185,9 @@ fn table(rng: &mut StdRng, types: &[DataType], rows: usize, padding: usize) -> R
 }
 
 /// Some of the options under which the format can hold every value.
-fn options(rng: &mut StdRng, format: Format) -> Vec<(&'static str, &'static str)> {
+fn options(rng: &mut StdRng, format: FormatKind) -> Vec<(&'static str, &'static str)> {
     let mut options = match format {
-        Format::Csv => vec![
+        FormatKind::Csv => vec![
             ("csv.header", pick(rng, &["true", "false"])),
             ("csv.field-delimiter", pick(rng, &[",", ";", "\t", "|", " ", "-"])),
             ("csv.quote-character", "'"),
@@ -205,36 +205,39 @@ fn options(rng: &mut StdRng, format: Format) -> Vec<(&'static str, &'static str)
     options
 }
 
-fn write(format: Format, options: &Options, codec: Codec, table: &RecordBatch) -> Vec<u8> {
+fn write(format: FormatKind, options: &Options, codec: FileCompression, table: &RecordBatch) -> Vec<u8> {
     let mut file = Vec::new();
     let mut out = |bytes: &[u8]| -> crate::Result<()> {
         file.extend_from_slice(bytes);
         Ok(())
     };
     let mut encoder =
-        FileFormat::new(format, table.schema(), options, codec).unwrap().begin(&mut out).unwrap();
+        FileEncoding::new(format, table.schema(), options, codec).unwrap().begin_file(&mut out).unwrap();
     encoder.write(&table.clone().into(), &mut out).unwrap();
     encoder.finish(&mut out).unwrap();
     file
 }
 
-fn assert_round_trip(rng: &mut StdRng, format: Format, table: &RecordBatch) {
+fn assert_round_trip(rng: &mut StdRng, format: FormatKind, table: &RecordBatch) {
     let pairs = options(rng, format);
     let options = Options::from_iter(pairs.clone());
-    let codec = pick(rng, &[Codec::None, Codec::None, Codec::None, Codec::Zstd]);
+    let codec = pick(
+        rng,
+        &[FileCompression::None, FileCompression::None, FileCompression::None, FileCompression::Zstd],
+    );
     let file = write(format, &options, codec, table);
     let context =
         format!("{pairs:?} {:?}\n{}", table.schema().fields(), file[..file.len().min(600)].escape_ascii());
 
     let columns = (0..table.num_columns()).collect();
-    let text = Arc::new(TextFormat::new(format, table.schema(), columns, &options, ZONE).unwrap());
-    let input = Input { reader: Box::new(Cursor::new(file)), live: false };
+    let text = Arc::new(FileDecoder::new(format, table.schema(), columns, &options, ZONE).unwrap());
+    let input = InputStream { reader: Box::new(Cursor::new(file)), is_live: false };
     let mut blocks =
-        Blocks::open(&text, input, FILE.into()).unwrap_or_else(|error| panic!("{error}\n{context}"));
+        BlockReader::open(&text, input, FILE.into()).unwrap_or_else(|error| panic!("{error}\n{context}"));
     let mut batches = Vec::new();
     loop {
         let block = blocks.next_block().unwrap();
-        let is_last = block.last;
+        let is_last = block.is_last;
         let decoded = block.decode().unwrap_or_else(|error| panic!("{error}\n{context}"));
         batches.extend(decoded.chunks.into_iter().map(|chunk| chunk.batch));
         if is_last {
@@ -256,8 +259,8 @@ fn assert_round_trip(rng: &mut StdRng, format: Format, table: &RecordBatch) {
 #[test]
 fn small_tables_read_back_equal() {
     rounds(1000, |rng| {
-        let format = pick(rng, &[Format::Csv, Format::Csv, Format::Json]);
-        let depth = if format == Format::Csv { 1 } else { 3 };
+        let format = pick(rng, &[FormatKind::Csv, FormatKind::Csv, FormatKind::Json]);
+        let depth = if format == FormatKind::Csv { 1 } else { 3 };
         let width: usize = pick(rng, &[1, 1, 2, 2, 3, NAMES.len()]);
         let types: Vec<DataType> = (0..width).map(|_| any_type(rng, format, depth)).collect();
         // A header is looked for in 20 records, and the delimiter in 40.
@@ -274,7 +277,7 @@ fn tables_on_both_sides_of_a_chunk_a_sample_and_a_block_read_back_equal() {
         [(CHUNK_ROWS, 0), (CHUNK_ROWS + 1, 0), (10_099, 30), (12_000, 30), (30, 30_000), (40, 80_000)];
     rounds(1, |rng| {
         for (rows, padding) in rows_and_padding {
-            for format in [Format::Csv, Format::Json] {
+            for format in [FormatKind::Csv, FormatKind::Json] {
                 let mut types = vec![DataType::Utf8View];
                 if rng.random() {
                     types.push(scalar_type(rng));

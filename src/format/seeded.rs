@@ -6,12 +6,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use rand::prelude::*;
 
-use crate::test_settings;
+use crate::test_harness::test_env;
 
 /// Runs `round` with seed after seed, and names the one that fails.
 pub fn rounds(default_rounds: u64, mut round: impl FnMut(&mut StdRng)) {
-    let first = test_settings::seed(0);
-    for number in 0..test_settings::rounds(default_rounds) {
+    let first = test_env::seed(0);
+    for number in 0..test_env::rounds(default_rounds) {
         let seed = first.wrapping_add(number);
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| round(&mut StdRng::seed_from_u64(seed)))) {
             eprintln!("repeat this round with SAKIA_TEST_SEED={seed} SAKIA_TEST_ROUNDS=1");

@@ -9,7 +9,7 @@ thread_local! {
 }
 
 /// `None` if `work` panics, which is then not printed. Any other panic goes to the hook as before.
-pub fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
+pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let earlier = panic::take_hook();

@@ -12,10 +12,10 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Union};
 use datafusion::optimizer::AnalyzerRule;
 
-use super::Marker;
+use super::ExprMarker;
 use super::subquery::type_subqueries;
 use super::types::unify;
-use super::typing::Typing;
+use super::typing::ExprTyper;
 
 /// Holds the session's zone.
 #[derive(Debug)]
@@ -47,17 +47,17 @@ impl FlinkTypes {
             schema
                 .merge(&DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?);
         }
-        let (typing, names) = (Typing::new(&schema, &self.0), NamePreserver::new(&plan));
+        let (typing, names) = (ExprTyper::new(&schema, &self.0), NamePreserver::new(&plan));
         let plan = plan.map_expressions(|expr| {
             let name = names.save(&expr);
-            let expr = Marker::Parentheses.remove_all(expr)?.data;
+            let expr = ExprMarker::Parentheses.remove_all(expr)?.data;
             let typed = expr.transform_up(|expr| Ok(Transformed::yes(typing.settle(expr)?)))?;
             Ok(typed.update_data(|expr| name.restore(expr)))
         })?;
         match plan.data {
             LogicalPlan::Union(union) => self.union(union),
             LogicalPlan::Join(mut join) => {
-                let sides = [&join.left, &join.right].map(|side| Typing::new(side.schema(), &self.0));
+                let sides = [&join.left, &join.right].map(|side| ExprTyper::new(side.schema(), &self.0));
                 for (left, right) in &mut join.on {
                     if let Some(common) =
                         super::types::common_type(&sides[0].type_of(left)?, &sides[1].type_of(right)?)
@@ -94,7 +94,7 @@ impl FlinkTypes {
         if input.schema().fields().iter().map(|field| field.data_type()).eq(types.iter().copied()) {
             return Ok(input);
         }
-        let (typing, names) = (Typing::new(input.schema(), &self.0), NamePreserver::new_for_projection());
+        let (typing, names) = (ExprTyper::new(input.schema(), &self.0), NamePreserver::new_for_projection());
         let columns = input.schema().iter().map(Expr::from).zip(types);
         let columns =
             columns.map(|(column, to)| Ok(names.save(&column).restore(typing.convert(column, to)?)));

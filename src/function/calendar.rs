@@ -6,14 +6,14 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
 use chrono::{DateTime, NaiveDateTime, Offset, TimeZone};
 
-use crate::time::{nanos_in, timestamps};
+use crate::time::{nanos_per_tick, timestamp_column};
 use crate::{Error, Result};
 
 pub(super) const DAY: i64 = 86_400;
 pub(super) const NANOS: i64 = 1_000_000_000;
 
 pub(super) fn per_second(unit: TimeUnit) -> i64 {
-    NANOS / nanos_in(unit)
+    NANOS / nanos_per_tick(unit)
 }
 
 /// Java's three-letter zone IDs that the time zone database lacks.
@@ -174,9 +174,9 @@ impl Ticks {
     /// Rounded down. A value that a finer unit cannot hold becomes null.
     pub fn in_unit(&self, unit: TimeUnit) -> Int64Array {
         // Constant divisors compile to multiplications.
-        match nanos_in(unit) / nanos_in(self.unit) {
+        match nanos_per_tick(unit) / nanos_per_tick(self.unit) {
             0 => {
-                let factor = nanos_in(self.unit) / nanos_in(unit);
+                let factor = nanos_per_tick(self.unit) / nanos_per_tick(unit);
                 self.values.unary_opt(|ticks| ticks.checked_mul(factor))
             }
             1 => self.values.clone(),
@@ -194,7 +194,7 @@ impl Ticks {
     /// The reverse of [`Self::of`].
     pub fn into_stored(self, to: &DataType) -> Result<ArrayRef> {
         match *to {
-            DataType::Timestamp(unit, _) => timestamps(self.in_unit(unit), to),
+            DataType::Timestamp(unit, _) => timestamp_column(self.in_unit(unit), to),
             DataType::Time32(unit) | DataType::Time64(unit) => {
                 let day = DAY * per_second(self.unit);
                 let values = self.values.unary::<_, Int64Type>(|ticks| ticks.rem_euclid(day));
@@ -212,7 +212,7 @@ impl Ticks {
 
 pub(super) fn date_time(ticks: i64, unit: TimeUnit) -> Option<NaiveDateTime> {
     let per_second = per_second(unit);
-    let nanos = ticks.rem_euclid(per_second) * nanos_in(unit);
+    let nanos = ticks.rem_euclid(per_second) * nanos_per_tick(unit);
     DateTime::from_timestamp(ticks.div_euclid(per_second), nanos as u32).map(|time| time.naive_utc())
 }
 
@@ -220,7 +220,7 @@ pub(super) fn ticks_at(time: NaiveDateTime, unit: TimeUnit) -> Option<i64> {
     let time = time.and_utc();
     time.timestamp()
         .checked_mul(per_second(unit))?
-        .checked_add(i64::from(time.timestamp_subsec_nanos()) / nanos_in(unit))
+        .checked_add(i64::from(time.timestamp_subsec_nanos()) / nanos_per_tick(unit))
 }
 
 #[cfg(test)]

@@ -10,14 +10,14 @@ use super::cast_operand;
 use super::types::{is_bytes, is_text};
 
 /// Whether `test` holds for `expr` or for any part of it.
-pub fn any_part(expr: &Expr, mut test: impl FnMut(&Expr) -> bool) -> bool {
+pub fn any_subexpression(expr: &Expr, mut test: impl FnMut(&Expr) -> bool) -> bool {
     expr.exists(|part| Ok(test(part))).unwrap_or(false)
 }
 
 /// Whether `expr` draws a random value. A clock is volatile too, but it gives the same value to rows that
 /// are computed together.
 pub fn is_random(expr: &Expr) -> bool {
-    any_part(expr, |part| {
+    any_subexpression(expr, |part| {
         matches!(part, Expr::ScalarFunction(call)
             if matches!(call.name(), "rand" | "rand_integer" | "random" | "uuid"))
     })
@@ -26,12 +26,12 @@ pub fn is_random(expr: &Expr) -> bool {
 /// Whether `expr` has an operation that is known to fail on some ordinary values, such as a division by a
 /// column or a cast of text to a number.
 pub fn can_fail(expr: &Expr, schema: &DFSchema) -> bool {
-    can_fail_given(expr, &[], schema)
+    can_fail_under(expr, &[], schema)
 }
 
 /// Whether `expr` can fail on a row that meets all of `conditions`.
-pub fn can_fail_given(expr: &Expr, conditions: &[Expr], schema: &DFSchema) -> bool {
-    any_part(expr, |part| match part {
+pub fn can_fail_under(expr: &Expr, conditions: &[Expr], schema: &DFSchema) -> bool {
+    any_subexpression(expr, |part| match part {
         Expr::BinaryExpr(BinaryExpr { op: Operator::Divide | Operator::Modulo, right, .. }) => {
             let is_float = right.get_type(schema).is_ok_and(|divisor| divisor.is_floating());
             !is_float && can_be_zero(right, conditions)

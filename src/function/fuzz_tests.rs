@@ -14,7 +14,7 @@ use rand::{RngExt, SeedableRng};
 use super::calendar::Zone;
 use super::cast::{Conversion, OnFailure, parse};
 use super::pattern::{DatePattern, Dialect};
-use crate::test_settings;
+use crate::test_harness::test_env;
 
 const DIALECTS: [Dialect; 3] = [Dialect::DateTimeFormatter, Dialect::SimpleDateFormat, Dialect::TextFile];
 
@@ -35,8 +35,8 @@ const SPELLINGS: [Spelling; 6] = [
 ];
 
 fn for_each_round(mut check: impl FnMut(&mut StdRng)) {
-    let mut random = StdRng::seed_from_u64(test_settings::seed(1));
-    for _ in 0..test_settings::rounds(3_000) {
+    let mut random = StdRng::seed_from_u64(test_env::seed(1));
+    for _ in 0..test_env::rounds(3_000) {
         check(&mut random);
     }
 }

@@ -11,8 +11,9 @@ use super::aggregate::distinct_array_agg;
 use super::builtin::Definition;
 
 /// Planning also makes calls of DataFusion's own `COUNT` and of our `ARRAY_AGG(DISTINCT …)`, which no query finds by name.
-static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =
-    LazyLock::new(|| super::aggregates().into_iter().chain([count_udaf(), distinct_array_agg()]).collect());
+static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
+    super::aggregate_functions().into_iter().chain([count_udaf(), distinct_array_agg()]).collect()
+});
 
 static DATAFUSION_SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> =
     LazyLock::new(SessionStateDefaults::default_scalar_functions);

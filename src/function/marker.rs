@@ -8,7 +8,7 @@ use datafusion::logical_expr::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Marker {
+pub enum ExprMarker {
     /// Puts parentheses around the operand's name. DataFusion tells aggregates and keys apart by their
     /// names, and gives `(a + 1) * 2` the name of `a + 1 * 2`.
     Parentheses,
@@ -17,7 +17,7 @@ pub enum Marker {
     Opaque,
 }
 
-impl Marker {
+impl ExprMarker {
     pub fn wrap(self, operand: Expr) -> Expr {
         let volatility = match self {
             Self::Parentheses => Volatility::Immutable,
@@ -49,23 +49,23 @@ impl Marker {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct MarkerFunction {
-    marker: Marker,
+    marker: ExprMarker,
     signature: Signature,
 }
 
 impl ScalarUDFImpl for MarkerFunction {
     fn name(&self) -> &str {
         match self.marker {
-            Marker::Parentheses => "",
-            Marker::Opaque => "opaque",
+            ExprMarker::Parentheses => "",
+            ExprMarker::Opaque => "opaque",
         }
     }
 
     fn schema_name(&self, args: &[Expr]) -> Result<String> {
         let operand = args[0].schema_name();
         Ok(match self.marker {
-            Marker::Parentheses => format!("({operand})"),
-            Marker::Opaque => operand.to_string(),
+            ExprMarker::Parentheses => format!("({operand})"),
+            ExprMarker::Opaque => operand.to_string(),
         })
     }
 
@@ -82,7 +82,7 @@ impl ScalarUDFImpl for MarkerFunction {
     }
 
     fn short_circuits(&self) -> bool {
-        self.marker == Marker::Opaque
+        self.marker == ExprMarker::Opaque
     }
 
     fn invoke_with_args(&self, mut input: ScalarFunctionArgs) -> Result<ColumnarValue> {

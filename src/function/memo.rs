@@ -10,7 +10,7 @@ use arrow::datatypes::DataType;
 use super::builtin::Kernel;
 use super::call::Call;
 use crate::Result;
-use crate::numbering::{Coded, Dictionary, Places};
+use crate::hash::{InternedStrings, StringInterner, ViewCache};
 
 /// Fewer rows would not pay for adding to the results.
 const FEWEST_ROWS: usize = 1024;
@@ -40,8 +40,8 @@ struct Site {
 /// The texts of one column, and what the calls that take it gave for them.
 #[derive(Default)]
 struct Memo {
-    texts: Dictionary,
-    places: Places,
+    texts: StringInterner,
+    places: ViewCache,
     /// Each with a result for each of `texts`. The first numbers each batch, and the others follow it.
     calls: Vec<(Site, ArrayRef)>,
     last: Option<Batch>,
@@ -97,7 +97,7 @@ impl Memo {
 
     fn number(&mut self, column: &ArrayRef, texts: &StringViewArray) -> Result<()> {
         let results = self.calls.iter().map(|(_, results)| results.get_buffer_memory_size()).max();
-        if self.texts.len() >= MOST_TEXTS || self.texts.bytes() + results.unwrap_or(0) >= MOST_BYTES {
+        if self.texts.len() >= MOST_TEXTS || self.texts.memory_bytes() + results.unwrap_or(0) >= MOST_BYTES {
             let has_paid = self.rows_seen >= 2 * self.texts.len();
             *self =
                 Self { rows_to_rest: if has_paid { 0 } else { REST * self.rows_seen }, ..Self::default() };
@@ -108,7 +108,7 @@ impl Memo {
         }
         // A call that has missed a batch cannot catch up.
         self.calls.retain(|(_, results)| results.len() == self.texts.len());
-        let Coded { numbers, new } = self.places.code(texts, &mut self.texts)?;
+        let InternedStrings { ids: numbers, new_rows: new } = self.places.intern(texts, &mut self.texts)?;
         let numbers = numbers.iter().map(|number| *number as u32).collect::<Vec<_>>().into();
         self.last = Some(Batch { texts: Arc::downgrade(column), numbers, new: new.into() });
         self.rows_seen += texts.len();

@@ -29,18 +29,19 @@ use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 use datafusion::optimizer::AnalyzerRule;
 
-pub use aggregate::float_extreme;
+pub use aggregate::float_min_max_accumulator;
 use builtin::Definition;
 pub use cast::cast_operand;
-pub use effects::{any_part, can_fail, can_fail_given, is_foreign_call, is_random};
+pub use effects::{any_subexpression, can_fail, can_fail_under, is_foreign_call, is_random};
 pub use evaluate::{
-    Usage, canonical_key, compile, guarded, with_canonical_operands, with_compiled_arguments,
+    ExprUsage, canonical_join_key, compile, guard_with_condition, with_canonical_operands,
+    with_compiled_arguments,
 };
 pub use identity::{built_in_name, calls_built_in, is_variance};
-pub use marker::Marker;
+pub use marker::ExprMarker;
 use renamed::Renamed;
 use scalar::interval::{SHIFT, nanos_of};
-pub use storable::storable;
+pub use storable::storable_fields;
 
 /// The name of the function that gives a row's own watermark. The planner replaces its calls.
 pub const CURRENT_WATERMARK: &str = "current_watermark";
@@ -48,7 +49,7 @@ pub const CURRENT_WATERMARK: &str = "current_watermark";
 pub const PROCTIME: &str = "proctime";
 
 /// Every scalar function: Flink's, and DataFusion's wherever Flink has none of that name.
-pub fn scalars(zone: &Arc<str>) -> Vec<Arc<ScalarUDF>> {
+pub fn scalar_functions(zone: &Arc<str>) -> Vec<Arc<ScalarUDF>> {
     let taken: HashSet<_> = scalar::all().map(|definition| definition.name).collect();
     let mut functions: Vec<_> = scalar::all().map(|definition| Arc::new(definition.udf(zone))).collect();
     for theirs in SessionStateDefaults::default_scalar_functions() {
@@ -66,7 +67,7 @@ pub fn scalars(zone: &Arc<str>) -> Vec<Arc<ScalarUDF>> {
 }
 
 /// Every aggregate function, on the same terms.
-pub fn aggregates() -> Vec<Arc<AggregateUDF>> {
+pub fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
     let mut functions = aggregate::all();
     let taken: Vec<String> = functions.iter().map(|ours| ours.name().into()).collect();
     let theirs = SessionStateDefaults::default_aggregate_functions().into_iter();
@@ -75,8 +76,8 @@ pub fn aggregates() -> Vec<Arc<AggregateUDF>> {
 }
 
 /// An aggregate that the planner itself calls.
-pub fn aggregate(name: &str) -> crate::Result<Arc<AggregateUDF>> {
-    let found = aggregates().into_iter().find(|function| function.name() == name);
+pub fn built_in_aggregate(name: &str) -> crate::Result<Arc<AggregateUDF>> {
+    let found = aggregate_functions().into_iter().find(|function| function.name() == name);
     found.ok_or_else(|| crate::Error::internal(format!("the aggregate {name} is missing")))
 }
 
@@ -98,7 +99,7 @@ pub fn depends_on_order(function: &AggregateUDF) -> bool {
 }
 
 /// For a time plus or minus constant day-time intervals: the time, and the nanoseconds added in all.
-pub fn shift_of(expr: &Expr) -> Option<(&Expr, i64)> {
+pub fn split_constant_shift(expr: &Expr) -> Option<(&Expr, i64)> {
     let (definition, [time, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _)]) =
         Definition::called_by(expr)?
     else {
@@ -107,6 +108,6 @@ pub fn shift_of(expr: &Expr) -> Option<(&Expr, i64)> {
     if *definition != SHIFT || interval.months != 0 {
         return None;
     }
-    let (time, earlier) = shift_of(time).unwrap_or((time, 0));
+    let (time, earlier) = split_constant_shift(time).unwrap_or((time, 0));
     Some((time, (nanos_of(*interval) + i128::from(earlier)).try_into().ok()?))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 
 /// The columns of a table that holds `fields`. DataFusion's functions give types that no table has.
-pub fn storable(fields: &Fields, zone: &Arc<str>) -> Vec<FieldRef> {
+pub fn storable_fields(fields: &Fields, zone: &Arc<str>) -> Vec<FieldRef> {
     fields
         .iter()
         .map(|field| Arc::new(Field::new(field.name(), stored(field.data_type(), zone), true)))
@@ -31,7 +31,7 @@ fn stored(data_type: &DataType, zone: &Arc<str>) -> DataType {
         T::List(item) | T::LargeList(item) | T::FixedSizeList(item, _) => {
             T::new_list(stored(item.data_type(), zone), true)
         }
-        T::Struct(fields) => T::Struct(storable(fields, zone).into()),
+        T::Struct(fields) => T::Struct(storable_fields(fields, zone).into()),
         T::Map(entries, _) => match entries.data_type() {
             T::Struct(pair) if pair.len() == 2 => {
                 let key = Field::new("key", stored(pair[0].data_type(), zone), false);

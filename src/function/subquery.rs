@@ -12,7 +12,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Subquery, try_cast};
 
 /// The subquery of `EXISTS`, `IN`, `ANY` or `ALL`, or a scalar subquery itself.
-pub fn subquery_of(expr: &Expr) -> Option<&Subquery> {
+pub fn as_subquery(expr: &Expr) -> Option<&Subquery> {
     match expr {
         Expr::ScalarSubquery(subquery)
         | Expr::Exists(Exists { subquery, .. })
@@ -24,7 +24,7 @@ pub fn subquery_of(expr: &Expr) -> Option<&Subquery> {
 
 /// Whether there is a subquery anywhere in the expression.
 pub fn contains_subquery(expr: &Expr) -> bool {
-    matches!(expr.exists(|part| Ok(subquery_of(part).is_some())), Ok(true))
+    matches!(expr.exists(|part| Ok(as_subquery(part).is_some())), Ok(true))
 }
 
 /// Whether there is a subquery in the node's own expressions.
@@ -55,9 +55,10 @@ pub fn outer_columns_of_node(node: &LogicalPlan) -> Result<Vec<Column>> {
             if let Expr::OuterReferenceColumn(_, column) = part {
                 columns.push(column.clone());
             }
-            if let Some(nested) = subquery_of(part) {
+            if let Some(nested) = as_subquery(part) {
                 let read = outer_columns(&nested.subquery)?;
-                columns.extend(read.into_iter().filter(|column| reference_to(column, &inputs).is_none()));
+                columns
+                    .extend(read.into_iter().filter(|column| outer_reference_to(column, &inputs).is_none()));
             }
             Ok(TreeNodeRecursion::Continue)
         })
@@ -103,7 +104,7 @@ pub fn replace_outer_references(
     replacement: &dyn Fn(&Column) -> Option<Expr>,
 ) -> Result<LogicalPlan> {
     let inputs = input_schemas(&node);
-    let unless_shadowed = |column: &Column| match reference_to(column, &inputs) {
+    let unless_shadowed = |column: &Column| match outer_reference_to(column, &inputs) {
         Some(_) => None,
         None => replacement(column),
     };
@@ -125,7 +126,7 @@ fn input_schemas(node: &LogicalPlan) -> Vec<DFSchemaRef> {
 }
 
 /// An outer reference to `column`, with the type that it has in one of `schemas`.
-pub fn reference_to(column: &Column, schemas: &[DFSchemaRef]) -> Option<Expr> {
+pub fn outer_reference_to(column: &Column, schemas: &[DFSchemaRef]) -> Option<Expr> {
     schemas.iter().find_map(|schema| {
         let field = &schema.fields()[schema.maybe_index_of_column(column)?];
         Some(Expr::OuterReferenceColumn(field.clone(), column.clone()))
@@ -145,7 +146,7 @@ pub(super) fn type_subqueries(
     rewrite_expressions(node, |expr| {
         let is_scalar = matches!(expr, Expr::ScalarSubquery(_));
         rewrite_subquery(expr, |plan| {
-            let typed = analyze(replace_throughout(plan, &|column| reference_to(column, &inputs))?)?;
+            let typed = analyze(replace_throughout(plan, &|column| outer_reference_to(column, &inputs))?)?;
             if is_scalar { nullable_if_empty(typed) } else { Ok(typed) }
         })
     })

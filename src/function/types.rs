@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use crate::{Error, Result};
 
 /// The unit of a time or timestamp with this many digits of a second.
-pub fn unit_of(precision: u8) -> TimeUnit {
+pub fn unit_for_precision(precision: u8) -> TimeUnit {
     match precision {
         0..=3 => TimeUnit::Millisecond,
         4..=6 => TimeUnit::Microsecond,
@@ -25,7 +25,7 @@ pub(super) fn digits_of(unit: TimeUnit) -> u8 {
     }
 }
 
-pub fn map_of(key: DataType, value: DataType) -> DataType {
+pub fn map_data_type(key: DataType, value: DataType) -> DataType {
     let members = vec![Field::new("key", key, false), Field::new("value", value, true)];
     DataType::Map(Arc::new(Field::new_struct("entries", members, false)), false)
 }
@@ -100,7 +100,7 @@ pub(super) fn common_type(left: &DataType, right: &DataType) -> Option<DataType>
         (List(a), List(b)) => DataType::new_list(common_type(a.data_type(), b.data_type())?, true),
         (Map(..), Map(..)) => {
             let (a, b) = (map_parts(left)?, map_parts(right)?);
-            map_of(common_type(a.0, b.0)?, common_type(a.1, b.1)?)
+            map_data_type(common_type(a.0, b.0)?, common_type(a.1, b.1)?)
         }
         (Struct(a), Struct(b)) if a.len() == b.len() => {
             let members = a.iter().zip(b);

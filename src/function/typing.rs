@@ -24,19 +24,19 @@ use super::scalar::{collection, like, text};
 use super::types::{common_type, exact_digits, is_text, sql_name, unify};
 use crate::{Error, ErrorKind, Result};
 
-pub struct Typing<'a> {
+pub struct ExprTyper<'a> {
     schema: &'a DFSchema,
     zone: &'a Arc<str>,
 }
 
-impl<'a> Typing<'a> {
+impl<'a> ExprTyper<'a> {
     pub fn new(schema: &'a DFSchema, zone: &'a Arc<str>) -> Self {
         Self { schema, zone }
     }
 
     /// For a plan that is being built, in which the columns of a union do not have their final types.
     /// It gives the right result type, but converts no operand.
-    pub fn draft(&self, expr: Expr) -> Result<Expr> {
+    pub fn type_provisionally(&self, expr: Expr) -> Result<Expr> {
         match expr {
             Expr::BinaryExpr(binary) => self.operator(binary).and_then(|expr| self.applicable(expr)),
             Expr::Cast(Cast { expr, field }) => self.written_cast(*expr, field.data_type(), false),
@@ -57,7 +57,7 @@ impl<'a> Typing<'a> {
     }
 
     /// `collection[key]`, unless it is the field of a row.
-    pub fn element(&self, collection: &Expr, key: &Expr) -> Result<Option<Expr>> {
+    pub fn subscript(&self, collection: &Expr, key: &Expr) -> Result<Option<Expr>> {
         let is_collection = matches!(self.type_of(collection)?, DataType::List(_) | DataType::Map(..));
         Ok(is_collection.then(|| collection::ITEM.call(vec![collection.clone(), key.clone()], self.zone)))
     }

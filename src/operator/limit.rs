@@ -8,18 +8,18 @@ use arrow::datatypes::UInt64Type;
 use super::{Downstream, Operator, Progress};
 use crate::Result;
 use crate::chunk::Chunk;
-use crate::state::{Owner, Run, Snapshot};
+use crate::state::{Run, RunOwner, StateSnapshot};
 use crate::time::Watermark;
 
 /// Passes on the rows from `start` up to `end`, counted in arrival order, and then ends its output.
 #[derive(Clone)]
-pub struct Limit {
+pub struct LimitOperator {
     pub start: usize,
     pub end: usize,
     pub seen: usize,
 }
 
-impl Operator for Limit {
+impl Operator for LimitOperator {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
         let within = |position: usize| position.saturating_sub(self.seen).min(chunk.len());
         let (from, to) = (within(self.start), within(self.end));
@@ -31,10 +31,10 @@ impl Operator for Limit {
         Ok(if self.seen >= self.end { Watermark::END } else { progress.watermark })
     }
 
-    fn checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+    fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
         let seen =
             RecordBatch::try_from_iter([("seen", Arc::new(UInt64Array::from(vec![self.seen as u64])) as _)])?;
-        snapshot.add(0, Owner::Partition(0), &Run::new(&seen)?);
+        snapshot.add(0, RunOwner::Partition(0), &Run::new(&seen)?);
         Ok(())
     }
 

@@ -1,13 +1,13 @@
 //! Batches in, batches out. Operators know no threads, network or wall clock: time is handed in.
 
 pub mod aggregate;
-pub mod custom;
-pub mod frames;
-pub mod groups;
+pub mod changelog;
+pub mod event_time;
 pub mod join;
+pub mod keyed;
 pub mod limit;
 pub mod not_null;
-pub mod pending;
+pub mod over;
 pub mod policy;
 pub mod project;
 pub mod rank;
@@ -15,10 +15,8 @@ pub mod sequence;
 #[cfg(all(test, feature = "sql"))]
 mod size_tests;
 pub mod sort;
-pub mod stream_join;
+pub mod typed;
 pub mod unnest;
-pub mod unseen;
-pub mod updating;
 pub mod window;
 
 use arrow::array::RecordBatch;
@@ -26,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::chunk::Chunk;
-use crate::state::{Disk, Room, Snapshot};
+use crate::state::{MemoryBudget, SpillDisk, StateSnapshot};
 use crate::time::{Millis, Watermark};
 
 /// One partition of a step.
@@ -48,7 +46,7 @@ pub trait Operator: Send {
     }
 
     /// Called between micro-batches.
-    fn checkpoint(&mut self, _snapshot: &mut Snapshot) -> Result<()> {
+    fn checkpoint(&mut self, _snapshot: &mut StateSnapshot) -> Result<()> {
         Ok(())
     }
 
@@ -69,7 +67,7 @@ pub trait Operator: Send {
 
     /// Moves state to `disk` until [`Self::state_bytes`] is at most `target`, or as near as it can get.
     /// Called between micro-batches, and between the runs of a restore.
-    fn spill(&mut self, _target: usize, _disk: &Disk) -> Result<()> {
+    fn spill(&mut self, _target: usize, _disk: &SpillDisk) -> Result<()> {
         Ok(())
     }
 }
@@ -96,19 +94,19 @@ pub trait Downstream {
     fn emit(&mut self, chunk: Chunk) -> Result<()>;
 
     /// Counts rows that are left out of the result, and keeps them if the job keeps rejects.
-    fn reject(&mut self, reason: Rejection, rows: &Chunk) -> Result<()>;
+    fn reject(&mut self, reason: RejectReason, rows: &Chunk) -> Result<()>;
 
     /// The clock of this micro-batch.
     fn now(&self) -> Millis;
 
     /// `None` is no limit.
-    fn room(&self) -> Option<Room> {
+    fn memory_budget(&self) -> Option<MemoryBudget> {
         None
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Rejection {
+pub enum RejectReason {
     Late,
     Unreadable,
     Evicted,

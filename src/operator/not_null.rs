@@ -7,13 +7,13 @@ use crate::chunk::Chunk;
 use crate::{Error, Result};
 
 #[derive(Clone)]
-pub struct NotNull {
+pub struct NotNullEnforcer {
     pub table: String,
     pub schema: SchemaRef,
     pub columns: Vec<usize>,
 }
 
-impl Operator for NotNull {
+impl Operator for NotNullEnforcer {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
         let Some(column) = self.columns.iter().find(|at| chunk.batch.column(**at).logical_null_count() > 0)
         else {

@@ -10,21 +10,21 @@ use datafusion::physical_expr::PhysicalExpr;
 use super::{Downstream, Operator, Progress};
 use crate::Result;
 use crate::chunk::Chunk;
-use crate::time::{Watermark, timestamps};
+use crate::time::{Watermark, timestamp_column};
 
 /// A planned expression.
-pub type Formula = Arc<dyn PhysicalExpr>;
+pub type PhysicalExprRef = Arc<dyn PhysicalExpr>;
 
-pub fn evaluate(formula: &Formula, batch: &RecordBatch) -> Result<ArrayRef> {
+pub fn evaluate(formula: &PhysicalExprRef, batch: &RecordBatch) -> Result<ArrayRef> {
     Ok(formula.evaluate(batch)?.into_array(batch.num_rows())?)
 }
 
-pub fn evaluate_all(formulas: &[Formula], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+pub fn evaluate_all(formulas: &[PhysicalExprRef], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
     formulas.iter().map(|formula| evaluate(formula, batch)).collect()
 }
 
 /// `column` in exactly this type. A value that does not fit is an error.
-pub fn conform(column: ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub fn cast_exact(column: ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if column.data_type() == to {
         return Ok(column);
     }
@@ -33,16 +33,16 @@ pub fn conform(column: ArrayRef, to: &DataType) -> Result<ArrayRef> {
 
 /// Gives one row for each list of expressions: one list for `SELECT`, several for grouping sets.
 #[derive(Clone)]
-pub struct Project {
-    pub lists: Vec<Vec<Formula>>,
+pub struct ProjectOperator {
+    pub projections: Vec<Vec<PhysicalExprRef>>,
     pub schema: SchemaRef,
 }
 
-impl Operator for Project {
+impl Operator for ProjectOperator {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        for list in &self.lists {
+        for list in &self.projections {
             let columns = list.iter().zip(self.schema.fields()).map(|(formula, field)| {
-                (evaluate(formula, &chunk.batch).and_then(|column| conform(column, field.data_type())))
+                (evaluate(formula, &chunk.batch).and_then(|column| cast_exact(column, field.data_type())))
                     .map_err(|error| error.context(format!("cannot compute {}", field.name())))
             });
             out.emit(chunk.clone().with_columns(&self.schema, columns.collect::<Result<_>>()?)?)?;
@@ -52,11 +52,11 @@ impl Operator for Project {
 }
 
 #[derive(Clone)]
-pub struct Filter(pub Formula);
+pub struct FilterOperator(pub PhysicalExprRef);
 
-impl Operator for Filter {
+impl Operator for FilterOperator {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let keep = conform(evaluate(&self.0, &chunk.batch)?, &DataType::Boolean)?;
+        let keep = cast_exact(evaluate(&self.0, &chunk.batch)?, &DataType::Boolean)?;
         match keep.as_boolean().true_count() {
             0 => Ok(()),
             all if all == chunk.len() => out.emit(chunk),
@@ -67,9 +67,9 @@ impl Operator for Filter {
 
 /// Passes on the rows of all its inputs.
 #[derive(Clone)]
-pub struct Union;
+pub struct UnionOperator;
 
-impl Operator for Union {
+impl Operator for UnionOperator {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
         out.emit(chunk)
     }
@@ -77,20 +77,20 @@ impl Operator for Union {
 
 /// Adds each row's own watermark as the last column of the schema.
 #[derive(Clone)]
-pub struct ShowWatermark {
+pub struct AppendWatermark {
     pub schema: SchemaRef,
     /// What rows without marks carry: the watermark from before this micro-batch. `None` in batch mode.
-    pub before: Option<Watermark>,
+    pub previous_watermark: Option<Watermark>,
 }
 
-impl Operator for ShowWatermark {
+impl Operator for AppendWatermark {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
         let shown = self.schema.field(chunk.batch.num_columns()).data_type();
-        let marks = match (shown, self.before) {
+        let marks = match (shown, self.previous_watermark) {
             (DataType::Timestamp(unit, _), Some(before)) => {
-                let own = |row| chunk.marks.as_ref().map_or(before, |marks| marks.at(row));
+                let own = |row| chunk.watermarks.as_ref().map_or(before, |marks| marks.at(row));
                 let ticks = (0..chunk.len()).map(|row| Some(own(row).ticks(*unit)).filter(|t| *t > i64::MIN));
-                timestamps(Int64Array::from_iter(ticks), shown)?
+                timestamp_column(Int64Array::from_iter(ticks), shown)?
             }
             _ => new_null_array(shown, chunk.len()),
         };
@@ -103,7 +103,7 @@ impl Operator for ShowWatermark {
     }
 
     fn resume(&mut self, progress: Progress) -> Result<()> {
-        self.before = self.before.map(|_| progress.watermark);
+        self.previous_watermark = self.previous_watermark.map(|_| progress.watermark);
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use arrow::datatypes::{Int64Type, SchemaRef};
 use super::{Downstream, Operator};
 use crate::Result;
 use crate::chunk::Chunk;
-use crate::state::{Owner, Run, Snapshot};
+use crate::state::{Run, RunOwner, StateSnapshot};
 
 /// Adds a last column of ascending numbers. It runs in one partition.
 #[derive(Clone)]
@@ -33,10 +33,10 @@ impl Operator for SequenceNumbers {
         out.emit(chunk.with_columns(&self.schema, columns)?)
     }
 
-    fn checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+    fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
         let next: ArrayRef = Arc::new(Int64Array::from(vec![self.next]));
         let state = RecordBatch::try_from_iter([("next", next)])?;
-        snapshot.add(0, Owner::Partition(0), &Run::new(&state)?);
+        snapshot.add(0, RunOwner::Partition(0), &Run::new(&state)?);
         Ok(())
     }
 

@@ -8,22 +8,22 @@ use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Int64Type};
 
 use super::Downstream;
-use super::project::{Formula, evaluate};
-use super::window::Closing;
+use super::project::{PhysicalExprRef, evaluate};
+use super::window::WindowEvaluator;
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, concat_rows, take_rows};
-use crate::float::canonical;
-use crate::time::ticks_of;
+use crate::float::canonicalize_floats;
+use crate::time::raw_ticks;
 
 /// An `ORDER BY`, and what settles its ties so that the answer is always the same.
 #[derive(Clone)]
-pub struct Order {
-    pub by: Vec<(Formula, SortOptions)>,
-    pub ties: Ties,
+pub struct SortOrder {
+    pub keys: Vec<(PhysicalExprRef, SortOptions)>,
+    pub tie_break: TieBreak,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ties {
+pub enum TieBreak {
     FirstToArrive,
     LastToArrive,
     /// The rows have no arrival order that holds at every parallelism, so their other values decide.
@@ -41,7 +41,7 @@ impl Compare {
     fn new(column: &ArrayRef, options: SortOptions) -> Result<Self> {
         let numbers = match column.data_type() {
             _ if column.null_count() > 0 => None,
-            DataType::Timestamp(..) => Some(ticks_of(column)?),
+            DataType::Timestamp(..) => Some(raw_ticks(column)?),
             DataType::Int32 | DataType::Int64 => {
                 Some(cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone())
             }
@@ -57,7 +57,7 @@ impl Compare {
     }
 
     fn any(column: &ArrayRef, options: SortOptions) -> Result<Self> {
-        let column = canonical(column);
+        let column = canonicalize_floats(column);
         Ok(Self::Any(make_comparator(&column, &column, options)?))
     }
 
@@ -71,45 +71,45 @@ impl Compare {
 }
 
 /// Compares the rows of one batch.
-pub struct Comparison {
+pub struct RowComparator {
     by: Vec<Compare>,
     values: Vec<Compare>,
-    ties: Ties,
+    ties: TieBreak,
 }
 
-impl Order {
+impl SortOrder {
     /// The indices of the rows, in order.
-    pub fn indices(&self, rows: &RecordBatch) -> Result<Vec<u32>> {
-        let comparison = self.within(rows)?;
+    pub fn sort_to_indices(&self, rows: &RecordBatch) -> Result<Vec<u32>> {
+        let comparison = self.comparator(rows)?;
         let mut order: Vec<u32> = (0..rows.num_rows() as u32).collect();
-        order.sort_unstable_by(|a, b| comparison.of(*a, *b));
+        order.sort_unstable_by(|a, b| comparison.compare(*a, *b));
         Ok(order)
     }
 
-    pub fn within(&self, rows: &RecordBatch) -> Result<Comparison> {
-        let by = self.by.iter().map(|(formula, options)| Compare::new(&evaluate(formula, rows)?, *options));
+    pub fn comparator(&self, rows: &RecordBatch) -> Result<RowComparator> {
+        let by = self.keys.iter().map(|(formula, options)| Compare::new(&evaluate(formula, rows)?, *options));
         let values = rows
             .columns()
             .iter()
-            .filter(|column| self.ties == Ties::ByValue && !column.data_type().is_null());
+            .filter(|column| self.tie_break == TieBreak::ByValue && !column.data_type().is_null());
         let values = values.map(|column| Compare::any(column, SortOptions::default()));
-        Ok(Comparison {
+        Ok(RowComparator {
             by: by.collect::<Result<_>>()?,
             values: values.collect::<Result<_>>()?,
-            ties: self.ties,
+            ties: self.tie_break,
         })
     }
 }
 
-impl Comparison {
+impl RowComparator {
     /// By the `ORDER BY` alone.
-    pub fn of_peers(&self, a: u32, b: u32) -> Ordering {
+    pub fn compare_sort_keys(&self, a: u32, b: u32) -> Ordering {
         first_difference(&self.by, a, b)
     }
 
     /// With no ties.
     #[inline]
-    pub fn of(&self, a: u32, b: u32) -> Ordering {
+    pub fn compare(&self, a: u32, b: u32) -> Ordering {
         if let Some(Compare::Numbers(first)) = self.by.first()
             && first[a as usize] != first[b as usize]
         {
@@ -120,10 +120,10 @@ impl Comparison {
 
     #[inline(never)]
     fn of_any(&self, a: u32, b: u32) -> Ordering {
-        self.of_peers(a, b).then_with(|| match self.ties {
-            Ties::FirstToArrive => a.cmp(&b),
-            Ties::LastToArrive => b.cmp(&a),
-            Ties::ByValue => first_difference(&self.values, a, b).then(a.cmp(&b)),
+        self.compare_sort_keys(a, b).then_with(|| match self.ties {
+            TieBreak::FirstToArrive => a.cmp(&b),
+            TieBreak::LastToArrive => b.cmp(&a),
+            TieBreak::ByValue => first_difference(&self.values, a, b).then(a.cmp(&b)),
         })
     }
 }
@@ -132,17 +132,17 @@ fn first_difference(columns: &[Compare], a: u32, b: u32) -> Ordering {
     columns.iter().map(|compare| compare.of(a, b)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }
 
-impl Closing for Order {
-    fn as_order(&self) -> Option<&Order> {
+impl WindowEvaluator for SortOrder {
+    fn sort_order(&self) -> Option<&SortOrder> {
         Some(self)
     }
 
-    fn close(&mut self, sides: &[Vec<RecordBatch>], out: &mut dyn Downstream) -> Result<()> {
+    fn evaluate(&mut self, sides: &[Vec<RecordBatch>], out: &mut dyn Downstream) -> Result<()> {
         if sides[0].is_empty() {
             return Ok(());
         }
         let rows = concat_rows(&sides[0])?;
-        let order = self.indices(&rows)?;
+        let order = self.sort_to_indices(&rows)?;
         (order.chunks(CHUNK_ROWS))
             .try_for_each(|part| out.emit(take_rows(&rows, &UInt32Array::from(part.to_vec()))?.into()))
     }

@@ -4,25 +4,25 @@ use arrow::array::{Array, AsArray, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, SchemaRef};
 
-use super::project::conform;
+use super::project::cast_exact;
 use super::{Downstream, Operator};
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, Chunk};
 
 #[derive(Clone)]
-pub struct Unnest {
+pub struct UnnestOperator {
     /// The list, whose place its elements take.
     pub column: usize,
     /// Whether an empty or null list gives one row, with a null element.
-    pub pads: bool,
+    pub is_outer: bool,
     pub schema: SchemaRef,
 }
 
-impl Operator for Unnest {
+impl Operator for UnnestOperator {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
         let mut lists = chunk.batch.column(self.column).clone();
         if let DataType::LargeList(item) | DataType::FixedSizeList(item, _) = lists.data_type().clone() {
-            lists = conform(lists, &DataType::List(item))?;
+            lists = cast_exact(lists, &DataType::List(item))?;
         }
         let lists = lists.as_list::<i32>();
         let mut others = chunk;
@@ -30,7 +30,7 @@ impl Operator for Unnest {
 
         let mut places = lists.offsets().windows(2).enumerate().flat_map(|(row, ends)| {
             let elements = if lists.is_valid(row) { ends[0] as u32..ends[1] as u32 } else { 0..0 };
-            let pad = (self.pads && elements.is_empty()).then_some(None);
+            let pad = (self.is_outer && elements.is_empty()).then_some(None);
             elements.map(Some).chain(pad).map(move |element| (row as u32, element))
         });
         loop {
@@ -41,7 +41,7 @@ impl Operator for Unnest {
             let elements = take(lists.values(), &UInt32Array::from(elements), None)?;
             let spread = others.take(&rows.into())?;
             let mut columns = spread.batch.columns().to_vec();
-            columns.insert(self.column, conform(elements, self.schema.field(self.column).data_type())?);
+            columns.insert(self.column, cast_exact(elements, self.schema.field(self.column).data_type())?);
             out.emit(spread.with_columns(&self.schema, columns)?)?;
         }
     }

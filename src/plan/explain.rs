@@ -2,16 +2,16 @@
 
 use std::fmt;
 
-use super::{Lifetime, Plan, Routing, Step, Work};
-use crate::settings::Mode;
+use super::{Plan, Routing, StateRetention, Step, StepKind};
+use crate::settings::RuntimeMode;
 
 impl Step {
     /// What it does, on one line.
     pub fn detail(&self) -> String {
-        match &self.work {
-            Work::Compute(recipe) => recipe.detail.clone(),
-            Work::Write(sink) => sink.describe(),
-            Work::Read(reading) => {
+        match &self.kind {
+            StepKind::Operator(recipe) => recipe.detail.clone(),
+            StepKind::Sink(sink) => sink.describe(),
+            StepKind::Source(reading) => {
                 let (source, schema) = (&reading.table.source, reading.table.source.schema());
                 let names: Vec<&str> =
                     reading.request.columns.iter().map(|c| schema.field(*c).name().as_str()).collect();
@@ -27,21 +27,21 @@ impl fmt::Display for Routing {
             Self::Forward => "forward",
             Self::Key(columns) if columns.is_empty() => "gather",
             Self::Key(_) => "hash by key",
-            Self::Even => "spread evenly",
+            Self::RoundRobin => "spread evenly",
             Self::Broadcast => "broadcast",
             Self::Direct(_) => "as the sender picks",
         })
     }
 }
 
-impl fmt::Display for Lifetime {
+impl fmt::Display for StateRetention {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::UntilWindowsClose => f.write_str("until its windows close"),
             Self::UntilInputEnds => f.write_str("until the input ends"),
             Self::Bounded => f.write_str("of bounded size"),
             Self::UntilWatermarkPasses => f.write_str("until the watermark passes"),
-            Self::UntilUntouchedFor(ttl) => write!(f, "until a key is untouched for {ttl:?}"),
+            Self::UntilIdleFor(ttl) => write!(f, "until a key is untouched for {ttl:?}"),
             Self::ForeverWithoutTtl => f.write_str("for ever, unless table.exec.state.ttl is set"),
             Self::Forever => f.write_str("for ever"),
         }
@@ -50,7 +50,7 @@ impl fmt::Display for Lifetime {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{} mode", if self.mode == Mode::Batch { "batch" } else { "streaming" })?;
+        writeln!(f, "{} mode", if self.mode == RuntimeMode::Batch { "batch" } else { "streaming" })?;
         for (number, stage) in self.stages.iter().enumerate() {
             let head = &self.steps[stage.steps[0]];
             let plural = if head.parallelism == 1 { "" } else { "s" };

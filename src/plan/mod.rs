@@ -1,60 +1,59 @@
 //! From a front end's logical plans to the steps and stages that the runtime runs.
 
-pub mod custom;
 mod explain;
 mod fingerprint;
-pub mod label;
+pub mod logical;
 mod lower;
 mod optimize;
-pub mod policy;
 mod stage;
 mod step;
 mod table;
-pub mod temporal;
-mod window;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 
+pub use logical::window::TimeWindowNode;
 pub use optimize::analyze;
 #[cfg(feature = "sql")]
 pub use optimize::{without_dependencies, without_false_dependencies};
 pub use stage::Stage;
-pub use step::{Edge, Lifetime, Needs, Reading, Recipe, Routing, Step, StepId, Timing, Work};
-pub use table::{EventTime, Table};
-pub use window::WindowFunction;
+pub use step::{
+    EventTimeSpec, OperatorSpec, Routing, SourceScan, StateRetention, Step, StepEdge, StepId, StepKind,
+    StepNeeds,
+};
+pub use table::{SourceTable, WatermarkClause};
 
 pub use crate::operator::window::WindowKind;
 
 use crate::Result;
-use crate::connector::Sink;
-use crate::settings::{Mode, Settings};
-use crate::state::checkpoint::{Fingerprint, PlanVersion};
+use crate::connector::SinkConnector;
+use crate::settings::{RuntimeMode, Settings};
+use crate::state::checkpoint::{PlanVersion, StepFingerprint};
 
 /// A query and where its rows go.
 #[derive(Clone, Debug)]
-pub struct Output {
+pub struct JobOutput {
     /// The sink's name in messages and checkpoints.
     pub name: String,
     /// Not yet analyzed or optimized. Its columns are cast to the sink's by position.
     pub query: LogicalPlan,
-    pub sink: Arc<dyn Sink>,
+    pub sink: Arc<dyn SinkConnector>,
     /// The names of the sink's columns in which a null stops the job.
     pub not_null: Vec<String>,
 }
 
-impl Output {
+impl JobOutput {
     /// One that takes nulls in every column.
-    pub fn new(name: impl Into<String>, query: LogicalPlan, sink: Arc<dyn Sink>) -> Self {
+    pub fn new(name: impl Into<String>, query: LogicalPlan, sink: Arc<dyn SinkConnector>) -> Self {
         Self { name: name.into(), query, sink, not_null: Vec::new() }
     }
 }
 
 /// A job that is ready to run. It prints as its stages, exchanges and state.
 pub struct Plan {
-    pub mode: Mode,
+    pub mode: RuntimeMode,
     pub version: PlanVersion,
     /// Each comes after its inputs.
     pub steps: Vec<Step>,
@@ -64,7 +63,7 @@ pub struct Plan {
 
 impl Plan {
     /// Checks the outputs, and plans them as one job that reads each of its tables once.
-    pub fn new(outputs: Vec<Output>, settings: &Settings) -> Result<Self> {
+    pub fn new(outputs: Vec<JobOutput>, settings: &Settings) -> Result<Self> {
         let planned =
             lower::lower(outputs, settings).map_err(|error| error.with_kind(crate::ErrorKind::Invalid));
         planned.map(|(mode, steps)| Self {
@@ -76,22 +75,24 @@ impl Plan {
     }
 
     /// The fingerprints of its sources, stateful steps and sinks, by the steps' names.
-    pub fn fingerprints(&self) -> BTreeMap<String, Fingerprint> {
+    pub fn fingerprints(&self) -> BTreeMap<String, StepFingerprint> {
         self.steps.iter().filter_map(|step| Some((step.name.clone(), step.fingerprint.clone()?))).collect()
     }
 
     /// The names of the tables that cannot be read again.
-    pub fn fleeting_tables(&self) -> impl Iterator<Item = &str> {
-        self.steps.iter().filter_map(|step| match &step.work {
-            Work::Read(reading) if !reading.table.source.replays() => Some(reading.table.name.as_str()),
+    pub fn non_replayable_tables(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().filter_map(|step| match &step.kind {
+            StepKind::Source(reading) if !reading.table.source.is_replayable() => {
+                Some(reading.table.name.as_str())
+            }
             _ => None,
         })
     }
 
     /// Whether it comes to an end by itself.
     pub fn is_bounded(&self) -> bool {
-        self.steps
-            .iter()
-            .all(|step| !matches!(&step.work, Work::Read(reading) if !reading.table.source.is_bounded()))
+        self.steps.iter().all(
+            |step| !matches!(&step.kind, StepKind::Source(reading) if !reading.table.source.is_bounded()),
+        )
     }
 }

@@ -1,6 +1,6 @@
 //! Cuts steps into stages: trees of steps that one thread runs with no exchange between them.
 
-use super::{Edge, Routing, Step, StepId, Work};
+use super::{Routing, Step, StepEdge, StepId, StepKind};
 
 #[derive(Debug)]
 pub struct Stage {
@@ -14,10 +14,10 @@ pub fn cut(steps: &[Step], has_workers: bool) -> Vec<Stage> {
     let (mut stages, mut stage_of) = (Vec::<Stage>::new(), Vec::<usize>::new());
     for (id, step) in steps.iter().enumerate() {
         let on_driver = has_workers
-            && match &step.work {
-                Work::Read(reading) => reading.table.source.needs_the_driver(),
-                Work::Write(sink) => sink.needs_the_driver(),
-                Work::Compute(_) => false,
+            && match &step.kind {
+                StepKind::Source(reading) => reading.table.source.is_driver_only(),
+                StepKind::Sink(sink) => sink.is_driver_only(),
+                StepKind::Operator(_) => false,
             };
         // A source's stage gets whichever splits its thread takes, so it can keep no state.
         let joins = |from: StepId| {
@@ -28,7 +28,7 @@ pub fn cut(steps: &[Step], has_workers: bool) -> Vec<Stage> {
                 && (stage.on_driver || !on_driver)
         };
         let stage = match step.inputs[..] {
-            [Edge { from, routing: Routing::Forward }] if joins(from) => stage_of[from],
+            [StepEdge { from, routing: Routing::Forward }] if joins(from) => stage_of[from],
             _ => {
                 stages.push(Stage { steps: Vec::new(), on_driver });
                 stages.len() - 1

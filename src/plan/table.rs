@@ -7,18 +7,18 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{DFSchema, Result as DfResult};
 use datafusion::logical_expr::{Expr, ExprSchemable, TableProviderFilterPushDown, TableSource};
 
-use crate::connector::Source;
+use crate::connector::SourceConnector;
 use crate::settings::Settings;
 use crate::{Error, Result};
 
 /// Scans of one `Arc<Table>` share one reading of its source.
 #[derive(Debug)]
-pub struct Table {
+pub struct SourceTable {
     pub name: String,
-    pub source: Arc<dyn Source>,
+    pub source: Arc<dyn SourceConnector>,
     /// Each column as an expression over the unqualified columns of the source.
     pub columns: Vec<Expr>,
-    pub event_time: Option<EventTime>,
+    pub event_time: Option<WatermarkClause>,
     /// The names of the columns of its `PRIMARY KEY`, if it has one.
     pub primary_key: Vec<String>,
     schema: SchemaRef,
@@ -26,7 +26,7 @@ pub struct Table {
 
 /// A table's `WATERMARK` clause and options.
 #[derive(Clone, Debug)]
-pub struct EventTime {
+pub struct WatermarkClause {
     /// An index into the table's columns.
     pub column: usize,
     /// Over the unqualified columns of the source.
@@ -35,13 +35,13 @@ pub struct EventTime {
     pub ignore_nulls: bool,
 }
 
-impl Table {
+impl SourceTable {
     /// `columns` are named expressions over the source's columns, not yet analyzed.
     pub fn new(
         name: String,
-        source: Arc<dyn Source>,
+        source: Arc<dyn SourceConnector>,
         columns: Vec<(String, Expr)>,
-        event_time: Option<EventTime>,
+        event_time: Option<WatermarkClause>,
     ) -> Result<Self> {
         let read = DFSchema::try_from(source.schema())?;
         let field = |(name, column): &(String, Expr)| Ok(Field::new(name, column.get_type(&read)?, true));
@@ -51,7 +51,7 @@ impl Table {
     }
 
     /// A source that no query can name, with its columns as they are.
-    pub fn unnamed(kind: &str, source: Arc<dyn Source>) -> Self {
+    pub fn unnamed(kind: &str, source: Arc<dyn SourceConnector>) -> Self {
         let schema = source.schema();
         let columns =
             schema.fields().iter().map(|field| datafusion::logical_expr::ident(field.name())).collect();
@@ -65,7 +65,7 @@ impl Table {
             return Ok(Some(key));
         }
         let normalizes = settings.normalize_changelogs && settings.plan_version.can_normalize_changelogs();
-        if !normalizes || !self.source.updates() {
+        if !normalizes || !self.source.is_changelog() {
             return Ok(None);
         }
         if self.primary_key.is_empty() {
@@ -81,7 +81,7 @@ impl Table {
     }
 }
 
-impl TableSource for Table {
+impl TableSource for SourceTable {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }

@@ -25,7 +25,7 @@ impl Counter {
 pub struct Counters(Arc<Mutex<BTreeMap<String, Counter>>>);
 
 impl Counters {
-    pub fn named(&self, name: &str) -> Counter {
+    pub fn get_or_create(&self, name: &str) -> Counter {
         self.all().entry(name.to_owned()).or_default().clone()
     }
 

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::commit::{Commits, Cut};
-use super::control::Control;
-use super::crew::{Crew, Order};
-use super::link::Link;
+use super::checkpoint::commit::{Commits, Cut};
+use super::checkpoint::recovery::Earlier;
+use super::executor::Site;
+use super::job_handle::JobHandle;
+use super::network::command::{Crew, Order};
+use super::network::message::Link;
 use super::rejects::Keeper;
-use super::restore::Earlier;
-use super::site::Site;
-use crate::connector::{Barrier, Supply};
-use crate::plan::{Lifetime, Plan, Work};
+use crate::connector::{Barrier, InputStatus};
+use crate::plan::{Plan, StateRetention, StepKind};
 use crate::settings::Settings;
 use crate::time::Millis;
 use crate::{Error, Result};
@@ -21,7 +21,7 @@ pub type Connect<'a> = &'a dyn Fn() -> Result<Link>;
 
 /// What a micro-batch left to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum MicroBatchOutcome {
     /// More rows are ready.
     Backlog,
     CaughtUp,
@@ -33,7 +33,7 @@ pub enum Outcome {
 pub struct Driver {
     plan: Arc<Plan>,
     settings: Settings,
-    control: Control,
+    control: JobHandle,
     // Writers must be gone before their committers clean up, and fields are dropped in order.
     site: Site,
     crew: Crew,
@@ -48,7 +48,7 @@ pub struct Driver {
 
 impl Driver {
     /// Resumes from the job's checkpoint if it has one.
-    pub fn start(plan: Plan, settings: &Settings, number: usize, control: &Control) -> Result<Self> {
+    pub fn start(plan: Plan, settings: &Settings, number: usize, control: &JobHandle) -> Result<Self> {
         Self::start_with(Arc::new(plan), settings, number, control, &|| Ok(Link::default()))
     }
 
@@ -56,7 +56,7 @@ impl Driver {
         plan: Arc<Plan>,
         settings: &Settings,
         number: usize,
-        control: &Control,
+        control: &JobHandle,
         connect: Connect,
     ) -> Result<Self> {
         if settings.once && settings.checkpoint_dir.is_none() {
@@ -75,7 +75,7 @@ impl Driver {
         let (mut commits, mut attempts) =
             (Commits::new(&mut earlier, &plan, control, &crew.0), BTreeMap::new());
         for (id, step) in plan.steps.iter().enumerate() {
-            if let Work::Write(sink) = &step.work {
+            if let StepKind::Sink(sink) = &step.kind {
                 attempts.insert(id, commits.open(&step.name, sink.as_ref(), step.updating, &earlier)?);
             }
         }
@@ -98,9 +98,9 @@ impl Driver {
     }
 
     /// Takes the next splits of the sources through every stage.
-    pub fn micro_batch(&mut self, now: Millis) -> Result<Outcome> {
+    pub fn run_micro_batch(&mut self, now: Millis) -> Result<MicroBatchOutcome> {
         if self.had_finished {
-            return Ok(Outcome::Done);
+            return Ok(MicroBatchOutcome::Done);
         }
         self.now = self.now.max(now);
         self.crew.order(&Order::MicroBatch(self.now))?;
@@ -112,12 +112,12 @@ impl Driver {
             ran?;
             self.rejects.iter_mut().try_for_each(|keeper| keeper.keep(&rejected, self.now))?;
         }
-        let any = |supply| sources.iter().any(|source| source.supply == supply);
+        let any = |supply| sources.iter().any(|source| source.input_status == supply);
         Ok(match () {
-            () if self.site.has_ended() => Outcome::Done,
-            () if any(Supply::Backlog) => Outcome::Backlog,
-            () if any(Supply::CaughtUp) => Outcome::CaughtUp,
-            () => Outcome::Done,
+            () if self.site.has_ended() => MicroBatchOutcome::Done,
+            () if any(InputStatus::Backlog) => MicroBatchOutcome::Backlog,
+            () if any(InputStatus::CaughtUp) => MicroBatchOutcome::CaughtUp,
+            () => MicroBatchOutcome::Done,
         })
     }
 
@@ -147,7 +147,7 @@ impl Driver {
             return Ok(());
         }
         let holds_rows = |step: &crate::plan::Step| {
-            step.state().is_some_and(|(_, lifetime)| *lifetime != Lifetime::Bounded)
+            step.state().is_some_and(|(_, lifetime)| *lifetime != StateRetention::Bounded)
         };
         if !self.site.has_ended()
             && self.settings.checkpoint_dir.is_none()

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::task::{Node, guard};
 use crate::settings::Settings;
-use crate::state::{Disk, Room};
+use crate::state::{MemoryBudget, SpillDisk};
 use crate::{Error, Result};
 
 /// State that cannot spill is borne up to this size under any limit.
@@ -21,7 +21,7 @@ pub static WHEN_SHORT: OnceLock<fn()> = OnceLock::new();
 pub struct Memory {
     limit: usize,
     parallelism: usize,
-    disk: Arc<Disk>,
+    disk: Arc<SpillDisk>,
 }
 
 impl Memory {
@@ -32,13 +32,13 @@ impl Memory {
         Self { limit: usize::try_from(limit).unwrap_or(usize::MAX), parallelism, disk: Arc::default() }
     }
 
-    pub fn room(&self) -> Room {
-        Room { bytes: self.limit / 4 / self.parallelism, disk: self.disk.clone() }
+    pub fn room(&self) -> MemoryBudget {
+        MemoryBudget { bytes: self.limit / 4 / self.parallelism, disk: self.disk.clone() }
     }
 
     /// For the rows that other sites have sent.
-    pub fn inbox(&self) -> Room {
-        Room { bytes: self.micro_batch_bytes(), disk: self.disk.clone() }
+    pub fn inbox(&self) -> MemoryBudget {
+        MemoryBudget { bytes: self.micro_batch_bytes(), disk: self.disk.clone() }
     }
 
     /// The most that a source should give to one micro-batch.
@@ -47,7 +47,7 @@ impl Memory {
     }
 
     pub fn spilled_bytes(&self) -> u64 {
-        self.disk.written()
+        self.disk.bytes_written()
     }
 
     /// Has each step spill its part of whatever is over half the limit, and some more, so that it is not

@@ -1,39 +1,29 @@
 //! Runs a plan: the driver, its micro-batches, and the commits between them.
 
-mod commit;
-mod control;
+mod checkpoint;
 mod counters;
 #[cfg(all(test, feature = "sql"))]
 mod crash_tests;
-mod crew;
-mod deal;
 mod driver;
 pub mod exchange;
-mod gate;
-mod intake;
-pub mod link;
-mod marks;
-mod matching;
+mod executor;
+mod job_handle;
 mod memory;
-mod pace;
-mod parcel;
-mod placement;
+pub mod network;
 mod rejects;
-mod restore;
-mod shuffle;
-mod site;
+mod source;
 mod stages;
 mod task;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use control::{Control, Report, SourceStatus, Status, StepStatus, WorkerStatus};
+pub use checkpoint::recovery::plan_version;
 pub use counters::{Counter, Counters};
-pub use crew::follow;
-pub use driver::{Connect, Driver, Outcome};
+pub use driver::{Connect, Driver, MicroBatchOutcome};
+pub use job_handle::{JobHandle, JobStatus, Report, SourceStatus, StepStatus, WorkerStatus};
 pub use memory::WHEN_SHORT;
-pub use restore::plan_version;
+pub use network::command::follow;
 pub use task::guard;
 
 use crate::plan::Plan;
@@ -43,8 +33,8 @@ use crate::{ErrorKind, Result};
 
 /// Runs `plan` on this thread until its input ends or `control` stops it. `number` counts the jobs of
 /// a script from 1, and keeps their checkpoints apart.
-pub fn run(plan: Plan, settings: &Settings, number: usize, control: &Control) -> Result<()> {
-    run_with(Arc::new(plan), settings, number, control, &|| Ok(link::Link::default()))
+pub fn run(plan: Plan, settings: &Settings, number: usize, control: &JobHandle) -> Result<()> {
+    run_with(Arc::new(plan), settings, number, control, &|| Ok(network::message::Link::default()))
 }
 
 /// As [`run`], with the workers that `connect` reaches. It fails when one of them is lost.
@@ -52,7 +42,7 @@ pub fn run_with(
     plan: Arc<Plan>,
     settings: &Settings,
     number: usize,
-    control: &Control,
+    control: &JobHandle,
     connect: Connect,
 ) -> Result<()> {
     control.expect_job();
@@ -61,13 +51,13 @@ pub fn run_with(
     let result = Driver::start_with(plan, settings, number, control, connect).and_then(|mut driver| {
         let mut run = || loop {
             let began = Instant::now();
-            let outcome = driver.micro_batch(Millis::wall_clock())?;
+            let outcome = driver.run_micro_batch(Millis::wall_clock())?;
             keep_time();
-            if outcome == Outcome::Done || control.is_stopped() {
+            if outcome == MicroBatchOutcome::Done || control.is_stop_requested() {
                 return driver.finish();
             }
             driver.checkpoint_if_due()?;
-            if outcome == Outcome::CaughtUp {
+            if outcome == MicroBatchOutcome::CaughtUp {
                 std::thread::sleep(
                     settings.max_wait.clamp(SHORTEST_NAP, LONGEST_NAP).saturating_sub(began.elapsed()),
                 );

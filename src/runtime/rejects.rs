@@ -6,14 +6,14 @@ use arrow::array::{ArrayRef, RecordBatch, StringViewArray, UInt32Array};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::commit::Commits;
-use super::link::SiteId;
-use super::restore::{Earlier, REJECTS};
+use super::checkpoint::commit::Commits;
+use super::checkpoint::recovery::{Earlier, REJECTS};
+use super::network::message::SiteId;
 use crate::Result;
-use crate::chunk::{Chunk, Lead, Origin, Remote, take_rows};
-use crate::connector::{self, BadRecord, Barrier, Writer};
+use crate::chunk::{Chunk, RemoteSourceBatch, SourceBatch, SourceRef, take_rows};
+use crate::connector::{self, BadRecord, Barrier, SinkWriter};
 use crate::format::write::json_objects;
-use crate::operator::Rejection;
+use crate::operator::RejectReason;
 use crate::settings::Settings;
 use crate::time::Millis;
 
@@ -24,7 +24,7 @@ pub const EXAMPLES: u64 = 3;
 #[derive(Serialize, Deserialize)]
 pub struct Rejected {
     keeps_all: bool,
-    /// In the order of [`Rejection`].
+    /// In the order of [`RejectReason`].
     pub counts: [u64; 3],
     pub rows: Vec<RejectedRow>,
     untraced: Vec<Untraced>,
@@ -33,14 +33,14 @@ pub struct Rejected {
 /// Rejected rows that are counted, and that only the site which read them can write out.
 #[derive(Serialize, Deserialize)]
 pub struct Untraced {
-    reason: Rejection,
-    pub origin: Remote,
+    reason: RejectReason,
+    pub origin: RemoteSourceBatch,
     rows: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RejectedRow {
-    pub reason: Rejection,
+    pub reason: RejectReason,
     /// The table that it was read from, or failing that the step that rejected it.
     pub table: String,
     pub position: Option<String>,
@@ -50,13 +50,13 @@ pub struct RejectedRow {
 }
 
 impl RejectedRow {
-    pub fn reason(&self) -> &'static str {
+    pub fn reason_name(&self) -> &'static str {
         ["late", "unreadable", "evicted"][self.reason as usize]
     }
 
     fn line(&self) -> String {
         let (reason, table, position, row) =
-            (self.reason(), json!(self.table), json!(self.position), &self.row);
+            (self.reason_name(), json!(self.table), json!(self.position), &self.row);
         let cause =
             self.cause.as_ref().map(|cause| format!(r#","cause":{}"#, json!(cause))).unwrap_or_default();
         format!(r#"{{"reason":"{reason}","table":{table},"position":{position},"row":{row}{cause}}}"#)
@@ -82,7 +82,7 @@ impl RejectedRow {
     pub fn summary(&self) -> String {
         let what = self.cause.as_ref().unwrap_or(&self.row);
         let short: String = what.chars().take(200).map(|c| if c.is_control() { ' ' } else { c }).collect();
-        format!("{} row at {}: {short}", self.reason(), self.position.as_ref().unwrap_or(&self.table))
+        format!("{} row at {}: {short}", self.reason_name(), self.position.as_ref().unwrap_or(&self.table))
     }
 }
 
@@ -92,16 +92,16 @@ impl Rejected {
     }
 
     /// Counts rows, and returns how many of them are to be written out.
-    fn count(&mut self, reason: Rejection, rows: usize) -> usize {
+    fn count(&mut self, reason: RejectReason, rows: usize) -> usize {
         let examples_left = EXAMPLES.saturating_sub(self.counts[reason as usize]) as usize;
         self.counts[reason as usize] += rows as u64;
         if self.keeps_all { rows } else { rows.min(examples_left) }
     }
 
     pub fn add_records(&mut self, table: &str, records: &[BadRecord]) {
-        let shown = self.count(Rejection::Unreadable, records.len());
+        let shown = self.count(RejectReason::Unreadable, records.len());
         self.rows.extend(records[..shown].iter().map(|record| RejectedRow {
-            reason: Rejection::Unreadable,
+            reason: RejectReason::Unreadable,
             table: table.to_owned(),
             position: Some(record.position.clone()),
             cause: Some(record.cause.clone()),
@@ -109,31 +109,31 @@ impl Rejected {
         }));
     }
 
-    pub fn add_rows(&mut self, reason: Rejection, rows: &Chunk, step: &str) -> Result<()> {
+    pub fn add_rows(&mut self, reason: RejectReason, rows: &Chunk, step: &str) -> Result<()> {
         let rows = match self.count(reason, rows.len()) {
             0 => return Ok(()),
             shown => rows.slice(0, shown),
         };
-        match rows.trail.map(|trail| (trail.origin, trail.rows.to_vec())) {
-            Some((Lead::Away(origin), rows)) => {
+        match rows.lineage.map(|trail| (trail.source, trail.rows.to_vec())) {
+            Some((SourceRef::Remote(origin), rows)) => {
                 self.untraced.push(Untraced { reason, origin, rows });
                 Ok(())
             }
-            Some((Lead::Here(origin), rows)) => self.write_as_read(reason, rows, &origin),
+            Some((SourceRef::Local(origin), rows)) => self.write_as_read(reason, rows, &origin),
             None => self.write_out(reason, &rows.batch, step, |_| None),
         }
     }
 
     /// Those that `site` has read.
     pub fn take_untraced(&mut self, site: SiteId) -> Vec<Untraced> {
-        self.untraced.extract_if(.., |rows| rows.origin.site == site).collect()
+        self.untraced.extract_if(.., |rows| rows.origin.process == site).collect()
     }
 
-    pub fn trace(&mut self, Untraced { reason, rows, .. }: Untraced, origin: &Origin) -> Result<()> {
+    pub fn trace(&mut self, Untraced { reason, rows, .. }: Untraced, origin: &SourceBatch) -> Result<()> {
         self.write_as_read(reason, rows, origin)
     }
 
-    fn write_as_read(&mut self, reason: Rejection, rows: Vec<u32>, origin: &Origin) -> Result<()> {
+    fn write_as_read(&mut self, reason: RejectReason, rows: Vec<u32>, origin: &SourceBatch) -> Result<()> {
         let rows = UInt32Array::from(rows);
         let position = |index| Some(origin.position(rows.value(index)));
         self.write_out(reason, &take_rows(&origin.batch, &rows)?, &origin.table, position)
@@ -141,7 +141,7 @@ impl Rejected {
 
     fn write_out(
         &mut self,
-        reason: Rejection,
+        reason: RejectReason,
         batch: &RecordBatch,
         table: &str,
         position: impl Fn(usize) -> Option<String>,
@@ -150,7 +150,7 @@ impl Rejected {
             reason,
             table: table.to_owned(),
             position: position(index),
-            cause: (reason == Rejection::Unreadable).then(|| "it has no event time or DELTA value".into()),
+            cause: (reason == RejectReason::Unreadable).then(|| "it has no event time or DELTA value".into()),
             row,
         }));
         Ok(())
@@ -164,12 +164,12 @@ impl Rejected {
 }
 
 /// Writes rejected rows as a sink, so that they too are kept exactly once.
-pub struct Keeper(Box<dyn Writer>);
+pub struct Keeper(Box<dyn SinkWriter>);
 
 impl Keeper {
     pub fn open(settings: &Settings, commits: &mut Commits, earlier: &Earlier) -> Result<Option<Self>> {
         let Some(url) = &settings.rejects else { return Ok(None) };
-        let sink = connector::rejects(url, &settings.stores)?;
+        let sink = connector::rejects_sink(url, &settings.stores)?;
         Ok(Some(Self(sink.writer(&commits.open(REJECTS, sink.as_ref(), false, earlier)?, 0)?)))
     }
 

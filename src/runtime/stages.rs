@@ -7,23 +7,23 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::control::StepStatus;
-use super::gate::Feed;
-use super::link::Link;
+use super::checkpoint::recovery::Earlier;
+use super::exchange::block::Parcel;
+use super::exchange::shuffle::Shuffle;
+use super::executor::Share;
+use super::job_handle::StepStatus;
 use super::memory::Memory;
-use super::parcel::Parcel;
-use super::placement::Placement;
+use super::network::message::Link;
+use super::network::placement::Placement;
 use super::rejects::Rejected;
-use super::restore::Earlier;
-use super::shuffle::Shuffle;
-use super::site::Share;
+use super::source::split_queue::Feed;
 use super::task::{Node, Task, guard};
-use crate::connector::{Barrier, Writer};
+use crate::connector::{Barrier, SinkWriter};
 use crate::operator::Progress;
-use crate::plan::{Plan, StepId, Work};
-use crate::settings::{Settings, own_cores};
-use crate::state::Snapshot;
-use crate::state::checkpoint::Part;
+use crate::plan::{Plan, StepId, StepKind};
+use crate::settings::{Settings, available_cores};
+use crate::state::StateSnapshot;
+use crate::state::checkpoint::OperatorSnapshot;
 use crate::time::{Millis, Watermark};
 use crate::{Error, Result};
 
@@ -76,7 +76,7 @@ impl Stages {
         let widest = (0..plan.steps.len()).map(|step| placement.own(step).len()).fold(1, usize::max);
         let (memory, keeps_rejects) = (Memory::new(settings, widest), settings.rejects.is_some());
         link.keep_within(memory.inbox());
-        let threads = widest.min(4 * own_cores());
+        let threads = widest.min(4 * available_cores());
         let pool = ThreadPoolBuilder::new()
             .num_threads(threads)
             .stack_size(STACK_BYTES)
@@ -109,7 +109,11 @@ impl Stages {
         self.tasks.iter_mut().flatten().flat_map(|task| &mut task.nodes).filter(move |node| node.step == step)
     }
 
-    pub fn attach(&mut self, sink: StepId, writer: impl Fn(usize) -> Result<Box<dyn Writer>>) -> Result<()> {
+    pub fn attach(
+        &mut self,
+        sink: StepId,
+        writer: impl Fn(usize) -> Result<Box<dyn SinkWriter>>,
+    ) -> Result<()> {
         (self.placement.own(sink).zip(self.nodes_mut(sink)))
             .try_for_each(|(partition, node)| writer(partition).map(|writer| node.writer = Some(writer)))
     }
@@ -127,8 +131,9 @@ impl Stages {
             }
             guard(&step.name, || {
                 earlier.load(part, &mut |run| {
-                    let shares =
-                        self.nodes_mut(id).zip(run.deal(step.parallelism)?.into_iter().skip(own.start));
+                    let shares = self
+                        .nodes_mut(id)
+                        .zip(run.split_by_partition(step.parallelism)?.into_iter().skip(own.start));
                     shares
                         .filter(|(_, rows)| rows.num_rows() > 0)
                         .try_for_each(|(node, rows)| node.operator.restore(run.label.table, rows))?;
@@ -221,8 +226,12 @@ impl Stages {
 
     /// Whether every sink has all its rows.
     pub fn have_ended(&self) -> bool {
-        let mut sinks =
-            self.plan.steps.iter().zip(&self.fronts).filter(|(step, _)| matches!(step.work, Work::Write(_)));
+        let mut sinks = self
+            .plan
+            .steps
+            .iter()
+            .zip(&self.fronts)
+            .filter(|(step, _)| matches!(step.kind, StepKind::Sink(_)));
         sinks.all(|(_, front)| front.watermark == Watermark::END)
     }
 
@@ -235,11 +244,11 @@ impl Stages {
         below.into_iter().map(|step| self.taken[step]).max().unwrap_or(Watermark::START)
     }
 
-    pub fn cut(&mut self, barrier: Barrier, with_state: bool) -> Result<Share<Snapshot>> {
+    pub fn cut(&mut self, barrier: Barrier, with_state: bool) -> Result<Share<StateSnapshot>> {
         let mut tasks: Vec<&mut Task> = self.tasks.iter_mut().flatten().collect();
         let cut = |task: &mut &mut Task| task.within(barrier.now, |task| task.cut(barrier, with_state));
         let cuts: Vec<_> = self.pool.install(|| tasks.par_iter_mut().with_max_len(1).map(cut).collect());
-        let mut by_step: Vec<(Snapshot, Vec<Value>)> =
+        let mut by_step: Vec<(StateSnapshot, Vec<Value>)> =
             self.plan.steps.iter().map(|_| Default::default()).collect();
         for (task, cut) in tasks.iter().zip(cuts) {
             for (node, (snapshot, staged)) in task.nodes.iter().zip(cut?) {
@@ -252,7 +261,7 @@ impl Stages {
             if let Some(((shape, _), watermark)) =
                 step.state().zip(self.nodes(id).map(|node| node.taken).min())
             {
-                parts.push(Part {
+                parts.push(OperatorSnapshot {
                     name: step.name.clone(),
                     shape: shape.clone(),
                     watermark,
@@ -260,7 +269,7 @@ impl Stages {
                     runs,
                 });
             }
-            staged.extend(matches!(step.work, Work::Write(_)).then_some(values));
+            staged.extend(matches!(step.kind, StepKind::Sink(_)).then_some(values));
         }
         Ok(Share { parts, staged })
     }
@@ -279,7 +288,7 @@ impl Stages {
             let (step, totals) = (&mut steps[node.step], std::mem::take(&mut node.totals));
             step.rows_in += totals.rows_in;
             step.rows_out += totals.rows_out;
-            step.busy += totals.busy;
+            step.busy_time += totals.busy;
             step.state_bytes += node.operator.state_bytes() as u64;
         }
         steps
@@ -294,7 +303,7 @@ mod tests {
 
     #[test]
     fn idle_inputs_hold_nothing_back() {
-        let front = |second, idle| Front { watermark: Watermark::at(second, TimeUnit::Second), idle };
+        let front = |second, idle| Front { watermark: Watermark::from_ticks(second, TimeUnit::Second), idle };
         assert_eq!(Front::after(&[front(1, false), front(5, false)]), front(1, false));
         assert_eq!(Front::after(&[front(1, true), front(5, false)]), front(5, false));
         assert_eq!(Front::after(&[front(1, true), front(5, true), front(i64::MAX, false)]), front(5, true));

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::exchange::Exchange;
-use super::parcel::{Address, Parcel};
+use super::exchange::block::{Address, Parcel};
+use super::exchange::partitioner::Exchange;
 use super::rejects::Rejected;
-use crate::chunk::{Chunk, weight};
-use crate::connector::{Barrier, Writer};
-use crate::operator::project::Union;
-use crate::operator::{Downstream, Operator, Progress, Rejection};
-use crate::plan::{Plan, Stage, StepId, Work};
-use crate::state::{Room, Snapshot};
+use crate::chunk::{Chunk, logical_bytes};
+use crate::connector::{Barrier, SinkWriter};
+use crate::operator::project::UnionOperator;
+use crate::operator::{Downstream, Operator, Progress, RejectReason};
+use crate::plan::{Plan, Stage, StepId, StepKind};
+use crate::state::{MemoryBudget, StateSnapshot};
 use crate::time::{Millis, Watermark};
 use crate::{Error, Result};
 
@@ -37,7 +37,7 @@ pub struct Node {
     pub name: Arc<str>,
     pub operator: Box<dyn Operator>,
     /// Set on a sink, whose operator is never used.
-    pub writer: Option<Box<dyn Writer>>,
+    pub writer: Option<Box<dyn SinkWriter>>,
     links: Links,
     /// The watermarks that it took and gave at the end of the last micro-batch.
     pub taken: Watermark,
@@ -63,7 +63,7 @@ pub struct Mail {
     parcels: Vec<Parcel>,
     /// What the parcels weigh. A stage that reads a source sends no more than its micro-batch, and keeps no count.
     sent_bytes: Option<usize>,
-    room: Room,
+    room: MemoryBudget,
     pub rejected: Rejected,
     /// The rows that it works on are the `place.0`th of `place.1` parts of the stage's, in arrival order.
     pub place: (usize, usize),
@@ -78,7 +78,7 @@ impl Task {
         stage: &Stage,
         partition: usize,
         keeps_rejects: bool,
-        room: Room,
+        room: MemoryBudget,
     ) -> Result<Self> {
         let within = |id: StepId| stage.steps.iter().position(|own| *own == id);
         let node = |&id: &StepId| {
@@ -94,9 +94,9 @@ impl Task {
                     }
                 }
             }
-            let operator = match &step.work {
-                Work::Compute(recipe) => guard(&step.name, || (recipe.build)(partition))?,
-                Work::Read(_) | Work::Write(_) => Box::new(Union),
+            let operator = match &step.kind {
+                StepKind::Operator(recipe) => guard(&step.name, || (recipe.build)(partition))?,
+                StepKind::Source(_) | StepKind::Sink(_) => Box::new(UnionOperator),
             };
             let (taken, given, name) = (Watermark::START, Watermark::START, step.name.as_str().into());
             Ok(Node {
@@ -130,7 +130,7 @@ impl Task {
 
     /// Runs `work` as part of the micro-batch at `now`. A panic becomes an error of the step it was in.
     pub fn within<T>(&mut self, now: Millis, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        now.set_for_micro_batch();
+        now.set_micro_batch_clock();
         (self.mail.now, self.mail.running) = (now, self.nodes[0].name.clone());
         catch_unwind(AssertUnwindSafe(|| work(self)))
             .unwrap_or_else(|panic| Err(panicked(panic.as_ref(), &self.mail.running)))
@@ -159,7 +159,7 @@ impl Task {
                 above.as_ref().map_or(head, |above| Progress { watermark: above[0], inputs: above, ..head });
             let progress = Progress { watermark: progress.watermark.max(self.nodes[at].taken), ..progress };
             let given = call(&mut self.nodes[at..], at, &mut self.mail, |operator, writer, out| {
-                writer.map_or(Ok(()), Writer::flush)?;
+                writer.map_or(Ok(()), SinkWriter::flush)?;
                 operator.flush(out)?;
                 operator.advance(progress, out)
             })?;
@@ -170,11 +170,11 @@ impl Task {
     }
 
     /// Each step's state, and each sink's staged output.
-    pub fn cut(&mut self, barrier: Barrier, with_state: bool) -> Result<Vec<(Snapshot, Option<Value>)>> {
+    pub fn cut(&mut self, barrier: Barrier, with_state: bool) -> Result<Vec<(StateSnapshot, Option<Value>)>> {
         let steps = 0..self.nodes.len();
         let one = |at: usize| {
             call(&mut self.nodes[at..], at, &mut self.mail, |operator, writer, _| {
-                let mut snapshot = Snapshot::default();
+                let mut snapshot = StateSnapshot::default();
                 if with_state {
                     operator.checkpoint(&mut snapshot)?;
                 }
@@ -211,7 +211,11 @@ fn call<T>(
     nodes: &mut [Node],
     at: usize,
     mail: &mut Mail,
-    work: impl FnOnce(&mut dyn Operator, Option<&mut (dyn Writer + 'static)>, &mut dyn Downstream) -> Result<T>,
+    work: impl FnOnce(
+        &mut dyn Operator,
+        Option<&mut (dyn SinkWriter + 'static)>,
+        &mut dyn Downstream,
+    ) -> Result<T>,
 ) -> Result<T> {
     let Some((node, below)) = nodes.split_first_mut() else {
         return Err(Error::internal("a stage has no steps"));
@@ -255,7 +259,7 @@ impl Downstream for Below<'_> {
             exchange.route(chunk.clone(), place, send)?;
         }
         if let Some(sent) = self.mail.sent_bytes.as_mut().filter(|_| !self.links.exits.is_empty()) {
-            *sent += weight(&chunk.batch);
+            *sent += logical_bytes(&chunk.batch);
             if *sent > self.mail.room.bytes {
                 self.mail.parcels[posted..]
                     .iter_mut()
@@ -272,7 +276,7 @@ impl Downstream for Below<'_> {
         Ok(())
     }
 
-    fn reject(&mut self, reason: Rejection, rows: &Chunk) -> Result<()> {
+    fn reject(&mut self, reason: RejectReason, rows: &Chunk) -> Result<()> {
         self.mail.rejected.add_rows(reason, rows, &self.mail.running)
     }
 
@@ -280,7 +284,7 @@ impl Downstream for Below<'_> {
         self.mail.now
     }
 
-    fn room(&self) -> Option<Room> {
+    fn memory_budget(&self) -> Option<MemoryBudget> {
         Some(self.mail.room.clone())
     }
 }

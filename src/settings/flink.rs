@@ -1,6 +1,6 @@
 //! Flink's settings that sakia does not implement: which may be ignored, and which must be refused.
 
-use super::Effect;
+use super::SettingEffect;
 use crate::{Error, Result};
 
 /// The settings that can change neither an answer nor where data goes, one name on each line.
@@ -38,14 +38,14 @@ pub(super) fn harmless<'a>() -> impl Iterator<Item = &'a str> {
 }
 
 /// What setting `key` to `value` does, or `None` if `key` is not one of Flink's known settings.
-pub(super) fn effect_of(key: &str, value: &str) -> Result<Option<Effect>> {
+pub(super) fn effect_of(key: &str, value: &str) -> Result<Option<SettingEffect>> {
     if harmless().any(|name| matches(name, key)) {
-        return Ok(Some(Effect::Ignored));
+        return Ok(Some(SettingEffect::Ignored));
     }
     let refusal = Error::unsupported(format!("the setting '{key}'")).near(key);
     if let Some(setting) = UNSUPPORTED.iter().find(|setting| matches(setting.name, key)) {
         if setting.defaults.iter().any(|default| default.eq_ignore_ascii_case(value.trim())) {
-            return Ok(Some(Effect::Applied));
+            return Ok(Some(SettingEffect::Applied));
         }
         return Err(match setting.defaults.first() {
             Some(default) => Error::unsupported(format!("a value of '{key}' other than {default}")).near(key),
@@ -78,14 +78,14 @@ mod tests {
     use super::*;
     use crate::settings::{KNOWN, Settings};
 
-    fn set(key: &str, value: &str) -> Result<Effect> {
+    fn set(key: &str, value: &str) -> Result<SettingEffect> {
         Settings::default().set(key, value)
     }
 
     #[test]
     fn only_listed_names_are_ignored() {
         for key in ["pipeline.name", "table.exec.mini-batch.enabled", "metrics.reporter.prom.port"] {
-            assert_eq!(set(key, "x").unwrap(), Effect::Ignored, "{key}");
+            assert_eq!(set(key, "x").unwrap(), SettingEffect::Ignored, "{key}");
         }
         for key in ["table.exec.made-up", "execution.type", "pipeline.nmae", "state.", "fs.hdfs.hadoopconf"] {
             assert!(set(key, "x").unwrap_err().to_string().contains(key), "{key}");
@@ -104,8 +104,8 @@ mod tests {
             let message = set(key, value).unwrap_err().to_string();
             assert!(message.contains(key) && !message.contains("secret"), "{message}");
         }
-        assert_eq!(set("table.exec.sort.default-limit", "-1").unwrap(), Effect::Applied);
-        assert_eq!(set("table.exec.legacy-cast-behaviour", "disabled").unwrap(), Effect::Applied);
+        assert_eq!(set("table.exec.sort.default-limit", "-1").unwrap(), SettingEffect::Applied);
+        assert_eq!(set("table.exec.legacy-cast-behaviour", "disabled").unwrap(), SettingEffect::Applied);
     }
 
     #[test]

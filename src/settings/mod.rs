@@ -8,24 +8,24 @@ use std::time::Duration;
 use arrow::array::timezone::Tz;
 use serde::{Deserialize, Serialize};
 
-use crate::options::{self, boolean, count, duration, size};
+use crate::options::{self, parse_boolean, parse_count, parse_duration, parse_size};
 use crate::state::KEY_GROUPS;
 use crate::state::checkpoint::PlanVersion;
-use crate::store::Stores;
+use crate::store::StoreRegistry;
 use crate::{Error, Result};
 
-pub const WORKER_TIMEOUT: Duration = Duration::from_secs(20);
+pub const DEFAULT_WORKER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Decides what is late and what is emitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Mode {
+pub enum RuntimeMode {
     Batch,
     Streaming,
 }
 
 /// What became of a key given to [`Settings::set`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
+pub enum SettingEffect {
     Applied,
     /// It tunes Flink's JVM, cluster, client or optimizer, and means nothing here.
     Ignored,
@@ -34,7 +34,7 @@ pub enum Effect {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     /// `None` is automatic: batch when every source is bounded.
-    pub mode: Option<Mode>,
+    pub mode: Option<RuntimeMode>,
     pub parallelism: usize,
     /// The session's time zone, spelt as Arrow takes it. Every `TIMESTAMP_LTZ` column carries it.
     pub zone: Arc<str>,
@@ -61,11 +61,11 @@ pub struct Settings {
     pub optimizer_enabled: bool,
     /// No key sets it. A job that resumes takes it from its checkpoint.
     pub plan_version: PlanVersion,
-    pub stores: Stores,
+    pub stores: StoreRegistry,
 }
 
 /// The cores that this process may use.
-pub fn own_cores() -> usize {
+pub fn available_cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
@@ -73,7 +73,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             mode: None,
-            parallelism: own_cores().min(KEY_GROUPS),
+            parallelism: available_cores().min(KEY_GROUPS),
             zone: "UTC".into(),
             checkpoint_dir: None,
             checkpoint_interval: Duration::from_secs(10),
@@ -86,10 +86,10 @@ impl Default for Settings {
             rejects: None,
             once: false,
             workers: Vec::new(),
-            worker_timeout: WORKER_TIMEOUT,
+            worker_timeout: DEFAULT_WORKER_TIMEOUT,
             optimizer_enabled: true,
             plan_version: PlanVersion::LATEST,
-            stores: Stores::default(),
+            stores: StoreRegistry::default(),
         }
     }
 }
@@ -103,21 +103,22 @@ const KNOWN: &[(&str, Setter)] = &[
     ("execution.checkpointing.dir", checkpoint_dir),
     ("state.checkpoints.dir", checkpoint_dir),
     ("state.backend.fs.checkpointdir", checkpoint_dir),
-    ("execution.checkpointing.interval", |s, v| duration(v).map(|v| s.checkpoint_interval = v)),
+    ("execution.checkpointing.interval", |s, v| parse_duration(v).map(|v| s.checkpoint_interval = v)),
     ("table.exec.state.ttl", |s, v| zero_is_none(v).map(|v| s.state_ttl = v)),
     ("table.exec.source.idle-timeout", |s, v| zero_is_none(v).map(|v| s.idle_timeout = v)),
-    ("table.exec.source.cdc-events-duplicate", |s, v| boolean(v).map(|v| s.normalize_changelogs = v)),
-    ("sakia.micro-batch.max-rows", |s, v| count(v).map(|v| s.max_rows = Some(v))),
-    ("sakia.micro-batch.max-wait", |s, v| duration(v).map(|v| s.max_wait = v)),
-    ("sakia.memory-limit", |s, v| size(v).map(|v| s.memory_limit = Some(v))),
-    ("sakia.optimizer.enabled", |s, v| options::boolean(v).map(|v| s.optimizer_enabled = v)),
+    ("table.exec.source.cdc-events-duplicate", |s, v| parse_boolean(v).map(|v| s.normalize_changelogs = v)),
+    ("sakia.micro-batch.max-rows", |s, v| parse_count(v).map(|v| s.max_rows = Some(v))),
+    ("sakia.micro-batch.max-wait", |s, v| parse_duration(v).map(|v| s.max_wait = v)),
+    ("sakia.memory-limit", |s, v| parse_size(v).map(|v| s.memory_limit = Some(v))),
+    ("sakia.optimizer.enabled", |s, v| options::parse_boolean(v).map(|v| s.optimizer_enabled = v)),
     ("sakia.worker-timeout", |s, v| worker_timeout(v).map(|v| s.worker_timeout = v)),
 ];
 
 impl Settings {
-    pub fn set(&mut self, key: &str, value: &str) -> Result<Effect> {
+    pub fn set(&mut self, key: &str, value: &str) -> Result<SettingEffect> {
         if let Some((_, setter)) = KNOWN.iter().find(|(known, _)| *known == key) {
-            return options::read(key, value, |value| setter(self, value)).map(|()| Effect::Applied);
+            return options::parse_option(key, value, |value| setter(self, value))
+                .map(|()| SettingEffect::Applied);
         }
         if let Some(effect) = flink::effect_of(key, value)? {
             return Ok(effect);
@@ -136,20 +137,20 @@ pub fn check_name(key: &str) -> Result<()> {
 }
 
 fn unknown_setting(key: &str) -> Error {
-    options::unknown("setting", key, KNOWN.iter().map(|(known, _)| *known).chain(flink::harmless()))
+    options::unknown_name("setting", key, KNOWN.iter().map(|(known, _)| *known).chain(flink::harmless()))
 }
 
-fn mode(text: &str) -> Result<Option<Mode>> {
+fn mode(text: &str) -> Result<Option<RuntimeMode>> {
     match text.to_lowercase().as_str() {
         "automatic" => Ok(None),
-        "batch" => Ok(Some(Mode::Batch)),
-        "streaming" => Ok(Some(Mode::Streaming)),
+        "batch" => Ok(Some(RuntimeMode::Batch)),
+        "streaming" => Ok(Some(RuntimeMode::Streaming)),
         _ => Err(Error::invalid(format!("'{text}' is not batch, streaming or automatic"))),
     }
 }
 
 fn parallelism(text: &str) -> Result<usize> {
-    match count(text)? {
+    match parse_count(text)? {
         partitions if partitions <= KEY_GROUPS => Ok(partitions),
         partitions => Err(Error::invalid(format!("{partitions} is above the limit of {KEY_GROUPS}"))),
     }
@@ -161,7 +162,9 @@ fn zone(text: &str) -> Result<Arc<str>> {
     let name = offset.filter(|offset| offset.starts_with(['+', '-'])).unwrap_or(text);
     match name.parse::<Tz>() {
         Ok(_) => Ok(name.into()),
-        Err(_) => Err(options::unknown("time zone", text, chrono_tz::TZ_VARIANTS.iter().map(|tz| tz.name()))),
+        Err(_) => {
+            Err(options::unknown_name("time zone", text, chrono_tz::TZ_VARIANTS.iter().map(|tz| tz.name())))
+        }
     }
 }
 
@@ -172,10 +175,10 @@ fn checkpoint_dir(settings: &mut Settings, url: &str) -> Result<()> {
 
 fn worker_timeout(text: &str) -> Result<Duration> {
     let within = Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
-    let timeout = Some(duration(text)?).filter(|timeout| within.contains(timeout));
+    let timeout = Some(parse_duration(text)?).filter(|timeout| within.contains(timeout));
     timeout.ok_or_else(|| Error::invalid(format!("'{text}' is not between 100 ms and a day")))
 }
 
 fn zero_is_none(text: &str) -> Result<Option<Duration>> {
-    Ok(Some(duration(text)?).filter(|duration| !duration.is_zero()))
+    Ok(Some(parse_duration(text)?).filter(|duration| !duration.is_zero()))
 }

@@ -10,16 +10,16 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{Ident, Query};
 use serde::{Deserialize, Serialize};
 
-use super::definition::Definition;
-use super::fault::{Checked, Fault};
-use super::syntax::IfTaken;
+use super::definition::TableDefinition;
+use super::fault::{SqlError, SqlResult};
+use super::syntax::IfExists;
 use crate::connector::{self, TableSpec};
 use crate::options::Options;
 use crate::state::ipc;
 use crate::{Error, ErrorKind};
 
-pub enum Entry {
-    Table(Box<Definition>),
+pub enum CatalogEntry {
+    Table(Box<TableDefinition>),
     /// As in Flink, its names are looked up each time that it is used.
     View {
         query: Box<Query>,
@@ -30,57 +30,57 @@ pub enum Entry {
     Plan(Arc<LogicalPlan>),
 }
 
-impl Entry {
+impl CatalogEntry {
     pub fn is_view(&self) -> bool {
         !matches!(self, Self::Table(_))
     }
 }
 
 #[derive(Clone, Default)]
-pub struct Catalog(BTreeMap<String, Arc<Entry>>);
+pub struct Catalog(BTreeMap<String, Arc<CatalogEntry>>);
 
 impl Catalog {
-    pub fn get(&self, name: &Ident) -> Checked<&Entry> {
+    pub fn get(&self, name: &Ident) -> SqlResult<&CatalogEntry> {
         let entry = self.0.get(&name.value).map(Arc::as_ref);
-        entry.ok_or_else(|| Fault::unknown("table", name, self.0.keys().map(String::as_str)))
+        entry.ok_or_else(|| SqlError::unknown("table", name, self.0.keys().map(String::as_str)))
     }
 
-    pub fn table(&self, name: &Ident) -> Checked<&Definition> {
+    pub fn table(&self, name: &Ident) -> SqlResult<&TableDefinition> {
         match self.get(name)? {
-            Entry::Table(definition) => Ok(definition),
-            _ => Err(Fault::on(name, Error::invalid(format!("'{}' is a view, not a table", name.value)))),
+            CatalogEntry::Table(definition) => Ok(definition),
+            _ => Err(SqlError::on(name, Error::invalid(format!("'{}' is a view, not a table", name.value)))),
         }
     }
 
     /// In order of name.
-    pub fn entries(&self) -> impl Iterator<Item = (&str, &Entry)> {
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &CatalogEntry)> {
         self.0.iter().map(|(name, entry)| (name.as_str(), entry.as_ref()))
     }
 
     /// Whether `CREATE` is to go on.
-    pub fn admits(&self, name: &Ident, taken: IfTaken) -> Checked<bool> {
+    pub fn admits(&self, name: &Ident, taken: IfExists) -> SqlResult<bool> {
         match (self.0.get(&name.value), taken) {
             (None, _) => Ok(true),
-            (Some(_), IfTaken::Skip) => Ok(false),
-            (Some(entry), IfTaken::Replace) if entry.is_view() => Ok(true),
+            (Some(_), IfExists::Skip) => Ok(false),
+            (Some(entry), IfExists::Replace) if entry.is_view() => Ok(true),
             (Some(entry), _) => {
                 let message = format!("there is already a {} called '{}'", kind(entry.is_view()), name.value);
-                Err(Fault::on(name, Error::invalid(message)))
+                Err(SqlError::on(name, Error::invalid(message)))
             }
         }
     }
 
-    pub fn put(&mut self, name: &str, entry: Entry) {
+    pub fn put(&mut self, name: &str, entry: CatalogEntry) {
         self.0.insert(name.to_owned(), Arc::new(entry));
     }
 
-    pub fn remove(&mut self, name: &Ident, view: bool, if_exists: bool) -> Checked<()> {
+    pub fn remove(&mut self, name: &Ident, view: bool, if_exists: bool) -> SqlResult<()> {
         if if_exists && !self.0.contains_key(&name.value) {
             return Ok(());
         }
         if self.get(name)?.is_view() != view {
             let message = format!("'{}' is a {}, not a {}", name.value, kind(!view), kind(view));
-            return Err(Fault::on(name, Error::invalid(message)));
+            return Err(SqlError::on(name, Error::invalid(message)));
         }
         self.0.remove(&name.value);
         Ok(())
@@ -93,7 +93,7 @@ fn kind(view: bool) -> &'static str {
 
 /// What is known of files while statements are planned ahead of running. Running any of them voids it.
 #[derive(Default)]
-pub struct Files {
+pub struct SchemaInference {
     inferred: RefCell<HashMap<Inference, Inferred>>,
     /// Where the statements planned so far will write.
     unwritten: RefCell<Vec<PathBuf>>,
@@ -113,7 +113,7 @@ pub struct Inferred {
     pub options: Options,
 }
 
-impl Files {
+impl SchemaInference {
     pub fn knowing(inferences: Inferences) -> Self {
         Self { inferred: RefCell::new(inferences.into_iter().collect()), ..Self::default() }
     }
@@ -126,7 +126,7 @@ impl Files {
         self.unwritten.borrow_mut().extend(options.get("path").and_then(root));
     }
 
-    pub fn infer(&self, table: &TableSpec) -> Checked<Inferred> {
+    pub fn infer(&self, table: &TableSpec) -> SqlResult<Inferred> {
         let overlaps = |read: PathBuf| {
             self.unwritten
                 .borrow()
@@ -135,15 +135,16 @@ impl Files {
         };
         if table.options.get("path").and_then(root).is_some_and(overlaps) {
             let message = format!("the columns of {} come from files that are not written yet", table.name);
-            return Err(Fault { waits: true, ..Error::invalid(message).near(&table.name).into() });
+            return Err(SqlError { waits: true, ..Error::invalid(message).near(&table.name).into() });
         }
         let key = (table.options.clone(), table.partitioned_by.clone(), table.zone.to_string());
         if let Some(known) = self.inferred.borrow().get(&key) {
             return Ok(known.clone());
         }
-        let TableSpec { schema, partitioned_by, options, .. } = connector::infer(table).map_err(|error| {
-            error.with_kind(ErrorKind::Invalid).near(table.options.get("path").unwrap_or(&table.name))
-        })?;
+        let TableSpec { schema, partitioned_by, options, .. } =
+            connector::infer_schema(table).map_err(|error| {
+                error.with_kind(ErrorKind::Invalid).near(table.options.get("path").unwrap_or(&table.name))
+            })?;
         let inferred = Inferred { schema, partitioned_by, options };
         self.inferred.borrow_mut().insert(key, inferred.clone());
         Ok(inferred)
@@ -153,9 +154,9 @@ impl Files {
 /// A folder that holds everything at `path`. A URL becomes an odd path, but one that compares rightly.
 fn root(path: &str) -> Option<PathBuf> {
     use std::path::Component;
-    let absolute = match crate::store::Address::parse(path).ok()? {
-        crate::store::Address::Local(local) => std::path::absolute(&*local).ok()?,
-        crate::store::Address::Remote { .. } => std::path::absolute(path).ok()?,
+    let absolute = match crate::store::PathKind::parse(path).ok()? {
+        crate::store::PathKind::Local(local) => std::path::absolute(&*local).ok()?,
+        crate::store::PathKind::Remote { .. } => std::path::absolute(path).ok()?,
     };
     let is_plain = |part: &Component| !part.as_os_str().to_string_lossy().contains(['*', '?', '[', '{']);
     Some(absolute.components().take_while(is_plain).fold(PathBuf::new(), |mut root, part| {

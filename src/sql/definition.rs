@@ -7,9 +7,9 @@ use arrow::datatypes::{Field, FieldRef, Schema};
 use datafusion::sql::sqlparser::ast::{DataType, Expr, Ident};
 
 use super::expr::arrow_type;
-use super::fault::{Checked, Fault};
+use super::fault::{SqlError, SqlResult};
 use crate::Error;
-use crate::connector::{Metadata, TableSpec};
+use crate::connector::{MetadataColumn, TableSpec};
 use crate::options::Options;
 use crate::settings::Settings;
 
@@ -17,10 +17,10 @@ use crate::settings::Settings;
 pub const WATERMARK_OPTIONS: &str = "watermark.";
 
 #[derive(Clone, Default)]
-pub struct Definition {
+pub struct TableDefinition {
     /// Physical columns that were taken from a query or from files. They come before the declared ones.
     pub taken: Vec<FieldRef>,
-    pub columns: Vec<Column>,
+    pub columns: Vec<ColumnDefinition>,
     pub watermark: Option<WatermarkClause>,
     pub primary_key: Vec<Ident>,
     pub partitioned_by: Vec<Ident>,
@@ -28,7 +28,7 @@ pub struct Definition {
 }
 
 #[derive(Clone)]
-pub struct Column {
+pub struct ColumnDefinition {
     pub name: Ident,
     pub kind: ColumnKind,
     pub not_null: bool,
@@ -49,17 +49,17 @@ pub struct WatermarkClause {
 
 /// What `LIKE` does with each part of the other table.
 #[derive(Clone, Copy)]
-pub struct Like {
-    pub constraints: Merge,
-    pub generated: Merge,
-    pub metadata: Merge,
-    pub options: Merge,
-    pub partitions: Merge,
-    pub watermarks: Merge,
+pub struct LikeOptions {
+    pub constraints: MergeStrategy,
+    pub generated: MergeStrategy,
+    pub metadata: MergeStrategy,
+    pub options: MergeStrategy,
+    pub partitions: MergeStrategy,
+    pub watermarks: MergeStrategy,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Merge {
+pub enum MergeStrategy {
     /// Takes it, and refuses a table that declares it again.
     Including,
     Excluding,
@@ -67,7 +67,7 @@ pub enum Merge {
     Overwriting,
 }
 
-impl Definition {
+impl TableDefinition {
     pub fn of_path(path: &str) -> Self {
         Self { options: Options::from_iter([("path", path)]), ..Self::default() }
     }
@@ -87,7 +87,7 @@ impl Definition {
     /// Its columns that an `INSERT` fills, in order.
     pub fn written(&self) -> impl Iterator<Item = &str> {
         let taken = self.taken.iter().map(|field| field.name().as_str());
-        let is_written = |column: &&Column| {
+        let is_written = |column: &&ColumnDefinition| {
             matches!(column.kind, ColumnKind::Physical(_) | ColumnKind::Metadata { read_only: false, .. })
         };
         taken.chain(self.columns.iter().filter(is_written).map(|column| column.name.value.as_str()))
@@ -105,24 +105,24 @@ impl Definition {
     }
 
     /// The table as its connector sees it.
-    pub fn spec(&self, name: &str, settings: &Settings) -> Checked<TableSpec> {
+    pub fn spec(&self, name: &str, settings: &Settings) -> SqlResult<TableSpec> {
         let mut seen: HashSet<&str> = self.taken.iter().map(|f| f.name().as_str()).collect();
         let (mut physical, mut metadata) = (self.taken.clone(), Vec::new());
-        for Column { name, kind, .. } in &self.columns {
+        for ColumnDefinition { name, kind, .. } in &self.columns {
             if !seen.insert(&name.value) {
-                return Err(Fault::on(
+                return Err(SqlError::on(
                     name,
                     Error::invalid(format!("there are two columns called '{}'", name.value)),
                 ));
             }
             let field = |data_type| match arrow_type(data_type, &settings.zone) {
                 Ok(data_type) => Ok(Arc::new(Field::new(&name.value, data_type, true))),
-                Err(error) => Err(Fault::on(name, error.context(format!("the column '{}'", name.value)))),
+                Err(error) => Err(SqlError::on(name, error.context(format!("the column '{}'", name.value)))),
             };
             match kind {
                 ColumnKind::Physical(data_type) => physical.push(field(data_type)?),
                 ColumnKind::Metadata { data_type, key, read_only } => {
-                    metadata.push(Metadata {
+                    metadata.push(MetadataColumn {
                         key: key.clone(),
                         field: field(data_type)?,
                         read_only: *read_only,
@@ -132,7 +132,7 @@ impl Definition {
             }
         }
         let known: Vec<&str> = physical.iter().map(|field| field.name().as_str()).collect();
-        let among_physical = |names: &[Ident]| -> Checked<Vec<String>> {
+        let among_physical = |names: &[Ident]| -> SqlResult<Vec<String>> {
             let find = |name: &Ident| match known.is_empty() {
                 true => Ok(name.value.clone()),
                 false => Ok(known[position(name, &known)?].to_owned()),
@@ -152,16 +152,17 @@ impl Definition {
     }
 
     /// This table with what `LIKE base` adds to it.
-    pub fn like(mut self, base: &Self, like: Like) -> Checked<Self> {
+    pub fn like(mut self, base: &Self, like: LikeOptions) -> SqlResult<Self> {
         let merge_of = |kind: &ColumnKind| match kind {
-            ColumnKind::Physical(_) => Merge::Including,
+            ColumnKind::Physical(_) => MergeStrategy::Including,
             ColumnKind::Metadata { .. } => like.metadata,
             ColumnKind::Computed(_) => like.generated,
         };
         let mut columns = Vec::new();
-        for column in base.columns.iter().filter(|column| merge_of(&column.kind) != Merge::Excluding) {
-            let overwrites = |own: &Column| {
-                merge_of(&column.kind) == Merge::Overwriting
+        for column in base.columns.iter().filter(|column| merge_of(&column.kind) != MergeStrategy::Excluding)
+        {
+            let overwrites = |own: &ColumnDefinition| {
+                merge_of(&column.kind) == MergeStrategy::Overwriting
                     && own.name.value == column.name.value
                     && std::mem::discriminant(&own.kind) == std::mem::discriminant(&column.kind)
             };
@@ -192,12 +193,12 @@ impl Definition {
 }
 
 /// Whether a table takes `what` from its base, given which of the two declare it.
-fn inherits(merge: Merge, own: bool, base: bool, what: &str, part: &str) -> Checked<bool> {
-    if merge == Merge::Including && own && base {
+fn inherits(merge: MergeStrategy, own: bool, base: bool, what: &str, part: &str) -> SqlResult<bool> {
+    if merge == MergeStrategy::Including && own && base {
         let error = Error::invalid(format!("both this table and the one after LIKE declare {what}"));
         return Err(error.help(format!("add (EXCLUDING {part}) after LIKE's table")).near(what).into());
     }
-    Ok(merge != Merge::Excluding && base && !own)
+    Ok(merge != MergeStrategy::Excluding && base && !own)
 }
 
 /// The one spelling among `known` that an unquoted name has but for letter case.
@@ -210,8 +211,8 @@ pub fn respelt<'a>(name: &Ident, known: impl IntoIterator<Item = &'a str>) -> Op
 }
 
 /// Which of the columns `known` a name means.
-pub fn position(name: &Ident, known: &[&str]) -> Checked<usize> {
+pub fn position(name: &Ident, known: &[&str]) -> SqlResult<usize> {
     let index = |wanted: &str| known.iter().position(|known| *known == wanted);
     (index(&name.value).or_else(|| index(respelt(name, known.iter().copied())?)))
-        .ok_or_else(|| Fault::unknown("column", name, known.iter().copied()))
+        .ok_or_else(|| SqlError::unknown("column", name, known.iter().copied()))
 }

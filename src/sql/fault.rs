@@ -8,21 +8,21 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Span};
 
 use super::limits;
 use crate::Error;
-use crate::error::nearest;
+use crate::error::closest_match;
 use crate::function::types::sql_name;
-use crate::options::unknown;
+use crate::options::unknown_name;
 
-pub type Checked<T> = Result<T, Fault>;
+pub type SqlResult<T> = Result<T, SqlError>;
 
 #[derive(Debug)]
-pub struct Fault {
+pub struct SqlError {
     pub error: Error,
     pub span: Option<Span>,
     /// The statement is not wrong, but needs the columns of files that an earlier one has yet to write.
     pub waits: bool,
 }
 
-impl Fault {
+impl SqlError {
     /// A span that the parser did not fill in is as good as none.
     pub fn at(span: Span, error: Error) -> Self {
         Self { error, span: Some(span).filter(|span| span.start.line > 0), waits: false }
@@ -33,7 +33,7 @@ impl Fault {
     }
 
     pub fn unknown<'a>(what: &str, name: &Ident, known: impl IntoIterator<Item = &'a str>) -> Self {
-        Self::on(name, unknown(what, &name.value, known))
+        Self::on(name, unknown_name(what, &name.value, known))
     }
 
     /// Refuses the construct that starts with `keywords`.
@@ -42,13 +42,13 @@ impl Fault {
     }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for SqlError {
     fn from(error: Error) -> Self {
         Self { error: misfit(error.message()).unwrap_or(error), span: None, waits: false }
     }
 }
 
-impl From<ParserError> for Fault {
+impl From<ParserError> for SqlError {
     fn from(error: ParserError) -> Self {
         let (ParserError::ParserError(text) | ParserError::TokenizerError(text)) = error else {
             return limits::exceeded("the depth of nesting", limits::NESTING).into();
@@ -70,7 +70,7 @@ impl From<ParserError> for Fault {
     }
 }
 
-impl From<DataFusionError> for Fault {
+impl From<DataFusionError> for SqlError {
     fn from(error: DataFusionError) -> Self {
         use DataFusionError as E;
         match error {
@@ -120,7 +120,7 @@ pub fn unknown_column(column: &Column, known: &[Column]) -> Error {
             names.push(name);
         }
     }
-    match nearest(&column.flat_name(), names.iter().map(String::as_str)) {
+    match closest_match(&column.flat_name(), names.iter().map(String::as_str)) {
         Some(name) => error.help(format!("did you mean '{name}'?")),
         None if names.is_empty() => error,
         None if names.len() > LISTED => {
@@ -142,7 +142,7 @@ fn reworded(message: &str) -> Error {
     let function = (message.strip_prefix("Invalid function '"))
         .and_then(|rest| rest.strip_suffix("'?")?.split_once("'.\nDid you mean '"));
     if let Some((name, offer)) = function {
-        return unknown("function", &name.to_uppercase(), [offer.to_uppercase().as_str()]);
+        return unknown_name("function", &name.to_uppercase(), [offer.to_uppercase().as_str()]);
     }
     // The rest of such a message is a dump of the syntax tree.
     if let Some(node) = message.strip_prefix("Unsupported ast node in sqltorel: ") {

@@ -5,8 +5,8 @@ use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, Function, GroupByExpr, Select, Spanned};
 
-use super::fault::{Checked, Fault};
-use super::query::{Planner, Scope, exact};
+use super::fault::{SqlError, SqlResult};
+use super::query::{QueryColumnScope, SqlPlanner, exact};
 use super::table_function::{column, milliseconds, name_of, plain_arguments};
 use super::window::{ADDED, windowed};
 use crate::Error;
@@ -30,17 +30,19 @@ fn hidden(added: &str) -> String {
 
 /// If `select` groups by a window, puts that window on `input` and has `select` group by its bounds.
 pub fn apply(
-    planner: &mut Planner,
+    planner: &mut SqlPlanner,
     select: &mut Select,
     mut input: LogicalPlan,
-    scope: &Scope,
-) -> Checked<(LogicalPlan, Option<GroupWindow>)> {
+    scope: &QueryColumnScope,
+) -> SqlResult<(LogicalPlan, Option<GroupWindow>)> {
     let GroupByExpr::Expressions(keys, _) = &mut select.group_by else { return Ok((input, None)) };
     let is_window = |key: &mut ast::Expr| matches!(key, ast::Expr::Function(call) if WINDOWS.contains(&&*name_of(&call.name)));
     let calls: Vec<ast::Expr> = keys.extract_if(.., is_window).collect();
     let call = match &calls[..] {
         [ast::Expr::Function(call)] => call,
-        [_, second, ..] => return Err(Fault::at(second.span(), Error::invalid("GROUP BY takes one window"))),
+        [_, second, ..] => {
+            return Err(SqlError::at(second.span(), Error::invalid("GROUP BY takes one window")));
+        }
         _ => return Ok((input, None)),
     };
     let window = read(planner, &name_of(&call.name), call, scope)?;
@@ -54,14 +56,14 @@ pub fn apply(
             partition_by.push(match planner.expr(key.clone(), scope)? {
                 Expr::GroupingSet(_) | Expr::Literal(..) => {
                     let error = Error::unsupported("a grouping set or a position beside GROUP BY SESSION");
-                    return Err(Fault::at(key.span(), error));
+                    return Err(SqlError::at(key.span(), error));
                 }
                 key => key,
             });
         }
     }
     let (plan, columns) = windowed(input, window.kind, window.time.clone(), partition_by)
-        .map_err(|error| Fault::at(call.name.span(), error))?;
+        .map_err(|error| SqlError::at(call.name.span(), error))?;
     let own = columns.into_iter().map(|(before, now)| match before == now {
         true => Expr::Column(now),
         false => Expr::Column(now).alias_qualified(before.relation, before.name),
@@ -71,7 +73,12 @@ pub fn apply(
     Ok((LogicalPlanBuilder::from(plan).project(own.chain(added))?.build()?, Some(window)))
 }
 
-fn read(planner: &mut Planner, window: &str, call: &Function, scope: &Scope) -> Checked<GroupWindow> {
+fn read(
+    planner: &mut SqlPlanner,
+    window: &str,
+    call: &Function,
+    scope: &QueryColumnScope,
+) -> SqlResult<GroupWindow> {
     let mut length =
         |value: &ast::Expr, what| milliseconds(planner, value.clone(), &format!("the {what} of {window}"));
     let arguments = plain_arguments(call).unwrap_or_default();
@@ -85,7 +92,7 @@ fn read(planner: &mut Planner, window: &str, call: &Function, scope: &Scope) -> 
             let lengths =
                 if window == "HOP" { "two intervals, the slide and the size" } else { "an interval" };
             let message = format!("{} takes a time column and {lengths}", name_of(&call.name));
-            return Err(Fault::at(call.name.span(), Error::invalid(message)));
+            return Err(SqlError::at(call.name.span(), Error::invalid(message)));
         }
     };
     Ok(GroupWindow { kind, time: column(planner, time.clone(), scope, "the time of a window")? })
@@ -107,15 +114,15 @@ pub fn is_bound(call: &Function) -> bool {
 
 /// The column that a call such as `TUMBLE_START(…)` stands for in a query that groups by `grouped`.
 pub fn bound(
-    planner: &mut Planner,
+    planner: &mut SqlPlanner,
     call: &Function,
     grouped: Option<&GroupWindow>,
-    scope: &Scope,
-) -> Checked<ast::Expr> {
+    scope: &QueryColumnScope,
+) -> SqlResult<ast::Expr> {
     let (window, added) = bound_of(call).ok_or_else(|| Error::internal("a call is no bound of a window"))?;
     if grouped != Some(&read(planner, window, call, scope)?) {
         let message = format!("{} needs GROUP BY {window} with the same arguments", name_of(&call.name));
-        return Err(Fault::at(call.name.span(), Error::invalid(message)));
+        return Err(SqlError::at(call.name.span(), Error::invalid(message)));
     }
     Ok(ast::Expr::Identifier(exact(&hidden(added))))
 }

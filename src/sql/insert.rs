@@ -4,25 +4,25 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 use datafusion::sql::sqlparser::ast::Ident;
 
-use super::definition::{Definition, position};
-use super::fault::{Checked, Fault};
-use super::query::{Planner, Scope, exact, renamed};
+use super::definition::{TableDefinition, position};
+use super::fault::{SqlError, SqlResult};
+use super::query::{QueryColumnScope, SqlPlanner, exact, renamed};
 use super::syntax::InsertInto;
 use crate::Error;
-use crate::connector::{self, Insert};
-use crate::plan::Output;
+use crate::connector::{self, InsertMode};
+use crate::plan::JobOutput;
 
 /// The inserts of one job into one sink.
 struct Target {
     /// What the script calls it.
     table: String,
-    definition: Definition,
-    mode: Insert,
-    output: Output,
+    definition: TableDefinition,
+    mode: InsertMode,
+    output: JobOutput,
 }
 
 /// One output for each sink. Several inserts into one are the union of their rows.
-pub fn outputs(planner: &mut Planner, inserts: &[InsertInto]) -> Checked<Vec<Output>> {
+pub fn outputs(planner: &mut SqlPlanner, inserts: &[InsertInto]) -> SqlResult<Vec<JobOutput>> {
     let mut targets: Vec<Target> = Vec::new();
     for insert in inserts {
         let (table, definition) = planner.definition(&insert.table)?;
@@ -33,7 +33,7 @@ pub fn outputs(planner: &mut Planner, inserts: &[InsertInto]) -> Checked<Vec<Out
             if target.mode != insert.mode {
                 let error =
                     Error::invalid(format!("one statement set both adds to {table} and overwrites it"));
-                return Err(Fault::on(&insert.table.name, error));
+                return Err(SqlError::on(&insert.table.name, error));
             }
             let more = arranged(planner, insert, &target.definition, &target.output, query)?;
             let (first, second) =
@@ -48,7 +48,7 @@ pub fn outputs(planner: &mut Planner, inserts: &[InsertInto]) -> Checked<Vec<Out
         let definition = with_columns(planner, insert, definition, &query)?;
         let spec = definition.spec(&name, planner.settings)?;
         let (sink, not_null) = (connector::sink(&spec, insert.mode)?, definition.not_null(&spec));
-        let mut output = Output { name, query: query.clone(), sink, not_null };
+        let mut output = JobOutput { name, query: query.clone(), sink, not_null };
         output.query = arranged(planner, insert, &definition, &output, query)?;
         targets.push(Target { table, definition, mode: insert.mode, output });
     }
@@ -57,16 +57,16 @@ pub fn outputs(planner: &mut Planner, inserts: &[InsertInto]) -> Checked<Vec<Out
 
 /// Gives a sink that declares no columns those of the insert.
 fn with_columns(
-    planner: &mut Planner,
+    planner: &mut SqlPlanner,
     insert: &InsertInto,
-    mut sink: Definition,
+    mut sink: TableDefinition,
     query: &LogicalPlan,
-) -> Checked<Definition> {
+) -> SqlResult<TableDefinition> {
     if !sink.has_columns() {
         let named = renamed(query.clone(), &insert.columns)?;
         let mut columns: Vec<Expr> = named.schema().columns().into_iter().map(Expr::Column).collect();
         for (name, value) in &insert.fixed {
-            columns.push(planner.expr(value.clone(), &Scope::default())?.alias(&name.value));
+            columns.push(planner.expr(value.clone(), &QueryColumnScope::default())?.alias(&name.value));
         }
         sink.taken = planner.result_of(&LogicalPlanBuilder::from(named).project(columns)?.build()?)?;
         // The query's last columns fill any metadata columns.
@@ -79,35 +79,36 @@ fn with_columns(
 
 /// The query with one column for each of the sink's, in its order.
 fn arranged(
-    planner: &mut Planner,
+    planner: &mut SqlPlanner,
     insert: &InsertInto,
-    table: &Definition,
-    output: &Output,
+    table: &TableDefinition,
+    output: &JobOutput,
     query: LogicalPlan,
-) -> Checked<LogicalPlan> {
+) -> SqlResult<LogicalPlan> {
     let written: Vec<&str> = table.written().collect();
     let mut values: Vec<Option<Expr>> = vec![None; written.len()];
     let mut give = |name: &Ident, value: Expr| {
         let column =
             position(name, &written).map_err(|unknown| match table.names().any(|own| own == name.value) {
-                true => {
-                    Fault::on(name, Error::invalid(format!("the column '{}' cannot be written", name.value)))
-                }
+                true => SqlError::on(
+                    name,
+                    Error::invalid(format!("the column '{}' cannot be written", name.value)),
+                ),
                 false => unknown,
             })?;
         match values[column].replace(value) {
             Some(_) => {
-                Err(Fault::on(name, Error::invalid(format!("the column '{}' is given twice", name.value))))
+                Err(SqlError::on(name, Error::invalid(format!("the column '{}' is given twice", name.value))))
             }
             None => Ok(written[column]),
         }
     };
     let mut fixed = Vec::new();
     for (name, value) in &insert.fixed {
-        let column = give(name, planner.expr(value.clone(), &Scope::default())?)?;
+        let column = give(name, planner.expr(value.clone(), &QueryColumnScope::default())?)?;
         if !table.partitioned_by.iter().any(|key| key.value.eq_ignore_ascii_case(column)) {
             let message = format!("{} is not PARTITIONED BY '{column}'", output.name);
-            return Err(Fault::on(name, Error::invalid(message)));
+            return Err(SqlError::on(name, Error::invalid(message)));
         }
         fixed.push(column);
     }
@@ -126,7 +127,7 @@ fn arranged(
             ours.collect::<Vec<_>>().join(", "),
             theirs.collect::<Vec<_>>().join(", ")
         );
-        return Err(Fault::on(&insert.table.name, Error::invalid(message).help(help)));
+        return Err(SqlError::on(&insert.table.name, Error::invalid(message).help(help)));
     }
     for (name, column) in filled.iter().zip(&given) {
         give(name, Expr::Column(column.clone()))?;
@@ -147,7 +148,7 @@ fn arranged(
 }
 
 /// An arranged query with the sink's own types, so that a union need not find common ones.
-fn typed(output: &Output, query: LogicalPlan) -> Checked<LogicalPlan> {
+fn typed(output: &JobOutput, query: LogicalPlan) -> SqlResult<LogicalPlan> {
     let (given, sink) = (query.schema().columns(), output.sink.schema());
     let columns = (given.into_iter().zip(sink.fields()))
         .map(|(column, field)| cast(Expr::Column(column), field.data_type().clone()).alias(field.name()));

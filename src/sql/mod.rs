@@ -1,6 +1,6 @@
 //! The SQL front end: from the text of a script to the jobs that it runs.
 //!
-//! [`Script`] holds the text, `syntax` parses it, `query` makes logical plans of it, and a [`Session`]
+//! [`Script`] holds the text, `syntax` parses it, `query` makes logical plans of it, and a [`SqlSession`]
 //! takes the statements in order.
 
 mod catalog;
@@ -27,5 +27,5 @@ mod window;
 pub use limits::SCRIPT_BYTES;
 pub use script::Script;
 pub use secret::masked;
-pub use session::{Embedded, Replay, Session};
+pub use session::{EmbeddedSession, SerializedSqlJob, SqlSession};
 pub use step::print;

@@ -15,13 +15,13 @@ use crate::function;
 
 /// The user's own functions. They win over the built-in ones of the same name.
 #[derive(Clone, Default)]
-pub struct Additions {
+pub struct UserFunctions {
     pub scalars: Vec<Arc<ScalarUDF>>,
     pub aggregates: Vec<Arc<AggregateUDF>>,
 }
 
 /// Everything in it is for one time zone.
-pub struct Registry {
+pub struct SqlFunctions {
     pub zone: Arc<str>,
     scalars: HashMap<String, Arc<ScalarUDF>>,
     aggregates: HashMap<String, Arc<AggregateUDF>>,
@@ -31,14 +31,15 @@ pub struct Registry {
     options: ConfigOptions,
 }
 
-impl Registry {
-    pub fn new(zone: &Arc<str>, own: &Additions) -> Self {
-        let mut scalars = by_name(&function::scalars(zone), ScalarUDF::name, ScalarUDF::aliases);
+impl SqlFunctions {
+    pub fn new(zone: &Arc<str>, own: &UserFunctions) -> Self {
+        let mut scalars = by_name(&function::scalar_functions(zone), ScalarUDF::name, ScalarUDF::aliases);
         scalars.extend(by_name(&own.scalars, ScalarUDF::name, ScalarUDF::aliases));
         let own_aggregates = by_name(&own.aggregates, AggregateUDF::name, AggregateUDF::aliases);
         // The planner looks among the scalar functions first.
         scalars.retain(|name, _| !own_aggregates.contains_key(name));
-        let mut aggregates = by_name(&function::aggregates(), AggregateUDF::name, AggregateUDF::aliases);
+        let mut aggregates =
+            by_name(&function::aggregate_functions(), AggregateUDF::name, AggregateUDF::aliases);
         aggregates.extend(own_aggregates);
         let mut options = ConfigOptions::new();
         options.execution.time_zone = Some(zone.to_string());
@@ -66,7 +67,7 @@ fn by_name<F>(all: &[Arc<F>], name: fn(&F) -> &str, aliases: fn(&F) -> &[String]
     aliased.chain(named).map(|(name, f)| (name.to_lowercase(), f.clone())).collect()
 }
 
-impl ContextProvider for Registry {
+impl ContextProvider for SqlFunctions {
     fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
         plan_err!("unknown table '{name}'")
     }

@@ -6,9 +6,9 @@ use std::ops::Range;
 use datafusion::sql::sqlparser::tokenizer::{Location, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::fault::Fault;
+use super::fault::SqlError;
 use super::{limits, secret};
-use crate::error::nearest;
+use crate::error::closest_match;
 use crate::{Error, ErrorKind, Result};
 
 /// These stand for `/*+` and `*/`, so that a hint is read as tokens and a string in it may hold `*/`.
@@ -115,10 +115,10 @@ impl Script {
     }
 
     /// Places a fault by its span, else by its word, else at the start of its statement.
-    pub(super) fn blame(&self, fault: Fault, statement: Span) -> Error {
+    pub(super) fn blame(&self, fault: SqlError, statement: Span) -> Error {
         let statement = self.range(statement);
         let by_word = || {
-            let word = fault.error.word()?;
+            let word = fault.error.near_word()?;
             // A table's options and a view's query are at fault in the statement that declared them.
             self.mentions(word, statement.clone()).next().or(self.mentions(word, 0..statement.start).last())
         };
@@ -210,7 +210,7 @@ fn comment(text: &str) -> Option<&str> {
 
 fn unfilled(name: &str, variables: &BTreeMap<String, String>) -> Error {
     let error = Error::invalid(format!("the variable {name} has no value"));
-    match nearest(name, variables.keys().map(String::as_str)) {
+    match closest_match(name, variables.keys().map(String::as_str)) {
         Some(given) => error.help(format!("pass --var {name}=VALUE, or did you mean {given}?")),
         None => error.help(format!("pass --var {name}=VALUE")),
     }

@@ -4,14 +4,14 @@ use arrow::datatypes::FieldRef;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 
-use super::definition::{ColumnKind, Definition};
-use super::fault::Checked;
-use super::query::{Planner, exact, renamed};
-use super::syntax::Mention;
+use super::definition::{ColumnKind, TableDefinition};
+use super::fault::SqlResult;
+use super::query::{SqlPlanner, exact, renamed};
+use super::syntax::TableName;
 use crate::function::types::sql_name;
 
 /// A query that gives `rows` of text under `names`.
-pub fn listing<const N: usize>(names: [&str; N], rows: Vec<[Option<String>; N]>) -> Checked<LogicalPlan> {
+pub fn listing<const N: usize>(names: [&str; N], rows: Vec<[Option<String>; N]>) -> SqlResult<LogicalPlan> {
     let row = |row: [Option<String>; N]| row.map(|text| lit(ScalarValue::Utf8View(text))).to_vec();
     // `VALUES` takes its types from its rows, so it needs one.
     let values = match rows.is_empty() {
@@ -22,7 +22,7 @@ pub fn listing<const N: usize>(names: [&str; N], rows: Vec<[Option<String>; N]>)
 }
 
 /// A row for each column of a table, view or path.
-pub fn describe(planner: &mut Planner, mention: &Mention) -> Checked<LogicalPlan> {
+pub fn describe(planner: &mut SqlPlanner, mention: &TableName) -> SqlResult<LogicalPlan> {
     let (fields, table) = columns(planner, mention)?;
     let row = |field: &FieldRef| {
         let name = field.name();
@@ -48,15 +48,15 @@ pub fn describe(planner: &mut Planner, mention: &Mention) -> Checked<LogicalPlan
 }
 
 /// The columns of a table, view or path, and for a table what it declares. It need not be readable.
-pub fn columns(planner: &mut Planner, mention: &Mention) -> Checked<(Vec<FieldRef>, Definition)> {
+pub fn columns(planner: &mut SqlPlanner, mention: &TableName) -> SqlResult<(Vec<FieldRef>, TableDefinition)> {
     if !mention.is_path() && planner.catalog.get(&mention.name)?.is_view() {
         let view = planner.mentioned(mention)?;
-        return Ok((planner.result_of(&view)?, Definition::default()));
+        return Ok((planner.result_of(&view)?, TableDefinition::default()));
     }
     let (name, mut table) = planner.definition(mention)?;
     let spec = planner.completed(&name, &mut table)?;
     let fields = planner.columns(&table, &spec)?.fields;
     let in_order = table.names().filter_map(|name| fields.iter().find(|field| field.name() == name));
-    let fields = crate::function::storable(&in_order.cloned().collect(), &planner.settings.zone);
+    let fields = crate::function::storable_fields(&in_order.cloned().collect(), &planner.settings.zone);
     Ok((fields, table))
 }

@@ -2,21 +2,21 @@
 
 use std::io::{ErrorKind, Write};
 
-use super::session::Replay;
-use crate::cluster::{self, Program};
+use super::session::SerializedSqlJob;
+use crate::cluster::{self, BuildInfo};
 use crate::plan::Plan;
-use crate::runtime::{self, Control};
+use crate::runtime::{self, JobHandle};
 use crate::settings::Settings;
 use crate::{Error, Result};
 
-pub enum Step {
+pub enum PreparedStatement {
     /// `number` counts the jobs of a session from 1.
     Job {
         plan: Plan,
         settings: Settings,
         number: usize,
         /// Set if it has workers.
-        replay: Option<Box<Replay>>,
+        replay: Option<Box<SerializedSqlJob>>,
     },
     /// Rows about the catalog. They are in no checkpoint and in no total.
     Listing {
@@ -26,16 +26,16 @@ pub enum Step {
     Text(String),
 }
 
-impl Step {
-    pub fn run(self, control: &Control) -> Result<()> {
+impl PreparedStatement {
+    pub fn run(self, control: &JobHandle) -> Result<()> {
         match self {
             Self::Job { plan, settings, number, replay: Some(replay) } => {
-                cluster::run(plan, &settings, number, control, &Program::sql(), &replay)
+                cluster::run(plan, &settings, number, control, &BuildInfo::for_sql(), &replay)
             }
             Self::Job { plan, settings, number, replay: None } => {
                 runtime::run(plan, &settings, number, control)
             }
-            Self::Listing { plan, settings } => runtime::run(plan, &settings, 1, &Control::default()),
+            Self::Listing { plan, settings } => runtime::run(plan, &settings, 1, &JobHandle::default()),
             Self::Text(text) => print(&text),
         }
     }

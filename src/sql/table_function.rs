@@ -8,42 +8,42 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::fault::{Checked, Fault};
-use super::query::{Planner, Relation, Scope, qualified};
-use super::syntax::{Mention, PARTITIONED, TABLE};
+use super::fault::{SqlError, SqlResult};
+use super::query::{FromRelation, QueryColumnScope, SqlPlanner, qualified};
+use super::syntax::{PARTITIONED, TABLE, TableName};
 use super::{policy, window};
 use crate::Error;
-use crate::error::nearest;
-use crate::options::unknown;
+use crate::error::closest_match;
+use crate::options::unknown_name;
 
 pub struct TableFunction {
     pub name: &'static str,
     /// Those after the first, which is always `DATA`, in the order in which they go without names.
     pub parameters: &'static [&'static str],
-    pub plan: fn(&mut Planner, Call) -> Checked<LogicalPlan>,
+    pub plan: fn(&mut SqlPlanner, TableFunctionCall) -> SqlResult<LogicalPlan>,
 }
 
 const FUNCTIONS: &[TableFunction] =
     &[window::TUMBLE, window::HOP, window::CUMULATE, window::SESSION, policy::TUMBLE_BY, policy::SLIDE_BY];
 
 /// One use of a table function.
-pub struct Call {
+pub struct TableFunctionCall {
     pub function: &'static str,
     /// Of the function's name.
     pub span: Span,
-    pub input: Relation,
+    pub input: FromRelation,
     /// The columns of the input after `PARTITION BY`.
     pub partition_by: Vec<Expr>,
     arguments: Vec<(&'static str, ast::Expr)>,
 }
 
-impl Call {
+impl TableFunctionCall {
     pub fn take(&mut self, parameter: &str) -> Option<ast::Expr> {
         let found = self.arguments.iter().position(|(name, _)| *name == parameter)?;
         Some(self.arguments.remove(found).1)
     }
 
-    pub fn required(&mut self, parameter: &str) -> Checked<ast::Expr> {
+    pub fn required(&mut self, parameter: &str) -> SqlResult<ast::Expr> {
         let argument = self.take(parameter);
         argument.ok_or_else(|| {
             self.wrong(Error::invalid(format!("{} needs the argument {parameter}", self.function)))
@@ -51,8 +51,8 @@ impl Call {
     }
 
     /// An error that points at the call.
-    pub fn wrong(&self, error: Error) -> Fault {
-        Fault::at(self.span, error)
+    pub fn wrong(&self, error: Error) -> SqlError {
+        SqlError::at(self.span, error)
     }
 }
 
@@ -67,23 +67,26 @@ pub fn exists(name: &str) -> bool {
 }
 
 /// Its columns are qualified as those of its input were.
-pub fn plan(planner: &mut Planner, name: &ObjectName, given: Vec<FunctionArg>) -> Checked<LogicalPlan> {
+pub fn plan(planner: &mut SqlPlanner, name: &ObjectName, given: Vec<FunctionArg>) -> SqlResult<LogicalPlan> {
     let (span, name) = (name.span(), name_of(name));
-    let function = (FUNCTIONS.iter().find(|function| function.name == name))
-        .ok_or_else(|| Fault::at(span, unknown("table function", &name, FUNCTIONS.iter().map(|f| f.name))))?;
+    let function = (FUNCTIONS.iter().find(|function| function.name == name)).ok_or_else(|| {
+        SqlError::at(span, unknown_name("table function", &name, FUNCTIONS.iter().map(|f| f.name)))
+    })?;
     let mut arguments = matched(function, span, given)?;
     let needs_table = || {
         let error = Error::invalid(format!("the first argument of {name} is a table"));
-        Fault::at(span, error.help("write TABLE name, or a subquery in parentheses"))
+        SqlError::at(span, error.help("write TABLE name, or a subquery in parentheses"))
     };
     let data = arguments.iter().position(|(name, _)| *name == "DATA").ok_or_else(needs_table)?;
     let data = arguments.remove(data).1;
     let mut parts = arguments_of(&data, PARTITIONED).unwrap_or_else(|| vec![data]).into_iter();
-    let input = Relation::from(input(planner, parts.next())?.ok_or_else(needs_table)?);
-    let partition_by = parts.map(|key| planner.expr(key, &input.scope)).collect::<Checked<_>>()?;
+    let input = FromRelation::from(input(planner, parts.next())?.ok_or_else(needs_table)?);
+    let partition_by = parts.map(|key| planner.expr(key, &input.scope)).collect::<SqlResult<_>>()?;
     let qualifier = input.plan.schema().iter().find_map(|(qualifier, _)| qualifier.cloned());
-    let plan =
-        (function.plan)(planner, Call { function: function.name, span, input, partition_by, arguments })?;
+    let plan = (function.plan)(
+        planner,
+        TableFunctionCall { function: function.name, span, input, partition_by, arguments },
+    )?;
     qualified(plan, qualifier.as_ref().map_or(function.name, |qualifier| qualifier.table()))
 }
 
@@ -91,10 +94,10 @@ fn matched(
     function: &TableFunction,
     span: Span,
     given: Vec<FunctionArg>,
-) -> Checked<Vec<(&'static str, ast::Expr)>> {
+) -> SqlResult<Vec<(&'static str, ast::Expr)>> {
     let parameters: Vec<&str> = ["DATA"].iter().chain(function.parameters).copied().collect();
     let listed = format!("its arguments are {}", parameters.join(", "));
-    let wrong = |span, message: String| Fault::at(span, Error::invalid(message).help(&listed));
+    let wrong = |span, message: String| SqlError::at(span, Error::invalid(message).help(&listed));
     let mut arguments: Vec<(&str, ast::Expr)> = Vec::new();
     let mut after_named = false;
     for (position, argument) in given.into_iter().enumerate() {
@@ -104,9 +107,9 @@ fn matched(
                 let Some(parameter) = parameters.iter().find(|known| known.eq_ignore_ascii_case(&name.value))
                 else {
                     let error = Error::invalid(format!("{} takes no argument {}", function.name, name.value));
-                    let offer = nearest(&name.value, parameters.iter().copied());
+                    let offer = closest_match(&name.value, parameters.iter().copied());
                     let help = offer.map_or(listed.clone(), |offer| format!("did you mean {offer}?"));
-                    return Err(Fault::on(&name, error.help(help)));
+                    return Err(SqlError::on(&name, error.help(help)));
                 };
                 if arguments.iter().any(|(earlier, _)| earlier == parameter) {
                     return Err(wrong(name.span, format!("the argument {parameter} is given twice")));
@@ -130,13 +133,13 @@ fn matched(
     Ok(arguments)
 }
 
-fn input(planner: &mut Planner, data: Option<ast::Expr>) -> Checked<Option<LogicalPlan>> {
+fn input(planner: &mut SqlPlanner, data: Option<ast::Expr>) -> SqlResult<Option<LogicalPlan>> {
     match data {
         Some(ast::Expr::Subquery(query)) => planner.nameless(query).map(Some),
         Some(ast::Expr::Nested(inner)) => input(planner, Some(*inner)),
         Some(data) => match arguments_of(&data, TABLE).and_then(|mut table| table.pop()) {
             Some(ast::Expr::CompoundIdentifier(name)) => {
-                planner.mentioned(&Mention::from_parts(name)?).map(Some)
+                planner.mentioned(&TableName::from_parts(name)?).map(Some)
             }
             other => input(planner, other),
         },
@@ -166,19 +169,24 @@ pub fn plain_arguments(call: &ast::Function) -> Option<Vec<ast::Expr>> {
 }
 
 /// The column of `scope` that an argument names. `what` names the argument in errors.
-pub fn column(planner: &mut Planner, argument: ast::Expr, scope: &Scope, what: &str) -> Checked<Column> {
+pub fn column(
+    planner: &mut SqlPlanner,
+    argument: ast::Expr,
+    scope: &QueryColumnScope,
+    what: &str,
+) -> SqlResult<Column> {
     let span = argument.span();
     match planner.expr(argument, scope)? {
         Expr::Column(column) => Ok(Column::from(scope.schema.qualified_field_from_column(&column)?)),
-        _ => Err(Fault::at(span, Error::invalid(format!("{what} must be a column")))),
+        _ => Err(SqlError::at(span, Error::invalid(format!("{what} must be a column")))),
     }
 }
 
 /// The length of a constant interval, which may be negative. `what` names the argument in errors.
-pub fn milliseconds(planner: &mut Planner, argument: ast::Expr, what: &str) -> Checked<i64> {
+pub fn milliseconds(planner: &mut SqlPlanner, argument: ast::Expr, what: &str) -> SqlResult<i64> {
     const DAY: i128 = 86_400_000_000_000;
     let span = argument.span();
-    let wrong = |why: &str| Fault::at(span, Error::invalid(format!("{what} {why}")).near("INTERVAL"));
+    let wrong = |why: &str| SqlError::at(span, Error::invalid(format!("{what} {why}")).near("INTERVAL"));
     let nanos = match planner.constant(argument, what)? {
         ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano { months: 0, days, nanoseconds })) => {
             i128::from(days) * DAY + i128::from(nanoseconds)

@@ -7,8 +7,8 @@ use datafusion::functions_nested::map_entries::map_entries;
 use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, JoinConstraint, Spanned, TableAlias, Value};
 
-use super::fault::{Checked, Fault};
-use super::query::{Planner, Relation, Scope, check_count};
+use super::fault::{SqlError, SqlResult};
+use super::query::{FromRelation, QueryColumnScope, SqlPlanner, check_count};
 use crate::Error;
 use crate::function::types::sql_name;
 
@@ -17,14 +17,14 @@ const ELEMENT: &str = "$element";
 /// Each row of `left` with each element of its collection. A row's fields, or a map's key and value,
 /// are columns of their own.
 pub fn join(
-    planner: &mut Planner,
-    left: &Relation,
+    planner: &mut SqlPlanner,
+    left: &FromRelation,
     collections: Vec<ast::Expr>,
     alias: Option<TableAlias>,
     kind: JoinType,
     on: JoinConstraint,
-) -> Checked<LogicalPlan> {
-    let refuse = |what: &str| Fault::from(Error::unsupported(what).near("UNNEST"));
+) -> SqlResult<LogicalPlan> {
+    let refuse = |what: &str| SqlError::from(Error::unsupported(what).near("UNNEST"));
     let [collection] =
         <[_; 1]>::try_from(collections).map_err(|_| refuse("UNNEST of several collections"))?;
     let condition = match on {
@@ -48,7 +48,7 @@ pub fn join(
         DataType::Map(..) => map_entries(collection),
         other => {
             let message = format!("UNNEST takes an array or a map, not {}", sql_name(&other));
-            return Err(Fault::at(span, Error::invalid(message)));
+            return Err(SqlError::at(span, Error::invalid(message)));
         }
     };
     let kept = || left.plan.schema().columns().into_iter().map(Expr::Column);
@@ -77,7 +77,7 @@ pub fn join(
     let added = columns.into_iter().map(|(name, value)| value.alias_qualified(Some(table.clone()), name));
     let mut joined = spread.project(kept().chain(added))?;
     if let Some(condition) = condition {
-        let condition = planner.expr(condition, &Scope::of(joined.schema()))?;
+        let condition = planner.expr(condition, &QueryColumnScope::of(joined.schema()))?;
         joined = joined.filter(condition)?;
     }
     Ok(joined.build()?)

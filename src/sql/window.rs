@@ -4,11 +4,11 @@ use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 
-use super::fault::{Checked, Fault};
-use super::query::Planner;
-use super::table_function::{Call, TableFunction, arguments_of, column, milliseconds};
+use super::fault::{SqlError, SqlResult};
+use super::query::SqlPlanner;
+use super::table_function::{TableFunction, TableFunctionCall, arguments_of, column, milliseconds};
 use crate::Error;
-use crate::plan::{WindowFunction, WindowKind};
+use crate::plan::{TimeWindowNode, WindowKind};
 
 pub const TUMBLE: TableFunction = TableFunction {
     name: "TUMBLE",
@@ -52,16 +52,16 @@ pub const SESSION: TableFunction = TableFunction {
 /// The columns that a window function adds.
 pub const ADDED: [&str; 3] = ["window_start", "window_end", "window_time"];
 
-fn length(planner: &mut Planner, call: &mut Call, parameter: &str) -> Checked<i64> {
+fn length(planner: &mut SqlPlanner, call: &mut TableFunctionCall, parameter: &str) -> SqlResult<i64> {
     let what = format!("the {} of {}", parameter.to_lowercase(), call.function);
     milliseconds(planner, call.required(parameter)?, &what)
 }
 
-fn offset(planner: &mut Planner, call: &mut Call) -> Checked<i64> {
+fn offset(planner: &mut SqlPlanner, call: &mut TableFunctionCall) -> SqlResult<i64> {
     call.take("OFFSET").map_or(Ok(0), |offset| milliseconds(planner, offset, "the offset of a window"))
 }
 
-fn plan(planner: &mut Planner, mut call: Call, kind: WindowKind) -> Checked<LogicalPlan> {
+fn plan(planner: &mut SqlPlanner, mut call: TableFunctionCall, kind: WindowKind) -> SqlResult<LogicalPlan> {
     if !call.partition_by.is_empty() && !matches!(kind, WindowKind::Session { .. }) {
         let error = Error::invalid(format!("{} takes no PARTITION BY", call.function));
         return Err(
@@ -76,7 +76,7 @@ fn plan(planner: &mut Planner, mut call: Call, kind: WindowKind) -> Checked<Logi
     };
     let time = column(planner, time, &call.input.scope, "the time of a window")?;
     let (plan, columns) = windowed(call.input.plan, kind, time, call.partition_by)
-        .map_err(|error| Fault::at(call.span, error))?;
+        .map_err(|error| SqlError::at(call.span, error))?;
     if columns.iter().all(|(before, now)| before == now) {
         return Ok(plan);
     }
@@ -117,5 +117,5 @@ pub fn windowed(
         Ok(moved?.data)
     };
     let partition_by = partition_by.into_iter().map(follow).collect::<crate::Result<_>>()?;
-    Ok((WindowFunction::plan(input, kind, renamed(&time), partition_by)?, columns))
+    Ok((TimeWindowNode::plan(input, kind, renamed(&time), partition_by)?, columns))
 }

@@ -6,8 +6,8 @@ use arrow::compute::take;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 
-use super::tight;
-use crate::chunk::batch_of;
+use super::compact_views;
+use crate::chunk::new_batch;
 use crate::{Error, Result};
 
 /// Appends the stream to `bytes`.
@@ -30,7 +30,7 @@ fn own_rows(batch: &RecordBatch) -> Result<RecordBatch> {
         false => Ok(column.clone()),
     };
     let columns = batch.columns().iter().map(copy).collect::<Result<_, _>>()?;
-    tight(&batch_of(batch.schema_ref(), columns, batch.num_rows())?)
+    compact_views(&new_batch(batch.schema_ref(), columns, batch.num_rows())?)
 }
 
 /// A schema as text, for `#[serde(with)]`.

@@ -5,7 +5,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::chunk::raw;
+use crate::chunk::fixed_width_values;
 use crate::{Error, Result};
 
 /// The number of key groups, and so the most partitions that a stage can have.
@@ -14,7 +14,7 @@ const GROUP_BITS: u32 = 10;
 const NULL: u64 = 0x6e75_6c6c_6e75_6c6c;
 
 /// For each row, the partition whose range of key groups holds its key. With no columns, that is 0.
-pub fn partitions_of(key: &[ArrayRef], rows: usize, partitions: usize) -> Result<Vec<u32>> {
+pub fn partition_by_key(key: &[ArrayRef], rows: usize, partitions: usize) -> Result<Vec<u32>> {
     let hashes = hashes_of(key, rows, 0)?;
     let partitions = partitions as u64;
     Ok(hashes.iter().map(|hash| (((hash >> (64 - GROUP_BITS)) * partitions) >> GROUP_BITS) as u32).collect())
@@ -61,7 +61,7 @@ fn mix_column(column: &dyn Array, hashes: &mut [u64]) -> Result<()> {
         T::Null => mix_words(column, hashes, std::iter::repeat(NULL)),
         T::Boolean => mix_words(column, hashes, column.as_boolean().values().iter().map(u64::from)),
         T::Timestamp(..) | T::Date64 | T::Time64(_) | T::Duration(_) => {
-            mix_words(column, hashes, raw::<u64>(column).iter().copied());
+            mix_words(column, hashes, fixed_width_values::<u64>(column).iter().copied());
         }
         T::Date32 | T::Time32(_) => mix_column(&cast(column, &T::Int32)?, hashes)?,
         T::Float16 | T::Float32 => mix_column(&cast(column, &T::Float64)?, hashes)?,
@@ -127,7 +127,7 @@ mod tests {
 
     fn groups(column: impl Array + 'static) -> Vec<u32> {
         let rows = column.len();
-        partitions_of(&[Arc::new(column)], rows, KEY_GROUPS).unwrap()
+        partition_by_key(&[Arc::new(column)], rows, KEY_GROUPS).unwrap()
     }
 
     #[test]

@@ -8,7 +8,7 @@ mod run;
 mod snapshot;
 mod spill;
 
-pub use key_group::{KEY_GROUPS, partitions_of, shares_of};
-pub use run::{Run, RunId, due_for_merge, tight};
-pub use snapshot::{Label, Owner, Restored, Snapshot};
-pub use spill::{Disk, Room};
+pub use key_group::{KEY_GROUPS, partition_by_key, shares_of};
+pub use run::{Run, RunId, compact_views, merge_start};
+pub use snapshot::{RestoredRun, RunLabel, RunOwner, StateSnapshot};
+pub use spill::{MemoryBudget, SpillDisk};

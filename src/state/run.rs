@@ -8,9 +8,9 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, make_arra
 use arrow::buffer::Buffer;
 use arrow::datatypes::DataType;
 
-use super::spill::{Disk, Spilled};
+use super::spill::{SpillDisk, SpilledRun};
 use crate::Result;
-use crate::chunk::{batch_of, take_rows, weight};
+use crate::chunk::{logical_bytes, new_batch, take_rows};
 
 /// Tells runs apart within one process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,7 +27,7 @@ pub struct Run {
 #[derive(Clone, Debug)]
 enum Place {
     Memory(RecordBatch),
-    Disk(Arc<Spilled>),
+    Disk(Arc<SpilledRun>),
 }
 
 impl Run {
@@ -43,12 +43,12 @@ impl Run {
             columns.push(column);
             bytes += weight;
         }
-        Ok(Self::of(bytes, batch_of(batch.schema_ref(), columns, batch.num_rows())?))
+        Ok(Self::of(bytes, new_batch(batch.schema_ref(), columns, batch.num_rows())?))
     }
 
     /// For rows that are held only briefly: it may keep other rows' text alive.
-    pub fn loose(batch: RecordBatch) -> Self {
-        Self::of(weight(&batch), batch)
+    pub fn uncompacted(batch: RecordBatch) -> Self {
+        Self::of(logical_bytes(&batch), batch)
     }
 
     fn of(bytes: usize, batch: RecordBatch) -> Self {
@@ -58,7 +58,7 @@ impl Run {
     }
 
     /// The memory that so many of its rows take when they are read.
-    pub fn weight_of(&self, rows: usize) -> usize {
+    pub fn estimated_bytes(&self, rows: usize) -> usize {
         self.weight.div_ceil(self.rows.max(1)) * rows
     }
 
@@ -67,12 +67,12 @@ impl Run {
         self.id
     }
 
-    pub fn rows(&self) -> usize {
+    pub fn num_rows(&self) -> usize {
         self.rows
     }
 
     /// The memory that it takes.
-    pub fn bytes(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         match &self.place {
             Place::Memory(_) => self.weight,
             Place::Disk(spilled) => spilled.index_bytes(),
@@ -108,7 +108,7 @@ impl Run {
     }
 
     /// Moves its rows to disk. They are freed once no clone holds them.
-    pub fn spill(&mut self, disk: &Disk) -> Result<()> {
+    pub fn spill(&mut self, disk: &SpillDisk) -> Result<()> {
         if let Place::Memory(batch) = &self.place {
             self.place = Place::Disk(Arc::new(disk.write(batch, self.weight)?));
         }
@@ -118,7 +118,7 @@ impl Run {
 
 /// Given the rows of some runs, oldest first, the index from which they should be merged into one.
 /// A run is merged once those after it outweigh it, so runs stay few and a row is rewritten seldom.
-pub fn due_for_merge(rows: &[usize]) -> Option<usize> {
+pub fn merge_start(rows: &[usize]) -> Option<usize> {
     const FEWEST: usize = 4;
     let mut newer: usize = rows.iter().sum();
     let outweighed = |own: &usize| {
@@ -129,9 +129,9 @@ pub fn due_for_merge(rows: &[usize]) -> Option<usize> {
 }
 
 /// The same rows, without the text of other rows that string views would keep alive.
-pub fn tight(batch: &RecordBatch) -> Result<RecordBatch> {
+pub fn compact_views(batch: &RecordBatch) -> Result<RecordBatch> {
     let columns = batch.columns().iter().map(tight_column).collect::<Result<_>>()?;
-    batch_of(batch.schema_ref(), columns, batch.num_rows())
+    new_batch(batch.schema_ref(), columns, batch.num_rows())
 }
 
 fn room_of(buffers: &[Buffer]) -> usize {
@@ -187,7 +187,7 @@ mod tests {
     fn texts_are_copied_only_if_that_frees_memory() {
         let texts = StringViewArray::from_iter_values((0..100).map(|n| format!("{n:1000}"))).gc();
         let rows = RecordBatch::try_from_iter([("text", Arc::new(texts) as ArrayRef)]).unwrap();
-        let kilobytes = |rows: &RecordBatch| Run::new(rows).unwrap().bytes() / 10_000 * 10;
+        let kilobytes = |rows: &RecordBatch| Run::new(rows).unwrap().memory_bytes() / 10_000 * 10;
         assert_eq!(kilobytes(&concat_rows(&vec![rows.clone(); 3]).unwrap()), 100);
         assert_eq!(kilobytes(&concat_rows(&vec![rows.slice(0, 10); 3]).unwrap()), 30);
     }

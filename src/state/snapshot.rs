@@ -4,13 +4,13 @@ use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use serde::{Deserialize, Serialize};
 
-use super::{Run, partitions_of};
+use super::{Run, partition_by_key};
 use crate::Result;
 
 /// Who gets a run's rows on a restore.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Owner {
+pub enum RunOwner {
     /// Each row goes to the partition that owns the key in these columns. With none, partition 0.
     Key(Vec<usize>),
     /// The partition with this number, modulo the parallelism.
@@ -21,39 +21,41 @@ pub enum Owner {
 
 /// What a run is to its step.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Label {
+pub struct RunLabel {
     /// Which of the step's collections it belongs to, such as the side of a join.
     pub table: usize,
-    pub owner: Owner,
+    pub owner: RunOwner,
 }
 
 /// All the state of a step or source, oldest run first. A run is uploaded unless the previous checkpoint holds it.
 #[derive(Debug, Default)]
-pub struct Snapshot {
-    pub entries: Vec<(Label, Run)>,
+pub struct StateSnapshot {
+    pub entries: Vec<(RunLabel, Run)>,
 }
 
-impl Snapshot {
-    pub fn add(&mut self, table: usize, owner: Owner, run: &Run) {
-        self.entries.push((Label { table, owner }, run.clone()));
+impl StateSnapshot {
+    pub fn add(&mut self, table: usize, owner: RunOwner, run: &Run) {
+        self.entries.push((RunLabel { table, owner }, run.clone()));
     }
 }
 
 /// The rows of one run of a snapshot. They come back in the order in which they were added.
 #[derive(Clone, Debug)]
-pub struct Restored {
-    pub label: Label,
+pub struct RestoredRun {
+    pub label: RunLabel,
     pub batch: RecordBatch,
 }
 
-impl Restored {
+impl RestoredRun {
     /// Each partition's share.
-    pub fn deal(&self, partitions: usize) -> Result<Vec<RecordBatch>> {
+    pub fn split_by_partition(&self, partitions: usize) -> Result<Vec<RecordBatch>> {
         let rows = self.batch.num_rows();
         let owners = match &self.label.owner {
-            Owner::Everyone => return Ok(vec![self.batch.clone(); partitions]),
-            Owner::Partition(partition) => vec![(partition % partitions) as u32; rows],
-            Owner::Key(columns) => partitions_of(self.batch.project(columns)?.columns(), rows, partitions)?,
+            RunOwner::Everyone => return Ok(vec![self.batch.clone(); partitions]),
+            RunOwner::Partition(partition) => vec![(partition % partitions) as u32; rows],
+            RunOwner::Key(columns) => {
+                partition_by_key(self.batch.project(columns)?.columns(), rows, partitions)?
+            }
         };
         let share = |partition| {
             let owned = BooleanArray::from_iter(owners.iter().map(|owner| *owner == partition));

@@ -14,8 +14,8 @@ use arrow::array::RecordBatch;
 use arrow::buffer::MutableBuffer;
 use arrow::datatypes::SchemaRef;
 
-use super::{ipc, tight};
-use crate::chunk::{concat_rows, pick_rows, take_rows};
+use super::{compact_views, ipc};
+use crate::chunk::{concat_rows, interleave_rows, take_rows};
 use crate::{Error, Result};
 
 /// A look-up of one row reads about this much.
@@ -25,21 +25,21 @@ const SMALLEST_FULL_FILE: u64 = 64 << 20;
 
 /// What an operator may hold in passing, within one micro-batch, and where the rest must go.
 #[derive(Clone, Debug)]
-pub struct Room {
+pub struct MemoryBudget {
     pub bytes: usize,
-    pub disk: Arc<Disk>,
+    pub disk: Arc<SpillDisk>,
 }
 
 /// Where one job spills.
 #[derive(Debug, Default)]
-pub struct Disk {
+pub struct SpillDisk {
     /// The file that is being filled, and its length.
     open: Mutex<(Weak<File>, u64)>,
     written: AtomicU64,
 }
 
 #[derive(Debug)]
-pub(super) struct Spilled {
+pub(super) struct SpilledRun {
     schema: SchemaRef,
     block_rows: usize,
     /// Each is an Arrow stream of one batch.
@@ -51,9 +51,9 @@ fn failed(error: std::io::Error) -> Error {
     error.help("set TMPDIR to a folder with more room, or raise --memory-limit")
 }
 
-impl Disk {
+impl SpillDisk {
     /// All the bytes that were ever spilled.
-    pub fn written(&self) -> u64 {
+    pub fn bytes_written(&self) -> u64 {
         self.written.load(Ordering::Relaxed)
     }
 
@@ -72,7 +72,7 @@ impl Disk {
         Ok((file, *length - bytes..*length))
     }
 
-    pub(super) fn write(&self, batch: &RecordBatch, bytes: usize) -> Result<Spilled> {
+    pub(super) fn write(&self, batch: &RecordBatch, bytes: usize) -> Result<SpilledRun> {
         let rows = batch.num_rows();
         let block_rows = (rows * BLOCK_BYTES / bytes.max(1)).clamp(1, rows.max(1));
         let (mut blocks, mut encoded) = (Vec::new(), Vec::new());
@@ -83,11 +83,11 @@ impl Disk {
             file.write_all_at(&encoded, place.start).map_err(failed)?;
             blocks.push((file, place));
         }
-        Ok(Spilled { schema: batch.schema(), block_rows, blocks })
+        Ok(SpilledRun { schema: batch.schema(), block_rows, blocks })
     }
 }
 
-impl Spilled {
+impl SpilledRun {
     pub fn index_bytes(&self) -> usize {
         size_of::<Self>() + size_of_val(&self.blocks[..])
     }
@@ -124,9 +124,9 @@ impl Spilled {
         let places: Vec<_> = rows.iter().map(place).collect();
         let mut parts = vec![RecordBatch::new_empty(self.schema.clone()); wanted.len().max(1)];
         for (number, (part, rows)) in wanted {
-            parts[part] = tight(&take_rows(&self.block(number)?, &rows.into())?)?;
+            parts[part] = compact_views(&take_rows(&self.block(number)?, &rows.into())?)?;
         }
-        pick_rows(&parts, &places)
+        interleave_rows(&parts, &places)
     }
 }
 
@@ -144,9 +144,12 @@ mod tests {
             [Arc::new(Int64Array::from_iter_values(0..20_000)), Arc::new(StringViewArray::from_iter(text))];
         let held =
             Run::new(&RecordBatch::try_from_iter(["n", "s"].into_iter().zip(columns)).unwrap()).unwrap();
-        let (mut spilled, disk) = (held.clone(), Disk::default());
+        let (mut spilled, disk) = (held.clone(), SpillDisk::default());
         spilled.spill(&disk).unwrap();
-        assert!(spilled.bytes() < held.bytes() / 100 && disk.written() < 2 * held.bytes() as u64);
+        assert!(
+            spilled.memory_bytes() < held.memory_bytes() / 100
+                && disk.bytes_written() < 2 * held.memory_bytes() as u64
+        );
         for rows in [0..20_000, 5..5, 3..4, 1234..19_999] {
             assert_eq!(spilled.read(rows.clone()).unwrap(), held.read(rows).unwrap());
         }

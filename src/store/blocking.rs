@@ -9,18 +9,18 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{Error as StoreError, ObjectMeta, ObjectStoreExt};
 
-use super::{Location, start};
+use super::{Location, spawn_io};
 use crate::Result;
 
 impl Location {
     /// The size of this file, or `None` if it does not exist.
     pub fn size(&self) -> Result<Option<u64>> {
         let file = self.clone();
-        start(async move {
+        spawn_io(async move {
             match file.store.head(&file.path).await {
                 Ok(object) => Ok(Some(object.size)),
                 Err(StoreError::NotFound { .. }) => Ok(None),
-                Err(error) => Err(file.cannot("look at", error)),
+                Err(error) => Err(file.io_error("look at", error)),
             }
         })
         .wait()
@@ -30,27 +30,27 @@ impl Location {
         if range.is_empty() {
             return Ok(Bytes::new());
         }
-        if let Some(local) = &self.local {
+        if let Some(local) = &self.local_path {
             let mut bytes = vec![0; (range.end - range.start) as usize];
             let read = File::open(local).and_then(|mut file| {
                 file.seek(SeekFrom::Start(range.start))?;
                 file.read_exact(&mut bytes)
             });
-            return read.map(|()| bytes.into()).map_err(|error| self.cannot("read", error));
+            return read.map(|()| bytes.into()).map_err(|error| self.io_error("read", error));
         }
         let file = self.clone();
-        start(
-            async move { file.store.get_range(&file.path, range).await.map_err(|e| file.cannot("read", e)) },
-        )
+        spawn_io(async move {
+            file.store.get_range(&file.path, range).await.map_err(|e| file.io_error("read", e))
+        })
         .wait()
     }
 
     /// Every file below this folder, with its path from here.
-    pub fn files_below(&self) -> Result<Vec<(String, ObjectMeta)>> {
+    pub fn list_recursively(&self) -> Result<Vec<(String, ObjectMeta)>> {
         let folder = self.clone();
-        start(async move {
+        spawn_io(async move {
             let listing = folder.store.list(Some(&folder.path)).try_collect::<Vec<_>>();
-            let files = listing.await.map_err(|error| folder.cannot("list", error))?;
+            let files = listing.await.map_err(|error| folder.io_error("list", error))?;
             let named = |file: ObjectMeta| {
                 let name = Path::from_iter(file.location.prefix_match(&folder.path)?);
                 Some((name.into(), file))
@@ -61,18 +61,18 @@ impl Location {
     }
 
     /// Removes files below this folder. One that is gone already is no error.
-    pub fn remove_below(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+    pub fn remove_files(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
         let paths = names.into_iter().map(|name| Ok(self.join(name.as_ref())?.path));
         let (folder, paths) = (self.clone(), paths.collect::<Result<Vec<_>>>()?);
         if paths.is_empty() {
             return Ok(());
         }
-        start(async move {
+        spawn_io(async move {
             let mut removals = folder.store.delete_stream(stream::iter(paths).map(Ok).boxed());
             while let Some(removal) = removals.next().await {
                 match removal {
                     Ok(_) | Err(StoreError::NotFound { .. }) => {}
-                    Err(error) => return Err(folder.cannot("remove files from", error)),
+                    Err(error) => return Err(folder.io_error("remove files from", error)),
                 }
             }
             Ok(())

@@ -93,12 +93,12 @@ impl<'a> Bucket<'a> {
                 .build()
                 .map(shared),
         };
-        client.map_err(|error| Error::invalid(redacted(&format!("cannot use {}: {error}", self.url()))))
+        client.map_err(|error| Error::invalid(redact_urls(&format!("cannot use {}: {error}", self.url()))))
     }
 }
 
 /// A message without the user, password and query of any URL in it.
-pub fn redacted(message: &str) -> String {
+pub fn redact_urls(message: &str) -> String {
     static URL: LazyLock<Result<Regex, regex::Error>> =
         LazyLock::new(|| Regex::new(r#"://(?:[^\s/]*@)?([^\s?'"]*)(?:\?[^\s'")]*)?"#));
     URL.as_ref().map_or_else(|_| String::new(), |url| url.replace_all(message, "://$1").into_owned())

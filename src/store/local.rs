@@ -39,7 +39,7 @@ pub fn resolve(path: &FilePath) -> io::Result<PathBuf> {
 }
 
 /// Makes the name of a file or folder durable.
-pub fn sync_folder_of(path: &FilePath) -> io::Result<()> {
+pub fn sync_parent_folder(path: &FilePath) -> io::Result<()> {
     match path.parent() {
         Some(folder) if cfg!(unix) => File::open(folder)?.sync_all(),
         _ => Ok(()),
@@ -54,14 +54,14 @@ pub fn create_folder(folder: &FilePath) -> io::Result<()> {
     folder.parent().map_or(Ok(()), create_folder)?;
     match fs::create_dir(folder) {
         Err(error) if !folder.is_dir() => Err(error),
-        _ => sync_folder_of(folder),
+        _ => sync_parent_folder(folder),
     }
 }
 
 #[derive(Debug, Default)]
-pub struct Disk(LocalFileSystem);
+pub struct DurableLocalStore(LocalFileSystem);
 
-impl fmt::Display for Disk {
+impl fmt::Display for DurableLocalStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the local file system")
     }
@@ -94,7 +94,7 @@ impl Draft {
     fn publish(self, replace: bool) -> io::Result<PutResult> {
         self.file.sync_all()?;
         if replace { self.name.persist(&self.target) } else { self.name.persist_noclobber(&self.target) }?;
-        sync_folder_of(&self.target)?;
+        sync_parent_folder(&self.target)?;
         Ok(PutResult { e_tag: None, version: None })
     }
 }
@@ -118,7 +118,7 @@ async fn on_disk<T: Send + 'static>(
 }
 
 #[async_trait]
-impl ObjectStore for Disk {
+impl ObjectStore for DurableLocalStore {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         let target = self.0.path_to_filesystem(path)?;
         on_disk(path.clone(), move || {
@@ -192,8 +192,8 @@ impl ObjectStore for Disk {
                     fs::hard_link(&source, &target).and_then(|()| fs::remove_file(&source))?;
                 }
             }
-            sync_folder_of(&target)?;
-            sync_folder_of(&source)
+            sync_parent_folder(&target)?;
+            sync_parent_folder(&source)
         })
         .await
     }

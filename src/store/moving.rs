@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use object_store::{Error as StoreError, ObjectStoreExt};
 
-use super::{Location, start};
+use super::{Location, spawn_io};
 use crate::{Error, Result};
 
 /// How often a copy is requested while the store reports success and creates nothing.
@@ -21,7 +21,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 impl Location {
     /// Moves this file, which has `size` bytes, to `target`. Returns `false` if the file was not there.
     pub fn move_to(&self, target: &Location, size: u64) -> Result<bool> {
-        if self.local.is_some() {
+        if self.local_path.is_some() {
             let source = self.clone();
             let destination = target.path.clone();
             return found(target, async move { source.store.rename(&source.path, &destination).await });
@@ -67,7 +67,7 @@ impl Location {
     }
 
     fn incomplete_copy(&self, cause: &str) -> Error {
-        self.cannot("publish", cause).help("run the job again; with a checkpoint it repeats only the copy")
+        self.io_error("publish", cause).help("run the job again; with a checkpoint it repeats only the copy")
     }
 }
 
@@ -76,9 +76,9 @@ fn found(
     target: &Location,
     request: impl Future<Output = object_store::Result<()>> + Send + 'static,
 ) -> Result<bool> {
-    match start(async move { Ok(request.await) }).wait()? {
+    match spawn_io(async move { Ok(request.await) }).wait()? {
         Ok(()) => Ok(true),
         Err(StoreError::NotFound { .. }) => Ok(false),
-        Err(error) => Err(target.cannot("publish", error)),
+        Err(error) => Err(target.io_error("publish", error)),
     }
 }

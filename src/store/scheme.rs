@@ -5,14 +5,14 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 
 /// What the text of a path refers to.
-pub enum Address<'a> {
+pub enum PathKind<'a> {
     /// A local path. That of a `file:` URL is percent-decoded.
     Local(Cow<'a, str>),
     /// `scheme://rest`
     Remote { scheme: &'a str, rest: &'a str },
 }
 
-impl<'a> Address<'a> {
+impl<'a> PathKind<'a> {
     /// The error is the reason why `text` is neither a path nor a URL.
     pub fn parse(text: &'a str) -> Result<Self, String> {
         let Some((scheme, rest)) = text.split_once(':').filter(|(scheme, _)| is_scheme(scheme)) else {

@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{Checksum, Location, Upload, create_folder, sync_folder_of};
+use super::{Checksum, FileUpload, Location, create_folder, sync_parent_folder};
 use crate::{Error, Result};
 
 const RESUMABLE: &str = "_sakia-staged-";
@@ -23,7 +23,7 @@ const VERIFIED_AT_ONCE: u64 = 8 << 20;
 const REMEDY: &str = "restore that file, or run the job anew with an empty checkpoint folder";
 
 #[derive(Clone, Debug)]
-pub struct Staging {
+pub struct StagingFolder {
     folder: Location,
     attempt: u64,
     resumable: bool,
@@ -31,7 +31,7 @@ pub struct Staging {
     lock: Arc<OnceLock<File>>,
 }
 
-impl Staging {
+impl StagingFolder {
     /// `id` is that of the sink and its job. It touches nothing.
     pub fn new(root: &Location, id: &str, attempt: u64, resumable: bool) -> Result<Self> {
         let folder = root.join(&format!("{}{id}", if resumable { RESUMABLE } else { TEMPORARY }))?;
@@ -39,9 +39,9 @@ impl Staging {
     }
 
     /// Creates the folder, and removes what dead jobs that can never resume left beside it.
-    pub fn enter(&self) -> Result<()> {
-        let Some(folder) = &self.folder.local else { return Ok(()) };
-        create_folder(folder).map_err(|error| self.folder.cannot("create", error))?;
+    pub fn create_and_lock(&self) -> Result<()> {
+        let Some(folder) = &self.folder.local_path else { return Ok(()) };
+        create_folder(folder).map_err(|error| self.folder.io_error("create", error))?;
         if !self.resumable
             && let Ok(lock) = File::open(folder)
             && lock.lock().is_ok()
@@ -58,35 +58,38 @@ impl Staging {
         Ok(())
     }
 
-    pub fn file(&self, name: &str) -> Result<Location> {
+    pub fn locate_file(&self, name: &str) -> Result<Location> {
         self.folder.join(&format!("{name}{EXTENSION}"))
     }
 
     /// A new file and its name.
-    pub fn create(&self) -> Result<(String, Upload)> {
+    pub fn create_file(&self) -> Result<(String, FileUpload)> {
         let name = format!("{}-{:016x}", self.attempt, rand::random::<u64>());
-        let upload = Upload::new(self.file(&name)?)?;
+        let upload = FileUpload::new(self.locate_file(&name)?)?;
         Ok((name, upload))
     }
 
     /// Makes a finished file's bytes durable.
-    pub fn sync(&self, name: &str) -> Result<()> {
-        let file = self.file(name)?;
-        let Some(path) = &file.local else { return Ok(()) };
+    pub fn sync_file(&self, name: &str) -> Result<()> {
+        let file = self.locate_file(name)?;
+        let Some(path) = &file.local_path else { return Ok(()) };
         let synced = File::options().append(true).open(path).and_then(|file| file.sync_all());
-        synced.map_err(|error| file.cannot("write", error))
+        synced.map_err(|error| file.io_error("write", error))
     }
 
     /// Makes the names of all files durable.
-    pub fn sync_names(&self) -> Result<()> {
-        let synced =
-            self.folder.local.as_ref().map_or(Ok(()), |folder| sync_folder_of(&folder.join(EXTENSION)));
-        synced.map_err(|error| self.folder.cannot("write", error))
+    pub fn sync_folder(&self) -> Result<()> {
+        let synced = self
+            .folder
+            .local_path
+            .as_ref()
+            .map_or(Ok(()), |folder| sync_parent_folder(&folder.join(EXTENSION)));
+        synced.map_err(|error| self.folder.io_error("write", error))
     }
 
     /// Returns the size of a staged file. Fails if the file is gone, or has another size than `expected`.
     pub fn verify_size(&self, name: &str, expected: Option<u64>) -> Result<u64> {
-        let size = self.file(name)?.size()?.ok_or_else(|| self.lost(name))?;
+        let size = self.locate_file(name)?.size()?.ok_or_else(|| self.missing_file_error(name))?;
         match expected {
             Some(expected) if expected != size => {
                 Err(self.damaged(name, &format!("it has {size} bytes, and {expected} were written")))
@@ -114,7 +117,7 @@ impl Staging {
     }
 
     fn read(&self, name: &str, range: Range<u64>) -> Result<Bytes> {
-        let read = self.file(name)?.read_range(range.clone());
+        let read = self.locate_file(name)?.read_range(range.clone());
         if read.as_ref().is_ok_and(|bytes| bytes.len() as u64 == range.end - range.start) {
             return read;
         }
@@ -135,20 +138,20 @@ impl Staging {
             .help(REMEDY)
     }
 
-    pub fn names(&self) -> Result<BTreeSet<String>> {
-        let files = self.folder.files_below()?;
+    pub fn list_names(&self) -> Result<BTreeSet<String>> {
+        let files = self.folder.list_recursively()?;
         Ok(files.iter().filter_map(|(name, _)| Some(name.strip_suffix(EXTENSION)?.to_owned())).collect())
     }
 
     pub fn remove<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<()> {
-        self.folder.remove_below(names.into_iter().map(|name| format!("{name}{EXTENSION}")))
+        self.folder.remove_files(names.into_iter().map(|name| format!("{name}{EXTENSION}")))
     }
 
     /// Removes the files of earlier attempts but for those in `needed`, which must all be there.
-    pub fn sweep(&self, needed: &BTreeSet<String>) -> Result<()> {
-        let names = self.names()?;
+    pub fn remove_earlier_attempts(&self, needed: &BTreeSet<String>) -> Result<()> {
+        let names = self.list_names()?;
         if let Some(lost) = needed.difference(&names).next() {
-            return Err(self.lost(lost));
+            return Err(self.missing_file_error(lost));
         }
         self.remove(
             names.difference(needed).filter(|name| attempt_of(name).is_some_and(|n| n < self.attempt)),
@@ -156,16 +159,18 @@ impl Staging {
     }
 
     /// Removes the files of this attempt but for those in `needed`.
-    pub fn discard(&self, needed: &BTreeSet<String>) -> Result<()> {
-        self.remove(self.names()?.difference(needed).filter(|name| attempt_of(name) == Some(self.attempt)))
+    pub fn remove_own_attempt(&self, needed: &BTreeSet<String>) -> Result<()> {
+        self.remove(
+            self.list_names()?.difference(needed).filter(|name| attempt_of(name) == Some(self.attempt)),
+        )
     }
 
     /// Removes the folder if it is empty.
-    pub fn leave(&self) {
-        let _ = self.folder.local.as_ref().map(fs::remove_dir);
+    pub fn remove_if_empty(&self) {
+        let _ = self.folder.local_path.as_ref().map(fs::remove_dir);
     }
 
-    pub fn lost(&self, name: &str) -> Error {
+    pub fn missing_file_error(&self, name: &str) -> Error {
         Error::failed(format!("rows that were staged in {}/{name}{EXTENSION} are gone", self.folder))
             .help(REMEDY)
     }

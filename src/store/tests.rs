@@ -5,11 +5,11 @@ use std::time::Duration;
 use object_store::memory::InMemory;
 use object_store::{ObjectStoreExt, PutMode};
 
-use super::unreliable::{CopyFault, UnreliableCopies};
+use super::test_support::{CopyFault, UnreliableCopyStore};
 use super::*;
 
 fn locate(url: &str) -> Result<Location> {
-    Stores::default().locate(url)
+    StoreRegistry::default().locate(url)
 }
 
 #[test]
@@ -32,18 +32,18 @@ fn a_malformed_url_is_not_taken_for_a_relative_path() {
         assert!(locate(url).is_err(), "{url}");
     }
     for path in ["./s3:/bucket", "10:30.csv", "a/b:/c", "at=10:/x"] {
-        assert!(locate(path).unwrap().local.is_some(), "{path}");
+        assert!(locate(path).unwrap().local_path.is_some(), "{path}");
     }
 }
 
 #[test]
 fn a_move_removes_the_original_only_once_the_copy_is_whole() {
-    let store = Arc::new(UnreliableCopies::default());
-    let mut stores = Stores::default();
+    let store = Arc::new(UnreliableCopyStore::default());
+    let mut stores = StoreRegistry::default();
     stores.register("memory://b", store.clone());
     let source = stores.locate("memory://b/source").unwrap();
     let target = stores.locate("memory://b/target").unwrap();
-    let mut upload = Upload::new(source.clone()).unwrap();
+    let mut upload = FileUpload::new(source.clone()).unwrap();
     upload.write(b"rows").unwrap();
     upload.finish().unwrap();
 
@@ -69,7 +69,7 @@ fn secrets_in_urls_are_never_shown() {
         let error = locate(url).unwrap_err();
         assert!(!format!("{error:?}").contains("hu"), "{error}");
     }
-    assert_eq!(redacted("GET http://id:hush@host/k?sig=hush in 1s"), "GET http://host/k in 1s");
+    assert_eq!(redact_urls("GET http://id:hush@host/k?sig=hush in 1s"), "GET http://host/k in 1s");
     assert_eq!(cloud::Bucket::parse("s3", "b/day-?/key=1").map(|(_, key)| key).unwrap(), "day-?/key=1");
 }
 
@@ -99,12 +99,12 @@ fn the_local_store_creates_once_and_leaves_no_drafts() {
 
 #[test]
 fn a_large_upload_arrives_whole() {
-    let (folder, mut stores) = (tempfile::tempdir().unwrap(), Stores::default());
+    let (folder, mut stores) = (tempfile::tempdir().unwrap(), StoreRegistry::default());
     stores.register("memory://b", Arc::new(InMemory::new()));
     let bytes = b"0123456".repeat(4 << 20);
     for root in ["memory://b", folder.path().to_str().unwrap()] {
         let file = stores.locate(root).unwrap().join("a/b").unwrap();
-        let mut upload = Upload::new(file.clone()).unwrap();
+        let mut upload = FileUpload::new(file.clone()).unwrap();
         bytes.chunks(3_000_000).for_each(|part| upload.write(part).unwrap());
         upload.finish().unwrap();
         assert!(file.read_range(0..bytes.len() as u64).unwrap() == bytes);
@@ -117,9 +117,9 @@ fn only_dead_jobs_that_cannot_resume_lose_their_staged_files() {
     let folder = tempfile::tempdir().unwrap();
     let root = locate(folder.path().to_str().unwrap()).unwrap();
     let staged = |id, resumable| {
-        let staging = Staging::new(&root, id, 0, resumable).unwrap();
-        staging.enter().unwrap();
-        let file = staging.file(&staging.create().unwrap().0).unwrap();
+        let staging = StagingFolder::new(&root, id, 0, resumable).unwrap();
+        staging.create_and_lock().unwrap();
+        let file = staging.locate_file(&staging.create_file().unwrap().0).unwrap();
         (staging, file)
     };
     let (dead, resumable, alive) = (staged("a", false).1, staged("b", true).1, staged("c", false));

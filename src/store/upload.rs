@@ -8,7 +8,7 @@ use std::mem::take;
 use object_store::{MultipartUpload, ObjectStoreExt};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{Checksum, Location, Pending, create_folder, start};
+use super::{Checksum, IoTask, Location, create_folder, spawn_io};
 use crate::Result;
 
 /// Parts are all of one size, which some stores demand.
@@ -20,14 +20,14 @@ const WRITE_BYTES: usize = 64 << 10;
 const SYNC_BYTES: u64 = 8 << 20;
 
 /// A file being written. A local one is visible as it grows, and is not synced at its end.
-pub struct Upload {
+pub struct FileUpload {
     location: Location,
     target: Target,
     buffer: Vec<u8>,
     length: u64,
     /// Has the bytes written since the last checksum was taken.
     hasher: Xxh3Default,
-    under_way: VecDeque<Pending<()>>,
+    under_way: VecDeque<IoTask<()>>,
 }
 
 enum Target {
@@ -40,12 +40,12 @@ enum Target {
     Remote(Option<Box<dyn MultipartUpload>>),
 }
 
-impl Upload {
+impl FileUpload {
     pub fn new(location: Location) -> Result<Self> {
-        let target = match &location.local {
+        let target = match &location.local_path {
             Some(path) => {
                 let file = path.parent().map_or(Ok(()), create_folder).and_then(|()| File::create_new(path));
-                let file = file.map_err(|error| location.cannot("create", error))?;
+                let file = file.map_err(|error| location.io_error("create", error))?;
                 Target::Local { file, synced: 0, syncing: None }
             }
             None => Target::Remote(None),
@@ -97,7 +97,7 @@ impl Upload {
             }
             Ok(())
         };
-        write().map_err(|error: std::io::Error| self.location.cannot("write", error))
+        write().map_err(|error: std::io::Error| self.location.io_error("write", error))
     }
 
     fn send_part(&mut self) -> Result<()> {
@@ -107,17 +107,17 @@ impl Upload {
             None => {
                 let file = self.location.clone();
                 let begin = async move {
-                    file.store.put_multipart(&file.path).await.map_err(|e| file.cannot("write", e))
+                    file.store.put_multipart(&file.path).await.map_err(|e| file.io_error("write", e))
                 };
-                parts.insert(start(begin).wait()?)
+                parts.insert(spawn_io(begin).wait()?)
             }
         };
         if self.under_way.len() >= PARTS_IN_FLIGHT {
-            self.under_way.pop_front().map_or(Ok(()), Pending::wait)?;
+            self.under_way.pop_front().map_or(Ok(()), IoTask::wait)?;
         }
         let (part, file) = (parts.put_part(take(&mut self.buffer).into()), self.location.clone());
         self.under_way
-            .push_back(start(async move { part.await.map_err(|error| file.cannot("write", error)) }));
+            .push_back(spawn_io(async move { part.await.map_err(|error| file.io_error("write", error)) }));
         Ok(())
     }
 
@@ -126,16 +126,16 @@ impl Upload {
         if matches!(self.target, Target::Remote(Some(_))) && !self.buffer.is_empty() {
             self.send_part()?;
         }
-        self.under_way.drain(..).try_for_each(Pending::wait)?;
+        self.under_way.drain(..).try_for_each(IoTask::wait)?;
         let (file, rest) = (self.location.clone(), take(&mut self.buffer));
         let parts = match &mut self.target {
             // A failed sync is reported once, so its answer must not be dropped.
             Target::Local { syncing, .. } => {
-                return join(syncing.take()).map_err(|e| file.cannot("write", e));
+                return join(syncing.take()).map_err(|e| file.io_error("write", e));
             }
             Target::Remote(parts) => parts.take(),
         };
-        start(async move {
+        spawn_io(async move {
             let done = match parts {
                 None => file.store.put(&file.path, rest.into()).await,
                 Some(mut parts) => {
@@ -146,7 +146,7 @@ impl Upload {
                     done
                 }
             };
-            done.map(drop).map_err(|error| file.cannot("write", error))
+            done.map(drop).map_err(|error| file.io_error("write", error))
         })
         .wait()
     }
@@ -157,12 +157,12 @@ fn join(sync: Option<std::thread::JoinHandle<std::io::Result<()>>>) -> std::io::
 }
 
 /// A store keeps, and charges for, the parts of an upload until it is ended.
-impl Drop for Upload {
+impl Drop for FileUpload {
     fn drop(&mut self) {
         if let Target::Remote(parts) = &mut self.target
             && let Some(mut parts) = parts.take()
         {
-            let _ = start(async move { Ok(parts.abort().await) }).wait();
+            let _ = spawn_io(async move { Ok(parts.abort().await) }).wait();
         }
     }
 }

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::{Element, Stream};
 use crate::api::{Job, Window};
-use crate::operator::custom::codec::{trace, unreadable, unwritable};
-use crate::operator::custom::exact;
-use crate::operator::custom::fold::Fold;
+use crate::operator::typed::codec::{trace, unreadable, unwritable};
+use crate::operator::typed::exact;
+use crate::operator::typed::fold::Fold;
 use crate::{Error, Result, options};
 
 /// A first stream and its key, then any number of inner or left joins, then a selection of fields.
@@ -183,7 +183,7 @@ impl ChainedJoin {
         match self.links.iter().position(|link| link.stream == stream) {
             Some(index) if index < introduced => Ok(index),
             Some(_) => Err(Error::invalid(format!("the stream '{stream}' is named before it is joined"))),
-            None => Err(options::unknown("stream", stream, self.links.iter().map(|link| &*link.stream))),
+            None => Err(options::unknown_name("stream", stream, self.links.iter().map(|link| &*link.stream))),
         }
     }
 

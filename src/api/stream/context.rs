@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Operator;
 use crate::api::metrics::{Counter, Counters};
-use crate::operator::custom::Site;
-use crate::operator::custom::clock::checked_time;
-use crate::operator::custom::kept::Alarms;
-use crate::operator::custom::rows::{Outbox, Stamp};
+use crate::operator::typed::OperatorContext;
+use crate::operator::typed::clock::checked_time;
+use crate::operator::typed::kept::Alarms;
+use crate::operator::typed::rows::{Outbox, Stamp};
 use crate::{Error, Result, options};
 
 /// A moment at which [`Operator::on_timer`] is called.
@@ -72,7 +72,7 @@ impl<S> Scope<S> {
 
 /// What stays the same through a partition's run.
 pub(super) struct Surroundings {
-    pub site: Site,
+    pub site: OperatorContext,
     pub name: String,
     pub outputs: Vec<String>,
     pub settings: BTreeMap<String, String>,
@@ -113,7 +113,7 @@ impl<O: Operator> Context<'_, O> {
         let outputs = || self.around.outputs.iter().map(String::as_str);
         let index = outputs()
             .position(|name| name == output)
-            .ok_or_else(|| options::unknown("output", output, outputs()))?;
+            .ok_or_else(|| options::unknown_name("output", output, outputs()))?;
         self.outbox.push(self.call.stamp, (index as u32, element));
         Ok(())
     }
@@ -201,7 +201,7 @@ impl<O: Operator> Context<'_, O> {
 
     /// The job's counter of this name. It is cheaper to keep it than to ask again.
     pub fn counter(&self, name: &str) -> Counter {
-        self.around.counters.named(name)
+        self.around.counters.get_or_create(name)
     }
 
     fn scope(&mut self) -> &mut Scope<O::State> {

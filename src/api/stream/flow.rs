@@ -6,11 +6,14 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::logical_expr::LogicalPlan;
 
 use crate::api::Job;
-use crate::operator::custom::codec::{Codec, Element, Key};
-use crate::operator::custom::convert::{Convert, Pass, Spread, Timer};
-use crate::operator::custom::rows::{self, Feed, KEY, Layout, Outbox, Punctuation, TIME, Take};
-use crate::plan::custom::{Definition, InheritedParallelism, Input, Time};
-use crate::plan::{Needs, Routing};
+use crate::operator::typed::codec::{Codec, Element, Key};
+use crate::operator::typed::convert::{Convert, Pass, Spread, Timer};
+use crate::operator::typed::rows;
+use crate::operator::typed::rows::{Feed, KEY, Layout, Outbox, Punctuation, TIME, Take};
+use crate::plan::logical::custom::{
+    CustomInput, CustomOperatorSpec, LegacyMinParallelism, TimeAttributeKind,
+};
+use crate::plan::{Routing, StepNeeds};
 use crate::{Error, Result};
 
 /// What the user said of one step.
@@ -81,7 +84,7 @@ pub struct Rows {
     pub parallelism: Option<usize>,
     pub placement: Placement,
     /// Set once the closures after a grouping have taken the parallelism of a later step.
-    pub inherited: Option<InheritedParallelism>,
+    pub inherited: Option<LegacyMinParallelism>,
     pub clock: Clock,
     /// Of each step whose markers they may hold.
     pub punctuation: Vec<Punctuation>,
@@ -107,7 +110,7 @@ impl Rows {
     }
 
     /// These rows as the input of a step with this parallelism, each of whose partitions gets a share.
-    fn input(self, parallelism: Option<usize>) -> Result<Input> {
+    fn input(self, parallelism: Option<usize>) -> Result<CustomInput> {
         let may_widen = match (self.width, parallelism) {
             (Width::Source, _) | (_, Some(1)) | (Width::Partitions(None), None) => false,
             (Width::Partitions(senders), receivers) => {
@@ -115,30 +118,35 @@ impl Rows {
             }
         };
         if !may_widen || self.routing != Routing::Forward || self.placement == Placement::Grouped {
-            return Ok(Input { plan: self.plan, routing: self.routing });
+            return Ok(CustomInput { plan: self.plan, routing: self.routing });
         }
         let own = self.schema();
         let target = Arc::new(Field::new(format!("__target_{}", own.fields().len()), DataType::UInt32, true));
         let schema = Arc::new(Schema::new(own.fields().iter().cloned().chain([target]).collect::<Vec<_>>()));
-        let spread = Definition {
+        let spread = CustomOperatorSpec {
             detail: "in order".into(),
-            ..Definition::new("spread", schema.clone(), move |site| {
+            ..CustomOperatorSpec::new("spread", schema.clone(), move |site| {
                 Ok(Spread::new(schema.clone(), site, parallelism.unwrap_or(site.settings.parallelism)))
             })
         };
-        Ok(Input {
-            plan: spread.plan(vec![Input::forward(self.plan)])?,
+        Ok(CustomInput {
+            plan: spread.into_plan(vec![CustomInput::forward(self.plan)])?,
             routing: Routing::Direct(own.fields().len()),
         })
     }
 
     /// Adds a step that reads these rows, and gives rows with this clock.
-    pub fn step(self, definition: Definition, clock: Clock) -> Result<Self> {
+    pub fn step(self, definition: CustomOperatorSpec, clock: Clock) -> Result<Self> {
         self.step_with(Vec::new(), definition, clock)
     }
 
     /// The step has the parallelism of its definition, or else the one that these rows hand down.
-    pub fn step_with(self, others: Vec<Self>, mut definition: Definition, clock: Clock) -> Result<Self> {
+    pub fn step_with(
+        self,
+        others: Vec<Self>,
+        mut definition: CustomOperatorSpec,
+        clock: Clock,
+    ) -> Result<Self> {
         let partitions = definition.parallelism.or(self.parallelism);
         let is_chained = others.is_empty() && self.routing == Routing::Forward && definition.state.is_none();
         let width = match (self.width, partitions) {
@@ -146,10 +154,10 @@ impl Rows {
             _ => Width::Partitions(partitions),
         };
         definition.parallelism = partitions;
-        definition.needs = definition.needs | Needs::ARRIVAL_ORDER;
-        definition.times = match clock {
-            Clock::Event => vec![(TIME, Time::Event)],
-            Clock::Processing => vec![(TIME, Time::Processing)],
+        definition.needs = definition.needs | StepNeeds::ARRIVAL_ORDER;
+        definition.time_attributes = match clock {
+            Clock::Event => vec![(TIME, TimeAttributeKind::Event)],
+            Clock::Processing => vec![(TIME, TimeAttributeKind::Processing)],
             Clock::None | Clock::SourceWindows => Vec::new(),
         };
         let (job, parallelism) = (self.job.clone(), self.parallelism);
@@ -164,8 +172,8 @@ impl Rows {
         } else {
             Placement::Free
         };
-        let plan =
-            definition.plan(all.into_iter().map(|rows| rows.input(partitions)).collect::<Result<_>>()?)?;
+        let plan = definition
+            .into_plan(all.into_iter().map(|rows| rows.input(partitions)).collect::<Result<_>>()?)?;
         Ok(Self {
             job,
             plan,
@@ -195,7 +203,7 @@ impl Rows {
             Routing::Key(columns) => !columns.is_empty(),
             Routing::Direct(_) => true,
             Routing::Forward => self.placement == Placement::Grouped,
-            Routing::Even | Routing::Broadcast => false,
+            Routing::RoundRobin | Routing::Broadcast => false,
         }
     }
 
@@ -270,7 +278,7 @@ impl<T: Element> Flow<T> {
     /// parallelism. The closures between the two then run in those partitions.
     pub fn routed_among(mut self, parallelism: Option<usize>) -> Self {
         if self.rows.awaits_parallelism() {
-            self.rows.inherited.get_or_insert(InheritedParallelism(self.rows.parallelism));
+            self.rows.inherited.get_or_insert(LegacyMinParallelism(self.rows.parallelism));
             self.rows.parallelism = parallelism;
         }
         self
@@ -289,7 +297,7 @@ impl<T: Element> Flow<T> {
     /// Makes a step of its closures.
     pub fn end(self, ending: Ending<T>, name: Option<String>) -> Result<Rows> {
         let (Ending { layout, clock, time, keeps_markers }, feed) = (ending, self.feed);
-        let convert = Definition::new("closures", layout.schema.clone(), move |_| {
+        let convert = CustomOperatorSpec::new("closures", layout.schema.clone(), move |_| {
             Ok(Convert {
                 feed: feed.clone(),
                 time: time.clone(),
@@ -297,7 +305,12 @@ impl<T: Element> Flow<T> {
             })
         });
         let inherited = self.rows.inherited;
-        let convert = Definition { name, detail: self.closures.join(", "), inherited, ..convert };
+        let convert = CustomOperatorSpec {
+            name,
+            detail: self.closures.join(", "),
+            legacy_min_parallelism: inherited,
+            ..convert
+        };
         let mut rows = self.rows.step(convert, clock)?;
         rows.punctuation.retain(|_| keeps_markers);
         Ok(rows)
@@ -317,7 +330,7 @@ impl<T: Element> Flow<T> {
         let first = rows(self.routed_among(parallelism))?;
         let others =
             others.into_iter().map(|other| rows(other.routed_among(parallelism))).collect::<Result<_>>()?;
-        let union = Definition {
+        let union = CustomOperatorSpec {
             name: options.name,
             detail: format!("{} inputs", clocks.len()),
             input_roles,
@@ -339,6 +352,6 @@ pub fn to_their_keys(rows: Rows) -> Rows {
     Rows { routing: Routing::Key(vec![KEY]), ..rows }
 }
 
-pub fn pass(kind: &'static str, schema: SchemaRef) -> Definition {
-    Definition::new(kind, schema.clone(), move |_| Ok(Pass(schema.clone())))
+pub fn pass(kind: &'static str, schema: SchemaRef) -> CustomOperatorSpec {
+    CustomOperatorSpec::new(kind, schema.clone(), move |_| Ok(Pass(schema.clone())))
 }

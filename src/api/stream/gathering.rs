@@ -12,19 +12,19 @@ use super::flow::{Clock, Ending, Flow, Options, Rows, Width, to_their_keys};
 use super::keyed::KeyedStep;
 use super::{Element, Key, Windowed};
 use crate::api::window::{self, PolicyWindow, Rule, Shape, TimeWindow};
-use crate::operator::custom::Site;
-use crate::operator::custom::clock::OnlyLate;
-use crate::operator::custom::combine::{Combine, Slicing};
-use crate::operator::custom::firings::{Firings, Labels};
-use crate::operator::custom::fold::{Finish, Fold};
-use crate::operator::custom::nested_options;
-use crate::operator::custom::panes::Panes;
-use crate::operator::custom::rows::{KEY, Layout, MARKER, MILLIS, NAMES, Outbox, Punctuation, TIME, VALUE};
-use crate::operator::window::{Domain, Windows};
-use crate::plan::custom::Definition;
-use crate::plan::policy::{Limit, Policies, Policy};
-use crate::plan::{self, Lifetime, Needs, WindowFunction, WindowKind};
-use crate::settings::Mode;
+use crate::operator::typed::OperatorContext;
+use crate::operator::typed::clock::OnlyLate;
+use crate::operator::typed::combine::{Combine, Slicing};
+use crate::operator::typed::firings::{Firings, Labels};
+use crate::operator::typed::fold::{Finish, Fold};
+use crate::operator::typed::nested_options;
+use crate::operator::typed::panes::Panes;
+use crate::operator::typed::rows::{KEY, Layout, MARKER, MILLIS, NAMES, Outbox, Punctuation, TIME, VALUE};
+use crate::operator::window::{TimeDomain, WindowSpec};
+use crate::plan::logical::custom::CustomOperatorSpec;
+use crate::plan::logical::policy::{PartitionLimit, WindowPolicies, WindowPolicy};
+use crate::plan::{self, StateRetention, StepNeeds, TimeWindowNode, WindowKind};
+use crate::settings::RuntimeMode;
 use crate::time::Millis;
 use crate::{Error, Result, options};
 
@@ -50,10 +50,10 @@ impl<K: Key, V: Element, A: Element, O: Element> Gathering<K, V, A, bool, O> {
             if labels == Labels::Session && rows.clock == Clock::Event { Clock::Event } else { Clock::None };
         let (layout, punctuation) = (Layout::plain(clock.is_timed()), Punctuation::default());
         let own = punctuation.clone();
-        let firings = Definition {
+        let firings = CustomOperatorSpec {
             name: options.name,
             closes_windows: labels == Labels::Session,
-            ..Definition::new(self.kind, layout.schema.clone(), move |_| {
+            ..CustomOperatorSpec::new(self.kind, layout.schema.clone(), move |_| {
                 let outbox = Outbox::new(layout.clone(), own.is_wanted());
                 Ok(Firings::new(labels, self.fold.clone(), self.finish.clone(), outbox))
             })
@@ -112,28 +112,34 @@ impl Fixed {
     ) -> Result<Flow<O>> {
         let Self { kind: shape, clock, lateness } = self;
         let (detail, needs, output) = match clock {
-            Clock::SourceWindows => ("over source windows".into(), Needs::default(), clock),
-            Clock::Processing => (format!("over {shape} of processing time"), Needs::CLOCK, Clock::None),
-            _ if lateness > 0 => (format!("over {shape} kept {lateness} ms longer"), Needs::WATERMARK, clock),
-            _ => (format!("over {shape}"), Needs::WATERMARK, clock),
+            Clock::SourceWindows => ("over source windows".into(), StepNeeds::default(), clock),
+            Clock::Processing => (format!("over {shape} of processing time"), StepNeeds::CLOCK, Clock::None),
+            _ if lateness > 0 => {
+                (format!("over {shape} kept {lateness} ms longer"), StepNeeds::WATERMARK, clock)
+            }
+            _ => (format!("over {shape}"), StepNeeds::WATERMARK, clock),
         };
-        let lifetime = if keeps_totals { Lifetime::Forever } else { Lifetime::UntilWindowsClose };
-        KeyedStep { kind, detail, lifetime, needs, clock: output }.plan(rows, options, move |site: &Site| {
-            let domain = match (clock, site.mode) {
-                (Clock::Processing, _) => Domain::ProcessingTime,
-                (Clock::Event, Mode::Batch) => Domain::EndOfInput,
-                _ => Domain::EventTime,
-            };
-            let windows = Windows::new(shape, domain, &MILLIS)?;
-            Ok(Panes {
-                windows,
-                lateness,
-                fold: fold.clone(),
-                weight,
-                finish: finish.clone(),
-                closed: i64::MIN,
-            })
-        })
+        let lifetime = if keeps_totals { StateRetention::Forever } else { StateRetention::UntilWindowsClose };
+        KeyedStep { kind, detail, lifetime, needs, clock: output }.plan(
+            rows,
+            options,
+            move |site: &OperatorContext| {
+                let domain = match (clock, site.mode) {
+                    (Clock::Processing, _) => TimeDomain::ProcessingTime,
+                    (Clock::Event, RuntimeMode::Batch) => TimeDomain::EndOfInput,
+                    _ => TimeDomain::EventTime,
+                };
+                let windows = WindowSpec::new(shape, domain, &MILLIS)?;
+                Ok(Panes {
+                    windows,
+                    lateness,
+                    fold: fold.clone(),
+                    weight,
+                    finish: finish.clone(),
+                    closed: i64::MIN,
+                })
+            },
+        )
     }
 }
 
@@ -145,16 +151,18 @@ pub(super) fn combined<K: Key, V: Element, A: Element>(
     clock: Clock,
 ) -> Result<Rows> {
     let (layout, feed) = (Layout::keyed(clock.is_timed()), flow.feed);
-    let combine = Definition::new("combine", layout.schema.clone(), move |_| {
+    let combine = CustomOperatorSpec::new("combine", layout.schema.clone(), move |_| {
         Ok(Combine::new(feed.clone(), fold.clone(), slicing, Outbox::new(layout.clone(), false)))
     });
-    flow.rows.step(Definition { detail: flow.closures.join(", "), ..combine }, clock).map(to_their_keys)
+    flow.rows
+        .step(CustomOperatorSpec { detail: flow.closures.join(", "), ..combine }, clock)
+        .map(to_their_keys)
 }
 
 fn keyed_rows<K: Key, V: Element>(flow: Flow<(K, V)>, clock: Clock, keeps_markers: bool) -> Result<Rows> {
     let mut ending = Ending { layout: Layout::keyed(clock.is_timed()), clock, time: None, keeps_markers };
     if clock == Clock::Processing {
-        ending.time = Some(Arc::new(|_| Ok(Millis::of_micro_batch().0)));
+        ending.time = Some(Arc::new(|_| Ok(Millis::micro_batch_clock().0)));
     }
     flow.end(ending, None)
 }
@@ -185,7 +193,7 @@ pub(super) fn only_late(window: &Shape, time: usize, of: &DataType) -> Result<On
             Err(Error::unsupported("the stream of a session's late rows"))
         }
         Shape::Time(window) if window.clock != window::Clock::Processing => Ok(OnlyLate {
-            windows: Windows::new(window.kind, Domain::EventTime, of)?,
+            windows: WindowSpec::new(window.kind, TimeDomain::EventTime, of)?,
             time,
             lateness: i64::try_from(window.allowed_lateness.as_millis()).unwrap_or(i64::MAX),
         }),
@@ -202,7 +210,7 @@ pub(super) fn session_rows<K: Key, V: Element>(flow: Flow<(K, V)>, window: &Time
     let clock = clock_of(&flow, window)?;
     let rows = keyed_rows(flow, clock, false)?;
     let (time, key) = (Column::from_name(NAMES[TIME]), vec![ident(NAMES[KEY])]);
-    Ok(Rows { plan: WindowFunction::plan(rows.plan, window.kind, time, key)?, ..rows })
+    Ok(Rows { plan: TimeWindowNode::plan(rows.plan, window.kind, time, key)?, ..rows })
 }
 
 pub(super) fn policy_rows<K: Key, V: Element>(flow: Flow<(K, V)>, window: &PolicyWindow) -> Result<Rows> {
@@ -217,7 +225,7 @@ pub(super) fn policy_rows<K: Key, V: Element>(flow: Flow<(K, V)>, window: &Polic
     let rows = keyed_rows(flow, Clock::None, by_markers)?;
     let policies = window.policies(Some(ident(NAMES[MARKER])), |expr| over_value(expr, &rows.plan))?;
     let key = (!window.across_keys).then(|| ident(NAMES[KEY])).into_iter().collect();
-    Ok(Rows { plan: plan::policy::PolicyWindow::plan(rows.plan, key, policies)?, ..rows })
+    Ok(Rows { plan: plan::logical::policy::PolicyWindowNode::plan(rows.plan, key, policies)?, ..rows })
 }
 
 /// An expression over the fields of a value, as one over its column.
@@ -236,7 +244,7 @@ fn over_value(expr: &Expr, plan: &LogicalPlan) -> Result<Expr> {
         Expr::Column(column) => match column.name.as_str() {
             name if fields.contains(&name) => Ok(Transformed::yes(get_field(value.clone(), name))),
             "value" => Ok(Transformed::yes(value.clone())),
-            name => Err(options::unknown("field", name, fields.iter().copied().chain(["value"])).into()),
+            name => Err(options::unknown_name("field", name, fields.iter().copied().chain(["value"])).into()),
         },
         _ => Ok(Transformed::no(expr)),
     };
@@ -249,31 +257,32 @@ impl PolicyWindow {
         &self,
         marker: Option<Expr>,
         bind: impl Fn(&Expr) -> Result<Expr>,
-    ) -> Result<Policies> {
-        let policy = |rule: &Rule| -> Result<Policy> {
+    ) -> Result<WindowPolicies> {
+        let policy = |rule: &Rule| -> Result<WindowPolicy> {
             Ok(match rule {
-                Rule::Count(rows) => Policy::Count(*rows),
-                Rule::Time(length) => Policy::Time(*length),
+                Rule::Count(rows) => WindowPolicy::Count(*rows),
+                Rule::Time(length) => WindowPolicy::Time(*length),
                 Rule::Delta { value, amount } => {
                     let amount = amount
                         .as_literal()
                         .ok_or_else(|| Error::invalid("a delta's amount is a constant"))?;
-                    Policy::Delta(bind(value)?, amount.clone())
+                    WindowPolicy::Delta(bind(value)?, amount.clone())
                 }
-                Rule::Punctuation(Some(condition)) => Policy::Punctuation(bind(condition)?),
-                Rule::Punctuation(None) => Policy::Punctuation(marker.clone().ok_or_else(|| {
-                    Error::unsupported("Policy::marker on a table").help("use Policy::punctuation")
+                Rule::Punctuation(Some(condition)) => WindowPolicy::Punctuation(bind(condition)?),
+                Rule::Punctuation(None) => WindowPolicy::Punctuation(marker.clone().ok_or_else(|| {
+                    Error::unsupported("WindowPolicy::marker on a table")
+                        .help("use WindowPolicy::punctuation")
                 })?),
             })
         };
-        Ok(Policies {
+        Ok(WindowPolicies {
             size: policy(&self.size)?,
-            every: self.every.as_ref().map(policy).transpose()?,
+            trigger: self.every.as_ref().map(policy).transpose()?,
             partial: self.partial,
             limit: self.eviction.map(|eviction| match eviction {
-                window::Eviction::PartitionAge(age) => Limit::PartitionAge(age),
-                window::Eviction::PartitionCount(keys) => Limit::PartitionCount(keys),
-                window::Eviction::TupleCount(rows) => Limit::TupleCount(rows),
+                window::Eviction::PartitionAge(age) => PartitionLimit::PartitionAge(age),
+                window::Eviction::PartitionCount(keys) => PartitionLimit::PartitionCount(keys),
+                window::Eviction::TupleCount(rows) => PartitionLimit::TupleCount(rows),
             }),
             emit_evicted: self.emit_evicted,
         })

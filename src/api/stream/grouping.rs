@@ -8,15 +8,15 @@ use arrow::datatypes::DataType;
 use super::flow::{Ending, Flow, Rows, pass};
 use super::{Element, Key, Stream};
 use crate::Result;
-use crate::operator::custom::codec::Codec;
-use crate::operator::custom::rows::{KEY, Layout, VALUE, field};
+use crate::operator::typed::codec::Codec;
+use crate::operator::typed::rows::{KEY, Layout, VALUE, field};
 use crate::plan::Routing;
-use crate::plan::custom::Definition;
+use crate::plan::logical::custom::CustomOperatorSpec;
 
 impl<T: Element> Stream<T> {
     /// Deals the elements evenly among the partitions of the next step. It does not keep their order.
     pub fn shuffle(self) -> Self {
-        self.routed(Routing::Even)
+        self.routed(Routing::RoundRobin)
     }
 
     /// Sends all the elements with one key to one partition of the next step, in order.
@@ -92,7 +92,8 @@ impl<T: Element> Stream<T> {
         self.then(|flow, options| {
             let rows = route(flow)?.at(options.parallelism);
             let (clock, name) = (rows.clock, options.name);
-            let named = Definition { name, ..pass("exchange", Layout::<T>::plain(clock.is_timed()).schema) };
+            let named =
+                CustomOperatorSpec { name, ..pass("exchange", Layout::<T>::plain(clock.is_timed()).schema) };
             Ok(Flow::plain(if named.name.is_some() { rows.step(named, clock)? } else { rows }))
         })
     }

@@ -11,12 +11,12 @@ use super::timer_bounds::{self, TimerBound};
 use super::{Element, Fallible, Operator, failure};
 use crate::Result;
 use crate::chunk::Chunk;
-use crate::operator::custom::codec::Codec;
-use crate::operator::custom::first_layout;
-use crate::operator::custom::kept::Kept;
-use crate::operator::custom::rows::{Feed, KEY, Outbox, Pairs, Stamp, Stamps, with_markers};
+use crate::operator::typed::codec::Codec;
+use crate::operator::typed::kept::Kept;
+use crate::operator::typed::legacy_layout;
+use crate::operator::typed::rows::{Feed, KEY, Outbox, Pairs, Stamp, Stamps, with_markers};
 use crate::operator::{self as engine, Downstream, Progress};
-use crate::state::{Disk, Owner, Run, Snapshot};
+use crate::state::{Run, RunOwner, SpillDisk, StateSnapshot};
 use crate::time::Watermark;
 
 /// Indices into [`Timer::CLOCKS`].
@@ -310,10 +310,10 @@ impl<O: Operator> engine::Operator for Host<O> {
         self.outbox.send(out).map(|()| progress.watermark)
     }
 
-    fn checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+    fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
         let owner = match (self.is_replicated, self.around.site.partition) {
-            (true, partition) => (partition == 0).then_some(Owner::Everyone),
-            (false, partition) => Some(Owner::Partition(partition)),
+            (true, partition) => (partition == 0).then_some(RunOwner::Everyone),
+            (false, partition) => Some(RunOwner::Partition(partition)),
         };
         if let Some(owner) = owner.filter(|_| !self.own.is_empty()) {
             let rows = RecordBatch::try_from_iter([("state", self.codec.encode([&self.own])?)])?;
@@ -327,7 +327,7 @@ impl<O: Operator> engine::Operator for Host<O> {
             return self.keys.restore(table, &rows);
         }
         let schema = Schema::new(vec![Field::new("state", self.codec.data_type(), true)]);
-        let rows = first_layout::upgraded(rows, &schema)?;
+        let rows = legacy_layout::upgrade_columns(rows, &schema)?;
         for Scope { state, timers } in self.codec.decode(rows.column(0))? {
             self.own.timers.0.extend(timers.0);
             self.own.timers.1.extend(timers.1);
@@ -353,7 +353,7 @@ impl<O: Operator> engine::Operator for Host<O> {
         self.keys.bytes()
     }
 
-    fn spill(&mut self, target: usize, disk: &Disk) -> Result<()> {
+    fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
         self.keys.spill(target, disk)
     }
 }

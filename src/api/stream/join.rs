@@ -2,7 +2,7 @@
 
 use super::{Element, Key, KeyedStream, Stream, Windowed};
 use crate::api::Window;
-use crate::operator::custom::fold::Fold;
+use crate::operator::typed::fold::Fold;
 
 /// The left and the right values of one key.
 type Sides<L, R> = (Vec<L>, Vec<R>);

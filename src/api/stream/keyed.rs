@@ -6,14 +6,14 @@ use std::sync::Arc;
 use super::flow::{Clock, Flow, Options, Rows};
 use super::gathering::{Fixed, Gathering};
 use super::{Element, Key, Stream};
-use crate::operator::custom::Site;
-use crate::operator::custom::codec::key_check;
-use crate::operator::custom::fold::{Add, Fold};
-use crate::operator::custom::kept::Kept;
-use crate::operator::custom::keyed::{Keyed, Logic, Running};
-use crate::operator::custom::rows::{Layout, Outbox, Punctuation};
-use crate::plan::custom::Definition;
-use crate::plan::{Lifetime, Needs};
+use crate::operator::typed::OperatorContext;
+use crate::operator::typed::codec::key_check;
+use crate::operator::typed::fold::{Add, Fold};
+use crate::operator::typed::kept::Kept;
+use crate::operator::typed::keyed::{Keyed, Logic, Running};
+use crate::operator::typed::rows::{Layout, Outbox, Punctuation};
+use crate::plan::logical::custom::CustomOperatorSpec;
+use crate::plan::{StateRetention, StepNeeds};
 use crate::{Error, Result};
 
 /// Values with a key. Each key's values reach the next step in arrival order.
@@ -186,12 +186,13 @@ impl<K: Key, V: Element> KeyedStream<K, V> {
             let step = KeyedStep {
                 kind,
                 detail: "running".into(),
-                lifetime: Lifetime::Forever,
-                needs: Needs::default(),
+                lifetime: StateRetention::Forever,
+                needs: StepNeeds::default(),
                 clock,
             };
-            let running =
-                move |_: &Site| Ok(Running { fold: fold.clone(), result: result.clone(), key: PhantomData });
+            let running = move |_: &OperatorContext| {
+                Ok(Running { fold: fold.clone(), result: result.clone(), key: PhantomData })
+            };
             let mut flow = step.plan(rows, options, running)?;
             flow.rows.punctuation.clear();
             Ok(flow)
@@ -223,8 +224,8 @@ pub(super) fn only<V>(mut list: Vec<V>) -> Result<V> {
 pub(super) struct KeyedStep {
     pub kind: &'static str,
     pub detail: String,
-    pub lifetime: Lifetime,
-    pub needs: Needs,
+    pub lifetime: StateRetention,
+    pub needs: StepNeeds,
     /// Of its output.
     pub clock: Clock,
 }
@@ -234,17 +235,17 @@ impl KeyedStep {
         self,
         rows: Rows,
         options: Options,
-        logic: impl Fn(&Site) -> Result<L> + Send + Sync + 'static,
+        logic: impl Fn(&OperatorContext) -> Result<L> + Send + Sync + 'static,
     ) -> Result<Flow<L::Output>> {
         let (layout, punctuation) = (Layout::plain(self.clock.is_timed()), Punctuation::default());
         let shape = format!("{} {} keeping {}", self.kind, self.detail, Kept::<L::Key, L::State>::shape());
         let own = punctuation.clone();
-        let keyed = Definition {
+        let keyed = CustomOperatorSpec {
             name: options.name,
             detail: self.detail,
             state: Some((shape, self.lifetime)),
             needs: self.needs,
-            ..Definition::new(self.kind, layout.schema.clone(), move |site| {
+            ..CustomOperatorSpec::new(self.kind, layout.schema.clone(), move |site| {
                 Ok(Keyed::new(logic(site)?, Outbox::new(layout.clone(), own.is_wanted())))
             })
         };

@@ -30,12 +30,12 @@ pub use split::Split;
 pub use time::SourceWindow;
 pub use windowed::WindowedStream;
 
-pub use crate::operator::custom::codec::{Element, Key};
-pub use crate::operator::custom::fold::Windowed;
+pub use crate::operator::typed::codec::{Element, Key};
+pub use crate::operator::typed::fold::Windowed;
 
 use self::flow::{Flow, Options};
 use super::Job;
-use crate::operator::custom::rows::Take;
+use crate::operator::typed::rows::Take;
 use crate::{Error, Result};
 
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
@@ -243,7 +243,7 @@ impl<T: Element> Stream<T> {
         }
     }
 
-    /// See [`Definition::input_roles`](crate::plan::custom::Definition::input_roles) for `roles`.
+    /// See [`Definition::input_roles`](crate::plan::logical::custom::Definition::input_roles) for `roles`.
     fn union_all(self, others: Vec<Self>, roles: Vec<String>) -> Self {
         let others: Result<Vec<_>> = others.into_iter().map(|other| other.flow_in(&self.job)).collect();
         self.then(|first, options| first.union(others?, roles, options))

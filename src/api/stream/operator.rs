@@ -11,12 +11,12 @@ use super::grouping::numbered;
 use super::host::{self, Delivery, Host};
 use super::{Context, Element, Fallible, Key, KeyedStream, Split, Stream, Timer};
 use crate::api::Job;
-use crate::operator::custom::codec::Codec;
-use crate::operator::custom::kept::Kept;
-use crate::operator::custom::rows::{KEY, Outbox, Punctuation, Take, VALUE, elements};
-use crate::plan::custom::Definition;
-use crate::plan::{Lifetime, Needs};
-use crate::settings::Mode;
+use crate::operator::typed::codec::Codec;
+use crate::operator::typed::kept::Kept;
+use crate::operator::typed::rows::{KEY, Outbox, Punctuation, Take, VALUE, elements};
+use crate::plan::logical::custom::CustomOperatorSpec;
+use crate::plan::{StateRetention, StepNeeds};
+use crate::settings::RuntimeMode;
 use crate::{Error, Result};
 
 /// One partition of a step of your own. Each of its inputs has a handler, which is usually a method.
@@ -240,14 +240,14 @@ impl<O: Operator> OperatorBuilder<O> {
         let (deliveries, settings, counters) =
             (Arc::<[_]>::from(deliveries), job.given_settings(), job.counters());
         let name = options.name.clone().unwrap_or_else(|| job.unique("operator"));
-        let host = Definition {
+        let host = CustomOperatorSpec {
             name: options.name,
             detail: format!("from [{}] to [{}]", names.join(", "), outputs.join(", ")),
-            state: Some((Kept::<O::Key, Scope<O::State>>::shape(), Lifetime::Forever)),
-            needs: Needs::CLOCK
-                | Needs::EVERY_MARK.only_if(clock == Clock::Event)
-                | Needs::LAST_WATERMARK.only_if(clock.is_timed()),
-            ..Definition::new("operator", layout.schema.clone(), move |site| {
+            state: Some((Kept::<O::Key, Scope<O::State>>::shape(), StateRetention::Forever)),
+            needs: StepNeeds::CLOCK
+                | StepNeeds::ALL_ROW_WATERMARKS.only_if(clock == Clock::Event)
+                | StepNeeds::LAST_WATERMARK.only_if(clock.is_timed()),
+            ..CustomOperatorSpec::new("operator", layout.schema.clone(), move |site| {
                 let around = Surroundings {
                     site: site.clone(),
                     name: name.clone(),
@@ -256,7 +256,7 @@ impl<O: Operator> OperatorBuilder<O> {
                     counters: counters.clone(),
                     is_timed: clock.is_timed(),
                     has_watermarks: clock == Clock::SourceWindows
-                        || (clock == Clock::Event && site.mode == Mode::Streaming),
+                        || (clock == Clock::Event && site.mode == RuntimeMode::Streaming),
                 };
                 let outbox = Outbox::new(layout.clone(), punctuation.is_wanted());
                 Ok(Host::new(make(), deliveries.clone(), around, is_replicated, outbox))

@@ -11,11 +11,11 @@ use serde_json::Value;
 use super::flow::{Rows, pass};
 use super::{AnyError, Element, Fallible, Stream, failure, locked};
 use crate::chunk::Chunk;
-use crate::connector::{self, Attempt, Barrier, Spread};
-use crate::operator::custom::codec::{unreadable, unwritable};
-use crate::operator::custom::exact;
-use crate::operator::custom::rows::Feed;
-use crate::plan::{Output, Routing};
+use crate::connector::{self, Barrier, SinkAttempt, WriterDistribution};
+use crate::operator::typed::codec::{unreadable, unwritable};
+use crate::operator::typed::exact;
+use crate::operator::typed::rows::Feed;
+use crate::plan::{JobOutput, Routing};
 use crate::time::Millis;
 use crate::{Error, Result};
 
@@ -113,33 +113,37 @@ impl<T: Element> Stream<T> {
         all
     }
 
-    /// Writes to a [`Sink`] of your own, which `make` gives for each partition. `name` identifies its staged
+    /// Writes to a [`SinkConnector`] of your own, which `make` gives for each partition. `name` identifies its staged
     /// output in checkpoints.
     pub fn sink<S: Sink<T>>(self, name: &str, make: impl Fn() -> S + Send + Sync + 'static) {
-        self.write(name, Spread::Any, Arc::new(make), |sink, elements| {
+        self.write(name, WriterDistribution::Any, Arc::new(make), |sink, elements| {
             elements.into_iter().try_for_each(|element| sink.put(element)).map_err(failure)
         });
     }
 
     fn in_order(self, name: &str, take: impl FnMut(Vec<T>) -> Result<()> + Send + 'static) {
         let shared = Immediate(Arc::new(Mutex::new(take)));
-        self.write(name, Spread::Single, Arc::new(move || Immediate(shared.0.clone())), |sink, elements| {
-            locked(&sink.0)(elements)
-        });
+        self.write(
+            name,
+            WriterDistribution::Single,
+            Arc::new(move || Immediate(shared.0.clone())),
+            |sink, elements| locked(&sink.0)(elements),
+        );
     }
 
-    fn write<S: Sink<T>>(self, name: &str, spread: Spread, make: Make<S>, put_all: PutAll<S, T>) {
+    fn write<S: Sink<T>>(self, name: &str, spread: WriterDistribution, make: Make<S>, put_all: PutAll<S, T>) {
         let job = self.job.clone();
         let output = self.flow().and_then(|flow| {
             let flow = flow.shared()?;
             let Rows { routing, parallelism, clock, .. } = &flow.rows;
             // A sink takes the partitions of the step before it.
-            let needs_a_step = *routing != Routing::Forward || spread == Spread::Any && parallelism.is_some();
+            let needs_a_step =
+                *routing != Routing::Forward || spread == WriterDistribution::Any && parallelism.is_some();
             let (exchange, clock) = (pass("exchange", flow.rows.schema()), *clock);
             let rows = if needs_a_step { flow.rows.step(exchange, clock)? } else { flow.rows };
             let sink =
                 Adapter { name: name.into(), schema: rows.schema(), spread, feed: flow.feed, make, put_all };
-            Ok(Output::new(name, rows.plan, Arc::new(sink)))
+            Ok(JobOutput::new(name, rows.plan, Arc::new(sink)))
         });
         job.defer(output).into_iter().for_each(|output| job.add_output(output));
     }
@@ -166,7 +170,7 @@ type PutAll<S, T> = fn(&mut S, Vec<T>) -> Result<()>;
 struct Adapter<S, T> {
     name: String,
     schema: SchemaRef,
-    spread: Spread,
+    spread: WriterDistribution,
     feed: Feed<T>,
     make: Make<S>,
     put_all: PutAll<S, T>,
@@ -178,7 +182,7 @@ impl<S, T> Debug for Adapter<S, T> {
     }
 }
 
-impl<S: Sink<T>, T: Element> connector::Sink for Adapter<S, T> {
+impl<S: Sink<T>, T: Element> connector::SinkConnector for Adapter<S, T> {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -191,20 +195,24 @@ impl<S: Sink<T>, T: Element> connector::Sink for Adapter<S, T> {
         self.name.clone()
     }
 
-    fn takes_updates(&self) -> bool {
+    fn accepts_changelog(&self) -> bool {
         false
     }
 
     /// Those that take every element in order print it, or hand it to the program.
-    fn needs_the_driver(&self) -> bool {
-        self.spread == Spread::Single
+    fn is_driver_only(&self) -> bool {
+        self.spread == WriterDistribution::Single
     }
 
-    fn spread(&self) -> Spread {
+    fn distribution(&self) -> WriterDistribution {
         self.spread.clone()
     }
 
-    fn open(&self, attempt: &Attempt, restored: Option<Value>) -> Result<Box<dyn connector::Committer>> {
+    fn open(
+        &self,
+        attempt: &SinkAttempt,
+        restored: Option<Value>,
+    ) -> Result<Box<dyn connector::SinkCommitter>> {
         let prepared = restored.as_ref().and_then(Value::as_array).cloned().unwrap_or_default();
         let mut committer = Committer {
             sink: (self.make)(),
@@ -215,12 +223,12 @@ impl<S: Sink<T>, T: Element> connector::Sink for Adapter<S, T> {
             },
             discard: |sink| sink.discard().map_err(failure),
         };
-        connector::Committer::commit(&mut committer)?;
+        connector::SinkCommitter::commit(&mut committer)?;
         (committer.discard)(&mut committer.sink)?;
         Ok(Box::new(committer))
     }
 
-    fn writer(&self, _: &Attempt, partition: usize) -> Result<Box<dyn connector::Writer>> {
+    fn writer(&self, _: &SinkAttempt, partition: usize) -> Result<Box<dyn connector::SinkWriter>> {
         let (sink, feed, put_all) = ((self.make)(), self.feed.clone(), self.put_all);
         Ok(Box::new(Writer { sink, partition: Some(partition), feed, put_all }))
     }
@@ -241,7 +249,7 @@ impl<S: Sink<T>, T> Writer<S, T> {
     }
 }
 
-impl<S: Sink<T>, T: Element> connector::Writer for Writer<S, T> {
+impl<S: Sink<T>, T: Element> connector::SinkWriter for Writer<S, T> {
     fn write(&mut self, chunk: &Chunk, _: Millis) -> Result<()> {
         let mut elements = Vec::with_capacity(chunk.len());
         (self.feed)(&chunk.batch, &mut |_, element| {
@@ -274,7 +282,7 @@ struct Committer<S> {
     discard: fn(&mut S) -> Result<()>,
 }
 
-impl<S: Send> connector::Committer for Committer<S> {
+impl<S: Send> connector::SinkCommitter for Committer<S> {
     fn prepare(&mut self, staged: Vec<Value>, _: Barrier) -> Result<Value> {
         self.prepared = staged;
         Ok(self.prepared.clone().into())

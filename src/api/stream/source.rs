@@ -12,12 +12,12 @@ use serde_json::Value;
 use super::flow::{Flow, Rows};
 use super::{Element, Fallible, Stream, failure, locked};
 use crate::api::{Job, Table};
-use crate::chunk::Positions;
-use crate::connector::{self, Budget, Decoded, Poll, Request, Resume, Supply};
-use crate::operator::custom::codec::{unreadable, unwritable};
-use crate::operator::custom::exact;
-use crate::operator::custom::rows::{Layout, Outbox, Punctuation, Stamp};
-use crate::state::Snapshot;
+use crate::chunk::RowPositions;
+use crate::connector::{self, DecodedRows, InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest};
+use crate::operator::typed::codec::{unreadable, unwritable};
+use crate::operator::typed::exact;
+use crate::operator::typed::rows::{Layout, Outbox, Punctuation, Stamp};
+use crate::state::StateSnapshot;
 use crate::time::{Millis, Watermark};
 use crate::{Error, Result, plan};
 
@@ -78,7 +78,7 @@ pub trait Source: Send + 'static {
     }
 }
 
-/// What a [`Source`] has to give.
+/// What a [`SourceConnector`] has to give.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Next<T> {
@@ -146,8 +146,10 @@ impl Job {
                 layout,
                 punctuation,
             });
-            let table =
-                Table::scan(&job, plan::Table::unnamed(options.name.as_deref().unwrap_or(kind), adapter))?;
+            let table = Table::scan(
+                &job,
+                plan::SourceTable::unnamed(options.name.as_deref().unwrap_or(kind), adapter),
+            )?;
             let rows = Rows::of_source(&job, table.plan().clone(), &options);
             Ok(Flow::plain(Rows { punctuation: emitted.into_iter().collect(), ..rows }))
         })
@@ -192,7 +194,7 @@ impl<S: Source> fmt::Debug for Adapter<S> {
     }
 }
 
-impl<S: Source> connector::Source for Adapter<S> {
+impl<S: Source> connector::SourceConnector for Adapter<S> {
     fn schema(&self) -> SchemaRef {
         self.layout.schema.clone()
     }
@@ -211,11 +213,15 @@ impl<S: Source> connector::Source for Adapter<S> {
         self.is_bounded
     }
 
-    fn replays(&self) -> bool {
+    fn is_replayable(&self) -> bool {
         self.replays
     }
 
-    fn open(&self, request: Request, resume: Option<Resume>) -> Result<Box<dyn connector::Reader>> {
+    fn open(
+        &self,
+        request: ScanRequest,
+        resume: Option<ResumePoint>,
+    ) -> Result<Box<dyn connector::SourceReader>> {
         if self.opened.swap(true, Ordering::Relaxed) && !self.replays && resume.is_none() {
             return Err(Error::invalid(
                 "an earlier run of this job has read the source, which cannot start again",
@@ -236,23 +242,23 @@ struct Reader<S: Source> {
     source: Arc<Mutex<S>>,
     layout: Layout<S::Element>,
     punctuates: bool,
-    request: Request,
+    request: ScanRequest,
     given: usize,
 }
 
-impl<S: Source> connector::Reader for Reader<S> {
-    fn poll(&mut self, budget: Budget, _: Millis) -> Result<Poll> {
-        let (started, mut left, mut supply) = (Instant::now(), budget.rows, Supply::Backlog);
-        let (mut source, mut splits) = (locked(&self.source), Vec::<Box<dyn connector::Split>>::new());
-        while left > 0 && supply == Supply::Backlog {
+impl<S: Source> connector::SourceReader for Reader<S> {
+    fn poll(&mut self, budget: PollBudget, _: Millis) -> Result<PollResult> {
+        let (started, mut left, mut supply) = (Instant::now(), budget.rows, InputStatus::Backlog);
+        let (mut source, mut splits) = (locked(&self.source), Vec::<Box<dyn connector::SourceSplit>>::new());
+        while left > 0 && supply == InputStatus::Backlog {
             let mut outbox = Outbox::new(self.layout.clone(), self.punctuates);
-            while left > 0 && supply == Supply::Backlog && !outbox.is_full() {
+            while left > 0 && supply == InputStatus::Backlog && !outbox.is_full() {
                 match source.next().map_err(failure)? {
                     Next::Element(element) => outbox.push(Stamp::at(0), element),
                     Next::Marker => outbox.punctuate(Stamp::at(0)),
-                    Next::Pending if self.request.once => supply = Supply::Paused,
-                    Next::Pending => supply = Supply::CaughtUp,
-                    Next::End => supply = Supply::Ended,
+                    Next::Pending if self.request.once => supply = InputStatus::Paused,
+                    Next::Pending => supply = InputStatus::CaughtUp,
+                    Next::End => supply = InputStatus::Ended,
                 }
                 left = if started.elapsed() < LONGEST_POLL { left - 1 } else { 0 };
             }
@@ -262,14 +268,20 @@ impl<S: Source> connector::Reader for Reader<S> {
                 splits.push(Box::new(Piece { outbox, columns: self.request.columns.clone(), before }));
             }
         }
-        Ok(Poll { splits, supply, partitions: vec![Arc::default()], horizon: Watermark::START, done: None })
+        Ok(PollResult {
+            splits,
+            status: supply,
+            partitions: vec![Arc::default()],
+            statistics_watermark: Watermark::START,
+            fraction_read: None,
+        })
     }
 
-    fn checkpoint(&mut self, _: &mut Snapshot) -> Result<Value> {
+    fn checkpoint(&mut self, _: &mut StateSnapshot) -> Result<Value> {
         exact::to_json(&locked(&self.source).position()).map_err(unwritable::<S::Position>)
     }
 
-    fn committed(&mut self, position: &Value) {
+    fn notify_committed(&mut self, position: &Value) {
         if let Ok(position) = exact::from_json(position.clone()) {
             locked(&self.source).committed(position);
         }
@@ -286,19 +298,23 @@ struct Piece<T> {
 #[derive(Debug)]
 struct After(usize);
 
-impl Positions for After {
-    fn of(&self, row: usize) -> String {
+impl RowPositions for After {
+    fn describe(&self, row: usize) -> String {
         format!("element {}", self.0 + row + 1)
     }
 }
 
-impl<T: Element> connector::Split for Piece<T> {
+impl<T: Element> connector::SourceSplit for Piece<T> {
     fn partition(&self) -> Arc<str> {
         Arc::default()
     }
 
-    fn decode(mut self: Box<Self>) -> Result<Decoded> {
+    fn decode(mut self: Box<Self>) -> Result<DecodedRows> {
         let rows = self.outbox.take()?.batch.project(&self.columns)?;
-        Ok(Decoded { chunks: vec![rows.into()], positions: Arc::new(self.before), bad: Vec::new() })
+        Ok(DecodedRows {
+            chunks: vec![rows.into()],
+            positions: Arc::new(self.before),
+            bad_records: Vec::new(),
+        })
     }
 }

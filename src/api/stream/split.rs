@@ -50,7 +50,7 @@ impl<T: Element> Split<T> {
         let branch = self.all.clone().and_then(|_| {
             let branch = self.branches.iter().find(|branch| branch.0 == name).map(|branch| branch.1.clone());
             branch.ok_or_else(|| {
-                options::unknown("stream", name, self.branches.iter().map(|branch| &*branch.0))
+                options::unknown_name("stream", name, self.branches.iter().map(|branch| &*branch.0))
             })
         });
         let branch = branch.inspect_err(|mistake| self.job.refuse(mistake.clone()));

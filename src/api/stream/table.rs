@@ -17,15 +17,16 @@ use crate::api::connector::text_of;
 use crate::api::window::{self, Shape};
 use crate::api::{Job, Table, Window};
 use crate::connector::{self, TableSpec};
-use crate::operator::custom::Site;
-use crate::operator::custom::clock::Retime;
-use crate::operator::custom::codec::{Codec, holds, is_union, rewritten, trace, unreadable, unwritable};
-use crate::operator::custom::rows::{self, Feed, Layout, MARKER, NAMES, TIME, VALUE};
-use crate::operator::window::Domain;
+use crate::operator::typed::OperatorContext;
+use crate::operator::typed::clock::Retime;
+use crate::operator::typed::codec::{Codec, holds, is_union, rewritten, trace, unreadable, unwritable};
+use crate::operator::typed::rows;
+use crate::operator::typed::rows::{Feed, Layout, MARKER, NAMES, TIME, VALUE};
+use crate::operator::window::TimeDomain;
 use crate::options::{self, Options as TableOptions};
-use crate::plan::custom::{Definition, Input, Time};
-use crate::plan::{self, Needs};
-use crate::settings::Mode;
+use crate::plan::logical::custom::{CustomInput, CustomOperatorSpec, TimeAttributeKind};
+use crate::plan::{self, StepNeeds};
+use crate::settings::RuntimeMode;
 use crate::{Error, Result};
 
 /// The column that holds a stream's event time in a table.
@@ -49,7 +50,7 @@ impl Job {
                 zone: settings.zone,
                 stores: settings.stores,
             })?;
-            flow_of(&Table::scan(&job, plan::Table::unnamed(&name, source))?, &options)
+            flow_of(&Table::scan(&job, plan::SourceTable::unnamed(&name, source))?, &options)
         })
     }
 }
@@ -77,12 +78,14 @@ impl Table {
         let time = schema
             .index_of(name.ok_or_else(|| Error::invalid("a table without event time has no late rows"))?)?;
         let late = only_late(&window, time, schema.field(time).data_type())?;
-        let late = Definition {
-            needs: Needs::WATERMARK,
-            times: vec![(time, Time::Like(time))],
-            ..Definition::new("late", schema, move |site| check_time(site, time).map(|()| late.clone()))
+        let late = CustomOperatorSpec {
+            needs: StepNeeds::WATERMARK,
+            time_attributes: vec![(time, TimeAttributeKind::SameAsInput(time))],
+            ..CustomOperatorSpec::new("late", schema, move |site| {
+                check_time(site, time).map(|()| late.clone())
+            })
         };
-        let plan = late.plan(vec![Input::forward(self.plan().clone())])?;
+        let plan = late.into_plan(vec![CustomInput::forward(self.plan().clone())])?;
         Ok(Self::new(self.job().clone(), plan).with_time(name.map(String::from)))
     }
 }
@@ -166,8 +169,8 @@ fn as_in_tables(field: Field) -> Field {
     Field::new(field.name(), of, true)
 }
 
-fn check_time(site: &Site, column: usize) -> Result<()> {
-    match site.mode == Mode::Batch || site.domains[0][column] == Some(Domain::EventTime) {
+fn check_time(site: &OperatorContext, column: usize) -> Result<()> {
+    match site.mode == RuntimeMode::Batch || site.domains[0][column] == Some(TimeDomain::EventTime) {
         true => Ok(()),
         false => Err(Error::invalid("no watermark follows the table's time")),
     }
@@ -186,17 +189,21 @@ fn flow_of<T: Element>(table: &Table, options: &Options) -> Result<Flow<T>> {
     let mut rows = Rows::of_source(table.job(), plan::analyze(plan, &table.job().settings())?, options);
     if let Some(DataType::Timestamp(unit, _)) = time.map(|time| schema.field(time).data_type().clone()) {
         let schema = with_millis(&rows.schema());
-        let retime = Definition {
-            times: vec![(TIME, Time::Event)],
-            ..Definition::new("milliseconds", schema.clone(), move |site| {
+        let retime = CustomOperatorSpec {
+            time_attributes: vec![(TIME, TimeAttributeKind::Event)],
+            ..CustomOperatorSpec::new("milliseconds", schema.clone(), move |site| {
                 check_time(site, TIME).map(|()| Retime {
                     unit,
                     schema: schema.clone(),
-                    follows: site.mode == Mode::Streaming,
+                    follows: site.mode == RuntimeMode::Streaming,
                 })
             })
         };
-        rows = Rows { plan: retime.plan(vec![Input::forward(rows.plan)])?, clock: Clock::Event, ..rows };
+        rows = Rows {
+            plan: retime.into_plan(vec![CustomInput::forward(rows.plan)])?,
+            clock: Clock::Event,
+            ..rows
+        };
     }
     Ok(Flow { rows, feed, closures: Vec::new(), is_plain: false })
 }
@@ -214,7 +221,7 @@ fn reading<T: Element>(schema: &Schema) -> Result<(Vec<usize>, Feed<T>)> {
         let known = schema.fields().iter().map(|column| column.name().as_str());
         schema
             .index_of(field.name())
-            .map_err(|_| options::unknown("column", field.name(), known).context(name))
+            .map_err(|_| options::unknown_name("column", field.name(), known).context(name))
     };
     let picked: Vec<usize> = match trace::<T>().as_ref().map(Field::data_type) {
         None => takes(width)?,

@@ -7,11 +7,11 @@ use arrow::datatypes::{Schema, SchemaRef};
 
 use super::flow::{Clock, Ending, Flow, Options, Rows};
 use super::{Element, Stream};
-use crate::operator::custom::clock::{Cut, Cuts, Watermarks, checked_time};
-use crate::operator::custom::rows::{Layout, MILLIS, TIME, field};
-use crate::plan::custom::Definition;
-use crate::plan::{Lifetime, Needs, Routing};
-use crate::settings::Mode;
+use crate::operator::typed::clock::{Cut, Cuts, Watermarks, checked_time};
+use crate::operator::typed::rows::{Layout, MILLIS, TIME, field};
+use crate::plan::logical::custom::CustomOperatorSpec;
+use crate::plan::{Routing, StateRetention, StepNeeds};
+use crate::settings::RuntimeMode;
 use crate::{Error, Result};
 
 /// How a source is cut. Every step after it sees the same cuts.
@@ -55,11 +55,11 @@ impl<T: Element> Stream<T> {
             let flow = flow.shared()?;
             let (rows, described) = (exchanged(flow.rows)?, format!("{cut:?}").to_lowercase());
             let schema = with_millis(&rows.schema());
-            let cuts = Definition {
+            let cuts = CustomOperatorSpec {
                 detail: described.clone(),
-                state: Some((described, Lifetime::Bounded)),
-                needs: Needs::CLOCK.only_if(matches!(cut, Cut::Millis(_))),
-                ..Definition::new("source windows", schema.clone(), move |_| {
+                state: Some((described, StateRetention::Bounded)),
+                needs: StepNeeds::CLOCK.only_if(matches!(cut, Cut::Millis(_))),
+                ..CustomOperatorSpec::new("source windows", schema.clone(), move |_| {
                     Ok(Cuts { cut, schema: schema.clone(), base: None })
                 })
             };
@@ -80,11 +80,14 @@ impl<T: Element> Stream<T> {
                 keeps_markers: true,
             };
             let rows = flow.end(ending, None)?;
-            let watermarks = Definition {
+            let watermarks = CustomOperatorSpec {
                 detail: format!("{delay} ms behind"),
-                state: Some(("a watermark".into(), Lifetime::Bounded)),
-                ..Definition::new("event time", rows.schema(), move |site| {
-                    Ok(Watermarks { delay: (site.mode == Mode::Streaming).then_some(delay), mark: i64::MIN })
+                state: Some(("a watermark".into(), StateRetention::Bounded)),
+                ..CustomOperatorSpec::new("event time", rows.schema(), move |site| {
+                    Ok(Watermarks {
+                        delay: (site.mode == RuntimeMode::Streaming).then_some(delay),
+                        mark: i64::MIN,
+                    })
                 })
             };
             in_order(rows, watermarks, options, clock).map(Flow::plain)
@@ -93,8 +96,8 @@ impl<T: Element> Stream<T> {
 }
 
 /// Adds a step of one partition, which sees every row in arrival order.
-fn in_order(rows: Rows, definition: Definition, options: Options, clock: Clock) -> Result<Rows> {
-    let definition = Definition { name: options.name, parallelism: Some(1), ..definition };
+fn in_order(rows: Rows, definition: CustomOperatorSpec, options: Options, clock: Clock) -> Result<Rows> {
+    let definition = CustomOperatorSpec { name: options.name, parallelism: Some(1), ..definition };
     Ok(Rows { routing: Routing::Key(Vec::new()), ..rows }.step(definition, clock)?.at(options.parallelism))
 }
 

@@ -8,7 +8,7 @@
 use foldhash::HashMap;
 
 use super::Key;
-use crate::operator::custom::rows::Stamp;
+use crate::operator::typed::rows::Stamp;
 
 /// The times up to which event timers fire before an element.
 #[derive(Clone, Copy)]

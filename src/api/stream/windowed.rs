@@ -10,13 +10,13 @@ use super::keyed::{KeyedStep, only};
 use super::{Aggregate, Element, Key, KeyedStream, Stream, Windowed};
 use crate::api::Window;
 use crate::api::window::{PolicyWindow, Rule, Shape};
-use crate::operator::custom::combine::Slicing;
-use crate::operator::custom::firings::Labels;
-use crate::operator::custom::fold::Fold;
-use crate::operator::custom::keyed::Tally;
-use crate::operator::custom::rows::{MILLIS, TIME};
-use crate::plan::custom::Definition;
-use crate::plan::{Lifetime, Needs};
+use crate::operator::typed::combine::Slicing;
+use crate::operator::typed::firings::Labels;
+use crate::operator::typed::fold::Fold;
+use crate::operator::typed::keyed::Tally;
+use crate::operator::typed::rows::{MILLIS, TIME};
+use crate::plan::logical::custom::CustomOperatorSpec;
+use crate::plan::{StateRetention, StepNeeds};
 use crate::{Error, Result};
 
 /// A keyed stream in windows. Each of its results is one [`Windowed`] for each key and firing, and is
@@ -94,11 +94,11 @@ impl<K: Key, V: Element> WindowedStream<K, V> {
         };
         let Some((size, partial)) = tally else { return self.gather("window count", Fold::count(), Ok) };
         self.pairs.then(move |flow, options| {
-            let (detail, needs) = (format!("of {size} elements"), Needs::default());
+            let (detail, needs) = (format!("of {size} elements"), StepNeeds::default());
             let step = KeyedStep {
                 kind: "window count",
                 detail,
-                lifetime: Lifetime::Forever,
+                lifetime: StateRetention::Forever,
                 needs,
                 clock: Clock::None,
             };
@@ -127,10 +127,10 @@ impl<K: Key, V: Element> WindowedStream<K, V> {
             let late = only_late(&window, TIME, &MILLIS)?;
             check_event_time(&flow)?;
             let (schema, name) = (flow.rows.schema(), options.name);
-            let step = Definition {
+            let step = CustomOperatorSpec {
                 name,
-                needs: Needs::WATERMARK,
-                ..Definition::new("late", schema, move |_| Ok(late.clone()))
+                needs: StepNeeds::WATERMARK,
+                ..CustomOperatorSpec::new("late", schema, move |_| Ok(late.clone()))
             };
             Ok(Flow { rows: flow.rows.at(options.parallelism).step(step, Clock::Event)?, ..flow })
         })

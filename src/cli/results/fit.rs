@@ -10,7 +10,7 @@ use super::cells;
 use crate::Result;
 use crate::chunk::Chunk;
 use crate::cli::screen;
-use crate::connector::{self, Attempt, Barrier, Style, Writer};
+use crate::connector::{self, Barrier, PrintStyle, SinkAttempt, SinkWriter};
 use crate::time::Millis;
 
 /// The widths come from so many of the first rows.
@@ -21,9 +21,9 @@ const COUNTED_WIDTH: usize = 24;
 const OP_WIDTH: usize = 6;
 
 pub struct Fitting {
-    writer: Box<dyn Writer>,
+    writer: Box<dyn SinkWriter>,
     schema: SchemaRef,
-    attempt: Attempt,
+    attempt: SinkAttempt,
     /// Chosen when the first rows come.
     shown: Option<Vec<usize>>,
     note: Option<String>,
@@ -31,7 +31,7 @@ pub struct Fitting {
 
 impl Fitting {
     /// `whole` prints every column.
-    pub fn new(whole: Box<dyn Writer>, schema: SchemaRef, attempt: &Attempt) -> Self {
+    pub fn new(whole: Box<dyn SinkWriter>, schema: SchemaRef, attempt: &SinkAttempt) -> Self {
         Self { writer: whole, schema, attempt: attempt.clone(), shown: None, note: None }
     }
 
@@ -49,7 +49,7 @@ impl Fitting {
             self.note = Some(format!(
                 "no room for the columns {others}\nhelp: select fewer, or pass --format table to print all"
             ));
-            let narrow = connector::stdout(Arc::new(self.schema.project(&shown)?), Style::Table)?;
+            let narrow = connector::stdout_sink(Arc::new(self.schema.project(&shown)?), PrintStyle::Table)?;
             self.writer = narrow.writer(&self.attempt, 0)?;
         }
         Ok(shown)
@@ -69,7 +69,7 @@ fn fitting(widths: &[usize], room: usize) -> usize {
     widths.iter().take_while(fits).count().max(1).min(widths.len())
 }
 
-impl Writer for Fitting {
+impl SinkWriter for Fitting {
     fn write(&mut self, chunk: &Chunk, now: Millis) -> Result<()> {
         let shown = match self.shown.take() {
             Some(shown) => shown,

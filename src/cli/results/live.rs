@@ -12,9 +12,9 @@ use unicode_width::UnicodeWidthStr;
 
 use super::cells;
 use crate::Result;
-use crate::chunk::{Chunk, batch_of};
+use crate::chunk::{Chunk, new_batch};
 use crate::cli::screen::{self, cut, printable};
-use crate::connector::{Barrier, Writer};
+use crate::connector::{Barrier, SinkWriter};
 use crate::time::Millis;
 
 /// A query that is stopped prints no more rows than this.
@@ -37,7 +37,7 @@ struct Rows {
 impl LiveTable {
     /// A writer that adds up changes here, and at the end gives the table to `last`. None if such rows
     /// cannot be compared.
-    pub(super) fn writer(&self, schema: SchemaRef, last: Box<dyn Writer>) -> Option<Box<dyn Writer>> {
+    pub(super) fn writer(&self, schema: SchemaRef, last: Box<dyn SinkWriter>) -> Option<Box<dyn SinkWriter>> {
         let fields = schema.fields().iter().map(|field| SortField::new(field.data_type().clone()));
         let converter = Arc::new(RowConverter::new(fields.collect()).ok()?);
         *self.rows() = Some(Rows { schema, converter: converter.clone(), counts: BTreeMap::new(), total: 0 });
@@ -69,7 +69,7 @@ impl Rows {
 
     fn first(&self, limit: usize) -> Result<RecordBatch> {
         let rows = self.counts.iter().flat_map(|(row, count)| std::iter::repeat_n(row.row(), *count));
-        batch_of(&self.schema, self.converter.convert_rows(rows.take(limit))?, self.total.min(limit))
+        new_batch(&self.schema, self.converter.convert_rows(rows.take(limit))?, self.total.min(limit))
     }
 
     fn lines(&self, height: usize) -> Result<Vec<String>> {
@@ -105,13 +105,13 @@ struct Folder {
     /// Those of this micro-batch. They are applied together, so that half an update is never drawn.
     changes: Vec<(OwnedRow, bool)>,
     /// Prints the table as it ends.
-    last: Box<dyn Writer>,
+    last: Box<dyn SinkWriter>,
 }
 
-impl Writer for Folder {
+impl SinkWriter for Folder {
     fn write(&mut self, chunk: &Chunk, _: Millis) -> Result<()> {
         let rows = self.converter.convert_columns(chunk.batch.columns())?;
-        let adds = |index: usize| chunk.changes.as_ref().is_none_or(|changes| changes[index].adds());
+        let adds = |index: usize| chunk.row_kinds.as_ref().is_none_or(|changes| changes[index].is_addition());
         self.changes.extend(rows.iter().enumerate().map(|(index, row)| (row.owned(), adds(index))));
         Ok(())
     }
@@ -145,9 +145,9 @@ mod tests {
     use arrow::array::{ArrayRef, Int32Array, StringViewArray};
 
     use super::*;
-    use crate::chunk::Change::{Delete, Insert, UpdateAfter, UpdateBefore};
+    use crate::chunk::RowKind::{Delete, Insert, UpdateAfter, UpdateBefore};
     use crate::cli::results::Results;
-    use crate::connector::{self, Attempt, Sink, Style};
+    use crate::connector::{self, PrintStyle, SinkAttempt, SinkConnector};
 
     #[test]
     fn changes_add_up_to_a_table_that_fits_the_screen() {
@@ -155,15 +155,16 @@ mod tests {
         let counts: ArrayRef = Arc::new(Int32Array::from(vec![1, 1, 1, 20, 3, 3, 3]));
         let batch = RecordBatch::try_from_iter([("key", keys), ("n", counts)]).unwrap();
         let changes = vec![Insert, Insert, UpdateBefore, UpdateAfter, Insert, Insert, Delete];
-        let attempt = Attempt { id: "a".into(), number: 1, resumable: false, updating: true, bounded: false };
+        let attempt =
+            SinkAttempt { id: "a".into(), number: 1, resumable: false, updating: true, bounded: false };
         let table = LiveTable::default();
         let sink = Results {
-            printer: connector::stdout(batch.schema(), Style::Table).unwrap(),
+            printer: connector::stdout_sink(batch.schema(), PrintStyle::Table).unwrap(),
             fits: false,
             table: Some(table.clone()),
         };
         let mut writer = sink.writer(&attempt, 0).unwrap();
-        writer.write(&Chunk { changes: Some(changes.into()), ..batch.into() }, Millis(0)).unwrap();
+        writer.write(&Chunk { row_kinds: Some(changes.into()), ..batch.into() }, Millis(0)).unwrap();
         writer.flush().unwrap();
         table.with_lines(5, |lines| {
             assert_eq!(lines, ["  key   n", "  ───  ──", "  a     1", "  b    20", "  … and 1 more"])

@@ -15,14 +15,16 @@ pub use self::live::LiveTable;
 use super::arguments::Setup;
 use super::screen;
 use crate::Result;
-use crate::connector::{Attempt, Committer, Sink, Spread, Style, Writer};
-use crate::format::write::displayed;
-use crate::sql::Session;
+use crate::connector::{
+    PrintStyle, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution,
+};
+use crate::format::write::display_strings;
+use crate::sql::SqlSession;
 
 /// The session that `setup` describes. With `table`, its updating results are shown there.
-pub fn session(setup: &Setup, table: Option<&LiveTable>) -> Result<Session> {
+pub fn session(setup: &Setup, table: Option<&LiveTable>) -> Result<SqlSession> {
     let mut session = setup.session()?;
-    if setup.style() == Style::Table && stdout().is_terminal() {
+    if setup.style() == PrintStyle::Table && stdout().is_terminal() {
         let (fits, table) = (setup.format.is_none(), table.filter(|_| screen::is_live()).cloned());
         session
             .wrap_results(Arc::new(move |printer| Arc::new(Results { printer, fits, table: table.clone() })));
@@ -32,20 +34,20 @@ pub fn session(setup: &Setup, table: Option<&LiveTable>) -> Result<Session> {
 
 /// A column's name, then its values.
 fn cells(field: &Field, column: &ArrayRef) -> Result<Vec<String>> {
-    let values = displayed(column)?.into_iter().map(|value| value.unwrap_or_else(|| "NULL".into()));
+    let values = display_strings(column)?.into_iter().map(|value| value.unwrap_or_else(|| "NULL".into()));
     Ok([field.name().clone()].into_iter().chain(values).collect())
 }
 
 #[derive(Debug)]
 struct Results {
-    printer: Arc<dyn Sink>,
+    printer: Arc<dyn SinkConnector>,
     /// Columns beyond the screen's width are left out.
     fits: bool,
     table: Option<LiveTable>,
 }
 
 impl Results {
-    fn printing(&self, attempt: &Attempt) -> Result<Box<dyn Writer>> {
+    fn printing(&self, attempt: &SinkAttempt) -> Result<Box<dyn SinkWriter>> {
         let whole = self.printer.writer(attempt, 0)?;
         // Rows that a checkpoint has passed cannot be asked for again in full.
         Ok(if self.fits && !attempt.resumable {
@@ -56,7 +58,7 @@ impl Results {
     }
 }
 
-impl Sink for Results {
+impl SinkConnector for Results {
     fn schema(&self) -> SchemaRef {
         self.printer.schema()
     }
@@ -69,26 +71,26 @@ impl Sink for Results {
         self.printer.identity()
     }
 
-    fn takes_updates(&self) -> bool {
+    fn accepts_changelog(&self) -> bool {
         true
     }
 
-    fn needs_the_driver(&self) -> bool {
+    fn is_driver_only(&self) -> bool {
         true
     }
 
-    fn spread(&self) -> Spread {
-        Spread::Single
+    fn distribution(&self) -> WriterDistribution {
+        WriterDistribution::Single
     }
 
-    fn open(&self, attempt: &Attempt, restored: Option<Value>) -> Result<Box<dyn Committer>> {
+    fn open(&self, attempt: &SinkAttempt, restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
         self.printer.open(attempt, restored)
     }
 
-    fn writer(&self, attempt: &Attempt, _: usize) -> Result<Box<dyn Writer>> {
+    fn writer(&self, attempt: &SinkAttempt, _: usize) -> Result<Box<dyn SinkWriter>> {
         // The changes after a checkpoint do not add up to the table.
         if let Some(table) = self.table.as_ref().filter(|_| attempt.updating && !attempt.resumable) {
-            let last = self.printing(&Attempt { updating: false, bounded: true, ..attempt.clone() })?;
+            let last = self.printing(&SinkAttempt { updating: false, bounded: true, ..attempt.clone() })?;
             if let Some(writer) = table.writer(self.schema(), last) {
                 return Ok(writer);
             }

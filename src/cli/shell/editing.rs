@@ -10,7 +10,7 @@ use rustyline::{Context, Helper};
 
 use crate::cli::arguments::Setup;
 use crate::cli::screen::printable;
-use crate::sql::{Script, Session};
+use crate::sql::{Script, SqlSession};
 
 const KEYWORDS: &str = "ALL AND ARRAY AS ASC BEGIN BETWEEN BIGINT BOOLEAN BY BYTES CASE CAST CREATE CROSS CUMULATE \
     DATE DAY DECIMAL DESC DESCRIBE DESCRIPTOR DISTINCT DOUBLE DROP ELSE END ENFORCED EXCEPT EXECUTE EXISTS EXPLAIN \
@@ -43,7 +43,7 @@ impl Entry {
 }
 
 pub struct Editing<'a> {
-    session: Session,
+    session: SqlSession,
     setup: &'a Setup,
 }
 
@@ -52,7 +52,7 @@ fn is_of_name(c: char) -> bool {
 }
 
 impl<'a> Editing<'a> {
-    pub fn new(session: Session, setup: &'a Setup) -> Self {
+    pub fn new(session: SqlSession, setup: &'a Setup) -> Self {
         Self { session, setup }
     }
 
@@ -101,8 +101,9 @@ impl<'a> Editing<'a> {
             word.eq_ignore_ascii_case("FROM") || word.eq_ignore_ascii_case("JOIN")
         };
         let paths = pieces.chunks_exact(2).filter(|pair| is_read(pair[0])).map(|pair| pair[1]);
-        let of_file =
-            |path| self.session.query(&self.setup.script("", &format!("SELECT * FROM '{path}'")).ok()?).ok();
+        let of_file = |path| {
+            self.session.plan_query(&self.setup.script("", &format!("SELECT * FROM '{path}'")).ok()?).ok()
+        };
         let mut columns: Vec<String> = (paths.filter_map(of_file))
             .flat_map(|plan| Vec::from_iter(plan.schema().fields().iter().map(|field| field.name().clone())))
             .collect();
@@ -154,7 +155,7 @@ impl Helper for Editing<'_> {}
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::runtime::Control;
+    use crate::runtime::JobHandle;
 
     #[test]
     fn an_entry_ends_at_a_semicolon_that_ends_a_statement() {
@@ -179,7 +180,7 @@ mod tests {
         let mut session = setup.session().unwrap();
         let tables = "CREATE VIEW flights AS SELECT 1 AS origin, 2 AS flown, 3 AS `air time`;
                       CREATE VIEW weather AS SELECT 1 AS observed";
-        session.run(&setup.script("", tables).unwrap(), &Control::default()).unwrap();
+        session.run(&setup.script("", tables).unwrap(), &JobHandle::default()).unwrap();
         let editing = Editing::new(session, &setup);
         for (text, expected) in [
             ("SEL|", "SELECT"),

@@ -18,8 +18,8 @@ use super::results::{self, LiveTable};
 use super::screen::say;
 use super::watch::Watch;
 use super::{control, signals, summary};
-use crate::runtime::Control;
-use crate::sql::{self, Session};
+use crate::runtime::JobHandle;
+use crate::sql::{self, SqlSession};
 use crate::{Error, ErrorKind, Result};
 
 const HELP: &str = "\
@@ -35,7 +35,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 struct Shell<'a> {
     setup: &'a Setup,
-    session: Session,
+    session: SqlSession,
     page: Option<Page>,
     table: LiveTable,
     running: Arc<Mutex<Running>>,
@@ -43,7 +43,7 @@ struct Shell<'a> {
 
 #[derive(Default)]
 struct Running {
-    control: Option<Control>,
+    control: Option<JobHandle>,
     stopped: Option<Instant>,
     /// A signal has asked for the end of the shell too.
     leaves: bool,

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Decimal128Type};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::connector::TableSpec;
-use crate::options::{self, boolean, duration};
+use crate::options::{self, parse_boolean, parse_duration};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -91,7 +91,7 @@ impl Keys<'_> {
     fn read<T>(&mut self, name: &str, reader: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
         let key = format!("fields.{}.{name}", self.path);
         self.known.push(key.clone());
-        self.table.options.read(&key, reader)
+        self.table.options.get_parsed(&key, reader)
     }
 
     /// A pair of options, such as `min` and `max`. Without a default both are needed.
@@ -149,10 +149,10 @@ impl Keys<'_> {
             }
             (Utf8View | BinaryView, _) => Kind::Text {
                 length: self.read("length", number)?.unwrap_or(100),
-                varies: self.read("var-len", boolean)?.unwrap_or(false),
+                varies: self.read("var-len", parse_boolean)?.unwrap_or(false),
             },
             (Timestamp(..), _) => {
-                let max_past = self.read("max-past", duration)?.unwrap_or_default();
+                let max_past = self.read("max-past", parse_duration)?.unwrap_or_default();
                 Kind::Clock { max_past_millis: max_past.as_millis() as u64 }
             }
             (Date32 | Time32(_) | Time64(_), _) => Kind::Clock { max_past_millis: 0 },
@@ -184,7 +184,7 @@ impl Column {
         let counts = keys.read("kind", |kind| match kind {
             "random" => Ok(false),
             "sequence" => Ok(true),
-            _ => Err(options::unknown("kind", kind, ["random", "sequence"])),
+            _ => Err(options::unknown_name("kind", kind, ["random", "sequence"])),
         })?;
         let (kind, null_rate) = match counts {
             Some(true) => (keys.sequence(data_type)?, None),

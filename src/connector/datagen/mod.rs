@@ -15,18 +15,18 @@ use serde_json::{Value, json};
 use self::column::Column;
 use self::values::Clock;
 use super::{
-    Budget, Connector, Decoded, Poll, Reader, Redeemer, Request, Resume, Source, Split, Supply, TableSpec,
-    Ticket,
+    ConnectorFactory, DecodedRows, InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest,
+    SourceConnector, SourceReader, SourceSplit, SplitDescriptor, SplitDeserializer, TableSpec,
 };
-use crate::chunk::{CHUNK_ROWS, Positions, batch_of};
-use crate::options::count;
-use crate::settings::Mode;
-use crate::state::Snapshot;
+use crate::chunk::{CHUNK_ROWS, RowPositions, new_batch};
+use crate::options::parse_count;
+use crate::settings::RuntimeMode;
+use crate::state::StateSnapshot;
 use crate::time::{Millis, Watermark};
 use crate::{Error, Result};
 
-pub(super) const CONNECTOR: Connector =
-    Connector { name: "datagen", options, infer: None, source: Some(source), sink: None };
+pub(super) const CONNECTOR: ConnectorFactory =
+    ConnectorFactory { name: "datagen", options, infer: None, source: Some(source), sink: None };
 
 const DEFAULT_RATE: u64 = 10_000;
 const SPLIT_BYTES: u64 = 4 << 20;
@@ -38,7 +38,7 @@ fn options(table: &TableSpec) -> Result<Vec<String>> {
     Ok(known)
 }
 
-fn source(table: &TableSpec) -> Result<Arc<dyn Source>> {
+fn source(table: &TableSpec) -> Result<Arc<dyn SourceConnector>> {
     Ok(Arc::new(Datagen::new(table, &mut Vec::new())?))
 }
 
@@ -66,18 +66,18 @@ impl Datagen {
         if columns.iter().map(Column::bytes).fold(0, u64::saturating_add) > MAX_ROW_BYTES {
             return Err(Error::invalid(format!("a row of {} would be above the limit of 16 MB", table.name)));
         }
-        let limit = table.options.read("number-of-rows", column::number::<u64>)?;
+        let limit = table.options.get_parsed("number-of-rows", column::number::<u64>)?;
         Ok(Self {
             name: table.name.as_str().into(),
             schema: table.schema.clone(),
             zone: table.zone.parse()?,
-            rate: table.options.read("rows-per-second", count)?,
+            rate: table.options.get_parsed("rows-per-second", parse_count)?,
             rows: columns.iter().filter_map(Column::rows).chain(limit).min(),
             columns,
         })
     }
 
-    fn recipe(&self, request: &Request) -> Result<Arc<Recipe>> {
+    fn recipe(&self, request: &ScanRequest) -> Result<Arc<Recipe>> {
         Ok(Arc::new(Recipe {
             name: self.name.clone(),
             schema: Arc::new(self.schema.project(&request.columns)?),
@@ -86,7 +86,7 @@ impl Datagen {
     }
 }
 
-impl Source for Datagen {
+impl SourceConnector for Datagen {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -105,23 +105,25 @@ impl Source for Datagen {
         self.rows.is_some()
     }
 
-    fn needs_the_driver(&self) -> bool {
+    fn is_driver_only(&self) -> bool {
         false
     }
 
-    fn redeemer(&self, request: &Request) -> Result<Option<Box<dyn Redeemer>>> {
+    fn split_deserializer(&self, request: &ScanRequest) -> Result<Option<Box<dyn SplitDeserializer>>> {
         Ok(Some(Box::new(self.recipe(request)?)))
     }
 
-    fn open(&self, request: Request, resume: Option<Resume>) -> Result<Box<dyn Reader>> {
+    fn open(&self, request: ScanRequest, resume: Option<ResumePoint>) -> Result<Box<dyn SourceReader>> {
         let next = resume.map_or(Some(0), |resume| resume.position["rows"].as_u64()).ok_or_else(|| {
             Error::failed(format!("the checkpoint's position for {} is not a datagen position", self.name))
         })?;
-        let rate = self.rate.or((request.mode == Mode::Streaming).then_some(DEFAULT_RATE));
+        let rate = self.rate.or((request.mode == RuntimeMode::Streaming).then_some(DEFAULT_RATE));
         let (end, rate, after) = match self.rows {
-            Some(rows) => (rows, rate, Supply::Ended),
-            None if request.once => (next.saturating_add(rate.unwrap_or(DEFAULT_RATE)), None, Supply::Paused),
-            None => (u64::MAX, rate, Supply::Ended),
+            Some(rows) => (rows, rate, InputStatus::Ended),
+            None if request.once => {
+                (next.saturating_add(rate.unwrap_or(DEFAULT_RATE)), None, InputStatus::Paused)
+            }
+            None => (u64::MAX, rate, InputStatus::Ended),
         };
         Ok(Box::new(Generator {
             recipe: self.recipe(&request)?,
@@ -142,9 +144,9 @@ struct Recipe {
     columns: Vec<Column>,
 }
 
-impl Redeemer for Arc<Recipe> {
-    fn redeem(&mut self, ticket: Ticket) -> Result<Box<dyn Split>> {
-        let (rows, clock) = ticket.read()?;
+impl SplitDeserializer for Arc<Recipe> {
+    fn deserialize(&mut self, ticket: SplitDescriptor) -> Result<Box<dyn SourceSplit>> {
+        let (rows, clock) = ticket.parse_description()?;
         Ok(Box::new(Rows { recipe: self.clone(), rows, clock }))
     }
 }
@@ -175,11 +177,11 @@ struct Generator {
     next: u64,
     end: u64,
     /// What is left at `end`.
-    after: Supply,
+    after: InputStatus,
 }
 
-impl Reader for Generator {
-    fn poll(&mut self, budget: Budget, now: Millis) -> Result<Poll> {
+impl SourceReader for Generator {
+    fn poll(&mut self, budget: PollBudget, now: Millis) -> Result<PollResult> {
         let row_bytes = self.recipe.columns.iter().map(Column::bytes).fold(0, u64::saturating_add).max(8);
         let left = self.end.saturating_sub(self.next);
         let due = self.pace.as_mut().map_or(left, |pace| pace.due(now).min(left));
@@ -192,7 +194,7 @@ impl Reader for Generator {
 
         let clock = Clock::new(now, self.zone);
         let step = rows.div_ceil(self.splits).max(CHUNK_ROWS as u64).min(SPLIT_BYTES.div_ceil(row_bytes));
-        let split = |start: u64| -> Box<dyn Split> {
+        let split = |start: u64| -> Box<dyn SourceSplit> {
             Box::new(Rows {
                 recipe: self.recipe.clone(),
                 rows: start..end.min(start.saturating_add(step)),
@@ -201,20 +203,20 @@ impl Reader for Generator {
         };
         let supply = match rows {
             _ if rows == left => self.after,
-            _ if rows == due => Supply::CaughtUp,
-            _ => Supply::Backlog,
+            _ if rows == due => InputStatus::CaughtUp,
+            _ => InputStatus::Backlog,
         };
-        let bounded = self.after == Supply::Ended && self.end != u64::MAX;
-        Ok(Poll {
+        let bounded = self.after == InputStatus::Ended && self.end != u64::MAX;
+        Ok(PollResult {
             splits: (first..end).step_by(step as usize).map(split).collect(),
-            supply,
+            status: supply,
             partitions: vec![self.recipe.name.clone()],
-            horizon: Watermark::START,
-            done: bounded.then(|| (end as f64 / self.end as f64).min(1.0)),
+            statistics_watermark: Watermark::START,
+            fraction_read: bounded.then(|| (end as f64 / self.end as f64).min(1.0)),
         })
     }
 
-    fn checkpoint(&mut self, _snapshot: &mut Snapshot) -> Result<Value> {
+    fn checkpoint(&mut self, _snapshot: &mut StateSnapshot) -> Result<Value> {
         Ok(json!({ "rows": self.next }))
     }
 }
@@ -225,25 +227,25 @@ struct Rows {
     clock: Clock,
 }
 
-impl Split for Rows {
+impl SourceSplit for Rows {
     fn partition(&self) -> Arc<str> {
         self.recipe.name.clone()
     }
 
-    fn ticket(&self) -> Option<Ticket> {
-        Ticket::new((&self.rows, self.clock), None)
+    fn descriptor(&self) -> Option<SplitDescriptor> {
+        SplitDescriptor::new((&self.rows, self.clock), None)
     }
 
-    fn decode(self: Box<Self>) -> Result<Decoded> {
+    fn decode(self: Box<Self>) -> Result<DecodedRows> {
         let chunk = |first: u64| {
             let rows = (self.rows.end - first).min(CHUNK_ROWS as u64) as usize;
             let columns = self.recipe.columns.iter().map(|column| column.values(first, rows, self.clock));
-            Ok(batch_of(&self.recipe.schema, columns.collect::<Result<_>>()?, rows)?.into())
+            Ok(new_batch(&self.recipe.schema, columns.collect::<Result<_>>()?, rows)?.into())
         };
-        Ok(Decoded {
+        Ok(DecodedRows {
             chunks: self.rows.clone().step_by(CHUNK_ROWS).map(chunk).collect::<Result<_>>()?,
             positions: Arc::new(Numbered(self.rows.start)),
-            bad: Vec::new(),
+            bad_records: Vec::new(),
         })
     }
 }
@@ -252,8 +254,8 @@ impl Split for Rows {
 #[derive(Debug)]
 struct Numbered(u64);
 
-impl Positions for Numbered {
-    fn of(&self, row: usize) -> String {
+impl RowPositions for Numbered {
+    fn describe(&self, row: usize) -> String {
         format!("row {}", self.0 + row as u64 + 1)
     }
 }

@@ -5,10 +5,10 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Decimal128Type, Field, Int8Type, Int64Type, Schema, TimeUnit};
 
 use super::*;
-use crate::store::Stores;
-use crate::time::ticks_of;
+use crate::store::StoreRegistry;
+use crate::time::raw_ticks;
 
-fn table(fields: Vec<Field>, options: &[(&str, &str)]) -> Result<Arc<dyn Source>> {
+fn table(fields: Vec<Field>, options: &[(&str, &str)]) -> Result<Arc<dyn SourceConnector>> {
     crate::connector::source(&TableSpec {
         name: "made".into(),
         schema: Arc::new(Schema::new(fields)),
@@ -17,7 +17,7 @@ fn table(fields: Vec<Field>, options: &[(&str, &str)]) -> Result<Arc<dyn Source>
         primary_key: Vec::new(),
         options: options.iter().copied().chain([("connector", "datagen")]).collect(),
         zone: "+01:00".into(),
-        stores: Stores::default(),
+        stores: StoreRegistry::default(),
     })
 }
 
@@ -25,29 +25,29 @@ fn field(name: &str, data_type: DataType) -> Field {
     Field::new(name, data_type, true)
 }
 
-fn open(source: &dyn Source, mode: Mode, position: Option<Value>) -> Box<dyn Reader> {
-    let request = Request {
+fn open(source: &dyn SourceConnector, mode: RuntimeMode, position: Option<Value>) -> Box<dyn SourceReader> {
+    let request = ScanRequest {
         columns: (0..source.schema().fields().len()).collect(),
-        time: None,
-        only_checked: None,
+        event_time_column: None,
+        null_checked_column: None,
         filters: Vec::new(),
         mode,
         any_order: false,
         once: false,
         parallelism: 2,
     };
-    source.open(request, position.map(|position| Resume { position, runs: Vec::new() })).unwrap()
+    source.open(request, position.map(|position| ResumePoint { position, runs: Vec::new() })).unwrap()
 }
 
 /// Every row, resuming from a checkpoint after each poll.
-fn read(source: &dyn Source, rows: usize) -> RecordBatch {
+fn read(source: &dyn SourceConnector, rows: usize) -> RecordBatch {
     let (mut batches, mut position) = (Vec::new(), None);
     loop {
-        let mut reader = open(source, Mode::Batch, position);
-        let poll = reader.poll(Budget { rows, bytes: 1 << 30 }, Millis(10_000)).unwrap();
+        let mut reader = open(source, RuntimeMode::Batch, position);
+        let poll = reader.poll(PollBudget { rows, bytes: 1 << 30 }, Millis(10_000)).unwrap();
         batches.extend(poll.splits.into_iter().flat_map(|it| it.decode().unwrap().chunks).map(|it| it.batch));
-        position = Some(reader.checkpoint(&mut Snapshot::default()).unwrap());
-        if poll.supply == Supply::Ended {
+        position = Some(reader.checkpoint(&mut StateSnapshot::default()).unwrap());
+        if poll.status == InputStatus::Ended {
             return concat_batches(&source.schema(), &batches).unwrap();
         }
     }
@@ -88,7 +88,7 @@ fn rows_follow_their_options_at_any_budget_and_after_a_resume() {
         [1, 2, 3]
     );
     assert!((110..190).contains(&rows["word"].null_count()));
-    assert!(ticks_of(&rows["at"]).unwrap().iter().all(|at| (3_608_000_000..=3_610_000_000).contains(at)));
+    assert!(raw_ticks(&rows["at"]).unwrap().iter().all(|at| (3_608_000_000..=3_610_000_000).contains(at)));
     assert_eq!(rows["list"].as_list::<i32>().values().len(), 600);
     assert_eq!(set(rows["map"].as_map().offsets().lengths().map(|it| it as i128).collect()), [1, 2]);
     assert_eq!(rows["row"].as_struct().column(1).as_string_view().value(299), "300");
@@ -97,10 +97,10 @@ fn rows_follow_their_options_at_any_budget_and_after_a_resume() {
 #[test]
 fn the_rate_follows_the_clock_handed_in() {
     let source = table(vec![field("n", DataType::Int32)], &[("rows-per-second", "10")]).unwrap();
-    let mut reader = open(&*source, Mode::Streaming, None);
+    let mut reader = open(&*source, RuntimeMode::Streaming, None);
     let given = [0, 50, 100, 950, 60_000, 59_000].map(|now| {
-        let poll = reader.poll(Budget { rows: 1000, bytes: 1 << 20 }, Millis(now)).unwrap();
-        assert_eq!(poll.supply, Supply::CaughtUp);
+        let poll = reader.poll(PollBudget { rows: 1000, bytes: 1 << 20 }, Millis(now)).unwrap();
+        assert_eq!(poll.status, InputStatus::CaughtUp);
         poll.splits.into_iter().flat_map(|it| it.decode().unwrap().chunks).map(|it| it.len()).sum::<usize>()
     });
     assert_eq!(given, [1, 0, 1, 8, 10, 0]);

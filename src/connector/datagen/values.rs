@@ -16,7 +16,7 @@ use chrono::{DateTime, Offset, TimeZone};
 use serde::{Deserialize, Serialize};
 
 use super::column::{Column, Kind};
-use crate::time::{Millis, nanos_in, timestamps};
+use crate::time::{Millis, nanos_per_tick, timestamp_column};
 use crate::{Error, Result};
 
 const DAY_MILLIS: i64 = 86_400_000;
@@ -88,7 +88,7 @@ impl Column {
             (&Kind::Clock { max_past_millis }, DataType::Timestamp(unit, zone)) => {
                 let now = if zone.is_some() { clock.instant } else { clock.local };
                 let millis = bits.map(|bits| now.saturating_sub_unsigned(up_to(bits, max_past_millis)));
-                timestamps(Int64Array::from_iter_values(millis.map(|millis| ticks(millis, *unit))), to)?
+                timestamp_column(Int64Array::from_iter_values(millis.map(|millis| ticks(millis, *unit))), to)?
             }
             (Kind::Clock { .. }, DataType::Time64(unit)) => {
                 cast(&Int64Array::from_value(ticks(clock.local.rem_euclid(DAY_MILLIS), *unit), rows), to)?
@@ -126,8 +126,8 @@ impl Column {
 }
 
 fn ticks(millis: i64, unit: TimeUnit) -> i64 {
-    (i128::from(millis) * 1_000_000 / i128::from(nanos_in(unit))).clamp(i64::MIN.into(), i64::MAX.into())
-        as i64
+    (i128::from(millis) * 1_000_000 / i128::from(nanos_per_tick(unit)))
+        .clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
 /// Hexadecimal digits for a string, and any bytes otherwise.

@@ -5,11 +5,11 @@ mod sink;
 mod source;
 mod table_formats;
 
-use super::{Connector, TableSpec};
+use super::{ConnectorFactory, TableSpec};
 use crate::Result;
-use crate::format::Format;
+use crate::format::FormatKind;
 
-pub(super) const CONNECTOR: Connector = Connector {
+pub(super) const CONNECTOR: ConnectorFactory = ConnectorFactory {
     name: "filesystem",
     options,
     infer: Some(source::infer),
@@ -19,15 +19,15 @@ pub(super) const CONNECTOR: Connector = Connector {
 
 /// The format that the table's options or its path's extension name. Failing both, a source goes by
 /// the files that it finds.
-fn stated_format(table: &TableSpec) -> Result<Option<Format>> {
+fn stated_format(table: &TableSpec) -> Result<Option<FormatKind>> {
     match table.options.get("format") {
-        Some(name) => Format::named(name).map(Some),
-        None => Ok(Format::of_path(table.options.required("path")?)),
+        Some(name) => FormatKind::named(name).map(Some),
+        None => Ok(FormatKind::of_path(table.options.required("path")?)),
     }
 }
 
 fn options(table: &TableSpec) -> Result<Vec<String>> {
-    let formats = stated_format(table)?.map_or(Format::ALL.to_vec(), |format| vec![format]);
+    let formats = stated_format(table)?.map_or(FormatKind::ALL.to_vec(), |format| vec![format]);
     let own = ["path", "format", "partition.default-name"].iter().chain(source::OPTIONS).chain(sink::OPTIONS);
-    Ok(own.map(|key| key.to_string()).chain(formats.into_iter().flat_map(Format::options)).collect())
+    Ok(own.map(|key| key.to_string()).chain(formats.into_iter().flat_map(FormatKind::options)).collect())
 }

@@ -6,7 +6,7 @@ use arrow::datatypes::Fields;
 use percent_encoding::percent_decode_str;
 
 use crate::connector::TableSpec;
-use crate::format::Format;
+use crate::format::FormatKind;
 
 /// Hive's and Flink's folder names for a null.
 const STANDARD_NULL_NAMES: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "__DEFAULT_PARTITION__"];
@@ -63,7 +63,7 @@ impl PartitionNames {
             None => escape(&self.null_name, None),
             Some(text) if self.is_null_name(text) => escape_null_name(text)?,
             // A folder must not match a glob for files, such as `**/*.parquet`.
-            Some(text) => escape(text, Format::of_path(text).and_then(|_| text.rfind('.'))),
+            Some(text) => escape(text, FormatKind::of_path(text).and_then(|_| text.rfind('.'))),
         };
         Some(format!("{}={value}", escape(column, is_hidden_file(column).then_some(0))))
     }

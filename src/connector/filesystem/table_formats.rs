@@ -185,7 +185,7 @@ impl TableFolder {
 
 /// The folder names from the root of the file system or bucket down to `location`.
 fn levels_of(location: &Location) -> Vec<String> {
-    let Some(path) = &location.local else {
+    let Some(path) = &location.local_path else {
         return location.path.parts().map(|part| part.as_ref().to_owned()).collect();
     };
     // A link may lead into a table. A folder that does not exist yet has no link to resolve.
@@ -200,7 +200,7 @@ fn search(
     depths: std::ops::Range<usize>,
 ) -> Result<Option<TableFolder>> {
     let location = location.clone();
-    store::start(async move {
+    store::spawn_io(async move {
         let mut probes = Vec::new();
         for depth in depths.rev() {
             let (folder, below) = levels.split_at(depth);
@@ -215,7 +215,7 @@ fn search(
 
 async fn probe(format: &'static TableFormat, location: &Location, folder: &[String]) -> Option<TableFolder> {
     let path: std::path::PathBuf = folder.iter().collect();
-    let has_log = match location.local {
+    let has_log = match location.local_path {
         Some(_) => !folder.is_empty() && format.has_log_in(&path),
         None => format.has_log_in_store(location, folder).await,
     };

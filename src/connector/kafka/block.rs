@@ -12,7 +12,7 @@ use arrow::datatypes::Int64Type;
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Timestamp};
 
-use crate::format::contained;
+use crate::format::catch_panic;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -103,7 +103,8 @@ impl BlockBuilder {
         let mut bytes = message.key_len() + message.payload_len() + 32;
         if let Some(map) = &mut self.headers {
             // rdkafka panics on a name that is not UTF-8.
-            let all = contained(|| message.headers().into_iter().flat_map(Headers::iter).collect::<Vec<_>>());
+            let all =
+                catch_panic(|| message.headers().into_iter().flat_map(Headers::iter).collect::<Vec<_>>());
             let all = all.ok_or_else(|| {
                 let place = format!("{}-{}:{}", message.topic(), message.partition(), message.offset());
                 Error::failed("the name of a header is not UTF-8").at(place)

@@ -11,9 +11,9 @@ use super::block::Block;
 use super::layout::{Half, Layout};
 use super::metadata::{self, Key};
 use super::offsets::Partition;
-use crate::chunk::{CHUNK_ROWS, Change, Chunk, Positions, batch_of};
-use crate::connector::{BadRecord, Decoded, Redeemer, Split, TableSpec, Ticket};
-use crate::format::Format;
+use crate::chunk::{CHUNK_ROWS, Chunk, RowKind, RowPositions, new_batch};
+use crate::connector::{BadRecord, DecodedRows, SourceSplit, SplitDescriptor, SplitDeserializer, TableSpec};
+use crate::format::FormatKind;
 use crate::format::read::MessageDecoder;
 use crate::{Error, Result};
 
@@ -31,13 +31,13 @@ pub struct Decoder {
     origins: Vec<Origin>,
     key: Option<MessageDecoder>,
     value: MessageDecoder,
-    format: Format,
+    format: FormatKind,
     upsert: bool,
 }
 
 /// A decoder for `half` that gives at least its `wanted` columns, and the columns that it gives.
 fn decoder(half: &Half, wanted: &[usize], zone: &str) -> Result<(MessageDecoder, Vec<usize>)> {
-    let by_name = matches!(half.format, Format::Json | Format::DebeziumJson);
+    let by_name = matches!(half.format, FormatKind::Json | FormatKind::DebeziumJson);
     let kept: Vec<usize> =
         (0..half.columns.len()).filter(|it| !by_name || wanted.contains(&half.columns[*it])).collect();
     let decoder =
@@ -91,7 +91,7 @@ impl Decoder {
 
     /// The most that a message usually gives.
     pub fn rows_per_message(&self) -> usize {
-        if self.format == Format::DebeziumJson { 2 } else { 1 }
+        if self.format == FormatKind::DebeziumJson { 2 } else { 1 }
     }
 }
 
@@ -123,15 +123,15 @@ impl Messages {
         let (present, bytes): (Vec<u32>, Vec<&[u8]>) =
             (0..).zip(bytes).filter_map(|(index, it)| Some((index, it?))).unzip();
         let decoded = decoder.decode(&bytes, &|index| self.place(present[index]))?;
-        let messages = decoded.indices.iter().map(|&index| present[index as usize]).collect();
-        Ok(Rows { chunk: decoded.chunk, messages, bad: decoded.bad })
+        let messages = decoded.message_indices.iter().map(|&index| present[index as usize]).collect();
+        Ok(Rows { chunk: decoded.chunk, messages, bad: decoded.bad_records })
     }
 
     /// The message and the value's row of each row of the table. A null value is a row only where it
     /// means something: a delete, or a null in the `raw` format.
     fn pairs(&self, values: &Rows) -> Vec<(u32, Option<u32>)> {
         let mut pairs: Vec<_> = values.messages.iter().copied().zip((0..).map(Some)).collect();
-        if self.decoder.upsert || self.decoder.format == Format::Raw {
+        if self.decoder.upsert || self.decoder.format == FormatKind::Raw {
             pairs.extend(
                 (0..)
                     .zip(&self.block.values)
@@ -165,25 +165,25 @@ fn pick(column: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef> {
     Ok(if whole { column.clone() } else { take(column, rows, None)? })
 }
 
-impl Redeemer for Arc<Decoder> {
-    fn redeem(&mut self, ticket: Ticket) -> Result<Box<dyn Split>> {
+impl SplitDeserializer for Arc<Decoder> {
+    fn deserialize(&mut self, ticket: SplitDescriptor) -> Result<Box<dyn SourceSplit>> {
         let (partition, block): (Partition, _) =
-            (ticket.read()?, ticket.cargo.as_ref().and_then(Block::from_batch));
+            (ticket.parse_description()?, ticket.payload.as_ref().and_then(Block::from_batch));
         let block = block.ok_or_else(|| Error::internal("a ticket holds no messages"))?;
         Ok(Box::new(Messages { decoder: self.clone(), name: partition.to_string().into(), partition, block }))
     }
 }
 
-impl Split for Messages {
+impl SourceSplit for Messages {
     fn partition(&self) -> Arc<str> {
         self.name.clone()
     }
 
-    fn ticket(&self) -> Option<Ticket> {
-        Ticket::new(&self.partition, Some(self.block.to_batch().ok()?))
+    fn descriptor(&self) -> Option<SplitDescriptor> {
+        SplitDescriptor::new(&self.partition, Some(self.block.to_batch().ok()?))
     }
 
-    fn decode(self: Box<Self>) -> Result<Decoded> {
+    fn decode(self: Box<Self>) -> Result<DecodedRows> {
         let (decoder, block) = (&self.decoder, &self.block);
         let values = self.rows(&decoder.value, &block.values)?;
         let keys = decoder.key.as_ref().map(|key| self.rows(key, &block.keys)).transpose()?;
@@ -215,13 +215,13 @@ impl Split for Messages {
         };
         let columns = decoder.origins.iter().map(column).collect::<Result<_>>()?;
         let upsert =
-            |pair: &(u32, Option<u32>)| if pair.1.is_some() { Change::UpdateAfter } else { Change::Delete };
+            |pair: &(u32, Option<u32>)| if pair.1.is_some() { RowKind::UpdateAfter } else { RowKind::Delete };
         let changes = if decoder.upsert {
             Some(pairs.iter().map(upsert).collect())
         } else {
-            values.chunk.changes.clone()
+            values.chunk.row_kinds.clone()
         };
-        let chunk = Chunk { changes, ..batch_of(&decoder.schema, columns, pairs.len())?.into() };
+        let chunk = Chunk { row_kinds: changes, ..new_batch(&decoder.schema, columns, pairs.len())?.into() };
 
         for (rows, is_value) in keys.map(|keys| (keys, false)).into_iter().chain([(values, true)]) {
             let table_row = |row: usize| {
@@ -236,10 +236,10 @@ impl Split for Messages {
             );
         }
         let starts = (0..chunk.len()).step_by(CHUNK_ROWS);
-        Ok(Decoded {
+        Ok(DecodedRows {
             chunks: starts.map(|first| chunk.slice(first, CHUNK_ROWS.min(chunk.len() - first))).collect(),
             positions: Arc::new(Places { name: self.name.clone(), offsets: block.offsets.clone(), messages }),
-            bad,
+            bad_records: bad,
         })
     }
 }
@@ -252,8 +252,8 @@ struct Places {
     messages: UInt32Array,
 }
 
-impl Positions for Places {
-    fn of(&self, row: usize) -> String {
+impl RowPositions for Places {
+    fn describe(&self, row: usize) -> String {
         match self.messages.values().get(row) {
             Some(&message) => place(&self.name, self.offsets[message as usize]),
             None => self.name.to_string(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 
 use crate::connector::TableSpec;
-use crate::format::Format;
+use crate::format::FormatKind;
 use crate::options::{self, Options};
 use crate::{Error, Result};
 
@@ -20,7 +20,7 @@ pub struct Layout {
 /// The key or the value.
 #[derive(Clone, Debug)]
 pub struct Half {
-    pub format: Format,
+    pub format: FormatKind,
     /// Indices into the table's physical columns.
     pub columns: Vec<usize>,
     /// Those columns, by their names in the message.
@@ -30,13 +30,13 @@ pub struct Half {
 }
 
 /// The format in the option `{prefix}format`, and that prefix, which its own options share.
-type Declared = (Format, &'static str);
+type Declared = (FormatKind, &'static str);
 
 fn formats(options: &Options) -> Result<(Option<Declared>, Declared)> {
     let declared = |prefix: &'static str| -> Result<Option<Declared>> {
         let Some(name) = options.get(&format!("{prefix}format")) else { return Ok(None) };
-        match Format::named(name)? {
-            Format::Parquet => Err(Error::unsupported("the parquet format in Kafka messages").near(name)),
+        match FormatKind::named(name)? {
+            FormatKind::Parquet => Err(Error::unsupported("the parquet format in Kafka messages").near(name)),
             format => Ok(Some((format, prefix))),
         }
     };
@@ -54,7 +54,7 @@ pub fn format_options(table: &TableSpec) -> Result<Vec<String>> {
 
 fn column(table: &TableSpec, name: &str) -> Result<usize> {
     let names = table.schema.fields().iter().map(|field| field.name().as_str());
-    table.schema.index_of(name).map_err(|_| options::unknown("physical column", name, names))
+    table.schema.index_of(name).map_err(|_| options::unknown_name("physical column", name, names))
 }
 
 impl Half {
@@ -87,13 +87,14 @@ impl Layout {
             None if upsert => primary_key.clone(),
             None => Vec::new(),
         };
-        let except_key = options.read("value.fields-include", |text| match text.to_uppercase().as_str() {
-            "ALL" => Ok(false),
-            "EXCEPT_KEY" => Ok(true),
-            _ => Err(Error::invalid(format!("'{text}' is not ALL or EXCEPT_KEY"))),
-        })?;
+        let except_key =
+            options.get_parsed("value.fields-include", |text| match text.to_uppercase().as_str() {
+                "ALL" => Ok(false),
+                "EXCEPT_KEY" => Ok(true),
+                _ => Err(Error::invalid(format!("'{text}' is not ALL or EXCEPT_KEY"))),
+            })?;
         let (except_key, prefix) = (except_key == Some(true), options.get("key.fields-prefix").unwrap_or(""));
-        let is_changelog = |declared: Declared| declared.0 == Format::DebeziumJson;
+        let is_changelog = |declared: Declared| declared.0 == FormatKind::DebeziumJson;
 
         let rules = [
             (!table.partitioned_by.is_empty(), "cannot be PARTITIONED BY"),
@@ -126,6 +127,6 @@ impl Layout {
 
     /// Whether the topic is a changelog.
     pub fn updates(&self) -> bool {
-        self.upsert || self.value.format == Format::DebeziumJson
+        self.upsert || self.value.format == FormatKind::DebeziumJson
     }
 }

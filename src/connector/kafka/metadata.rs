@@ -10,8 +10,8 @@ use chrono::{DateTime, Offset, TimeZone};
 
 use super::block::Block;
 use super::offsets::Partition;
-use crate::connector::Metadata;
-use crate::time::timestamps;
+use crate::connector::MetadataColumn;
+use crate::time::timestamp_column;
 use crate::{Error, Result, options};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,9 +44,10 @@ pub struct Column {
 }
 
 impl Column {
-    pub fn new(metadata: &Metadata, zone: &Arc<str>) -> Result<Self> {
-        let (_, key) = (KEYS.into_iter().find(|(name, _)| *name == metadata.key))
-            .ok_or_else(|| options::unknown("Kafka metadata", &metadata.key, KEYS.map(|(name, _)| name)))?;
+    pub fn new(metadata: &MetadataColumn, zone: &Arc<str>) -> Result<Self> {
+        let (_, key) = (KEYS.into_iter().find(|(name, _)| *name == metadata.key)).ok_or_else(|| {
+            options::unknown_name("Kafka metadata", &metadata.key, KEYS.map(|(name, _)| name))
+        })?;
         let natural = match key {
             Key::Topic | Key::TimestampType => DataType::Utf8View,
             Key::Partition => DataType::Int32,
@@ -88,9 +89,9 @@ impl Column {
                         .offset_from_utc_datetime(&DateTime::from_timestamp_millis(millis)?.naive_utc());
                     Some(millis + 1000 * i64::from(offset.fix().local_minus_utc()))
                 });
-                timestamps(local, &DataType::Timestamp(TimeUnit::Millisecond, None))?
+                timestamp_column(local, &DataType::Timestamp(TimeUnit::Millisecond, None))?
             }
-            (Key::Timestamp, _) => timestamps(block.times.clone(), &self.natural)?,
+            (Key::Timestamp, _) => timestamp_column(block.times.clone(), &self.natural)?,
             (Key::TimestampType, _) => {
                 let kind = |(time, by_broker): (Option<i64>, bool)| match (time, by_broker) {
                     (None, _) => "NoTimestampType",

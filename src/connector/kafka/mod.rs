@@ -15,12 +15,17 @@ mod source;
 mod tests;
 mod topic_id;
 
-use super::{Connector, TableSpec};
+use super::{ConnectorFactory, TableSpec};
 use crate::Result;
 
-pub(super) const CONNECTOR: Connector =
-    Connector { name: "kafka", options, infer: None, source: Some(source::source), sink: Some(sink::sink) };
-pub(super) const UPSERT_CONNECTOR: Connector = Connector { name: "upsert-kafka", ..CONNECTOR };
+pub(super) const CONNECTOR: ConnectorFactory = ConnectorFactory {
+    name: "kafka",
+    options,
+    infer: None,
+    source: Some(source::source),
+    sink: Some(sink::sink),
+};
+pub(super) const UPSERT_CONNECTOR: ConnectorFactory = ConnectorFactory { name: "upsert-kafka", ..CONNECTOR };
 
 const OPTIONS: &[&str] = &[
     "topic",

@@ -65,7 +65,7 @@ impl fmt::Display for Topics {
 
 impl Topics {
     pub fn new(options: &Options) -> Result<Self> {
-        let pattern = options.read("topic-pattern", |pattern| {
+        let pattern = options.get_parsed("topic-pattern", |pattern| {
             (Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))))
                 .map_err(|error| Error::invalid(error.to_string()))
         })?;
@@ -141,7 +141,7 @@ impl Point {
             ["mode", "timestamp-millis", "specific-offsets"].map(|name| format!("{prefix}.{name}"));
         let mode = options.get(&key).unwrap_or(modes[0]).to_lowercase();
         if !modes.contains(&mode.as_str()) {
-            return Err(options::unknown(&key, &mode, modes));
+            return Err(options::unknown_name(&key, &mode, modes));
         }
         for (option, needs) in [(&time, "timestamp"), (&specific, "specific-offsets")] {
             if options.get(option).is_some() && mode != needs {
@@ -152,12 +152,12 @@ impl Point {
             "unbounded" => return Ok(None),
             "earliest-offset" => Self::Earliest,
             "latest-offset" => Self::Latest,
-            "timestamp" => Self::Time(options::read(&time, options.required(&time)?, |text| {
+            "timestamp" => Self::Time(options::parse_option(&time, options.required(&time)?, |text| {
                 natural(text)
                     .ok_or_else(|| Error::invalid(format!("'{text}' is not milliseconds from the epoch")))
             })?),
             "specific-offsets" => {
-                Self::Specific(options::read(&specific, options.required(&specific)?, |text| {
+                Self::Specific(options::parse_option(&specific, options.required(&specific)?, |text| {
                     (text.split(';').map(specific_offset).collect::<Option<_>>()).ok_or_else(|| {
                         Error::invalid(format!(
                             "'{text}' is not like partition:0,offset:42;partition:1,offset:300"

@@ -8,7 +8,7 @@ use rdkafka::ClientConfig;
 use rdkafka::types::RDKafkaConfRes;
 use regex::Regex;
 
-use crate::options::{self, Options, count};
+use crate::options::{self, Options, parse_count};
 use crate::{Error, Result};
 
 /// The Java client's names, and librdkafka's for the same thing.
@@ -74,8 +74,8 @@ impl Properties {
 
         let reset = given.remove("auto.offset.reset").map(String::from);
         let patience = given.remove("default.api.timeout.ms");
-        let patience =
-            patience.map(|text| options::read("properties.default.api.timeout.ms", text, count::<u32>));
+        let patience = patience
+            .map(|text| options::parse_option("properties.default.api.timeout.ms", text, parse_count::<u32>));
         // A micro-batch's budget takes its place.
         given.remove("max.poll.records");
         if given.remove("enable.auto.commit").is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
@@ -85,7 +85,7 @@ impl Properties {
             ));
         }
         if let Some(bytes) = given.remove("buffer.memory") {
-            let bytes = options::read("properties.buffer.memory", bytes, count::<u64>)?;
+            let bytes = options::parse_option("properties.buffer.memory", bytes, parse_count::<u64>)?;
             set("queue.buffering.max.kbytes", &bytes.div_ceil(1024).to_string());
         }
         if let Some(config) = given.remove("sasl.jaas.config") {

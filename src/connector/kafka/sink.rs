@@ -15,9 +15,11 @@ use super::client::{self, Listener, undelivered};
 use super::layout::{Half, Layout};
 use super::metadata::{self, Key};
 use super::properties::Properties;
-use crate::chunk::{Change, Chunk, batch_of};
-use crate::connector::{Attempt, Barrier, Committer, Insert, Sink, Spread, TableSpec, Writer};
-use crate::format::write::{MessageEncoder, Messages};
+use crate::chunk::{Chunk, RowKind, new_batch};
+use crate::connector::{
+    Barrier, InsertMode, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, TableSpec, WriterDistribution,
+};
+use crate::format::write::{EncodedMessages, MessageEncoder};
 use crate::time::Millis;
 use crate::{Error, Result, options};
 
@@ -33,9 +35,9 @@ struct Topic {
     properties: Properties,
 }
 
-pub fn sink(table: &TableSpec, insert: Insert) -> Result<Arc<dyn Sink>> {
+pub fn sink(table: &TableSpec, insert: InsertMode) -> Result<Arc<dyn SinkConnector>> {
     let options = &table.options;
-    if insert == Insert::Overwrite {
+    if insert == InsertMode::Overwrite {
         return Err(Error::unsupported("INSERT OVERWRITE into a Kafka topic").near("OVERWRITE"));
     }
     let guarantee = options.get("sink.delivery-guarantee").map(str::to_lowercase);
@@ -46,7 +48,9 @@ pub fn sink(table: &TableSpec, insert: Insert) -> Result<Arc<dyn Sink>> {
                 .help("use 'at-least-once'; with 'upsert-kafka', a row that is repeated does no harm")
                 .near("sink.delivery-guarantee"));
         }
-        Some(other) => return Err(options::unknown("delivery guarantee", other, ["at-least-once", "none"])),
+        Some(other) => {
+            return Err(options::unknown_name("delivery guarantee", other, ["at-least-once", "none"]));
+        }
     }
     if let Some(partitioner) = options.get("sink.partitioner").filter(|name| *name != "default") {
         return Err(
@@ -107,7 +111,7 @@ impl Topic {
     }
 }
 
-impl Sink for Topic {
+impl SinkConnector for Topic {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -121,24 +125,26 @@ impl Sink for Topic {
         format!("kafka topic {}", self.name)
     }
 
-    fn takes_updates(&self) -> bool {
+    fn accepts_changelog(&self) -> bool {
         self.layout.updates()
     }
 
-    fn spread(&self) -> Spread {
+    fn distribution(&self) -> WriterDistribution {
         match &self.layout.key {
-            Some(key) => Spread::Key(key.columns.clone()),
-            None if !self.layout.primary_key.is_empty() => Spread::Key(self.layout.primary_key.clone()),
-            None if self.layout.updates() => Spread::Single,
-            None => Spread::Any,
+            Some(key) => WriterDistribution::Key(key.columns.clone()),
+            None if !self.layout.primary_key.is_empty() => {
+                WriterDistribution::Key(self.layout.primary_key.clone())
+            }
+            None if self.layout.updates() => WriterDistribution::Single,
+            None => WriterDistribution::Any,
         }
     }
 
-    fn open(&self, _attempt: &Attempt, _restored: Option<Value>) -> Result<Box<dyn Committer>> {
+    fn open(&self, _attempt: &SinkAttempt, _restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
         Ok(Box::new(Published))
     }
 
-    fn writer(&self, _attempt: &Attempt, _partition: usize) -> Result<Box<dyn Writer>> {
+    fn writer(&self, _attempt: &SinkAttempt, _partition: usize) -> Result<Box<dyn SinkWriter>> {
         Ok(Box::new(Sender {
             key: self.layout.key.as_ref().map(Encoder::new).transpose()?,
             value: Encoder::new(&self.layout.value)?,
@@ -152,7 +158,7 @@ impl Sink for Topic {
 /// Rows are seen as soon as they are sent, so there is nothing to commit.
 struct Published;
 
-impl Committer for Published {
+impl SinkCommitter for Published {
     fn prepare(&mut self, _staged: Vec<Value>, _barrier: Barrier) -> Result<Value> {
         Ok(Value::Null)
     }
@@ -169,9 +175,12 @@ impl Encoder {
         Ok(Self(half.clone(), MessageEncoder::new(half.format, half.schema.clone(), &half.options)?))
     }
 
-    fn encode(&self, batch: &RecordBatch, changes: Option<Arc<[Change]>>) -> Result<Messages> {
+    fn encode(&self, batch: &RecordBatch, changes: Option<Arc<[RowKind]>>) -> Result<EncodedMessages> {
         let columns = self.0.columns.iter().map(|&column| batch.column(column).clone()).collect();
-        self.1.encode(&Chunk { changes, ..batch_of(&self.0.schema, columns, batch.num_rows())?.into() })
+        self.1.encode(&Chunk {
+            row_kinds: changes,
+            ..new_batch(&self.0.schema, columns, batch.num_rows())?.into()
+        })
     }
 }
 
@@ -227,11 +236,11 @@ fn headers(maps: &MapArray, row: usize) -> OwnedHeaders {
     })
 }
 
-impl Writer for Sender {
+impl SinkWriter for Sender {
     fn write(&mut self, chunk: &Chunk, _now: Millis) -> Result<()> {
         let (batch, upsert) = (&chunk.batch, self.topic.layout.upsert);
         let keys = self.key.as_ref().map(|key| key.encode(batch, None)).transpose()?;
-        let values = self.value.encode(batch, chunk.changes.clone().filter(|_| !upsert))?;
+        let values = self.value.encode(batch, chunk.row_kinds.clone().filter(|_| !upsert))?;
         let (times, maps) = (self.metadata(batch, Key::Timestamp)?, self.metadata(batch, Key::Headers)?);
         let times = times.as_ref().map(|times| times.as_primitive::<TimestampMillisecondType>());
         let maps = maps.as_ref().map(|maps| maps.as_map());
@@ -243,14 +252,14 @@ impl Writer for Sender {
                 let key = key.ok_or_else(|| {
                     Error::failed(format!("a row for the topic {} has a null key", self.topic.name))
                 })?;
-                match chunk.changes.as_ref().map(|changes| changes[row]) {
-                    Some(Change::UpdateBefore) => {
+                match chunk.row_kinds.as_ref().map(|changes| changes[row]) {
+                    Some(RowKind::UpdateBefore) => {
                         if row + 1 == chunk.len() || key_of(row + 1) != Some(key) {
                             self.retracted.insert(key.to_vec());
                         }
                         continue;
                     }
-                    Some(Change::Delete) => payload = None,
+                    Some(RowKind::Delete) => payload = None,
                     _ => {}
                 }
                 self.retracted.remove(key);

@@ -17,9 +17,12 @@ use super::monitor::Monitor;
 use super::offsets::{Kafka, Offsets, Partition, Point, Topics};
 use super::properties::Properties;
 use super::topic_id::{self, TopicIds};
-use crate::connector::{Budget, Poll, Reader, Redeemer, Request, Resume, Source, Split, Supply, TableSpec};
-use crate::options::{self, duration};
-use crate::state::Snapshot;
+use crate::connector::{
+    InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector, SourceReader,
+    SourceSplit, SplitDeserializer, TableSpec,
+};
+use crate::options::{self, parse_duration};
+use crate::state::StateSnapshot;
 use crate::time::{Millis, Watermark};
 use crate::{Error, Result};
 
@@ -49,7 +52,7 @@ struct Topic {
     discovery: Option<Duration>,
 }
 
-pub fn source(table: &TableSpec) -> Result<Arc<dyn Source>> {
+pub fn source(table: &TableSpec) -> Result<Arc<dyn SourceConnector>> {
     let (options, layout) = (&table.options, Layout::new(table)?);
     let (properties, topics) = (Properties::new(options)?, Topics::new(options)?);
     let start = if layout.upsert { Point::Earliest } else { Point::start(options)? };
@@ -72,10 +75,10 @@ pub fn source(table: &TableSpec) -> Result<Arc<dyn Source>> {
         None => matches!(start, Point::Specific(_)).then_some(Point::Earliest),
         Some("none" | "error") => None,
         Some(other) => {
-            return Err(options::unknown("auto.offset.reset", other, ["earliest", "latest", "none"]));
+            return Err(options::unknown_name("auto.offset.reset", other, ["earliest", "latest", "none"]));
         }
     };
-    let discovery = options.read("scan.topic-partition-discovery.interval", duration)?;
+    let discovery = options.get_parsed("scan.topic-partition-discovery.interval", parse_duration)?;
     let discovery =
         Some(discovery.unwrap_or(Duration::from_secs(300))).filter(|interval| !interval.is_zero());
     let all: Vec<usize> = (0..table.schema.fields().len() + table.metadata.len()).collect();
@@ -160,7 +163,7 @@ fn find(kafka: &Kafka, partitions: &[Partition], points: &[&Point], what: &str) 
     })
 }
 
-impl Source for Topic {
+impl SourceConnector for Topic {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -177,7 +180,7 @@ impl Source for Topic {
         self.stop.is_some()
     }
 
-    fn updates(&self) -> bool {
+    fn is_changelog(&self) -> bool {
         self.layout.updates()
     }
 
@@ -189,15 +192,15 @@ impl Source for Topic {
         self.skips_bad_records
     }
 
-    fn needs_the_driver(&self) -> bool {
+    fn is_driver_only(&self) -> bool {
         false
     }
 
-    fn redeemer(&self, request: &Request) -> Result<Option<Box<dyn Redeemer>>> {
+    fn split_deserializer(&self, request: &ScanRequest) -> Result<Option<Box<dyn SplitDeserializer>>> {
         Ok(Some(Box::new(Arc::new(Decoder::new(&self.table, &self.layout, &request.columns)?))))
     }
 
-    fn open(&self, request: Request, resume: Option<Resume>) -> Result<Box<dyn Reader>> {
+    fn open(&self, request: ScanRequest, resume: Option<ResumePoint>) -> Result<Box<dyn SourceReader>> {
         let decoder = Arc::new(Decoder::new(&self.table, &self.layout, &request.columns)?);
         let resumed: Option<Position> =
             (resume.map(|resume| serde_json::from_value(resume.position)).transpose()).map_err(|error| {
@@ -319,11 +322,11 @@ impl Consumption {
     }
 }
 
-impl Reader for Consumption {
-    fn poll(&mut self, budget: Budget, _now: Millis) -> Result<Poll> {
+impl SourceReader for Consumption {
+    fn poll(&mut self, budget: PollBudget, _now: Millis) -> Result<PollResult> {
         self.monitor.check()?;
         let (mut rows, mut bytes) = (budget.rows, budget.bytes.max(1));
-        let mut splits: Vec<Box<dyn Split>> = Vec::new();
+        let mut splits: Vec<Box<dyn SourceSplit>> = Vec::new();
         while rows > 0 && bytes > 0 && self.refill()? {
             let Some(Progress { partition, block, mut next }) = self.waiting.pop_front() else { break };
             let name = self.names.entry(partition.clone()).or_insert_with(|| {
@@ -349,27 +352,27 @@ impl Reader for Consumption {
         let (next, ends) = (&self.position.offsets, self.position.until.as_ref().map(|(_, ends)| ends));
         let left = self.stops.as_ref().map(|stops| remaining(next, stops));
         let supply = match left {
-            Some(0) if ends.is_some_and(|ends| remaining(next, ends) == 0) => Supply::Ended,
-            Some(0) => Supply::Paused,
-            _ if backlog => Supply::Backlog,
-            _ => Supply::CaughtUp,
+            Some(0) if ends.is_some_and(|ends| remaining(next, ends) == 0) => InputStatus::Ended,
+            Some(0) => InputStatus::Paused,
+            _ if backlog => InputStatus::Backlog,
+            _ => InputStatus::CaughtUp,
         };
-        if matches!(supply, Supply::Ended | Supply::Paused) {
+        if matches!(supply, InputStatus::Ended | InputStatus::Paused) {
             self.monitor.check_now()?;
         }
         let is_open =
             |partition: &Partition| ends.is_none_or(|ends| next.get(partition) < ends.get(partition));
-        Ok(Poll {
+        Ok(PollResult {
             splits,
-            supply,
+            status: supply,
             partitions: self
                 .names
                 .iter()
                 .filter(|(it, _)| is_open(it))
                 .map(|(_, name)| name.clone())
                 .collect(),
-            horizon: Watermark::START,
-            done: left.map(|left| 1.0 - left as f64 / self.total.max(1) as f64),
+            statistics_watermark: Watermark::START,
+            fraction_read: left.map(|left| 1.0 - left as f64 / self.total.max(1) as f64),
         })
     }
 
@@ -379,12 +382,12 @@ impl Reader for Consumption {
         self.monitor.end_offset(&partition).is_some_and(|end| next.is_some_and(|next| *next >= end))
     }
 
-    fn checkpoint(&mut self, _snapshot: &mut Snapshot) -> Result<Value> {
+    fn checkpoint(&mut self, _snapshot: &mut StateSnapshot) -> Result<Value> {
         self.position.topic_ids = self.monitor.topic_ids();
         serde_json::to_value(&self.position).map_err(|error| Error::internal(error.to_string()))
     }
 
-    fn committed(&mut self, position: &Value) {
+    fn notify_committed(&mut self, position: &Value) {
         if let (true, Ok(position)) = (self.commits, Position::deserialize(position)) {
             self.feed.commit(position.offsets);
         }

@@ -13,13 +13,14 @@ use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::chunk::{Change, Chunk};
+use crate::chunk::{Chunk, RowKind};
 use crate::connector::{
-    self, Attempt, Barrier, Budget, Insert, Metadata, Reader, Request, Resume, Supply, TableSpec, Writer,
+    self, Barrier, InputStatus, InsertMode, MetadataColumn, PollBudget, ResumePoint, ScanRequest,
+    SinkAttempt, SinkWriter, SourceReader, TableSpec,
 };
-use crate::settings::Mode;
-use crate::state::Snapshot;
-use crate::store::Stores;
+use crate::settings::RuntimeMode;
+use crate::state::StateSnapshot;
+use crate::store::StoreRegistry;
 use crate::time::Millis;
 
 const EARLIEST: (&str, &str) = ("scan.startup.mode", "earliest-offset");
@@ -66,44 +67,44 @@ impl Broker {
             primary_key: Vec::new(),
             options: options.into_iter().filter(|(_, value)| !value.is_empty()).collect(),
             zone: "UTC".into(),
-            stores: Stores::default(),
+            stores: StoreRegistry::default(),
         }
     }
 }
 
-fn open(table: &TableSpec, once: bool, position: Option<Value>) -> Result<Box<dyn Reader>> {
+fn open(table: &TableSpec, once: bool, position: Option<Value>) -> Result<Box<dyn SourceReader>> {
     let source = connector::source(table)?;
-    let request = Request {
+    let request = ScanRequest {
         columns: (0..source.schema().fields().len()).collect(),
-        time: None,
-        only_checked: None,
+        event_time_column: None,
+        null_checked_column: None,
         filters: Vec::new(),
-        mode: Mode::Streaming,
+        mode: RuntimeMode::Streaming,
         any_order: false,
         once,
         parallelism: 2,
     };
-    source.open(request, position.map(|position| Resume { position, runs: Vec::new() }))
+    source.open(request, position.map(|position| ResumePoint { position, runs: Vec::new() }))
 }
 
 /// Polls for a row at a time until it has `count`, or the source ends or pauses.
-fn take(reader: &mut dyn Reader, count: usize) -> Result<(Vec<String>, Supply)> {
+fn take(reader: &mut dyn SourceReader, count: usize) -> Result<(Vec<String>, InputStatus)> {
     let (mut rows, start) = (Vec::new(), Instant::now());
     loop {
-        let poll = reader.poll(Budget { rows: 1, bytes: 1 << 20 }, Millis(0))?;
+        let poll = reader.poll(PollBudget { rows: 1, bytes: 1 << 20 }, Millis(0))?;
         assert!(poll.splits.len() <= 1 && start.elapsed() < Duration::from_secs(60), "{rows:?}");
         for split in poll.splits {
             for chunk in split.decode()?.chunks {
                 assert_eq!(chunk.len(), 1);
-                let change = chunk.changes.iter().map(|changes| changes[0].symbol().to_owned());
+                let change = chunk.row_kinds.iter().map(|changes| changes[0].symbol().to_owned());
                 let cells =
                     chunk.batch.columns().iter().map(|column| array_value_to_string(column, 0).unwrap());
                 rows.push(change.chain(cells).collect::<Vec<_>>().join(","));
             }
         }
-        match poll.supply {
-            Supply::Backlog if rows.len() < count => {}
-            Supply::CaughtUp if rows.len() < count => std::thread::sleep(Duration::from_millis(2)),
+        match poll.status {
+            InputStatus::Backlog if rows.len() < count => {}
+            InputStatus::CaughtUp if rows.len() < count => std::thread::sleep(Duration::from_millis(2)),
             supply => return Ok((rows, supply)),
         }
     }
@@ -113,13 +114,14 @@ fn read(table: &TableSpec) -> Result<Vec<String>> {
     Ok(take(&mut *open(table, true, None)?, usize::MAX)?.0)
 }
 
-fn position(reader: &mut dyn Reader) -> Value {
-    reader.checkpoint(&mut Snapshot::default()).unwrap()
+fn position(reader: &mut dyn SourceReader) -> Value {
+    reader.checkpoint(&mut StateSnapshot::default()).unwrap()
 }
 
-fn writer(table: &TableSpec) -> Result<Box<dyn Writer>> {
-    let attempt = Attempt { id: "job".into(), number: 1, resumable: true, updating: false, bounded: false };
-    connector::sink(table, Insert::Into)?.writer(&attempt, 0)
+fn writer(table: &TableSpec) -> Result<Box<dyn SinkWriter>> {
+    let attempt =
+        SinkAttempt { id: "job".into(), number: 1, resumable: true, updating: false, bounded: false };
+    connector::sink(table, InsertMode::Into)?.writer(&attempt, 0)
 }
 
 fn chunk(rows: &[(i32, &str)]) -> Chunk {
@@ -140,7 +142,7 @@ fn a_resume_goes_on_from_its_offsets_to_the_end_that_was_first_found() {
     broker.send("t", 1, ["1,a", "2,b", "3,c"]);
     let mut table = broker.table(&[EARLIEST, BOUNDED]);
     for key in ["topic", "partition", "offset", "timestamp-type"] {
-        table.metadata.push(Metadata {
+        table.metadata.push(MetadataColumn {
             key: key.into(),
             field: Field::new(key, DataType::Utf8View, true).into(),
             read_only: true,
@@ -154,7 +156,7 @@ fn a_resume_goes_on_from_its_offsets_to_the_end_that_was_first_found() {
     let (rows, supply) = take(&mut *open(&table, false, Some(position)).unwrap(), 9).unwrap();
     assert_eq!(
         (rows, supply),
-        (vec!["2,b,t,1,1,CreateTime".into(), "3,c,t,1,2,CreateTime".into()], Supply::Ended)
+        (vec!["2,b,t,1,1,CreateTime".into(), "3,c,t,1,2,CreateTime".into()], InputStatus::Ended)
     );
 }
 
@@ -169,7 +171,7 @@ fn modes_choose_the_start_and_the_end() {
         open(&broker.table(&[group, ("properties.auto.offset.reset", "earliest")]), false, None).unwrap();
     take(&mut *reader, 3).unwrap();
     let position = position(&mut *reader);
-    reader.committed(&position);
+    reader.notify_committed(&position);
     drop(reader);
 
     assert_eq!(read(&broker.table(&[group])).unwrap(), ["3,d"]);
@@ -208,7 +210,7 @@ fn new_partitions_are_read_from_their_start() {
     assert_eq!(take(&mut *reader, 1).unwrap().0, ["2,new"]);
     assert_eq!(
         take(&mut *open(&table, true, Some(before)).unwrap(), 9).unwrap(),
-        (vec!["2,new".into()], Supply::Paused)
+        (vec!["2,new".into()], InputStatus::Paused)
     );
 }
 
@@ -305,7 +307,7 @@ fn a_broker_that_goes_away_is_waited_for() {
         writer.write(&chunk(&[(2, "b")]), Millis(0)).and_then(|()| writer.stage(BARRIER))
     });
     std::thread::sleep(Duration::from_millis(300));
-    assert_eq!(take(&mut *reader, 0).unwrap(), (vec![], Supply::CaughtUp));
+    assert_eq!(take(&mut *reader, 0).unwrap(), (vec![], InputStatus::CaughtUp));
     assert!(!staging.is_finished());
     broker.0.broker_up(1).unwrap();
     staging.join().unwrap().unwrap();
@@ -351,7 +353,7 @@ fn a_full_queue_holds_the_writer_and_a_refused_row_fails_the_checkpoint() {
 
 #[test]
 fn upserts_are_written_and_read_by_key() {
-    use Change::*;
+    use RowKind::*;
     let broker = Broker::new(1);
     let options =
         [("connector", "upsert-kafka"), ("format", ""), ("key.format", "json"), ("value.format", "json")];
@@ -359,7 +361,7 @@ fn upserts_are_written_and_read_by_key() {
     let rows = chunk(&[(1, "a"), (5, "b"), (7, "c"), (1, "a"), (2, "a"), (5, "b"), (7, "c")]);
     let changes = [Insert, Insert, Insert, UpdateBefore, UpdateAfter, UpdateBefore, Delete];
     let mut writer = writer(&table).unwrap();
-    writer.write(&Chunk { changes: Some(changes.into()), ..rows }, Millis(0)).unwrap();
+    writer.write(&Chunk { row_kinds: Some(changes.into()), ..rows }, Millis(0)).unwrap();
     writer.stage(BARRIER).unwrap();
     assert_eq!(read(&table).unwrap(), ["+U,1,a", "+U,5,b", "+U,7,c", "+U,2,a", "-D,,c", "-D,,b"]);
     assert_eq!(connector::source(&table).unwrap().upsert_key(), Some(vec![1]));
@@ -371,9 +373,9 @@ fn upserts_are_written_and_read_by_key() {
 fn a_changelog_format_carries_retractions() {
     let broker = Broker::new(1);
     let table = broker.table(&[EARLIEST, ("format", "debezium-json")]);
-    let changes = Some([Change::Insert, Change::Delete].into());
+    let changes = Some([RowKind::Insert, RowKind::Delete].into());
     let mut writer = writer(&table).unwrap();
-    writer.write(&Chunk { changes, ..chunk(&[(1, "a"), (1, "a")]) }, Millis(0)).unwrap();
+    writer.write(&Chunk { row_kinds: changes, ..chunk(&[(1, "a"), (1, "a")]) }, Millis(0)).unwrap();
     writer.stage(BARRIER).unwrap();
     assert_eq!(read(&table).unwrap(), ["+I,1,a", "-D,1,a"]);
 }

@@ -10,15 +10,18 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde_json::Value;
 
 use super::blackhole::Nothing;
-use super::{Attempt, Barrier, Committer, Connector, Insert, Sink, Spread, Style, TableSpec, Writer};
-use crate::chunk::{Change, Chunk, batch_of};
-use crate::format::Format;
-use crate::format::write::TextEncoder;
+use super::{
+    Barrier, ConnectorFactory, InsertMode, PrintStyle, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter,
+    TableSpec, WriterDistribution,
+};
+use crate::chunk::{Chunk, RowKind, new_batch};
+use crate::format::FormatKind;
+use crate::format::write::LineEncoder;
 use crate::time::Millis;
 use crate::{Error, Result, options};
 use table::Table;
 
-pub(super) const CONNECTOR: Connector = Connector {
+pub(super) const CONNECTOR: ConnectorFactory = ConnectorFactory {
     name: "print",
     options: |_| Ok(["print-identifier", "standard-error", "sink.parallelism"].map(String::from).into()),
     infer: None,
@@ -27,29 +30,29 @@ pub(super) const CONNECTOR: Connector = Connector {
 };
 
 /// Prints rows of `schema` on the standard output.
-pub fn stdout(schema: SchemaRef, style: Style) -> Result<Arc<dyn Sink>> {
+pub fn stdout_sink(schema: SchemaRef, style: PrintStyle) -> Result<Arc<dyn SinkConnector>> {
     Ok(Arc::new(Printer { schema, look: Look::Result(style), stream: Stream::Output, takes_updates: true }))
 }
 
 /// Writes a file format on the standard output.
-pub(super) fn piped(table: &TableSpec, format: Format) -> Result<Arc<dyn Sink>> {
+pub(super) fn piped(table: &TableSpec, format: FormatKind) -> Result<Arc<dyn SinkConnector>> {
     Ok(Arc::new(Printer {
         schema: table.schema.clone(),
-        look: Look::Lines(TextEncoder::new(format, table.schema.clone(), &table.options)?),
+        look: Look::Lines(LineEncoder::new(format, table.schema.clone(), &table.options)?),
         stream: Stream::Output,
-        takes_updates: format == Format::DebeziumJson,
+        takes_updates: format == FormatKind::DebeziumJson,
     }))
 }
 
-fn print(table: &TableSpec, insert: Insert) -> Result<Arc<dyn Sink>> {
-    if insert == Insert::Overwrite {
+fn print(table: &TableSpec, insert: InsertMode) -> Result<Arc<dyn SinkConnector>> {
+    if insert == InsertMode::Overwrite {
         return Err(Error::unsupported("INSERT OVERWRITE on a print table").near("OVERWRITE"));
     }
     let prefix = table.options.get("print-identifier").map(|name| format!("{name}> ")).unwrap_or_default();
-    let to_errors = table.options.read("standard-error", options::boolean)?.unwrap_or(false);
+    let to_errors = table.options.get_parsed("standard-error", options::parse_boolean)?.unwrap_or(false);
     Ok(Arc::new(Printer {
         schema: table.schema.clone(),
-        look: Look::Lines(TextEncoder::printed(table.schema.clone(), prefix)),
+        look: Look::Lines(LineEncoder::printed(table.schema.clone(), prefix)),
         stream: if to_errors { Stream::Errors } else { Stream::Output },
         takes_updates: true,
     }))
@@ -65,8 +68,8 @@ struct Printer {
 
 #[derive(Debug)]
 enum Look {
-    Result(Style),
-    Lines(TextEncoder),
+    Result(PrintStyle),
+    Lines(LineEncoder),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,7 +93,7 @@ impl Stream {
     }
 }
 
-impl Sink for Printer {
+impl SinkConnector for Printer {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -106,32 +109,32 @@ impl Sink for Printer {
         "print".into()
     }
 
-    fn takes_updates(&self) -> bool {
+    fn accepts_changelog(&self) -> bool {
         self.takes_updates
     }
 
-    fn needs_the_driver(&self) -> bool {
+    fn is_driver_only(&self) -> bool {
         true
     }
 
-    fn spread(&self) -> Spread {
-        Spread::Single
+    fn distribution(&self) -> WriterDistribution {
+        WriterDistribution::Single
     }
 
-    fn open(&self, _: &Attempt, _: Option<Value>) -> Result<Box<dyn Committer>> {
+    fn open(&self, _: &SinkAttempt, _: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
         Ok(Box::new(Nothing))
     }
 
-    fn writer(&self, attempt: &Attempt, partition: usize) -> Result<Box<dyn Writer>> {
+    fn writer(&self, attempt: &SinkAttempt, partition: usize) -> Result<Box<dyn SinkWriter>> {
         let labelled = (attempt.updating && matches!(self.look, Look::Result(_))).then(|| {
             let op = Arc::new(Field::new("_op", DataType::Utf8View, true));
             Arc::new(Schema::new([&[op], &self.schema.fields()[..]].concat()))
         });
         let schema = labelled.clone().unwrap_or_else(|| self.schema.clone());
         let layout = match &self.look {
-            Look::Result(Style::Table) => Layout::Table(Table::new(&schema, attempt.bounded)),
-            Look::Result(Style::Json) => Layout::Lines(TextEncoder::shown_json(schema)),
-            Look::Result(Style::Csv) => Layout::Lines(TextEncoder::shown_csv(schema)?),
+            Look::Result(PrintStyle::Table) => Layout::Table(Table::new(&schema, attempt.bounded)),
+            Look::Result(PrintStyle::Json) => Layout::Lines(LineEncoder::shown_json(schema)),
+            Look::Result(PrintStyle::Csv) => Layout::Lines(LineEncoder::shown_csv(schema)?),
             Look::Lines(encoder) => Layout::Lines(encoder.clone()),
         };
         let text = match &layout {
@@ -143,7 +146,7 @@ impl Sink for Printer {
 }
 
 enum Layout {
-    Lines(TextEncoder),
+    Lines(LineEncoder),
     Table(Table),
 }
 
@@ -167,18 +170,18 @@ impl Printing {
 }
 
 fn label(chunk: &Chunk, schema: &SchemaRef) -> Result<Chunk> {
-    let change = |row: usize| chunk.changes.as_ref().map_or(Change::Insert, |changes| changes[row]);
+    let change = |row: usize| chunk.row_kinds.as_ref().map_or(RowKind::Insert, |changes| changes[row]);
     let ops = StringViewArray::from_iter_values((0..chunk.len()).map(|row| change(row).symbol()));
     let columns = [&[Arc::new(ops) as ArrayRef], chunk.batch.columns()].concat();
-    Ok(batch_of(schema, columns, chunk.len())?.into())
+    Ok(new_batch(schema, columns, chunk.len())?.into())
 }
 
-impl Writer for Printing {
+impl SinkWriter for Printing {
     fn write(&mut self, chunk: &Chunk, _: Millis) -> Result<()> {
         let labelled = self.labelled.as_ref().map(|schema| label(chunk, schema)).transpose()?;
         let chunk = labelled.as_ref().unwrap_or(chunk);
         match &mut self.layout {
-            Layout::Lines(encoder) => encoder.lines(chunk, &mut self.text)?,
+            Layout::Lines(encoder) => encoder.encode(chunk, &mut self.text)?,
             Layout::Table(table) => table.add(&chunk.batch, &mut self.text)?,
         }
         self.send()

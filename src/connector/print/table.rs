@@ -7,7 +7,7 @@ use arrow::datatypes::Schema;
 use unicode_width::UnicodeWidthStr;
 
 use crate::Result;
-use crate::format::write::displayed;
+use crate::format::write::display_strings;
 
 /// How many rows of a bounded result are held, and for how long, to learn the columns' widths.
 const HELD_ROWS: usize = 1000;
@@ -50,7 +50,7 @@ impl Table {
     pub fn add(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         let mut rows = vec![Vec::new(); batch.num_rows()];
         for column in batch.columns() {
-            for (row, value) in rows.iter_mut().zip(displayed(column)?) {
+            for (row, value) in rows.iter_mut().zip(display_strings(column)?) {
                 row.push(value.map_or_else(|| "NULL".into(), harmless));
             }
         }

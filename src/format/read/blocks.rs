@@ -10,11 +10,11 @@ use encoding_rs::UTF_8;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Decoded;
-use super::text::{Cut, Layout, TextFormat, count_lines, cut_lines, lines};
-use super::unpack::{Charset, Form, Input};
+use super::DecodedRows;
+use super::text::{Cut, FileDecoder, Layout, count_lines, cut_lines, lines};
+use super::unpack::{Charset, Form, InputStream};
 use super::{MAX_RECORD_BYTES, foreign};
-use crate::chunk::Positions;
+use crate::chunk::RowPositions;
 use crate::{Error, Result};
 
 const BLOCK_BYTES: usize = 1 << 20;
@@ -24,32 +24,32 @@ const SAMPLE_RECORDS: usize = 10_100;
 
 /// A place between two records, in the file's text after decompression and transcoding.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Offset {
+pub struct RecordOffset {
     pub bytes: u64,
     pub lines: u64,
 }
 
-impl Offset {
+impl RecordOffset {
     fn after(self, text: &[u8]) -> Self {
         Self { bytes: self.bytes + text.len() as u64, lines: self.lines + count_lines(text) as u64 }
     }
 }
 
-pub struct Block {
+pub struct RecordBlock {
     text: Bytes,
-    start: Offset,
-    pub end: Offset,
+    start: RecordOffset,
+    pub end: RecordOffset,
     /// It ends its file.
-    pub last: bool,
+    pub is_last: bool,
     /// How much of the file had been read when it was cut, before any decompression.
-    pub input_read: u64,
+    pub input_bytes_read: u64,
     records: usize,
-    opening: Opening,
+    opening: BlockDecoder,
 }
 
 /// What the start of a file says about how to decode any block of it.
 #[derive(Clone)]
-pub struct Opening {
+pub struct BlockDecoder {
     layout: Arc<Layout>,
     file: Arc<str>,
     /// The length of any byte order mark, if the text after it is the file's own bytes.
@@ -58,33 +58,34 @@ pub struct Opening {
 
 /// Where a block lies in its file.
 #[derive(Serialize, Deserialize)]
-pub struct Span {
+pub struct BlockSpan {
     /// Absent if the file is compressed or transcoded.
-    pub bytes: Option<Range<u64>>,
+    #[serde(rename = "bytes")]
+    pub file_range: Option<Range<u64>>,
     lines_before: u64,
 }
 
-impl Opening {
-    pub fn decode(self, span: &Span, text: &[u8]) -> Result<Decoded> {
+impl BlockDecoder {
+    pub fn decode(self, span: &BlockSpan, text: &[u8]) -> Result<DecodedRows> {
         self.decode_after(span.lines_before, text)
     }
 
-    fn decode_after(self, before: u64, text: &[u8]) -> Result<Decoded> {
+    fn decode_after(self, before: u64, text: &[u8]) -> Result<DecodedRows> {
         let mut lines = Lines { file: self.file, before, of_rows: Vec::new() };
         let mut rows = self.layout.decode(text, &|line| lines.name(line))?;
         rows.chunks.retain(|chunk| !chunk.is_empty());
         lines.of_rows = rows.origins;
-        Ok(Decoded { chunks: rows.chunks, positions: Arc::new(lines), bad: rows.bad })
+        Ok(DecodedRows { chunks: rows.chunks, positions: Arc::new(lines), bad_records: rows.bad })
     }
 }
 
-impl Block {
+impl RecordBlock {
     /// It decodes to no more rows than this.
-    pub fn rows(&self) -> usize {
+    pub fn max_rows(&self) -> usize {
         self.records * self.opening.layout.format.rows_in_record()
     }
 
-    pub fn bytes(&self) -> usize {
+    pub fn byte_count(&self) -> usize {
         self.text.len()
     }
 
@@ -99,26 +100,26 @@ impl Block {
             text,
             start,
             end: self.start,
-            last: false,
-            input_read: self.input_read,
+            is_last: false,
+            input_bytes_read: self.input_bytes_read,
             records: cut.records,
             opening: self.opening.clone(),
         }
     }
 
-    pub fn span(&self) -> Span {
+    pub fn span(&self) -> BlockSpan {
         let start = self.opening.verbatim_after.map(|mark| mark as u64 + self.start.bytes);
-        Span {
-            bytes: start.map(|start| start..start + self.text.len() as u64),
+        BlockSpan {
+            file_range: start.map(|start| start..start + self.text.len() as u64),
             lines_before: self.start.lines,
         }
     }
 
-    pub fn text(&self) -> Bytes {
+    pub fn contents(&self) -> Bytes {
         self.text.clone()
     }
 
-    pub fn decode(self) -> Result<Decoded> {
+    pub fn decode(self) -> Result<DecodedRows> {
         self.opening.decode_after(self.start.lines, &self.text)
     }
 }
@@ -136,15 +137,15 @@ impl Lines {
     }
 }
 
-impl Positions for Lines {
-    fn of(&self, row: usize) -> String {
+impl RowPositions for Lines {
+    fn describe(&self, row: usize) -> String {
         self.of_rows.get(row).map_or_else(|| self.file.to_string(), |line| self.name(*line as usize))
     }
 }
 
 /// The opening of a file, and the input that goes on from it.
 pub(super) struct Sample {
-    input: Input,
+    input: InputStream,
     input_read: Arc<AtomicU64>,
     pub file: Arc<str>,
     /// A sink of sakia wrote the file, so it is known how nulls, spaces and any header are written.
@@ -155,7 +156,7 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    pub fn take(format: &TextFormat, input: Input, file: Arc<str>) -> Result<Self> {
+    pub fn take(format: &FileDecoder, input: InputStream, file: Arc<str>) -> Result<Self> {
         let input_read = Arc::new(AtomicU64::new(0));
         let input = Counted::input(input, &input_read);
         let is_sink_output = is_named_by_sink(&file);
@@ -177,7 +178,7 @@ impl Sample {
             Self { input, input_read, file, is_sink_output, text: Vec::new(), ended: false, form };
         while !sample.ended && sample.text.len() <= MAX_RECORD_BYTES {
             let has_line = count_lines(sample.read(BLOCK_BYTES / 4)?) > 0;
-            let is_enough = match sample.input.live {
+            let is_enough = match sample.input.is_live {
                 true => has_line && format.can_lay_out(&sample),
                 false => sample.ended || format.count_records(&sample.text) >= SAMPLE_RECORDS,
             };
@@ -232,8 +233,8 @@ fn is_utf8(text: &[u8], is_whole: bool) -> bool {
 struct Counted(Box<dyn Read + Send>, Arc<AtomicU64>);
 
 impl Counted {
-    fn input(input: Input, count: &Arc<AtomicU64>) -> Input {
-        Input { reader: Box::new(Self(input.reader, count.clone())), ..input }
+    fn input(input: InputStream, count: &Arc<AtomicU64>) -> InputStream {
+        InputStream { reader: Box::new(Self(input.reader, count.clone())), ..input }
     }
 }
 
@@ -266,27 +267,31 @@ fn too_long(file: &str, lines_before: u64) -> Error {
 }
 
 /// The blocks of one file. The last may be empty.
-pub struct Blocks {
+pub struct BlockReader {
     rest: Sample,
     /// The bytes of its text that come before `at`.
     used: usize,
-    at: Offset,
+    at: RecordOffset,
     layout: Arc<Layout>,
     /// The last byte before `at` that is not white space.
     closing: Option<u8>,
 }
 
-impl Blocks {
+impl BlockReader {
     /// Detects how the file is written, and goes to its first record.
-    pub fn open(format: &Arc<TextFormat>, input: Input, file: Arc<str>) -> Result<Self> {
+    pub fn open(format: &Arc<FileDecoder>, input: InputStream, file: Arc<str>) -> Result<Self> {
         let rest = Sample::take(format, input, file)?;
         let (layout, used) = format.lay_out(&rest).map_err(|error| error.at(&*rest.file))?;
-        let at = Offset::default().after(&rest.text[..used]);
+        let at = RecordOffset::default().after(&rest.text[..used]);
         Ok(Self { rest, used, at, layout: Arc::new(layout), closing: None })
     }
 
     /// Goes on from where an earlier run stopped, before any block is taken. `reopen` gives the file from a byte on.
-    pub fn go_to(&mut self, offset: Offset, reopen: impl FnOnce(u64) -> Result<Input>) -> Result<()> {
+    pub fn seek(
+        &mut self,
+        offset: RecordOffset,
+        reopen: impl FnOnce(u64) -> Result<InputStream>,
+    ) -> Result<()> {
         let rest = &mut self.rest;
         // An earlier run may have taken text that is not UTF-8 for another encoding, and so counted other bytes.
         let bytes_are_sure = rest.form.encoding == UTF_8 && is_utf8(&rest.text, rest.ended);
@@ -329,9 +334,9 @@ impl Blocks {
     }
 
     /// Reads from the start of the text until `find` gives the place to stop in a piece, which starts at its offset.
-    fn skip_to(&mut self, find: impl Fn(Offset, &[u8]) -> Option<usize>) -> Result<()> {
+    fn skip_to(&mut self, find: impl Fn(RecordOffset, &[u8]) -> Option<usize>) -> Result<()> {
         let rest = &mut self.rest;
-        self.at = Offset::default();
+        self.at = RecordOffset::default();
         loop {
             let found = find(self.at, &rest.text);
             self.used = found.unwrap_or(rest.text.len());
@@ -349,7 +354,7 @@ impl Blocks {
         }
     }
 
-    pub fn next_block(&mut self) -> Result<Block> {
+    pub fn next_block(&mut self) -> Result<RecordBlock> {
         let (text, records) = match self.copy_some() {
             Some(found) => found,
             None => self.take_all()?,
@@ -363,20 +368,20 @@ impl Blocks {
             return Err(Error::failed("the file ends before its array is closed").at(place));
         }
         let input_read = rest.input_read.load(Ordering::Relaxed);
-        Ok(Block {
+        Ok(RecordBlock {
             text: text.into(),
             start,
             end: self.at,
-            last,
-            input_read,
+            is_last: last,
+            input_bytes_read: input_read,
             records,
-            opening: self.opening(),
+            opening: self.decoder(),
         })
     }
 
-    pub fn opening(&self) -> Opening {
+    pub fn decoder(&self) -> BlockDecoder {
         let Sample { file, form, .. } = &self.rest;
-        Opening { layout: self.layout.clone(), file: file.clone(), verbatim_after: form.verbatim_after }
+        BlockDecoder { layout: self.layout.clone(), file: file.clone(), verbatim_after: form.verbatim_after }
     }
 
     /// A block from the front of a text that is too long for one, as a sample may be.
@@ -395,7 +400,7 @@ impl Blocks {
     fn take_all(&mut self) -> Result<(Vec<u8>, usize)> {
         let rest = &mut self.rest;
         rest.text.drain(..std::mem::take(&mut self.used));
-        let mut worth_trying = rest.ended || rest.input.live || rest.text.len() >= BLOCK_BYTES / 2;
+        let mut worth_trying = rest.ended || rest.input.is_live || rest.text.len() >= BLOCK_BYTES / 2;
         loop {
             let cut = match worth_trying {
                 true => self.layout.cut(&rest.text, rest.ended, usize::MAX),
@@ -413,7 +418,8 @@ impl Blocks {
                 return Err(too_long(&rest.file, self.at.lines));
             }
             let has_line = memchr::memchr(b'\n', rest.read(BLOCK_BYTES)?).is_some();
-            worth_trying = has_line || !rest.input.live || rest.ended || rest.text.len() > MAX_RECORD_BYTES;
+            worth_trying =
+                has_line || !rest.input.is_live || rest.ended || rest.text.len() > MAX_RECORD_BYTES;
         }
     }
 }

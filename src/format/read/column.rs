@@ -15,7 +15,7 @@ use super::datetime::{self, Order, Stamp, Zone};
 use super::number::{self, Separator};
 use crate::function::pattern::DatePattern;
 use crate::function::types::sql_name;
-use crate::time::nanos_in;
+use crate::time::nanos_per_tick;
 use crate::{Error, Result};
 
 /// Why a value was not taken.
@@ -206,9 +206,10 @@ impl Column {
                     unaltered(days, |_| inferred && !stamp.is_midnight())?
                 }
                 Whole::Time(unit) => {
-                    let nanos =
-                        unaltered(datetime::time(text), |nanos| inferred && nanos % nanos_in(*unit) != 0)?;
-                    nanos.map(|nanos| nanos / nanos_in(*unit))
+                    let nanos = unaltered(datetime::time(text), |nanos| {
+                        inferred && nanos % nanos_per_tick(*unit) != 0
+                    })?;
+                    nanos.map(|nanos| nanos / nanos_per_tick(*unit))
                 }
                 Whole::Timestamp { unit, instant } => {
                     let stamp = self.spelling.stamp(text)?;

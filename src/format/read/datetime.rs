@@ -6,7 +6,7 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, Offset, TimeZone};
 
 use super::column::Misfit;
 use super::number::digits;
-use crate::time::nanos_in;
+use crate::time::nanos_per_tick;
 
 const DAY: i64 = 86_400;
 /// The Gregorian calendar repeats itself every 400 years.
@@ -82,9 +82,9 @@ impl Stamp {
             i64::try_from(whole + i128::from(i64::from(self.nanos) / tick)).ok()
         };
         match unit {
-            TimeUnit::Millisecond => of(nanos_in(TimeUnit::Millisecond)),
-            TimeUnit::Microsecond => of(nanos_in(TimeUnit::Microsecond)),
-            other => of(nanos_in(other)),
+            TimeUnit::Millisecond => of(nanos_per_tick(TimeUnit::Millisecond)),
+            TimeUnit::Microsecond => of(nanos_per_tick(TimeUnit::Microsecond)),
+            other => of(nanos_per_tick(other)),
         }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::chunk::{Chunk, Positions};
+use crate::chunk::{Chunk, RowPositions};
 
 #[derive(Debug)]
-pub struct Decoded {
+pub struct DecodedRows {
     /// The requested columns, in exactly the source's types, about `CHUNK_ROWS` rows at a time.
     pub chunks: Vec<Chunk>,
-    pub positions: Arc<dyn Positions>,
-    pub bad: Vec<BadRecord>,
+    pub positions: Arc<dyn RowPositions>,
+    pub bad_records: Vec<BadRecord>,
 }
 
 /// A record that was skipped, or that had a value replaced by null.

@@ -5,7 +5,7 @@ use rand::prelude::*;
 
 use super::column::Spelling;
 use super::datetime::{self, Order, Zone};
-use super::guess::Guess;
+use super::guess::InferredType;
 use super::number::{self, Separator};
 use crate::format::seeded::{mutate, pick, rounds, text_of};
 
@@ -48,12 +48,16 @@ fn numbers_are_those_of_the_standard_library() {
         let integer = number::integer(&bytes, Separator::Point);
         let double = number::float::<f64>(&bytes, Separator::Point);
         let decimal = number::decimal(&bytes, 38, scale as i8, Separator::Point);
-        let guess = Guess::of(&bytes, &Spelling { separator: Separator::Either, ..spelling.clone() });
+        let guess = InferredType::of(&bytes, &Spelling { separator: Separator::Either, ..spelling.clone() });
         let text = String::from_utf8_lossy(&bytes);
 
         if let Ok(expected) = text.parse::<i64>() {
             assert_eq!(integer, Some(expected), "{text}");
-            assert_eq!(guess, if number::is_code(&bytes) { Guess::Text } else { Guess::Integer }, "{text}");
+            assert_eq!(
+                guess,
+                if number::is_code(&bytes) { InferredType::Text } else { InferredType::Integer },
+                "{text}"
+            );
         }
         let after_delimiter = [&b"87654321,"[..], &bytes[..]].concat();
         if let Some(short) = number::digits_at(&after_delimiter, 9..after_delimiter.len()) {

@@ -12,7 +12,7 @@ use crate::function::types::sql_name;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Guess {
+pub enum InferredType {
     #[default]
     Unknown,
     Boolean,
@@ -33,9 +33,9 @@ pub enum Guess {
     Text,
 }
 
-impl Guess {
+impl InferredType {
     /// For the name of a partition folder, which stays text unless it is a plain integer or date.
-    pub fn of_folder(text: &str) -> Self {
+    pub fn from_partition_value(text: &str) -> Self {
         match datetime::stamp(text.as_bytes(), None) {
             _ if text.parse::<i64>().is_ok_and(|value| value.to_string() == text) => Self::Integer,
             Ok(stamp) if !stamp.has_time && text.len() == 10 && text.get(4..5) == Some("-") => Self::Date,
@@ -90,8 +90,8 @@ impl Guess {
         }
     }
 
-    pub fn unite(self, other: Self) -> Self {
-        use Guess::*;
+    pub fn merge(self, other: Self) -> Self {
+        use InferredType::*;
         match (self, other) {
             _ if self == other => self,
             (Unknown, wider) | (wider, Unknown) => wider,
@@ -135,7 +135,7 @@ fn is_beyond_double(text: &[u8], separator: Separator) -> bool {
 }
 
 /// Reads texts, such as the names of partition folders, as one column.
-pub fn column_of_texts<'a>(
+pub fn parse_column<'a>(
     texts: impl IntoIterator<Item = Option<&'a str>>,
     data_type: &DataType,
     zone: &str,

@@ -6,30 +6,30 @@ use arrow::datatypes::SchemaRef;
 
 use super::BadRecord;
 use super::rows::Rows;
-use super::text::{Settings, TextFormat};
+use super::text::{FileDecoder, Settings};
 use super::{csv, json};
 use crate::chunk::Chunk;
-use crate::format::Format;
+use crate::format::FormatKind;
 use crate::options::Options;
 use crate::{Error, Result};
 
 /// Nothing is detected in a message: CSV goes by position, with commas unless an option says otherwise.
-pub struct MessageDecoder(TextFormat);
+pub struct MessageDecoder(FileDecoder);
 
 #[derive(Debug)]
-pub struct Messages {
+pub struct DecodedMessages {
     pub chunk: Chunk,
     /// For each row, the index of its message. An empty or skipped message gives no row (but in `raw`
     /// an empty one is an empty value); an update or a JSON array gives several.
-    pub indices: Vec<u32>,
-    pub bad: Vec<BadRecord>,
+    pub message_indices: Vec<u32>,
+    pub bad_records: Vec<BadRecord>,
 }
 
 impl MessageDecoder {
     /// `options` has keys such as `json.ignore-parse-errors`.
-    pub fn new(format: Format, schema: SchemaRef, options: &Options, zone: &str) -> Result<Self> {
+    pub fn new(format: FormatKind, schema: SchemaRef, options: &Options, zone: &str) -> Result<Self> {
         let columns = (0..schema.fields().len()).collect();
-        let format = TextFormat::new(format, schema, columns, options, zone)?;
+        let format = FileDecoder::new(format, schema, columns, options, zone)?;
         if matches!(&format.settings, Settings::Csv(csv) if csv.header == Some(true)) {
             return Err(Error::unsupported("'csv.header' for messages").near("csv.header"));
         }
@@ -41,7 +41,7 @@ impl MessageDecoder {
     }
 
     /// `place` names the message with an index, for errors and bad records.
-    pub fn decode(&self, messages: &[&[u8]], place: &dyn Fn(usize) -> String) -> Result<Messages> {
+    pub fn decode(&self, messages: &[&[u8]], place: &dyn Fn(usize) -> String) -> Result<DecodedMessages> {
         let format = &self.0;
         let mut spelling = match &format.settings {
             Settings::Csv(csv) => csv.spelling(&format.spelling),
@@ -73,7 +73,7 @@ impl MessageDecoder {
         }
         let mut rows = rows.finish()?;
         let chunk = rows.chunks.pop().ok_or_else(|| Error::internal("decoding gave no chunk"))?;
-        Ok(Messages { chunk, indices: rows.origins, bad: rows.bad })
+        Ok(DecodedMessages { chunk, message_indices: rows.origins, bad_records: rows.bad })
     }
 }
 

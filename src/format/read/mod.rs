@@ -14,27 +14,26 @@ mod guess_tests;
 mod json;
 mod message;
 mod number;
-pub mod parquet;
 mod raw;
 mod rows;
 #[cfg(test)]
 mod tests;
 mod text;
-mod types;
+pub mod types;
 mod unpack;
 mod warnings;
 
-pub use blocks::{Block, Blocks, Offset, Opening, Span};
-pub use decoded::{BadRecord, Decoded};
-pub use guess::{Guess, column_of_texts};
+pub use blocks::{BlockDecoder, BlockReader, BlockSpan, RecordBlock, RecordOffset};
+pub use decoded::{BadRecord, DecodedRows};
+pub use guess::{InferredType, parse_column};
 pub use message::MessageDecoder;
 pub(super) use number::is_null as is_null_word;
-pub use text::{Inference, TextFormat};
-pub use types::{conform, unite_fields};
-pub use unpack::Input;
-pub use warnings::Warnings;
+pub use text::{FileDecoder, SchemaInference};
+pub use types::{convert_column, merge_fields};
+pub use unpack::InputStream;
+pub use warnings::FormatWarnings;
 
-use super::Format;
+use super::FormatKind;
 
 /// The option that inference sets on a table, so that its readers report what the sample did not show.
 pub const INFERRED_OPTION: &str = "source.inferred-columns";
@@ -49,12 +48,12 @@ const MAX_DEPTH: usize = 128;
 const MAX_FIELDS: usize = 100_000;
 
 /// The options of a format, without its prefix.
-pub fn options(format: Format) -> &'static [&'static str] {
+pub fn options(format: FormatKind) -> &'static [&'static str] {
     match format {
-        Format::Parquet => &[],
-        Format::Csv => csv::OPTIONS,
-        Format::Json => json::OPTIONS,
-        Format::Raw => raw::OPTIONS,
-        Format::DebeziumJson => json::DEBEZIUM_OPTIONS,
+        FormatKind::Parquet => &[],
+        FormatKind::Csv => csv::OPTIONS,
+        FormatKind::Json => json::OPTIONS,
+        FormatKind::Raw => raw::OPTIONS,
+        FormatKind::DebeziumJson => json::DEBEZIUM_OPTIONS,
     }
 }

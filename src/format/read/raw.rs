@@ -31,7 +31,8 @@ pub fn encoding(name: &str) -> Result<&'static Encoding> {
 
 impl Settings {
     pub fn new(options: &Options, declared: &Schema) -> Result<Self> {
-        let mut charset = options.read("raw.charset", encoding)?.map_or(Charset::Detect, Charset::Given);
+        let mut charset =
+            options.get_parsed("raw.charset", encoding)?.map_or(Charset::Detect, Charset::Given);
         match &declared.fields()[..] {
             [] => {}
             [only] => match only.data_type() {
@@ -42,11 +43,12 @@ impl Settings {
             },
             all => return Err(Error::invalid(format!("the raw format has one column, not {}", all.len()))),
         }
-        let little_endian = options.read("raw.endianness", |text| match text.to_lowercase().as_str() {
-            "big-endian" => Ok(false),
-            "little-endian" => Ok(true),
-            _ => Err(options::unknown("byte order", text, ["big-endian", "little-endian"])),
-        })?;
+        let little_endian =
+            options.get_parsed("raw.endianness", |text| match text.to_lowercase().as_str() {
+                "big-endian" => Ok(false),
+                "little-endian" => Ok(true),
+                _ => Err(options::unknown_name("byte order", text, ["big-endian", "little-endian"])),
+            })?;
         Ok(Self { charset, little_endian: little_endian.unwrap_or(false) })
     }
 

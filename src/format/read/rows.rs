@@ -4,9 +4,9 @@ use arrow::datatypes::{DataType, SchemaRef};
 
 use super::BadRecord;
 use super::column::{Column, Misfit, Spelling};
-use super::warnings::{Topic, Warnings};
-use crate::chunk::{Change, Chunk, batch_of};
-use crate::format::Format;
+use super::warnings::{FormatWarnings, Topic};
+use crate::chunk::{Chunk, RowKind, new_batch};
+use crate::format::FormatKind;
 use crate::function::types::sql_name;
 use crate::{Error, Result};
 
@@ -88,21 +88,21 @@ pub struct Rows<'a> {
     pub columns: Vec<Column>,
     /// The line within a block, or the message, that is being decoded.
     pub origin: usize,
-    format: Format,
+    format: FormatKind,
     skips: bool,
     inferred: bool,
-    warnings: Warnings,
+    warnings: FormatWarnings,
     place: &'a dyn Fn(usize) -> String,
     chunk_rows: usize,
     open_rows: usize,
-    changes: Vec<Change>,
+    changes: Vec<RowKind>,
     gathered: Gathered,
 }
 
 impl<'a> Rows<'a> {
     /// `place` names an origin.
     pub fn new(
-        format: &super::TextFormat,
+        format: &super::FileDecoder,
         spellings: &[Spelling],
         chunk_rows: usize,
         place: &'a dyn Fn(usize) -> String,
@@ -129,7 +129,7 @@ impl<'a> Rows<'a> {
 
     /// Ends a row of which every column has been pushed, the faulty ones as null.
     #[inline]
-    pub fn end(&mut self, change: Option<Change>, fault: Option<Box<Fault>>, record: &[u8]) -> Result<()> {
+    pub fn end(&mut self, change: Option<RowKind>, fault: Option<Box<Fault>>, record: &[u8]) -> Result<()> {
         if let Some(fault) = fault {
             self.reject(*fault, record, Some(self.gathered.origins.len()))?;
         }
@@ -176,10 +176,10 @@ impl<'a> Rows<'a> {
             Some(Misfit::Encoding | Misfit::Transcoding) => {
                 options.push(format!("'{}'", self.format.encoding_option()));
             }
-            _ if self.format == Format::Csv => options.extend(fault.remedy.map(str::to_owned)),
+            _ if self.format == FormatKind::Csv => options.extend(fault.remedy.map(str::to_owned)),
             _ => {}
         }
-        if !fault.stops() && self.format != Format::Raw {
+        if !fault.stops() && self.format != FormatKind::Raw {
             options.push(format!("'{}.ignore-parse-errors' = 'true'", self.format.name()));
         }
         if options.is_empty() {
@@ -194,9 +194,9 @@ impl<'a> Rows<'a> {
 
     fn flush(&mut self) -> Result<()> {
         let columns = self.columns.iter_mut().map(Column::finish).collect::<Result<_>>()?;
-        let batch = batch_of(&self.schema, columns, std::mem::take(&mut self.open_rows))?;
-        let changes = (self.format == Format::DebeziumJson).then(|| self.changes.drain(..).collect());
-        self.gathered.chunks.push(Chunk { changes, ..batch.into() });
+        let batch = new_batch(&self.schema, columns, std::mem::take(&mut self.open_rows))?;
+        let changes = (self.format == FormatKind::DebeziumJson).then(|| self.changes.drain(..).collect());
+        self.gathered.chunks.push(Chunk { row_kinds: changes, ..batch.into() });
         Ok(())
     }
 

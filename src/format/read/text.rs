@@ -9,11 +9,11 @@ use super::blocks::Sample;
 use super::column::{Column, Spelling};
 use super::datetime::Zone;
 use super::rows::{Gathered, Rows};
-use super::unpack::{Charset, Input};
-use super::warnings::{Topic, Warnings};
+use super::unpack::{Charset, InputStream};
+use super::warnings::{FormatWarnings, Topic};
 use super::{INFERRED_OPTION, csv, json, raw};
 use crate::chunk::CHUNK_ROWS;
-use crate::format::Format;
+use crate::format::FormatKind;
 use crate::options::{self, Options};
 use crate::{Error, Result};
 
@@ -74,8 +74,8 @@ pub(super) enum Settings {
 }
 
 /// A text format with a table's options and columns.
-pub struct TextFormat {
-    pub format: Format,
+pub struct FileDecoder {
+    pub format: FormatKind,
     pub(super) settings: Settings,
     /// Every column that a record holds, in order.
     pub(super) declared: SchemaRef,
@@ -83,32 +83,33 @@ pub struct TextFormat {
     pub(super) columns: Vec<usize>,
     pub(super) wanted: SchemaRef,
     pub(super) spelling: Spelling,
-    pub(super) warnings: Warnings,
+    pub(super) warnings: FormatWarnings,
     skips: bool,
 }
 
-impl TextFormat {
+impl FileDecoder {
     pub fn new(
-        format: Format,
+        format: FormatKind,
         declared: SchemaRef,
         columns: Vec<usize>,
         options: &Options,
         zone: &str,
     ) -> Result<Self> {
-        let inferred = options.read(INFERRED_OPTION, options::boolean)?.unwrap_or(false);
+        let inferred = options.get_parsed(INFERRED_OPTION, options::parse_boolean)?.unwrap_or(false);
         let spelling = Spelling { inferred, ..Spelling::standard(Zone::named(zone)?) };
         for field in declared.fields() {
             Column::new(field.data_type(), &spelling).map_err(|error| error.near(field.name()))?;
         }
-        let skips = options.read(&format!("{}.ignore-parse-errors", format.name()), options::boolean)?;
+        let skips =
+            options.get_parsed(&format!("{}.ignore-parse-errors", format.name()), options::parse_boolean)?;
         let skips = skips.unwrap_or(false);
         let settings = match format {
-            Format::Csv => Settings::Csv(Box::new(csv::Settings::new(options)?)),
-            Format::Json | Format::DebeziumJson => {
+            FormatKind::Csv => Settings::Csv(Box::new(csv::Settings::new(options)?)),
+            FormatKind::Json | FormatKind::DebeziumJson => {
                 Settings::Json(json::Settings::new(format, options, skips)?)
             }
-            Format::Raw => Settings::Raw(raw::Settings::new(options, &declared)?),
-            Format::Parquet => return Err(Error::unsupported("reading Parquet from anything but files")),
+            FormatKind::Raw => Settings::Raw(raw::Settings::new(options, &declared)?),
+            FormatKind::Parquet => return Err(Error::unsupported("reading Parquet from anything but files")),
         };
         let wanted = Arc::new(declared.project(&columns)?);
         Ok(Self {
@@ -118,13 +119,13 @@ impl TextFormat {
             columns,
             wanted,
             spelling,
-            warnings: Warnings::default(),
+            warnings: FormatWarnings::default(),
             skips,
         })
     }
 
     /// Has it add what it guesses about files to `warnings`.
-    pub fn reporting_to(self, warnings: &Warnings) -> Self {
+    pub fn reporting_to(self, warnings: &FormatWarnings) -> Self {
         Self { warnings: warnings.clone(), ..self }
     }
 
@@ -133,7 +134,7 @@ impl TextFormat {
     }
 
     pub(super) fn rows_in_record(&self) -> usize {
-        if self.format == Format::DebeziumJson { 2 } else { 1 }
+        if self.format == FormatKind::DebeziumJson { 2 } else { 1 }
     }
 
     pub(super) fn charset(&self) -> Charset {
@@ -219,7 +220,7 @@ enum Records {
 
 /// How one file is written.
 pub(super) struct Layout {
-    pub format: Arc<TextFormat>,
+    pub format: Arc<FileDecoder>,
     records: Records,
     spellings: Vec<Spelling>,
 }
@@ -267,20 +268,20 @@ impl Layout {
 }
 
 /// The columns that the samples of some files show.
-pub struct Inference {
-    format: TextFormat,
+pub struct SchemaInference {
+    format: FileDecoder,
     csv: csv::Columns,
     json: json::Shape,
 }
 
-impl Inference {
-    pub fn new(format: Format, options: &Options, zone: &str) -> Result<Self> {
+impl SchemaInference {
+    pub fn new(format: FormatKind, options: &Options, zone: &str) -> Result<Self> {
         let format =
-            TextFormat::new(format, Arc::new(arrow::datatypes::Schema::empty()), Vec::new(), options, zone)?;
+            FileDecoder::new(format, Arc::new(arrow::datatypes::Schema::empty()), Vec::new(), options, zone)?;
         Ok(Self { format, csv: csv::Columns::default(), json: json::Shape::default() })
     }
 
-    pub fn add(&mut self, input: Input, file: &str) -> Result<()> {
+    pub fn add_file(&mut self, input: InputStream, file: &str) -> Result<()> {
         let sample = Sample::take(&self.format, input, file.into())?;
         match &self.format.settings {
             Settings::Csv(csv) => sample.check_length().map(|()| self.csv.add(&self.format, csv, &sample)),

@@ -7,8 +7,8 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Fields, Int64Type, TimeUnit};
 
 use super::datetime::Zone;
-use crate::function::types::{map_of, sql_name};
-use crate::time::{nanos_in, ticks_of, timestamps};
+use crate::function::types::{map_data_type, sql_name};
+use crate::time::{nanos_per_tick, raw_ticks, timestamp_column};
 use crate::{Error, Result};
 
 pub fn list_of(item: DataType) -> DataType {
@@ -23,9 +23,9 @@ fn pair(entries: &Field) -> Option<(&DataType, &DataType)> {
 }
 
 /// The engine's type for one of a file's. `Null`, which holds no value, becomes `unknown`.
-pub fn normal(data_type: &DataType, zone: &Arc<str>, unknown: &DataType) -> DataType {
+pub fn engine_type(data_type: &DataType, zone: &Arc<str>, unknown: &DataType) -> DataType {
     use DataType::*;
-    let inner = |data_type| normal(data_type, zone, unknown);
+    let inner = |data_type| engine_type(data_type, zone, unknown);
     match data_type {
         Null => unknown.clone(),
         UInt8 => Int16,
@@ -37,7 +37,7 @@ pub fn normal(data_type: &DataType, zone: &Arc<str>, unknown: &DataType) -> Data
         FixedSizeBinary(_) => BinaryView,
         Timestamp(unit, Some(_)) => Timestamp(*unit, Some(zone.clone())),
         List(item) => list_of(inner(item.data_type())),
-        Map(entries, _) => pair(entries).map_or(Null, |(key, value)| map_of(inner(key), inner(value))),
+        Map(entries, _) => pair(entries).map_or(Null, |(key, value)| map_data_type(inner(key), inner(value))),
         Struct(fields) => Struct(
             fields.iter().map(|field| Field::new(field.name(), inner(field.data_type()), true)).collect(),
         ),
@@ -78,15 +78,15 @@ fn unite(a: &DataType, b: &DataType) -> Option<DataType> {
         (List(a), List(b)) => list_of(unite(a.data_type(), b.data_type())?),
         (Map(a, _), Map(b, _)) => {
             let (a, b) = (pair(a)?, pair(b)?);
-            map_of(unite(a.0, b.0)?, unite(a.1, b.1)?)
+            map_data_type(unite(a.0, b.0)?, unite(a.1, b.1)?)
         }
-        (Struct(a), Struct(b)) => Struct(unite_fields(a, b).ok()?),
+        (Struct(a), Struct(b)) => Struct(merge_fields(a, b).ok()?),
         _ => return None,
     })
 }
 
 /// The field of that name, or else the only one that has it in another letter case.
-pub fn find(fields: &Fields, name: &str) -> Option<usize> {
+pub fn find_field(fields: &Fields, name: &str) -> Option<usize> {
     fields.iter().position(|field| field.name() == name).or_else(|| {
         let mut alike = (0..fields.len()).filter(|index| fields[*index].name().eq_ignore_ascii_case(name));
         alike.next().filter(|_| alike.next().is_none())
@@ -94,13 +94,15 @@ pub fn find(fields: &Fields, name: &str) -> Option<usize> {
 }
 
 /// The columns of the files so far, widened and added to by those of one more.
-pub fn unite_fields(known: &Fields, more: &Fields) -> Result<Fields> {
+pub fn merge_fields(known: &Fields, more: &Fields) -> Result<Fields> {
     if known == more {
         return Ok(known.clone());
     }
     let mut united = known.to_vec();
     for (at, field) in more.iter().enumerate() {
-        match find(known, field.name()).filter(|index| find(more, known[*index].name()) == Some(at)) {
+        match find_field(known, field.name())
+            .filter(|index| find_field(more, known[*index].name()) == Some(at))
+        {
             Some(index) => {
                 let (name, old, new) = (known[index].name(), known[index].data_type(), field.data_type());
                 let wider = unite(old, new).ok_or_else(|| {
@@ -117,7 +119,7 @@ pub fn unite_fields(known: &Fields, more: &Fields) -> Result<Fields> {
 
 /// A column in the type `to`. Whether the types go together does not depend on the values, so an empty
 /// column tells. A value that does not fit is an error.
-pub fn conform(column: &ArrayRef, to: &DataType, zone: &str) -> Result<ArrayRef> {
+pub fn convert_column(column: &ArrayRef, to: &DataType, zone: &str) -> Result<ArrayRef> {
     use DataType::*;
     let from = column.data_type();
     let cast = || Ok(cast_with_options(column, to, &CastOptions { safe: false, ..Default::default() })?);
@@ -130,34 +132,35 @@ pub fn conform(column: &ArrayRef, to: &DataType, zone: &str) -> Result<ArrayRef>
         (Utf8View | BinaryView, Utf8View | BinaryView) => return cast(),
         (FixedSizeBinary(_), BinaryView | Utf8View) => {
             let bytes: arrow::array::BinaryViewArray = column.as_fixed_size_binary().iter().collect();
-            conform(&(Arc::new(bytes) as ArrayRef), to, zone)?
+            convert_column(&(Arc::new(bytes) as ArrayRef), to, zone)?
         }
         (Time32(_) | Time64(_), Time32(_) | Time64(_)) => return cast(),
         (Timestamp(old, from_zone), Timestamp(new, to_zone)) => {
-            let mut ticks = rescale(Int64Array::new(ticks_of(column)?, column.nulls().cloned()), *old, *new)?;
+            let mut ticks =
+                rescale(Int64Array::new(raw_ticks(column)?, column.nulls().cloned()), *old, *new)?;
             if from_zone.is_some() != to_zone.is_some() {
                 ticks = move_clock(ticks, *new, Zone::named(zone)?, to_zone.is_some())?;
             }
-            timestamps(ticks, to)?
+            timestamp_column(ticks, to)?
         }
         (List(_), List(item)) => {
             let list = column.as_list::<i32>();
-            let items = conform(list.values(), item.data_type(), zone)?;
+            let items = convert_column(list.values(), item.data_type(), zone)?;
             Arc::new(ListArray::try_new(item.clone(), list.offsets().clone(), items, list.nulls().cloned())?)
         }
         (Map(..), Map(entries, sorted)) if let Struct(pair) = entries.data_type() => {
             let map = column.as_map();
             let halves = map.entries().columns().iter().zip(pair);
             let halves =
-                halves.map(|(half, to)| conform(half, to.data_type(), zone)).collect::<Result<_>>()?;
+                halves.map(|(half, to)| convert_column(half, to.data_type(), zone)).collect::<Result<_>>()?;
             let pairs = StructArray::try_new(pair.clone(), halves, None)?;
             let (offsets, nulls) = (map.offsets().clone(), map.nulls().cloned());
             Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, nulls, *sorted)?)
         }
         (Struct(held), Struct(wanted)) => {
             let row = column.as_struct();
-            let member = |field: &Arc<Field>| match find(held, field.name()) {
-                Some(index) => conform(row.column(index), field.data_type(), zone)
+            let member = |field: &Arc<Field>| match find_field(held, field.name()) {
+                Some(index) => convert_column(row.column(index), field.data_type(), zone)
                     .map_err(|error| error.context(format!("field {}", field.name()))),
                 None => Ok(new_null_array(field.data_type(), row.len())),
             };
@@ -180,9 +183,9 @@ fn out_of_range() -> Error {
 /// Rounds down, also before 1970.
 fn rescale(ticks: Int64Array, from: TimeUnit, to: TimeUnit) -> Result<Int64Array> {
     // Constant divisors compile to multiplications.
-    Ok(match nanos_in(to) / nanos_in(from) {
+    Ok(match nanos_per_tick(to) / nanos_per_tick(from) {
         0 => {
-            let factor = nanos_in(from) / nanos_in(to);
+            let factor = nanos_per_tick(from) / nanos_per_tick(to);
             ticks.try_unary::<_, Int64Type, _>(|tick| tick.checked_mul(factor).ok_or_else(out_of_range))?
         }
         1 => ticks,
@@ -195,7 +198,7 @@ fn move_clock(ticks: Int64Array, unit: TimeUnit, zone: Zone, to_utc: bool) -> Re
     if zone.is_utc() {
         return Ok(ticks);
     }
-    let second = 1_000_000_000 / nanos_in(unit);
+    let second = 1_000_000_000 / nanos_per_tick(unit);
     ticks.try_unary(|tick| {
         let whole = tick.div_euclid(second);
         let moved = if to_utc { zone.to_utc(whole) } else { zone.to_local(whole) };

@@ -21,10 +21,10 @@ const DETECTOR_CONTEXT: usize = 16;
 const PIECE: usize = 64 << 10;
 
 /// Bytes to be read in order.
-pub struct Input {
+pub struct InputStream {
     pub reader: Box<dyn Read + Send>,
     /// More may never come, so what has arrived is not kept waiting for it.
-    pub live: bool,
+    pub is_live: bool,
 }
 
 /// What is known of a file's encoding before it is opened.
@@ -57,9 +57,9 @@ pub(super) struct Form {
     pub verbatim_after: Option<usize>,
 }
 
-impl Input {
+impl InputStream {
     /// Whether it is compressed and does not decompress to its end.
-    pub fn breaks_off(self) -> bool {
+    pub fn fails_to_decompress(self) -> bool {
         let finish = |(mut input, form): (Self, Form)| match form.verbatim_after {
             Some(_) => Ok(0),
             None => io::copy(&mut input.reader, &mut io::sink()),
@@ -69,7 +69,7 @@ impl Input {
 
     /// Appends `wanted` bytes, or if live those that arrive first. Returns whether the input has ended.
     pub(super) fn fill(&mut self, buffer: &mut Vec<u8>, wanted: usize) -> io::Result<bool> {
-        if !self.live {
+        if !self.is_live {
             buffer.reserve(wanted);
             return Ok(self.reader.by_ref().take(wanted as u64).read_to_end(buffer)? < wanted);
         }
@@ -116,13 +116,13 @@ impl Input {
             (Charset::Given(given), Some(marked)) if is_utf16(given) && is_utf16(marked) => marked,
             (Charset::Given(given), _) => given,
             (_, Some(marked)) => marked,
-            (_, None) => guess_encoding(&head, !self.live && head.len() < ENCODING_SAMPLE),
+            (_, None) => guess_encoding(&head, !self.is_live && head.len() < ENCODING_SAMPLE),
         };
         if let Some((_, length)) = mark.filter(|_| marked == Some(encoding)) {
             head.drain(..length);
             verbatim_after = verbatim_after.and(Some(length));
         }
-        let carriage_returns = !self.live && !head.contains(&b'\n') && head.contains(&b'\r');
+        let carriage_returns = !self.is_live && !head.contains(&b'\n') && head.contains(&b'\r');
         self = self.after(head);
         if encoding != UTF_8 {
             let mut decoder = DecodeReaderBytesBuilder::new();

@@ -22,7 +22,7 @@ pub enum Topic {
 
 /// The warnings of one table. Clones share them, so any thread that reads the table can add one.
 #[derive(Clone, Debug, Default)]
-pub struct Warnings(Arc<Mutex<State>>);
+pub struct FormatWarnings(Arc<Mutex<State>>);
 
 #[derive(Debug, Default)]
 struct State {
@@ -33,13 +33,13 @@ struct State {
     pending: Vec<String>,
 }
 
-impl Warnings {
+impl FormatWarnings {
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Records that a partition folder gives the table this column.
-    pub fn add_folder_column(&self, name: &str) {
+    pub fn add_partition_column(&self, name: &str) {
         self.state().folder_columns.insert(name.to_owned());
     }
 

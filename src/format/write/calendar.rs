@@ -4,7 +4,7 @@ use arrow::array::timezone::Tz;
 use arrow::datatypes::TimeUnit;
 use chrono::{DateTime, Datelike, NaiveDate, Offset, TimeZone};
 
-use crate::time::nanos_in;
+use crate::time::nanos_per_tick;
 
 const DAY: i64 = 86_400;
 /// The Gregorian calendar repeats itself every 400 years.
@@ -41,8 +41,8 @@ pub fn date(days: i64, out: &mut Vec<u8>) {
 
 /// Whole seconds, and the nanoseconds after them.
 fn split(ticks: i64, unit: TimeUnit) -> (i64, u32) {
-    let per_second = 1_000_000_000 / nanos_in(unit);
-    (ticks.div_euclid(per_second), (ticks.rem_euclid(per_second) * nanos_in(unit)) as u32)
+    let per_second = 1_000_000_000 / nanos_per_tick(unit);
+    (ticks.div_euclid(per_second), (ticks.rem_euclid(per_second) * nanos_per_tick(unit)) as u32)
 }
 
 fn clock(seconds: i64, nanos: u32, notation: Notation, out: &mut Vec<u8>) {

@@ -78,7 +78,7 @@ impl Csv {
                 .help("use 'format' = 'json' or 'parquet'")
                 .near(field.name()));
         }
-        let is_on = |key| Ok::<_, Error>(options.read(key, options::boolean)?.unwrap_or(false));
+        let is_on = |key| Ok::<_, Error>(options.get_parsed(key, options::parse_boolean)?.unwrap_or(false));
         let refused = |key: &str| Err(Error::unsupported(format!("writing with this '{key}'")).near(key));
         if options.get("csv.timestamp-format").is_some() {
             return refused("csv.timestamp-format");
@@ -89,10 +89,11 @@ impl Csv {
         if is_on("csv.write-bigdecimal-in-scientific-notation")? {
             return refused("csv.write-bigdecimal-in-scientific-notation");
         }
-        let delimiter = options.read("csv.field-delimiter", character)?.unwrap_or(b',');
-        let quote = options.read("csv.quote-character", character)?.unwrap_or(b'"');
+        let delimiter = options.get_parsed("csv.field-delimiter", character)?.unwrap_or(b',');
+        let quote = options.get_parsed("csv.quote-character", character)?.unwrap_or(b'"');
         let quote = (!is_on("csv.disable-quote-character")?).then_some(quote);
-        let escape = options.read("csv.escape-character", character)?.filter(|&escape| Some(escape) != quote);
+        let escape =
+            options.get_parsed("csv.escape-character", character)?.filter(|&escape| Some(escape) != quote);
         let mut special = Box::new([false; 256]);
         for &byte in [delimiter, b'\n', b'\r'].iter().chain(&quote).chain(&escape) {
             special[usize::from(byte)] = true;
@@ -108,7 +109,7 @@ impl Csv {
         for marker in LINE_MARKERS {
             doubtful_start[usize::from(marker.as_bytes()[0])] = true;
         }
-        let point = options.read("csv.decimal-separator", character)?.unwrap_or(b'.');
+        let point = options.get_parsed("csv.decimal-separator", character)?.unwrap_or(b'.');
         let null = options.get("csv.null-literal").unwrap_or_default().into();
         let members = Some(Members::new(options)?);
         if [quote, escape].contains(&Some(delimiter)) {

@@ -33,10 +33,12 @@ struct MemberColumn {
 impl Members {
     pub fn new(options: &Options) -> Result<Self> {
         Ok(Self {
-            delimiter: options.read("csv.array-element-delimiter", character)?.unwrap_or(b';'),
+            delimiter: options.get_parsed("csv.array-element-delimiter", character)?.unwrap_or(b';'),
             null: options.get("csv.null-literal").map(Vec::from),
-            empty_is_null: options.read("csv.empty-string-as-null", options::boolean)?.unwrap_or(false),
-            trims: options.read("csv.trim-spaces", options::boolean)?.unwrap_or(false),
+            empty_is_null: options
+                .get_parsed("csv.empty-string-as-null", options::parse_boolean)?
+                .unwrap_or(false),
+            trims: options.get_parsed("csv.trim-spaces", options::parse_boolean)?.unwrap_or(false),
         })
     }
 

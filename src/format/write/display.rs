@@ -10,7 +10,7 @@ use super::{Cell, strings};
 use crate::Result;
 
 /// Each value as unquoted text, with nested values as JSON. `None` is a null.
-pub fn displayed(column: &ArrayRef) -> Result<Vec<Option<String>>> {
+pub fn display_strings(column: &ArrayRef) -> Result<Vec<Option<String>>> {
     let column = canonical(column)?;
     let nested = column.data_type().is_nested();
     let cell = if nested { Json::SHOWN.value(&column)? } else { bare(&column, Notation::Shown)? };
@@ -19,7 +19,7 @@ pub fn displayed(column: &ArrayRef) -> Result<Vec<Option<String>>> {
 }
 
 /// Writes the values of a column that is not nested, unquoted, so that they read back exactly.
-pub fn bare_text(column: &ArrayRef) -> Result<Cell> {
+pub fn unquoted_writer(column: &ArrayRef) -> Result<Cell> {
     bare(&canonical(column)?, Notation::Sql)
 }
 

@@ -7,32 +7,33 @@ use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use flate2::write::GzEncoder;
 
-use super::TextEncoder;
-use super::parquet::{self, Parquet};
+use super::LineEncoder;
 use crate::chunk::Chunk;
-use crate::format::Format;
+use crate::format::FormatKind;
+use crate::format::parquet::write;
+use crate::format::parquet::write::ParquetEncoding;
 use crate::options::{self, Options};
 use crate::{Error, Result};
 
 const COPY_BYTES: u64 = 8 << 20;
 
 /// Takes the bytes of a file as they are made.
-pub type Output<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+pub type ByteSink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 /// A whole file that can be read in parts.
-pub trait Input {
+pub trait RandomAccessFile {
     fn length(&self) -> u64;
 
     fn read(&self, range: Range<u64>) -> Result<Bytes>;
 
     /// Copies it but for its first `skip` bytes.
-    fn copy(&self, skip: u64, out: Output) -> Result<()> {
+    fn copy(&self, skip: u64, out: ByteSink) -> Result<()> {
         let mut starts = (skip..self.length()).step_by(COPY_BYTES as usize);
         starts.try_for_each(|start| out(&self.read(start..self.length().min(start + COPY_BYTES))?))
     }
 }
 
-pub(super) fn drain(buffer: &mut Vec<u8>, out: Output) -> Result<()> {
+pub fn drain(buffer: &mut Vec<u8>, out: ByteSink) -> Result<()> {
     out(buffer)?;
     buffer.clear();
     Ok(())
@@ -40,19 +41,19 @@ pub(super) fn drain(buffer: &mut Vec<u8>, out: Output) -> Result<()> {
 
 /// How a text file is compressed. Both formats allow one stream after another in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Codec {
+pub enum FileCompression {
     None,
     Gzip,
     Zstd,
 }
 
-impl Codec {
-    pub fn named(name: &str) -> Result<Self> {
+impl FileCompression {
+    pub fn parse(name: &str) -> Result<Self> {
         match name.to_lowercase().as_str() {
             "none" | "uncompressed" => Ok(Self::None),
             "gzip" | "gz" => Ok(Self::Gzip),
             "zstd" | "zst" => Ok(Self::Zstd),
-            _ => Err(options::unknown("compression", name, ["gzip", "zstd", "none"])),
+            _ => Err(options::unknown_name("compression", name, ["gzip", "zstd", "none"])),
         }
     }
 
@@ -84,7 +85,7 @@ fn cannot_compress(error: io::Error) -> Error {
 }
 
 impl Stream {
-    fn write(&mut self, text: &[u8], out: Output) -> Result<()> {
+    fn write(&mut self, text: &[u8], out: ByteSink) -> Result<()> {
         let compressed = match self {
             Self::Plain => return out(text),
             Self::Gzip(stream) => stream.write_all(text).map(|()| stream.get_mut()),
@@ -93,7 +94,7 @@ impl Stream {
         drain(compressed.map_err(cannot_compress)?, out)
     }
 
-    fn finish(self, out: Output) -> Result<()> {
+    fn finish(self, out: ByteSink) -> Result<()> {
         let rest = match self {
             Self::Plain => return Ok(()),
             Self::Gzip(stream) => stream.finish(),
@@ -105,30 +106,35 @@ impl Stream {
 
 /// A format with its columns and options.
 #[derive(Clone, Debug)]
-pub struct FileFormat(Kind);
+pub struct FileEncoding(Kind);
 
 #[derive(Clone, Debug)]
 enum Kind {
-    Parquet(Box<Parquet>),
+    Parquet(Box<ParquetEncoding>),
     /// The header is compressed by itself, so that a join can leave it out.
     Text {
-        lines: TextEncoder,
-        codec: Codec,
+        lines: LineEncoder,
+        codec: FileCompression,
         header: Vec<u8>,
     },
 }
 
-impl FileFormat {
-    pub fn new(format: Format, schema: SchemaRef, options: &Options, codec: Codec) -> Result<Self> {
-        if format == Format::Parquet {
-            if codec != Codec::None {
+impl FileEncoding {
+    pub fn new(
+        format: FormatKind,
+        schema: SchemaRef,
+        options: &Options,
+        codec: FileCompression,
+    ) -> Result<Self> {
+        if format == FormatKind::Parquet {
+            if codec != FileCompression::None {
                 return Err(Error::invalid("a Parquet file cannot be compressed as a whole")
                     .help("set 'parquet.compression'")
                     .near("compression"));
             }
-            return Ok(Self(Kind::Parquet(Box::new(Parquet::new(schema, options)?))));
+            return Ok(Self(Kind::Parquet(Box::new(ParquetEncoding::new(schema, options)?))));
         }
-        let lines = TextEncoder::for_file(format, schema, options)?;
+        let lines = LineEncoder::for_file(format, schema, options)?;
         let (text, mut header) = (lines.header()?, Vec::new());
         if !text.is_empty() {
             let mut keep = |bytes: &[u8]| header.write_all(bytes).map_err(cannot_compress);
@@ -148,7 +154,7 @@ impl FileFormat {
     }
 
     /// Begins a file.
-    pub fn begin(&self, out: Output) -> Result<FileEncoder> {
+    pub fn begin_file(&self, out: ByteSink) -> Result<FileEncoder> {
         out(self.header())?;
         Ok(FileEncoder(match &self.0 {
             Kind::Parquet(parquet) => Encoder::Parquet(Box::new(parquet.writer()?)),
@@ -161,9 +167,13 @@ impl FileFormat {
 
     /// Writes files of this format as one. A single file is copied, whatever its format.
     /// Each input is dropped before the next is made.
-    pub fn join(&self, inputs: impl ExactSizeIterator<Item = Result<impl Input>>, out: Output) -> Result<()> {
+    pub fn concatenate(
+        &self,
+        inputs: impl ExactSizeIterator<Item = Result<impl RandomAccessFile>>,
+        out: ByteSink,
+    ) -> Result<()> {
         match &self.0 {
-            Kind::Parquet(parquet) if inputs.len() > 1 => parquet.join(inputs, out),
+            Kind::Parquet(parquet) if inputs.len() > 1 => parquet.concatenate(inputs, out),
             _ => inputs.enumerate().try_for_each(|(index, input)| {
                 input?.copy(if index == 0 { 0 } else { self.header().len() as u64 }, out)
             }),
@@ -175,12 +185,12 @@ impl FileFormat {
 pub struct FileEncoder(Encoder);
 
 enum Encoder {
-    Parquet(Box<parquet::Writer>),
-    Text { lines: TextEncoder, text: Vec<u8>, stream: Box<Stream> },
+    Parquet(Box<write::ParquetWriter>),
+    Text { lines: LineEncoder, text: Vec<u8>, stream: Box<Stream> },
 }
 
 impl FileEncoder {
-    pub fn write(&mut self, chunk: &Chunk, out: Output) -> Result<()> {
+    pub fn write(&mut self, chunk: &Chunk, out: ByteSink) -> Result<()> {
         match &mut self.0 {
             Encoder::Parquet(writer) => {
                 writer.write(&chunk.batch)?;
@@ -188,21 +198,21 @@ impl FileEncoder {
             }
             Encoder::Text { lines, text, stream } => {
                 text.clear();
-                lines.lines(chunk, text)?;
+                lines.encode(chunk, text)?;
                 stream.write(text, out)
             }
         }
     }
 
     /// About how many bytes it has yet to give out.
-    pub fn held_bytes(&self) -> u64 {
+    pub fn buffered_bytes(&self) -> u64 {
         match &self.0 {
-            Encoder::Parquet(writer) => writer.held_bytes() as u64,
+            Encoder::Parquet(writer) => writer.buffered_bytes() as u64,
             Encoder::Text { .. } => 0,
         }
     }
 
-    pub fn finish(self, out: Output) -> Result<()> {
+    pub fn finish(self, out: ByteSink) -> Result<()> {
         match self.0 {
             Encoder::Parquet(writer) => writer.finish(out),
             Encoder::Text { stream, .. } => stream.finish(out),

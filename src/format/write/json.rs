@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Fields};
 use super::Cell;
 use super::calendar::Notation;
 use super::scalar::{bare, canonical, or_null};
-use crate::format::Format;
+use crate::format::FormatKind;
 use crate::options::{self, Options};
 use crate::{Error, Result};
 
@@ -33,9 +33,9 @@ impl Json {
         Self { notation, omit_nulls: false }
     }
 
-    pub fn new(format: Format, options: &Options) -> Result<Self> {
+    pub fn new(format: FormatKind, options: &Options) -> Result<Self> {
         let key = |name| format!("{}.{name}", format.name());
-        let notation = options.read(&key("timestamp-format.standard"), |standard| {
+        let notation = options.get_parsed(&key("timestamp-format.standard"), |standard| {
             match standard.to_uppercase().as_str() {
                 "SQL" => Ok(Notation::Sql),
                 "ISO-8601" => Ok(Notation::Iso),
@@ -48,7 +48,7 @@ impl Json {
                 Error::unsupported(format!("writing with a '{option}' other than UTF-8")).near(option)
             );
         }
-        let omit_nulls = options.read(&key("encode.ignore-null-fields"), options::boolean)?;
+        let omit_nulls = options.get_parsed(&key("encode.ignore-null-fields"), options::parse_boolean)?;
         Ok(Self { notation: notation.unwrap_or(Notation::Sql), omit_nulls: omit_nulls.unwrap_or(false) })
     }
 

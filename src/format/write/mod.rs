@@ -4,9 +4,8 @@ mod calendar;
 mod csv;
 mod csv_members;
 mod display;
-mod file;
+pub mod file;
 mod json;
-mod parquet;
 mod raw;
 mod scalar;
 #[cfg(test)]
@@ -15,11 +14,11 @@ mod text;
 
 use arrow::array::RecordBatch;
 
-pub use display::{bare_text, displayed};
-pub use file::{Codec, FileEncoder, FileFormat, Input};
-pub use text::{MessageEncoder, Messages, TextEncoder};
+pub use display::{display_strings, unquoted_writer};
+pub use file::{FileCompression, FileEncoder, FileEncoding, RandomAccessFile};
+pub use text::{EncodedMessages, LineEncoder, MessageEncoder};
 
-use super::Format;
+use super::FormatKind;
 use crate::Result;
 
 /// Appends one row's value to a buffer. It is planned once for each column of a batch.
@@ -45,11 +44,11 @@ fn strings(cell: &Cell, rows: usize) -> Vec<String> {
 }
 
 /// The options of a format, without its prefix.
-pub fn options(format: Format) -> &'static [&'static str] {
+pub fn options(format: FormatKind) -> &'static [&'static str] {
     match format {
-        Format::Parquet => &["compression"],
-        Format::Csv => csv::OPTIONS,
-        Format::Json | Format::DebeziumJson => json::OPTIONS,
-        Format::Raw => raw::OPTIONS,
+        FormatKind::Parquet => &["compression"],
+        FormatKind::Csv => csv::OPTIONS,
+        FormatKind::Json | FormatKind::DebeziumJson => json::OPTIONS,
+        FormatKind::Raw => raw::OPTIONS,
     }
 }

@@ -33,11 +33,12 @@ impl Raw {
                 Error::unsupported("writing with a 'raw.charset' other than UTF-8").near("raw.charset")
             );
         }
-        let big_endian = options.read("raw.endianness", |order| match order.to_lowercase().as_str() {
-            "big-endian" => Ok(true),
-            "little-endian" => Ok(false),
-            _ => Err(Error::invalid(format!("'{order}' is neither big-endian nor little-endian"))),
-        })?;
+        let big_endian =
+            options.get_parsed("raw.endianness", |order| match order.to_lowercase().as_str() {
+                "big-endian" => Ok(true),
+                "little-endian" => Ok(false),
+                _ => Err(Error::invalid(format!("'{order}' is neither big-endian nor little-endian"))),
+            })?;
         Ok(Self { big_endian: big_endian.unwrap_or(true) })
     }
 

@@ -16,7 +16,7 @@ use base64::write::EncoderWriter;
 use super::Cell;
 use super::calendar::{self, Notation};
 use crate::Result;
-use crate::time::ticks_of;
+use crate::time::raw_ticks;
 
 /// The column in the layout that the encoders know for its kind of value. What has no such layout,
 /// such as an interval, becomes text.
@@ -85,7 +85,7 @@ pub fn bare(column: &ArrayRef, notation: Notation) -> Result<Cell> {
             calendar::time(ticks, unit, notation, out);
         }),
         DataType::Timestamp(unit, ref zone) => {
-            let (ticks, zone) = (ticks_of(column)?, zone.as_deref().map(str::parse::<Tz>).transpose()?);
+            let (ticks, zone) = (raw_ticks(column)?, zone.as_deref().map(str::parse::<Tz>).transpose()?);
             Box::new(move |row, out| calendar::timestamp(ticks[row], unit, zone, notation, out))
         }
         DataType::BinaryView => {

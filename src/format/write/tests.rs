@@ -6,7 +6,7 @@ use arrow::array::*;
 use arrow::datatypes::Int32Type;
 
 use super::*;
-use crate::chunk::{Change, Chunk};
+use crate::chunk::{Chunk, RowKind};
 use crate::options::Options;
 
 fn batch(column: impl Array + 'static) -> RecordBatch {
@@ -18,11 +18,11 @@ fn json(column: impl Array + 'static) -> Vec<String> {
     objects.iter().map(|object| object[5..object.len() - 1].to_owned()).collect()
 }
 
-fn lines(format: Format, options: &[(&str, &str)], chunk: impl Into<Chunk>) -> Result<String> {
+fn lines(format: FormatKind, options: &[(&str, &str)], chunk: impl Into<Chunk>) -> Result<String> {
     let chunk = chunk.into();
-    let encoder = TextEncoder::new(format, chunk.batch.schema(), &Options::from_iter(options.to_vec()))?;
+    let encoder = LineEncoder::new(format, chunk.batch.schema(), &Options::from_iter(options.to_vec()))?;
     let mut out = encoder.header()?;
-    encoder.lines(&chunk, &mut out)?;
+    encoder.encode(&chunk, &mut out)?;
     Ok(String::from_utf8(out).unwrap())
 }
 
@@ -70,7 +70,7 @@ fn an_instant_is_shown_in_its_zone_and_stored_in_utc() {
         .with_timezone("America/New_York");
     assert_eq!(json(twice.clone()), ["\"2024-11-03 01:30:00\""; 2]);
     assert_eq!(
-        lines(Format::Csv, &[], batch(twice)).unwrap(),
+        lines(FormatKind::Csv, &[], batch(twice)).unwrap(),
         "2024-11-03 05:30:00Z\n2024-11-03 06:30:00Z\n"
     );
 }
@@ -81,26 +81,26 @@ fn csv_keeps_null_apart_from_text() {
     let columns = [("a b", Arc::new(text) as ArrayRef), ("n", Arc::new(Float32Array::from(vec![0.5; 4])))];
     let rows = RecordBatch::try_from_iter(columns).unwrap();
     assert_eq!(
-        lines(Format::Csv, &[("csv.header", "true")], rows.clone()).unwrap(),
+        lines(FormatKind::Csv, &[("csv.header", "true")], rows.clone()).unwrap(),
         "a b,n\n,0.5\n\"\",0.5\n\"a,\"\"b\"\"\n\",0.5\nNULL,0.5\n"
     );
     let options =
         [("csv.null-literal", "NULL"), ("csv.field-delimiter", ";"), ("csv.decimal-separator", ",")];
-    assert!(lines(Format::Csv, &options, rows.clone()).unwrap().ends_with("\n\"NULL\";0,5\n"));
-    let error = lines(Format::Csv, &[("csv.disable-quote-character", "true")], rows).unwrap_err();
+    assert!(lines(FormatKind::Csv, &options, rows.clone()).unwrap().ends_with("\n\"NULL\";0,5\n"));
+    let error = lines(FormatKind::Csv, &[("csv.disable-quote-character", "true")], rows).unwrap_err();
     assert!(error.message().contains("without quotes"), "{error}");
-    assert_eq!(lines(Format::Csv, &[], batch(Int32Array::from(vec![None]))).unwrap(), "\"\"\n");
+    assert_eq!(lines(FormatKind::Csv, &[], batch(Int32Array::from(vec![None]))).unwrap(), "\"\"\n");
 }
 
 #[test]
 fn changes_are_spelt_as_flink_spells_them() {
-    let changes = Some([Change::UpdateBefore, Change::UpdateAfter].into());
-    let chunk = Chunk { changes, ..batch(Float64Array::from(vec![Some(1e10), None])).into() };
+    let changes = Some([RowKind::UpdateBefore, RowKind::UpdateAfter].into());
+    let chunk = Chunk { row_kinds: changes, ..batch(Float64Array::from(vec![Some(1e10), None])).into() };
     let mut out = Vec::new();
-    TextEncoder::printed(chunk.batch.schema(), "a> ".into()).lines(&chunk, &mut out).unwrap();
+    LineEncoder::printed(chunk.batch.schema(), "a> ".into()).encode(&chunk, &mut out).unwrap();
     assert_eq!(out, b"a> -U[1.0E10]\na> +U[null]\n");
     assert_eq!(
-        lines(Format::DebeziumJson, &[], chunk).unwrap().lines().collect::<Vec<_>>(),
+        lines(FormatKind::DebeziumJson, &[], chunk).unwrap().lines().collect::<Vec<_>>(),
         [
             r#"{"before":{"v":10000000000.0},"after":null,"op":"d"}"#,
             r#"{"before":null,"after":{"v":null},"op":"c"}"#
@@ -111,7 +111,7 @@ fn changes_are_spelt_as_flink_spells_them() {
 #[test]
 fn a_raw_null_is_no_message() {
     let rows = batch(Int16Array::from(vec![Some(9), Some(258), None]).slice(1, 2));
-    let encoder = MessageEncoder::new(Format::Raw, rows.schema(), &Options::default()).unwrap();
+    let encoder = MessageEncoder::new(FormatKind::Raw, rows.schema(), &Options::default()).unwrap();
     let messages = encoder.encode(&rows.into()).unwrap();
     assert_eq!([messages.get(0), messages.get(1)], [Some(&[1, 2][..]), None]);
 }
@@ -119,9 +119,9 @@ fn a_raw_null_is_no_message() {
 #[test]
 fn csv_arrays_are_delimited_or_refused() {
     let list = batch(ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(-1), None, Some(3)])]));
-    assert_eq!(lines(Format::Csv, &[], list.clone()).unwrap(), "\"-1;;3\"\n");
-    let error = lines(Format::Csv, &[("csv.array-element-delimiter", "-")], list.clone()).unwrap_err();
+    assert_eq!(lines(FormatKind::Csv, &[], list.clone()).unwrap(), "\"-1;;3\"\n");
+    let error = lines(FormatKind::Csv, &[("csv.array-element-delimiter", "-")], list.clone()).unwrap_err();
     assert!(error.message().contains("\"-1\""), "{error}");
-    let error = lines(Format::Csv, &[], batch(StructArray::from(list))).unwrap_err();
+    let error = lines(FormatKind::Csv, &[], batch(StructArray::from(list))).unwrap_err();
     assert!(error.message().contains("nested column v"), "{error}");
 }

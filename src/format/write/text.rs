@@ -8,14 +8,14 @@ use super::display::java_fields;
 use super::json::Json;
 use super::raw::Raw;
 use super::{Cell, Row};
-use crate::chunk::{Change, Chunk};
-use crate::format::Format;
+use crate::chunk::{Chunk, RowKind};
+use crate::format::FormatKind;
 use crate::options::{self, Options};
 use crate::{Error, Result};
 
 /// Encodes each row as a line.
 #[derive(Clone, Debug)]
-pub struct TextEncoder {
+pub struct LineEncoder {
     schema: SchemaRef,
     syntax: Syntax,
     header: bool,
@@ -34,21 +34,25 @@ pub(super) fn is_utf8(encoding: &str) -> bool {
     encoding_rs::Encoding::for_label(encoding.as_bytes()) == Some(encoding_rs::UTF_8)
 }
 
-impl TextEncoder {
+impl LineEncoder {
     /// For output that a program reads back. The keys of `options` start with the format's name.
-    pub fn new(format: Format, schema: SchemaRef, options: &Options) -> Result<Self> {
+    pub fn new(format: FormatKind, schema: SchemaRef, options: &Options) -> Result<Self> {
         let syntax = match format {
-            Format::Csv => Syntax::Csv(Csv::new(&schema, options)?),
-            Format::Json => Syntax::Json(Json::new(format, options)?),
-            Format::DebeziumJson => Syntax::Debezium(Json::new(format, options)?),
-            Format::Raw => Syntax::Raw(Raw::new(&schema, options)?),
-            Format::Parquet => return Err(Error::unsupported("parquet outside files").near("parquet")),
+            FormatKind::Csv => Syntax::Csv(Csv::new(&schema, options)?),
+            FormatKind::Json => Syntax::Json(Json::new(format, options)?),
+            FormatKind::DebeziumJson => Syntax::Debezium(Json::new(format, options)?),
+            FormatKind::Raw => Syntax::Raw(Raw::new(&schema, options)?),
+            FormatKind::Parquet => return Err(Error::unsupported("parquet outside files").near("parquet")),
         };
-        Ok(Self { schema, syntax, header: options.read("csv.header", options::boolean)?.unwrap_or(false) })
+        Ok(Self {
+            schema,
+            syntax,
+            header: options.get_parsed("csv.header", options::parse_boolean)?.unwrap_or(false),
+        })
     }
 
     /// For the files of a sink, which its table must read back as the same rows.
-    pub(super) fn for_file(format: Format, schema: SchemaRef, options: &Options) -> Result<Self> {
+    pub(super) fn for_file(format: FormatKind, schema: SchemaRef, options: &Options) -> Result<Self> {
         let mut encoder = Self::new(format, schema, options)?;
         if let Syntax::Csv(csv) = &mut encoder.syntax {
             csv.prepare_for_file(&encoder.schema, options);
@@ -82,7 +86,7 @@ impl TextEncoder {
     }
 
     /// Appends the chunk's rows to `out`, each with a line feed.
-    pub fn lines(&self, chunk: &Chunk, out: &mut Vec<u8>) -> Result<()> {
+    pub fn encode(&self, chunk: &Chunk, out: &mut Vec<u8>) -> Result<()> {
         let record = self.plan(chunk)?;
         for row in 0..chunk.len() {
             record(row, out)?;
@@ -96,7 +100,7 @@ impl TextEncoder {
         if fields.len() != columns.len() {
             return Err(Error::internal("a sink got other columns than it declared"));
         }
-        let change = |row: usize| chunk.changes.as_ref().map_or(Change::Insert, |changes| changes[row]);
+        let change = |row: usize| chunk.row_kinds.as_ref().map_or(RowKind::Insert, |changes| changes[row]);
         let whole = |cell: Cell| -> Row<'a> {
             Box::new(move |row, out| {
                 cell(row, out);
@@ -110,7 +114,7 @@ impl TextEncoder {
             Syntax::Debezium(json) => {
                 let object = json.object(fields, columns)?;
                 Box::new(move |row, out| {
-                    let (before, after) = match change(row).adds() {
+                    let (before, after) = match change(row).is_addition() {
                         true => (r#"{"before":null,"after":"#, r#","op":"c"}"#),
                         false => (r#"{"before":"#, r#","after":null,"op":"d"}"#),
                     };
@@ -135,11 +139,11 @@ impl TextEncoder {
 
 /// Encodes each row as a message of its own.
 #[derive(Clone, Debug)]
-pub struct MessageEncoder(TextEncoder);
+pub struct MessageEncoder(LineEncoder);
 
 /// One message for each row of a chunk, in one buffer.
 #[derive(Debug)]
-pub struct Messages {
+pub struct EncodedMessages {
     bytes: Vec<u8>,
     /// One more than there are messages.
     offsets: Vec<usize>,
@@ -148,15 +152,15 @@ pub struct Messages {
 
 impl MessageEncoder {
     /// The keys of `options` start with the format's name. Instants are written in UTC, with a `Z`.
-    pub fn new(format: Format, schema: SchemaRef, options: &Options) -> Result<Self> {
-        let encoder = TextEncoder::new(format, schema, options)?;
+    pub fn new(format: FormatKind, schema: SchemaRef, options: &Options) -> Result<Self> {
+        let encoder = LineEncoder::new(format, schema, options)?;
         if encoder.header {
             return Err(Error::unsupported("'csv.header' in messages").near("csv.header"));
         }
         Ok(Self(encoder))
     }
 
-    pub fn encode(&self, chunk: &Chunk) -> Result<Messages> {
+    pub fn encode(&self, chunk: &Chunk) -> Result<EncodedMessages> {
         let record = self.0.plan(chunk)?;
         let (mut bytes, mut offsets) = (Vec::new(), Vec::with_capacity(chunk.len() + 1));
         offsets.push(0);
@@ -168,11 +172,11 @@ impl MessageEncoder {
             Syntax::Raw(_) => chunk.batch.column(0).logical_nulls(),
             _ => None,
         };
-        Ok(Messages { bytes, offsets, nulls })
+        Ok(EncodedMessages { bytes, offsets, nulls })
     }
 }
 
-impl Messages {
+impl EncodedMessages {
     /// `None` is a null in the `raw` format.
     pub fn get(&self, row: usize) -> Option<&[u8]> {
         let valid = self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));

@@ -18,7 +18,7 @@ use super::ordered::filtered;
 use crate::function::built_in_name;
 
 /// The accumulator to use in place of DataFusion's, if `call` is a `MIN` or `MAX` of floats.
-pub fn float_extreme(call: &AggregateFunctionExpr) -> Option<Box<dyn GroupsAccumulator>> {
+pub fn float_min_max_accumulator(call: &AggregateFunctionExpr) -> Option<Box<dyn GroupsAccumulator>> {
     let data_type = call.field().data_type().clone();
     if !data_type.is_floating() {
         return None;

@@ -40,10 +40,10 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::scalar::ScalarValue;
 
-use super::types::{exact_digits, is_text, map_of, signed, sql_name};
+use super::types::{exact_digits, is_text, map_data_type, signed, sql_name};
 use crate::Error;
 pub(super) use distinct_array::{distinct_array_agg, in_arrival_order};
-pub use float_extreme::float_extreme;
+pub use float_extreme::float_min_max_accumulator;
 use gathered::Gathered;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -152,7 +152,7 @@ impl AggregateUDFImpl for Aggregate {
             }
             (Kind::ListAgg, _) => return Err(self.refuse("takes a text and an optional separator")),
             (Kind::First | Kind::Last, [value]) => value.clone(),
-            (Kind::Collect, [value]) => map_of(value.clone(), DataType::Int32),
+            (Kind::Collect, [value]) => map_data_type(value.clone(), DataType::Int32),
             (Kind::Sum, [DataType::Decimal128(_, scale)]) => DataType::Decimal128(38, *scale),
             (_, [DataType::Decimal128(_, scale)]) => DataType::Decimal128(38, *scale.max(&6)),
             (_, [number @ (DataType::Float32 | DataType::Float64)]) => number.clone(),

@@ -18,7 +18,7 @@ use datafusion::logical_expr::{
 
 use super::calendar::Ticks;
 use super::types::{exact_digits, is_bytes, is_text, map_parts, sql_name};
-use crate::time::timestamps;
+use crate::time::timestamp_column;
 use crate::{Error, Result};
 
 /// Whether Flink has a cast between two types.
@@ -150,7 +150,7 @@ impl Conversion {
         {
             let micros = self.apply(before, &DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))?;
             let nearest = Ticks::of(&micros)?.values.unary(|micros| micros.saturating_mul(1_000));
-            return Ok(zip(&is_null(&after)?, &timestamps(nearest, after.data_type())?, &after)?);
+            return Ok(zip(&is_null(&after)?, &timestamp_column(nearest, after.data_type())?, &after)?);
         }
         let row =
             (0..before.len()).find(|&row| before.is_valid(row) && after.is_null(row)).unwrap_or_default();

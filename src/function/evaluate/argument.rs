@@ -12,12 +12,12 @@ use datafusion::logical_expr::{
 };
 
 use super::floats::canonical_value;
-use super::{Formula, Usage, compile};
-use crate::function::{any_part, built_in_name, can_fail};
+use super::{ExprUsage, Formula, compile};
+use crate::function::{any_subexpression, built_in_name, can_fail};
 
 /// `value` for the rows that meet `condition`. For the others it is either null or cannot fail.
-pub fn guarded(value: Expr, condition: Option<&Expr>, schema: &DFSchema) -> Expr {
-    let calls_function = any_part(&value, |part| matches!(part, Expr::ScalarFunction(_)));
+pub fn guard_with_condition(value: Expr, condition: Option<&Expr>, schema: &DFSchema) -> Expr {
+    let calls_function = any_subexpression(&value, |part| matches!(part, Expr::ScalarFunction(_)));
     match condition {
         Some(condition) if !condition.is_volatile() && (calls_function || can_fail(&value, schema)) => {
             let branch = (Box::new(condition.clone()), Box::new(value));
@@ -46,11 +46,11 @@ pub fn with_compiled_arguments(call: &Expr, schema: &DFSchema) -> crate::Result<
         other => return Err(crate::Error::internal(format!("{other} is no aggregate and has no OVER"))),
     };
     for value in values {
-        let argument = guarded(std::mem::take(value), filter.as_deref(), schema);
-        *value = as_function(argument, schema, Usage::Value)?;
+        let argument = guard_with_condition(std::mem::take(value), filter.as_deref(), schema);
+        *value = as_function(argument, schema, ExprUsage::Value)?;
     }
     if let Some(condition) = filter {
-        **condition = as_function(std::mem::take(&mut **condition), schema, Usage::Condition)?;
+        **condition = as_function(std::mem::take(&mut **condition), schema, ExprUsage::Condition)?;
     }
     Ok(call)
 }
@@ -70,7 +70,7 @@ fn make_compared_floats_canonical(call: &mut AggregateFunction, schema: &DFSchem
 }
 
 /// A function of the columns that `expr` reads, which runs its compiled form.
-fn as_function(expr: Expr, schema: &DFSchema, usage: Usage) -> crate::Result<Expr> {
+fn as_function(expr: Expr, schema: &DFSchema, usage: ExprUsage) -> crate::Result<Expr> {
     if matches!(expr, Expr::Column(_) | Expr::Literal(..)) {
         return Ok(expr);
     }

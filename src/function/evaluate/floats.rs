@@ -1,4 +1,4 @@
-//! Makes the floats that an expression compares [`canonical`], so that Arrow compares them as SQL does.
+//! Makes the floats that an expression compares [`canonicalize_floats`], so that Arrow compares them as SQL does.
 //!
 //! These calls stay out of logical plans, where they would turn a join's key into one more stored column.
 
@@ -11,13 +11,13 @@ use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF};
 use datafusion::physical_expr::ScalarFunctionExpr;
 
 use super::Formula;
-use crate::float::{canonical, has_floats};
+use crate::float::{canonicalize_floats, has_floats};
 use crate::function::builtin::{Definition, Param, Returns, define};
 use crate::function::calls_built_in;
 use crate::function::typing::is_comparison;
 
 static CANONICAL: Definition =
-    define("canonical", &[Param::Any], Returns::Like(0), |call| Ok(canonical(&call.args[0])));
+    define("canonical", &[Param::Any], Returns::Like(0), |call| Ok(canonicalize_floats(&call.args[0])));
 
 /// The function reads no time, so any zone serves.
 fn canonical_function() -> ScalarUDF {
@@ -55,15 +55,16 @@ pub(super) fn canonical_value(value: Expr, schema: &DFSchema) -> Result<Expr> {
         return Ok(value);
     }
     Ok(match value {
-        Expr::Literal(constant, metadata) => {
-            Expr::Literal(ScalarValue::try_from_array(&canonical(&constant.to_array()?), 0)?, metadata)
-        }
+        Expr::Literal(constant, metadata) => Expr::Literal(
+            ScalarValue::try_from_array(&canonicalize_floats(&constant.to_array()?), 0)?,
+            metadata,
+        ),
         computed => canonical_function().call(vec![computed]),
     })
 }
 
 /// A key of one of DataFusion's joins, with canonical floats.
-pub fn canonical_key(key: Formula, schema: &Schema) -> Result<Formula> {
+pub fn canonical_join_key(key: Formula, schema: &Schema) -> Result<Formula> {
     if !has_floats(&key.data_type(schema)?) {
         return Ok(key);
     }

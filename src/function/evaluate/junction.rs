@@ -19,23 +19,23 @@ use datafusion::logical_expr::{ColumnarValue, Expr, Operator};
 use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, Literal};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
-use super::{Formula, Usage};
+use super::{ExprUsage, Formula};
 use crate::function::is_foreign_call;
 
 /// The same formula, with a [`Junction`] for each chain of `AND` or of `OR`.
-pub fn with_guards(formula: Formula, usage: Usage) -> Result<Formula> {
+pub fn with_guards(formula: Formula, usage: ExprUsage) -> Result<Formula> {
     if let Some(op) = operator_of(&formula).filter(|op| matches!(op, Operator::And | Operator::Or)) {
         let chain = with_guarded_terms(formula, op, usage)?;
         return Ok(Arc::new(Junction::new(chain, op, usage)?));
     }
     let mut usages = usages_of_children(&formula, usage).into_iter();
     let guarded = formula.map_children(|child| {
-        with_guards(child, usages.next().unwrap_or(Usage::Value)).map(Transformed::yes)
+        with_guards(child, usages.next().unwrap_or(ExprUsage::Value)).map(Transformed::yes)
     });
     Ok(guarded?.data)
 }
 
-fn with_guarded_terms(chain: Formula, op: Operator, usage: Usage) -> Result<Formula> {
+fn with_guarded_terms(chain: Formula, op: Operator, usage: ExprUsage) -> Result<Formula> {
     if operator_of(&chain) != Some(op) {
         return with_guards(chain, usage);
     }
@@ -47,11 +47,11 @@ fn operator_of(formula: &Formula) -> Option<Operator> {
 }
 
 /// The usages of the first children of `formula`. Any others are values.
-fn usages_of_children(formula: &Formula, usage: Usage) -> Vec<Usage> {
+fn usages_of_children(formula: &Formula, usage: ExprUsage) -> Vec<ExprUsage> {
     if let Some(case) = formula.downcast_ref::<CaseExpr>()
         && case.expr().is_none()
     {
-        let mut usages = [Usage::Condition, usage].repeat(case.when_then_expr().len());
+        let mut usages = [ExprUsage::Condition, usage].repeat(case.when_then_expr().len());
         usages.push(usage);
         return usages;
     }
@@ -61,7 +61,7 @@ fn usages_of_children(formula: &Formula, usage: Usage) -> Vec<Usage> {
         && let Some(constant) = binary.right().downcast_ref::<Literal>()
         && *constant.value() == ScalarValue::Boolean(Some(true))
     {
-        return vec![Usage::Condition];
+        return vec![ExprUsage::Condition];
     }
     Vec::new()
 }
@@ -89,13 +89,13 @@ struct Junction {
     /// DataFusion's form, which gives the same result whenever it gives one.
     chain: Formula,
     op: Operator,
-    usage: Usage,
+    usage: ExprUsage,
     /// The harmless ones come first.
     terms: Vec<Term>,
 }
 
 impl Junction {
-    fn new(chain: Formula, op: Operator, usage: Usage) -> Result<Self> {
+    fn new(chain: Formula, op: Operator, usage: ExprUsage) -> Result<Self> {
         let mut terms = Vec::new();
         let mut unvisited = vec![&chain];
         while let Some(formula) = unvisited.pop() {
@@ -117,8 +117,8 @@ impl Junction {
         };
         let is_true = so_far.values() & &known;
         let undecided = match (self.op, self.usage) {
-            (Operator::And, Usage::Condition) => is_true,
-            (Operator::And, Usage::Value) => &is_true | &!&known,
+            (Operator::And, ExprUsage::Condition) => is_true,
+            (Operator::And, ExprUsage::Value) => &is_true | &!&known,
             _ => !&is_true,
         };
         BooleanArray::new(undecided, None)
@@ -251,16 +251,18 @@ mod tests {
         }
     }
 
-    fn model(row: &[Outcome; 3], op: Operator, usage: Usage) -> Outcome {
+    fn model(row: &[Outcome; 3], op: Operator, usage: ExprUsage) -> Outcome {
         let preference = match (op, usage) {
-            (Operator::And, Usage::Value) => [Outcome::False, Outcome::Error, Outcome::Null, Outcome::True],
+            (Operator::And, ExprUsage::Value) => {
+                [Outcome::False, Outcome::Error, Outcome::Null, Outcome::True]
+            }
             (Operator::And, _) => [Outcome::False, Outcome::Null, Outcome::Error, Outcome::True],
             _ => [Outcome::True, Outcome::Error, Outcome::Null, Outcome::False],
         };
         preference.into_iter().find(|outcome| row.contains(outcome)).unwrap()
     }
 
-    fn run(rows: &[[Outcome; 3]], op: Operator, usage: Usage) -> Result<Vec<Outcome>> {
+    fn run(rows: &[[Outcome; 3]], op: Operator, usage: ExprUsage) -> Result<Vec<Outcome>> {
         let names = ["a", "b", "c"];
         let columns = names.iter().enumerate().map(|(position, name)| {
             let values = Int64Array::from_iter(rows.iter().map(|row| divisor(row[position])));
@@ -286,7 +288,7 @@ mod tests {
         let all_rows: Vec<[Outcome; 3]> =
             (0..64).map(|n| [all[n % 4], all[n / 4 % 4], all[n / 16]]).collect();
         for op in [Operator::And, Operator::Or] {
-            for usage in [Usage::Value, Usage::Condition] {
+            for usage in [ExprUsage::Value, ExprUsage::Condition] {
                 let (failing, passing): (Vec<[Outcome; 3]>, Vec<_>) =
                     all_rows.iter().copied().partition(|row| model(row, op, usage) == Outcome::Error);
                 for size in [1, 1, 1, 2, 3, 5, 63, 64, 65, 300] {
@@ -294,8 +296,10 @@ mod tests {
                     for (row, given) in rows.iter().zip(run(&rows, op, usage).unwrap()) {
                         let expected = model(row, op, usage);
                         match usage {
-                            Usage::Value => assert_eq!(given, expected, "{op} of {row:?}"),
-                            Usage::Condition => assert_eq!(given == Outcome::True, expected == Outcome::True),
+                            ExprUsage::Value => assert_eq!(given, expected, "{op} of {row:?}"),
+                            ExprUsage::Condition => {
+                                assert_eq!(given == Outcome::True, expected == Outcome::True)
+                            }
                         }
                     }
                     rows[rng.random_range(0..size)] = *failing.choose(&mut rng).unwrap();
@@ -324,7 +328,7 @@ mod tests {
         let divisors = Arc::new(Int64Array::from(vec![3, 0, 5])) as ArrayRef;
         let batch = RecordBatch::try_from_iter([("d", divisors)]).unwrap();
         let expr = col("d").not_eq(lit(0_i64)).and(function.call(vec![col("d")]));
-        let formula = compile(&expr, &DFSchema::try_from(batch.schema()).unwrap(), Usage::Value).unwrap();
+        let formula = compile(&expr, &DFSchema::try_from(batch.schema()).unwrap(), ExprUsage::Value).unwrap();
         let result = formula.evaluate(&batch).unwrap().into_array(3).unwrap();
         assert_eq!(result.as_boolean(), &BooleanArray::from(vec![true, false, false]));
     }

@@ -17,8 +17,8 @@ use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 
-pub use argument::{guarded, with_compiled_arguments};
-pub use floats::{canonical_key, with_canonical_operands};
+pub use argument::{guard_with_condition, with_compiled_arguments};
+pub use floats::{canonical_join_key, with_canonical_operands};
 
 use crate::Result;
 
@@ -26,13 +26,13 @@ type Formula = Arc<dyn PhysicalExpr>;
 
 /// What the result of an expression is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Usage {
+pub enum ExprUsage {
     Value,
     /// It selects rows, so null and false have the same effect.
     Condition,
 }
 
-pub fn compile(expr: &Expr, schema: &DFSchema, usage: Usage) -> Result<Formula> {
+pub fn compile(expr: &Expr, schema: &DFSchema, usage: ExprUsage) -> Result<Formula> {
     let mended = expr.clone().transform_up(|part| match part {
         Expr::InList(list) => Ok(with_members_compared(list)),
         Expr::ScalarFunction(call) if call.name() == "get_field" => {

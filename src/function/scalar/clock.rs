@@ -9,7 +9,7 @@ use crate::function::builtin::{Definition, Returns, Site, define, replaced};
 use crate::function::call::Call;
 use crate::function::cast::Conversion;
 use crate::function::{CURRENT_WATERMARK, PROCTIME};
-use crate::time::{Millis, timestamps};
+use crate::time::{Millis, timestamp_column};
 
 const INSTANT: Returns = Returns::By(instant);
 const TIME: Returns = Returns::Always(&DataType::Time32(TimeUnit::Millisecond));
@@ -33,8 +33,9 @@ fn instant(site: &Site) -> Result<DataType> {
 }
 
 fn now(call: &Call) -> Result<ArrayRef> {
-    let Millis(now) = Millis::of_micro_batch();
+    let Millis(now) = Millis::micro_batch_clock();
     let now = if matches!(call.returns, DataType::Time32(_)) { now - now % 1_000 } else { now };
     let instant = DataType::Timestamp(TimeUnit::Millisecond, Some(call.zone.clone()));
-    Conversion::strict(call.zone).apply(&timestamps(Int64Array::from(vec![now]), &instant)?, call.returns)
+    Conversion::strict(call.zone)
+        .apply(&timestamp_column(Int64Array::from(vec![now]), &instant)?, call.returns)
 }

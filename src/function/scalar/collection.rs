@@ -10,12 +10,12 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{SortOptions, concat, interleave, take};
 use arrow::datatypes::{DataType, Field, Int32Type, Int64Type};
 
-use crate::float::canonical;
+use crate::float::canonicalize_floats;
 use crate::function::builtin::Param::{Alike, Any, List, Map};
 use crate::function::builtin::{Definition, Returns, Site, define};
 use crate::function::call::{Arg, Call};
 use crate::function::cast::Conversion;
-use crate::function::types::{common_type, map_of, map_parts, sql_name, unify};
+use crate::function::types::{common_type, map_data_type, map_parts, sql_name, unify};
 use crate::{Error, Result};
 
 /// `array[position]` and `map[key]`.
@@ -37,7 +37,7 @@ pub static ALL: &[Definition] = &[
         "map_from_arrays",
         &[List, List],
         Returns::By(|site| {
-            Ok(map_of(element_type(&site.types[0]).clone(), element_type(&site.types[1]).clone()))
+            Ok(map_data_type(element_type(&site.types[0]).clone(), element_type(&site.types[1]).clone()))
         }),
         map_from_arrays,
     ),
@@ -94,7 +94,10 @@ fn map_type(site: &Site) -> Result<DataType> {
     if !site.types.len().is_multiple_of(2) {
         return Err(Error::invalid("MAP takes a value for each key").near("MAP"));
     }
-    Ok(map_of(unify("MAP", site.types.iter().step_by(2))?, unify("MAP", site.types[1..].iter().step_by(2))?))
+    Ok(map_data_type(
+        unify("MAP", site.types.iter().step_by(2))?,
+        unify("MAP", site.types[1..].iter().step_by(2))?,
+    ))
 }
 
 /// Builds maps from the pairs that `each` lists for a row, as positions in `keys` and `values` once those are joined.
@@ -116,7 +119,7 @@ fn maps(
         Ok(concat(&parts.iter().map(Arc::as_ref).collect::<Vec<_>>())?)
     };
     let (keys, values) = (joined(keys, key_type)?, joined(values, value_type)?);
-    let compared = canonical(&keys);
+    let compared = canonicalize_floats(&keys);
     let order = make_comparator(&compared, &compared, SortOptions::default())?;
     let (mut kept, mut pairs, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
     for row in 0..call.rows {
@@ -224,7 +227,8 @@ fn item(call: &Call) -> Result<ArrayRef> {
     };
     let common = unify("MAP", [map.key_type(), call.args[1].data_type()])?;
     let (keys, sought) = (convert(map.keys(), &common)?, convert(&call.args[1], &common)?);
-    let order = make_comparator(&canonical(&keys), &canonical(&sought), SortOptions::default())?;
+    let order =
+        make_comparator(&canonicalize_floats(&keys), &canonicalize_floats(&sought), SortOptions::default())?;
     pick(call, map.values(), |row, mut entries| {
         entries.rfind(|&entry| order(entry, row % sought.len()).is_eq())
     })

@@ -9,7 +9,7 @@ use arrow::compute::{SortOptions, take};
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit};
 
 use crate::Result;
-use crate::float::canonical;
+use crate::float::canonicalize_floats;
 use crate::function::builtin::Param::Any;
 use crate::function::builtin::{Definition, Returns, define};
 use crate::function::calendar::{DAY, NANOS};
@@ -32,7 +32,7 @@ pub fn needs_normalizing(data_type: &DataType) -> bool {
 /// canonical floats.
 pub fn normalized(column: &ArrayRef) -> Result<ArrayRef> {
     if !needs_normalizing(column.data_type()) {
-        return Ok(canonical(column));
+        return Ok(canonicalize_floats(column));
     }
     let nulls = column.nulls().cloned();
     Ok(match column.data_type() {

@@ -13,7 +13,7 @@ use crate::function::builtin::Param::{Double, Integer, Interval, Text, Time};
 use crate::function::builtin::{Definition, INT, Returns, Site, define};
 use crate::function::calendar::{DAY, NANOS, Ticks, date_time, ticks_at};
 use crate::function::call::{Arg, Call};
-use crate::time::nanos_in;
+use crate::time::nanos_per_tick;
 
 /// `time + interval`.
 pub static SHIFT: Definition = define("shift", &[Time, Interval], Returns::Like(0), shift);
@@ -84,7 +84,7 @@ fn shift(call: &Call) -> Result<ArrayRef> {
     if let Some(interval @ IntervalMonthDayNano { months: 0, .. }) = intervals.constant()
         && let DataType::Timestamp(unit, _) = *call.returns
     {
-        let by = (nanos_of(interval) / i128::from(nanos_in(unit))) as i64;
+        let by = (nanos_of(interval) / i128::from(nanos_per_tick(unit))) as i64;
         let values = Ticks::of(&call.args[0])?.values.unary(|ticks| ticks.wrapping_add(by));
         return Ticks { values, unit }.into_stored(call.returns);
     }
@@ -106,8 +106,8 @@ fn moved(call: &Call, times: &ArrayRef, by: impl Fn(usize) -> Option<(i64, i128)
     let values = ticks.in_unit(unit);
     let start = Arg::new(&values);
     // A date moves by whole days.
-    let step = i128::from(if *call.returns == DataType::Date32 { DAY * NANOS } else { nanos_in(unit) });
-    let ticks_in_step = step / i128::from(nanos_in(unit));
+    let step = i128::from(if *call.returns == DataType::Date32 { DAY * NANOS } else { nanos_per_tick(unit) });
+    let ticks_in_step = step / i128::from(nanos_per_tick(unit));
     let values = call
         .primitives(|row| start.get(row)?.checked_add((by(row)?.1 / step * ticks_in_step).try_into().ok()?));
     Ticks { values, unit }.into_stored(call.returns)
@@ -162,8 +162,8 @@ fn timestamp_diff(call: &Call) -> Result<ArrayRef> {
                 (months_between(date_time(a, from.unit)?, date_time(b, to.unit)?)? / months) as i32
             }
             Unit::Nanos(nanos) => {
-                let span = i128::from(b) * i128::from(nanos_in(to.unit))
-                    - i128::from(a) * i128::from(nanos_in(from.unit));
+                let span = i128::from(b) * i128::from(nanos_per_tick(to.unit))
+                    - i128::from(a) * i128::from(nanos_per_tick(from.unit));
                 i64::try_from(span)
                     .map_or_else(|_| (span / i128::from(nanos)) as i32, |span| (span / nanos) as i32)
             }

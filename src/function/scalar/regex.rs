@@ -13,13 +13,13 @@ use super::text::{length, text_lists};
 use crate::function::builtin::Param::{Integer, Text};
 use crate::function::builtin::{Definition, Returns, Site, define};
 use crate::function::call::Call;
-use crate::function::types::map_of;
+use crate::function::types::map_data_type;
 use crate::{Error, ErrorKind, Result};
 
 const STRING: Returns = Returns::By(|site| checked(site, DataType::Utf8View));
 const INT: Returns = Returns::By(|site| checked(site, DataType::Int32));
 const STRINGS: Returns = Returns::By(|site| checked(site, DataType::new_list(DataType::Utf8View, true)));
-const MAP: Returns = Returns::By(|site| checked(site, map_of(DataType::Utf8View, DataType::Utf8View)));
+const MAP: Returns = Returns::By(|site| checked(site, map_data_type(DataType::Utf8View, DataType::Utf8View)));
 
 pub static REGEXP: Definition =
     define("regexp", &[Text, Text], Returns::By(|site| checked(site, DataType::Boolean)), is_match)

@@ -15,8 +15,8 @@ use crate::function::builtin::{BIGINT, Definition, Returns, Site, define};
 use crate::function::calendar::{DAY, NANOS, Ticks, Zone, date_time, per_second, ticks_at};
 use crate::function::call::{Arg, Call};
 use crate::function::cast::Conversion;
-use crate::function::types::{is_text, unit_of};
-use crate::time::{nanos_in, timestamps};
+use crate::function::types::{is_text, unit_for_precision};
+use crate::time::{nanos_per_tick, timestamp_column};
 
 /// Follows a cast to a precision that Arrow has no unit for.
 pub const WITH_PRECISION: &str = "with_precision";
@@ -64,7 +64,7 @@ fn extract(name: &str, ticks: &Ticks) -> Option<Int64Array> {
     };
     let fraction_in = |nanos: i64| {
         let second = per_second(ticks.unit);
-        ticks.values.unary(|n| n.rem_euclid(second) * nanos_in(ticks.unit) / nanos)
+        ticks.values.unary(|n| n.rem_euclid(second) * nanos_per_tick(ticks.unit) / nanos)
     };
     Some(match name.to_uppercase().trim_end_matches('S') {
         "MILLENNIUM" => of_date(|date| (date.year() + 999) / 1_000),
@@ -103,7 +103,7 @@ pub fn round_time(call: &Call, up: bool) -> Result<ArrayRef> {
     let Ticks { values, unit } = Ticks::local(&call.args[0], call.zone)?;
     let values = match Unit::of(call, 1)? {
         to @ Unit::Nanos(nanos) => {
-            let step = (nanos / nanos_in(unit)).max(1);
+            let step = (nanos / nanos_per_tick(unit)).max(1);
             let origin = if to == Unit::WEEK { 3 * DAY * per_second(unit) } else { 0 };
             values.unary::<_, Int64Type>(|ticks| {
                 let past = ticks.wrapping_sub(origin).rem_euclid(step);
@@ -144,7 +144,7 @@ fn instant_type(site: &Site) -> Result<DataType> {
             if (first.is_numeric() || first.is_null()) && rest.iter().all(DataType::is_integer) =>
         {
             match site.integer(1).unwrap_or(3) {
-                precision @ 0..=9 => unit_of(precision as u8),
+                precision @ 0..=9 => unit_for_precision(precision as u8),
                 other => return Err(site.refuse(format!("takes a precision from 0 to 9, not {other}"))),
             }
         }
@@ -173,7 +173,7 @@ fn to_timestamp_ltz(call: &Call) -> Result<ArrayRef> {
         let numbers = numbers.as_primitive::<Int64Type>();
         let unchanged = precisions.constant().and_then(|_| given_per_second(0)) == Some(per_second);
         if unchanged && numbers.values().iter().fold(true, |all, ticks| all & years.contains(ticks)) {
-            return timestamps(numbers.clone(), call.returns);
+            return timestamp_column(numbers.clone(), call.returns);
         }
         let numbers = Arg::new(numbers);
         call.primitives::<Int64Type>(|row| match given_per_second(row)? {
@@ -189,5 +189,8 @@ fn to_timestamp_ltz(call: &Call) -> Result<ArrayRef> {
             ticks.is_finite().then(|| ticks.next_up().floor() as i64)
         })
     };
-    timestamps(ticks.unary_opt::<_, Int64Type>(|ticks| years.contains(&ticks).then_some(ticks)), call.returns)
+    timestamp_column(
+        ticks.unary_opt::<_, Int64Type>(|ticks| years.contains(&ticks).then_some(ticks)),
+        call.returns,
+    )
 }

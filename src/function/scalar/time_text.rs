@@ -21,8 +21,8 @@ use crate::function::call::{Arg, Call};
 use crate::function::cast::{Conversion, parse};
 use crate::function::pattern::Dialect::{DateTimeFormatter, SimpleDateFormat};
 use crate::function::pattern::{DatePattern, Dialect};
-use crate::function::types::unit_of;
-use crate::time::{Millis, nanos_in};
+use crate::function::types::unit_for_precision;
+use crate::time::{Millis, nanos_per_tick};
 
 const STANDARD: &str = "yyyy-MM-dd HH:mm:ss";
 
@@ -85,7 +85,7 @@ pub fn timestamp_unit(site: &Site) -> Result<TimeUnit> {
     patterned(site, DateTimeFormatter, DataType::Null)?;
     let pattern = site.text(1).unwrap_or_default();
     let digits = pattern.bytes().rev().take_while(|&letter| letter == b'S').count();
-    Ok(unit_of(digits.min(9) as u8))
+    Ok(unit_for_precision(digits.min(9) as u8))
 }
 
 fn date_format(call: &Call) -> Result<ArrayRef> {
@@ -134,7 +134,7 @@ fn format(call: &Call, Ticks { values, unit }: Ticks, mut zone: Zone, dialect: D
         text.clear();
         pattern.format(time, offset as i32, &mut text);
 
-        let period = (pattern.resolution().min(zone.steady_for()) / nanos_in(unit)).max(1);
+        let period = (pattern.resolution().min(zone.steady_for()) / nanos_per_tick(unit)).max(1);
         let start = ticks.saturating_sub(local.rem_euclid(period));
         let same = start..start.saturating_add(period);
         let rest = values.values().get(row + 1..).filter(|_| one_pattern).unwrap_or_default();
@@ -202,7 +202,7 @@ fn to_date(call: &Call) -> Result<ArrayRef> {
 
 fn unix_timestamp(call: &Call) -> Result<ArrayRef> {
     if call.args.is_empty() {
-        return Ok(Arc::new(Int64Array::from(vec![Millis::of_micro_batch().0.div_euclid(1_000)])));
+        return Ok(Arc::new(Int64Array::from(vec![Millis::micro_batch_clock().0.div_euclid(1_000)])));
     }
     let mut zone = Zone::new(call.zone)?;
     let seconds = read(call, SimpleDateFormat, |_, time, offset| {

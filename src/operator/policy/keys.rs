@@ -5,19 +5,19 @@ use arrow::datatypes::SchemaRef;
 
 use super::log::Log;
 use crate::Result;
-use crate::chunk::{CHUNK_ROWS, batch_of, take_rows};
-use crate::float::canonical;
-use crate::operator::groups::Groups;
+use crate::chunk::{CHUNK_ROWS, new_batch, take_rows};
+use crate::float::canonicalize_floats;
+use crate::hash::key_interner::KeyInterner;
 
 pub struct Keys {
-    groups: Groups,
+    groups: KeyInterner,
     /// The key of each slot.
     values: Log,
 }
 
 impl Keys {
     pub fn new(schema: SchemaRef) -> Result<Self> {
-        let groups = Groups::new(schema.fields().iter().map(|field| field.data_type().clone()))?;
+        let groups = KeyInterner::new(schema.fields().iter().map(|field| field.data_type().clone()))?;
         Ok(Self { groups, values: Log::new(schema) })
     }
 
@@ -26,13 +26,13 @@ impl Keys {
     }
 
     pub fn bytes(&self) -> usize {
-        self.groups.bytes() + self.values.bytes()
+        self.groups.memory_bytes() + self.values.bytes()
     }
 
     /// The slot of each row of `key`.
     pub fn slots(&mut self, key: &RecordBatch) -> Result<Vec<usize>> {
         let (mut slots, mut next, mut firsts) = (Vec::new(), self.len(), Vec::new());
-        self.groups.assign(key.columns(), key.num_rows(), &mut slots)?;
+        self.groups.intern(key.columns(), key.num_rows(), &mut slots)?;
         for (row, slot) in slots.iter().enumerate() {
             if *slot == next {
                 firsts.push(row as u32);
@@ -40,8 +40,8 @@ impl Keys {
             }
         }
         let new = take_rows(key, &firsts.into())?;
-        let columns = new.columns().iter().map(canonical).collect();
-        self.values.append(&batch_of(new.schema_ref(), columns, new.num_rows())?)?;
+        let columns = new.columns().iter().map(canonicalize_floats).collect();
+        self.values.append(&new_batch(new.schema_ref(), columns, new.num_rows())?)?;
         Ok(slots)
     }
 

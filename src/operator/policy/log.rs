@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::datatypes::SchemaRef;
 
-use crate::chunk::{CHUNK_ROWS, batch_of, concat_rows, pick_rows, take_rows};
-use crate::state::{Disk, Run, due_for_merge};
+use crate::chunk::{CHUNK_ROWS, concat_rows, interleave_rows, new_batch, take_rows};
+use crate::state::{Run, SpillDisk, merge_start};
 use crate::{Error, Result};
 
 /// It leaves room for 32-bit indices into the tables that hold a few entries for each row.
@@ -49,24 +49,24 @@ impl Log {
         if rows.num_rows() == 0 {
             return Ok(());
         }
-        self.push(Run::new(&batch_of(&self.schema, rows.columns().to_vec(), rows.num_rows())?)?);
+        self.push(Run::new(&new_batch(&self.schema, rows.columns().to_vec(), rows.num_rows())?)?);
         self.merge_small_runs()
     }
 
     fn push(&mut self, run: Run) {
-        self.starts.push((self.len() + run.rows()) as u32);
-        self.bytes += run.bytes();
+        self.starts.push((self.len() + run.num_rows()) as u32);
+        self.bytes += run.memory_bytes();
         self.runs.push(run);
     }
 
     fn merge_small_runs(&mut self) -> Result<()> {
-        let is_small = |run: &&Run| run.rows() < CHUNK_ROWS && run.in_memory().is_some();
+        let is_small = |run: &&Run| run.num_rows() < CHUNK_ROWS && run.in_memory().is_some();
         let small = self.runs.len() - self.runs.iter().rev().take_while(is_small).count();
-        let rows: Vec<usize> = self.runs[small..].iter().map(Run::rows).collect();
-        let Some(from) = due_for_merge(&rows).map(|from| small + from) else { return Ok(()) };
+        let rows: Vec<usize> = self.runs[small..].iter().map(Run::num_rows).collect();
+        let Some(from) = merge_start(&rows).map(|from| small + from) else { return Ok(()) };
         let merged = self.runs.split_off(from);
         self.starts.truncate(from + 1);
-        self.bytes -= merged.iter().map(Run::bytes).sum::<usize>();
+        self.bytes -= merged.iter().map(Run::memory_bytes).sum::<usize>();
         self.push(Run::new(&concat_rows(&merged.iter().map(Run::read_all).collect::<Result<Vec<_>>>()?)?)?);
         Ok(())
     }
@@ -78,7 +78,7 @@ impl Log {
             return Ok(RecordBatch::new_empty(schema));
         }
         if columns.is_empty() {
-            return batch_of(&schema, Vec::new(), rows.len());
+            return new_batch(&schema, Vec::new(), rows.len());
         }
         let run_of = |row: u32| self.starts.partition_point(|start| *start <= row) - 1;
         let (least, most) =
@@ -117,7 +117,7 @@ impl Log {
         let read = |(run, wanted): (&Run, Option<Vec<u32>>)| {
             Ok(wanted.map_or_else(|| run.read_all(), |wanted| run.take(&wanted.into()))?.project(columns)?)
         };
-        pick_rows(&used.into_iter().zip(from_disk).map(read).collect::<Result<Vec<_>>>()?, &places)
+        interleave_rows(&used.into_iter().zip(from_disk).map(read).collect::<Result<Vec<_>>>()?, &places)
     }
 
     /// Drops rows that are not `needed`, and so renumbers the rest. A run that is still mostly needed
@@ -125,9 +125,10 @@ impl Log {
     pub fn retain(&mut self, needed: &mut [bool]) -> Result<()> {
         let old = std::mem::replace(self, Self::new(self.schema.clone()));
         for (run, start) in old.runs.into_iter().zip(old.starts) {
-            let needed = &mut needed[start as usize..][..run.rows()];
-            let kept: Vec<u32> = (0..run.rows() as u32).filter(|row| needed[*row as usize]).collect();
-            let worth_keeping = if run.in_memory().is_some() { run.rows() * 3 / 4 } else { run.rows() / 8 };
+            let needed = &mut needed[start as usize..][..run.num_rows()];
+            let kept: Vec<u32> = (0..run.num_rows() as u32).filter(|row| needed[*row as usize]).collect();
+            let worth_keeping =
+                if run.in_memory().is_some() { run.num_rows() * 3 / 4 } else { run.num_rows() / 8 };
             if kept.len() > worth_keeping {
                 needed.fill(true);
                 self.push(run);
@@ -140,14 +141,14 @@ impl Log {
     }
 
     /// Spills the oldest runs until it takes at most `target` bytes.
-    pub fn spill(&mut self, target: usize, disk: &Disk) -> Result<()> {
+    pub fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
         for run in &mut self.runs {
             if self.bytes <= target {
                 break;
             }
-            self.bytes -= run.bytes();
+            self.bytes -= run.memory_bytes();
             run.spill(disk)?;
-            self.bytes += run.bytes();
+            self.bytes += run.memory_bytes();
         }
         Ok(())
     }

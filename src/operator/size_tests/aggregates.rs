@@ -1,19 +1,23 @@
 //! Aggregates that no window bounds, with their partial and `DISTINCT` steps, and upserts.
 
 use super::{count, either_mode, ids, sum, values};
-use crate::test_sizes::{Case, KeyCount, cases};
-use crate::trial::{Event, IntegerRow, SizedTrial, by_key, changelog, events};
+use crate::test_harness::sizes::{KeyCount, SizeCase, cases};
+use crate::test_harness::{IntegerRow, SizedHarness, TestEvent, changelog, events, events_by_key};
 
 /// One result for each key. With no key there is a result even for no rows.
-fn aggregate(case: &Case, events: &[Event], result: impl Fn(&[Event]) -> IntegerRow) -> Vec<IntegerRow> {
+fn aggregate(
+    case: &SizeCase,
+    events: &[TestEvent],
+    result: impl Fn(&[TestEvent]) -> IntegerRow,
+) -> Vec<IntegerRow> {
     if case.keys == KeyCount::None {
         return vec![result(events)];
     }
-    let with_key = |(key, group): (Option<i64>, Vec<Event>)| [vec![key], result(&group)].concat();
-    by_key(events).into_iter().map(with_key).collect()
+    let with_key = |(key, group): (Option<i64>, Vec<TestEvent>)| [vec![key], result(&group)].concat();
+    events_by_key(events).into_iter().map(with_key).collect()
 }
 
-fn count_distinct(events: &[Event]) -> Option<i64> {
+fn count_distinct(events: &[TestEvent]) -> Option<i64> {
     let mut distinct: Vec<i64> = values(events).collect();
     distinct.sort_unstable();
     distinct.dedup();
@@ -36,7 +40,7 @@ fn aggregates_of_rows_that_append() {
                 count_distinct(group),
             ]
         });
-        SizedTrial::new(case, either_mode(&case)).table("t", &events).run(sql).assert_rows(&expected);
+        SizedHarness::new(case, either_mode(&case)).table("t", &events).run(sql).assert_rows(&expected);
     }
 }
 
@@ -48,7 +52,10 @@ fn aggregates_of_a_changelog() {
         let expected = aggregate(&case, &changelog.remaining, |group| {
             vec![sum(group), values(group).max(), count_distinct(group)]
         });
-        SizedTrial::new(case, either_mode(&case)).changelog("t", &changelog).run(sql).assert_rows(&expected);
+        SizedHarness::new(case, either_mode(&case))
+            .changelog("t", &changelog)
+            .run(sql)
+            .assert_rows(&expected);
     }
 }
 
@@ -59,10 +66,10 @@ fn upserts_leave_the_last_row_of_each_key() {
         let changelog = changelog(&case);
         let mut latest = foldhash::HashMap::default();
         for (event, change) in changelog.rows.iter().zip(&changelog.changes) {
-            latest.insert(event.k, change.adds().then_some(*event));
+            latest.insert(event.k, change.is_addition().then_some(*event));
         }
-        let expected: Vec<Event> = latest.into_values().flatten().collect();
-        let trial = SizedTrial::new(case, either_mode(&case)).upserts("t", &changelog);
+        let expected: Vec<TestEvent> = latest.into_values().flatten().collect();
+        let trial = SizedHarness::new(case, either_mode(&case)).upserts("t", &changelog);
         trial.run("SELECT id FROM t").assert_rows(&ids(&expected));
     }
 }

@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use super::{either_mode, interval, model_delay, short_or_endless_delay};
-use crate::settings::Mode;
-use crate::test_sizes::{KeyCount, cases};
-use crate::trial::{Event, IntegerRow, SizedTrial, changelog, events, not_behind, watermarks};
+use crate::settings::RuntimeMode;
+use crate::test_harness::sizes::{KeyCount, cases};
+use crate::test_harness::{
+    IntegerRow, SizedHarness, TestEvent, changelog, events, on_time_events, watermarks,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum JoinKind {
@@ -39,10 +41,10 @@ impl JoinKind {
 /// The result of [`JoinKind::query`]. `candidates` gives a range of `right` that holds all partners of a row.
 pub fn join(
     kind: JoinKind,
-    left: &[Event],
-    right: &[Event],
-    candidates: impl Fn(&Event) -> Range<usize>,
-    matches: impl Fn(&Event, &Event) -> bool,
+    left: &[TestEvent],
+    right: &[TestEvent],
+    candidates: impl Fn(&TestEvent) -> Range<usize>,
+    matches: impl Fn(&TestEvent, &TestEvent) -> bool,
 ) -> Vec<IntegerRow> {
     let mut result = Vec::new();
     let mut is_matched = vec![false; right.len()];
@@ -69,7 +71,7 @@ pub fn join(
 }
 
 /// The rows with a key, among rows that are sorted by key. A null key equals none.
-fn with_key(sorted: &[Event], key: Option<i64>) -> Range<usize> {
+fn with_key(sorted: &[TestEvent], key: Option<i64>) -> Range<usize> {
     if key.is_none() {
         return 0..0;
     }
@@ -77,12 +79,12 @@ fn with_key(sorted: &[Event], key: Option<i64>) -> Range<usize> {
     start..start + sorted[start..].partition_point(|event| event.k == key)
 }
 
-fn has_smaller_value(left: &Event, right: &Event) -> bool {
+fn has_smaller_value(left: &TestEvent, right: &TestEvent) -> bool {
     left.v.is_some() && left.v <= right.v
 }
 
 /// Every other row, but at most two of each key, so that a join with them stays small.
-fn few_of_each_key(events: &[Event]) -> Vec<Event> {
+fn few_of_each_key(events: &[TestEvent]) -> Vec<TestEvent> {
     let mut counts = foldhash::HashMap::<Option<i64>, usize>::default();
     let mut few = Vec::new();
     for event in events.iter().step_by(2) {
@@ -95,7 +97,7 @@ fn few_of_each_key(events: &[Event]) -> Vec<Event> {
     few
 }
 
-fn equi_join(kind: JoinKind, left: &[Event], right: &[Event]) -> Vec<IntegerRow> {
+fn equi_join(kind: JoinKind, left: &[TestEvent], right: &[TestEvent]) -> Vec<IntegerRow> {
     let mut right = right.to_vec();
     right.sort_unstable_by_key(|event| event.k);
     join(kind, left, &right, |row| with_key(&right, row.k), has_smaller_value)
@@ -109,7 +111,7 @@ fn regular_and_batch_joins() {
         let changelog = changelog(&case);
         let other = few_of_each_key(&changelog.rows);
         let kind = case.choose("kind", &ALL_KINDS);
-        let trial = SizedTrial::new(case, either_mode(&case)).changelog("a", &changelog).table("b", &other);
+        let trial = SizedHarness::new(case, either_mode(&case)).changelog("a", &changelog).table("b", &other);
         if case.choose("changelog on the left", &[true, false]) {
             trial.run(&kind.query("a l", "b r", ON)).assert_rows(&equi_join(
                 kind,
@@ -132,7 +134,9 @@ fn lookup_joins() {
         let stream = events(&case);
         let table = few_of_each_key(&stream);
         let kind = case.choose("kind", &[JoinKind::Inner, JoinKind::Left, JoinKind::Semi, JoinKind::Anti]);
-        let trial = SizedTrial::new(case, Mode::Streaming).timed("l", &stream, 0).table("r", &table);
+        let trial = SizedHarness::new(case, RuntimeMode::Streaming)
+            .table_with_watermark("l", &stream, 0)
+            .table("r", &table);
         let answer = trial.run(&kind.query("l", "r", ON));
         answer.assert_rows(&equi_join(kind, &stream, &table)).assert_only_appends();
     }
@@ -142,16 +146,16 @@ fn lookup_joins() {
 fn interval_joins() {
     for case in cases() {
         let left = events(&case);
-        let right: Vec<Event> =
-            left.iter().step_by(3).map(|event| Event { ts: event.ts + 1, ..*event }).collect();
+        let right: Vec<TestEvent> =
+            left.iter().step_by(3).map(|event| TestEvent { ts: event.ts + 1, ..*event }).collect();
         // Batch mode frees rows by statistics only in an inner join with a key.
-        let mode = if case.keys == KeyCount::None { Mode::Streaming } else { either_mode(&case) };
-        let kind = if mode == Mode::Batch { JoinKind::Inner } else { case.choose("kind", &ALL_KINDS) };
+        let mode = if case.keys == KeyCount::None { RuntimeMode::Streaming } else { either_mode(&case) };
+        let kind = if mode == RuntimeMode::Batch { JoinKind::Inner } else { case.choose("kind", &ALL_KINDS) };
         let delay = short_or_endless_delay(&case);
         let on = format!("{ON} AND r.ts BETWEEN l.ts - {0} AND l.ts + {0}", interval(1));
 
-        let left_on_time = not_behind(&left, model_delay(mode, delay));
-        let mut right_on_time = not_behind(&right, model_delay(mode, delay));
+        let left_on_time = on_time_events(&left, model_delay(mode, delay));
+        let mut right_on_time = on_time_events(&right, model_delay(mode, delay));
         right_on_time.sort_by_key(|event| event.ts);
         let first_from = |time: i64| right_on_time.partition_point(|event| event.ts < time);
         let expected = join(
@@ -162,7 +166,9 @@ fn interval_joins() {
             |l, r| l.k.is_some() && l.k == r.k && has_smaller_value(l, r),
         );
         let late_rows = left.len() - left_on_time.len() + right.len() - right_on_time.len();
-        let trial = SizedTrial::new(case, mode).timed("l", &left, delay).timed("r", &right, delay);
+        let trial = SizedHarness::new(case, mode)
+            .table_with_watermark("l", &left, delay)
+            .table_with_watermark("r", &right, delay);
         let answer = trial.run(&kind.query("l", "r", &on));
         answer.assert_rows(&expected).assert_late_rows(late_rows).assert_only_appends();
     }
@@ -171,14 +177,16 @@ fn interval_joins() {
 /// The version of a key that is in force from some time on.
 struct InForce {
     since: i64,
-    version: Event,
+    version: TestEvent,
 }
 
 /// For each key, what is in force from when, in order of time.
-fn version_history(versions: &[Event], delay: Option<i64>) -> foldhash::HashMap<i64, Vec<InForce>> {
+fn version_history(versions: &[TestEvent], delay: Option<i64>) -> foldhash::HashMap<i64, Vec<InForce>> {
     // A version that is behind its watermark counts from that watermark.
-    let counted =
-        |(version, watermark): (&Event, i64)| InForce { since: version.ts.max(watermark), version: *version };
+    let counted = |(version, watermark): (&TestEvent, i64)| InForce {
+        since: version.ts.max(watermark),
+        version: *version,
+    };
     let mut changes: Vec<InForce> = versions.iter().zip(watermarks(versions, delay)).map(counted).collect();
     changes.sort_by_key(|change| change.since);
     let mut history = foldhash::HashMap::<i64, Vec<InForce>>::default();
@@ -200,18 +208,20 @@ fn temporal_joins() {
     // A versioned table always has a key.
     for case in cases().into_iter().filter(|case| case.keys != KeyCount::None) {
         let stream = events(&case);
-        let versions: Vec<Event> =
-            stream.iter().map(|event| Event { ts: event.ts - event.id % 3 + 1, ..*event }).collect();
+        let versions: Vec<TestEvent> =
+            stream.iter().map(|event| TestEvent { ts: event.ts - event.id % 3 + 1, ..*event }).collect();
         let mode = either_mode(&case);
         let delay = short_or_endless_delay(&case);
         let history = version_history(&versions, model_delay(mode, delay));
         let mut expected = Vec::new();
-        for row in not_behind(&stream, model_delay(mode, delay)) {
+        for row in on_time_events(&stream, model_delay(mode, delay)) {
             let own = row.k.and_then(|key| history.get(&key)).map_or(&[][..], Vec::as_slice);
             let in_force = own[..own.partition_point(|change| change.since <= row.ts)].last();
             expected.push(vec![Some(row.id), in_force.map(|change| change.version.id)]);
         }
-        let trial = SizedTrial::new(case, mode).timed("l", &stream, delay).timed("q", &versions, delay);
+        let trial = SizedHarness::new(case, mode)
+            .table_with_watermark("l", &stream, delay)
+            .table_with_watermark("q", &versions, delay);
         trial.run(sql).assert_rows(&expected).assert_only_appends();
     }
 }

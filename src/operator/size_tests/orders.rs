@@ -3,14 +3,16 @@
 use std::cmp::Reverse;
 
 use super::{either_mode, ids, short_or_endless_delay};
-use crate::settings::Mode;
-use crate::test_sizes::{Case, cases};
-use crate::trial::{Event, IntegerRow, SizedTrial, by_key, changelog, events, not_behind};
+use crate::settings::RuntimeMode;
+use crate::test_harness::sizes::{SizeCase, cases};
+use crate::test_harness::{
+    IntegerRow, SizedHarness, TestEvent, changelog, events, events_by_key, on_time_events,
+};
 
 /// An order with ties.
 const ORDER: &str = "v / 16 DESC NULLS LAST";
 
-fn order(event: &Event) -> Reverse<Option<i64>> {
+fn order(event: &TestEvent) -> Reverse<Option<i64>> {
     Reverse(event.v.map(|v| v / 16))
 }
 
@@ -20,7 +22,7 @@ struct TopN {
 }
 
 impl TopN {
-    fn choose(case: &Case) -> Self {
+    fn choose(case: &SizeCase) -> Self {
         Self {
             function: case.choose("function", &["ROW_NUMBER", "ROW_NUMBER", "RANK", "DENSE_RANK"]),
             limit: case.choose("limit", &[1, 3, case.size / 16 + 2]),
@@ -33,9 +35,9 @@ impl TopN {
         format!("SELECT id, n FROM ({ranked}) WHERE n <= {limit}")
     }
 
-    fn model(&self, events: &[Event]) -> Vec<IntegerRow> {
+    fn model(&self, events: &[TestEvent]) -> Vec<IntegerRow> {
         let mut leaders = Vec::new();
-        for mut rows in by_key(events).into_values() {
+        for mut rows in events_by_key(events).into_values() {
             rows.sort_by_key(order);
             let mut rank = 0;
             for (place, event) in rows.iter().enumerate() {
@@ -60,7 +62,7 @@ fn top_n_of_rows_that_append() {
     for case in cases() {
         let events = events(&case);
         let top = TopN::choose(&case);
-        let trial = SizedTrial::new(case, either_mode(&case)).table("t", &events);
+        let trial = SizedHarness::new(case, either_mode(&case)).table("t", &events);
         trial.run(&top.query()).assert_rows(&top.model(&events));
     }
 }
@@ -70,7 +72,7 @@ fn top_n_of_a_changelog() {
     for case in cases() {
         let changelog = changelog(&case);
         let top = TopN::choose(&case);
-        let trial = SizedTrial::new(case, Mode::Streaming).changelog("t", &changelog);
+        let trial = SizedHarness::new(case, RuntimeMode::Streaming).changelog("t", &changelog);
         trial.run(&top.query()).assert_rows(&top.model(&changelog.remaining));
     }
 }
@@ -82,16 +84,16 @@ fn deduplication() {
         let delay = short_or_endless_delay(&case);
         let order = case.choose("order", &["ts", "ts", "ts DESC", "PROCTIME()", "PROCTIME() DESC"]);
         // Only keeping the first row by event time refuses late rows.
-        let accepted = not_behind(&events, (order == "ts").then_some(delay));
-        let keep = |rows: Vec<Event>| match order {
+        let accepted = on_time_events(&events, (order == "ts").then_some(delay));
+        let keep = |rows: Vec<TestEvent>| match order {
             "ts" => rows.into_iter().min_by_key(|event| event.ts),
             "ts DESC" => rows.into_iter().max_by_key(|event| event.ts),
             "PROCTIME()" => rows.first().copied(),
             _ => rows.last().copied(),
         };
-        let kept: Vec<Event> = by_key(&accepted).into_values().filter_map(keep).collect();
+        let kept: Vec<TestEvent> = events_by_key(&accepted).into_values().filter_map(keep).collect();
         let ranked = format!("SELECT *, ROW_NUMBER() OVER ([PARTITION BY k ]ORDER BY {order}) AS n FROM t");
-        let trial = SizedTrial::new(case, Mode::Streaming).timed("t", &events, delay);
+        let trial = SizedHarness::new(case, RuntimeMode::Streaming).table_with_watermark("t", &events, delay);
         let answer = trial.run(&format!("SELECT id FROM ({ranked}) WHERE n = 1"));
         answer.assert_rows(&ids(&kept)).assert_late_rows(events.len() - accepted.len());
     }
@@ -102,15 +104,15 @@ fn sorts() {
     for case in cases() {
         let events = events(&case);
         let delay = short_or_endless_delay(&case);
-        let mode = case.choose("mode", &[Mode::Streaming, Mode::Batch]);
-        let trial = SizedTrial::new(case, mode).timed("t", &events, delay);
-        if mode == Mode::Batch {
+        let mode = case.choose("mode", &[RuntimeMode::Streaming, RuntimeMode::Batch]);
+        let trial = SizedHarness::new(case, mode).table_with_watermark("t", &events, delay);
+        if mode == RuntimeMode::Batch {
             let mut sorted = events;
             sorted.sort_by_key(|event| (event.k, order(event)));
             let answer = trial.run(&format!("SELECT id FROM t ORDER BY [k NULLS FIRST, ]{ORDER}"));
             answer.assert_rows_in_order(&ids(&sorted));
         } else {
-            let mut sorted = not_behind(&events, Some(delay));
+            let mut sorted = on_time_events(&events, Some(delay));
             sorted.sort_by_key(|event| (event.ts, event.k));
             let answer = trial.run("SELECT id FROM t ORDER BY ts[, k NULLS FIRST]");
             answer.assert_rows_in_order(&ids(&sorted)).assert_late_rows(events.len() - sorted.len());
@@ -123,7 +125,7 @@ fn limits() {
     for case in cases() {
         let mut events = events(&case);
         let mode = either_mode(&case);
-        let trial = SizedTrial::new(case, mode).table("t", &events);
+        let trial = SizedHarness::new(case, mode).table("t", &events);
         let limit = case.choose("limit", &[1, 70, case.size / 2 + 1]);
         let offset = case.choose("offset", &[0, 3, case.size / 2]);
         let is_sorted = case.choose("sorted", &[true, true, false]);
@@ -132,9 +134,9 @@ fn limits() {
             events.sort_by_key(|event| (event.k, order(event)));
             order_by = format!("ORDER BY [k NULLS FIRST, ]{ORDER}");
         }
-        let expected: Vec<Event> = events.into_iter().skip(offset).take(limit).collect();
+        let expected: Vec<TestEvent> = events.into_iter().skip(offset).take(limit).collect();
         let answer = trial.run(&format!("SELECT id FROM t {order_by} LIMIT {limit} OFFSET {offset}"));
-        if is_sorted && mode == Mode::Streaming {
+        if is_sorted && mode == RuntimeMode::Streaming {
             answer.assert_rows(&ids(&expected));
         } else {
             answer.assert_rows_in_order(&ids(&expected));

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{either_mode, interval, model_delay, short_or_endless_delay};
-use crate::test_sizes::cases;
-use crate::trial::{Event, SizedTrial, by_key, events, watermarks};
+use crate::test_harness::sizes::cases;
+use crate::test_harness::{SizedHarness, TestEvent, events, events_by_key, watermarks};
 
 /// A frame that ends at the current row.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ impl Frame {
     }
 
     /// The frame of the row at `place` in a partition that is sorted by time.
-    fn of(self, partition: &[Event], place: usize) -> Range<usize> {
+    fn of(self, partition: &[TestEvent], place: usize) -> Range<usize> {
         let time = partition[place].ts;
         let first_after = |time: i64| partition.partition_point(|event| event.ts <= time);
         match self {
@@ -42,7 +42,7 @@ struct Prefix {
     sum: i64,
 }
 
-fn prefixes(partition: &[Event]) -> Vec<Prefix> {
+fn prefixes(partition: &[TestEvent]) -> Vec<Prefix> {
     let mut prefix = Prefix::default();
     let mut prefixes = vec![prefix];
     for event in partition {
@@ -67,10 +67,10 @@ fn frames_and_lag() {
         let sql = format!("SELECT id, SUM(v) OVER ({over} {}), LAG(id) OVER ({over}) FROM t", frame.sql());
 
         let marked = events.iter().zip(watermarks(&events, model_delay(mode, delay)));
-        let on_time: Vec<Event> =
+        let on_time: Vec<TestEvent> =
             marked.filter(|(event, watermark)| event.ts > *watermark).map(|(event, _)| *event).collect();
         let mut expected = Vec::new();
-        for mut partition in by_key(&on_time).into_values() {
+        for mut partition in events_by_key(&on_time).into_values() {
             partition.sort_by_key(|event| event.ts);
             let prefixes = prefixes(&partition);
             for (place, event) in partition.iter().enumerate() {
@@ -82,7 +82,7 @@ fn frames_and_lag() {
                 expected.push(vec![Some(event.id), sum, lag]);
             }
         }
-        let answer = SizedTrial::new(case, mode).timed("t", &events, delay).run(&sql);
+        let answer = SizedHarness::new(case, mode).table_with_watermark("t", &events, delay).run(&sql);
         answer.assert_rows(&expected).assert_late_rows(events.len() - on_time.len()).assert_only_appends();
     }
 }

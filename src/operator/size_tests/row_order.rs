@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{either_mode, interval, model_delay, short_or_endless_delay};
-use crate::settings::Mode;
-use crate::test_sizes::cases;
-use crate::trial::{Event, IntegerRow, SizedTrial, by_key, events, watermarks};
+use crate::settings::RuntimeMode;
+use crate::test_harness::sizes::cases;
+use crate::test_harness::{IntegerRow, SizedHarness, TestEvent, events, events_by_key, watermarks};
 
 /// The first and the last `n` of each group, where the groups cut across the keys of `rows`.
 fn first_and_last_of(rows: &str) -> String {
@@ -36,7 +36,7 @@ fn groups_are_taken_in_the_order_of_their_keys() {
         for event in &events {
             latest_ids.insert((nulls_last(event.v.map(|v| v / 8)), nulls_last(event.k)), event.id);
         }
-        let trial = SizedTrial::new(case, either_mode(&case)).table("t", &events);
+        let trial = SizedHarness::new(case, either_mode(&case)).table("t", &events);
         let answer = trial.run(&first_and_last_of("SELECT MAX(id) AS n FROM t GROUP BY v / 8[, k]"));
         answer.assert_rows(&first_and_last(latest_ids.into_values()));
     }
@@ -47,7 +47,7 @@ fn distinct_values_are_taken_in_ascending_order() {
     for case in cases() {
         let events = events(&case);
         let values: BTreeSet<i64> = events.iter().filter_map(|event| event.v).collect();
-        let trial = SizedTrial::new(case, either_mode(&case)).table("t", &events);
+        let trial = SizedHarness::new(case, either_mode(&case)).table("t", &events);
         let answer = trial.run(&first_and_last_of("SELECT DISTINCT v AS n FROM t WHERE v IS NOT NULL"));
         answer.assert_rows(&first_and_last(values));
     }
@@ -69,7 +69,7 @@ fn windows_are_taken_in_the_order_of_their_ends() {
         }
         let windows = format!("TUMBLE(TABLE t, DESCRIPTOR(ts), {})", interval(SIZE));
         let rows = format!("SELECT MAX(id) AS n FROM {windows} GROUP BY [k, ]window_start, window_end");
-        let trial = SizedTrial::new(case, mode).timed("t", &events, delay);
+        let trial = SizedHarness::new(case, mode).table_with_watermark("t", &events, delay);
         trial.run(&first_and_last_of(&rows)).assert_rows(&first_and_last(latest_ids.into_values()));
     }
 }
@@ -78,7 +78,7 @@ fn windows_are_taken_in_the_order_of_their_ends() {
 fn rows_of_over_are_taken_in_its_order() {
     for case in cases() {
         let mut events = events(&case);
-        let trial = SizedTrial::new(case, either_mode(&case)).timed("t", &events, 1_000_000);
+        let trial = SizedHarness::new(case, either_mode(&case)).table_with_watermark("t", &events, 1_000_000);
         events.sort_by_key(|event| (event.ts, nulls_last(event.k)));
         let counted = "SELECT id, COUNT(*) OVER ([PARTITION BY k ]ORDER BY ts) AS so_far FROM t";
         let answer =
@@ -92,16 +92,16 @@ fn leaders_are_taken_in_the_order_of_their_rank() {
     for case in cases() {
         let events = events(&case);
         let limit = case.choose("limit", &[1, 3, case.size / 16 + 2]);
-        let order = |event: &Event| Reverse(event.v.map(|v| v / 16));
+        let order = |event: &TestEvent| Reverse(event.v.map(|v| v / 16));
         let mut leaders = Vec::new();
-        for mut rows in by_key(&events).into_values() {
+        for mut rows in events_by_key(&events).into_values() {
             rows.sort_by_key(order);
             leaders.extend(rows.into_iter().take(limit));
         }
         leaders.sort_by_key(|event| (order(event), nulls_last(event.k)));
         let ranked =
             "SELECT *, ROW_NUMBER() OVER ([PARTITION BY k ]ORDER BY v / 16 DESC NULLS LAST) AS place FROM t";
-        let trial = SizedTrial::new(case, either_mode(&case)).table("t", &events);
+        let trial = SizedHarness::new(case, either_mode(&case)).table("t", &events);
         let answer =
             trial.run(&first_and_last_of(&format!("SELECT id AS n FROM ({ranked}) WHERE place <= {limit}")));
         answer.assert_rows(&first_and_last(leaders.iter().map(|event| event.id)));
@@ -114,7 +114,7 @@ fn pairs_are_taken_in_the_order_of_the_left_rows_and_then_of_the_right() {
     for case in cases() {
         let events = events(&case);
         let is_windowed = case.choose("windows", &[true, false]);
-        let window = |event: &Event| if is_windowed { event.ts.div_euclid(SIZE) } else { 0 };
+        let window = |event: &TestEvent| if is_windowed { event.ts.div_euclid(SIZE) } else { 0 };
         // Each row matches itself and one neighbour.
         let mut pairs = Vec::new();
         for two in events.chunks(2) {
@@ -128,7 +128,7 @@ fn pairs_are_taken_in_the_order_of_the_left_rows_and_then_of_the_right() {
 
         let mut input = "t".to_owned();
         let mut condition = "a.id / 2 = b.id / 2".to_owned();
-        let mut mode = Mode::Batch;
+        let mut mode = RuntimeMode::Batch;
         if is_windowed {
             input = format!("(SELECT * FROM TUMBLE(TABLE t, DESCRIPTOR(ts), {}))", interval(SIZE));
             condition += " AND a.window_start = b.window_start AND a.window_end = b.window_end";
@@ -136,7 +136,7 @@ fn pairs_are_taken_in_the_order_of_the_left_rows_and_then_of_the_right() {
         }
         let kind = case.choose("kind", &["INNER", "LEFT", "RIGHT", "FULL"]);
         let rows = format!("SELECT 3 * a.id + b.id AS n FROM {input} a {kind} JOIN {input} b ON {condition}");
-        let trial = SizedTrial::new(case, mode).timed("t", &events, 1_000_000);
+        let trial = SizedHarness::new(case, mode).table_with_watermark("t", &events, 1_000_000);
         trial.run(&first_and_last_of(&rows)).assert_rows(&first_and_last(pairs.into_iter().map(|(_, n)| n)));
     }
 }

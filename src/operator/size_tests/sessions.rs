@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::{count, either_mode, interval, model_delay, short_or_endless_delay, sum, values};
-use crate::test_sizes::cases;
-use crate::trial::{Event, SizedTrial, Trial, events, numbers, watermarks};
+use crate::test_harness::sizes::cases;
+use crate::test_harness::{QueryHarness, SizedHarness, TestEvent, events, integer_batch, watermarks};
 
 struct Session {
     start: i64,
     end: i64,
-    rows: Vec<Event>,
+    rows: Vec<TestEvent>,
 }
 
 impl Session {
@@ -26,7 +26,7 @@ impl Session {
 }
 
 /// The sessions of all keys, each with its rows in arrival order. Late rows are in none.
-fn sessions(events: &[Event], gap: i64, delay: Option<i64>) -> Vec<Session> {
+fn sessions(events: &[TestEvent], gap: i64, delay: Option<i64>) -> Vec<Session> {
     // By key and start. The sessions of a key that are in here never touch each other.
     let mut latest: BTreeMap<(Option<i64>, i64), Session> = BTreeMap::new();
     let mut all = Vec::new();
@@ -76,7 +76,7 @@ fn session_aggregates() {
             expected.push(vec![Some(start), Some(end), count(&rows), result]);
             late_rows -= rows.len();
         }
-        let answer = SizedTrial::new(case, mode).timed("t", &events, delay).run(&sql);
+        let answer = SizedHarness::new(case, mode).table_with_watermark("t", &events, delay).run(&sql);
         answer.assert_rows(&expected).assert_late_rows(late_rows).assert_only_appends();
     }
 }
@@ -89,7 +89,7 @@ fn sessions_that_merge_after_a_compaction_keep_the_arrival_order_of_their_rows()
     rows.extend([[1, 1016], [2, 1000], [3, 1008]].map(|row| row.map(Some)));
     let sql = "SELECT FIRST_VALUE(v), COUNT(*) FROM SESSION(TABLE t, DESCRIPTOR(ts), INTERVAL '0.01' SECOND)
                GROUP BY window_start, window_end";
-    let trial = Trial::new().timed("t", numbers(["v", "ts"], &rows), 100);
+    let trial = QueryHarness::new().table_with_watermark("t", integer_batch(["v", "ts"], &rows), 100);
     let answer = trial.run_in_micro_batches_of(closed_rows + 2, sql);
     assert_eq!(json!(answer.rows()), json!([[0, closed_rows], [1, 3]]));
 }
@@ -97,8 +97,9 @@ fn sessions_that_merge_after_a_compaction_keep_the_arrival_order_of_their_rows()
 #[test]
 fn rows_that_waited_in_an_earlier_step_touch_a_session_at_any_micro_batch_size() {
     // Each input takes the times 0, 5 and 11. The other rows only move the watermark to the first session's end.
-    let rows = numbers(["id", "ts"], &[[0, 0], [-1, 4], [-2, 5], [1, 5], [2, 11]].map(|row| row.map(Some)));
-    let trial = Trial::new().timed("events", rows, 0);
+    let rows =
+        integer_batch(["id", "ts"], &[[0, 0], [-1, 4], [-2, 5], [1, 5], [2, 11]].map(|row| row.map(Some)));
+    let trial = QueryHarness::new().table_with_watermark("events", rows, 0);
     let inputs = [
         "SELECT ts FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY id ORDER BY ts) AS n FROM t) WHERE n = 1",
         "SELECT l.ts FROM t l JOIN t r ON l.id = r.id AND l.ts = r.ts",

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::joins::{JoinKind, join};
 use super::{count, either_mode, interval, model_delay, short_or_endless_delay, sum, values};
-use crate::test_sizes::{Case, KeyCount, cases};
-use crate::trial::{Event, SizedTrial, events, watermarks};
+use crate::test_harness::sizes::{KeyCount, SizeCase, cases};
+use crate::test_harness::{SizedHarness, TestEvent, events, watermarks};
 
 /// Lengths are in milliseconds.
 #[derive(Clone, Copy)]
@@ -24,13 +24,13 @@ struct Group {
 }
 
 struct Windowed {
-    groups: foldhash::HashMap<Group, Vec<Event>>,
+    groups: foldhash::HashMap<Group, Vec<TestEvent>>,
     late_rows: usize,
 }
 
 impl Shape {
     /// A shape whose windows hold a few rows, or tens of thousands.
-    fn choose(case: &Case) -> Self {
+    fn choose(case: &SizeCase) -> Self {
         let unit = case.choose("unit", &[4, 6000]);
         let shapes = [
             Self::Tumble { size: 4 * unit },
@@ -62,7 +62,7 @@ impl Shape {
         }
     }
 
-    fn assign(self, events: &[Event], delay: Option<i64>) -> Windowed {
+    fn assign(self, events: &[TestEvent], delay: Option<i64>) -> Windowed {
         let mut windowed = Windowed { groups: Default::default(), late_rows: 0 };
         for (event, watermark) in events.iter().zip(watermarks(events, delay)) {
             let mut is_late = true;
@@ -96,7 +96,7 @@ fn window_aggregates() {
             let result = if needs_order { values(rows).next_back() } else { values(rows).max() };
             expected.push(vec![Some(group.window_end), count(rows), sum(rows), result]);
         }
-        let answer = SizedTrial::new(case, mode).timed("t", &events, delay).run(&sql);
+        let answer = SizedHarness::new(case, mode).table_with_watermark("t", &events, delay).run(&sql);
         answer.assert_rows(&expected).assert_late_rows(windowed.late_rows).assert_only_appends();
     }
 }
@@ -122,7 +122,7 @@ fn window_top_n() {
                 expected.push(vec![Some(group.window_end), Some(event.id), Some(rank)]);
             }
         }
-        let answer = SizedTrial::new(case, mode).timed("t", &events, delay).run(&sql);
+        let answer = SizedHarness::new(case, mode).table_with_watermark("t", &events, delay).run(&sql);
         answer.assert_rows(&expected).assert_late_rows(windowed.late_rows).assert_only_appends();
     }
 }
@@ -131,8 +131,8 @@ fn window_top_n() {
 fn window_joins() {
     for case in cases() {
         let left = events(&case);
-        let right: Vec<Event> =
-            left.iter().step_by(4).map(|event| Event { ts: event.ts + 1, ..*event }).collect();
+        let right: Vec<TestEvent> =
+            left.iter().step_by(4).map(|event| TestEvent { ts: event.ts + 1, ..*event }).collect();
         // The windows are short, as the pairs in one grow with the square of its rows.
         let shape = case.choose("shape", &[Shape::Tumble { size: 3 }, Shape::Hop { size: 3, slide: 2 }]);
         let kind = case.choose("kind", &[JoinKind::Inner, JoinKind::Left, JoinKind::Full]);
@@ -145,7 +145,7 @@ fn window_joins() {
         );
         let left_windows = shape.assign(&left, model_delay(mode, delay));
         let mut right_windows = shape.assign(&right, model_delay(mode, delay));
-        let matches = |l: &Event, r: &Event| {
+        let matches = |l: &TestEvent, r: &TestEvent| {
             (case.keys == KeyCount::None || l.k.is_some()) && l.v.is_some() && l.v <= r.v
         };
         let mut expected = Vec::new();
@@ -156,7 +156,10 @@ fn window_joins() {
         for partners in right_windows.groups.values() {
             expected.extend(join(kind, &[], partners, |_| 0..0, matches));
         }
-        let answer = SizedTrial::new(case, mode).timed("a", &left, delay).timed("b", &right, delay).run(&sql);
+        let answer = SizedHarness::new(case, mode)
+            .table_with_watermark("a", &left, delay)
+            .table_with_watermark("b", &right, delay)
+            .run(&sql);
         let late_rows = left_windows.late_rows + right_windows.late_rows;
         answer.assert_rows(&expected).assert_late_rows(late_rows).assert_only_appends();
     }

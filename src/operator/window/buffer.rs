@@ -10,11 +10,11 @@ use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::take;
 
-use super::{Closing, Layout, Side};
+use super::{TagLayout, WindowEvaluator, WindowInput};
 use crate::Result;
-use crate::chunk::{CHUNK_ROWS, batch_of, concat_rows, take_rows};
-use crate::state::{Disk, Run, due_for_merge};
-use crate::time::ticks_of;
+use crate::chunk::{CHUNK_ROWS, concat_rows, new_batch, take_rows};
+use crate::state::{Run, SpillDisk, merge_start};
+use crate::time::raw_ticks;
 
 /// Rows sorted by tag, and for equal tags in arrival order.
 struct Part {
@@ -32,7 +32,7 @@ impl Part {
     }
 
     fn rows_of(&self, places: Range<usize>) -> Range<usize> {
-        let start = |place: usize| self.tags.get(place).map_or(self.run.rows(), |(_, start)| *start);
+        let start = |place: usize| self.tags.get(place).map_or(self.run.num_rows(), |(_, start)| *start);
         start(places.start)..start(places.end)
     }
 
@@ -45,7 +45,7 @@ impl Part {
 const LONG_RUN: usize = 8 * CHUNK_ROWS;
 
 pub(super) struct Buffer {
-    pub side: Side,
+    pub side: WindowInput,
     runs: Vec<Part>,
     /// This micro-batch's rows. Those whose windows close at its end never become a run.
     fresh: Vec<Part>,
@@ -55,7 +55,7 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
-    pub fn new(side: Side) -> Self {
+    pub fn new(side: WindowInput) -> Self {
         Self { side, runs: Vec::new(), fresh: Vec::new(), fresh_bytes: 0, shrinks_from: 0 }
     }
 
@@ -64,7 +64,7 @@ impl Buffer {
             return Ok(Part { run: run(rows)?, tags: vec![(0, 0)] });
         };
         let (mut tags, mut start) = (Vec::new(), 0);
-        for same in ticks_of(rows.column(column))?.chunk_by(|a, b| a == b) {
+        for same in raw_ticks(rows.column(column))?.chunk_by(|a, b| a == b) {
             tags.push((same[0], start..start + same.len() as u32));
             start += same.len() as u32;
         }
@@ -86,16 +86,16 @@ impl Buffer {
 
     /// Adds rows, and returns the indices of any whose windows had all closed.
     pub fn add(&mut self, rows: &RecordBatch, closed: i64) -> Result<Vec<u32>> {
-        let part = self.part(rows.clone(), |rows| Ok(Run::loose(rows)))?;
+        let part = self.part(rows.clone(), |rows| Ok(Run::uncompacted(rows)))?;
         let mut late = Vec::new();
         if let Some((_, column)) = self.side.windows
             && part.tags.first().is_some_and(|(tag, _)| *tag <= self.side.layout.last_tag(closed))
         {
             let is_late = |tag: i64| self.side.layout.open_ends(tag, closed).is_empty();
-            let tags = ticks_of(rows.column(column))?;
+            let tags = raw_ticks(rows.column(column))?;
             late.extend((0..tags.len() as u32).filter(|row| is_late(tags[*row as usize])));
         }
-        self.fresh_bytes += part.run.bytes();
+        self.fresh_bytes += part.run.memory_bytes();
         self.fresh.push(part);
         Ok(late)
     }
@@ -114,15 +114,15 @@ impl Buffer {
     }
 
     pub fn bytes(&self) -> usize {
-        self.runs.iter().map(|part| part.run.bytes() + size_of_val(&part.tags[..])).sum()
+        self.runs.iter().map(|part| part.run.memory_bytes() + size_of_val(&part.tags[..])).sum()
     }
 
     /// The oldest runs go first, so those that are still being merged are the last to.
-    pub fn spill(&mut self, target: usize, disk: &Disk) -> Result<()> {
+    pub fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
         let mut bytes = self.bytes();
         for part in &mut self.runs {
             if bytes > target && part.run.in_memory().is_some() {
-                bytes -= part.run.bytes();
+                bytes -= part.run.memory_bytes();
                 part.run.spill(disk)?;
             }
         }
@@ -148,7 +148,7 @@ impl Buffer {
     /// About how many rows and bytes the windows that end after `closed` and by `through` hold together.
     pub fn size_of(&self, closed: i64, through: i64) -> (usize, usize) {
         let repeats = match self.side.layout {
-            Layout::Sliced(kind) if let Some(next) = self.next_end(closed) => {
+            TagLayout::Sliced(kind) if let Some(next) = self.next_end(closed) => {
                 let overlap = (kind.last_end(kind.start_of(next)) - kind.start_of(next)) / kind.stride();
                 (through.saturating_sub(next) / kind.stride() + 1).min(overlap).max(1) as usize
             }
@@ -156,7 +156,7 @@ impl Buffer {
         };
         self.parts(closed, through).fold((0, 0), |(rows, bytes), (part, places)| {
             let more = part.rows_of(places).len() * repeats;
-            (rows + more, bytes + part.run.weight_of(more))
+            (rows + more, bytes + part.run.estimated_bytes(more))
         })
     }
 
@@ -173,10 +173,10 @@ impl Buffer {
             for start in all.clone().step_by(2 * CHUNK_ROWS) {
                 let range = start..all.end.min(start + 2 * CHUNK_ROWS);
                 let rows = part.run.read(range.clone())?;
-                let Layout::Sliced(kind) = self.side.layout else {
+                let TagLayout::Sliced(kind) = self.side.layout else {
                     each(match &self.side.windows {
                         Some((_, column)) => {
-                            self.with_bounds(&rows, &ticks_of(rows.column(*column))?, None)?
+                            self.with_bounds(&rows, &raw_ticks(rows.column(*column))?, None)?
                         }
                         None => rows,
                     })?;
@@ -212,14 +212,14 @@ impl Buffer {
         picked: Option<&UInt32Array>,
     ) -> Result<RecordBatch> {
         let column = |(index, column): (usize, &ArrayRef)| {
-            let placeholder = self.side.placeholders.iter().find(|(at, _)| *at == index);
+            let placeholder = self.side.bound_columns.iter().find(|(at, _)| *at == index);
             match (placeholder.zip(self.side.windows.as_ref()), picked) {
-                (Some(((_, bound), (windows, _))), _) => windows.column(*bound, ends),
+                (Some(((_, bound), (windows, _))), _) => windows.bound_column(*bound, ends),
                 (None, Some(picked)) => Ok(take(column, picked, None)?),
                 (None, None) => Ok(column.clone()),
             }
         };
-        batch_of(
+        new_batch(
             rows.schema_ref(),
             rows.columns().iter().enumerate().map(column).collect::<Result<_>>()?,
             ends.len(),
@@ -227,7 +227,7 @@ impl Buffer {
     }
 
     /// Drops what no open window needs, and makes a run of the other fresh rows.
-    pub fn settle(&mut self, closed: i64, closing: &mut dyn Closing) -> Result<()> {
+    pub fn settle(&mut self, closed: i64, closing: &mut dyn WindowEvaluator) -> Result<()> {
         let first_tag = self.side.layout.first_open_tag(closed);
         let open = |part: &Part| part.rows_from(first_tag).len();
         self.runs.retain(|part| open(part) > 0);
@@ -239,7 +239,7 @@ impl Buffer {
         let mut sizes: Vec<usize> = self.runs.iter().map(open).collect();
         sizes.push(fresh.iter().map(open).sum());
         let held: usize = sizes.iter().sum();
-        let due_from = |first: usize| due_for_merge(&sizes[first..]).map(|from| first + from);
+        let due_from = |first: usize| merge_start(&sizes[first..]).map(|from| first + from);
         let rows_from = |from: usize| -> Result<Vec<_>> {
             self.runs[from..]
                 .iter()
@@ -250,7 +250,7 @@ impl Buffer {
         let in_memory =
             self.runs.iter().rposition(|part| part.run.in_memory().is_none()).map_or(0, |last| last + 1);
         let shrunk = match due_from(in_memory).filter(|_| held >= self.shrinks_from) {
-            Some(from) => closing.shrink(&rows_from(from)?)?.map(|rows| (from, rows)),
+            Some(from) => closing.combine(&rows_from(from)?)?.map(|rows| (from, rows)),
             None => None,
         };
         let (from, rows) = match shrunk {

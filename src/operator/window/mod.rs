@@ -1,21 +1,20 @@
 //! Windows over time: which ones a row is in, and holding rows until those close.
 
+mod assigner;
 mod buffer;
-mod close;
 mod delay;
-mod label;
-mod layout;
 mod open_sessions;
+mod operator;
 mod overflow;
 mod session;
-mod shape;
+mod spec;
+mod tag;
 #[cfg(all(test, feature = "sql"))]
 mod tests;
-mod zone;
 
-pub use close::{Close, Closing};
+pub use assigner::{BoundColumns, BoundsProjection, ProjectedColumn, WindowAssigner, WindowAssignment};
 pub use delay::WatermarkDelay;
-pub use label::{Bounds, Label, Labelling, Pick, WithBounds};
-pub use layout::{Layout, Side};
-pub use session::{SessionRows, SessionSpec, Sessions};
-pub use shape::{Bound, Domain, WindowKind, Windows};
+pub use operator::{WindowEvaluator, WindowOperator};
+pub use session::{SessionInput, SessionOperator, SessionSpec};
+pub use spec::{TimeDomain, WindowBound, WindowKind, WindowSpec};
+pub use tag::{TagLayout, WindowInput};

@@ -3,12 +3,12 @@
 
 use arrow::array::{RecordBatch, UInt32Array};
 
-use super::Closing;
+use super::WindowEvaluator;
 use super::buffer::Buffer;
-use crate::chunk::{concat_rows, take_rows, weight};
+use crate::chunk::{concat_rows, logical_bytes, take_rows};
 use crate::operator::Downstream;
-use crate::operator::sort::Order;
-use crate::state::{Room, Run, shares_of};
+use crate::operator::sort::SortOrder;
+use crate::state::{MemoryBudget, Run, shares_of};
 use crate::{Error, Result};
 
 const MOST_SHARES: usize = 1024;
@@ -22,14 +22,14 @@ pub(super) fn close(
     buffers: &[Buffer],
     (after, through): (i64, i64),
     bytes: usize,
-    room: &Room,
-    closing: &mut dyn Closing,
+    room: &MemoryBudget,
+    closing: &mut dyn WindowEvaluator,
     out: &mut dyn Downstream,
 ) -> Result<()> {
-    if let Some(order) = closing.as_order() {
+    if let Some(order) = closing.sort_order() {
         let mut runs = Vec::new();
         in_loads(&buffers[0], after, through, room, |rows| {
-            runs.push(spilled(take_rows(&rows, &order.indices(&rows)?.into())?, room)?);
+            runs.push(spilled(take_rows(&rows, &order.sort_to_indices(&rows)?.into())?, room)?);
             Ok(())
         })?;
         return merge(&runs, order, room, out);
@@ -50,13 +50,13 @@ pub(super) fn close(
     }
     for share in shares.into_iter().filter(|share| share.iter().any(|side| !side.is_empty())) {
         let sides = share.iter().map(|runs| load(runs, room, closing)).collect::<Result<Vec<_>>>()?;
-        closing.close(&sides, out)?;
+        closing.evaluate(&sides, out)?;
     }
     Ok(())
 }
 
-fn spilled(rows: RecordBatch, room: &Room) -> Result<Run> {
-    let mut run = Run::loose(rows);
+fn spilled(rows: RecordBatch, room: &MemoryBudget) -> Result<Run> {
+    let mut run = Run::uncompacted(rows);
     run.spill(&room.disk)?;
     Ok(run)
 }
@@ -66,12 +66,12 @@ fn in_loads(
     buffer: &Buffer,
     after: i64,
     through: i64,
-    room: &Room,
+    room: &MemoryBudget,
     mut each: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
     let (mut load, mut bytes) = (Vec::new(), 0);
     buffer.read(after, through, |rows| {
-        bytes += weight(&rows);
+        bytes += logical_bytes(&rows);
         load.push(rows);
         if bytes < room.bytes / 2 {
             return Ok(());
@@ -83,19 +83,20 @@ fn in_loads(
 }
 
 /// Reads one share of one side. One key with too many rows is shrunk on the way, if it can be.
-fn load(runs: &[Run], room: &Room, closing: &mut dyn Closing) -> Result<Vec<RecordBatch>> {
+fn load(runs: &[Run], room: &MemoryBudget, closing: &mut dyn WindowEvaluator) -> Result<Vec<RecordBatch>> {
     let most = ALWAYS_FITS.max(4 * room.bytes);
     let (mut batches, mut bytes) = (Vec::new(), 0);
     for run in runs {
-        bytes += run.weight_of(run.rows());
+        bytes += run.estimated_bytes(run.num_rows());
         batches.push(run.read_all()?);
         if bytes > most {
-            let Some(shrunk) = closing.shrink(&batches)?.filter(|shrunk| weight(shrunk) <= most / 2) else {
+            let Some(shrunk) = closing.combine(&batches)?.filter(|shrunk| logical_bytes(shrunk) <= most / 2)
+            else {
                 let error =
                     Error::failed("the rows of one key, or of a step with no key, do not fit in memory");
                 return Err(error.help("raise --memory-limit"));
             };
-            (bytes, batches) = (weight(&shrunk), vec![shrunk]);
+            (bytes, batches) = (logical_bytes(&shrunk), vec![shrunk]);
         }
     }
     Ok(batches)
@@ -103,16 +104,16 @@ fn load(runs: &[Run], room: &Room, closing: &mut dyn Closing) -> Result<Vec<Reco
 
 /// Emits the rows of sorted runs in order. Each round sorts the head of every run, and can give all
 /// that comes up to the first head's end that has more rows behind it.
-fn merge(runs: &[Run], order: &Order, room: &Room, out: &mut dyn Downstream) -> Result<()> {
+fn merge(runs: &[Run], order: &SortOrder, room: &MemoryBudget, out: &mut dyn Downstream) -> Result<()> {
     let mut taken = vec![0; runs.len()];
     let mut heads: Vec<Option<RecordBatch>> = vec![None; runs.len()];
     loop {
         let (mut batches, mut ends) = (Vec::new(), Vec::new());
-        for (number, run) in runs.iter().enumerate().filter(|(number, run)| taken[*number] < run.rows()) {
-            let rows = (room.bytes / 2 / runs.len() / run.weight_of(1).max(1)).max(FEWEST_HEAD_ROWS);
+        for (number, run) in runs.iter().enumerate().filter(|(number, run)| taken[*number] < run.num_rows()) {
+            let rows = (room.bytes / 2 / runs.len() / run.estimated_bytes(1).max(1)).max(FEWEST_HEAD_ROWS);
             let head = match heads[number].take().filter(|head| head.num_rows() * 2 > rows) {
                 Some(head) => head,
-                None => run.read(taken[number]..run.rows().min(taken[number] + rows))?,
+                None => run.read(taken[number]..run.num_rows().min(taken[number] + rows))?,
             };
             ends.push((number, ends.last().map_or(0, |(_, end)| *end) + head.num_rows()));
             batches.push(head);
@@ -121,12 +122,12 @@ fn merge(runs: &[Run], order: &Order, room: &Room, out: &mut dyn Downstream) -> 
             return Ok(());
         }
         let rows = concat_rows(&batches)?;
-        let (mut sorted, mut given) = (order.indices(&rows)?, vec![0; batches.len()]);
+        let (mut sorted, mut given) = (order.sort_to_indices(&rows)?, vec![0; batches.len()]);
         let is_last_safe = |row: &u32| {
             let head = ends.partition_point(|(_, end)| *end <= *row as usize);
             given[head] += 1;
             given[head] == batches[head].num_rows()
-                && taken[ends[head].0] + given[head] < runs[ends[head].0].rows()
+                && taken[ends[head].0] + given[head] < runs[ends[head].0].num_rows()
         };
         sorted.truncate(sorted.iter().position(is_last_safe).map_or(sorted.len(), |last| last + 1));
         out.emit(take_rows(&rows, &UInt32Array::from(sorted))?.into())?;

@@ -9,46 +9,46 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use super::label::times_of;
+use super::assigner::times_of;
 use super::open_sessions::{OpenSessions, Span};
-use super::{Bound, Closing, Domain, Windows};
-use crate::chunk::{CHUNK_ROWS, Chunk, batch_of, concat_rows, pick_rows, take_rows};
+use super::{TimeDomain, WindowBound, WindowEvaluator, WindowSpec};
+use crate::chunk::{CHUNK_ROWS, Chunk, concat_rows, interleave_rows, new_batch, take_rows};
+use crate::hash::key_interner::KeyInterner;
 use crate::operator::aggregate::Aggregation;
-use crate::operator::custom::first_layout;
-use crate::operator::groups::Groups;
-use crate::operator::{Downstream, Operator, Progress, Rejection};
-use crate::state::{Disk, Owner, Room, Run, Snapshot, due_for_merge};
-use crate::time::{Watermark, ticks_of, timestamps};
+use crate::operator::typed::legacy_layout;
+use crate::operator::{Downstream, Operator, Progress, RejectReason};
+use crate::state::{MemoryBudget, Run, RunOwner, SpillDisk, StateSnapshot, merge_start};
+use crate::time::{Watermark, raw_ticks, timestamp_column};
 use crate::{Error, Result};
 
 #[derive(Clone)]
 pub struct SessionSpec {
-    pub windows: Arc<Windows>,
+    pub windows: Arc<WindowSpec>,
     pub key: Vec<usize>,
-    pub rows: SessionRows,
+    pub input: SessionInput,
     /// Whether a late row is given as a session of its own, and not left out.
-    pub keeps_late: bool,
+    pub emits_late_rows: bool,
     /// The input's columns, then the window's three.
     pub schema: SchemaRef,
 }
 
 #[derive(Clone)]
-pub enum SessionRows {
+pub enum SessionInput {
     /// Rows with their time in this column.
-    Plain(usize),
+    Rows(usize),
     /// Partial states. The first key is free to use, and the last two states are the times of the first
     /// and the last row that each stands for.
-    States(Arc<Aggregation>),
+    PartialStates(Arc<Aggregation>),
 }
 
 /// It is not worth compacting fewer rows than this.
 const FEWEST_TO_COMPACT: usize = 8 * CHUNK_ROWS;
 
-pub struct Sessions {
+pub struct SessionOperator {
     spec: SessionSpec,
     /// The input's columns, then a row's start, end and mark.
     kept: SchemaRef,
-    keys: Groups,
+    keys: KeyInterner,
     open: OpenSessions,
     runs: Vec<Run>,
     /// This micro-batch's rows, numbered on from those of the runs.
@@ -58,12 +58,12 @@ pub struct Sessions {
     watermark: i64,
 }
 
-impl Sessions {
+impl SessionOperator {
     pub fn new(spec: SessionSpec) -> Result<Self> {
         let own = spec.schema.fields()[..spec.schema.fields().len() - 3].iter().cloned();
         let span = ["start", "end", "mark"].map(|name| Arc::new(Field::new(name, DataType::Int64, true)));
         let kept = Arc::new(Schema::new(own.chain(span).collect::<Vec<_>>()));
-        let keys = Groups::new(spec.key.iter().map(|column| kept.field(*column).data_type().clone()))?;
+        let keys = KeyInterner::new(spec.key.iter().map(|column| kept.field(*column).data_type().clone()))?;
         let (open, runs, fresh) = Default::default();
         Ok(Self { spec, kept, keys, open, runs, fresh, most_rows: FEWEST_TO_COMPACT, watermark: i64::MIN })
     }
@@ -76,11 +76,11 @@ impl Sessions {
         let parts: [fn(&Span) -> i64; 3] = [|span| span.start, |span| span.end, |span| span.mark];
         let parts =
             parts.map(|part| Arc::new(Int64Array::from_iter_values(spans.iter().map(part))) as ArrayRef);
-        batch_of(&self.kept, columns[..self.width()].iter().cloned().chain(parts).collect(), spans.len())
+        new_batch(&self.kept, columns[..self.width()].iter().cloned().chain(parts).collect(), spans.len())
     }
 
     fn spans_of(&self, kept: &RecordBatch) -> Result<Vec<Span>> {
-        let part = |index| ticks_of(kept.column(self.width() + index));
+        let part = |index| raw_ticks(kept.column(self.width() + index));
         let (starts, ends, marks) = (part(0)?, part(1)?, part(2)?);
         Ok((0..kept.num_rows())
             .map(|row| Span { start: starts[row], end: ends[row], mark: marks[row] })
@@ -93,11 +93,15 @@ impl Sessions {
             return Err(Error::failed("one partition's sessions hold more than 4 billion rows"));
         }
         let mut keys = Vec::new();
-        self.keys.assign(kept.project(&self.spec.key)?.columns(), spans.len(), &mut keys)?;
+        self.keys.intern(kept.project(&self.spec.key)?.columns(), spans.len(), &mut keys)?;
         let rows = 0..spans.len() as u32;
         let (taken, late): (Vec<u32>, _) =
             rows.partition(|row| self.open.add(keys[*row as usize], spans[*row as usize]));
-        self.fresh.push(Run::loose(if late.is_empty() { kept } else { take_rows(&kept, &taken.into())? }));
+        self.fresh.push(Run::uncompacted(if late.is_empty() {
+            kept
+        } else {
+            take_rows(&kept, &taken.into())?
+        }));
         Ok(late)
     }
 
@@ -127,20 +131,23 @@ impl Sessions {
 
     fn label(&self, rows: &RecordBatch, spans: &[Span]) -> Result<Chunk> {
         let windows = &self.spec.windows;
-        let starts = Int64Array::from_iter_values(spans.iter().map(|span| windows.local(span.start)));
-        let ends: ScalarBuffer<i64> = spans.iter().map(|span| windows.local(span.end - 1) + 1).collect();
+        let starts = Int64Array::from_iter_values(spans.iter().map(|span| windows.to_local(span.start)));
+        let ends: ScalarBuffer<i64> = spans.iter().map(|span| windows.to_local(span.end - 1) + 1).collect();
         let mut columns = rows.columns().to_vec();
-        columns.push(timestamps(starts, &windows.type_of(Bound::Start))?);
-        columns.extend([windows.column(Bound::End, &ends)?, windows.column(Bound::Time, &ends)?]);
-        Ok(batch_of(&self.spec.schema, columns, spans.len())?.into())
+        columns.push(timestamp_column(starts, &windows.bound_type(WindowBound::Start))?);
+        columns.extend([
+            windows.bound_column(WindowBound::End, &ends)?,
+            windows.bound_column(WindowBound::Time, &ends)?,
+        ]);
+        Ok(new_batch(&self.spec.schema, columns, spans.len())?.into())
     }
 
     /// Starts afresh from the open sessions alone.
-    fn compact(&mut self, room: Option<Room>) -> Result<()> {
+    fn compact(&mut self, room: Option<MemoryBudget>) -> Result<()> {
         let mut compacted = Self::new(self.spec.clone())?;
-        match self.spec.rows.clone() {
-            SessionRows::Plain(_) => self.move_open_rows(&mut compacted, room.as_ref())?,
-            SessionRows::States(aggregation) => {
+        match self.spec.input.clone() {
+            SessionInput::Rows(_) => self.move_open_rows(&mut compacted, room.as_ref())?,
+            SessionInput::PartialStates(aggregation) => {
                 self.move_merged_states(&aggregation, &mut compacted, room.as_ref())?;
             }
         }
@@ -151,7 +158,7 @@ impl Sessions {
 
     /// Adds the rows of the open sessions to `compacted` in arrival order. Moving them session by session
     /// would lose the order between two sessions that a later row merges.
-    fn move_open_rows(&mut self, compacted: &mut Self, room: Option<&Room>) -> Result<()> {
+    fn move_open_rows(&mut self, compacted: &mut Self, room: Option<&MemoryBudget>) -> Result<()> {
         let mut open_rows = Vec::new();
         while self.open.close_next(i64::MAX, &mut open_rows).is_some() {}
         open_rows.sort_unstable();
@@ -171,7 +178,7 @@ impl Sessions {
         &mut self,
         aggregation: &Arc<Aggregation>,
         compacted: &mut Self,
-        room: Option<&Room>,
+        room: Option<&MemoryBudget>,
     ) -> Result<()> {
         self.drain(i64::MAX, |this, rows, spans| {
             compacted.keep_within(room)?;
@@ -182,25 +189,28 @@ impl Sessions {
                 .chunk_by(same)
                 .for_each(|session| firsts.resize(firsts.len() + session.len(), firsts.len() as i64));
             let mut columns = rows.columns().to_vec();
-            columns[0] = timestamps(firsts, columns[0].data_type())?;
-            let merged =
-                aggregation.totals()?.shrink(&[batch_of(aggregation.states(), columns, spans.len())?])?;
+            columns[0] = timestamp_column(firsts, columns[0].data_type())?;
+            let merged = aggregation.totals()?.combine(&[new_batch(
+                aggregation.state_schema(),
+                columns,
+                spans.len(),
+            )?])?;
             let merged = merged.ok_or_else(|| Error::internal("partial states did not merge"))?;
             let spans: Vec<Span> =
-                ticks_of(merged.column(0))?.iter().map(|first| spans[*first as usize]).collect();
+                raw_ticks(merged.column(0))?.iter().map(|first| spans[*first as usize]).collect();
             compacted.take(this.with_spans(merged.columns(), &spans)?, &spans).map(drop)
         })
     }
 
     /// Makes a run of the fresh rows. Merging runs keeps their order, and so the rows' numbers.
     fn seal(&mut self) -> Result<()> {
-        let fresh = self.fresh.iter().map(Run::rows).sum();
+        let fresh = self.fresh.iter().map(Run::num_rows).sum();
         if fresh > 0 {
             let first =
                 self.runs.iter().rposition(|run| run.in_memory().is_none()).map_or(0, |last| last + 1);
-            let sizes: Vec<usize> = self.runs[first..].iter().map(Run::rows).chain([fresh]).collect();
+            let sizes: Vec<usize> = self.runs[first..].iter().map(Run::num_rows).chain([fresh]).collect();
             let merged =
-                self.runs.split_off(due_for_merge(&sizes).map_or(self.runs.len(), |from| first + from));
+                self.runs.split_off(merge_start(&sizes).map_or(self.runs.len(), |from| first + from));
             let parts = merged.iter().chain(&self.fresh).map(Run::read_all).collect::<Result<Vec<_>>>()?;
             self.runs.push(Run::new(&concat_rows(&parts)?)?);
         }
@@ -208,8 +218,8 @@ impl Sessions {
         Ok(())
     }
 
-    fn keep_within(&mut self, room: Option<&Room>) -> Result<()> {
-        match room.filter(|room| self.fresh.iter().map(Run::bytes).sum::<usize>() > room.bytes) {
+    fn keep_within(&mut self, room: Option<&MemoryBudget>) -> Result<()> {
+        match room.filter(|room| self.fresh.iter().map(Run::memory_bytes).sum::<usize>() > room.bytes) {
             Some(room) => self.seal().and_then(|()| self.spill(room.bytes, &room.disk)),
             None => Ok(()),
         }
@@ -218,8 +228,10 @@ impl Sessions {
 
 /// Some columns of the rows with these numbers, which count through all the runs.
 fn pick(runs: &[Run], rows: &[u32], columns: &[usize]) -> Result<RecordBatch> {
-    let firsts: Vec<u32> =
-        runs.iter().scan(0, |next, run| Some(std::mem::replace(next, *next + run.rows() as u32))).collect();
+    let firsts: Vec<u32> = runs
+        .iter()
+        .scan(0, |next, run| Some(std::mem::replace(next, *next + run.num_rows() as u32)))
+        .collect();
     let mut from_disk = vec![Vec::new(); runs.len()];
     let place = |row: &u32| {
         let run = firsts.partition_point(|first| first <= row) - 1;
@@ -233,19 +245,19 @@ fn pick(runs: &[Run], rows: &[u32], columns: &[usize]) -> Result<RecordBatch> {
     let part = |(run, wanted): (&Run, Vec<u32>)| {
         Ok(run.in_memory().cloned().map_or_else(|| run.take(&wanted.into()), Ok)?.project(columns)?)
     };
-    pick_rows(&runs.iter().zip(from_disk).map(part).collect::<Result<Vec<_>>>()?, &places)
+    interleave_rows(&runs.iter().zip(from_disk).map(part).collect::<Result<Vec<_>>>()?, &places)
 }
 
-impl Operator for Sessions {
+impl Operator for SessionOperator {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
         let windows = self.spec.windows.clone();
         let times = |column| times_of(chunk.batch.column(column), self.kept.field(column).name());
-        let (firsts, lasts) = match self.spec.rows {
-            SessionRows::Plain(time) => (times(time)?, times(time)?),
-            SessionRows::States(_) => (times(self.width() - 2)?, times(self.width() - 1)?),
+        let (firsts, lasts) = match self.spec.input {
+            SessionInput::Rows(time) => (times(time)?, times(time)?),
+            SessionInput::PartialStates(_) => (times(self.width() - 2)?, times(self.width() - 1)?),
         };
-        let gap = windows.kind.stride() * windows.ticks_in_a_milli();
-        let marks = chunk.marks.as_ref().filter(|_| windows.domain == Domain::EventTime);
+        let gap = windows.kind.stride() * windows.ticks_per_milli();
+        let marks = chunk.watermarks.as_ref().filter(|_| windows.domain == TimeDomain::EventTime);
         let span = |row: usize| Span {
             start: firsts[row],
             end: lasts[row].saturating_add(gap).min(i64::MAX - 1),
@@ -253,16 +265,16 @@ impl Operator for Sessions {
         };
         let spans: Vec<Span> = (0..chunk.len()).map(span).collect();
         let late = self.take(self.with_spans(chunk.batch.columns(), &spans)?, &spans)?;
-        self.keep_within(out.room().as_ref())?;
+        self.keep_within(out.memory_budget().as_ref())?;
         if late.is_empty() {
             return Ok(());
         }
         let spans: Vec<Span> = late.iter().map(|row| spans[*row as usize]).collect();
         let late = chunk.take(&late.into())?;
-        if self.spec.keeps_late {
+        if self.spec.emits_late_rows {
             out.emit(Chunk { batch: self.label(&late.batch, &spans)?.batch, ..late })
         } else {
-            out.reject(Rejection::Late, &late)
+            out.reject(RejectReason::Late, &late)
         }
     }
 
@@ -271,29 +283,29 @@ impl Operator for Sessions {
         self.watermark = watermark.ticks(self.spec.windows.unit);
         self.drain(self.watermark, |this, rows, spans| out.emit(this.label(&rows, spans)?))?;
         let mostly_closed = self.open.open_rows() * 2 <= self.open.rows();
-        let may_shrink = mostly_closed || matches!(self.spec.rows, SessionRows::States(_));
+        let may_shrink = mostly_closed || matches!(self.spec.input, SessionInput::PartialStates(_));
         if (self.open.rows() >= self.most_rows && may_shrink)
             || (self.open.open_rows() == 0 && self.open.rows() > 0)
         {
-            self.compact(out.room())?;
+            self.compact(out.memory_budget())?;
         }
         self.seal()?;
-        Ok(if self.spec.windows.domain == Domain::EventTime || progress.has_ended() {
+        Ok(if self.spec.windows.domain == TimeDomain::EventTime || progress.has_ended() {
             watermark
         } else {
             Watermark::START
         })
     }
 
-    fn checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<()> {
-        self.runs.iter().for_each(|run| snapshot.add(0, Owner::Key(self.spec.key.clone()), run));
+    fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
+        self.runs.iter().for_each(|run| snapshot.add(0, RunOwner::Key(self.spec.key.clone()), run));
         Ok(())
     }
 
     fn restore(&mut self, _: usize, rows: RecordBatch) -> Result<()> {
-        let rows = first_layout::upgraded(rows, &self.kept)?;
+        let rows = legacy_layout::upgrade_columns(rows, &self.kept)?;
         let spans = self.spans_of(&rows)?;
-        self.take(batch_of(&self.kept, rows.columns().to_vec(), spans.len())?, &spans)?;
+        self.take(new_batch(&self.kept, rows.columns().to_vec(), spans.len())?, &spans)?;
         self.seal()
     }
 
@@ -305,11 +317,11 @@ impl Operator for Sessions {
     }
 
     fn state_bytes(&self) -> usize {
-        self.runs.iter().map(Run::bytes).sum::<usize>() + self.keys.bytes() + self.open.bytes()
+        self.runs.iter().map(Run::memory_bytes).sum::<usize>() + self.keys.memory_bytes() + self.open.bytes()
     }
 
     /// The rows go to disk. The sessions' bounds and keys stay.
-    fn spill(&mut self, target: usize, disk: &Disk) -> Result<()> {
+    fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
         for run in 0..self.runs.len() {
             if self.runs[run].in_memory().is_some() && self.state_bytes() > target {
                 self.runs[run].spill(disk)?;

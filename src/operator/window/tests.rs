@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rand::prelude::*;
 use serde_json::json;
 
-use crate::trial::{Row, Trial, numbers, sorted};
+use crate::test_harness::{JsonRow, QueryHarness, integer_batch, sorted};
 
 /// A key, a value and a time.
 type Event = [Option<i64>; 3];
@@ -124,14 +124,14 @@ fn by_key(rows: &[Event]) -> BTreeMap<Option<i64>, Vec<i64>> {
 }
 
 /// Holds `sql`, with `{l}` and `{r}` for two windowed tables, to what `expect` gives for each window.
-fn hold(shapes: &[Shape], sql: &str, expect: impl Fn((i64, i64), &[Event], &[Event]) -> Vec<Row>) {
+fn hold(shapes: &[Shape], sql: &str, expect: impl Fn((i64, i64), &[Event], &[Event]) -> Vec<JsonRow>) {
     for (seed, shape) in (0..SEEDS).zip(shapes.iter().cycle()) {
         let mut rng = StdRng::seed_from_u64(seed);
         let (left, right, delay) = (events(&mut rng), events(&mut rng), rng.random_range(0..6));
         let streaming = seed % 5 != 4;
-        let trial = Trial::new()
-            .timed("l", numbers(["k", "v", "ts"], &left), delay)
-            .timed("r", numbers(["k", "v", "ts"], &right), delay)
+        let trial = QueryHarness::new()
+            .table_with_watermark("l", integer_batch(["k", "v", "ts"], &left), delay)
+            .table_with_watermark("r", integer_batch(["k", "v", "ts"], &right), delay)
             .set("execution.runtime-mode", if streaming { "streaming" } else { "batch" })
             .set("sakia.memory-limit", if seed % 4 == 1 { "1" } else { "1GB" });
         let model = |events| shape.model(events, streaming.then_some(delay.into()));
@@ -149,13 +149,13 @@ fn hold(shapes: &[Shape], sql: &str, expect: impl Fn((i64, i64), &[Event], &[Eve
     }
 }
 
-fn row(values: serde_json::Value) -> Row {
+fn row(values: serde_json::Value) -> JsonRow {
     values.as_array().unwrap().clone()
 }
 
 const SESSIONS: [Shape; 3] = [Shape::Session(1), Shape::Session(4), Shape::Session(9)];
 
-fn totals((start, end): (i64, i64), rows: &[Event], _: &[Event]) -> Vec<Row> {
+fn totals((start, end): (i64, i64), rows: &[Event], _: &[Event]) -> Vec<JsonRow> {
     let total = |(key, values): (Option<i64>, Vec<i64>)| {
         let distinct = std::collections::BTreeSet::from_iter(&values).len();
         row(json!([key, start, end, end - 1, values.iter().sum::<i64>(), values.iter().max(), distinct]))
@@ -253,7 +253,9 @@ fn windows_over_windows_lose_nothing() {
         small.iter().for_each(|((start, _), rows)| {
             *large.entry(start.div_euclid(12) * 12 + 12).or_default() += rows.len()
         });
-        let answer = Trial::new().timed("l", numbers(["k", "v", "ts"], &events), 2).run(&sql, seed);
+        let answer = QueryHarness::new()
+            .table_with_watermark("l", integer_batch(["k", "v", "ts"], &events), 2)
+            .run(&sql, seed);
         assert_eq!(
             answer.rows(),
             sorted(large.into_iter().map(|total| row(json!(total))).collect()),
@@ -274,8 +276,9 @@ fn whole_inputs_larger_than_memory_give_the_same_answers() {
     ];
     for (seed, sql) in (0..15).zip(queries.iter().cycle()) {
         let mut rng = StdRng::seed_from_u64(seed);
-        let [left, right] = [(); 2].map(|()| numbers(["k", "v", "ts"], &events(&mut rng)));
-        let trial = Trial::new().table("l", left).table("r", right).set("execution.runtime-mode", "batch");
+        let [left, right] = [(); 2].map(|()| integer_batch(["k", "v", "ts"], &events(&mut rng)));
+        let trial =
+            QueryHarness::new().table("l", left).table("r", right).set("execution.runtime-mode", "batch");
         let (roomy, cramped) =
             (trial.run(sql, seed), trial.set("sakia.memory-limit", "1").run(sql, seed + 100));
         assert!(roomy.spilled_bytes == 0 && cramped.spilled_bytes > 0, "{sql}");

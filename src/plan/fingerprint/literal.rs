@@ -3,16 +3,16 @@
 use arrow::array::Array;
 use datafusion::common::ScalarValue;
 
-use super::text::Text;
+use super::text::CanonicalText;
 
 const MICRO: i128 = 1_000;
 const MILLI: i128 = 1_000_000;
 const SECOND: i128 = 1_000_000_000;
 
-pub fn literal(value: &ScalarValue) -> Text {
+pub fn literal(value: &ScalarValue) -> CanonicalText {
     use ScalarValue as V;
     match value {
-        _ if value.is_null() => Text::atom("null".into()),
+        _ if value.is_null() => CanonicalText::atom("null".into()),
         V::Boolean(Some(flag)) => plain(flag),
         V::Int8(Some(number)) => plain(number),
         V::Int16(Some(number)) => plain(number),
@@ -22,17 +22,19 @@ pub fn literal(value: &ScalarValue) -> Text {
         V::UInt16(Some(number)) => plain(number),
         V::UInt32(Some(number)) => plain(number),
         V::UInt64(Some(number)) => plain(number),
-        V::Float32(Some(number)) => Text::atom(format!("{:e}", f64::from(*number))),
-        V::Float64(Some(number)) => Text::atom(format!("{number:e}")),
-        V::Decimal128(Some(unscaled), _, scale) => Text::call("decimal", [plain(unscaled), plain(scale)]),
+        V::Float32(Some(number)) => CanonicalText::atom(format!("{:e}", f64::from(*number))),
+        V::Float64(Some(number)) => CanonicalText::atom(format!("{number:e}")),
+        V::Decimal128(Some(unscaled), _, scale) => {
+            CanonicalText::call("decimal", [plain(unscaled), plain(scale)])
+        }
         V::Utf8(Some(text)) | V::LargeUtf8(Some(text)) | V::Utf8View(Some(text)) => {
-            Text::atom(format!("'{}'", text.replace('\'', "''")))
+            CanonicalText::atom(format!("'{}'", text.replace('\'', "''")))
         }
         V::Binary(Some(bytes))
         | V::LargeBinary(Some(bytes))
         | V::BinaryView(Some(bytes))
-        | V::FixedSizeBinary(_, Some(bytes)) => Text::call("bytes", bytes.iter().map(plain)),
-        V::Date32(Some(days)) => Text::call("date", [plain(days)]),
+        | V::FixedSizeBinary(_, Some(bytes)) => CanonicalText::call("bytes", bytes.iter().map(plain)),
+        V::Date32(Some(days)) => CanonicalText::call("date", [plain(days)]),
         V::Time32Second(Some(ticks)) => nanos("time", *ticks, SECOND),
         V::Time32Millisecond(Some(ticks)) => nanos("time", *ticks, MILLI),
         V::Time64Microsecond(Some(ticks)) => nanos("time", *ticks, MICRO),
@@ -50,29 +52,29 @@ pub fn literal(value: &ScalarValue) -> Text {
         V::DurationMillisecond(Some(ticks)) => interval(0, 0, i128::from(*ticks) * MILLI),
         V::DurationMicrosecond(Some(ticks)) => interval(0, 0, i128::from(*ticks) * MICRO),
         V::DurationNanosecond(Some(ticks)) => interval(0, 0, i128::from(*ticks)),
-        V::List(list) => Text::call("array", elements(&list.value(0))),
-        V::Map(map) => Text::call("map", elements(&map.value(0))),
-        V::Struct(row) => Text::call("row", row.columns().iter().flat_map(|field| elements(field))),
+        V::List(list) => CanonicalText::call("array", elements(&list.value(0))),
+        V::Map(map) => CanonicalText::call("map", elements(&map.value(0))),
+        V::Struct(row) => CanonicalText::call("row", row.columns().iter().flat_map(|field| elements(field))),
         V::Dictionary(_, value) => literal(value),
         // Only a Rust program can make a constant of a type that no table has.
         other => plain(other),
     }
 }
 
-fn plain(value: &impl ToString) -> Text {
-    Text::atom(value.to_string())
+fn plain(value: &impl ToString) -> CanonicalText {
+    CanonicalText::atom(value.to_string())
 }
 
-fn nanos(name: &str, ticks: impl Into<i128>, nanos_in_a_tick: i128) -> Text {
-    Text::call(name, [plain(&(ticks.into() * nanos_in_a_tick))])
+fn nanos(name: &str, ticks: impl Into<i128>, nanos_in_a_tick: i128) -> CanonicalText {
+    CanonicalText::call(name, [plain(&(ticks.into() * nanos_in_a_tick))])
 }
 
-fn interval(months: i32, days: i32, nanos: i128) -> Text {
+fn interval(months: i32, days: i32, nanos: i128) -> CanonicalText {
     let nanos = i128::from(days) * 86_400 * SECOND + nanos;
-    Text::call("interval", [plain(&months), plain(&nanos)])
+    CanonicalText::call("interval", [plain(&months), plain(&nanos)])
 }
 
-fn elements(array: &dyn Array) -> Vec<Text> {
+fn elements(array: &dyn Array) -> Vec<CanonicalText> {
     let values = (0..array.len()).flat_map(|index| ScalarValue::try_from_array(array, index));
     values.map(|value| literal(&value)).collect()
 }

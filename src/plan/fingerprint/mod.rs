@@ -1,6 +1,6 @@
 //! Works out the fingerprints by which a resumed job gives each step its own state.
 //!
-//! Lowering records a [`Computation`] for each stateful step and sink. Its expressions are traced down to the
+//! Lowering records a [`StepComputation`] for each stateful step and sink. Its expressions are traced down to the
 //! columns of the sources (`lineage`) and written in a canonical text (`text`).
 
 mod lineage;
@@ -11,23 +11,23 @@ use std::collections::BTreeSet;
 
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 
-use self::lineage::{Lineage, Tracer};
-use super::{Step, Work};
+use self::lineage::{ColumnLineage, LineageTracer};
+use super::{Step, StepKind};
 use crate::Result;
 use crate::settings::Settings;
-use crate::state::checkpoint::{Fingerprint, InputFingerprint, StoredColumn};
+use crate::state::checkpoint::{InputFingerprint, StepFingerprint, StoredColumn};
 
 /// What the state of a step depends on.
 #[derive(Clone, Default)]
-pub struct Computation {
-    pub inputs: Vec<StepInput>,
+pub struct StepComputation {
+    pub inputs: Vec<ComputationInput>,
     /// Over the columns of the first two inputs.
     pub conditions: Vec<Expr>,
 }
 
 /// An input of a step, and the expressions over its columns that go into the step's state.
 #[derive(Clone)]
-pub struct StepInput {
+pub struct ComputationInput {
     pub plan: LogicalPlan,
     pub keys: Vec<Expr>,
     pub aggregates: Vec<Expr>,
@@ -37,7 +37,7 @@ pub struct StepInput {
     pub stores_rows: bool,
 }
 
-impl StepInput {
+impl ComputationInput {
     /// An input whose rows the step does not store.
     pub fn new(plan: &LogicalPlan) -> Self {
         Self {
@@ -56,29 +56,33 @@ impl StepInput {
     }
 }
 
-impl From<StepInput> for Computation {
-    fn from(input: StepInput) -> Self {
+impl From<ComputationInput> for StepComputation {
+    fn from(input: ComputationInput) -> Self {
         Self { inputs: vec![input], conditions: Vec::new() }
     }
 }
 
 /// What is known of a step besides the step itself.
-pub struct Description {
-    /// See [`Fingerprint::label`].
+pub struct StepDescription {
+    /// See [`StepFingerprint::label`].
     pub label: String,
-    pub computation: Option<Computation>,
+    pub computation: Option<StepComputation>,
 }
 
 /// Gives a fingerprint to each source, stateful step and sink. There is one description for each step.
-pub fn add_fingerprints(steps: &mut [Step], descriptions: &[Description], settings: &Settings) -> Result<()> {
-    let tracer = Tracer::new(steps, settings);
+pub fn add_fingerprints(
+    steps: &mut [Step],
+    descriptions: &[StepDescription],
+    settings: &Settings,
+) -> Result<()> {
+    let tracer = LineageTracer::new(steps, settings);
     let outputs = outputs_of_each(steps, descriptions);
     for ((step, description), outputs) in steps.iter_mut().zip(descriptions).zip(outputs) {
-        let mut fingerprint = match (&step.work, &description.computation) {
-            (Work::Read(reading), _) => {
+        let mut fingerprint = match (&step.kind, &description.computation) {
+            (StepKind::Source(reading), _) => {
                 let tables = [reading.table.source.describe()].into();
                 let input = InputFingerprint { tables, ..InputFingerprint::default() };
-                Fingerprint { inputs: vec![input], ..Fingerprint::default() }
+                StepFingerprint { inputs: vec![input], ..StepFingerprint::default() }
             }
             (_, Some(computation)) => trace(computation, &tracer)?,
             (_, None) => continue,
@@ -91,11 +95,11 @@ pub fn add_fingerprints(steps: &mut [Step], descriptions: &[Description], settin
 }
 
 /// For each step, the labels of the sinks and of the named steps that its rows reach.
-fn outputs_of_each(steps: &[Step], descriptions: &[Description]) -> Vec<BTreeSet<String>> {
+fn outputs_of_each(steps: &[Step], descriptions: &[StepDescription]) -> Vec<BTreeSet<String>> {
     let mut outputs = vec![BTreeSet::new(); steps.len()];
     for (id, step) in steps.iter().enumerate().rev() {
         let mut reached = outputs[id].clone();
-        if matches!(step.work, Work::Write(_)) || step.is_named_by_user() {
+        if matches!(step.kind, StepKind::Sink(_)) || step.is_named_by_user() {
             reached.insert(descriptions[id].label.clone());
         }
         for edge in &step.inputs {
@@ -105,8 +109,8 @@ fn outputs_of_each(steps: &[Step], descriptions: &[Description]) -> Vec<BTreeSet
     outputs
 }
 
-fn trace(computation: &Computation, tracer: &Tracer) -> Result<Fingerprint> {
-    let mut fingerprint = Fingerprint::default();
+fn trace(computation: &StepComputation, tracer: &LineageTracer) -> Result<StepFingerprint> {
+    let mut fingerprint = StepFingerprint::default();
     let mut lineages = Vec::new();
     for input in &computation.inputs {
         let lineage = tracer.lineage(&input.plan)?;
@@ -114,14 +118,14 @@ fn trace(computation: &Computation, tracer: &Tracer) -> Result<Fingerprint> {
         lineages.push(lineage);
     }
     if let [left, right, ..] = &lineages[..] {
-        let pairs = Lineage::pairs(left, right);
+        let pairs = ColumnLineage::pairs(left, right);
         let conditions = computation.conditions.iter();
         fingerprint.conditions = conditions.map(|condition| pairs.term(condition)).collect();
     }
     Ok(fingerprint)
 }
 
-fn trace_input(input: &StepInput, lineage: &Lineage) -> InputFingerprint {
+fn trace_input(input: &ComputationInput, lineage: &ColumnLineage) -> InputFingerprint {
     let terms = |exprs: &[Expr]| exprs.iter().map(|expr| lineage.term(expr)).collect();
     let mut columns = Vec::new();
     if input.stores_rows {

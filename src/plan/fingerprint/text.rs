@@ -30,7 +30,7 @@ const KEPT_CHARACTERS: usize = 40;
 const ZONED_FUNCTIONS: [&str; 3] = ["from_unixtime", "to_timestamp_ltz", "unix_timestamp"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Text {
+pub enum CanonicalText {
     Atom(String),
     /// `AND` or `OR`. Its operands stay apart, so that an enclosing one of the same kind can take them over.
     Junction {
@@ -39,7 +39,7 @@ pub enum Text {
     },
 }
 
-impl Text {
+impl CanonicalText {
     pub fn atom(text: String) -> Self {
         Self::Atom(shortened(text))
     }
@@ -77,7 +77,7 @@ impl Text {
     }
 }
 
-impl fmt::Display for Text {
+impl fmt::Display for CanonicalText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Atom(text) => f.write_str(text),
@@ -113,19 +113,19 @@ fn zone_suffix(data_type: &DataType) -> String {
 }
 
 /// The columns that an expression may read.
-pub struct Scope<'a> {
+pub struct ColumnScope<'a> {
     pub schemas: &'a [DFSchemaRef],
     /// The text of each column of the schemas, one schema after another.
-    pub columns: &'a [Text],
+    pub columns: &'a [CanonicalText],
     pub zone: &'a str,
 }
 
-impl Scope<'_> {
-    pub fn texts(&self, exprs: &[Expr]) -> Vec<Text> {
+impl ColumnScope<'_> {
+    pub fn texts(&self, exprs: &[Expr]) -> Vec<CanonicalText> {
         exprs.iter().map(|expr| self.text(expr)).collect()
     }
 
-    pub fn text(&self, expr: &Expr) -> Text {
+    pub fn text(&self, expr: &Expr) -> CanonicalText {
         match expr {
             Expr::Alias(alias) => self.text(&alias.expr),
             Expr::Column(column) => self.column(column),
@@ -151,17 +151,17 @@ impl Scope<'_> {
             Expr::WindowFunction(call) => self.window_call(call),
             Expr::GroupingSet(sets) => self.grouping_sets(sets),
             // Lowering refuses the other kinds, such as subqueries that did not become joins.
-            other => Text::atom(other.to_string()),
+            other => CanonicalText::atom(other.to_string()),
         }
     }
 
-    pub fn sort_key(&self, sort: &SortExpr) -> Text {
+    pub fn sort_key(&self, sort: &SortExpr) -> CanonicalText {
         let direction = if sort.asc { "asc" } else { "desc" };
         let nulls = if sort.nulls_first { "first" } else { "last" };
-        Text::atom(format!("{} {direction} nulls {nulls}", self.text(&sort.expr)))
+        CanonicalText::atom(format!("{} {direction} nulls {nulls}", self.text(&sort.expr)))
     }
 
-    fn column(&self, column: &Column) -> Text {
+    fn column(&self, column: &Column) -> CanonicalText {
         let mut first = 0;
         for schema in self.schemas {
             if let Some(text) =
@@ -171,47 +171,47 @@ impl Scope<'_> {
             }
             first += schema.fields().len();
         }
-        Text::atom(identifier(&column.name))
+        CanonicalText::atom(identifier(&column.name))
     }
 
-    fn unary(&self, name: &str, operand: &Expr) -> Text {
-        Text::call(name, [self.text(operand)])
+    fn unary(&self, name: &str, operand: &Expr) -> CanonicalText {
+        CanonicalText::call(name, [self.text(operand)])
     }
 
-    fn like(&self, name: &str, like: &Like) -> Text {
+    fn like(&self, name: &str, like: &Like) -> CanonicalText {
         let mut arguments = vec![self.text(&like.expr), self.text(&like.pattern)];
-        arguments.extend(like.escape_char.map(|escape| Text::atom(format!("escape '{escape}'"))));
+        arguments.extend(like.escape_char.map(|escape| CanonicalText::atom(format!("escape '{escape}'"))));
         if like.case_insensitive {
-            arguments.push(Text::atom("ignoring case".into()));
+            arguments.push(CanonicalText::atom("ignoring case".into()));
         }
-        let test = Text::call(name, arguments);
-        if like.negated { Text::call("not", [test]) } else { test }
+        let test = CanonicalText::call(name, arguments);
+        if like.negated { CanonicalText::call("not", [test]) } else { test }
     }
 
-    fn between(&self, between: &Between) -> Text {
+    fn between(&self, between: &Between) -> CanonicalText {
         let value = self.text(&between.expr);
         let low = self.text(&between.low);
         let high = self.text(&between.high);
         if between.negated {
-            Text::junction(
+            CanonicalText::junction(
                 "or",
                 [binary(value.clone(), Operator::Lt, low), binary(value, Operator::Gt, high)],
             )
         } else {
             let tests = [binary(value.clone(), Operator::GtEq, low), binary(value, Operator::LtEq, high)];
-            Text::junction("and", tests)
+            CanonicalText::junction("and", tests)
         }
     }
 
-    fn in_list(&self, list: &InList) -> Text {
+    fn in_list(&self, list: &InList) -> CanonicalText {
         let value = self.text(&list.expr);
         let operator = if list.negated { Operator::NotEq } else { Operator::Eq };
         let tests = list.list.iter().map(|item| binary(value.clone(), operator, self.text(item)));
-        Text::junction(if list.negated { "and" } else { "or" }, tests)
+        CanonicalText::junction(if list.negated { "and" } else { "or" }, tests)
     }
 
     /// Each condition and its result, and then the result for when none holds.
-    fn case(&self, case: &Case) -> Text {
+    fn case(&self, case: &Case) -> CanonicalText {
         let operand = case.expr.as_ref().map(|operand| self.text(operand));
         let mut arguments = Vec::new();
         for (when, then) in &case.when_then_expr {
@@ -221,19 +221,20 @@ impl Scope<'_> {
             });
             arguments.push(self.text(then));
         }
-        arguments.push(case.else_expr.as_ref().map_or(Text::atom("null".into()), |last| self.text(last)));
-        Text::call("case", arguments)
+        arguments
+            .push(case.else_expr.as_ref().map_or(CanonicalText::atom("null".into()), |last| self.text(last)));
+        CanonicalText::call("case", arguments)
     }
 
     /// One of DataFusion's casts. Those to integers and texts only widen a value, and optimizers add and remove them.
-    fn cast(&self, name: &str, operand: &Expr, to: &DataType) -> Text {
+    fn cast(&self, name: &str, operand: &Expr, to: &DataType) -> CanonicalText {
         if to.is_integer() || to.is_string() {
             return self.text(operand);
         }
         self.unary(&format!("{name}[{}]{}", sql_name(to), zone_suffix(to)), operand)
     }
 
-    fn scalar_call(&self, call: &ScalarFunction) -> Text {
+    fn scalar_call(&self, call: &ScalarFunction) -> CanonicalText {
         let mut arguments = self.texts(&call.args);
         let name = match call.name() {
             // Typing turns some operators into these.
@@ -247,28 +248,29 @@ impl Scope<'_> {
         if function::calls_built_in(call, "coalesce")
             && let Some(last) = arguments.pop()
         {
-            let branches =
-                arguments.into_iter().flat_map(|value| [Text::call("is_not_null", [value.clone()]), value]);
-            return Text::call("case", branches.chain([last]));
+            let branches = arguments
+                .into_iter()
+                .flat_map(|value| [CanonicalText::call("is_not_null", [value.clone()]), value]);
+            return CanonicalText::call("case", branches.chain([last]));
         }
         // The name of a cast by Flink's rules holds its type, as in `cast[DATE]`.
         if ZONED_FUNCTIONS.contains(&name) || name.contains("cast[TIMESTAMP_LTZ") {
-            return Text::call(&format!("{name}@{}", self.zone), arguments);
+            return CanonicalText::call(&format!("{name}@{}", self.zone), arguments);
         }
-        Text::call(name, arguments)
+        CanonicalText::call(name, arguments)
     }
 
-    fn aggregate_call(&self, call: &AggregateFunction) -> Text {
+    fn aggregate_call(&self, call: &AggregateFunction) -> CanonicalText {
         let params = &call.params;
         let mut arguments = self.texts(&params.args);
         arguments.extend(self.modifiers(params.distinct, params.filter.as_deref(), params.null_treatment));
         if !params.order_by.is_empty() {
             arguments.push(self.order_by(&params.order_by));
         }
-        Text::call(&aggregate_name(&call.func), arguments)
+        CanonicalText::call(&aggregate_name(&call.func), arguments)
     }
 
-    fn window_call(&self, call: &WindowFunction) -> Text {
+    fn window_call(&self, call: &WindowFunction) -> CanonicalText {
         let params = &call.params;
         let name = match &call.fun {
             WindowFunctionDefinition::AggregateUDF(function) => aggregate_name(function),
@@ -276,35 +278,40 @@ impl Scope<'_> {
         };
         let mut arguments = self.texts(&params.args);
         arguments.extend(self.modifiers(params.distinct, params.filter.as_deref(), params.null_treatment));
-        let partition_by = Text::unordered_call("partition_by", self.texts(&params.partition_by));
+        let partition_by = CanonicalText::unordered_call("partition_by", self.texts(&params.partition_by));
         let over = [partition_by, self.order_by(&params.order_by), frame(&params.window_frame)];
-        arguments.push(Text::call("over", over));
-        Text::call(&name, arguments)
+        arguments.push(CanonicalText::call("over", over));
+        CanonicalText::call(&name, arguments)
     }
 
-    fn modifiers(&self, distinct: bool, filter: Option<&Expr>, nulls: Option<NullTreatment>) -> Vec<Text> {
+    fn modifiers(
+        &self,
+        distinct: bool,
+        filter: Option<&Expr>,
+        nulls: Option<NullTreatment>,
+    ) -> Vec<CanonicalText> {
         let mut modifiers = Vec::new();
         if distinct {
-            modifiers.push(Text::atom("distinct".into()));
+            modifiers.push(CanonicalText::atom("distinct".into()));
         }
         modifiers.extend(filter.map(|condition| self.unary("filter", condition)));
         if nulls == Some(NullTreatment::IgnoreNulls) {
-            modifiers.push(Text::atom("ignore nulls".into()));
+            modifiers.push(CanonicalText::atom("ignore nulls".into()));
         }
         modifiers
     }
 
-    fn order_by(&self, keys: &[SortExpr]) -> Text {
-        Text::call("order_by", keys.iter().map(|sort| self.sort_key(sort)))
+    fn order_by(&self, keys: &[SortExpr]) -> CanonicalText {
+        CanonicalText::call("order_by", keys.iter().map(|sort| self.sort_key(sort)))
     }
 
-    fn grouping_sets(&self, sets: &GroupingSet) -> Text {
+    fn grouping_sets(&self, sets: &GroupingSet) -> CanonicalText {
         match sets {
-            GroupingSet::Rollup(keys) => Text::call("rollup", self.texts(keys)),
-            GroupingSet::Cube(keys) => Text::call("cube", self.texts(keys)),
+            GroupingSet::Rollup(keys) => CanonicalText::call("rollup", self.texts(keys)),
+            GroupingSet::Cube(keys) => CanonicalText::call("cube", self.texts(keys)),
             GroupingSet::GroupingSets(sets) => {
-                let sets = sets.iter().map(|keys| Text::unordered_call("set", self.texts(keys)));
-                Text::unordered_call("grouping_sets", sets)
+                let sets = sets.iter().map(|keys| CanonicalText::unordered_call("set", self.texts(keys)));
+                CanonicalText::unordered_call("grouping_sets", sets)
             }
         }
     }
@@ -317,38 +324,38 @@ fn aggregate_name(function: &AggregateUDF) -> String {
     }
 }
 
-fn binary(left: Text, operator: Operator, right: Text) -> Text {
+fn binary(left: CanonicalText, operator: Operator, right: CanonicalText) -> CanonicalText {
     match operator {
-        Operator::And => Text::junction("and", [left, right]),
-        Operator::Or => Text::junction("or", [left, right]),
-        Operator::Eq => Text::unordered_call("equal", [left, right]),
-        Operator::NotEq => Text::unordered_call("unequal", [left, right]),
-        Operator::IsDistinctFrom => Text::unordered_call("is_distinct", [left, right]),
-        Operator::IsNotDistinctFrom => Text::unordered_call("is_not_distinct", [left, right]),
-        Operator::Lt => Text::call("less", [left, right]),
-        Operator::Gt => Text::call("less", [right, left]),
-        Operator::LtEq => Text::call("at_most", [left, right]),
-        Operator::GtEq => Text::call("at_most", [right, left]),
-        Operator::Plus => Text::call("add", [left, right]),
-        Operator::Minus => Text::call("subtract", [left, right]),
-        Operator::Multiply => Text::call("multiply", [left, right]),
-        Operator::Divide => Text::call("divide", [left, right]),
-        Operator::Modulo => Text::call("mod", [left, right]),
+        Operator::And => CanonicalText::junction("and", [left, right]),
+        Operator::Or => CanonicalText::junction("or", [left, right]),
+        Operator::Eq => CanonicalText::unordered_call("equal", [left, right]),
+        Operator::NotEq => CanonicalText::unordered_call("unequal", [left, right]),
+        Operator::IsDistinctFrom => CanonicalText::unordered_call("is_distinct", [left, right]),
+        Operator::IsNotDistinctFrom => CanonicalText::unordered_call("is_not_distinct", [left, right]),
+        Operator::Lt => CanonicalText::call("less", [left, right]),
+        Operator::Gt => CanonicalText::call("less", [right, left]),
+        Operator::LtEq => CanonicalText::call("at_most", [left, right]),
+        Operator::GtEq => CanonicalText::call("at_most", [right, left]),
+        Operator::Plus => CanonicalText::call("add", [left, right]),
+        Operator::Minus => CanonicalText::call("subtract", [left, right]),
+        Operator::Multiply => CanonicalText::call("multiply", [left, right]),
+        Operator::Divide => CanonicalText::call("divide", [left, right]),
+        Operator::Modulo => CanonicalText::call("mod", [left, right]),
         // The others are written as their SQL symbols.
-        other => Text::call(&other.to_string(), [left, right]),
+        other => CanonicalText::call(&other.to_string(), [left, right]),
     }
 }
 
-fn frame(frame: &WindowFrame) -> Text {
+fn frame(frame: &WindowFrame) -> CanonicalText {
     let bound = |bound: &WindowFrameBound| match bound {
-        WindowFrameBound::CurrentRow => Text::atom("current row".into()),
-        WindowFrameBound::Preceding(distance) => Text::call("preceding", [literal(distance)]),
-        WindowFrameBound::Following(distance) => Text::call("following", [literal(distance)]),
+        WindowFrameBound::CurrentRow => CanonicalText::atom("current row".into()),
+        WindowFrameBound::Preceding(distance) => CanonicalText::call("preceding", [literal(distance)]),
+        WindowFrameBound::Following(distance) => CanonicalText::call("following", [literal(distance)]),
     };
     let units = match frame.units {
         WindowFrameUnits::Rows => "rows",
         WindowFrameUnits::Range => "range",
         WindowFrameUnits::Groups => "groups",
     };
-    Text::call(units, [bound(&frame.start_bound), bound(&frame.end_bound)])
+    CanonicalText::call(units, [bound(&frame.start_bound), bound(&frame.end_bound)])
 }

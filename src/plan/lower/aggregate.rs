@@ -14,14 +14,17 @@ use datafusion::physical_expr::expressions::lit;
 use super::branches::Branches;
 use super::expression::{column, column_index, formula, listed, outline, refuse_unplanned, stored};
 use super::row_order::AggregateWithSortKeys;
-use super::stream::{Presence, Role, Stream, batch_schema, extended, holding, window_among};
-use super::{Lowering, Want};
-use crate::operator::aggregate::{Aggregation, Call, Partial, Stragglers};
-use crate::operator::project::{Formula, Project, Union};
-use crate::operator::window::{Bound, Close, Labelling, Layout, Pick, Side, Windows, WithBounds};
-use crate::plan::fingerprint::StepInput;
-use crate::plan::{Needs, Recipe, Routing};
-use crate::settings::Mode;
+use super::stream::{PlannedStream, Presence, TimeRole, batch_schema, extended, holding, window_among};
+use super::{Lowering, Requirement};
+use crate::operator::aggregate::{AggregateCall, Aggregation, LateRows, PartialAggregate};
+use crate::operator::project::{PhysicalExprRef, ProjectOperator, UnionOperator};
+use crate::operator::window::{
+    BoundsProjection, ProjectedColumn, TagLayout, WindowAssignment, WindowBound, WindowInput, WindowOperator,
+    WindowSpec,
+};
+use crate::plan::fingerprint::ComputationInput;
+use crate::plan::{OperatorSpec, Routing, StepNeeds};
+use crate::settings::RuntimeMode;
 use crate::{Error, Result, function};
 
 /// The keys of an aggregate, and what they are to windows.
@@ -30,9 +33,9 @@ pub struct Grouping<'a> {
     /// In the order of the node's output. With grouping sets, one more key follows that tells them apart.
     keys: Vec<&'a Expr>,
     pub sets: Option<&'a [Vec<Expr>]>,
-    windows: Option<Arc<Windows>>,
+    windows: Option<Arc<WindowSpec>>,
     /// For each key, the bound of the windows that it is.
-    bounds: Vec<Option<Bound>>,
+    bounds: Vec<Option<WindowBound>>,
     /// The keys that states are grouped by: the window's end, then those that do not follow from it.
     pub kept: Vec<usize>,
     /// What each group's rows are sorted by for the calls that take them in order. Empty for arrival order.
@@ -40,26 +43,27 @@ pub struct Grouping<'a> {
 }
 
 impl<'a> Grouping<'a> {
-    pub fn new(node: &'a Aggregate, input: &Stream) -> Result<Self> {
+    pub fn new(node: &'a Aggregate, input: &PlannedStream) -> Result<Self> {
         let keys = grouping_set_to_exprlist(&node.group_expr)?;
         let sets = match &node.group_expr[..] {
             [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] => Some(&sets[..]),
             _ => None,
         };
         let role = |key: &&Expr| match sets {
-            Some(sets) if !sets.iter().all(|set| set.contains(key)) => Role::Plain,
+            Some(sets) if !sets.iter().all(|set| set.contains(key)) => TimeRole::Plain,
             _ => input.meaning(key, node.input.schema()).role,
         };
-        let roles: Vec<Role> = keys.iter().map(role).collect();
+        let roles: Vec<TimeRole> = keys.iter().map(role).collect();
         let (windows, end) = window_among(&roles).unzip();
-        let bound = |role: &Role| {
-            [Bound::Start, Bound::End, Bound::Time]
+        let bound = |role: &TimeRole| {
+            [WindowBound::Start, WindowBound::End, WindowBound::Time]
                 .into_iter()
                 .find(|bound| windows.is_some() && role.always(*bound) == windows.as_ref())
         };
         let bounds: Vec<_> = roles.iter().map(bound).collect();
         let is_session = windows.as_ref().is_some_and(|windows| windows.kind.is_session());
-        let is_kept = |key: &usize| bounds[*key].is_none_or(|bound| is_session && bound == Bound::Start);
+        let is_kept =
+            |key: &usize| bounds[*key].is_none_or(|bound| is_session && bound == WindowBound::Start);
         let kept = end.into_iter().chain((0..keys.len()).filter(is_kept)).collect();
         Ok(Self { node, keys, sets, windows, bounds, kept, row_order: Vec::new() })
     }
@@ -90,13 +94,13 @@ impl<'a> Grouping<'a> {
     }
 
     /// The input of a step that keeps the states of these calls for each group.
-    pub fn step_input<'e>(&self, calls: impl IntoIterator<Item = &'e Expr>) -> StepInput {
-        StepInput {
+    pub fn step_input<'e>(&self, calls: impl IntoIterator<Item = &'e Expr>) -> ComputationInput {
+        ComputationInput {
             keys: self.kept_keys().cloned().collect(),
             aggregates: calls.into_iter().cloned().collect(),
             order: self.row_order.clone(),
             parameters: if self.sets.is_some() { self.node.group_expr.clone() } else { Vec::new() },
-            ..StepInput::new(&self.node.input)
+            ..ComputationInput::new(&self.node.input)
         }
     }
 
@@ -116,13 +120,15 @@ impl<'a> Grouping<'a> {
     }
 
     /// Whether one set of states for each slice can serve all the windows that cover it.
-    fn can_slice(&self, input: &Stream) -> bool {
+    fn can_slice(&self, input: &PlannedStream) -> bool {
         let names = self.node.input.schema();
         let is_bare_bound =
             |key: usize| self.bounds[key].is_some() && column_index(self.keys[key], names).is_some();
         let others = (0..self.keys.len()).filter(|key| !is_bare_bound(*key)).map(|key| self.keys[key]);
-        let overlap =
-            self.windows.as_ref().is_some_and(|windows| Layout::of_slices(windows.kind) != Layout::Labelled);
+        let overlap = self
+            .windows
+            .as_ref()
+            .is_some_and(|windows| TagLayout::for_slices(windows.kind) != TagLayout::WindowEnd);
         !(others.chain(&self.node.aggr_expr).any(|expr| input.reads_bounds(expr, names))
             || overlap && self.needs_order())
     }
@@ -177,7 +183,7 @@ fn with_ties_broken(node: &Aggregate) -> Result<Option<Aggregate>> {
     Ok((changed.aggr_expr != node.aggr_expr).then_some(changed))
 }
 
-pub fn calls<'a>(exprs: impl IntoIterator<Item = &'a Expr>, names: &DFSchema) -> Result<Vec<Call>> {
+pub fn calls<'a>(exprs: impl IntoIterator<Item = &'a Expr>, names: &DFSchema) -> Result<Vec<AggregateCall>> {
     let (schema, props, context) =
         (batch_schema(names), ExecutionProps::new(), PhysicalPlanningContext::default());
     let call = |expr: &Expr| {
@@ -185,13 +191,13 @@ pub fn calls<'a>(exprs: impl IntoIterator<Item = &'a Expr>, names: &DFSchema) ->
         let name = expr.schema_name().to_string();
         let expr = function::with_compiled_arguments(expr, names)?.alias(name);
         let lowered = LoweredAggregateBuilder::new(&expr, names, &schema, &props, &context).build()?;
-        Call::new(lowered.aggregate, lowered.filter)
+        AggregateCall::new(lowered.aggregate, lowered.filter)
     };
     exprs.into_iter().map(call).collect()
 }
 
 impl Lowering<'_> {
-    pub(super) fn aggregate(&mut self, node: &Aggregate) -> Result<Stream> {
+    pub(super) fn aggregate(&mut self, node: &Aggregate) -> Result<PlannedStream> {
         if let Some(spelt_out) = with_sets_spelt_out(node)? {
             return self.aggregate(&spelt_out);
         }
@@ -200,18 +206,18 @@ impl Lowering<'_> {
         {
             return self.aggregate(&without_ties);
         }
-        let plain = self.lower(&node.input, Want::ROWS)?;
+        let plain = self.lower(&node.input, Requirement::ROWS)?;
         if let Some(stream) = self.policy_aggregate(node, &plain)? {
             return Ok(stream);
         }
         let grouping = Grouping::new(node, &plain)?;
         let Some(windows) = &grouping.windows else {
             return match self.mode {
-                Mode::Streaming => match self.with_sort_keys(node, &plain)? {
+                RuntimeMode::Streaming => match self.with_sort_keys(node, &plain)? {
                     Some(sorting) => self.sorting_aggregate(sorting),
                     None => self.updating_aggregate(&grouping, plain),
                 },
-                Mode::Batch => self.whole_aggregate(&grouping, plain),
+                RuntimeMode::Batch => self.whole_aggregate(&grouping, plain),
             };
         };
         let aggregation =
@@ -232,42 +238,42 @@ impl Lowering<'_> {
         let schema = batch_schema(&node.schema);
         let key =
             |key: usize| match (grouping.kept.iter().position(|kept| *kept == key), grouping.bounds[key]) {
-                (None, Some(bound)) => Pick::Bound(bound),
-                (kept, _) => Pick::Column(kept.unwrap_or_default()),
+                (None, Some(bound)) => ProjectedColumn::Bound(bound),
+                (kept, _) => ProjectedColumn::Input(kept.unwrap_or_default()),
             };
         let picks = (0..grouping.keys.len())
             .map(key)
-            .chain((grouping.kept.len()..results.columns.len()).map(Pick::Column));
+            .chain((grouping.kept.len()..results.columns.len()).map(ProjectedColumn::Input));
         let with_bounds =
-            WithBounds { windows: windows.clone(), picks: picks.collect(), schema: schema.clone() };
-        let role = |bound: &Option<Bound>| {
-            bound.map_or(Role::Plain, |bound| Role::Bound(bound, windows.clone(), Presence::ALWAYS))
+            BoundsProjection { windows: windows.clone(), columns: picks.collect(), schema: schema.clone() };
+        let role = |bound: &Option<WindowBound>| {
+            bound.map_or(TimeRole::Plain, |bound| TimeRole::Bound(bound, windows.clone(), Presence::ALWAYS))
         };
         Ok(self
-            .chain(&results, Recipe::of("bounds", windows.to_string(), with_bounds), schema)
+            .chain(&results, OperatorSpec::from_prototype("bounds", windows.to_string(), with_bounds), schema)
             .with_roles(grouping.bounds.iter().map(role)))
     }
 
     /// An updating aggregate that sorts each group's rows.
-    fn sorting_aggregate(&mut self, sorting: AggregateWithSortKeys) -> Result<Stream> {
+    fn sorting_aggregate(&mut self, sorting: AggregateWithSortKeys) -> Result<PlannedStream> {
         // Only an aggregate over a changelog keeps its rows, so rows that append are planned as a changelog too.
-        let input = Stream { updating: true, ..self.lower(&sorting.node.input, Want::ROWS)? };
+        let input = PlannedStream { updating: true, ..self.lower(&sorting.node.input, Requirement::ROWS)? };
         let grouping = Grouping { row_order: sorting.row_order, ..Grouping::new(&sorting.node, &input)? };
         self.updating_aggregate(&grouping, input)
     }
 
-    fn whole_aggregate(&mut self, grouping: &Grouping, input: Stream) -> Result<Stream> {
+    fn whole_aggregate(&mut self, grouping: &Grouping, input: PlannedStream) -> Result<PlannedStream> {
         let Branches { grouped, ways, merged, inputs } = self.branches(grouping, input)?;
         let key: Vec<usize> = (0..grouped.key.len()).collect();
         let edges: Vec<_> = inputs.iter().map(|input| (input, Routing::Key(key.clone()))).collect();
         let (states, routing) = match &edges[..] {
             [(states, routing)] => ((*states).clone(), routing.clone()),
             _ => {
-                let recipe = Recipe::of("union", "the states of all calls", Union);
-                (self.step(&edges, recipe, merged.states().clone()), Routing::Forward)
+                let recipe = OperatorSpec::from_prototype("union", "the states of all calls", UnionOperator);
+                (self.step(&edges, recipe, merged.state_schema().clone()), Routing::Forward)
             }
         };
-        let results = self.closing(grouping, merged, (&states, routing), Side::whole(key));
+        let results = self.closing(grouping, merged, (&states, routing), WindowInput::global(key));
         Ok(self.pick(&results, ways.picks(grouped.key.len()), batch_schema(&grouping.node.schema)))
     }
 
@@ -276,23 +282,24 @@ impl Lowering<'_> {
         &mut self,
         grouping: &Grouping,
         aggregation: Arc<Aggregation>,
-        states: (&Stream, Routing),
-        side: Side,
-    ) -> Stream {
+        states: (&PlannedStream, Routing),
+        side: WindowInput,
+    ) -> PlannedStream {
         let over = grouping.windows.as_ref().map_or("the whole input".into(), |windows| windows.to_string());
         let keys = outline(grouping.kept_keys().skip(grouping.windows.iter().len()));
-        let how = if side.layout == Layout::Labelled { "" } else { "slices of " };
+        let how = if side.layout == TagLayout::WindowEnd { "" } else { "slices of " };
         let shape = format!(
             "[{}] by [{keys}] over {how}{over} keeping {}",
             outline(&grouping.node.aggr_expr),
-            stored(aggregation.states())
+            stored(aggregation.state_schema())
         );
         let (needs, lifetime) = holding(grouping.windows.as_deref());
         let kind = if grouping.windows.is_some() { "window aggregate" } else { "aggregate" };
-        let results = aggregation.results().clone();
-        let close = move |_| Ok(Close::new(std::slice::from_ref(&side), aggregation.totals()?));
-        let recipe = Recipe::new(kind, grouping.detail(), close).keeping(shape, lifetime);
-        let recipe = recipe.needing(needs | Needs::ARRIVAL_ORDER.only_if(grouping.needs_arrival_order()));
+        let results = aggregation.result_schema().clone();
+        let close = move |_| Ok(WindowOperator::new(std::slice::from_ref(&side), aggregation.totals()?));
+        let recipe = OperatorSpec::new(kind, grouping.detail(), close).with_state(shape, lifetime);
+        let recipe =
+            recipe.with_needs(needs | StepNeeds::ARRIVAL_ORDER.only_if(grouping.needs_arrival_order()));
         let results = self.step(&[states], recipe, results);
         self.record(results.step, grouping.step_input(&grouping.node.aggr_expr));
         results
@@ -302,19 +309,22 @@ impl Lowering<'_> {
     fn partial_states(
         &mut self,
         grouping: &Grouping,
-        windows: &Arc<Windows>,
-        plain: &Stream,
+        windows: &Arc<WindowSpec>,
+        plain: &PlannedStream,
         aggregation: &Arc<Aggregation>,
-    ) -> Result<(Stream, Side)> {
-        let input = self.lower(&grouping.node.input, Want::to_close(grouping.can_slice(plain)))?;
+    ) -> Result<(PlannedStream, WindowInput)> {
+        let input = self.lower(&grouping.node.input, Requirement::to_close(grouping.can_slice(plain)))?;
         let (input, key) = self.grouping_keys(grouping, input)?;
-        let (width, states, aggregation) = (key.len(), aggregation.states().clone(), aggregation.clone());
-        let partial = move |_| Partial::new(&aggregation, key.clone(), Stragglers::Merge);
-        let states = self.chain(&input, Recipe::new("partial aggregate", grouping.detail(), partial), states);
-        let states = states.with_roles([Role::Bound(Bound::End, windows.clone(), Presence::ALWAYS)]);
+        let (width, states, aggregation) =
+            (key.len(), aggregation.state_schema().clone(), aggregation.clone());
+        let partial = move |_| PartialAggregate::new(&aggregation, key.clone(), LateRows::Merge);
+        let states =
+            self.chain(&input, OperatorSpec::new("partial aggregate", grouping.detail(), partial), states);
+        let states =
+            states.with_roles([TimeRole::Bound(WindowBound::End, windows.clone(), Presence::ALWAYS)]);
         // With no other key the windows are spread, unless they share slices.
-        let shared = states.labelling == Some(Labelling::Slices)
-            && Layout::of_slices(windows.kind) != Layout::Labelled;
+        let shared = states.labelling == Some(WindowAssignment::Slices)
+            && TagLayout::for_slices(windows.kind) != TagLayout::WindowEnd;
         let side = states.side(windows, 0, (usize::from(width > 1 || shared)..width).collect());
         Ok((states, side))
     }
@@ -323,8 +333,8 @@ impl Lowering<'_> {
     pub(super) fn grouping_keys(
         &mut self,
         grouping: &Grouping,
-        input: Stream,
-    ) -> Result<(Stream, Vec<Formula>)> {
+        input: PlannedStream,
+    ) -> Result<(PlannedStream, Vec<PhysicalExprRef>)> {
         let key = grouping
             .kept_keys()
             .map(|key| formula(key, grouping.node.input.schema()))
@@ -333,7 +343,7 @@ impl Lowering<'_> {
         let (types, width) = (grouping.key_types(), input.columns.len());
         let mut lists = Vec::new();
         for (number, set) in sets.iter().enumerate() {
-            let mut list: Vec<Formula> = (0..width).map(column).collect();
+            let mut list: Vec<PhysicalExprRef> = (0..width).map(column).collect();
             for ((expr, formula), data_type) in grouping.kept_keys().zip(&key).zip(&types) {
                 list.push(if set.contains(expr) {
                     formula.clone()
@@ -352,10 +362,10 @@ impl Lowering<'_> {
         }
         let schema = extended(&input.schema, types.into_iter().map(|data_type| ("key".into(), data_type)));
         let key = (width..schema.fields().len()).map(column).collect();
-        let recipe = Recipe::of(
+        let recipe = OperatorSpec::from_prototype(
             "grouping sets",
             format!("{} sets", sets.len()),
-            Project { lists, schema: schema.clone() },
+            ProjectOperator { projections: lists, schema: schema.clone() },
         );
         Ok((self.chain(&input, recipe, schema), key))
     }

@@ -15,22 +15,22 @@ use super::condition::Condition;
 use super::expression::{beneath_projections, column_index};
 use super::rank::{Ranking, last_wanted};
 use super::scan::table_of;
-use super::stream::{Role, Stream, schema_of};
+use super::stream::{PlannedStream, TimeRole, schema_of};
 use super::streaming_join::held;
-use super::{Lowering, Want};
-use crate::operator::rank::Numbering;
-use crate::operator::stream_join::{Temporal, Versions};
-use crate::operator::window::Domain;
-use crate::plan::fingerprint::StepInput;
-use crate::plan::temporal::AsOf;
-use crate::plan::{Lifetime, Needs, Recipe, Routing};
-use crate::settings::Mode;
+use super::{Lowering, Requirement};
+use crate::operator::join::{TemporalJoin, VersionedInput};
+use crate::operator::rank::RankFunction;
+use crate::operator::window::TimeDomain;
+use crate::plan::fingerprint::ComputationInput;
+use crate::plan::logical::temporal::TemporalJoinNode;
+use crate::plan::{OperatorSpec, Routing, StateRetention, StepNeeds};
+use crate::settings::RuntimeMode;
 use crate::{Error, Result, function};
 
 /// Every version that a table has had, and what tells them apart.
 struct History {
     plan: LogicalPlan,
-    rows: Stream,
+    rows: PlannedStream,
     names: DFSchemaRef,
     key: Vec<Expr>,
     time: Expr,
@@ -51,13 +51,13 @@ fn uncast(expr: &Expr) -> &Expr {
 }
 
 impl Lowering<'_> {
-    pub(super) fn as_of(&mut self, node: &AsOf, want: Want) -> Result<Stream> {
+    pub(super) fn as_of(&mut self, node: &TemporalJoinNode, want: Requirement) -> Result<PlannedStream> {
         let (join, names) = (&node.join, node.join.left.schema());
-        let stream = self.lower(&join.left, Want::ROWS)?;
+        let stream = self.lower(&join.left, Requirement::ROWS)?;
         let is_timestamp = matches!(node.time.get_type(names)?, DataType::Timestamp(..));
         match stream.meaning(&node.time, names).role.domain() {
-            Some(Domain::ProcessingTime) => {
-                let table = self.lower(&join.right, Want::ROWS)?;
+            Some(TimeDomain::ProcessingTime) => {
+                let table = self.lower(&join.right, Requirement::ROWS)?;
                 if !self.is_bounded(&table) {
                     let error = refuse("a table that is looked up at processing time must be bounded");
                     return Err(error.help("join it as of an event time, or with a regular join"));
@@ -67,8 +67,8 @@ impl Lowering<'_> {
             _ if stream.updating => {
                 Err(Error::unsupported("a temporal join of an updating result").near("SYSTEM_TIME"))
             }
-            Some(Domain::EventTime) => self.temporal(node, stream),
-            _ if self.mode == Mode::Batch && is_timestamp => self.temporal(node, stream),
+            Some(TimeDomain::EventTime) => self.temporal(node, stream),
+            _ if self.mode == RuntimeMode::Batch && is_timestamp => self.temporal(node, stream),
             _ => Err(refuse(format!(
                 "FOR SYSTEM_TIME AS OF takes a time attribute, and {} is none",
                 node.time
@@ -77,7 +77,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn temporal(&mut self, node: &AsOf, stream: Stream) -> Result<Stream> {
+    fn temporal(&mut self, node: &TemporalJoinNode, stream: PlannedStream) -> Result<PlannedStream> {
         let (join, mode) = (&node.join, self.mode);
         let (mut condition, width) = (Condition::of(join)?, join.right.schema().fields().len());
         let wanted = join.right.schema().iter().map(Expr::from).chain(condition.side(1)).collect();
@@ -110,17 +110,18 @@ impl Lowering<'_> {
                 ));
             }
         }
-        if mode == Mode::Streaming
-            && history.rows.meaning(&history.time, &history.names).role.domain() != Some(Domain::EventTime)
+        if mode == RuntimeMode::Streaming
+            && history.rows.meaning(&history.time, &history.names).role.domain()
+                != Some(TimeDomain::EventTime)
         {
             return Err(not_versioned());
         }
 
         let mut computation = join_computation(join, &condition);
         computation.inputs[0].parameters.push(node.time.clone());
-        computation.inputs.push(StepInput {
+        computation.inputs.push(ComputationInput {
             order: vec![history.time.clone().sort(true, true)],
-            ..StepInput::new(&history.plan)
+            ..ComputationInput::new(&history.plan)
         });
 
         let time = exprs.len();
@@ -129,7 +130,7 @@ impl Lowering<'_> {
             |(index, expr): (usize, &Expr)| Ok((format!("c{index}"), expr.get_type(&history.names)?));
         let schema = schema_of(exprs.iter().enumerate().map(column).collect::<Result<Vec<_>>>()?);
         let table = self.project(&history.rows, &exprs, &history.names, schema.clone())?;
-        let versions = Versions { schema, time, visible: time + 1 };
+        let versions = VersionedInput { schema, time_column: time, visible_column: time + 1 };
 
         let own: Vec<Expr> =
             condition.guarded_side(0, join.left.schema()).into_iter().chain([node.time.clone()]).collect();
@@ -140,13 +141,16 @@ impl Lowering<'_> {
         let shape =
             format!("{} as of {}", held(&condition, join, 1, &table), held(&condition, join, 0, &keyed));
         let (schema, rows) = (pairing.schema.clone(), keyed.schema.clone());
-        let build = move |_| Temporal::new(pairing.clone(), (&rows, own_time), versions.clone(), mode);
-        let streaming = mode == Mode::Streaming;
-        let recipe = Recipe::new("temporal join", condition.detail(join), build)
-            .keeping(shape, if streaming { Lifetime::Forever } else { Lifetime::UntilInputEnds })
-            .needing(Needs::ARRIVAL_ORDER | Needs::WATERMARK.only_if(streaming));
+        let build = move |_| TemporalJoin::new(pairing.clone(), (&rows, own_time), versions.clone(), mode);
+        let streaming = mode == RuntimeMode::Streaming;
+        let recipe = OperatorSpec::new("temporal join", condition.detail(join), build)
+            .with_state(
+                shape,
+                if streaming { StateRetention::Forever } else { StateRetention::UntilInputEnds },
+            )
+            .with_needs(StepNeeds::ARRIVAL_ORDER | StepNeeds::WATERMARK.only_if(streaming));
         let kept_time = column_index(&node.time, join.left.schema()).filter(|_| streaming);
-        let role = |column| if kept_time == Some(column) { Role::EventTime } else { Role::Plain };
+        let role = |column| if kept_time == Some(column) { TimeRole::EventTime } else { TimeRole::Plain };
         let joined = self.step(&edges, recipe, schema);
         self.record(joined.step, computation);
         Ok(joined.with_roles((0..stream.columns.len()).map(role)))
@@ -196,9 +200,9 @@ impl Lowering<'_> {
 
     /// Of a view that keeps the last row of each key, each of whose rows was once number 1.
     fn view_history(&mut self, window: &Window, exprs: Vec<Expr>) -> Result<(History, Vec<Expr>)> {
-        let ranking = Ranking::of(window).filter(|ranking| ranking.numbering == Numbering::RowNumber);
+        let ranking = Ranking::of(window).filter(|ranking| ranking.numbering == RankFunction::RowNumber);
         let Ranking { partition_by: key, order_by, .. } = ranking.ok_or_else(not_versioned)?;
-        let (rows, names) = (self.lower(&window.input, Want::ROWS)?, window.input.schema().clone());
+        let (rows, names) = (self.lower(&window.input, Requirement::ROWS)?, window.input.schema().clone());
         let time = match &order_by[..] {
             [sort] if !sort.asc && !rows.updating => sort.expr.clone(),
             _ => return Err(not_versioned()),

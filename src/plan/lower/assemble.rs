@@ -4,31 +4,31 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Lowering;
-use crate::connector::Sink;
-use crate::plan::fingerprint::{Computation, Description, add_fingerprints};
-use crate::plan::{Edge, Needs, Recipe, Routing, Step, StepId, Work};
+use crate::connector::SinkConnector;
+use crate::plan::fingerprint::{StepComputation, StepDescription, add_fingerprints};
+use crate::plan::{OperatorSpec, Routing, Step, StepEdge, StepId, StepKind, StepNeeds};
 use crate::{Error, Result};
 
 pub struct Draft {
-    pub inputs: Vec<Edge>,
+    pub inputs: Vec<StepEdge>,
     pub parallelism: usize,
     pub updating: bool,
     pub work: Drafted,
     /// Of a stateful step or a sink.
-    pub computation: Option<Computation>,
+    pub computation: Option<StepComputation>,
 }
 
 pub enum Drafted {
     /// An index into the tables. What is read of it is known only once all its scans are lowered.
     Read(usize),
-    Compute(Recipe),
-    Write(String, Arc<dyn Sink>),
+    Compute(OperatorSpec),
+    Write(String, Arc<dyn SinkConnector>),
 }
 
 impl Lowering<'_> {
-    pub(super) fn draft(&mut self, inputs: Vec<Edge>, work: Drafted) -> StepId {
+    pub(super) fn draft(&mut self, inputs: Vec<StepEdge>, work: Drafted) -> StepId {
         let parallelism = match &inputs[..] {
-            [Edge { from, routing: Routing::Forward }] => self.drafts[*from].parallelism,
+            [StepEdge { from, routing: Routing::Forward }] => self.drafts[*from].parallelism,
             edges if edges.iter().any(|edge| edge.routing == Routing::Key(Vec::new())) => 1,
             _ => self.settings.parallelism,
         };
@@ -39,10 +39,10 @@ impl Lowering<'_> {
     pub(super) fn assemble(mut self) -> Result<Vec<Step>> {
         let drafts = std::mem::take(&mut self.drafts);
         // What is needed of each step by itself and all below it, if it leads to a sink.
-        let mut needs: Vec<Option<Needs>> = vec![None; drafts.len()];
+        let mut needs: Vec<Option<StepNeeds>> = vec![None; drafts.len()];
         for (id, draft) in drafts.iter().enumerate().rev() {
             let own = match &draft.work {
-                Drafted::Write(..) => Some(Needs::default()),
+                Drafted::Write(..) => Some(StepNeeds::default()),
                 Drafted::Compute(recipe) => needs[id].map(|below| below | recipe.needs),
                 Drafted::Read(_) => needs[id],
             };
@@ -66,29 +66,32 @@ impl Lowering<'_> {
                 number => format!("{stem} {number}"),
             };
             descriptions
-                .push(Description { label: self.label_of(&draft.work), computation: draft.computation });
+                .push(StepDescription { label: self.label_of(&draft.work), computation: draft.computation });
             let (name, work) = match draft.work {
                 Drafted::Read(table) => {
                     let reading = self.reading(table, needs)?;
-                    (numbered(format!("source {}", reading.table.name), false), Work::Read(Box::new(reading)))
+                    (
+                        numbered(format!("source {}", reading.table.name), false),
+                        StepKind::Source(Box::new(reading)),
+                    )
                 }
                 Drafted::Compute(recipe) => (
                     recipe.name.clone().unwrap_or_else(|| numbered(recipe.kind.into(), true)),
-                    Work::Compute(recipe),
+                    StepKind::Operator(recipe),
                 ),
-                Drafted::Write(name, sink) => (numbered(format!("sink {name}"), false), Work::Write(sink)),
+                Drafted::Write(name, sink) => (numbered(format!("sink {name}"), false), StepKind::Sink(sink)),
             };
             if steps.iter().any(|step| step.name == name) {
                 return Err(Error::invalid(format!("two steps are named '{name}'")));
             }
             let inputs =
-                draft.inputs.into_iter().map(|edge| Edge { from: kept_as[edge.from], ..edge }).collect();
+                draft.inputs.into_iter().map(|edge| StepEdge { from: kept_as[edge.from], ..edge }).collect();
             steps.push(Step {
                 name,
                 inputs,
                 parallelism: draft.parallelism,
                 updating: draft.updating,
-                work,
+                kind: work,
                 fingerprint: None,
             });
         }
@@ -102,7 +105,7 @@ impl Lowering<'_> {
     fn label_of(&self, work: &Drafted) -> String {
         match work {
             Drafted::Read(table) => format!("source {}", self.tables[*table].table.name),
-            Drafted::Compute(Recipe { name: Some(name), .. }) => format!("'{name}'"),
+            Drafted::Compute(OperatorSpec { name: Some(name), .. }) => format!("'{name}'"),
             Drafted::Compute(recipe) => recipe.kind.into(),
             Drafted::Write(name, _) => format!("sink {name}"),
         }

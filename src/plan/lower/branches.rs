@@ -21,14 +21,15 @@ use datafusion::physical_expr::expressions::Literal;
 use super::Lowering;
 use super::aggregate::{Grouping, calls};
 use super::expression::{column, formula, listed, outline, predicate, stored};
-use super::stream::{Stream, schema_of};
+use super::stream::{PlannedStream, schema_of};
 use super::updating::{keyed, lifetime};
-use crate::operator::aggregate::{Aggregation, Partial, Stragglers};
-use crate::operator::project::{Formula, Project};
-use crate::operator::unseen::{MOST_CALLS, Sift, Unseen};
-use crate::operator::updating::{Distinct, Signed};
-use crate::plan::{Lifetime, Recipe, Routing};
-use crate::settings::Mode;
+use crate::operator::aggregate::distinct::{FinalDistinct, MAX_DISTINCT_CALLS, PartialDistinct};
+use crate::operator::aggregate::retracting::RetractingPartial;
+use crate::operator::aggregate::retracting_distinct::RetractingDistinct;
+use crate::operator::aggregate::{Aggregation, LateRows, PartialAggregate};
+use crate::operator::project::{PhysicalExprRef, ProjectOperator};
+use crate::plan::{OperatorSpec, Routing, StateRetention};
+use crate::settings::RuntimeMode;
 use crate::{Error, Result, function};
 
 pub(super) struct Branches<'a> {
@@ -37,14 +38,14 @@ pub(super) struct Branches<'a> {
     /// The calls that are not replayed, after a count of the rows if those update.
     pub merged: Arc<Aggregation>,
     /// Each gives partial states of `merged`.
-    pub inputs: Vec<Stream>,
+    pub inputs: Vec<PlannedStream>,
 }
 
 /// The rows that an aggregate groups, and their key.
 pub(super) struct Grouped<'a> {
-    pub rows: Stream,
+    pub rows: PlannedStream,
     pub names: &'a DFSchema,
-    pub key: Vec<Formula>,
+    pub key: Vec<PhysicalExprRef>,
     pub types: Vec<DataType>,
 }
 
@@ -79,8 +80,9 @@ impl<'a> Ways<'a> {
                     .iter()
                     .all(|arg| arg.get_type(names).is_ok_and(|of| of.is_integer() || of.is_decimal()));
             let way = if sums && call.params.distinct {
-                let has_room =
-                    |calls: &Vec<Placed>| calls[0].call.params.args == *args && calls.len() < MOST_CALLS;
+                let has_room = |calls: &Vec<Placed>| {
+                    calls[0].call.params.args == *args && calls.len() < MAX_DISTINCT_CALLS
+                };
                 let known = ways.distinct.iter().position(has_room);
                 let at = known.unwrap_or(ways.distinct.len());
                 ways.distinct.resize_with(ways.distinct.len().max(at + 1), Vec::new);
@@ -120,7 +122,11 @@ pub(super) fn numbered(stem: &str, types: impl IntoIterator<Item = DataType>) ->
 }
 
 impl Lowering<'_> {
-    pub(super) fn branches<'a>(&mut self, grouping: &Grouping<'a>, input: Stream) -> Result<Branches<'a>> {
+    pub(super) fn branches<'a>(
+        &mut self,
+        grouping: &Grouping<'a>,
+        input: PlannedStream,
+    ) -> Result<Branches<'a>> {
         let (node, updating) = (grouping.node, input.updating);
         let (rows, key) = self.grouping_keys(grouping, input)?;
         let grouped = Grouped { rows, names: node.input.schema(), key, types: grouping.key_types() };
@@ -146,46 +152,61 @@ impl Lowering<'_> {
     }
 
     /// Partial states only append, as a retraction becomes a negative state.
-    fn partial(&mut self, rows: &Stream, key: Vec<Formula>, of: Aggregation, detail: String) -> Stream {
-        let (states, of, kind) = (of.states().clone(), Arc::new(of), "partial aggregate");
+    fn partial(
+        &mut self,
+        rows: &PlannedStream,
+        key: Vec<PhysicalExprRef>,
+        of: Aggregation,
+        detail: String,
+    ) -> PlannedStream {
+        let (states, of, kind) = (of.state_schema().clone(), Arc::new(of), "partial aggregate");
         let recipe = match rows.updating {
-            true => Recipe::new(kind, detail, move |_| Signed::new(&of, &key)),
-            false => Recipe::new(kind, detail, move |_| Partial::new(&of, key.clone(), Stragglers::Merge)),
+            true => OperatorSpec::new(kind, detail, move |_| RetractingPartial::new(&of, &key)),
+            false => OperatorSpec::new(kind, detail, move |_| {
+                PartialAggregate::new(&of, key.clone(), LateRows::Merge)
+            }),
         };
-        Stream { updating: false, ..self.chain(rows, recipe, states) }
+        PlannedStream { updating: false, ..self.chain(rows, recipe, states) }
     }
 
     /// Gives each branch the states of no rows for the calls of the others.
-    fn padded(&mut self, branches: Vec<Stream>, merged: &Aggregation, keys: usize) -> Result<Vec<Stream>> {
+    fn padded(
+        &mut self,
+        branches: Vec<PlannedStream>,
+        merged: &Aggregation,
+        keys: usize,
+    ) -> Result<Vec<PlannedStream>> {
         if branches.len() == 1 {
             return Ok(branches);
         }
-        let constant = |state| Ok(Arc::new(Literal::new(ScalarValue::try_from_array(state, 0)?)) as Formula);
+        let constant =
+            |state| Ok(Arc::new(Literal::new(ScalarValue::try_from_array(state, 0)?)) as PhysicalExprRef);
         let nothing =
-            merged.nothing()?.iter().map(|state| constant(state.as_ref())).collect::<Result<Vec<_>>>()?;
+            merged.empty_state()?.iter().map(|state| constant(state.as_ref())).collect::<Result<Vec<_>>>()?;
         let (mut padded, mut next) = (Vec::new(), keys);
         for branch in branches {
-            let mut list: Vec<Formula> = (0..keys).map(column).chain(nothing.clone()).collect();
+            let mut list: Vec<PhysicalExprRef> = (0..keys).map(column).chain(nothing.clone()).collect();
             for own in keys..branch.columns.len() {
                 list[next] = column(own);
                 next += 1;
             }
-            let project = Project { lists: vec![list], schema: merged.states().clone() };
-            let recipe = Recipe::of("project", "the states of all calls", project);
-            padded.push(self.chain(&branch, recipe, merged.states().clone()));
+            let project = ProjectOperator { projections: vec![list], schema: merged.state_schema().clone() };
+            let recipe = OperatorSpec::from_prototype("project", "the states of all calls", project);
+            padded.push(self.chain(&branch, recipe, merged.state_schema().clone()));
         }
         Ok(padded)
     }
 
     /// For `DISTINCT` calls of one argument: the changelog of each group's different values, and the plain
     /// calls over it that give the same results.
-    fn distinct_values(&mut self, grouped: &Grouped, alike: &[Placed]) -> Result<(Stream, Vec<Expr>)> {
+    fn distinct_values(&mut self, grouped: &Grouped, alike: &[Placed]) -> Result<(PlannedStream, Vec<Expr>)> {
         let (value, updating) = (&alike[0].call.params.args[0], grouped.rows.updating);
         let filters: Option<Vec<Expr>> =
             alike.iter().map(|call| call.call.params.filter.as_deref().cloned()).collect();
         let any_filter = filters.and_then(disjunction);
-        let guarded = crate::function::guarded(value.clone(), any_filter.as_ref(), grouped.names);
-        let key: Vec<Formula> =
+        let guarded =
+            crate::function::guard_with_condition(value.clone(), any_filter.as_ref(), grouped.names);
+        let key: Vec<PhysicalExprRef> =
             grouped.key.iter().cloned().chain([formula(&guarded, grouped.names)?]).collect();
         let types: Vec<DataType> =
             grouped.types.iter().cloned().chain([value.get_type(grouped.names)?]).collect();
@@ -195,7 +216,7 @@ impl Lowering<'_> {
         let flagged = with(vec![DataType::Boolean; alike.len()]);
         let kept = if updating { with(vec![DataType::Int64; alike.len()]) } else { flagged.clone() };
         let shape = format!("[{}] keeping {}", outline(alike.iter().map(|call| call.expr)), stored(&kept));
-        let ttl = self.settings.state_ttl.filter(|_| self.mode == Mode::Streaming);
+        let ttl = self.settings.state_ttl.filter(|_| self.mode == RuntimeMode::Streaming);
         let filters = alike.iter().map(|call| &call.call.params.filter);
 
         let (sent, recipe) = if updating || ttl.is_some() {
@@ -204,20 +225,34 @@ impl Lowering<'_> {
             let counted = self.partial(&grouped.rows, key, counting, format!("counts of {detail}"));
             (
                 counted,
-                keyed("distinct", detail, Distinct { keys, stored: kept, flagged: flagged.clone(), ttl }),
+                keyed(
+                    "distinct",
+                    detail,
+                    RetractingDistinct {
+                        key_width: keys,
+                        state_schema: kept,
+                        output_schema: flagged.clone(),
+                        ttl,
+                    },
+                ),
             )
         } else {
             let filters =
                 filters.map(|filter| filter.as_ref().map(|test| predicate(test, grouped.names)).transpose());
             let (filters, schema) = (filters.collect::<Result<Vec<_>>>()?, with(vec![DataType::UInt32]));
             let (sifted, flagged) = (schema.clone(), flagged.clone());
-            let sift = move |_| Sift::new(key.clone(), filters.clone(), sifted.clone());
-            let sifted = self.chain(&grouped.rows, Recipe::new("partial distinct", &detail, sift), schema);
-            (sifted, Recipe::new("distinct", detail, move |_| Unseen::new(keys, flagged.clone())))
+            let sift = move |_| PartialDistinct::new(key.clone(), filters.clone(), sifted.clone());
+            let sifted =
+                self.chain(&grouped.rows, OperatorSpec::new("partial distinct", &detail, sift), schema);
+            (
+                sifted,
+                OperatorSpec::new("distinct", detail, move |_| FinalDistinct::new(keys, flagged.clone())),
+            )
         };
-        let lifetime = if self.mode == Mode::Batch { Lifetime::UntilInputEnds } else { lifetime(ttl) };
+        let lifetime =
+            if self.mode == RuntimeMode::Batch { StateRetention::UntilInputEnds } else { lifetime(ttl) };
         let routing = Routing::Key((0..keys).collect());
-        let values = self.step(&[(&sent, routing)], recipe.keeping(shape, lifetime), flagged.clone());
+        let values = self.step(&[(&sent, routing)], recipe.with_state(shape, lifetime), flagged.clone());
 
         let named = |at: usize| ident(flagged.field(at).name());
         let plain = |(call, flag): (&Placed, usize)| {
@@ -226,6 +261,6 @@ impl Lowering<'_> {
                 AggregateFunction::new_udf(function, vec![named(keys - 1)], false, filter, Vec::new(), None);
             Expr::AggregateFunction(plain).alias(call.expr.schema_name().to_string())
         };
-        Ok((Stream { updating, ..values }, alike.iter().zip(keys..).map(plain).collect()))
+        Ok((PlannedStream { updating, ..values }, alike.iter().zip(keys..).map(plain).collect()))
     }
 }

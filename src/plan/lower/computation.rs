@@ -5,13 +5,13 @@ use datafusion::logical_expr::{self as logical, Expr, LogicalPlan, UserDefinedLo
 use super::Lowering;
 use super::assemble::Drafted;
 use super::condition::Condition;
-use crate::plan::fingerprint::{Computation, StepInput};
-use crate::plan::policy::PolicyWindow;
-use crate::plan::{StepId, WindowFunction};
+use crate::plan::fingerprint::{ComputationInput, StepComputation};
+use crate::plan::logical::policy::PolicyWindowNode;
+use crate::plan::{StepId, TimeWindowNode};
 
 impl Lowering<'_> {
     /// Gives `computation` to the stateful steps from `first` on that have none yet.
-    pub(super) fn record(&mut self, first: StepId, computation: impl Into<Computation>) {
+    pub(super) fn record(&mut self, first: StepId, computation: impl Into<StepComputation>) {
         let computation = computation.into();
         self.record_by_kind(first, |_| computation.clone());
     }
@@ -21,7 +21,7 @@ impl Lowering<'_> {
         self.record_by_kind(first, |kind| input_of(node, kind).into());
     }
 
-    fn record_by_kind(&mut self, first: StepId, computation: impl Fn(&str) -> Computation) {
+    fn record_by_kind(&mut self, first: StepId, computation: impl Fn(&str) -> StepComputation) {
         for draft in &mut self.drafts[first..] {
             if let Drafted::Compute(recipe) = &draft.work
                 && recipe.state.is_some()
@@ -33,27 +33,30 @@ impl Lowering<'_> {
     }
 }
 
-fn input_of(node: &LogicalPlan, kind: &str) -> StepInput {
+fn input_of(node: &LogicalPlan, kind: &str) -> ComputationInput {
     match node {
         // The step that keeps first rows remembers only their keys.
-        LogicalPlan::Window(window) => StepInput { stores_rows: kind != "keep first", ..over_input(window) },
+        LogicalPlan::Window(window) => {
+            ComputationInput { stores_rows: kind != "keep first", ..over_input(window) }
+        }
         LogicalPlan::Sort(sort) => sort_input(sort),
-        LogicalPlan::TableScan(_) => StepInput::stored(node),
-        LogicalPlan::Extension(extension) => match extension.node.as_any().downcast_ref::<WindowFunction>() {
-            Some(sessions) => StepInput {
+        LogicalPlan::TableScan(_) => ComputationInput::stored(node),
+        LogicalPlan::Extension(extension) => match extension.node.as_any().downcast_ref::<TimeWindowNode>() {
+            Some(sessions) => ComputationInput {
                 keys: sessions.partition_by.clone(),
                 parameters: vec![Expr::Column(sessions.time.clone())],
-                ..StepInput::stored(&sessions.input)
+                ..ComputationInput::stored(&sessions.input)
             },
-            None => StepInput::new(node),
+            None => ComputationInput::new(node),
         },
-        _ => StepInput::new(node),
+        _ => ComputationInput::new(node),
     }
 }
 
 /// The input of a rank, or of other calls with one `OVER` clause.
-pub(super) fn over_input(node: &logical::Window) -> StepInput {
-    let mut input = StepInput { aggregates: node.window_expr.clone(), ..StepInput::stored(&node.input) };
+pub(super) fn over_input(node: &logical::Window) -> ComputationInput {
+    let mut input =
+        ComputationInput { aggregates: node.window_expr.clone(), ..ComputationInput::stored(&node.input) };
     if let Some(Expr::WindowFunction(call)) =
         node.window_expr.first().map(|call| call.clone().unalias_nested().data)
     {
@@ -63,21 +66,21 @@ pub(super) fn over_input(node: &logical::Window) -> StepInput {
     input
 }
 
-pub(super) fn sort_input(node: &logical::Sort) -> StepInput {
-    StepInput { order: node.expr.clone(), ..StepInput::stored(&node.input) }
+pub(super) fn sort_input(node: &logical::Sort) -> ComputationInput {
+    ComputationInput { order: node.expr.clone(), ..ComputationInput::stored(&node.input) }
 }
 
-pub(super) fn policy_window_input(node: &PolicyWindow) -> StepInput {
-    StepInput {
+pub(super) fn policy_window_input(node: &PolicyWindowNode) -> ComputationInput {
+    ComputationInput {
         keys: node.partition_by.clone(),
         parameters: node.expressions().split_off(node.partition_by.len()),
-        ..StepInput::stored(&node.input)
+        ..ComputationInput::stored(&node.input)
     }
 }
 
 /// A join that stores the rows of both inputs by the keys of `condition`.
-pub(super) fn join_computation(node: &logical::Join, condition: &Condition) -> Computation {
-    let left = StepInput { keys: condition.side(0), ..StepInput::stored(&node.left) };
-    let right = StepInput { keys: condition.side(1), ..StepInput::stored(&node.right) };
-    Computation { inputs: vec![left, right], conditions: Vec::new() }
+pub(super) fn join_computation(node: &logical::Join, condition: &Condition) -> StepComputation {
+    let left = ComputationInput { keys: condition.side(0), ..ComputationInput::stored(&node.left) };
+    let right = ComputationInput { keys: condition.side(1), ..ComputationInput::stored(&node.right) };
+    StepComputation { inputs: vec![left, right], conditions: Vec::new() }
 }

@@ -9,7 +9,7 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 
 use super::expression::{listed, predicate};
 use super::stream::batch_schema;
-use crate::operator::stream_join::Pairing;
+use crate::operator::join::JoinSpec;
 use crate::{Result, function};
 
 #[derive(Clone)]
@@ -81,7 +81,7 @@ impl Condition {
         let guard = conjunction(self.rest.iter().filter(is_guard).cloned());
         let guarded = |key: Expr| {
             let guard = guard.as_ref().filter(|_| function::can_fail(&key, names));
-            function::guarded(key, guard, names)
+            function::guard_with_condition(key, guard, names)
         };
         self.side(side).into_iter().map(guarded).collect()
     }
@@ -97,7 +97,7 @@ impl Condition {
     }
 
     /// `keys` are the columns that hold each side of the pairs.
-    pub fn pairing(&self, join: &Join, keys: [Vec<usize>; 2]) -> Result<Pairing> {
+    pub fn pairing(&self, join: &Join, keys: [Vec<usize>; 2]) -> Result<JoinSpec> {
         let strict = |key: &Vec<usize>| {
             key.iter()
                 .zip(&self.pairs)
@@ -105,12 +105,12 @@ impl Condition {
                 .map(|(column, _)| *column)
                 .collect()
         };
-        Ok(Pairing {
-            kind: join.join_type,
-            strict: keys.each_ref().map(strict),
+        Ok(JoinSpec {
+            join_type: join.join_type,
+            null_rejecting_keys: keys.each_ref().map(strict),
             keys,
             filter: self.filter(join)?,
-            widths: [&join.left, &join.right].map(|side| side.schema().fields().len()),
+            output_widths: [&join.left, &join.right].map(|side| side.schema().fields().len()),
             schema: batch_schema(&join.schema),
         })
     }

@@ -4,19 +4,20 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::UserDefinedLogicalNodeCore;
 
-use super::stream::{Role, Stream, batch_schema};
-use super::{Lowering, Want};
-use crate::operator::custom::Site;
-use crate::plan::custom::{Custom, InheritedParallelism, Time};
-use crate::plan::{Recipe, Routing};
+use super::stream::{PlannedStream, TimeRole, batch_schema};
+use super::{Lowering, Requirement};
+use crate::operator::typed::OperatorContext;
+use crate::plan::logical::custom::{CustomNode, LegacyMinParallelism, TimeAttributeKind};
+use crate::plan::{OperatorSpec, Routing};
 use crate::{Error, Result};
 
 impl Lowering<'_> {
-    pub(super) fn custom(&mut self, node: &Custom) -> Result<Stream> {
-        let definition = node.definition.clone();
+    pub(super) fn custom(&mut self, node: &CustomNode) -> Result<PlannedStream> {
+        let definition = node.spec.clone();
         let mut inputs = Vec::new();
         for input in &node.inputs {
-            let want = if definition.closes_windows { Want::to_close(false) } else { Want::ROWS };
+            let want =
+                if definition.closes_windows { Requirement::to_close(false) } else { Requirement::ROWS };
             let stream = self.lower(&input.plan, want)?;
             if stream.updating {
                 let error = Error::unsupported(format!("{} over an updating result", node.name()));
@@ -31,13 +32,14 @@ impl Lowering<'_> {
             _ if edges.iter().any(|(_, routing)| *routing == Routing::Key(Vec::new())) => 1,
             _ => self.settings.parallelism,
         });
-        if let Some(InheritedParallelism(inherited)) = definition.inherited
+        if let Some(LegacyMinParallelism(inherited)) = definition.legacy_min_parallelism
             && !self.settings.plan_version.groups_among_next_partitions()
         {
             parallelism = parallelism.max(inherited.unwrap_or(self.settings.parallelism));
         }
-        let domains = |input: &Stream| input.columns.iter().map(|column| column.role.domain()).collect();
-        let site = Site {
+        let domains =
+            |input: &PlannedStream| input.columns.iter().map(|column| column.role.domain()).collect();
+        let site = OperatorContext {
             partition: 0,
             parallelism,
             mode: self.mode,
@@ -45,23 +47,25 @@ impl Lowering<'_> {
             domains: inputs.iter().map(domains).collect(),
         };
         let building = definition.clone();
-        let recipe = Recipe {
+        let recipe = OperatorSpec {
             kind: definition.kind,
             name: definition.name.clone(),
             detail: definition.detail.clone(),
             state: definition.state.clone(),
             needs: definition.needs,
-            build: Box::new(move |partition| (building.build)(&Site { partition, ..site.clone() })),
+            build: Box::new(move |partition| {
+                (building.build)(&OperatorContext { partition, ..site.clone() })
+            }),
         };
         let mut stream = self.step(&edges, recipe, batch_schema(node.schema()));
         self.drafts[stream.step].parallelism = parallelism;
         stream.ordered = matches!(&edges[..], [(input, Routing::Forward | Routing::Direct(_))] if input.ordered)
             || parallelism == 1;
-        for (column, time) in &definition.times {
+        for (column, time) in &definition.time_attributes {
             stream.columns[*column].role = match time {
-                Time::Event => Role::EventTime,
-                Time::Processing => Role::ProcessingTime,
-                Time::Like(column) => inputs[0].columns[*column].role.as_time(),
+                TimeAttributeKind::Event => TimeRole::EventTime,
+                TimeAttributeKind::Processing => TimeRole::ProcessingTime,
+                TimeAttributeKind::SameAsInput(column) => inputs[0].columns[*column].role.as_time(),
             };
         }
         Ok(stream)

@@ -9,24 +9,27 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, ident};
 use datafusion::physical_expr::expressions::Column;
 
-use crate::function::Usage;
+use crate::function::ExprUsage;
 use crate::function::types::sql_name;
-use crate::operator::custom::first_layout::type_in_shapes;
-use crate::operator::project::Formula;
+use crate::operator::project::PhysicalExprRef;
+use crate::operator::typed::legacy_layout::fingerprint_type;
 use crate::{Error, Result, function};
 
-pub fn formula(expr: &Expr, names: &DFSchema) -> Result<Formula> {
+pub fn formula(expr: &Expr, names: &DFSchema) -> Result<PhysicalExprRef> {
     refuse_unplanned(expr)?;
-    function::compile(expr, names, Usage::Value)
+    function::compile(expr, names, ExprUsage::Value)
 }
 
 /// A formula that selects rows. It may give null in place of false.
-pub fn predicate(expr: &Expr, names: &DFSchema) -> Result<Formula> {
+pub fn predicate(expr: &Expr, names: &DFSchema) -> Result<PhysicalExprRef> {
     refuse_unplanned(expr)?;
-    function::compile(expr, names, Usage::Condition)
+    function::compile(expr, names, ExprUsage::Condition)
 }
 
-pub fn formulas<'a>(exprs: impl IntoIterator<Item = &'a Expr>, names: &DFSchema) -> Result<Vec<Formula>> {
+pub fn formulas<'a>(
+    exprs: impl IntoIterator<Item = &'a Expr>,
+    names: &DFSchema,
+) -> Result<Vec<PhysicalExprRef>> {
     exprs.into_iter().map(|expr| formula(expr, names)).collect()
 }
 
@@ -58,7 +61,7 @@ pub fn watermark_argument(expr: &Expr) -> Option<&Expr> {
     }
 }
 
-pub fn column(index: usize) -> Formula {
+pub fn column(index: usize) -> PhysicalExprRef {
     Arc::new(Column::new("", index))
 }
 
@@ -99,7 +102,7 @@ pub fn beneath_projections(
 
 /// For people to read.
 pub fn listed<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> String {
-    let plain_shift = |expr: Expr| match function::shift_of(&expr) {
+    let plain_shift = |expr: Expr| match function::split_constant_shift(&expr) {
         Some((time, nanos)) => {
             let (sign, by) = (if nanos < 0 { '-' } else { '+' }, Duration::from_nanos(nanos.unsigned_abs()));
             Ok(Transformed::yes(ident(format!("{} {sign} {by:?}", time.human_display()))))
@@ -147,7 +150,7 @@ pub fn stored(schema: &Schema) -> String {
         schema
             .fields()
             .iter()
-            .map(|field| sql_name(&type_in_shapes(field.data_type())))
+            .map(|field| sql_name(&fingerprint_type(field.data_type())))
             .collect::<Vec<_>>()
             .join(", ")
     )

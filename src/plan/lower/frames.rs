@@ -16,14 +16,16 @@ use datafusion::physical_planner::create_window_expr;
 use super::aggregate::calls;
 use super::expression::{formula, listed, outline, refuse_unplanned, stored};
 use super::order::order;
-use super::stream::{Role, Stream, batch_schema, holding, window_among};
-use super::{Lowering, Want};
-use crate::operator::frames::{Clock, Edge, Extent, Function, Neighbour, Over, Running, Whole};
-use crate::operator::sort::Ties;
-use crate::operator::window::{Close, Domain, Side};
-use crate::plan::{Lifetime, Needs, Recipe, Routing};
-use crate::settings::Mode;
-use crate::time::nanos_in;
+use super::stream::{PlannedStream, TimeRole, batch_schema, holding, window_among};
+use super::{Lowering, Requirement};
+use crate::operator::over::{
+    BatchOver, FrameBound, FrameSpec, LagLead, OverFunction, OverOrdering, OverSpec, StreamingOver,
+};
+use crate::operator::sort::TieBreak;
+use crate::operator::window::{TimeDomain, WindowInput, WindowOperator};
+use crate::plan::{OperatorSpec, Routing, StateRetention, StepNeeds};
+use crate::settings::RuntimeMode;
+use crate::time::nanos_per_tick;
 use crate::{Error, Result, function};
 
 fn call_of(expr: &Expr) -> Result<WindowFunction> {
@@ -35,25 +37,29 @@ fn call_of(expr: &Expr) -> Result<WindowFunction> {
 }
 
 /// `None` if only DataFusion can find it. `by` is the type of the only key of the order.
-fn edge(bound: &WindowFrameBound, units: WindowFrameUnits, by: Option<&DataType>) -> Option<(Edge, Edge)> {
+fn edge(
+    bound: &WindowFrameBound,
+    units: WindowFrameUnits,
+    by: Option<&DataType>,
+) -> Option<(FrameBound, FrameBound)> {
     let (distance, sign) = match bound {
-        _ if bound.is_unbounded() => return Some((Edge::Unbounded, Edge::Unbounded)),
+        _ if bound.is_unbounded() => return Some((FrameBound::Unbounded, FrameBound::Unbounded)),
         WindowFrameBound::CurrentRow if units == WindowFrameUnits::Rows => (&ScalarValue::UInt64(Some(0)), 1),
-        WindowFrameBound::CurrentRow => return Some((Edge::Ticks(0), Edge::Ticks(0))),
+        WindowFrameBound::CurrentRow => return Some((FrameBound::Ticks(0), FrameBound::Ticks(0))),
         WindowFrameBound::Preceding(distance) => (distance, -1),
         WindowFrameBound::Following(distance) => (distance, 1),
     };
     match (units, distance, by) {
         (WindowFrameUnits::Rows, ScalarValue::UInt64(Some(rows)), _) => {
-            let edge = Edge::Rows(sign * i64::try_from(*rows).unwrap_or(i64::MAX));
+            let edge = FrameBound::Rows(sign * i64::try_from(*rows).unwrap_or(i64::MAX));
             Some((edge, edge))
         }
         (_, ScalarValue::IntervalMonthDayNano(Some(time)), Some(DataType::Timestamp(unit, _)))
             if time.months == 0 =>
         {
             let nanos = i128::from(time.days) * 86_400_000_000_000 + i128::from(time.nanoseconds);
-            let (nanos, tick) = (nanos * i128::from(sign), i128::from(nanos_in(*unit)));
-            let edge = |ticks: i128| ticks.try_into().ok().map(Edge::Ticks);
+            let (nanos, tick) = (nanos * i128::from(sign), i128::from(nanos_per_tick(*unit)));
+            let edge = |ticks: i128| ticks.try_into().ok().map(FrameBound::Ticks);
             // As a start it is rounded up, and as an end down.
             edge(-(-nanos).div_euclid(tick)).zip(edge(nanos.div_euclid(tick)))
         }
@@ -76,7 +82,7 @@ fn neighbour_offset(name: &str, offset: Option<&Expr>) -> Result<Option<i64>> {
 }
 
 /// Rows in the order of the clock have no peers, since which share a reading of it is chance.
-fn function_of(call: &WindowFunction, names: &DFSchema, domain: Option<Domain>) -> Result<Function> {
+fn function_of(call: &WindowFunction, names: &DFSchema, domain: Option<TimeDomain>) -> Result<OverFunction> {
     let (params, frame) = (&call.params, &call.params.window_frame);
     let aggregate = |function, args| {
         let (filter, nulls) = (params.filter.clone(), params.null_treatment);
@@ -92,24 +98,24 @@ fn function_of(call: &WindowFunction, names: &DFSchema, domain: Option<Domain>) 
             let [from, to] =
                 [&frame.start_bound, &frame.end_bound].map(|b| edge(b, frame.units, by.as_ref()));
             let alone = |edge| match (edge, domain) {
-                (Edge::Ticks(0), Some(Domain::ProcessingTime)) => Edge::Rows(0),
+                (FrameBound::Ticks(0), Some(TimeDomain::ProcessingTime)) => FrameBound::Rows(0),
                 _ => edge,
             };
             let extent = match from.zip(to) {
-                Some(((from, _), (_, to))) => Extent::Between(alone(from), alone(to)),
-                None => Extent::Other(Arc::new(frame.clone())),
+                Some(((from, _), (_, to))) => FrameSpec::Between(alone(from), alone(to)),
+                None => FrameSpec::Other(Arc::new(frame.clone())),
             };
-            return Ok(Function::Aggregate(aggregate(function.clone(), params.args.clone())?, extent));
+            return Ok(OverFunction::Aggregate(aggregate(function.clone(), params.args.clone())?, extent));
         }
         (_, name @ ("lag" | "lead"), Some(value)) => match neighbour_offset(name, params.args.get(1))? {
             None => {
                 let null = lit(ScalarValue::try_new_null(&value.get_type(names)?)?);
                 let value = formula(&null, names)?;
-                return Ok(Function::Neighbour(Neighbour { value, offset: 0, default: None }));
+                return Ok(OverFunction::LagLead(LagLead { value, offset: 0, default: None }));
             }
             Some(_) if params.null_treatment == Some(NullTreatment::IgnoreNulls) => {}
             Some(offset) => {
-                return Ok(Function::Neighbour(Neighbour {
+                return Ok(OverFunction::LagLead(LagLead {
                     value: formula(value, names)?,
                     offset: if name == "lag" { offset.saturating_neg() } else { offset },
                     default: params.args.get(2).map(|default| formula(default, names)).transpose()?,
@@ -117,9 +123,9 @@ fn function_of(call: &WindowFunction, names: &DFSchema, domain: Option<Domain>) 
             }
         },
         (_, "row_number", _) => {
-            let so_far = Extent::Between(Edge::Unbounded, Edge::Rows(0));
-            return Ok(Function::Aggregate(
-                aggregate(function::aggregate("count")?, vec![lit(true)])?,
+            let so_far = FrameSpec::Between(FrameBound::Unbounded, FrameBound::Rows(0));
+            return Ok(OverFunction::Aggregate(
+                aggregate(function::built_in_aggregate("count")?, vec![lit(true)])?,
                 so_far,
             ));
         }
@@ -127,31 +133,34 @@ fn function_of(call: &WindowFunction, names: &DFSchema, domain: Option<Domain>) 
     }
     let call = function::with_compiled_arguments(&Expr::from(call.clone()), names)?;
     let context = PhysicalPlanningContext::default();
-    Ok(Function::Other(create_window_expr(&call, names, &ExecutionProps::new(), &context)?))
+    Ok(OverFunction::Other(create_window_expr(&call, names, &ExecutionProps::new(), &context)?))
 }
 
 /// Why a function cannot be computed as rows come, if it cannot.
-fn obstacle(function: &Function, sort_keys: usize) -> Option<&'static str> {
-    let looks_ahead = |edge: &Edge| matches!(edge, Edge::Unbounded | Edge::Rows(1..) | Edge::Ticks(1..));
+fn obstacle(function: &OverFunction, sort_keys: usize) -> Option<&'static str> {
+    let looks_ahead = |edge: &FrameBound| {
+        matches!(edge, FrameBound::Unbounded | FrameBound::Rows(1..) | FrameBound::Ticks(1..))
+    };
     match function {
-        Function::Aggregate(_, Extent::Between(_, to)) if looks_ahead(to) => Some("over rows that follow"),
-        Function::Aggregate(_, Extent::Between(Edge::Ticks(_), _) | Extent::Between(_, Edge::Ticks(_)))
-            if sort_keys > 1 =>
-        {
-            Some("over a RANGE that is ordered by more than time")
+        OverFunction::Aggregate(_, FrameSpec::Between(_, to)) if looks_ahead(to) => {
+            Some("over rows that follow")
         }
-        Function::Aggregate(_, Extent::Other(_)) => Some("over GROUPS or a RANGE of months"),
-        Function::Neighbour(Neighbour { offset: 1.., .. }) => Some("of a row that follows"),
-        Function::Other(_) => Some("in this form"),
+        OverFunction::Aggregate(
+            _,
+            FrameSpec::Between(FrameBound::Ticks(_), _) | FrameSpec::Between(_, FrameBound::Ticks(_)),
+        ) if sort_keys > 1 => Some("over a RANGE that is ordered by more than time"),
+        OverFunction::Aggregate(_, FrameSpec::Other(_)) => Some("over GROUPS or a RANGE of months"),
+        OverFunction::LagLead(LagLead { offset: 1.., .. }) => Some("of a row that follows"),
+        OverFunction::Other(_) => Some("in this form"),
         _ => None,
     }
 }
 
 /// For a checkpoint to compare.
-fn describe(call: &WindowFunction, function: &Function) -> String {
+fn describe(call: &WindowFunction, function: &OverFunction) -> String {
     let reach = match function {
-        Function::Aggregate(_, Extent::Between(from, to)) => format!(" from {from} to {to}"),
-        Function::Neighbour(neighbour) => format!(" at {}", neighbour.offset),
+        OverFunction::Aggregate(_, FrameSpec::Between(from, to)) => format!(" from {from} to {to}"),
+        OverFunction::LagLead(neighbour) => format!(" at {}", neighbour.offset),
         _ => String::new(),
     };
     let distinct = if call.params.distinct { "distinct " } else { "" };
@@ -159,7 +168,11 @@ fn describe(call: &WindowFunction, function: &Function) -> String {
 }
 
 impl Lowering<'_> {
-    pub(super) fn over_frames(&mut self, node: &logical::Window, plain: Stream) -> Result<Stream> {
+    pub(super) fn over_frames(
+        &mut self,
+        node: &logical::Window,
+        plain: PlannedStream,
+    ) -> Result<PlannedStream> {
         let calls = node.window_expr.iter().map(call_of).collect::<Result<Vec<_>>>()?;
         let (partition_by, order_by) = (&calls[0].params.partition_by, &calls[0].params.order_by);
         let alike = |call: &WindowFunction| {
@@ -170,22 +183,23 @@ impl Lowering<'_> {
         }
 
         let names = node.input.schema();
-        let roles: Vec<Role> = partition_by.iter().map(|key| plain.meaning(key, names).role).collect();
+        let roles: Vec<TimeRole> = partition_by.iter().map(|key| plain.meaning(key, names).role).collect();
         let window = window_among(&roles);
         let time = order_by.first().filter(|sort| sort.asc).map(|sort| &sort.expr);
         let domain = time.and_then(|time| plain.meaning(time, names).role.domain());
-        let by_clock = domain == Some(Domain::ProcessingTime);
-        let input = if window.is_some() { self.lower(&node.input, Want::to_close(false))? } else { plain };
+        let by_clock = domain == Some(TimeDomain::ProcessingTime);
+        let input =
+            if window.is_some() { self.lower(&node.input, Requirement::to_close(false))? } else { plain };
         let ordered = input.ordered
             || window.is_some() && self.keeps_order_within_sessions(&node.input, partition_by.clone())?;
-        let ties = if ordered || by_clock { Ties::FirstToArrive } else { Ties::ByValue };
+        let ties = if ordered || by_clock { TieBreak::FirstToArrive } else { TieBreak::ByValue };
         let (keyed, partition) = self.with_columns(&input, partition_by, names)?;
         let functions =
             calls.iter().map(|call| function_of(call, names, domain)).collect::<Result<Vec<_>>>()?;
         let width = names.fields().len();
         let added = node.schema.fields()[width..].iter().map(|f| (f.name().clone(), f.data_type().clone()));
-        let over = Arc::new(Over {
-            partition: partition.clone(),
+        let over = Arc::new(OverSpec {
+            partition_key: partition.clone(),
             order: order(order_by, names, ties)?,
             functions,
             schema: super::stream::extended(&keyed.schema, added),
@@ -202,11 +216,12 @@ impl Lowering<'_> {
             outline(partition_by),
             stored(&keyed.schema)
         );
-        let (schema, in_order) = (over.schema.clone(), Needs::ARRIVAL_ORDER.only_if(ties != Ties::ByValue));
+        let (schema, in_order) =
+            (over.schema.clone(), StepNeeds::ARRIVAL_ORDER.only_if(ties != TieBreak::ByValue));
         let own_roles = input.columns.iter().map(|meaning| &meaning.role);
-        let computed = if window.is_some() || self.mode == Mode::Batch {
+        let computed = if window.is_some() || self.mode == RuntimeMode::Batch {
             let (side, shape) = match &window {
-                None => (Side::whole(partition), shape),
+                None => (WindowInput::global(partition), shape),
                 Some((windows, end)) => {
                     let others = (0..roles.len()).filter(|key| !roles[*key].is_bound() || key == end);
                     let key = others.map(|key| partition[key]).collect();
@@ -215,25 +230,29 @@ impl Lowering<'_> {
             };
             let (needs, lifetime) = holding(window.as_ref().map(|(windows, _)| windows.as_ref()));
             let (kind, routing) = (if window.is_some() { "window over" } else { "over" }, side.key.clone());
-            let close = move |_| Ok(Close::new(std::slice::from_ref(&side), Whole(over.clone())));
-            let recipe = Recipe::new(kind, detail, close).keeping(shape, lifetime).needing(needs | in_order);
-            let roles = own_roles.map(|role| if window.is_some() { role.once_closed() } else { Role::Plain });
+            let close =
+                move |_| Ok(WindowOperator::new(std::slice::from_ref(&side), BatchOver(over.clone())));
+            let recipe = OperatorSpec::new(kind, detail, close)
+                .with_state(shape, lifetime)
+                .with_needs(needs | in_order);
+            let roles =
+                own_roles.map(|role| if window.is_some() { role.once_closed() } else { TimeRole::Plain });
             self.step(&[(&keyed, Routing::Key(routing))], recipe, schema).with_roles(roles)
         } else {
             let clock = self.clock_of(&calls, &over, &input, domain, names)?;
             let (ttl, rows) = (self.settings.state_ttl, keyed.schema.clone());
-            let lifetime = match (over.reach(), ttl) {
-                (Some(_), _) if by_clock => Lifetime::UntilWindowsClose,
-                (Some(_), _) => Lifetime::UntilWatermarkPasses,
-                _ if partition.is_empty() => Lifetime::Bounded,
+            let lifetime = match (over.lookback_ticks(), ttl) {
+                (Some(_), _) if by_clock => StateRetention::UntilWindowsClose,
+                (Some(_), _) => StateRetention::UntilWatermarkPasses,
+                _ if partition.is_empty() => StateRetention::Bounded,
                 (None, ttl) => super::updating::lifetime(ttl),
             };
-            let running = move |_| Running::new(over.clone(), &rows, clock, ttl);
-            let recipe = Recipe::new("running over", detail, running).keeping(shape, lifetime);
-            let recipe = recipe.needing(in_order | Needs::WATERMARK.only_if(!by_clock));
+            let running = move |_| StreamingOver::new(over.clone(), &rows, clock, ttl);
+            let recipe = OperatorSpec::new("running over", detail, running).with_state(shape, lifetime);
+            let recipe = recipe.with_needs(in_order | StepNeeds::WATERMARK.only_if(!by_clock));
             // Rows wait for their own time, so no other time keeps up with its clock.
-            let role = |(column, role): (usize, &Role)| match clock {
-                Clock::Event(time) if column != time => Role::Plain,
+            let role = |(column, role): (usize, &TimeRole)| match clock {
+                OverOrdering::EventTime(time) if column != time => TimeRole::Plain,
                 _ => role.as_time(),
             };
             self.step(&[(&keyed, Routing::Key(partition))], recipe, schema)
@@ -247,11 +266,11 @@ impl Lowering<'_> {
     fn clock_of(
         &self,
         calls: &[WindowFunction],
-        over: &Over,
-        input: &Stream,
-        domain: Option<Domain>,
+        over: &OverSpec,
+        input: &PlannedStream,
+        domain: Option<TimeDomain>,
         names: &DFSchema,
-    ) -> Result<Clock> {
+    ) -> Result<OverOrdering> {
         let refuse = |what: &str| Error::unsupported(format!("in streaming mode, {what}")).near("OVER");
         let help = "partition by window_start and window_end, or run in batch mode";
         if input.updating {
@@ -260,8 +279,8 @@ impl Lowering<'_> {
         let order_by = &calls[0].params.order_by;
         let time = order_by.first().and_then(|sort| super::expression::column_index(&sort.expr, names));
         let clock = match (domain, time) {
-            (Some(Domain::EventTime), Some(time)) => Clock::Event(time),
-            (Some(Domain::ProcessingTime), _) => Clock::Processing,
+            (Some(TimeDomain::EventTime), Some(time)) => OverOrdering::EventTime(time),
+            (Some(TimeDomain::ProcessingTime), _) => OverOrdering::ProcessingTime,
             _ => {
                 let error = refuse("OVER that is not in ascending order of a time attribute");
                 return Err(error.help(format!("order by the table's event time, {help}")));
@@ -276,7 +295,7 @@ impl Lowering<'_> {
     }
 
     /// Computes the calls that are `first`, and the others on the result.
-    fn over_in_turn(&mut self, node: &logical::Window, first: &[bool]) -> Result<Stream> {
+    fn over_in_turn(&mut self, node: &logical::Window, first: &[bool]) -> Result<PlannedStream> {
         let mut plan = LogicalPlan::clone(&node.input);
         let mut places = vec![0; first.len()];
         for turn in [true, false] {
@@ -285,7 +304,7 @@ impl Lowering<'_> {
             let exprs = calls.iter().map(|call| node.window_expr[*call].clone()).collect();
             plan = LogicalPlan::Window(logical::Window::try_new(exprs, Arc::new(plan))?);
         }
-        let all = self.lower(&plan, Want::ROWS)?;
+        let all = self.lower(&plan, Requirement::ROWS)?;
         let columns = (0..node.input.schema().fields().len()).chain(places);
         Ok(self.pick(&all, columns.collect(), batch_schema(&node.schema)))
     }

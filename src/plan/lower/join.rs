@@ -11,23 +11,30 @@ use super::computation::join_computation;
 use super::condition::{Condition, Pair};
 use super::expression::{column_index, listed, outline, stored};
 use super::sorted_nodes::shown_sides;
-use super::stream::{Presence, Role, Stream, batch_schema, extended, holding};
-use super::{Lowering, Want};
+use super::stream::{PlannedStream, Presence, TimeRole, batch_schema, extended, holding};
+use super::{Lowering, Requirement};
 use crate::Result;
-use crate::function::canonical_key;
-use crate::operator::join::Join;
-use crate::operator::project::Formula;
-use crate::operator::window::{Bound, Close, Domain, Side, Windows};
-use crate::plan::{Recipe, Routing};
-use crate::settings::Mode;
+use crate::function::canonical_join_key;
+use crate::operator::join::window::WindowJoin;
+use crate::operator::project::PhysicalExprRef;
+use crate::operator::window::{TimeDomain, WindowBound, WindowInput, WindowOperator, WindowSpec};
+use crate::plan::{OperatorSpec, Routing};
+use crate::settings::RuntimeMode;
 
 /// The bound of two windows that a pair compares, if those windows close together.
-fn compared(pair: &Pair, node: &logical::Join, inputs: &[Stream; 2]) -> Option<(Bound, [Arc<Windows>; 2])> {
+fn compared(
+    pair: &Pair,
+    node: &logical::Join,
+    inputs: &[PlannedStream; 2],
+) -> Option<(WindowBound, [Arc<WindowSpec>; 2])> {
     let left = inputs[0].meaning(&pair.sides[0], node.left.schema()).role;
     let right = inputs[1].meaning(&pair.sides[1], node.right.schema()).role;
-    let (Role::Bound(bound, left, a), Role::Bound(same, right, b)) = (left, right) else { return None };
-    let kind_of_time =
-        |w: &Windows| (w.zone_name.clone(), w.type_of(Bound::End), w.domain == Domain::ProcessingTime);
+    let (TimeRole::Bound(bound, left, a), TimeRole::Bound(same, right, b)) = (left, right) else {
+        return None;
+    };
+    let kind_of_time = |w: &WindowSpec| {
+        (w.zone_name.clone(), w.bound_type(WindowBound::End), w.domain == TimeDomain::ProcessingTime)
+    };
     let nulls_match = pair.null_safe && !a.is_always() && !b.is_always();
     (bound == same && kind_of_time(&left) == kind_of_time(&right) && !nulls_match)
         .then_some((bound, [left, right]))
@@ -35,16 +42,22 @@ fn compared(pair: &Pair, node: &logical::Join, inputs: &[Stream; 2]) -> Option<(
 
 impl Lowering<'_> {
     /// With `in_order`, a join of windows or of whole inputs emits its rows in the order of its inputs' rows.
-    pub(super) fn join(&mut self, node: &logical::Join, want: Want, in_order: bool) -> Result<Stream> {
+    pub(super) fn join(
+        &mut self,
+        node: &logical::Join,
+        want: Requirement,
+        in_order: bool,
+    ) -> Result<PlannedStream> {
         let plans = [&node.left, &node.right];
-        let plain = [self.lower(plans[0], Want::ROWS)?, self.lower(plans[1], Want::ROWS)?];
+        let plain = [self.lower(plans[0], Requirement::ROWS)?, self.lower(plans[1], Requirement::ROWS)?];
         let mut condition = Condition::of(node)?;
         let bounds: Vec<_> = condition.pairs.iter().map(|pair| compared(pair, node, &plain)).collect();
         let find =
             |wanted| bounds.iter().position(|pair| pair.as_ref().is_some_and(|(bound, _)| *bound == wanted));
-        let window =
-            find(Bound::Start).and(find(Bound::End)).and_then(|end| Some((end, bounds[end].clone()?.1)));
-        if window.is_none() && self.mode == Mode::Streaming {
+        let window = find(WindowBound::Start)
+            .and(find(WindowBound::End))
+            .and_then(|end| Some((end, bounds[end].clone()?.1)));
+        if window.is_none() && self.mode == RuntimeMode::Streaming {
             return self.streaming_join(node, plain, want);
         }
         if window.is_none()
@@ -56,8 +69,8 @@ impl Lowering<'_> {
             if in_order {
                 return self.interval_join_in_order(node, &plain);
             }
-            let joined = self.streaming_join(node, plain, Want::ROWS)?;
-            return Ok(Stream::new(joined.step, joined.schema));
+            let joined = self.streaming_join(node, plain, Requirement::ROWS)?;
+            return Ok(PlannedStream::new(joined.step, joined.schema));
         }
 
         // Rows are spread by their other keys, or with none by their windows.
@@ -75,7 +88,7 @@ impl Lowering<'_> {
             let slices =
                 !(0..exprs.len()).any(|pair| is_early(pair) && plain[side].reads_bounds(&exprs[pair], names));
             let input = if window.is_some() {
-                self.lower(plans[side], Want::to_close(slices))?
+                self.lower(plans[side], Requirement::to_close(slices))?
             } else {
                 plain[side].clone()
             };
@@ -86,7 +99,7 @@ impl Lowering<'_> {
             let key = spread.iter().map(|pair| columns[*pair]).collect();
             sides.push(match &window {
                 Some((end, windows)) => input.side(&windows[side], columns[*end], key),
-                None => Side::whole(key),
+                None => WindowInput::global(key),
             });
             inputs.push(input);
             keys.push(columns);
@@ -99,10 +112,10 @@ impl Lowering<'_> {
             }
             _ => false,
         };
-        let key = |side: usize, pair: usize| -> Result<Formula> {
+        let key = |side: usize, pair: usize| -> Result<PhysicalExprRef> {
             let schema = &inputs[side].schema;
             let column = Column::new(schema.field(keys[side][pair]).name(), keys[side][pair]);
-            Ok(canonical_key(Arc::new(column), schema)?)
+            Ok(canonical_join_key(Arc::new(column), schema)?)
         };
         let detail = listed(
             &condition
@@ -113,16 +126,16 @@ impl Lowering<'_> {
                 .collect::<Vec<_>>(),
         );
         let numbers = numbered_sides.iter().map(|_| ("__sequence".to_owned(), DataType::Int64));
-        let join = Join {
-            sides: [inputs[0].schema.clone(), inputs[1].schema.clone()],
-            kind: node.join_type,
+        let join = WindowJoin {
+            input_schemas: [inputs[0].schema.clone(), inputs[1].schema.clone()],
+            join_type: node.join_type,
             on: (0..bounds.len())
                 .filter(|pair| !implied(pair))
                 .map(|pair| Ok((key(0, pair)?, key(1, pair)?)))
                 .collect::<Result<_>>()?,
-            nulls: condition.settle_nulls(),
+            null_equality: condition.settle_nulls(),
             filter: condition.filter(node)?,
-            columns: [result_columns(node, &inputs), last_columns(numbered_sides, &inputs)].concat(),
+            projection: [result_columns(node, &inputs), last_columns(numbered_sides, &inputs)].concat(),
             schema: extended(&batch_schema(&node.schema), numbers),
             context: self.context.clone(),
         };
@@ -131,7 +144,7 @@ impl Lowering<'_> {
         let held = |side: usize| {
             let over =
                 window.as_ref().map_or("the whole input".into(), |(_, windows)| windows[side].to_string());
-            let how = if sides[side].placeholders.is_empty() { "" } else { "slices of " };
+            let how = if sides[side].bound_columns.is_empty() { "" } else { "slices of " };
             let by = outline(spread.iter().map(|pair| &condition.pairs[*pair].sides[side]));
             format!(
                 "[{}] {} by [{by}] over {how}{over}",
@@ -141,15 +154,15 @@ impl Lowering<'_> {
         };
         let shape = format!("{} with {}", held(0), held(1));
         let latest = window.as_ref().map(|(_, windows)| {
-            if windows[0].domain == Domain::EndOfInput { &*windows[0] } else { &*windows[1] }
+            if windows[0].domain == TimeDomain::EndOfInput { &*windows[0] } else { &*windows[1] }
         });
         let (needs, lifetime) = holding(latest);
         let edges = [0, 1].map(|side| (&inputs[side], Routing::Key(sides[side].key.clone())));
         let (kind, schema) = (if window.is_some() { "window join" } else { "join" }, join.schema.clone());
-        let recipe = Recipe::new(kind, format!("{} on {detail}", node.join_type), move |_| {
-            Ok(Close::new(&sides, join.clone()))
+        let recipe = OperatorSpec::new(kind, format!("{} on {detail}", node.join_type), move |_| {
+            Ok(WindowOperator::new(&sides, join.clone()))
         });
-        let joined = self.step(&edges, recipe.keeping(shape, lifetime).needing(needs), schema);
+        let joined = self.step(&edges, recipe.with_state(shape, lifetime).with_needs(needs), schema);
         let window_ends = window.as_ref().map(|(end, _)| condition.pairs[*end].sides.clone());
         // Between windows, the start adds nothing to the end, and the place of neither among the keys matters.
         let stored_by = spread.iter().copied().chain(window.as_ref().map(|(end, _)| *end));
@@ -164,15 +177,15 @@ impl Lowering<'_> {
 }
 
 /// Whether no outer join has padded any of its windows.
-fn is_whole(stream: &Stream) -> bool {
+fn is_whole(stream: &PlannedStream) -> bool {
     stream
         .columns
         .iter()
-        .all(|meaning| !matches!(meaning.role, Role::Bound(.., presence) if !presence.is_always()))
+        .all(|meaning| !matches!(meaning.role, TimeRole::Bound(.., presence) if !presence.is_always()))
 }
 
 /// The node's columns among those of a join of `inputs`, which may have keys added after their own.
-fn result_columns(node: &logical::Join, inputs: &[Stream]) -> Vec<usize> {
+fn result_columns(node: &logical::Join, inputs: &[PlannedStream]) -> Vec<usize> {
     let (left, right) = (0..node.left.schema().fields().len(), 0..node.right.schema().fields().len());
     let after = |side: usize| inputs[side].columns.len();
     match node.join_type {
@@ -185,7 +198,7 @@ fn result_columns(node: &logical::Join, inputs: &[Stream]) -> Vec<usize> {
 }
 
 /// The last column of each of these inputs, among the columns of a join of just those.
-fn last_columns(sides: &[usize], inputs: &[Stream]) -> Vec<usize> {
+fn last_columns(sides: &[usize], inputs: &[PlannedStream]) -> Vec<usize> {
     let mut width = 0;
     let mut columns = Vec::new();
     for side in sides {
@@ -196,9 +209,14 @@ fn last_columns(sides: &[usize], inputs: &[Stream]) -> Vec<usize> {
 }
 
 /// Each side's bounds stay bounds, present in the rows that the join did not pad.
-fn result_roles(kind: JoinType, inputs: &[Stream; 2], windows: &[Arc<Windows>; 2]) -> Vec<Role> {
+fn result_roles(
+    kind: JoinType,
+    inputs: &[PlannedStream; 2],
+    windows: &[Arc<WindowSpec>; 2],
+) -> Vec<TimeRole> {
     let kinds = |side: usize| {
-        let kinds = |role: &Role| if let Role::Bound(.., presence) = role { presence.kinds } else { 1 };
+        let kinds =
+            |role: &TimeRole| if let TimeRole::Bound(.., presence) = role { presence.kinds } else { 1 };
         inputs[side].columns.iter().map(|meaning| kinds(&meaning.role)).max().unwrap_or(1)
     };
     let presence = |side: usize, own: Presence| match (kind, side) {
@@ -221,14 +239,14 @@ fn result_roles(kind: JoinType, inputs: &[Stream; 2], windows: &[Arc<Windows>; 2
         _ => own,
     };
     // Rows wait for the later side, so a watermark follows the result only if it follows both.
-    let waits = windows.iter().any(|windows| windows.domain == Domain::EndOfInput);
+    let waits = windows.iter().any(|windows| windows.domain == TimeDomain::EndOfInput);
     let roles = |side: usize| {
         inputs[side].columns.iter().map(move |meaning| match &meaning.role {
-            Role::Bound(bound, own, was) if **own == *windows[side] => {
-                let own = if waits { Arc::new(own.closed_at_the_end()) } else { own.clone() };
-                Role::Bound(*bound, own, presence(side, *was))
+            TimeRole::Bound(bound, own, was) if **own == *windows[side] => {
+                let own = if waits { Arc::new(own.closing_at_end_of_input()) } else { own.clone() };
+                TimeRole::Bound(*bound, own, presence(side, *was))
             }
-            _ => Role::Plain,
+            _ => TimeRole::Plain,
         })
     };
     match kind {

@@ -7,12 +7,12 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 
 use super::assemble::Drafted;
-use super::stream::Stream;
-use super::{Lowering, Want};
+use super::stream::PlannedStream;
+use super::{Lowering, Requirement};
 use crate::Result;
-use crate::operator::project::Union;
-use crate::plan::label::{Label, Labelled};
-use crate::plan::{Output, Recipe, Routing, StepId};
+use crate::operator::project::UnionOperator;
+use crate::plan::logical::label::{LabelNode, StepLabel};
+use crate::plan::{JobOutput, OperatorSpec, Routing, StepId};
 use crate::settings::Settings;
 
 /// The job's settings, and a copy for each other parallelism that it sets.
@@ -22,11 +22,13 @@ pub struct Variants<'a> {
 }
 
 impl<'a> Variants<'a> {
-    pub fn new(outputs: &[Output], job: &'a Settings) -> Result<Self> {
+    pub fn new(outputs: &[JobOutput], job: &'a Settings) -> Result<Self> {
         let mut others = HashMap::new();
         for output in outputs {
             output.query.apply(|node| {
-                if let Some(&Labelled { label: Label::Parallelism(parallelism), .. }) = Labelled::of(node) {
+                if let Some(&LabelNode { label: StepLabel::Parallelism(parallelism), .. }) =
+                    LabelNode::from_plan(node)
+                {
                     others.insert(parallelism, Settings { parallelism, ..job.clone() });
                 }
                 Ok(TreeNodeRecursion::Continue)
@@ -44,25 +46,27 @@ impl<'a> Variants<'a> {
 
 /// Where inputs differ, the widest wins.
 fn inherited(plan: &LogicalPlan) -> Option<usize> {
-    match Labelled::of(plan) {
-        Some(Labelled { label: Label::Parallelism(parallelism), .. }) => Some(*parallelism),
+    match LabelNode::from_plan(plan) {
+        Some(LabelNode { label: StepLabel::Parallelism(parallelism), .. }) => Some(*parallelism),
         _ => plan.inputs().into_iter().filter_map(inherited).max(),
     }
 }
 
 impl Lowering<'_> {
-    pub(super) fn labelled(&mut self, node: &Labelled, want: Want) -> Result<Stream> {
+    pub(super) fn labelled(&mut self, node: &LabelNode, want: Requirement) -> Result<PlannedStream> {
         let input = self.lower(&node.input, want)?;
         match &node.label {
-            Label::Parallelism(partitions) if *partitions == self.drafts[input.step].parallelism => Ok(input),
-            Label::Parallelism(partitions) => {
+            StepLabel::Parallelism(partitions) if *partitions == self.drafts[input.step].parallelism => {
+                Ok(input)
+            }
+            StepLabel::Parallelism(partitions) => {
                 let stream = self.passing(&input, "repartition", format!("into {partitions}"));
                 self.drafts[stream.step].parallelism = *partitions;
                 Ok(stream)
             }
-            Label::Name(name) => {
+            StepLabel::Name(name) => {
                 // A table that is used twice may be planned twice, with other columns.
-                let is_copy = |plan: &LogicalPlan| matches!(Labelled::of(plan), Some(Labelled { label: Label::Name(own), .. }) if Arc::ptr_eq(own, name));
+                let is_copy = |plan: &LogicalPlan| matches!(LabelNode::from_plan(plan), Some(LabelNode { label: StepLabel::Name(own), .. }) if Arc::ptr_eq(own, name));
                 let name = match self
                     .lowered
                     .iter()
@@ -87,12 +91,14 @@ impl Lowering<'_> {
         }
     }
 
-    fn passing(&mut self, input: &Stream, kind: &'static str, detail: String) -> Stream {
-        let step = self.chain(input, Recipe::of(kind, detail, Union), input.schema.clone()).step;
-        Stream { step, ..input.clone() }
+    fn passing(&mut self, input: &PlannedStream, kind: &'static str, detail: String) -> PlannedStream {
+        let step = self
+            .chain(input, OperatorSpec::from_prototype(kind, detail, UnionOperator), input.schema.clone())
+            .step;
+        PlannedStream { step, ..input.clone() }
     }
 
-    fn recipe(&self, step: StepId) -> Option<&Recipe> {
+    fn recipe(&self, step: StepId) -> Option<&OperatorSpec> {
         if let Drafted::Compute(recipe) = &self.drafts[step].work { Some(recipe) } else { None }
     }
 

@@ -40,29 +40,29 @@ use datafusion::logical_expr::LogicalPlan;
 use self::assemble::Draft;
 use self::label::Variants;
 use self::scan::Scanned;
-use self::sorted_nodes::SortedNodes;
-use self::stream::Stream;
-use super::custom::Custom;
-use super::label::Labelled;
+use self::sorted_nodes::OrderRequirements;
+use self::stream::PlannedStream;
+use super::logical::custom::CustomNode;
+use super::logical::label::LabelNode;
+use super::logical::policy::PolicyWindowNode;
+use super::logical::temporal::TemporalJoinNode;
 use super::optimize::ComputedOnce;
-use super::policy::PolicyWindow;
-use super::temporal::AsOf;
-use super::{Edge, Output, Recipe, Routing, Step, WindowFunction};
-use crate::operator::window::Labelling;
-use crate::settings::{Mode, Settings};
+use super::{JobOutput, OperatorSpec, Routing, Step, StepEdge, TimeWindowNode};
+use crate::operator::window::WindowAssignment;
+use crate::settings::{RuntimeMode, Settings};
 use crate::{Error, Result};
 
-pub fn lower(outputs: Vec<Output>, settings: &Settings) -> Result<(Mode, Vec<Step>)> {
+pub fn lower(outputs: Vec<JobOutput>, settings: &Settings) -> Result<(RuntimeMode, Vec<Step>)> {
     let mode = scan::mode(&outputs, settings)?;
     let (drafts, tables, lowered) = Default::default();
     let variants = &Variants::new(&outputs, settings)?;
-    let sorted_nodes = SortedNodes::default();
+    let sorted_nodes = OrderRequirements::default();
     let mut lowering =
         Lowering { settings, variants, mode, sorted_nodes, drafts, tables, lowered, context: Arc::default() };
     let outputs = outputs.into_iter().map(|output| lowering.optimized(output)).collect::<Result<Vec<_>>>()?;
     // Outputs share their equal nodes, so all that must be sorted are known before any is lowered.
     if settings.plan_version.fixes_row_order() {
-        lowering.sorted_nodes = SortedNodes::of(&outputs)?;
+        lowering.sorted_nodes = OrderRequirements::of(&outputs)?;
     }
     outputs.into_iter().try_for_each(|output| lowering.sink(output))?;
     Ok((mode, lowering.assemble()?))
@@ -72,47 +72,50 @@ struct Lowering<'a> {
     /// With the parallelism of the node that is being lowered.
     settings: &'a Settings,
     variants: &'a Variants<'a>,
-    mode: Mode,
-    sorted_nodes: SortedNodes,
+    mode: RuntimeMode,
+    sorted_nodes: OrderRequirements,
     drafts: Vec<Draft>,
     tables: Vec<Scanned>,
-    lowered: Vec<(LogicalPlan, Want, Stream)>,
+    lowered: Vec<(LogicalPlan, Requirement, PlannedStream)>,
     /// For the DataFusion plans that operators run.
     context: Arc<TaskContext>,
 }
 
 /// What a node asks of its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Want {
+struct Requirement {
     /// Of a window function that only row-by-row nodes stand above.
-    labelling: Labelling,
+    labelling: WindowAssignment,
     /// Of a rank that only projections stand above: the last one that a filter lets through.
     top: Option<usize>,
 }
 
-impl Want {
-    const ROWS: Self = Self { labelling: Labelling::Every, top: None };
+impl Requirement {
+    const ROWS: Self = Self { labelling: WindowAssignment::AllWindows, top: None };
 
     /// For a step that closes the windows.
     fn to_close(slices: bool) -> Self {
-        Self { labelling: if slices { Labelling::Slices } else { Labelling::Open }, top: None }
+        Self {
+            labelling: if slices { WindowAssignment::Slices } else { WindowAssignment::OpenWindows },
+            top: None,
+        }
     }
 
     /// The same, of an input whose rows must carry their own windows rather than slices.
     fn with_real_bounds(self) -> Self {
-        if self.labelling == Labelling::Every { Self::ROWS } else { Self::to_close(false) }
+        if self.labelling == WindowAssignment::AllWindows { Self::ROWS } else { Self::to_close(false) }
     }
 }
 
 impl Lowering<'_> {
-    fn lower(&mut self, plan: &LogicalPlan, want: Want) -> Result<Stream> {
+    fn lower(&mut self, plan: &LogicalPlan, want: Requirement) -> Result<PlannedStream> {
         if let Some((.., stream)) =
             self.lowered.iter().find(|(known, wanted, _)| *wanted == want && known == plan)
         {
             return Ok(stream.clone());
         }
-        if want.labelling != Labelling::Every {
-            let plain = self.lower(plan, Want { labelling: Labelling::Every, ..want })?;
+        if want.labelling != WindowAssignment::AllWindows {
+            let plain = self.lower(plan, Requirement { labelling: WindowAssignment::AllWindows, ..want })?;
             if plain.labelling.is_none() {
                 return Ok(plain);
             }
@@ -130,7 +133,7 @@ impl Lowering<'_> {
         Ok(stream)
     }
 
-    fn node(&mut self, plan: &LogicalPlan, want: Want) -> Result<Stream> {
+    fn node(&mut self, plan: &LogicalPlan, want: Requirement) -> Result<PlannedStream> {
         match plan {
             LogicalPlan::TableScan(scan) if let Some(stream) = self.scan_with_key(scan)? => Ok(stream),
             LogicalPlan::TableScan(scan) => self.scan(scan),
@@ -148,23 +151,23 @@ impl Lowering<'_> {
             LogicalPlan::Limit(limit) => self.limit(limit),
             LogicalPlan::Extension(extension) => {
                 let node = extension.node.as_any();
-                if let Some(window) = node.downcast_ref::<WindowFunction>() {
+                if let Some(window) = node.downcast_ref::<TimeWindowNode>() {
                     return self.window_function(window, want.labelling);
                 }
-                if let Some(window) = node.downcast_ref::<PolicyWindow>() {
+                if let Some(window) = node.downcast_ref::<PolicyWindowNode>() {
                     return self.policy_window(window);
                 }
-                if let Some(join) = node.downcast_ref::<AsOf>() {
+                if let Some(join) = node.downcast_ref::<TemporalJoinNode>() {
                     return self.as_of(join, want);
                 }
-                if let Some(custom) = node.downcast_ref::<Custom>() {
+                if let Some(custom) = node.downcast_ref::<CustomNode>() {
                     return self.custom(custom);
                 }
-                if let Some(labelled) = node.downcast_ref::<Labelled>() {
+                if let Some(labelled) = node.downcast_ref::<LabelNode>() {
                     return self.labelled(labelled, want);
                 }
                 if let Some(shared) = node.downcast_ref::<ComputedOnce>() {
-                    return self.lower(&shared.plan, Want { top: None, ..want });
+                    return self.lower(&shared.plan, Requirement { top: None, ..want });
                 }
                 Err(Error::unsupported(extension.node.name()))
             }
@@ -175,18 +178,25 @@ impl Lowering<'_> {
     }
 
     /// Adds a step. Its columns have no roles and its rows only append, until the caller says otherwise.
-    fn step(&mut self, inputs: &[(&Stream, Routing)], recipe: Recipe, schema: SchemaRef) -> Stream {
-        let edges = inputs.iter().map(|(input, routing)| Edge { from: input.step, routing: routing.clone() });
+    fn step(
+        &mut self,
+        inputs: &[(&PlannedStream, Routing)],
+        recipe: OperatorSpec,
+        schema: SchemaRef,
+    ) -> PlannedStream {
+        let edges =
+            inputs.iter().map(|(input, routing)| StepEdge { from: input.step, routing: routing.clone() });
         let step = self.draft(edges.collect(), assemble::Drafted::Compute(recipe));
         for (input, _) in inputs {
             self.drafts[input.step].updating = input.updating;
         }
-        Stream::new(step, schema)
+        PlannedStream::new(step, schema)
     }
 
     /// Adds a step that takes each row on its own, and so keeps what is known of the rows as a whole.
-    fn chain(&mut self, input: &Stream, recipe: Recipe, schema: SchemaRef) -> Stream {
-        let Stream { step, columns, .. } = self.step(&[(input, Routing::Forward)], recipe, schema.clone());
-        Stream { step, schema, columns, ..input.clone() }
+    fn chain(&mut self, input: &PlannedStream, recipe: OperatorSpec, schema: SchemaRef) -> PlannedStream {
+        let PlannedStream { step, columns, .. } =
+            self.step(&[(input, Routing::Forward)], recipe, schema.clone());
+        PlannedStream { step, schema, columns, ..input.clone() }
     }
 }

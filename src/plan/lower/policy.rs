@@ -15,17 +15,18 @@ use super::expression::{beneath_projections, column_index, listed, outline, refu
 use super::order::order;
 use super::rank::Ranking;
 use super::scan::table_of;
-use super::stream::{Role, Stream, batch_schema, schema_of};
-use super::{Lowering, Want};
-use crate::operator::aggregate::{Aggregation, Partial, Stragglers};
+use super::stream::{PlannedStream, TimeRole, batch_schema, schema_of};
+use super::{Lowering, Requirement};
+use crate::operator::aggregate::{Aggregation, LateRows, PartialAggregate};
 use crate::operator::policy::{
-    Blocks, ByFiring, Delta, Eviction, Gap, Limit, Outlet, PolicyWindows, Rows, Rules, Stacks, Summary,
-    Trigger,
+    DeltaPolicy, DeltaThreshold, EvictionPolicy, FiringAggregates, FiringOutput, FiringRows, PartitionLimit,
+    PerFiringOperator, PolicyWindowOperator, PolicyWindowSpec, SegmentTreeAggregator, TriggerPolicy,
+    TwoStacksAggregator,
 };
-use crate::operator::rank::Rank;
-use crate::operator::window::Closing;
-use crate::plan::policy::{Policy, PolicyWindow, WINDOW_ID};
-use crate::plan::{Lifetime, Needs, Recipe, Routing, StepId};
+use crate::operator::rank::RankSpec;
+use crate::operator::window::WindowEvaluator;
+use crate::plan::logical::policy::{PolicyWindowNode, WINDOW_ID, WindowPolicy};
+use crate::plan::{OperatorSpec, Routing, StateRetention, StepId, StepNeeds};
 use crate::{Error, Result};
 
 const FIRING_AGGREGATE: &str = "firing aggregate";
@@ -33,77 +34,81 @@ const FIRING_RANK: &str = "firing rank";
 
 /// A window's input, with a column for each of its expressions, and its policies over those columns.
 struct Windowed<'a> {
-    node: &'a PolicyWindow,
-    input: Stream,
-    rules: Arc<Rules>,
+    node: &'a PolicyWindowNode,
+    input: PlannedStream,
+    rules: Arc<PolicyWindowSpec>,
 }
 
 impl Lowering<'_> {
-    pub(super) fn policy_window(&mut self, node: &PolicyWindow) -> Result<Stream> {
+    pub(super) fn policy_window(&mut self, node: &PolicyWindowNode) -> Result<PlannedStream> {
         let (windowed, schema) = (self.policy_input(node)?, batch_schema(node.schema()));
         let output = schema.clone();
-        let stream = self.policy_step(&windowed, None, schema, move || Rows::new(output.clone()));
+        let stream = self.policy_step(&windowed, None, schema, move || FiringRows::new(output.clone()));
         let (step, key) = (stream.step, &windowed.rules.key);
         let role = |column| {
-            key.iter().position(|key| *key == column).map_or(Role::Plain, |at| Role::FiringKey(step, at))
+            key.iter()
+                .position(|key| *key == column)
+                .map_or(TimeRole::Plain, |at| TimeRole::FiringKey(step, at))
         };
-        Ok(stream.with_roles((0..windowed.rules.shown).map(role).chain([Role::Firing(step)])))
+        Ok(stream.with_roles((0..windowed.rules.user_columns).map(role).chain([TimeRole::Firing(step)])))
     }
 
-    fn policy_input<'a>(&mut self, node: &'a PolicyWindow) -> Result<Windowed<'a>> {
-        let (input, policies) = (self.lower(&node.input, Want::ROWS)?, &node.policies);
+    fn policy_input<'a>(&mut self, node: &'a PolicyWindowNode) -> Result<Windowed<'a>> {
+        let (input, policies) = (self.lower(&node.input, Requirement::ROWS)?, &node.policies);
         if input.updating {
-            let name = policies.function();
+            let name = policies.function_name();
             return Err(Error::unsupported(format!("{name} over an updating result")).near(name));
         }
         let shown = input.columns.len();
         let (input, mut key) = self.with_columns(&input, &node.expressions(), node.input.schema())?;
         let mut columns = key.split_off(node.partition_by.len()).into_iter();
         let mut next_column = || columns.next().ok_or_else(|| Error::internal("a policy has no column"));
-        let mut lowered = |policy: &Policy| -> Result<Eviction> {
+        let mut lowered = |policy: &WindowPolicy| -> Result<EvictionPolicy> {
             Ok(match policy {
-                Policy::Count(rows) => Eviction::Count(*rows),
-                Policy::Time(length) => Eviction::Time(length.as_millis() as i64),
-                Policy::Punctuation(_) => Eviction::Marker(next_column()?),
-                Policy::Delta(_, amount) => {
+                WindowPolicy::Count(rows) => EvictionPolicy::Count(*rows),
+                WindowPolicy::Time(length) => EvictionPolicy::Time(length.as_millis() as i64),
+                WindowPolicy::Punctuation(_) => EvictionPolicy::Punctuation(next_column()?),
+                WindowPolicy::Delta(_, amount) => {
                     let column = next_column()?;
-                    Eviction::Delta(Delta {
+                    EvictionPolicy::Delta(DeltaPolicy {
                         column,
-                        gap: Gap::new(input.schema.field(column).data_type(), amount)?,
+                        threshold: DeltaThreshold::new(input.schema.field(column).data_type(), amount)?,
                     })
                 }
             })
         };
         let size = lowered(&policies.size)?;
-        let every = match policies.every.as_ref().map(lowered).transpose()? {
+        let every = match policies.trigger.as_ref().map(lowered).transpose()? {
             None => None,
-            Some(Eviction::Count(rows)) => Some(Trigger::Count(rows)),
-            Some(Eviction::Delta(delta)) => Some(Trigger::Delta(delta)),
-            Some(Eviction::Time(period)) => Some(Trigger::Time(period)),
-            Some(Eviction::Marker(_)) => return Err(Error::internal("a marker was taken for a trigger")),
+            Some(EvictionPolicy::Count(rows)) => Some(TriggerPolicy::Count(rows)),
+            Some(EvictionPolicy::Delta(delta)) => Some(TriggerPolicy::Delta(delta)),
+            Some(EvictionPolicy::Time(period)) => Some(TriggerPolicy::Time(period)),
+            Some(EvictionPolicy::Punctuation(_)) => {
+                return Err(Error::internal("a marker was taken for a trigger"));
+            }
         };
-        let rules = Rules {
+        let rules = PolicyWindowSpec {
             input: input.schema.clone(),
-            shown,
+            user_columns: shown,
             key,
-            size,
-            every,
-            partial: policies.partial,
+            eviction: size,
+            trigger: every,
+            emits_partial: policies.partial,
             limit: policies.limit,
-            emit_evicted: policies.emit_evicted,
+            emits_evicted: policies.emit_evicted,
             skips_bad_records: skips_bad_records(&node.input)?,
         };
         Ok(Windowed { node, input, rules: Arc::new(rules) })
     }
 
     /// Its state is the same whatever the outlet, so a checkpoint fits a job with other aggregates.
-    fn policy_step<O: Outlet>(
+    fn policy_step<O: FiringOutput>(
         &mut self,
         Windowed { node, input, rules }: &Windowed,
         aggregates: Option<&[Expr]>,
         schema: SchemaRef,
         outlet: impl Fn() -> O + Send + Sync + 'static,
-    ) -> Stream {
+    ) -> PlannedStream {
         let key = if rules.spans_keys() { Vec::new() } else { rules.key.clone() };
         let parallelism = if key.is_empty() { 1 } else { self.settings.parallelism };
         let (policies, keys) = (&node.policies, &node.partition_by);
@@ -117,37 +122,45 @@ impl Lowering<'_> {
             outline(&node.input.schema().iter().map(Expr::from).collect::<Vec<_>>()),
             stored(&input.schema)
         );
-        let lifetime = match (rules.limit, rules.every) {
-            (Some(Limit::PartitionAge(age)), _) => Lifetime::UntilUntouchedFor(age),
-            (None, Some(Trigger::Count(2..) | Trigger::Delta(_))) if !keys.is_empty() => Lifetime::Forever,
-            (None, _)
-                if !keys.is_empty() && !matches!(rules.size, Eviction::Time(_) | Eviction::Marker(_)) =>
-            {
-                Lifetime::Forever
+        let lifetime = match (rules.limit, rules.trigger) {
+            (Some(PartitionLimit::PartitionAge(age)), _) => StateRetention::UntilIdleFor(age),
+            (None, Some(TriggerPolicy::Count(2..) | TriggerPolicy::Delta(_))) if !keys.is_empty() => {
+                StateRetention::Forever
             }
-            _ => Lifetime::UntilWindowsClose,
+            (None, _)
+                if !keys.is_empty()
+                    && !matches!(
+                        rules.eviction,
+                        EvictionPolicy::Time(_) | EvictionPolicy::Punctuation(_)
+                    ) =>
+            {
+                StateRetention::Forever
+            }
+            _ => StateRetention::UntilWindowsClose,
         };
         let (needs, rules) =
-            (Needs::ARRIVAL_ORDER | Needs::CLOCK.only_if(rules.reads_clock()), rules.clone());
-        let build = move |partition| PolicyWindows::new(rules.clone(), outlet(), partition, parallelism);
-        let recipe = Recipe::new("policy window", detail, build).keeping(shape, lifetime).needing(needs);
+            (StepNeeds::ARRIVAL_ORDER | StepNeeds::CLOCK.only_if(rules.reads_clock()), rules.clone());
+        let build =
+            move |partition| PolicyWindowOperator::new(rules.clone(), outlet(), partition, parallelism);
+        let recipe =
+            OperatorSpec::new("policy window", detail, build).with_state(shape, lifetime).with_needs(needs);
         let firings = self.step(&[(input, Routing::Key(key))], recipe, schema);
         self.record(firings.step, policy_window_input(node));
-        Stream { ordered: input.ordered && keys.is_empty(), ..firings }
+        PlannedStream { ordered: input.ordered && keys.is_empty(), ..firings }
     }
 
     /// `None` unless it groups by a policy window's firings.
     pub(super) fn policy_aggregate(
         &mut self,
         node: &logical::Aggregate,
-        plain: &Stream,
-    ) -> Result<Option<Stream>> {
+        plain: &PlannedStream,
+    ) -> Result<Option<PlannedStream>> {
         let grouping = Grouping::new(node, plain)?;
         let role = |key: &Expr| match grouping.sets {
-            Some(sets) if !sets.iter().all(|set| set.contains(key)) => Role::Plain,
+            Some(sets) if !sets.iter().all(|set| set.contains(key)) => TimeRole::Plain,
             _ => of_firing(plain.meaning(key, node.input.schema()).role),
         };
-        let roles: Vec<Role> = grouping.kept_keys().map(role).collect();
+        let roles: Vec<TimeRole> = grouping.kept_keys().map(role).collect();
         let is_plainly_keyed = grouping.kept.iter().copied().eq(0..roles.len());
         let Some((id, window)) = firing_among(&roles).filter(|_| is_plainly_keyed && !plain.updating) else {
             return Ok(None);
@@ -160,9 +173,10 @@ impl Lowering<'_> {
         let (input, key) = self.grouping_keys(&grouping, plain.clone())?;
         let together = self.comes_together(&input, window);
         let (of, states, results) =
-            (aggregation.clone(), aggregation.states().clone(), aggregation.results().clone());
-        let partial = move |_| Partial::new(&of, key.clone(), Stragglers::Merge);
-        let states = self.chain(&input, Recipe::new("partial aggregate", grouping.detail(), partial), states);
+            (aggregation.clone(), aggregation.state_schema().clone(), aggregation.result_schema().clone());
+        let partial = move |_| PartialAggregate::new(&of, key.clone(), LateRows::Merge);
+        let states =
+            self.chain(&input, OperatorSpec::new("partial aggregate", grouping.detail(), partial), states);
         let (recipe, routing) =
             by_firing(FIRING_AGGREGATE, grouping.detail(), id, together, move || aggregation.totals());
         let results = self.step(&[(&states, routing)], recipe, results).with_roles(roles);
@@ -174,14 +188,16 @@ impl Lowering<'_> {
         &mut self,
         node: &logical::Aggregate,
         grouping: &Grouping,
-    ) -> Result<Option<Stream>> {
+    ) -> Result<Option<PlannedStream>> {
         let exprs = grouping.kept_keys().chain(&node.aggr_expr).cloned().collect();
         let (below, mut keys) = beneath_projections(&node.input, exprs)?;
         let aggregates = keys.split_off(grouping.kept.len());
         let LogicalPlan::Extension(extension) = below else { return Ok(None) };
-        let Some(window) = extension.node.as_any().downcast_ref::<PolicyWindow>() else { return Ok(None) };
+        let Some(window) = extension.node.as_any().downcast_ref::<PolicyWindowNode>() else {
+            return Ok(None);
+        };
         let (windowed, names) = (self.policy_input(window)?, below.schema());
-        let (key, id) = (&windowed.rules.key, windowed.rules.shown);
+        let (key, id) = (&windowed.rules.key, windowed.rules.user_columns);
         let place = |expr: &Expr| {
             let column = column_index(expr, names)?;
             if column == id { Some(key.len()) } else { key.iter().position(|key| *key == column) }
@@ -203,18 +219,19 @@ impl Lowering<'_> {
         let labels = key.iter().map(|key| named(windowed.input.schema.field(*key)));
         let results = node.schema.fields()[keys.len()..].iter().map(|field| named(field));
         let schema = schema_of(labels.chain([(WINDOW_ID.into(), DataType::Int64)]).chain(results));
-        let has_stacks = windowed.rules.every.is_some() && calls.iter().all(Stacks::can_compute);
+        let has_stacks = windowed.rules.trigger.is_some() && calls.iter().all(TwoStacksAggregator::supports);
         let summary =
-            Arc::new(Summary { columns: read.into_iter().collect(), calls, schema: schema.clone() });
+            Arc::new(FiringAggregates { columns: read.into_iter().collect(), calls, schema: schema.clone() });
         let shown = Some(&node.aggr_expr[..]);
         let stream = if has_stacks {
-            self.policy_step(&windowed, shown, schema, move || Stacks::new(summary.clone()))
+            self.policy_step(&windowed, shown, schema, move || TwoStacksAggregator::new(summary.clone()))
         } else {
-            self.policy_step(&windowed, shown, schema, move || Blocks::new(summary.clone()))
+            self.policy_step(&windowed, shown, schema, move || SegmentTreeAggregator::new(summary.clone()))
         };
         let step = stream.step;
-        let stream =
-            stream.with_roles((0..key.len()).map(|at| Role::FiringKey(step, at)).chain([Role::Firing(step)]));
+        let stream = stream.with_roles(
+            (0..key.len()).map(|at| TimeRole::FiringKey(step, at)).chain([TimeRole::Firing(step)]),
+        );
         places.extend(key.len() + 1..stream.columns.len());
         Ok(Some(self.pick(&stream, places, batch_schema(&node.schema))))
     }
@@ -225,20 +242,20 @@ impl Lowering<'_> {
         node: &logical::Window,
         ranking: &Ranking,
         top: Option<usize>,
-        plain: &Stream,
-    ) -> Result<Option<Stream>> {
+        plain: &PlannedStream,
+    ) -> Result<Option<PlannedStream>> {
         let names = node.input.schema();
-        let roles: Vec<Role> =
+        let roles: Vec<TimeRole> =
             ranking.partition_by.iter().map(|key| plain.meaning(key, names).role).collect();
         let Some((id, window)) = firing_among(&roles).filter(|_| !plain.updating) else { return Ok(None) };
         let (input, partition) = self.with_columns(plain, &ranking.partition_by, names)?;
         let (id, together) = (partition[id], self.comes_together(&input, window));
         // Within a firing the rows are in arrival order, whatever the order among firings.
-        let ties = ranking.ties(&Stream { ordered: together, ..plain.clone() }, names, top);
-        let rank = Rank {
-            partition,
+        let ties = ranking.ties(&PlannedStream { ordered: together, ..plain.clone() }, names, top);
+        let rank = RankSpec {
+            partition_by: partition,
             order: order(&ranking.order_by, names, ties)?,
-            numbering: ranking.numbering,
+            function: ranking.numbering,
             limit: top.unwrap_or(usize::MAX),
             schema: batch_schema(&node.schema),
         };
@@ -249,7 +266,7 @@ impl Lowering<'_> {
     }
 
     /// Whether each firing's rows are still one after another, in the partition of the step `window`.
-    fn comes_together(&self, stream: &Stream, window: StepId) -> bool {
+    fn comes_together(&self, stream: &PlannedStream, window: StepId) -> bool {
         let mut step = stream.step;
         while step != window {
             match (&self.drafts[step].work, &self.drafts[step].inputs[..]) {
@@ -267,27 +284,29 @@ impl Lowering<'_> {
 }
 
 /// A step that closes firings by the column `id`. Those that do not come `together` are brought so.
-fn by_firing<C: Closing + 'static>(
+fn by_firing<C: WindowEvaluator + 'static>(
     kind: &'static str,
     detail: String,
     id: usize,
     together: bool,
     closing: impl Fn() -> Result<C> + Send + Sync + 'static,
-) -> (Recipe, Routing) {
-    let recipe = Recipe::new(kind, detail, move |_| Ok(ByFiring::new(closing()?, together.then_some(id))));
+) -> (OperatorSpec, Routing) {
+    let recipe = OperatorSpec::new(kind, detail, move |_| {
+        Ok(PerFiringOperator::new(closing()?, together.then_some(id)))
+    });
     (recipe, if together { Routing::Forward } else { Routing::Key(vec![id]) })
 }
 
 /// The place of a `window_id` among some roles, and the step of its window.
-fn firing_among(roles: &[Role]) -> Option<(usize, StepId)> {
+fn firing_among(roles: &[TimeRole]) -> Option<(usize, StepId)> {
     roles
         .iter()
         .enumerate()
-        .find_map(|(at, role)| if let Role::Firing(step) = role { Some((at, *step)) } else { None })
+        .find_map(|(at, role)| if let TimeRole::Firing(step) = role { Some((at, *step)) } else { None })
 }
 
-fn of_firing(role: Role) -> Role {
-    if matches!(role, Role::Firing(_) | Role::FiringKey(..)) { role } else { Role::Plain }
+fn of_firing(role: TimeRole) -> TimeRole {
+    if matches!(role, TimeRole::Firing(_) | TimeRole::FiringKey(..)) { role } else { TimeRole::Plain }
 }
 
 /// Whether every table that `plan` reads skips its bad records.

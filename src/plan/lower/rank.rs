@@ -8,18 +8,18 @@ use datafusion::logical_expr::{
 
 use super::expression::{beneath_projections, column_index, listed, outline, stored};
 use super::order::order;
-use super::stream::{Role, Stream, batch_schema, holding, window_among};
-use super::{Lowering, Want};
+use super::stream::{PlannedStream, TimeRole, batch_schema, holding, window_among};
+use super::{Lowering, Requirement};
 use crate::Result;
-use crate::operator::rank::{Numbering, Rank};
-use crate::operator::sort::Ties;
-use crate::operator::window::{Bound, Close, Domain, Layout, Side};
-use crate::plan::{Needs, Recipe, Routing};
-use crate::settings::Mode;
+use crate::operator::rank::{RankFunction, RankSpec};
+use crate::operator::sort::TieBreak;
+use crate::operator::window::{TagLayout, TimeDomain, WindowBound, WindowInput, WindowOperator};
+use crate::plan::{OperatorSpec, Routing, StepNeeds};
+use crate::settings::RuntimeMode;
 
 /// A lone `ROW_NUMBER`, `RANK` or `DENSE_RANK`.
 pub struct Ranking {
-    pub numbering: Numbering,
+    pub numbering: RankFunction,
     pub partition_by: Vec<Expr>,
     pub order_by: Vec<SortExpr>,
 }
@@ -30,24 +30,24 @@ impl Ranking {
         let Expr::WindowFunction(call) = call.clone().unalias_nested().data else { return None };
         let WindowFunctionDefinition::WindowUDF(function) = &call.fun else { return None };
         let numbering = match function.name() {
-            "row_number" => Numbering::RowNumber,
-            "rank" => Numbering::Rank,
-            "dense_rank" => Numbering::DenseRank,
+            "row_number" => RankFunction::RowNumber,
+            "rank" => RankFunction::Rank,
+            "dense_rank" => RankFunction::DenseRank,
             _ => return None,
         };
         Some(Self { numbering, partition_by: call.params.partition_by, order_by: call.params.order_by })
     }
 
     /// As in Flink, the last row by time is the last to arrive, and any other tie goes to the first.
-    pub fn ties(&self, input: &Stream, names: &DFSchema, top: Option<usize>) -> Ties {
+    pub fn ties(&self, input: &PlannedStream, names: &DFSchema, top: Option<usize>) -> TieBreak {
         let domain = |sort: &SortExpr| input.meaning(&sort.expr, names).role.domain();
-        let by_clock = self.order_by.iter().find(|sort| domain(sort) == Some(Domain::ProcessingTime));
+        let by_clock = self.order_by.iter().find(|sort| domain(sort) == Some(TimeDomain::ProcessingTime));
         match (&self.order_by[..], by_clock) {
-            (_, Some(sort)) if sort.asc => Ties::FirstToArrive,
-            (_, Some(_)) => Ties::LastToArrive,
-            _ if !input.ordered => Ties::ByValue,
-            ([sort], _) if !sort.asc && top == Some(1) && domain(sort).is_some() => Ties::LastToArrive,
-            _ => Ties::FirstToArrive,
+            (_, Some(sort)) if sort.asc => TieBreak::FirstToArrive,
+            (_, Some(_)) => TieBreak::LastToArrive,
+            _ if !input.ordered => TieBreak::ByValue,
+            ([sort], _) if !sort.asc && top == Some(1) && domain(sort).is_some() => TieBreak::LastToArrive,
+            _ => TieBreak::FirstToArrive,
         }
     }
 
@@ -56,7 +56,7 @@ impl Ranking {
             |sort: &SortExpr| format!("{}{}", words(vec![&sort.expr]), if sort.asc { "" } else { " DESC" });
         let order = self.order_by.iter().map(sort).collect::<Vec<_>>().join(", ");
         let top = top.map_or("all".into(), |top| format!("first {top}"));
-        let ties = if self.numbering == Numbering::RowNumber { "" } else { " with ties" };
+        let ties = if self.numbering == RankFunction::RowNumber { "" } else { " with ties" };
         format!("{top}{ties} by [{order}] for each [{}]", words(self.partition_by.iter().collect()))
     }
 }
@@ -94,17 +94,19 @@ pub fn last_wanted(filter: &logical::Filter) -> Result<Option<usize>> {
 }
 
 impl Lowering<'_> {
-    pub(super) fn over(&mut self, node: &logical::Window, top: Option<usize>) -> Result<Stream> {
-        let (plain, names) = (self.lower(&node.input, Want::ROWS)?, node.input.schema());
+    pub(super) fn over(&mut self, node: &logical::Window, top: Option<usize>) -> Result<PlannedStream> {
+        let (plain, names) = (self.lower(&node.input, Requirement::ROWS)?, node.input.schema());
         let Some(ranking) = Ranking::of(node) else { return self.over_frames(node, plain) };
         if let Some(stream) = self.policy_rank(node, &ranking, top, &plain)? {
             return Ok(stream);
         }
-        let roles: Vec<Role> =
+        let roles: Vec<TimeRole> =
             ranking.partition_by.iter().map(|key| plain.meaning(key, names).role).collect();
         let window = window_among(&roles);
         let input = match &window {
-            None if self.mode == Mode::Streaming => return self.updating_rank(node, &ranking, top, plain),
+            None if self.mode == RuntimeMode::Streaming => {
+                return self.updating_rank(node, &ranking, top, plain);
+            }
             None => plain,
             // Slices would lose the arrival order within a window, which settles ties.
             Some((windows, _)) => {
@@ -114,20 +116,24 @@ impl Lowering<'_> {
                     .any(|e| plain.reads_bounds(e, names));
                 self.lower(
                     &node.input,
-                    Want::to_close(!reads && Layout::of_slices(windows.kind) == Layout::Labelled),
+                    Requirement::to_close(
+                        !reads && TagLayout::for_slices(windows.kind) == TagLayout::WindowEnd,
+                    ),
                 )?
             }
         };
         let ordered = input.ordered
             || window.is_some()
                 && self.keeps_order_within_sessions(&node.input, ranking.partition_by.clone())?;
-        let ties = ranking.ties(&Stream { ordered, ..input.clone() }, names, top);
+        let ties = ranking.ties(&PlannedStream { ordered, ..input.clone() }, names, top);
         let (keyed, partition) = self.with_columns(&input, &ranking.partition_by, names)?;
         let side = match &window {
-            None => Side::whole(partition.clone()),
+            None => WindowInput::global(partition.clone()),
             Some((windows, end)) => {
                 let is_other = |key: &usize| {
-                    [Bound::Start, Bound::End, Bound::Time].iter().all(|b| roles[*key].always(*b).is_none())
+                    [WindowBound::Start, WindowBound::End, WindowBound::Time]
+                        .iter()
+                        .all(|b| roles[*key].always(*b).is_none())
                 };
                 let others: Vec<usize> =
                     (0..roles.len()).filter(is_other).map(|key| partition[key]).collect();
@@ -138,10 +144,10 @@ impl Lowering<'_> {
                 )
             }
         };
-        let rank = Rank {
-            partition,
+        let rank = RankSpec {
+            partition_by: partition,
             order: order(&ranking.order_by, names, ties)?,
-            numbering: ranking.numbering,
+            function: ranking.numbering,
             limit: top.unwrap_or(usize::MAX),
             schema: batch_schema(&node.schema),
         };
@@ -162,22 +168,27 @@ impl Lowering<'_> {
     /// Prunes before the exchange, and ranks after it.
     pub(super) fn rank(
         &mut self,
-        input: &Stream,
-        rank: Rank,
-        side: Side,
+        input: &PlannedStream,
+        rank: RankSpec,
+        side: WindowInput,
         detail: String,
         shape: String,
-    ) -> Stream {
+    ) -> PlannedStream {
         let pruned = match rank.limit {
             usize::MAX => input.clone(),
-            _ => self.chain(input, Recipe::of("prune", &detail, rank.clone()), input.schema.clone()),
+            _ => self.chain(
+                input,
+                OperatorSpec::from_prototype("prune", &detail, rank.clone()),
+                input.schema.clone(),
+            ),
         };
         let (needs, lifetime) = holding(side.windows.as_ref().map(|(windows, _)| windows.as_ref()));
-        let needs = needs | Needs::ARRIVAL_ORDER.only_if(rank.order.ties != Ties::ByValue);
+        let needs = needs | StepNeeds::ARRIVAL_ORDER.only_if(rank.order.tie_break != TieBreak::ByValue);
         let kind = if side.windows.is_some() { "window rank" } else { "rank" };
         let (routing, schema) = (Routing::Key(side.key.clone()), rank.schema.clone());
-        let recipe =
-            Recipe::new(kind, detail, move |_| Ok(Close::new(std::slice::from_ref(&side), rank.clone())));
-        self.step(&[(&pruned, routing)], recipe.keeping(shape, lifetime).needing(needs), schema)
+        let recipe = OperatorSpec::new(kind, detail, move |_| {
+            Ok(WindowOperator::new(std::slice::from_ref(&side), rank.clone()))
+        });
+        self.step(&[(&pruned, routing)], recipe.with_state(shape, lifetime).with_needs(needs), schema)
     }
 }

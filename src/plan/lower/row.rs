@@ -8,12 +8,12 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, ident};
 
 use super::expression::{column, column_index, formulas, listed, predicate, watermark_argument};
-use super::stream::{Meaning, Stream, batch_schema, extended};
-use super::{Lowering, Want, rank};
-use crate::operator::project::{Filter, Project, ShowWatermark, Union};
-use crate::operator::window::{Domain, Labelling};
-use crate::plan::{Needs, Recipe, Routing};
-use crate::settings::Mode;
+use super::stream::{ColumnProperties, PlannedStream, batch_schema, extended};
+use super::{Lowering, Requirement, rank};
+use crate::operator::project::{AppendWatermark, FilterOperator, ProjectOperator, UnionOperator};
+use crate::operator::window::{TimeDomain, WindowAssignment};
+use crate::plan::{OperatorSpec, Routing, StepNeeds};
+use crate::settings::RuntimeMode;
 use crate::time::Watermark;
 use crate::{Error, Result};
 
@@ -22,19 +22,23 @@ impl Lowering<'_> {
     fn input_for<'a>(
         &mut self,
         input: &logical::LogicalPlan,
-        mut want: Want,
+        mut want: Requirement,
         mut exprs: impl Iterator<Item = &'a Expr>,
-    ) -> Result<Stream> {
-        if want.labelling == Labelling::Slices {
-            let plain = self.lower(input, Want { labelling: Labelling::Every, ..want })?;
+    ) -> Result<PlannedStream> {
+        if want.labelling == WindowAssignment::Slices {
+            let plain = self.lower(input, Requirement { labelling: WindowAssignment::AllWindows, ..want })?;
             if exprs.any(|expr| plain.reads_bounds(expr, input.schema())) {
-                want.labelling = Labelling::Open;
+                want.labelling = WindowAssignment::OpenWindows;
             }
         }
         self.lower(input, want)
     }
 
-    pub(super) fn projection(&mut self, node: &logical::Projection, want: Want) -> Result<Stream> {
+    pub(super) fn projection(
+        &mut self,
+        node: &logical::Projection,
+        want: Requirement,
+    ) -> Result<PlannedStream> {
         let names = node.input.schema();
         let input =
             self.input_for(&node.input, want, node.expr.iter().filter(|e| column_index(e, names).is_none()))?;
@@ -42,41 +46,49 @@ impl Lowering<'_> {
         self.project(&input, &exprs, &names, batch_schema(&node.schema))
     }
 
-    pub(super) fn filter(&mut self, node: &logical::Filter, want: Want) -> Result<Stream> {
-        let want = Want { top: rank::last_wanted(node)?, ..want };
+    pub(super) fn filter(&mut self, node: &logical::Filter, want: Requirement) -> Result<PlannedStream> {
+        let want = Requirement { top: rank::last_wanted(node)?, ..want };
         let input = self.input_for(&node.input, want, [&node.predicate].into_iter())?;
         let (shown, exprs, names) =
             self.with_watermarks(input.clone(), std::slice::from_ref(&node.predicate), node.input.schema())?;
-        let recipe = Recipe::of("filter", listed(&exprs), Filter(predicate(&exprs[0], &names)?));
-        let kept =
-            Stream { columns: shown.columns.clone(), ..self.chain(&shown, recipe, shown.schema.clone()) };
+        let recipe = OperatorSpec::from_prototype(
+            "filter",
+            listed(&exprs),
+            FilterOperator(predicate(&exprs[0], &names)?),
+        );
+        let kept = PlannedStream {
+            columns: shown.columns.clone(),
+            ..self.chain(&shown, recipe, shown.schema.clone())
+        };
         Ok(self.pick(&kept, (0..input.columns.len()).collect(), input.schema))
     }
 
     /// Turns each call of `CURRENT_WATERMARK` into a column that follows the input's own.
     fn with_watermarks(
         &mut self,
-        mut input: Stream,
+        mut input: PlannedStream,
         exprs: &[Expr],
         names: &DFSchema,
-    ) -> Result<(Stream, Vec<Expr>, DFSchema)> {
+    ) -> Result<(PlannedStream, Vec<Expr>, DFSchema)> {
         let mut names = names.clone();
         let mut replace = |expr: Expr| {
             let Some(time) = watermark_argument(&expr) else { return Ok(Transformed::no(expr)) };
-            let streaming = self.mode == Mode::Streaming;
-            if streaming && input.meaning(time, &names).role.domain() != Some(Domain::EventTime) {
+            let streaming = self.mode == RuntimeMode::Streaming;
+            if streaming && input.meaning(time, &names).role.domain() != Some(TimeDomain::EventTime) {
                 let error =
                     Error::invalid(format!("CURRENT_WATERMARK takes an event time, and {time} is none"));
                 return Err(error.near("CURRENT_WATERMARK").into());
             }
             let (name, shown) = (format!("__watermark_{}", input.columns.len()), time.get_type(&names)?);
             let schema = extended(&input.schema, [(name.clone(), shown.clone())]);
-            let show =
-                ShowWatermark { schema: schema.clone(), before: streaming.then_some(Watermark::START) };
-            let recipe =
-                Recipe::of("watermark", time.to_string(), show).needing(Needs::EVERY_MARK.only_if(streaming));
-            let columns = input.columns.iter().cloned().chain([Meaning::default()]).collect();
-            input = Stream { columns, ..self.chain(&input, recipe, schema) };
+            let show = AppendWatermark {
+                schema: schema.clone(),
+                previous_watermark: streaming.then_some(Watermark::START),
+            };
+            let recipe = OperatorSpec::from_prototype("watermark", time.to_string(), show)
+                .with_needs(StepNeeds::ALL_ROW_WATERMARKS.only_if(streaming));
+            let columns = input.columns.iter().cloned().chain([ColumnProperties::default()]).collect();
+            input = PlannedStream { columns, ..self.chain(&input, recipe, schema) };
             let added = vec![(None, Arc::new(Field::new(&name, shown, true)))];
             names = names.join(&DFSchema::new_with_metadata(added, Default::default())?)?;
             Ok(Transformed::yes(ident(name)))
@@ -90,11 +102,11 @@ impl Lowering<'_> {
 
     pub(super) fn project(
         &mut self,
-        input: &Stream,
+        input: &PlannedStream,
         exprs: &[Expr],
         names: &DFSchema,
         schema: SchemaRef,
-    ) -> Result<Stream> {
+    ) -> Result<PlannedStream> {
         match exprs.iter().map(|expr| column_index(expr, names)).collect() {
             Some(columns) => Ok(self.pick(input, columns, schema)),
             None => self.always_project(input, exprs, names, schema),
@@ -103,41 +115,54 @@ impl Lowering<'_> {
 
     pub(super) fn always_project(
         &mut self,
-        input: &Stream,
+        input: &PlannedStream,
         exprs: &[Expr],
         names: &DFSchema,
         schema: SchemaRef,
-    ) -> Result<Stream> {
-        let project = Project { lists: vec![formulas(exprs, names)?], schema: schema.clone() };
+    ) -> Result<PlannedStream> {
+        let project = ProjectOperator { projections: vec![formulas(exprs, names)?], schema: schema.clone() };
         let columns = exprs.iter().map(|expr| input.meaning(expr, names)).collect();
-        Ok(Stream { columns, ..self.chain(input, Recipe::of("project", listed(exprs), project), schema) })
+        Ok(PlannedStream {
+            columns,
+            ..self.chain(input, OperatorSpec::from_prototype("project", listed(exprs), project), schema)
+        })
     }
 
     /// Some columns of the input, in the types of `schema`. It adds no step if that is the input.
-    pub(super) fn pick(&mut self, input: &Stream, columns: Vec<usize>, schema: SchemaRef) -> Stream {
+    pub(super) fn pick(
+        &mut self,
+        input: &PlannedStream,
+        columns: Vec<usize>,
+        schema: SchemaRef,
+    ) -> PlannedStream {
         let same_type = |(to, from): (usize, &usize)| {
             schema.field(to).data_type() == input.schema.field(*from).data_type()
         };
         if columns.iter().copied().eq(0..input.columns.len()) && columns.iter().enumerate().all(same_type) {
-            return Stream { schema, ..input.clone() };
+            return PlannedStream { schema, ..input.clone() };
         }
         let meaning = |(to, from): (usize, &usize)| {
-            if same_type((to, from)) { input.columns[*from].clone() } else { Meaning::default() }
+            if same_type((to, from)) { input.columns[*from].clone() } else { ColumnProperties::default() }
         };
         let meanings = columns.iter().enumerate().map(meaning).collect();
         let detail = schema.fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>().join(", ");
-        let project =
-            Project { lists: vec![columns.into_iter().map(column).collect()], schema: schema.clone() };
-        Stream { columns: meanings, ..self.chain(input, Recipe::of("project", detail, project), schema) }
+        let project = ProjectOperator {
+            projections: vec![columns.into_iter().map(column).collect()],
+            schema: schema.clone(),
+        };
+        PlannedStream {
+            columns: meanings,
+            ..self.chain(input, OperatorSpec::from_prototype("project", detail, project), schema)
+        }
     }
 
     /// The input with a column for each of `exprs`, which are added after its own unless it has them.
     pub(super) fn with_columns(
         &mut self,
-        input: &Stream,
+        input: &PlannedStream,
         exprs: &[Expr],
         names: &DFSchema,
-    ) -> Result<(Stream, Vec<usize>)> {
+    ) -> Result<(PlannedStream, Vec<usize>)> {
         let mut all: Vec<Expr> = names.iter().map(Expr::from).collect();
         let (mut places, mut added) = (Vec::new(), Vec::new());
         for expr in exprs {
@@ -150,7 +175,7 @@ impl Lowering<'_> {
         Ok((self.project(input, &all, names, extended(&input.schema, added))?, places))
     }
 
-    pub(super) fn union(&mut self, node: &logical::Union, want: Want) -> Result<Stream> {
+    pub(super) fn union(&mut self, node: &logical::Union, want: Requirement) -> Result<PlannedStream> {
         let schema = batch_schema(&node.schema);
         let want = want.with_real_bounds();
         let mut inputs = Vec::new();
@@ -158,7 +183,7 @@ impl Lowering<'_> {
             let input = self.lower(input, want)?;
             inputs.push(self.pick(&input, (0..input.columns.len()).collect(), schema.clone()));
         }
-        let both = |a: Meaning, b: Meaning| Meaning {
+        let both = |a: ColumnProperties, b: ColumnProperties| ColumnProperties {
             role: [a.role.clone(), a.role.as_time()]
                 .into_iter()
                 .find(|role| [b.role.clone(), b.role.as_time()].contains(role))
@@ -173,13 +198,13 @@ impl Lowering<'_> {
             inputs.iter().map(|input| input.columns[column].clone()).reduce(both).unwrap_or_default()
         };
         let edges: Vec<_> = inputs.iter().map(|input| (input, Routing::Forward)).collect();
-        Ok(Stream {
+        Ok(PlannedStream {
             columns: (0..schema.fields().len()).map(meaning).collect(),
             updating: inputs.iter().any(|input| input.updating),
             labelling: inputs.iter().find_map(|input| input.labelling),
             ..self.step(
                 &edges,
-                Recipe::of("union", format!("{} inputs", inputs.len()), Union),
+                OperatorSpec::from_prototype("union", format!("{} inputs", inputs.len()), UnionOperator),
                 schema.clone(),
             )
         })

@@ -22,18 +22,18 @@ use super::expression::{column_index, listed, stored};
 use super::order::order;
 use super::rank::{Ranking, last_wanted};
 use super::sorted_nodes::{shown_sides, shows_row_order};
-use super::stream::{Role, Stream, batch_schema, extended, holding};
+use super::stream::{PlannedStream, TimeRole, batch_schema, extended, holding};
 use super::updating::identity;
 use super::updating_rank::due;
-use super::{Lowering, Want};
+use super::{Lowering, Requirement};
 use crate::Result;
-use crate::operator::rank::Numbering;
+use crate::operator::rank::RankFunction;
 use crate::operator::sequence::SequenceNumbers;
-use crate::operator::sort::Ties;
-use crate::operator::window::{Bound, Close, Domain, Side};
-use crate::plan::fingerprint::StepInput;
-use crate::plan::{Lifetime, Needs, Recipe, Routing};
-use crate::settings::Mode;
+use crate::operator::sort::TieBreak;
+use crate::operator::window::{TimeDomain, WindowBound, WindowInput, WindowOperator};
+use crate::plan::fingerprint::ComputationInput;
+use crate::plan::{OperatorSpec, Routing, StateRetention, StepNeeds};
+use crate::settings::RuntimeMode;
 
 /// An aggregate whose input has extra columns, by which each group's rows are to be sorted.
 pub struct AggregateWithSortKeys {
@@ -66,16 +66,17 @@ fn over_clauses(node: &logical::Window) -> Vec<Vec<SortExpr>> {
 }
 
 /// Whether an expression over `rows` can have other values in another run.
-fn varies(expr: &Expr, rows: &Stream, names: &DFSchema) -> bool {
-    expr.is_volatile() || matches!(rows.meaning(expr, names).role, Role::ProcessingTime | Role::Firing(_))
+fn varies(expr: &Expr, rows: &PlannedStream, names: &DFSchema) -> bool {
+    expr.is_volatile()
+        || matches!(rows.meaning(expr, names).role, TimeRole::ProcessingTime | TimeRole::Firing(_))
 }
 
-/// The sort keys by which rows with no arrival order break their ties, as in [`Ties::ByValue`].
-fn by_value(rows: &Stream, names: &DFSchema) -> impl Iterator<Item = SortExpr> {
+/// The sort keys by which rows with no arrival order break their ties, as in [`TieBreak::ByValue`].
+fn by_value(rows: &PlannedStream, names: &DFSchema) -> impl Iterator<Item = SortExpr> {
     identity(rows).into_iter().map(|index| column_at(names, index).sort(true, true))
 }
 
-fn aggregate_sort_keys(node: &logical::Aggregate, input: &Stream) -> Result<Vec<SortExpr>> {
+fn aggregate_sort_keys(node: &logical::Aggregate, input: &PlannedStream) -> Result<Vec<SortExpr>> {
     if node.group_expr.iter().any(|key| varies(key, input, node.input.schema())) {
         return Ok(Vec::new());
     }
@@ -83,7 +84,7 @@ fn aggregate_sort_keys(node: &logical::Aggregate, input: &Stream) -> Result<Vec<
 }
 
 /// `top` is the last rank that is wanted.
-fn over_sort_keys(node: &logical::Window, input: &Stream, top: Option<usize>) -> Vec<SortExpr> {
+fn over_sort_keys(node: &logical::Window, input: &PlannedStream, top: Option<usize>) -> Vec<SortExpr> {
     let names = node.input.schema();
     let mut clauses = over_clauses(node);
     let mut keys = clauses.pop().unwrap_or_default();
@@ -98,7 +99,7 @@ fn over_sort_keys(node: &logical::Window, input: &Stream, top: Option<usize>) ->
     {
         first.asc = true;
     }
-    if Ranking::of(node).is_some_and(|ranking| ranking.numbering == Numbering::RowNumber) {
+    if Ranking::of(node).is_some_and(|ranking| ranking.numbering == RankFunction::RowNumber) {
         keys.push(ascending(column_at(&node.schema, names.fields().len())));
     } else if !input.ordered || !clauses.is_empty() {
         keys.extend(by_value(input, names));
@@ -106,7 +107,7 @@ fn over_sort_keys(node: &logical::Window, input: &Stream, top: Option<usize>) ->
     keys
 }
 
-fn order_by_sort_keys(node: &logical::Sort, input: &Stream) -> Vec<SortExpr> {
+fn order_by_sort_keys(node: &logical::Sort, input: &PlannedStream) -> Vec<SortExpr> {
     let names = node.input.schema();
     if node.expr.iter().any(|key| varies(&key.expr, input, names)) {
         return Vec::new();
@@ -135,9 +136,13 @@ impl Lowering<'_> {
     /// key would differ from run to run, and none for a join, which [`Self::in_input_order`] sorts.
     fn sort_keys(&mut self, plan: &LogicalPlan, top: Option<usize>) -> Result<Vec<SortExpr>> {
         let mut keys = match plan {
-            LogicalPlan::Aggregate(node) => aggregate_sort_keys(node, &self.lower(&node.input, Want::ROWS)?)?,
-            LogicalPlan::Window(node) => over_sort_keys(node, &self.lower(&node.input, Want::ROWS)?, top),
-            LogicalPlan::Sort(node) => order_by_sort_keys(node, &self.lower(&node.input, Want::ROWS)?),
+            LogicalPlan::Aggregate(node) => {
+                aggregate_sort_keys(node, &self.lower(&node.input, Requirement::ROWS)?)?
+            }
+            LogicalPlan::Window(node) => {
+                over_sort_keys(node, &self.lower(&node.input, Requirement::ROWS)?, top)
+            }
+            LogicalPlan::Sort(node) => order_by_sort_keys(node, &self.lower(&node.input, Requirement::ROWS)?),
             _ => Vec::new(),
         };
         keys.retain(|key| !matches!(key.expr.get_type(plan.schema()), Ok(DataType::Null)));
@@ -145,17 +150,22 @@ impl Lowering<'_> {
     }
 
     /// The rows of a node, sorted by its [sort keys](Self::sort_keys) if they only append and have no order yet.
-    pub(super) fn in_key_order(&mut self, plan: &LogicalPlan, want: Want, rows: Stream) -> Result<Stream> {
+    pub(super) fn in_key_order(
+        &mut self,
+        plan: &LogicalPlan,
+        want: Requirement,
+        rows: PlannedStream,
+    ) -> Result<PlannedStream> {
         let keys = self.sort_keys(plan, want.top)?;
         if keys.is_empty() || rows.updating || rows.ordered {
             return Ok(rows);
         }
-        let is_window_end = |index: &usize| rows.columns[*index].role.always(Bound::End).is_some();
+        let is_window_end = |index: &usize| rows.columns[*index].role.always(WindowBound::End).is_some();
         let window_end = (0..rows.columns.len()).find(is_window_end);
         let window_end = window_end.map(|index| column_at(plan.schema(), index));
         let first_step = self.drafts.len();
         let sorted = self.sorted(&rows, plan.schema(), window_end, keys.clone())?;
-        self.record(first_step, StepInput { order: keys, ..StepInput::stored(plan) });
+        self.record(first_step, ComputationInput { order: keys, ..ComputationInput::stored(plan) });
         Ok(sorted)
     }
 
@@ -163,53 +173,64 @@ impl Lowering<'_> {
     /// passes the first key. Rows that have none of these are left as they are.
     fn sorted(
         &mut self,
-        rows: &Stream,
+        rows: &PlannedStream,
         names: &DFSchema,
         window_end: Option<Expr>,
         keys: Vec<SortExpr>,
-    ) -> Result<Stream> {
+    ) -> Result<PlannedStream> {
         const KIND: &str = "row order";
         let keys: Vec<SortExpr> = window_end.into_iter().map(ascending).chain(keys).collect();
         let detail = format!("by [{}]", listed(keys.iter().map(|key| &key.expr)));
-        let order = order(&keys, names, Ties::FirstToArrive)?;
+        let order = order(&keys, names, TieBreak::FirstToArrive)?;
         let first_key = &keys[0];
         let role = rows.meaning(&first_key.expr, names).role;
 
         let mut input = rows.clone();
-        let recipe = if let Some(windows) = role.always(Bound::End).filter(|_| first_key.asc) {
+        let recipe = if let Some(windows) = role.always(WindowBound::End).filter(|_| first_key.asc) {
             let (with_end, end) = self.with_columns(rows, std::slice::from_ref(&first_key.expr), names)?;
             input = with_end;
             let side = input.side(windows, end[0], Vec::new());
             let (needs, lifetime) = holding(Some(windows));
-            let build = move |_| Ok(Close::new(std::slice::from_ref(&side), order.clone()));
-            Recipe::new(KIND, detail, build).keeping(stored(&input.schema), lifetime).needing(needs)
-        } else if self.mode == Mode::Batch {
-            let build = move |_| Ok(Close::new(&[Side::whole(Vec::new())], order.clone()));
-            Recipe::new(KIND, detail, build).keeping(stored(&input.schema), Lifetime::UntilInputEnds)
-        } else if role.domain() == Some(Domain::EventTime)
+            let build = move |_| Ok(WindowOperator::new(std::slice::from_ref(&side), order.clone()));
+            OperatorSpec::new(KIND, detail, build)
+                .with_state(stored(&input.schema), lifetime)
+                .with_needs(needs)
+        } else if self.mode == RuntimeMode::Batch {
+            let build = move |_| Ok(WindowOperator::new(&[WindowInput::global(Vec::new())], order.clone()));
+            OperatorSpec::new(KIND, detail, build)
+                .with_state(stored(&input.schema), StateRetention::UntilInputEnds)
+        } else if role.domain() == Some(TimeDomain::EventTime)
             && let Some(time) = column_index(&first_key.expr, names)
         {
             let recipe = due(KIND, &detail, rows, (&[], Some(time)), true, order)?;
-            recipe.keeping(stored(&input.schema), Lifetime::UntilWatermarkPasses)
+            recipe.with_state(stored(&input.schema), StateRetention::UntilWatermarkPasses)
         } else {
             return Ok(input);
         };
         let step = self.step(&[(&input, Routing::Key(Vec::new()))], recipe, input.schema.clone());
-        let sorted = Stream { columns: input.columns, ..step };
+        let sorted = PlannedStream { columns: input.columns, ..step };
         Ok(self.pick(&sorted, (0..rows.columns.len()).collect(), rows.schema.clone()))
     }
 
     /// An input of a join, with a last column that numbers its rows.
-    pub(super) fn with_sequence_numbers(&mut self, rows: &Stream, plan: &LogicalPlan) -> Stream {
+    pub(super) fn with_sequence_numbers(
+        &mut self,
+        rows: &PlannedStream,
+        plan: &LogicalPlan,
+    ) -> PlannedStream {
         let schema = extended(&rows.schema, [("__sequence".into(), DataType::Int64)]);
-        let recipe = Recipe::of("sequence numbers", "in arrival order", SequenceNumbers::new(schema.clone()))
-            .keeping("a count of rows".into(), Lifetime::Bounded)
-            .needing(Needs::ARRIVAL_ORDER);
+        let recipe = OperatorSpec::from_prototype(
+            "sequence numbers",
+            "in arrival order",
+            SequenceNumbers::new(schema.clone()),
+        )
+        .with_state("a count of rows".into(), StateRetention::Bounded)
+        .with_needs(StepNeeds::ARRIVAL_ORDER);
         let numbered = self.step(&[(rows, Routing::Key(Vec::new()))], recipe, schema);
-        self.record(numbered.step, StepInput::new(plan));
+        self.record(numbered.step, ComputationInput::new(plan));
         let mut columns = rows.columns.clone();
-        columns.push(Role::Plain.into());
-        Stream { columns, labelling: rows.labelling, ..numbered }
+        columns.push(TimeRole::Plain.into());
+        PlannedStream { columns, labelling: rows.labelling, ..numbered }
     }
 
     /// Sorts a join's `rows` by the sequence numbers that follow its own columns, and drops those. `window_ends` are
@@ -217,9 +238,9 @@ impl Lowering<'_> {
     pub(super) fn in_input_order(
         &mut self,
         node: &logical::Join,
-        rows: &Stream,
+        rows: &PlannedStream,
         window_ends: Option<[Expr; 2]>,
-    ) -> Result<Stream> {
+    ) -> Result<PlannedStream> {
         let sides = shown_sides(node.join_type);
         let field = |side: &usize| (None, Arc::new(Field::new(sequence_name(*side), DataType::Int64, true)));
         let numbers = DFSchema::new_with_metadata(sides.iter().map(field).collect(), Default::default())?;
@@ -235,7 +256,7 @@ impl Lowering<'_> {
         });
         let first_step = self.drafts.len();
         let sorted = self.sorted(rows, &names, window_end, keys)?;
-        self.record(first_step, StepInput::stored(&LogicalPlan::Join(node.clone())));
+        self.record(first_step, ComputationInput::stored(&LogicalPlan::Join(node.clone())));
         Ok(self.pick(&sorted, (0..node.schema.fields().len()).collect(), batch_schema(&node.schema)))
     }
 
@@ -243,22 +264,22 @@ impl Lowering<'_> {
     pub(super) fn interval_join_in_order(
         &mut self,
         node: &logical::Join,
-        inputs: &[Stream; 2],
-    ) -> Result<Stream> {
+        inputs: &[PlannedStream; 2],
+    ) -> Result<PlannedStream> {
         let mut numbered = node.clone();
         numbered.left = with_sequence_column(&node.left, 0)?;
         numbered.right = with_sequence_column(&node.right, 1)?;
         numbered.schema = Arc::new(numbered.left.schema().join(numbered.right.schema())?);
         let left = self.with_sequence_numbers(&inputs[0], &node.left);
         let right = self.with_sequence_numbers(&inputs[1], &node.right);
-        let joined = self.streaming_join(&numbered, [left, right], Want::ROWS)?;
+        let joined = self.streaming_join(&numbered, [left, right], Requirement::ROWS)?;
 
         // The left number moves behind the right side's own columns.
         let mut columns: Vec<usize> = (0..joined.columns.len()).collect();
         let left_number = columns.remove(inputs[0].columns.len());
         columns.insert(columns.len() - 1, left_number);
         let schema = Arc::new(joined.schema.project(&columns)?);
-        let rows = self.pick(&Stream::new(joined.step, joined.schema), columns, schema);
+        let rows = self.pick(&PlannedStream::new(joined.step, joined.schema), columns, schema);
         self.in_input_order(node, &rows, None)
     }
 
@@ -267,7 +288,7 @@ impl Lowering<'_> {
     pub(super) fn with_sort_keys(
         &mut self,
         node: &logical::Aggregate,
-        input: &Stream,
+        input: &PlannedStream,
     ) -> Result<Option<AggregateWithSortKeys>> {
         if !node.aggr_expr.iter().any(shows_row_order) {
             return Ok(None);
@@ -320,7 +341,7 @@ impl Lowering<'_> {
     /// Whether `plan` is a `DISTINCT` that no window bounds. Its rows append, but no watermark completes them.
     fn is_endless_distinct(&mut self, plan: &LogicalPlan) -> Result<bool> {
         let LogicalPlan::Aggregate(node) = plan else { return Ok(false) };
-        let input = self.lower(&node.input, Want::ROWS)?;
+        let input = self.lower(&node.input, Requirement::ROWS)?;
         Ok(node.aggr_expr.is_empty() && !Grouping::new(node, &input)?.has_windows())
     }
 }

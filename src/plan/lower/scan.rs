@@ -13,18 +13,18 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use super::Lowering;
 use super::assemble::Drafted;
 use super::expression::{column_index, formula};
-use super::stream::{Meaning, Role, Stream, batch_schema};
-use crate::chunk::batch_of;
-use crate::connector::{Batches, Request};
-use crate::operator::project::{conform, evaluate};
+use super::stream::{ColumnProperties, PlannedStream, TimeRole, batch_schema};
+use crate::chunk::new_batch;
+use crate::connector::{MemorySource, ScanRequest};
+use crate::operator::project::{cast_exact, evaluate};
 use crate::plan::optimize::prepare;
-use crate::plan::{Needs, Output, Reading, StepId, Table, Timing};
-use crate::settings::{Mode, Settings};
-use crate::time::nanos_in;
+use crate::plan::{EventTimeSpec, JobOutput, SourceScan, SourceTable, StepId, StepNeeds};
+use crate::settings::{RuntimeMode, Settings};
+use crate::time::nanos_per_tick;
 use crate::{Error, Result, function};
 
 pub struct Scanned {
-    pub table: Arc<Table>,
+    pub table: Arc<SourceTable>,
     step: StepId,
     /// Of the source. It only grows, so what was planned on it stays right.
     columns: Vec<usize>,
@@ -35,12 +35,12 @@ pub struct Scanned {
     pub first: bool,
 }
 
-pub fn table_of(scan: &TableScan) -> Result<Arc<Table>> {
+pub fn table_of(scan: &TableScan) -> Result<Arc<SourceTable>> {
     let source: Arc<dyn std::any::Any + Send + Sync> = scan.source.clone();
     source.downcast().map_err(|_| Error::unsupported(format!("the table {}", scan.table_name)))
 }
 
-pub fn mode(outputs: &[Output], settings: &Settings) -> Result<Mode> {
+pub fn mode(outputs: &[JobOutput], settings: &Settings) -> Result<RuntimeMode> {
     let mut unbounded = None;
     for output in outputs {
         output.query.apply_with_subqueries(|node| {
@@ -52,12 +52,12 @@ pub fn mode(outputs: &[Output], settings: &Settings) -> Result<Mode> {
         })?;
     }
     match (settings.mode, unbounded) {
-        (Some(Mode::Batch), Some(table)) => {
+        (Some(RuntimeMode::Batch), Some(table)) => {
             let error = Error::invalid(format!("batch mode cannot read {}, which never ends", table.name));
             Err(error.near(&table.name).help("set 'execution.runtime-mode' = 'streaming'"))
         }
         (Some(mode), _) => Ok(mode),
-        (None, unbounded) => Ok(unbounded.map_or(Mode::Batch, |_| Mode::Streaming)),
+        (None, unbounded) => Ok(unbounded.map_or(RuntimeMode::Batch, |_| RuntimeMode::Streaming)),
     }
 }
 
@@ -79,7 +79,7 @@ impl Scanned {
 }
 
 impl Lowering<'_> {
-    fn scanned(&mut self, table: Arc<Table>) -> usize {
+    fn scanned(&mut self, table: Arc<SourceTable>) -> usize {
         self.tables.iter().position(|known| Arc::ptr_eq(&known.table, &table)).unwrap_or_else(|| {
             let step = self.draft(Vec::new(), Drafted::Read(self.tables.len()));
             // A rejected row is kept whole.
@@ -90,13 +90,13 @@ impl Lowering<'_> {
         })
     }
 
-    pub(super) fn scan(&mut self, scan: &TableScan) -> Result<Stream> {
+    pub(super) fn scan(&mut self, scan: &TableScan) -> Result<PlannedStream> {
         let stream = self.scan_changes(scan)?;
         if stream.updating { self.changelog(stream, table_of(scan)?.as_ref()) } else { Ok(stream) }
     }
 
     /// The rows of a table just as its source gives them.
-    pub(super) fn scan_changes(&mut self, scan: &TableScan) -> Result<Stream> {
+    pub(super) fn scan_changes(&mut self, scan: &TableScan) -> Result<PlannedStream> {
         let table = table_of(scan)?;
         let (index, source) = (self.scanned(table.clone()), DFSchema::try_from(table.source.schema())?);
         let wanted = scan.projection.clone().unwrap_or_else(|| (0..table.columns.len()).collect());
@@ -117,16 +117,16 @@ impl Lowering<'_> {
         scanned.filters.get_or_insert_with(|| filters.clone()).retain(|filter| filters.contains(filter));
         let names = scanned.read(&exprs)?;
 
-        let read = Stream {
-            updating: table.source.updates(),
+        let read = PlannedStream {
+            updating: table.source.is_changelog(),
             ordered: true,
-            ..Stream::new(scanned.step, batch_schema(&names))
+            ..PlannedStream::new(scanned.step, batch_schema(&names))
         };
         // Later scans may widen what is read, so even a scan of all of it so far picks its columns.
         let mut stream = self.always_project(&read, &exprs, &names, batch_schema(&scan.projected_schema))?;
         for ((meaning, column), expr) in stream.columns.iter_mut().zip(wanted).zip(&exprs) {
             if table.event_time.as_ref().is_some_and(|time| time.column == column) {
-                meaning.role = Role::EventTime;
+                meaning.role = TimeRole::EventTime;
             }
             meaning.read_from =
                 column_index(expr, &source).map(|column| (index, column)).into_iter().collect();
@@ -135,7 +135,7 @@ impl Lowering<'_> {
     }
 
     /// In batch mode, makes the watermark follow a column's statistics, unless it follows another's.
-    pub(super) fn follow_statistics(&mut self, time: &Meaning) -> bool {
+    pub(super) fn follow_statistics(&mut self, time: &ColumnProperties) -> bool {
         let is_free = |(table, column): &(usize, usize)| {
             self.tables[*table].closes_by.is_none_or(|taken| taken == *column)
                 && time.read_from.iter().all(|other| other.0 != *table || other.1 == *column)
@@ -147,14 +147,14 @@ impl Lowering<'_> {
         follows
     }
 
-    pub(super) fn values(&mut self, plan: &LogicalPlan) -> Result<Stream> {
+    pub(super) fn values(&mut self, plan: &LogicalPlan) -> Result<PlannedStream> {
         let schema = batch_schema(plan.schema());
         let batch = match plan {
             LogicalPlan::Values(values) => {
-                let one_row = batch_of(&Arc::new(Schema::empty()), Vec::new(), 1)?;
+                let one_row = new_batch(&Arc::new(Schema::empty()), Vec::new(), 1)?;
                 let column = |(index, field): (usize, &Arc<arrow::datatypes::Field>)| {
                     let value = |row: &Vec<Expr>| {
-                        conform(
+                        cast_exact(
                             evaluate(&formula(&row[index], &DFSchema::empty())?, &one_row)?,
                             field.data_type(),
                         )
@@ -162,30 +162,30 @@ impl Lowering<'_> {
                     let values = values.values.iter().map(value).collect::<Result<Vec<ArrayRef>>>()?;
                     Ok(concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
                 };
-                batch_of(
+                new_batch(
                     &schema,
                     schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?,
                     values.values.len(),
                 )?
             }
-            LogicalPlan::EmptyRelation(empty) if empty.produce_one_row => batch_of(
+            LogicalPlan::EmptyRelation(empty) if empty.produce_one_row => new_batch(
                 &schema,
                 schema.fields().iter().map(|f| arrow::array::new_null_array(f.data_type(), 1)).collect(),
                 1,
             )?,
             _ => RecordBatch::new_empty(schema.clone()),
         };
-        let source = Arc::new(Batches { schema: schema.clone(), batches: vec![batch], changes: None });
-        let index = self.scanned(Arc::new(Table::unnamed("values", source)));
+        let source = Arc::new(MemorySource { schema: schema.clone(), batches: vec![batch], changes: None });
+        let index = self.scanned(Arc::new(SourceTable::unnamed("values", source)));
         self.tables[index].columns = (0..schema.fields().len()).collect();
-        Ok(Stream { ordered: true, ..Stream::new(self.tables[index].step, schema) })
+        Ok(PlannedStream { ordered: true, ..PlannedStream::new(self.tables[index].step, schema) })
     }
 
-    pub(super) fn reading(&mut self, index: usize, needs: Needs) -> Result<Reading> {
+    pub(super) fn reading(&mut self, index: usize, needs: StepNeeds) -> Result<SourceScan> {
         let (scanned, settings) = (&mut self.tables[index], self.settings);
         let table = scanned.table.clone();
         let source = DFSchema::try_from(table.source.schema())?;
-        let marks_rows = self.mode == Mode::Streaming && needs.has(Needs::WATERMARK);
+        let marks_rows = self.mode == RuntimeMode::Streaming && needs.contains(StepNeeds::WATERMARK);
         let (mut timing, mut time_column, mut only_checked) = (None, None, None);
         if let Some(declared) = &table.event_time {
             let column =
@@ -196,37 +196,37 @@ impl Lowering<'_> {
             };
             let time = prepare(&table.columns[declared.column], table.source.schema(), settings)?;
             let watermark = prepare(&declared.watermark, table.source.schema(), settings)?;
-            let (base, shift) = function::shift_of(&watermark).unwrap_or((&watermark, 0));
+            let (base, shift) = function::split_constant_shift(&watermark).unwrap_or((&watermark, 0));
             time_column = column_index(&time, &source);
             only_checked = time_column.filter(|column| !marks_rows && !scanned.columns.contains(column));
             let base = Some(base).filter(|base| marks_rows && **base != time);
             let names = scanned.read([&time].into_iter().chain(base))?;
-            timing = Some(Timing {
-                column: column.name().clone(),
+            timing = Some(EventTimeSpec {
+                column_name: column.name().clone(),
                 time: formula(&time, &names)?,
                 unit,
                 watermark: (
                     base.map(|base| formula(base, &names)).transpose()?,
-                    shift.div_euclid(nanos_in(unit)),
+                    shift.div_euclid(nanos_per_tick(unit)),
                 ),
                 max_jump: declared.max_jump,
                 skips_nulls: declared.ignore_nulls || table.source.skips_bad_records(),
             });
         }
-        let time = if self.mode == Mode::Batch { scanned.closes_by } else { time_column };
-        let request = Request {
+        let time = if self.mode == RuntimeMode::Batch { scanned.closes_by } else { time_column };
+        let request = ScanRequest {
             columns: scanned.columns.clone(),
-            time: time.filter(|_| needs.has(Needs::WATERMARK)),
-            only_checked,
+            event_time_column: time.filter(|_| needs.contains(StepNeeds::WATERMARK)),
+            null_checked_column: only_checked,
             // A row that a filter removes still moves the watermark.
             filters: scanned.filters.clone().filter(|_| !marks_rows).unwrap_or_default(),
             mode: self.mode,
-            any_order: self.mode == Mode::Batch
-                && needs.has(Needs::WATERMARK)
-                && !needs.has(Needs::ARRIVAL_ORDER),
+            any_order: self.mode == RuntimeMode::Batch
+                && needs.contains(StepNeeds::WATERMARK)
+                && !needs.contains(StepNeeds::ARRIVAL_ORDER),
             once: settings.once,
             parallelism: settings.parallelism,
         };
-        Ok(Reading { table, request, timing, needs, first: scanned.first })
+        Ok(SourceScan { table, request, event_time: timing, needs, read_first: scanned.first })
     }
 }

@@ -9,20 +9,21 @@ use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 use super::aggregate::{Grouping, calls};
 use super::assemble::Drafted;
 use super::expression::{beneath_projections, column_index, formulas, outline, stored};
-use super::stream::{Stream, batch_schema, extended, holding};
-use super::{Lowering, Want};
+use super::stream::{PlannedStream, batch_schema, extended, holding};
+use super::{Lowering, Requirement};
 use crate::Result;
-use crate::operator::aggregate::{Aggregation, Partial, Stragglers};
+use crate::operator::aggregate::{Aggregation, LateRows, PartialAggregate};
 use crate::operator::window::{
-    Bound, Domain, Label, Labelling, SessionRows, SessionSpec, Sessions, WatermarkDelay, WindowKind, Windows,
+    SessionInput, SessionOperator, SessionSpec, TimeDomain, WatermarkDelay, WindowAssigner, WindowAssignment,
+    WindowBound, WindowKind, WindowSpec,
 };
-use crate::plan::{Needs, Recipe, Routing, StepId, WindowFunction};
-use crate::settings::Mode;
-use crate::time::nanos_in;
+use crate::plan::{OperatorSpec, Routing, StepId, StepNeeds, TimeWindowNode};
+use crate::settings::RuntimeMode;
+use crate::time::nanos_per_tick;
 
-fn bounds_of(windows: &Windows) -> [(String, DataType); 3] {
-    [("start", Bound::Start), ("end", Bound::End), ("time", Bound::Time)]
-        .map(|(name, bound)| (name.into(), windows.type_of(bound)))
+fn bounds_of(windows: &WindowSpec) -> [(String, DataType); 3] {
+    [("start", WindowBound::Start), ("end", WindowBound::End), ("time", WindowBound::Time)]
+        .map(|(name, bound)| (name.into(), windows.bound_type(bound)))
 }
 
 impl Lowering<'_> {
@@ -33,13 +34,14 @@ impl Lowering<'_> {
     /// between the two. Rows in batch mode have none, and nor have rows that waited in an earlier step. For
     /// those, the session stays open until no row can touch it, or the result would depend on where a
     /// micro-batch ends.
-    fn awaiting_touching_rows(&mut self, input: &Stream, windows: &Windows) -> Stream {
-        let has_own_watermarks = self.mode == Mode::Streaming && !self.waits_for_watermark(input.step);
-        if windows.domain != Domain::EventTime || has_own_watermarks {
+    fn awaiting_touching_rows(&mut self, input: &PlannedStream, windows: &WindowSpec) -> PlannedStream {
+        let has_own_watermarks = self.mode == RuntimeMode::Streaming && !self.waits_for_watermark(input.step);
+        if windows.domain != TimeDomain::EventTime || has_own_watermarks {
             return input.clone();
         }
-        let delay = WatermarkDelay { nanos: nanos_in(windows.unit) };
-        let recipe = Recipe::of("watermark delay", "one tick, for rows that touch a session", delay);
+        let delay = WatermarkDelay { nanos: nanos_per_tick(windows.unit) };
+        let recipe =
+            OperatorSpec::from_prototype("watermark delay", "one tick, for rows that touch a session", delay);
         self.chain(input, recipe, input.schema.clone())
     }
 
@@ -53,7 +55,7 @@ impl Lowering<'_> {
             }
             if let Drafted::Compute(recipe) = &draft.work
                 && recipe.state.is_some()
-                && recipe.needs.has(Needs::WATERMARK)
+                && recipe.needs.contains(StepNeeds::WATERMARK)
             {
                 return true;
             }
@@ -64,31 +66,32 @@ impl Lowering<'_> {
         false
     }
 
-    fn sessions(&mut self, node: &WindowFunction, input: &Stream, spec: SessionSpec) -> Stream {
+    fn sessions(&mut self, node: &TimeWindowNode, input: &PlannedStream, spec: SessionSpec) -> PlannedStream {
         let input = &self.awaiting_touching_rows(input, &spec.windows);
         let detail = format!("{} on {} by [{}]", spec.windows, node.time.name, outline(&node.partition_by));
         let (needs, lifetime) = holding(Some(&spec.windows));
         let (routing, schema) = (Routing::Key(spec.key.clone()), spec.schema.clone());
         let shape = format!("{detail} keeping {}", stored(&input.schema));
-        let recipe = Recipe::new("session", detail, move |_| Sessions::new(spec.clone())).needing(needs);
-        self.step(&[(input, routing)], recipe.keeping(shape, lifetime), schema)
+        let recipe = OperatorSpec::new("session", detail, move |_| SessionOperator::new(spec.clone()))
+            .with_needs(needs);
+        self.step(&[(input, routing)], recipe.with_state(shape, lifetime), schema)
     }
 
     pub(super) fn session_rows(
         &mut self,
-        node: &WindowFunction,
-        input: &Stream,
+        node: &TimeWindowNode,
+        input: &PlannedStream,
         time: usize,
-        windows: Arc<Windows>,
-        labelling: Labelling,
-    ) -> Result<Stream> {
+        windows: Arc<WindowSpec>,
+        labelling: WindowAssignment,
+    ) -> Result<PlannedStream> {
         let (keyed, key) = self.with_columns(input, &node.partition_by, node.input.schema())?;
         let schema = extended(&keyed.schema, bounds_of(&windows));
         let spec = SessionSpec {
             windows,
             key,
-            rows: SessionRows::Plain(time),
-            keeps_late: labelling == Labelling::Every,
+            input: SessionInput::Rows(time),
+            emits_late_rows: labelling == WindowAssignment::AllWindows,
             schema,
         };
         let labelled = self.sessions(node, &keyed, spec);
@@ -106,12 +109,12 @@ impl Lowering<'_> {
         let (beneath, keys) = beneath_projections(plan, keys)?;
         let node = match beneath {
             LogicalPlan::Filter(filter) => return self.keeps_order_within_sessions(&filter.input, keys),
-            LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref::<WindowFunction>(),
+            LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref::<TimeWindowNode>(),
             _ => None,
         };
         let Some(node) = node.filter(|node| node.kind.is_session()) else { return Ok(false) };
         let has_session_keys = node.partition_by.iter().all(|key| keys.contains(key));
-        Ok(has_session_keys && self.lower(&node.input, Want::ROWS)?.ordered)
+        Ok(has_session_keys && self.lower(&node.input, Requirement::ROWS)?.ordered)
     }
 
     /// The partial states of an aggregate over sessions, already in the partitions that will merge
@@ -123,12 +126,12 @@ impl Lowering<'_> {
         &mut self,
         grouping: &Grouping,
         merging: &Aggregation,
-    ) -> Result<Option<(Stream, Vec<usize>)>> {
+    ) -> Result<Option<(PlannedStream, Vec<usize>)>> {
         let exprs = grouping.kept_keys().chain(&grouping.node.aggr_expr).cloned().collect();
         let (beneath, mut keys) = beneath_projections(&grouping.node.input, exprs)?;
         let functions = keys.split_off(grouping.kept.len());
         let node = match beneath {
-            LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref::<WindowFunction>(),
+            LogicalPlan::Extension(extension) => extension.node.as_any().downcast_ref::<TimeWindowNode>(),
             _ => None,
         };
         let Some(node) =
@@ -157,31 +160,47 @@ impl Lowering<'_> {
 
         let (input, time, windows) = self.windowed(node)?;
         let stretch = WindowKind::Tumble { size: node.kind.stride(), offset: 0 };
-        let stretches =
-            Arc::new(Windows::new(stretch, Domain::EndOfInput, &DataType::Timestamp(windows.unit, None))?);
+        let stretches = Arc::new(WindowSpec::new(
+            stretch,
+            TimeDomain::EndOfInput,
+            &DataType::Timestamp(windows.unit, None),
+        )?);
         let schema = extended(&input.schema, bounds_of(&stretches));
-        let label = Label { windows: stretches, time, labelling: Labelling::Slices, schema: schema.clone() };
-        let input =
-            self.chain(&input, Recipe::of("window", format!("stretches of {}", node.kind), label), schema);
+        let label = WindowAssigner {
+            windows: stretches,
+            time_column: time,
+            assignment: WindowAssignment::Slices,
+            schema: schema.clone(),
+        };
+        let input = self.chain(
+            &input,
+            OperatorSpec::from_prototype("window", format!("stretches of {}", node.kind), label),
+            schema,
+        );
 
         let times = [min, max].map(|extreme| extreme(Expr::Column(node.time.clone())));
         let formulas = formulas(&plain, names)?;
         let types = formulas.iter().map(|key| key.data_type(&input.schema)).collect::<Result<_, _>>()?;
         let aggregation = Arc::new(Aggregation::new(types, calls(functions.iter().chain(&times), names)?));
-        let states = aggregation.states().clone();
+        let states = aggregation.state_schema().clone();
         let spec = SessionSpec {
             schema: extended(&states, bounds_of(&windows)),
             windows,
             key,
-            rows: SessionRows::States(aggregation.clone()),
-            keeps_late: false,
+            input: SessionInput::PartialStates(aggregation.clone()),
+            emits_late_rows: false,
         };
-        let partial = move |_| Partial::new(&aggregation, formulas.clone(), Stragglers::KeepApart);
-        let partial =
-            self.chain(&input, Recipe::new("partial aggregate", grouping.detail(), partial), states.clone());
+        let partial = move |_| PartialAggregate::new(&aggregation, formulas.clone(), LateRows::KeepApart);
+        let partial = self.chain(
+            &input,
+            OperatorSpec::new("partial aggregate", grouping.detail(), partial),
+            states.clone(),
+        );
         let closed = self.sessions(node, &partial, spec);
         self.record(closed.step, grouping.step_input(&grouping.node.aggr_expr));
-        if let Drafted::Compute(Recipe { state: Some((shape, _)), .. }) = &mut self.drafts[closed.step].work {
+        if let Drafted::Compute(OperatorSpec { state: Some((shape, _)), .. }) =
+            &mut self.drafts[closed.step].work
+        {
             shape.push_str(&format!(" of {}", outline(plain[1..].iter().chain(&functions))));
         }
 
@@ -191,6 +210,6 @@ impl Lowering<'_> {
             None => plain.iter().position(|known| known == key),
         };
         let columns = keys.iter().filter_map(place).chain(plain.len()..bounds - 2).collect();
-        Ok(Some((self.pick(&closed, columns, merging.states().clone()), merging_key)))
+        Ok(Some((self.pick(&closed, columns, merging.state_schema().clone()), merging_key)))
     }
 }

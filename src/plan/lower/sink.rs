@@ -4,28 +4,28 @@ use arrow::datatypes::{DataType, Schema};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 
 use super::assemble::Drafted;
-use super::{Lowering, Want};
-use crate::connector::Spread;
+use super::{Lowering, Requirement};
+use crate::connector::WriterDistribution;
 use crate::function::types::sql_name;
-use crate::operator::not_null::NotNull;
-use crate::plan::fingerprint::StepInput;
+use crate::operator::not_null::NotNullEnforcer;
+use crate::plan::fingerprint::ComputationInput;
 use crate::plan::optimize::{analyze, optimize};
-use crate::plan::{Edge, Output, Recipe, Routing};
+use crate::plan::{JobOutput, OperatorSpec, Routing, StepEdge};
 use crate::{Error, Result};
 
 impl Lowering<'_> {
     /// The same output, with its query fitted to the sink's columns and optimized.
-    pub(super) fn optimized(&self, output: Output) -> Result<Output> {
+    pub(super) fn optimized(&self, output: JobOutput) -> Result<JobOutput> {
         let query =
             self.assigned(analyze(output.query, self.settings)?, &output.name, &output.sink.schema())?;
-        Ok(Output { query: optimize(query, self.settings)?, ..output })
+        Ok(JobOutput { query: optimize(query, self.settings)?, ..output })
     }
 
     /// Lowers an output that is [optimized](Self::optimized).
-    pub(super) fn sink(&mut self, Output { name, query, sink, not_null }: Output) -> Result<()> {
+    pub(super) fn sink(&mut self, JobOutput { name, query, sink, not_null }: JobOutput) -> Result<()> {
         let schema = sink.schema();
-        let stream = self.lower(&query, Want::ROWS)?;
-        if stream.updating && !sink.takes_updates() {
+        let stream = self.lower(&query, Requirement::ROWS)?;
+        if stream.updating && !sink.accepts_changelog() {
             let error = Error::invalid(format!("{name} can only append, and this query updates its results"))
                 .near(&name);
             return Err(error
@@ -38,21 +38,24 @@ impl Lowering<'_> {
         if !columns.is_empty() {
             let names: Vec<&str> =
                 columns.iter().map(|at| stream.schema.field(*at).name().as_str()).collect();
-            let check = NotNull { table: name.clone(), schema: stream.schema.clone(), columns };
-            stream =
-                self.chain(&stream, Recipe::of("not null", names.join(", "), check), stream.schema.clone());
+            let check = NotNullEnforcer { table: name.clone(), schema: stream.schema.clone(), columns };
+            stream = self.chain(
+                &stream,
+                OperatorSpec::from_prototype("not null", names.join(", "), check),
+                stream.schema.clone(),
+            );
         }
-        let routing = match sink.spread() {
-            Spread::Any => Routing::Forward,
-            Spread::Single => Routing::Key(Vec::new()),
-            Spread::Key(columns) if stream.updating => {
+        let routing = match sink.distribution() {
+            WriterDistribution::Any => Routing::Forward,
+            WriterDistribution::Single => Routing::Key(Vec::new()),
+            WriterDistribution::Key(columns) if stream.updating => {
                 stream = self.consolidated(&stream, &columns);
                 Routing::Forward
             }
-            Spread::Key(columns) => Routing::Key(columns),
+            WriterDistribution::Key(columns) => Routing::Key(columns),
         };
-        let step = self.draft(vec![Edge { from: stream.step, routing }], Drafted::Write(name, sink));
-        self.drafts[step].computation = Some(StepInput::stored(&query).into());
+        let step = self.draft(vec![StepEdge { from: stream.step, routing }], Drafted::Write(name, sink));
+        self.drafts[step].computation = Some(ComputationInput::stored(&query).into());
         (self.drafts[stream.step].updating, self.drafts[step].updating) = (stream.updating, stream.updating);
         Ok(())
     }

@@ -13,15 +13,15 @@ use datafusion::logical_expr::{
 };
 
 use super::expression::beneath_projections;
-use crate::plan::Output;
+use crate::plan::JobOutput;
+use crate::plan::logical::policy::PolicyWindowNode;
+use crate::plan::logical::temporal::join_of;
 use crate::plan::optimize::{ComputedOnce, SUBQUERY_VALUE};
-use crate::plan::policy::PolicyWindow;
-use crate::plan::temporal::join_of;
 use crate::{Result, function};
 
 /// The nodes of a job whose rows a later step takes in order.
 #[derive(Default)]
-pub struct SortedNodes {
+pub struct OrderRequirements {
     /// The nodes whose rows must be sorted.
     sorted: Vec<LogicalPlan>,
     /// The joins whose order can show in a result. A join under a step that only [breaks ties](breaks_ties) is not among
@@ -29,8 +29,8 @@ pub struct SortedNodes {
     joins_read_in_order: Vec<logical::Join>,
 }
 
-impl SortedNodes {
-    pub fn of(outputs: &[Output]) -> Result<Self> {
+impl OrderRequirements {
+    pub fn of(outputs: &[JobOutput]) -> Result<Self> {
         let mut nodes = Self::default();
         for output in outputs {
             nodes.add_for_readers_in(&output.query)?;
@@ -116,7 +116,7 @@ fn shared_plan(node: &LogicalPlan) -> Option<&LogicalPlan> {
 fn reads_in_order(node: &LogicalPlan) -> bool {
     match node {
         LogicalPlan::Aggregate(aggregate) => aggregate.aggr_expr.iter().any(shows_row_order),
-        LogicalPlan::Extension(extension) => extension.node.as_any().is::<PolicyWindow>(),
+        LogicalPlan::Extension(extension) => extension.node.as_any().is::<PolicyWindowNode>(),
         _ => false,
     }
 }

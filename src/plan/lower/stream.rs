@@ -7,38 +7,40 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 
 use crate::function;
-use crate::operator::window::{Bound, Bounds, Domain, Labelling, Layout, Side, Windows};
-use crate::plan::{Lifetime, Needs, StepId};
+use crate::operator::window::{
+    BoundColumns, TagLayout, TimeDomain, WindowAssignment, WindowBound, WindowInput, WindowSpec,
+};
+use crate::plan::{StateRetention, StepId, StepNeeds};
 
 #[derive(Clone)]
-pub struct Stream {
+pub struct PlannedStream {
     pub step: StepId,
     /// Column for column that of the logical node.
     pub schema: SchemaRef,
-    pub columns: Vec<Meaning>,
+    pub columns: Vec<ColumnProperties>,
     pub updating: bool,
     /// Whether the rows have an arrival order that holds at every parallelism.
     pub ordered: bool,
     /// Set between a window function and the step that closes its windows.
-    pub labelling: Option<Labelling>,
+    pub labelling: Option<WindowAssignment>,
 }
 
 /// What a column is to time.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Meaning {
-    pub role: Role,
+pub struct ColumnProperties {
+    pub role: TimeRole,
     /// The tables, and the columns of their sources, that its values come from unchanged and undelayed.
     pub read_from: Vec<(usize, usize)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Role {
+pub enum TimeRole {
     #[default]
     Plain,
     /// The stream's watermark follows it.
     EventTime,
     ProcessingTime,
-    Bound(Bound, Arc<Windows>, Presence),
+    Bound(WindowBound, Arc<WindowSpec>, Presence),
     /// The `window_id` of the policy window at this step. A firing's rows all come in one micro-batch.
     Firing(StepId),
     /// One of that window's partition columns, by its place among them.
@@ -62,19 +64,19 @@ impl Presence {
     }
 }
 
-impl From<Role> for Meaning {
-    fn from(role: Role) -> Self {
+impl From<TimeRole> for ColumnProperties {
+    fn from(role: TimeRole) -> Self {
         Self { role, read_from: Vec::new() }
     }
 }
 
-impl Role {
+impl TimeRole {
     /// The time by which windows over this column would close, if it is a time attribute.
-    pub fn domain(&self) -> Option<Domain> {
+    pub fn domain(&self) -> Option<TimeDomain> {
         match self {
-            Self::EventTime => Some(Domain::EventTime),
-            Self::ProcessingTime => Some(Domain::ProcessingTime),
-            Self::Bound(Bound::Time, windows, presence) if presence.is_always() => Some(windows.domain),
+            Self::EventTime => Some(TimeDomain::EventTime),
+            Self::ProcessingTime => Some(TimeDomain::ProcessingTime),
+            Self::Bound(WindowBound::Time, windows, presence) if presence.is_always() => Some(windows.domain),
             _ => None,
         }
     }
@@ -82,14 +84,14 @@ impl Role {
     /// Its role once the window that it may belong to no longer matters.
     pub fn as_time(&self) -> Self {
         match self.domain() {
-            Some(Domain::EventTime) => Self::EventTime,
-            Some(Domain::ProcessingTime) => Self::ProcessingTime,
+            Some(TimeDomain::EventTime) => Self::EventTime,
+            Some(TimeDomain::ProcessingTime) => Self::ProcessingTime,
             _ => Self::Plain,
         }
     }
 
     /// The windows whose `bound` it is in every row.
-    pub fn always(&self, bound: Bound) -> Option<&Arc<Windows>> {
+    pub fn always(&self, bound: WindowBound) -> Option<&Arc<WindowSpec>> {
         match self {
             Self::Bound(own, windows, presence) if *own == bound && presence.is_always() => Some(windows),
             _ => None,
@@ -106,27 +108,27 @@ impl Role {
     }
 }
 
-impl Stream {
+impl PlannedStream {
     pub fn new(step: StepId, schema: SchemaRef) -> Self {
-        let columns = vec![Meaning::default(); schema.fields().len()];
+        let columns = vec![ColumnProperties::default(); schema.fields().len()];
         Self { step, schema, columns, updating: false, ordered: false, labelling: None }
     }
 
-    pub fn with_roles(self, roles: impl IntoIterator<Item = Role>) -> Self {
-        let mut columns: Vec<Meaning> = roles.into_iter().map(Meaning::from).collect();
-        columns.resize(self.columns.len(), Meaning::default());
+    pub fn with_roles(self, roles: impl IntoIterator<Item = TimeRole>) -> Self {
+        let mut columns: Vec<ColumnProperties> = roles.into_iter().map(ColumnProperties::from).collect();
+        columns.resize(self.columns.len(), ColumnProperties::default());
         Self { columns, ..self }
     }
 
     /// The meaning of an expression over this stream, whose logical schema is `names`.
-    pub fn meaning(&self, expr: &Expr, names: &DFSchema) -> Meaning {
+    pub fn meaning(&self, expr: &Expr, names: &DFSchema) -> ColumnProperties {
         match expr {
             Expr::Alias(alias) => self.meaning(&alias.expr, names),
             Expr::Column(column) => {
                 names.maybe_index_of_column(column).map(|at| self.columns[at].clone()).unwrap_or_default()
             }
             Expr::ScalarFunction(call) if function::calls_built_in(call, function::PROCTIME) => {
-                Role::ProcessingTime.into()
+                TimeRole::ProcessingTime.into()
             }
             Expr::ScalarFunction(call) if function::calls_built_in(call, "coalesce") => {
                 self.first_present(call.args.iter(), names)
@@ -143,7 +145,7 @@ impl Stream {
                 if case.when_then_expr.iter().all(tests_itself) {
                     self.first_present(values, names)
                 } else {
-                    Meaning::default()
+                    ColumnProperties::default()
                 }
             }
             // A cast to a finer unit changes no time. One within a unit may cut digits.
@@ -153,24 +155,28 @@ impl Stream {
                         if from < to && zone == same =>
                     {
                         let inner = self.meaning(operand, names);
-                        Meaning { role: inner.role.as_time(), ..inner }
+                        ColumnProperties { role: inner.role.as_time(), ..inner }
                     }
-                    _ => Meaning::default(),
+                    _ => ColumnProperties::default(),
                 }
             }
-            _ => Meaning::default(),
+            _ => ColumnProperties::default(),
         }
     }
 
-    fn first_present<'a>(&self, values: impl Iterator<Item = &'a Expr>, names: &DFSchema) -> Meaning {
-        let either = |a: Role, b: Role| match (a, b) {
-            (Role::Bound(bound, windows, a), Role::Bound(same, too, b))
+    fn first_present<'a>(
+        &self,
+        values: impl Iterator<Item = &'a Expr>,
+        names: &DFSchema,
+    ) -> ColumnProperties {
+        let either = |a: TimeRole, b: TimeRole| match (a, b) {
+            (TimeRole::Bound(bound, windows, a), TimeRole::Bound(same, too, b))
                 if bound == same && windows == too =>
             {
                 let among = if a.kinds == b.kinds { a.among | b.among } else { a.among };
-                Role::Bound(bound, windows, Presence { among, ..a })
+                TimeRole::Bound(bound, windows, Presence { among, ..a })
             }
-            _ => Role::Plain,
+            _ => TimeRole::Plain,
         };
         values.map(|value| self.meaning(value, names).role).reduce(either).unwrap_or_default().into()
     }
@@ -183,34 +189,37 @@ impl Stream {
     }
 
     /// This stream as an input of a step that closes `windows`, whose ends are in the column `end`.
-    pub fn side(&self, windows: &Arc<Windows>, end: usize, key: Vec<usize>) -> Side {
-        let (mut layout, mut placeholders) = (Layout::Labelled, Bounds::new());
-        if self.labelling == Some(Labelling::Slices) {
-            layout = Layout::of_slices(windows.kind);
+    pub fn side(&self, windows: &Arc<WindowSpec>, end: usize, key: Vec<usize>) -> WindowInput {
+        let (mut layout, mut placeholders) = (TagLayout::WindowEnd, BoundColumns::new());
+        if self.labelling == Some(WindowAssignment::Slices) {
+            layout = TagLayout::for_slices(windows.kind);
             for (column, meaning) in self.columns.iter().enumerate() {
-                if let Role::Bound(bound, ..) = meaning.role {
+                if let TimeRole::Bound(bound, ..) = meaning.role {
                     placeholders.push((column, bound));
                 }
             }
         }
-        Side { windows: Some((windows.clone(), end)), layout, placeholders, key }
+        WindowInput { windows: Some((windows.clone(), end)), layout, bound_columns: placeholders, key }
     }
 }
 
 /// Among some roles, the windows whose start and end are both there, and the place of the end.
-pub fn window_among(roles: &[Role]) -> Option<(Arc<Windows>, usize)> {
+pub fn window_among(roles: &[TimeRole]) -> Option<(Arc<WindowSpec>, usize)> {
     roles.iter().enumerate().find_map(|(end, role)| {
-        let windows = role.always(Bound::End)?;
-        roles.iter().any(|role| role.always(Bound::Start) == Some(windows)).then(|| (windows.clone(), end))
+        let windows = role.always(WindowBound::End)?;
+        roles
+            .iter()
+            .any(|role| role.always(WindowBound::Start) == Some(windows))
+            .then(|| (windows.clone(), end))
     })
 }
 
 /// What a step needs that holds rows until these windows close, and how long it holds them.
-pub fn holding(windows: Option<&Windows>) -> (Needs, Lifetime) {
+pub fn holding(windows: Option<&WindowSpec>) -> (StepNeeds, StateRetention) {
     match windows.map(|windows| windows.domain) {
-        Some(Domain::EventTime) => (Needs::WATERMARK, Lifetime::UntilWindowsClose),
-        Some(Domain::ProcessingTime) => (Needs::CLOCK, Lifetime::UntilWindowsClose),
-        Some(Domain::EndOfInput) | None => (Needs::default(), Lifetime::UntilInputEnds),
+        Some(TimeDomain::EventTime) => (StepNeeds::WATERMARK, StateRetention::UntilWindowsClose),
+        Some(TimeDomain::ProcessingTime) => (StepNeeds::CLOCK, StateRetention::UntilWindowsClose),
+        Some(TimeDomain::EndOfInput) | None => (StepNeeds::default(), StateRetention::UntilInputEnds),
     }
 }
 

@@ -11,12 +11,12 @@ use super::assemble::Drafted;
 use super::computation::join_computation;
 use super::condition::Condition;
 use super::expression::{column_index, outline, stored};
-use super::stream::{Meaning, Role, Stream};
+use super::stream::{ColumnProperties, PlannedStream, TimeRole};
 use super::updating::{identity, lifetime};
-use super::{Lowering, Want};
-use crate::operator::stream_join::{Deadline, Input, Lookup, Symmetric};
-use crate::operator::window::{Bound, Domain};
-use crate::plan::{Lifetime, Needs, Recipe, Routing, StepId};
+use super::{Lowering, Requirement};
+use crate::operator::join::{LookupJoin, MatchDeadline, SymmetricJoin, SymmetricJoinInput};
+use crate::operator::window::{TimeDomain, WindowBound};
+use crate::plan::{OperatorSpec, Routing, StateRetention, StepId, StepNeeds};
 use crate::state::checkpoint::PlanVersion;
 use crate::{Result, function};
 
@@ -32,7 +32,7 @@ fn unshifted<'a>(expr: &'a Expr, names: &DFSchema) -> (&'a Expr, i128) {
             _ => None,
         },
         // A finer shift might be rounded.
-        None => function::shift_of(expr).filter(|(_, nanos)| nanos % 1_000_000 == 0),
+        None => function::split_constant_shift(expr).filter(|(_, nanos)| nanos % 1_000_000 == 0),
     };
     inner.map_or((expr, 0), |(inner, nanos)| {
         let (time, more) = unshifted(inner, names);
@@ -41,15 +41,14 @@ fn unshifted<'a>(expr: &'a Expr, names: &DFSchema) -> (&'a Expr, i128) {
 }
 
 /// The time that no later row's value is behind, in a column with this role.
-fn clock_of(role: &Role) -> Option<Domain> {
-    let domain = match role.always(Bound::End) {
+fn clock_of(role: &TimeRole) -> Option<TimeDomain> {
+    let domain = match role.always(WindowBound::End) {
         // In a zone, a window's end is a local time.
-        Some(windows) => {
-            Some(windows.domain).filter(|domain| *domain == Domain::EventTime && windows.zone_name.is_none())
-        }
+        Some(windows) => Some(windows.domain)
+            .filter(|domain| *domain == TimeDomain::EventTime && windows.zone_name.is_none()),
         None => role.domain(),
     };
-    domain.filter(|domain| *domain != Domain::EndOfInput)
+    domain.filter(|domain| *domain != TimeDomain::EndOfInput)
 }
 
 /// The best term of the condition that bounds the other side's time by an expression over `side`. It
@@ -57,10 +56,10 @@ fn clock_of(role: &Role) -> Option<Domain> {
 fn deadline(
     condition: &Condition,
     node: &logical::Join,
-    inputs: &[Stream; 2],
+    inputs: &[PlannedStream; 2],
     side: usize,
     version: PlanVersion,
-) -> Option<(Expr, Deadline)> {
+) -> Option<(Expr, MatchDeadline)> {
     let names = [node.left.schema(), node.right.schema()];
     let mut orders: Vec<(&Expr, &Expr)> = Vec::new();
     for term in &condition.rest {
@@ -80,35 +79,49 @@ fn deadline(
         let ((clock, ahead), (limit, behind)) =
             (unshifted(low, names[1 - side]), unshifted(high, names[side]));
         let clock = column_index(clock, names[1 - side])?;
-        let by_wall_clock = clock_of(&inputs[1 - side].columns[clock].role)? == Domain::ProcessingTime;
+        let by_wall_clock = clock_of(&inputs[1 - side].columns[clock].role)? == TimeDomain::ProcessingTime;
         let is_time =
             matches!(limit.get_type(names[side]), Ok(DataType::Timestamp(..))) && !limit.is_volatile();
-        is_time.then(|| (limit.clone(), Deadline { column: 0, clock, shift: ahead - behind, by_wall_clock }))
+        is_time.then(|| {
+            (
+                limit.clone(),
+                MatchDeadline {
+                    column: 0,
+                    other_time_column: clock,
+                    shift_nanos: ahead - behind,
+                    is_processing_time: by_wall_clock,
+                },
+            )
+        })
     };
-    let merit = |(limit, deadline): &(Expr, Deadline)| {
+    let merit = |(limit, deadline): &(Expr, MatchDeadline)| {
         let own_role = inputs[side].meaning(limit, names[side]).role;
-        let other_role = &inputs[1 - side].columns[deadline.clock].role;
+        let other_role = &inputs[1 - side].columns[deadline.other_time_column].role;
         // Only a bound between the two time attributes leaves the result a time attribute.
         let keeps_time = version.prefers_bounds_between_time_attributes()
-            && [&own_role, other_role].iter().all(|role| role.domain() == Some(Domain::EventTime));
-        (clock_of(&own_role).is_some(), keeps_time, deadline.shift)
+            && [&own_role, other_role].iter().all(|role| role.domain() == Some(TimeDomain::EventTime));
+        (clock_of(&own_role).is_some(), keeps_time, deadline.shift_nanos)
     };
     orders.into_iter().filter_map(bound).max_by_key(merit)
 }
 
 /// The meanings of a join's columns, given those of each side's.
-fn joined_columns(kind: JoinType, [left, right]: [Vec<Meaning>; 2], width: usize) -> Vec<Meaning> {
+fn joined_columns(
+    kind: JoinType,
+    [left, right]: [Vec<ColumnProperties>; 2],
+    width: usize,
+) -> Vec<ColumnProperties> {
     let mut columns = match kind {
         JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => left,
         JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => right,
         _ => [left, right].concat(),
     };
-    columns.resize(width, Meaning::default());
+    columns.resize(width, ColumnProperties::default());
     columns
 }
 
 /// What a join keeps of one side, for a checkpoint to compare.
-pub fn held(condition: &Condition, node: &logical::Join, side: usize, input: &Stream) -> String {
+pub fn held(condition: &Condition, node: &logical::Join, side: usize, input: &PlannedStream) -> String {
     let columns: Vec<Expr> = [&node.left, &node.right][side].schema().iter().map(Expr::from).collect();
     format!("[{}] {} by [{}]", outline(&columns), stored(&input.schema), outline(&condition.side(side)))
 }
@@ -117,9 +130,9 @@ impl Lowering<'_> {
     pub(super) fn streaming_join(
         &mut self,
         node: &logical::Join,
-        plain: [Stream; 2],
-        want: Want,
-    ) -> Result<Stream> {
+        plain: [PlannedStream; 2],
+        want: Requirement,
+    ) -> Result<PlannedStream> {
         if let Some(side) = self.lookup_side(node, &plain)? {
             return self.lookup(node, side, want);
         }
@@ -139,14 +152,16 @@ impl Lowering<'_> {
                 .unzip();
             if let (Some(limit), Some(deadline)) = (&limit, &deadline) {
                 // The bound decides which rows have been dropped. Its shift is in nanoseconds.
-                let clock = Expr::from(names[1 - side].qualified_field(deadline.clock));
-                computation.conditions.push((clock + lit(deadline.shift.to_string())).lt_eq(limit.clone()));
+                let clock = Expr::from(names[1 - side].qualified_field(deadline.other_time_column));
+                computation
+                    .conditions
+                    .push((clock + lit(deadline.shift_nanos.to_string())).lt_eq(limit.clone()));
             }
             let exprs: Vec<Expr> =
                 condition.guarded_side(side, names[side]).into_iter().chain(limit).collect();
             let (stream, mut columns) = self.with_columns(&plain[side], &exprs, names[side])?;
             deadlines[side] =
-                deadline.and_then(|deadline| Some(Deadline { column: columns.pop()?, ..deadline }));
+                deadline.and_then(|deadline| Some(MatchDeadline { column: columns.pop()?, ..deadline }));
             keys[side] = columns;
             streams.push(stream);
         }
@@ -154,37 +169,44 @@ impl Lowering<'_> {
         // A time stays an attribute if it bounds both how long its rows are kept and which are late.
         let kept_time = |side: usize| {
             let (column, other) = (deadlines[side]?.column, deadlines[1 - side]?);
-            let is_event_time = streams[side].columns[column].role.domain() == Some(Domain::EventTime);
-            let is_shown =
-                if pairing.gives_pairs() { !pairing.shows(1 - side, false) } else { pairing.tracks(side) };
-            let by_watermarks = deadlines.iter().flatten().all(|deadline| !deadline.by_wall_clock);
-            (is_event_time && is_shown && by_watermarks && other.clock == column).then_some(column)
+            let is_event_time = streams[side].columns[column].role.domain() == Some(TimeDomain::EventTime);
+            let is_shown = if pairing.emits_pairs() {
+                !pairing.emits_alone(1 - side, false)
+            } else {
+                pairing.tracks_matches(side)
+            };
+            let by_watermarks = deadlines.iter().flatten().all(|deadline| !deadline.is_processing_time);
+            (is_event_time && is_shown && by_watermarks && other.other_time_column == column)
+                .then_some(column)
         };
         let ttl = self.settings.state_ttl;
-        let inputs = [0, 1].map(|side| Input {
+        let inputs = [0, 1].map(|side| SymmetricJoinInput {
             schema: streams[side].schema.clone(),
-            updating: streams[side].updating,
+            is_updating: streams[side].updating,
             identity: identity(&streams[side]),
             deadline: deadlines[side],
-            keeps_time: kept_time(side).is_some(),
+            keeps_time_attribute: kept_time(side).is_some(),
             ttl,
         });
         let meanings = [0, 1].map(|side| {
             let role = |column: usize| match streams[side].columns[column].role {
-                _ if kept_time(side) == Some(column) => Role::EventTime,
+                _ if kept_time(side) == Some(column) => TimeRole::EventTime,
                 // Its retractions need not repeat it, which later steps must know.
-                Role::ProcessingTime if streams[side].updating => Role::ProcessingTime,
-                _ => Role::Plain,
+                TimeRole::ProcessingTime if streams[side].updating => TimeRole::ProcessingTime,
+                _ => TimeRole::Plain,
             };
-            (0..pairing.widths[side]).map(|column| role(column).into()).collect()
+            (0..pairing.output_widths[side]).map(|column| role(column).into()).collect()
         });
 
-        let needs =
-            |deadline: &Deadline| if deadline.by_wall_clock { Needs::CLOCK } else { Needs::WATERMARK };
-        let needs = deadlines.iter().flatten().map(needs).fold(Needs::default(), |all, own| all | own);
+        let needs = |deadline: &MatchDeadline| {
+            if deadline.is_processing_time { StepNeeds::CLOCK } else { StepNeeds::WATERMARK }
+        };
+        let needs = deadlines.iter().flatten().map(needs).fold(StepNeeds::default(), |all, own| all | own);
         let (kind, lifetime) = match deadlines {
-            [Some(_), Some(_)] if needs == Needs::CLOCK => ("interval join", Lifetime::UntilWindowsClose),
-            [Some(_), Some(_)] => ("interval join", Lifetime::UntilWatermarkPasses),
+            [Some(_), Some(_)] if needs == StepNeeds::CLOCK => {
+                ("interval join", StateRetention::UntilWindowsClose)
+            }
+            [Some(_), Some(_)] => ("interval join", StateRetention::UntilWatermarkPasses),
             _ => ("regular join", lifetime(ttl)),
         };
         let side = |side: usize| {
@@ -193,14 +215,17 @@ impl Lowering<'_> {
             format!("{how}{}{until}", held(&condition, node, side, &streams[side]))
         };
         let shape = format!("{} of {} with {}", node.join_type, side(0), side(1)).to_lowercase();
-        let (updating, schema) = (Input::give_updates(&inputs, &pairing), pairing.schema.clone());
+        let (updating, schema) =
+            (SymmetricJoinInput::output_is_updating(&inputs, &pairing), pairing.schema.clone());
         let columns = joined_columns(node.join_type, meanings, schema.fields().len());
-        let build = move |_| Ok(Symmetric::new(pairing.clone(), &inputs));
-        let recipe = Recipe::new(kind, condition.detail(node), build).keeping(shape, lifetime).needing(needs);
+        let build = move |_| Ok(SymmetricJoin::new(pairing.clone(), &inputs));
+        let recipe = OperatorSpec::new(kind, condition.detail(node), build)
+            .with_state(shape, lifetime)
+            .with_needs(needs);
         let edges = [0, 1].map(|side| (&streams[side], Routing::Key(keys[side].clone())));
         let joined = self.step(&edges, recipe, schema);
         self.record(joined.step, computation);
-        Ok(Stream { columns, updating, ..joined })
+        Ok(PlannedStream { columns, updating, ..joined })
     }
 
     /// In batch mode, whether this is an inner interval join, and the watermarks can be made to follow the
@@ -209,13 +234,13 @@ impl Lowering<'_> {
         &mut self,
         node: &logical::Join,
         condition: &Condition,
-        inputs: &[Stream; 2],
+        inputs: &[PlannedStream; 2],
     ) -> bool {
         let version = self.settings.plan_version;
         let clock = |side: usize| {
             let (_, deadline) =
-                deadline(condition, node, inputs, side, version).filter(|(_, it)| !it.by_wall_clock)?;
-            Some(&inputs[1 - side].columns[deadline.clock])
+                deadline(condition, node, inputs, side, version).filter(|(_, it)| !it.is_processing_time)?;
+            Some(&inputs[1 - side].columns[deadline.other_time_column])
         };
         let (JoinType::Inner, Some(left), Some(right)) = (node.join_type, clock(0), clock(1)) else {
             return false;
@@ -239,23 +264,25 @@ impl Lowering<'_> {
         tables
     }
 
-    pub(super) fn is_bounded(&self, stream: &Stream) -> bool {
+    pub(super) fn is_bounded(&self, stream: &PlannedStream) -> bool {
         self.tables_under(stream.step).iter().all(|table| self.tables[*table].table.source.is_bounded())
     }
 
     /// Whether `table` can be read whole before `stream`, and is plainly not a stream itself.
-    fn enriches(&self, table: &Stream, stream: &Stream) -> bool {
-        let is_timed = |of: &Stream| {
+    fn enriches(&self, table: &PlannedStream, stream: &PlannedStream) -> bool {
+        let is_timed = |of: &PlannedStream| {
             self.tables_under(of.step).iter().any(|table| self.tables[*table].table.event_time.is_some())
         };
         self.is_bounded(table) && (!self.is_bounded(stream) || is_timed(stream) && !is_timed(table))
     }
 
     /// Which input is the stream (0 is the left), if streaming mode runs this join as a lookup.
-    fn lookup_side(&self, node: &logical::Join, inputs: &[Stream; 2]) -> Result<Option<usize>> {
+    fn lookup_side(&self, node: &logical::Join, inputs: &[PlannedStream; 2]) -> Result<Option<usize>> {
         let condition = Condition::of(node)?;
         let pairing = condition.pairing(node, [0, 1].map(|_| vec![0; condition.pairs.len()]))?;
-        Ok((0..2).find(|side| !pairing.tracks(1 - side) && self.enriches(&inputs[1 - side], &inputs[*side])))
+        Ok((0..2).find(|side| {
+            !pairing.tracks_matches(1 - side) && self.enriches(&inputs[1 - side], &inputs[*side])
+        }))
     }
 
     /// Which input is the stream, if batch mode must run this join as a lookup to give the result of streaming mode.
@@ -263,7 +290,7 @@ impl Lowering<'_> {
     pub(super) fn ordered_lookup_side(
         &self,
         node: &logical::Join,
-        inputs: &[Stream; 2],
+        inputs: &[PlannedStream; 2],
     ) -> Result<Option<usize>> {
         if !self.sorted_nodes.is_read_in_order(node) {
             return Ok(None);
@@ -274,22 +301,27 @@ impl Lowering<'_> {
 
     /// Whether `stream` reads a table that some lookup loads first. Its rows can then arrive before another lookup's
     /// table is whole, and must be stored. This is true of every stream that has passed a lookup.
-    fn may_wait(&self, stream: &Stream) -> bool {
+    fn may_wait(&self, stream: &PlannedStream) -> bool {
         self.tables_under(stream.step).into_iter().any(|table| self.tables[table].first)
     }
 
     /// Joins the stream on `side` with the bounded table on the other.
-    pub(super) fn lookup(&mut self, node: &logical::Join, side: usize, want: Want) -> Result<Stream> {
+    pub(super) fn lookup(
+        &mut self,
+        node: &logical::Join,
+        side: usize,
+        want: Requirement,
+    ) -> Result<PlannedStream> {
         let (condition, plans) = (Condition::of(node)?, [&node.left, &node.right]);
         let (mut inputs, mut keys, mut meanings) =
             (Vec::new(), [Vec::new(), Vec::new()], [Vec::new(), Vec::new()]);
         for at in 0..2 {
             let input =
-                self.lower(plans[at], if at == side { want.with_real_bounds() } else { Want::ROWS })?;
+                self.lower(plans[at], if at == side { want.with_real_bounds() } else { Requirement::ROWS })?;
             meanings[at] = if at == side {
                 input.columns.clone()
             } else {
-                vec![Meaning::default(); input.columns.len()]
+                vec![ColumnProperties::default(); input.columns.len()]
             };
             let names = plans[at].schema();
             let (input, columns) = self.with_columns(&input, &condition.guarded_side(at, names), names)?;
@@ -305,18 +337,18 @@ impl Lowering<'_> {
         let (schema, rows, alike) = (pairing.schema.clone(), table.schema.clone(), identity(table));
         let shape = format!("{} for {}", held(&condition, node, 1 - side, table), stored(&stream.schema));
         let build = move |partition| {
-            let lookup = Lookup::new(pairing.clone(), side, rows.clone(), alike.clone(), partition);
-            Ok(if sorts_matches { lookup.sorting_matches() } else { lookup })
+            let lookup = LookupJoin::new(pairing.clone(), side, rows.clone(), alike.clone(), partition);
+            Ok(if sorts_matches { lookup.with_sorted_matches() } else { lookup })
         };
-        let recipe =
-            Recipe::new("lookup join", condition.detail(node), build).keeping(shape, Lifetime::Bounded);
+        let recipe = OperatorSpec::new("lookup join", condition.detail(node), build)
+            .with_state(shape, StateRetention::Bounded);
         let edges =
             [0, 1].map(|at| (&inputs[at], if at == side { Routing::Forward } else { Routing::Broadcast }));
         let joined = self.step(&edges, recipe, schema.clone());
         let mut computation = join_computation(node, &condition);
         computation.inputs[side].stores_rows = may_wait;
         self.record(joined.step, computation);
-        Ok(Stream {
+        Ok(PlannedStream {
             columns: joined_columns(node.join_type, meanings, schema.fields().len()),
             updating: stream.updating,
             ordered: stream.ordered && !may_wait,

@@ -3,14 +3,14 @@
 use datafusion::common::NullHandling;
 use datafusion::logical_expr as logical;
 
-use super::stream::{Meaning, Stream, batch_schema};
-use super::{Lowering, Want};
-use crate::operator::unnest::Unnest;
-use crate::plan::Recipe;
+use super::stream::{ColumnProperties, PlannedStream, batch_schema};
+use super::{Lowering, Requirement};
+use crate::operator::unnest::UnnestOperator;
+use crate::plan::OperatorSpec;
 use crate::{Error, Result};
 
 impl Lowering<'_> {
-    pub(super) fn unnest(&mut self, node: &logical::Unnest) -> Result<Stream> {
+    pub(super) fn unnest(&mut self, node: &logical::Unnest) -> Result<PlannedStream> {
         let refused = || Error::unsupported("UNNEST of anything but one array or map").near("UNNEST");
         let column = match (&node.list_type_columns[..], &node.struct_type_columns[..]) {
             ([(column, list)], []) if list.depth == 1 => *column,
@@ -21,11 +21,15 @@ impl Lowering<'_> {
             NullHandling::PreserveAndExpandEmpty => true,
             NullHandling::Preserve => return Err(refused()),
         };
-        let (input, schema) = (self.lower(&node.input, Want::ROWS)?, batch_schema(&node.schema));
+        let (input, schema) = (self.lower(&node.input, Requirement::ROWS)?, batch_schema(&node.schema));
         let mut columns = input.columns.clone();
-        columns[column] = Meaning::default();
+        columns[column] = ColumnProperties::default();
         let detail = if pads { "keeping rows with no element" } else { "" };
-        let recipe = Recipe::of("unnest", detail, Unnest { column, pads, schema: schema.clone() });
-        Ok(Stream { columns, ..self.chain(&input, recipe, schema) })
+        let recipe = OperatorSpec::from_prototype(
+            "unnest",
+            detail,
+            UnnestOperator { column, is_outer: pads, schema: schema.clone() },
+        );
+        Ok(PlannedStream { columns, ..self.chain(&input, recipe, schema) })
     }
 }

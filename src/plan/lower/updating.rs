@@ -12,28 +12,31 @@ use super::branches::{Branches, Grouped, Placed, numbered};
 use super::expression::{column, listed, outline, stored};
 use super::order::order;
 use super::scan::table_of;
-use super::stream::{Role, Stream, batch_schema};
-use super::{Lowering, Want};
+use super::stream::{PlannedStream, TimeRole, batch_schema};
+use super::{Lowering, Requirement};
 use crate::function::built_in_name;
-use crate::operator::project::Project;
-use crate::operator::sort::Ties;
-use crate::operator::updating::{Consolidate, FinalRows, GroupBy, Keyed, Replay, Rule, Upserts};
-use crate::plan::{Lifetime, Needs, Recipe, Routing, Table};
-use crate::settings::Mode;
+use crate::operator::aggregate::group::GroupAggregate;
+use crate::operator::aggregate::recompute::Recompute;
+use crate::operator::changelog::{ChangelogNormalize, MaterializeChangelog, UpsertConsolidate};
+use crate::operator::keyed::{KeyedOperator, KeyedPartition};
+use crate::operator::project::ProjectOperator;
+use crate::operator::sort::TieBreak;
+use crate::plan::{OperatorSpec, Routing, SourceTable, StateRetention, StepNeeds};
+use crate::settings::RuntimeMode;
 use crate::{Error, Result};
 
-pub(super) fn keyed(kind: &'static str, detail: impl Into<String>, rule: impl Rule) -> Recipe {
+pub(super) fn keyed(kind: &'static str, detail: impl Into<String>, rule: impl KeyedOperator) -> OperatorSpec {
     let rule = Arc::new(rule);
-    Recipe::new(kind, detail, move |_| Ok(Keyed::new(&rule)))
+    OperatorSpec::new(kind, detail, move |_| Ok(KeyedPartition::new(&rule)))
 }
 
-pub(super) fn lifetime(ttl: Option<Duration>) -> Lifetime {
-    ttl.map_or(Lifetime::ForeverWithoutTtl, Lifetime::UntilUntouchedFor)
+pub(super) fn lifetime(ttl: Option<Duration>) -> StateRetention {
+    ttl.map_or(StateRetention::ForeverWithoutTtl, StateRetention::UntilIdleFor)
 }
 
 /// The columns in which a retraction repeats its row: all but readings of the clock.
-pub(super) fn identity(stream: &Stream) -> Vec<usize> {
-    (0..stream.columns.len()).filter(|at| stream.columns[*at].role != Role::ProcessingTime).collect()
+pub(super) fn identity(stream: &PlannedStream) -> Vec<usize> {
+    (0..stream.columns.len()).filter(|at| stream.columns[*at].role != TimeRole::ProcessingTime).collect()
 }
 
 /// The columns that these calls and sort keys read, in the order of the input.
@@ -47,7 +50,11 @@ fn replayed_columns(grouped: &Grouped, replayed: &[Placed], row_order: &[SortExp
 }
 
 impl Lowering<'_> {
-    pub(super) fn updating_aggregate(&mut self, grouping: &Grouping, input: Stream) -> Result<Stream> {
+    pub(super) fn updating_aggregate(
+        &mut self,
+        grouping: &Grouping,
+        input: PlannedStream,
+    ) -> Result<PlannedStream> {
         let (node, updating) = (grouping.node, input.updating);
         let Branches { grouped, ways, merged, mut inputs } = self.branches(grouping, input)?;
         let keys = grouped.key.len();
@@ -61,22 +68,22 @@ impl Lowering<'_> {
                 .plain
                 .iter()
                 .any(|call| matches!(built_in_name(&call.call.func), None | Some("listagg" | "string_agg")))
-            || merged.states().fields().iter().any(|state| state.data_type().is_nested());
-        let group_by = GroupBy::new(keys, merged, updating, replay, ttl);
+            || merged.state_schema().fields().iter().any(|state| state.data_type().is_nested());
+        let group_by = GroupAggregate::new(keys, merged, updating, replay, ttl);
         let shape = format!(
             "[{}] by [{}] over {} keeping {}",
             outline(&node.aggr_expr),
             outline(grouping.kept_keys()),
             if updating { "a changelog" } else { "rows that append" },
-            stored(group_by.stored())
+            stored(group_by.state_schema())
         );
-        let results = group_by.results()?;
+        let results = group_by.output_schema()?;
         let recipe = keyed("updating aggregate", grouping.detail(), group_by)
-            .keeping(shape, if keys == 0 && !grows { Lifetime::Bounded } else { lifetime(ttl) })
-            .needing(Needs::ARRIVAL_ORDER.only_if(updating || grouping.needs_arrival_order()));
+            .with_state(shape, if keys == 0 && !grows { StateRetention::Bounded } else { lifetime(ttl) })
+            .with_needs(StepNeeds::ARRIVAL_ORDER.only_if(updating || grouping.needs_arrival_order()));
         let edges: Vec<_> = inputs.iter().map(|input| (input, Routing::Key((0..keys).collect()))).collect();
         let updating = updating || !node.aggr_expr.is_empty();
-        let results = Stream { updating, ..self.step(&edges, recipe, results) };
+        let results = PlannedStream { updating, ..self.step(&edges, recipe, results) };
         let mut input = grouping.step_input(&node.aggr_expr);
         // Replayed rows are stored, so their columns must keep their places.
         for column in replayed_columns(&grouped, &ways.replayed, &grouping.row_order)? {
@@ -92,7 +99,7 @@ impl Lowering<'_> {
         grouped: &Grouped,
         replayed: &[Placed],
         row_order: &[SortExpr],
-    ) -> Result<Option<(Stream, Replay)>> {
+    ) -> Result<Option<(PlannedStream, Recompute)>> {
         if replayed.is_empty() {
             return Ok(None);
         }
@@ -107,23 +114,23 @@ impl Lowering<'_> {
         let names = DFSchema::new_with_metadata(fields.collect(), Default::default())?;
         let (list, schema) =
             (grouped.key.iter().cloned().chain(read.into_iter().map(column)), batch_schema(&names));
-        let project = Project { lists: vec![list.collect()], schema: schema.clone() };
+        let project = ProjectOperator { projections: vec![list.collect()], schema: schema.clone() };
         let rows = self.chain(
             &grouped.rows,
-            Recipe::of("project", format!("the rows of [{}]", listed(exprs())), project),
+            OperatorSpec::from_prototype("project", format!("the rows of [{}]", listed(exprs())), project),
             schema.clone(),
         );
         let only_extremes =
             replayed.iter().all(|call| matches!(built_in_name(&call.call.func), Some("min" | "max")));
-        let mut replay = Replay::new(schema, grouped.key.len(), calls(exprs(), &names)?, only_extremes);
+        let mut replay = Recompute::new(schema, grouped.key.len(), calls(exprs(), &names)?, only_extremes);
         if !row_order.is_empty() {
-            replay = replay.sorted_by(order(row_order, &names, Ties::FirstToArrive)?);
+            replay = replay.sorted_by(order(row_order, &names, TieBreak::FirstToArrive)?);
         }
         Ok(Some((rows, replay)))
     }
 
     /// A scan of upserts that leaves out some of their key, which must be read all the same.
-    pub(super) fn scan_with_key(&mut self, scan: &TableScan) -> Result<Option<Stream>> {
+    pub(super) fn scan_with_key(&mut self, scan: &TableScan) -> Result<Option<PlannedStream>> {
         let table = table_of(scan)?;
         let Some((key, wanted)) = table.normalization_key(self.settings)?.zip(scan.projection.as_ref())
         else {
@@ -140,14 +147,18 @@ impl Lowering<'_> {
             return Ok(None);
         }
         let wider = LogicalPlanBuilder::scan(scan.table_name.clone(), scan.source.clone(), Some(columns))?;
-        let wider = self.lower(&wider.build()?, Want::ROWS)?;
+        let wider = self.lower(&wider.build()?, Requirement::ROWS)?;
         Ok(Some(self.pick(&wider, (0..wanted.len()).collect(), batch_schema(&scan.projected_schema))))
     }
 
     /// A scanned changelog with every row that it takes back, or in batch mode the rows that it leaves.
-    pub(super) fn changelog(&mut self, mut rows: Stream, table: &Table) -> Result<Stream> {
-        let (schema, batch) = (rows.schema.clone(), self.mode == Mode::Batch);
-        let roles: Vec<Role> = rows.columns.iter().map(|meaning| meaning.role.clone()).collect();
+    pub(super) fn changelog(
+        &mut self,
+        mut rows: PlannedStream,
+        table: &SourceTable,
+    ) -> Result<PlannedStream> {
+        let (schema, batch) = (rows.schema.clone(), self.mode == RuntimeMode::Batch);
+        let roles: Vec<TimeRole> = rows.columns.iter().map(|meaning| meaning.role.clone()).collect();
         if let Some(key) = table.normalization_key(self.settings)? {
             let place = |read: &usize| {
                 rows.columns.iter().position(|meaning| meaning.read_from.iter().any(|from| from.1 == *read))
@@ -155,37 +166,46 @@ impl Lowering<'_> {
             let key: Option<Vec<usize>> = key.iter().map(place).collect();
             let key = key.ok_or_else(|| Error::internal(format!("the key of {} is not read", table.name)))?;
             let ttl = self.settings.state_ttl.filter(|_| !batch);
-            let recipe =
-                keyed("upserts", &table.name, Upserts { schema: schema.clone(), key: key.clone(), ttl })
-                    .keeping(
-                        format!("{} by {key:?}", stored(&schema)),
-                        if batch { Lifetime::UntilInputEnds } else { lifetime(ttl) },
-                    )
-                    .needing(Needs::ARRIVAL_ORDER);
+            let recipe = keyed(
+                "upserts",
+                &table.name,
+                ChangelogNormalize { schema: schema.clone(), key: key.clone(), ttl },
+            )
+            .with_state(
+                format!("{} by {key:?}", stored(&schema)),
+                if batch { StateRetention::UntilInputEnds } else { lifetime(ttl) },
+            )
+            .with_needs(StepNeeds::ARRIVAL_ORDER);
             let changes = self.step(&[(&rows, Routing::Key(key))], recipe, schema.clone());
-            rows = Stream { updating: true, ..changes.with_roles(roles.clone()) };
+            rows = PlannedStream { updating: true, ..changes.with_roles(roles.clone()) };
         }
         if !batch {
             return Ok(rows);
         }
         // One partition holds the rows, so that they keep their order.
-        let recipe =
-            keyed("final rows", &table.name, FinalRows { schema: schema.clone(), identity: identity(&rows) })
-                .keeping(stored(&schema), Lifetime::UntilInputEnds)
-                .needing(Needs::ARRIVAL_ORDER);
+        let recipe = keyed(
+            "final rows",
+            &table.name,
+            MaterializeChangelog { schema: schema.clone(), identity: identity(&rows) },
+        )
+        .with_state(stored(&schema), StateRetention::UntilInputEnds)
+        .with_needs(StepNeeds::ARRIVAL_ORDER);
         let left = self.step(&[(&rows, Routing::Key(Vec::new()))], recipe, schema).with_roles(roles);
-        Ok(Stream { ordered: rows.ordered, ..left })
+        Ok(PlannedStream { ordered: rows.ordered, ..left })
     }
 
     /// A changelog in the order that a sink needs which writes by `key`.
-    pub(super) fn consolidated(&mut self, rows: &Stream, key: &[usize]) -> Stream {
+    pub(super) fn consolidated(&mut self, rows: &PlannedStream, key: &[usize]) -> PlannedStream {
         let names: Vec<&str> = key.iter().map(|at| rows.schema.field(*at).name().as_str()).collect();
-        let recipe =
-            keyed("consolidate", format!("by [{}]", names.join(", ")), Consolidate { key: key.to_vec() });
+        let recipe = keyed(
+            "consolidate",
+            format!("by [{}]", names.join(", ")),
+            UpsertConsolidate { key: key.to_vec() },
+        );
         let edge = (rows, Routing::Key(key.to_vec()));
-        Stream {
+        PlannedStream {
             updating: true,
-            ..self.step(&[edge], recipe.needing(Needs::ARRIVAL_ORDER), rows.schema.clone())
+            ..self.step(&[edge], recipe.with_needs(StepNeeds::ARRIVAL_ORDER), rows.schema.clone())
         }
     }
 }

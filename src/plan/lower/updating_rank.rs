@@ -12,16 +12,18 @@ use super::computation::over_input;
 use super::expression::{beneath_projections, column, column_index, listed, outline, stored};
 use super::order::order;
 use super::rank::{Ranking, last_wanted};
-use super::stream::{Meaning, Role, Stream, batch_schema, extended};
+use super::stream::{ColumnProperties, PlannedStream, TimeRole, batch_schema, extended};
 use super::updating::{identity, keyed, lifetime};
-use super::{Lowering, Want};
-use crate::operator::project::{Filter, Project};
-use crate::operator::rank::{Numbering, Rank};
-use crate::operator::sort::Ties;
-use crate::operator::updating::{Due, First, Timer, Top};
-use crate::operator::window::{Closing, Domain};
-use crate::plan::fingerprint::StepInput;
-use crate::plan::{Lifetime, Needs, Recipe, Routing};
+use super::{Lowering, Requirement};
+use crate::operator::event_time::temporal_sort::{DueTime, TemporalSort};
+use crate::operator::project::{FilterOperator, ProjectOperator};
+use crate::operator::rank::dedup::DedupKeepFirst;
+use crate::operator::rank::top_n::TopN;
+use crate::operator::rank::{RankFunction, RankSpec};
+use crate::operator::sort::TieBreak;
+use crate::operator::window::{TimeDomain, WindowEvaluator};
+use crate::plan::fingerprint::ComputationInput;
+use crate::plan::{OperatorSpec, Routing, StateRetention, StepNeeds};
 use crate::{Error, Result};
 
 /// Which ranks a Top-N gives, and in what form.
@@ -34,9 +36,9 @@ struct Shown {
 }
 
 /// The time attribute that an order starts with, if it ascends.
-fn ascending_time(by: &[SortExpr], input: &Stream, names: &DFSchema) -> Option<Domain> {
+fn ascending_time(by: &[SortExpr], input: &PlannedStream, names: &DFSchema) -> Option<TimeDomain> {
     let first = by.first().filter(|sort| sort.asc && !input.updating)?;
-    input.meaning(&first.expr, names).role.domain().filter(|domain| *domain != Domain::EndOfInput)
+    input.meaning(&first.expr, names).role.domain().filter(|domain| *domain != TimeDomain::EndOfInput)
 }
 
 impl Lowering<'_> {
@@ -45,11 +47,11 @@ impl Lowering<'_> {
         node: &logical::Window,
         ranking: &Ranking,
         top: Option<usize>,
-        input: Stream,
-    ) -> Result<Stream> {
+        input: PlannedStream,
+    ) -> Result<PlannedStream> {
         let (names, schema) = (node.input.schema(), batch_schema(&node.schema));
         let time = ascending_time(&ranking.order_by, &input, names);
-        match (time.filter(|_| ranking.numbering == Numbering::RowNumber), top) {
+        match (time.filter(|_| ranking.numbering == RankFunction::RowNumber), top) {
             (Some(domain), Some(1)) if ranking.order_by.len() == 1 => {
                 self.keep_first(ranking, domain, &input, names, schema)
             }
@@ -59,7 +61,7 @@ impl Lowering<'_> {
     }
 
     /// A projection of a Top-N that leaves the rank out. It need not hear of rows that only move.
-    pub(super) fn unnumbered_top(&mut self, node: &logical::Projection) -> Result<Option<Stream>> {
+    pub(super) fn unnumbered_top(&mut self, node: &logical::Projection) -> Result<Option<PlannedStream>> {
         let (LogicalPlan::Filter(filter), mut exprs) = beneath_projections(&node.input, node.expr.clone())?
         else {
             return Ok(None);
@@ -90,33 +92,40 @@ impl Lowering<'_> {
         if exprs.iter().any(reads_rank) || !only_bounds_rank || !self.over(window, top)?.updating {
             return Ok(None);
         }
-        let (input, schema) = (self.lower(&window.input, Want::ROWS)?, batch_schema(&window.schema));
+        let (input, schema) = (self.lower(&window.input, Requirement::ROWS)?, batch_schema(&window.schema));
         let shown = Shown { offset: 0, top, numbered: false, schema: schema.clone() };
         let leaders = self.top(&ranking, &input, window.input.schema(), shown)?;
         self.record(leaders.step, over_input(window));
-        let recipe = Recipe::of(
+        let recipe = OperatorSpec::from_prototype(
             "filter",
             listed([&predicate]),
-            Filter(super::expression::predicate(&predicate, &window.schema)?),
+            FilterOperator(super::expression::predicate(&predicate, &window.schema)?),
         );
         let kept = self.chain(&leaders, recipe, schema);
         self.project(&kept, &exprs, &window.schema, batch_schema(&node.schema)).map(Some)
     }
 
-    fn top(&mut self, ranking: &Ranking, input: &Stream, names: &DFSchema, shown: Shown) -> Result<Stream> {
+    fn top(
+        &mut self,
+        ranking: &Ranking,
+        input: &PlannedStream,
+        names: &DFSchema,
+        shown: Shown,
+    ) -> Result<PlannedStream> {
         let Shown { offset, top, numbered, schema } = shown;
-        let by_clock =
-            |sort: &SortExpr| input.meaning(&sort.expr, names).role.domain() == Some(Domain::ProcessingTime);
+        let by_clock = |sort: &SortExpr| {
+            input.meaning(&sort.expr, names).role.domain() == Some(TimeDomain::ProcessingTime)
+        };
         if input.updating && ranking.order_by.iter().any(by_clock) {
             return Err(Error::unsupported("an order by processing time on an updating result").near("ORDER"));
         }
         // Only rows that append are deduplicated, where a tie goes to the last to arrive.
         let ties = ranking.ties(input, names, top.filter(|_| !input.updating));
         let (mut rows, partition) = self.with_columns(input, &ranking.partition_by, names)?;
-        let rank = Rank {
-            partition: partition.clone(),
+        let rank = RankSpec {
+            partition_by: partition.clone(),
             order: order(&ranking.order_by, names, ties)?,
-            numbering: ranking.numbering,
+            function: ranking.numbering,
             limit: top.unwrap_or(usize::MAX),
             schema: schema.clone(),
         };
@@ -131,30 +140,34 @@ impl Lowering<'_> {
         );
         let prunes = !input.updating && top.is_some();
         if prunes {
-            rows = self.chain(&rows, Recipe::of("prune", &detail, rank.clone()), rows.schema.clone());
+            rows = self.chain(
+                &rows,
+                OperatorSpec::from_prototype("prune", &detail, rank.clone()),
+                rows.schema.clone(),
+            );
         }
-        let is_bounded = prunes && partition.is_empty() && ranking.numbering == Numbering::RowNumber;
+        let is_bounded = prunes && partition.is_empty() && ranking.numbering == RankFunction::RowNumber;
         let (ttl, identity) =
             (self.settings.state_ttl.filter(|_| !is_bounded), input.updating.then(|| identity(&rows)));
         let recipe = keyed(
             "updating rank",
             detail,
-            Top { rank, offset, numbered, input: rows.schema.clone(), identity, ttl },
+            TopN { rank, offset, emits_rank: numbered, input_schema: rows.schema.clone(), identity, ttl },
         )
-        .keeping(shape, if is_bounded { Lifetime::Bounded } else { lifetime(ttl) })
-        .needing(Needs::ARRIVAL_ORDER.only_if(input.updating || ties != Ties::ByValue));
-        Ok(Stream { updating: true, ..self.step(&[(&rows, Routing::Key(partition))], recipe, schema) })
+        .with_state(shape, if is_bounded { StateRetention::Bounded } else { lifetime(ttl) })
+        .with_needs(StepNeeds::ARRIVAL_ORDER.only_if(input.updating || ties != TieBreak::ByValue));
+        Ok(PlannedStream { updating: true, ..self.step(&[(&rows, Routing::Key(partition))], recipe, schema) })
     }
 
     /// The first row of a key is final as soon as it is known to be the first.
     fn keep_first(
         &mut self,
         ranking: &Ranking,
-        domain: Domain,
-        input: &Stream,
+        domain: TimeDomain,
+        input: &PlannedStream,
         names: &DFSchema,
         schema: SchemaRef,
-    ) -> Result<Stream> {
+    ) -> Result<PlannedStream> {
         let exprs: Vec<Expr> =
             ranking.partition_by.iter().chain([&ranking.order_by[0].expr]).cloned().collect();
         let (mut rows, columns) = self.with_columns(input, &exprs, names)?;
@@ -162,31 +175,46 @@ impl Lowering<'_> {
         let (mut routing, ties) = (Routing::Key(key.clone()), ranking.ties(input, names, Some(1)));
         let (detail, shape) =
             (ranking.describe(Some(1), |e| listed(e)), ranking.describe(Some(1), |e| outline(e)));
-        if domain == Domain::EventTime {
+        if domain == TimeDomain::EventTime {
             let ranked = extended(&rows.schema, [("rank".into(), DataType::UInt64)]);
-            let (order, numbering) = (order(&ranking.order_by, names, ties)?, Numbering::RowNumber);
-            let rank = Rank { partition: key.clone(), order, numbering, limit: 1, schema: ranked.clone() };
+            let (order, numbering) = (order(&ranking.order_by, names, ties)?, RankFunction::RowNumber);
+            let rank = RankSpec {
+                partition_by: key.clone(),
+                order,
+                function: numbering,
+                limit: 1,
+                schema: ranked.clone(),
+            };
             let recipe =
-                due("earliest", &detail, &rows, (&key, Some(time)), ties != Ties::FirstToArrive, rank)?;
-            let recipe = recipe
-                .keeping(format!("{shape} keeping {}", stored(&rows.schema)), Lifetime::UntilWatermarkPasses);
+                due("earliest", &detail, &rows, (&key, Some(time)), ties != TieBreak::FirstToArrive, rank)?;
+            let recipe = recipe.with_state(
+                format!("{shape} keeping {}", stored(&rows.schema)),
+                StateRetention::UntilWatermarkPasses,
+            );
             (rows, routing) = (self.step(&[(&rows, routing)], recipe, ranked), Routing::Forward);
         }
         let (kept, ttl) = (Arc::new(rows.schema.project(&key)?), self.settings.state_ttl);
         let shape = format!("{shape} keeping {}", stored(&kept));
-        let recipe = keyed("keep first", detail, First { key, schema: kept, ttl })
-            .keeping(shape, lifetime(ttl))
-            .needing(Needs::ARRIVAL_ORDER.only_if(ties != Ties::ByValue));
+        let recipe = keyed("keep first", detail, DedupKeepFirst { key, key_schema: kept, ttl })
+            .with_state(shape, lifetime(ttl))
+            .with_needs(StepNeeds::ARRIVAL_ORDER.only_if(ties != TieBreak::ByValue));
         let firsts = self.step(&[(&rows, routing)], recipe, rows.schema.clone());
         let list = (0..input.columns.len()).map(column).chain([lit(1_u64)]).collect();
-        let recipe =
-            Recipe::of("project", "the rank 1", Project { lists: vec![list], schema: schema.clone() });
+        let recipe = OperatorSpec::from_prototype(
+            "project",
+            "the rank 1",
+            ProjectOperator { projections: vec![list], schema: schema.clone() },
+        );
         Ok(self
             .chain(&firsts, recipe, schema)
-            .with_roles(once_due(input, Some(time).filter(|_| domain == Domain::EventTime))))
+            .with_roles(once_due(input, Some(time).filter(|_| domain == TimeDomain::EventTime))))
     }
 
-    pub(super) fn streaming_sort(&mut self, node: &logical::Sort, input: Stream) -> Result<Stream> {
+    pub(super) fn streaming_sort(
+        &mut self,
+        node: &logical::Sort,
+        input: PlannedStream,
+    ) -> Result<PlannedStream> {
         let names = node.input.schema();
         let Some(domain) = ascending_time(&node.expr, &input, names) else {
             let error = Error::unsupported(match input.updating {
@@ -198,8 +226,8 @@ impl Lowering<'_> {
         let (rows, columns) = self.with_columns(&input, std::slice::from_ref(&node.expr[0].expr), names)?;
         let ranking = unpartitioned(node.expr.clone());
         let (time, ties) =
-            ((domain == Domain::EventTime).then_some(columns[0]), ranking.ties(&input, names, None));
-        let awaits_ties = node.expr.len() > 1 || ties != Ties::FirstToArrive;
+            ((domain == TimeDomain::EventTime).then_some(columns[0]), ranking.ties(&input, names, None));
+        let awaits_ties = node.expr.len() > 1 || ties != TieBreak::FirstToArrive;
         let detail = ranking.describe(None, |exprs| listed(exprs));
         let mut recipe =
             due("time sort", &detail, &rows, (&[], time), awaits_ties, order(&node.expr, names, ties)?)?;
@@ -209,11 +237,11 @@ impl Lowering<'_> {
                 ranking.describe(None, |exprs| outline(exprs)),
                 stored(&rows.schema)
             );
-            recipe = recipe.keeping(shape, Lifetime::UntilWatermarkPasses);
+            recipe = recipe.with_state(shape, StateRetention::UntilWatermarkPasses);
         }
         let sorted = self.step(&[(&rows, Routing::Key(Vec::new()))], recipe, rows.schema.clone());
         let sorted = self.pick(&sorted, (0..input.columns.len()).collect(), input.schema.clone());
-        Ok(Stream { ordered: true, ..sorted.with_roles(once_due(&input, Some(columns[0]))) })
+        Ok(PlannedStream { ordered: true, ..sorted.with_roles(once_due(&input, Some(columns[0]))) })
     }
 
     /// `None` if the limit stands on rows that only append, and takes them as they come.
@@ -222,13 +250,13 @@ impl Lowering<'_> {
         node: &logical::Limit,
         offset: usize,
         top: Option<usize>,
-    ) -> Result<Option<Stream>> {
+    ) -> Result<Option<PlannedStream>> {
         let columns = node.input.schema().iter().map(Expr::from).collect::<Vec<_>>();
         let (plan, by, exprs) = match beneath_projections(&node.input, columns.clone())? {
             (LogicalPlan::Sort(sort), exprs) => (&sort.input, sort.expr.clone(), exprs),
             _ => (&node.input, Vec::new(), columns),
         };
-        let (input, names) = (self.lower(plan, Want::ROWS)?, plan.schema());
+        let (input, names) = (self.lower(plan, Requirement::ROWS)?, plan.schema());
         if !input.updating && (by.is_empty() || top.is_none() && ascending_time(&by, &input, names).is_some())
         {
             return Ok(None);
@@ -240,38 +268,41 @@ impl Lowering<'_> {
             names,
             Shown { offset, top, numbered: false, schema },
         )?;
-        self.record(leaders.step, StepInput { order: by, ..StepInput::stored(plan) });
+        self.record(leaders.step, ComputationInput { order: by, ..ComputationInput::stored(plan) });
         self.project(&leaders, &exprs, names, batch_schema(node.input.schema())).map(Some)
     }
 }
 
 fn unpartitioned(order_by: Vec<SortExpr>) -> Ranking {
-    Ranking { numbering: Numbering::RowNumber, partition_by: Vec::new(), order_by }
+    Ranking { numbering: RankFunction::RowNumber, partition_by: Vec::new(), order_by }
 }
 
 /// A step that gets `rows` by `key`, and hands them to `closing` once the event time in `time` is due.
 pub(super) fn due(
     kind: &'static str,
     detail: &str,
-    rows: &Stream,
+    rows: &PlannedStream,
     (key, time): (&[usize], Option<usize>),
     awaits_ties: bool,
-    closing: impl Closing + Clone + Sync + 'static,
-) -> Result<Recipe> {
+    closing: impl WindowEvaluator + Clone + Sync + 'static,
+) -> Result<OperatorSpec> {
     let timer = |column: usize| match rows.schema.field(column).data_type() {
-        DataType::Timestamp(unit, _) => Ok(Timer { column, unit: *unit, awaits_ties }),
+        DataType::Timestamp(unit, _) => Ok(DueTime { column, unit: *unit, waits_for_ties: awaits_ties }),
         other => Err(Error::internal(format!("an event time is {other}"))),
     };
     let (timer, schema, key) = (time.map(timer).transpose()?, rows.schema.clone(), key.to_vec());
-    let recipe =
-        Recipe::new(kind, detail, move |_| Ok(Due::new(schema.clone(), key.clone(), timer, closing.clone())));
-    Ok(recipe.needing(Needs::WATERMARK.only_if(timer.is_some()) | Needs::ARRIVAL_ORDER.only_if(rows.ordered)))
+    let recipe = OperatorSpec::new(kind, detail, move |_| {
+        Ok(TemporalSort::new(schema.clone(), key.clone(), timer, closing.clone()))
+    });
+    Ok(recipe.with_needs(
+        StepNeeds::WATERMARK.only_if(timer.is_some()) | StepNeeds::ARRIVAL_ORDER.only_if(rows.ordered),
+    ))
 }
 
 /// The roles of rows that waited for the time in this column, with which no other time keeps up.
-fn once_due(input: &Stream, time: Option<usize>) -> impl Iterator<Item = Role> {
-    let role = move |(at, meaning): (usize, &Meaning)| match time {
-        Some(time) if time != at => Role::Plain,
+fn once_due(input: &PlannedStream, time: Option<usize>) -> impl Iterator<Item = TimeRole> {
+    let role = move |(at, meaning): (usize, &ColumnProperties)| match time {
+        Some(time) if time != at => TimeRole::Plain,
         _ => meaning.role.as_time(),
     };
     input.columns.iter().enumerate().map(role)

@@ -41,7 +41,7 @@ fn counted(join: &Join) -> Result<LogicalPlan> {
             [0, 1].map(|tag| lit(ScalarValue::Boolean((tag == side).then_some(true))).alias(SIDES[tag]));
         LogicalPlanBuilder::from([&join.left, &join.right][side].clone()).project(values.chain(tags))?.build()
     };
-    let count = function::aggregate("count")?;
+    let count = function::built_in_aggregate("count")?;
     let counted = |tag: &str| format!("{tag} rows");
     let [left, right] = SIDES.map(|tag| ident(counted(tag)));
     let copies = match join.join_type {

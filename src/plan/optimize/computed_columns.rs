@@ -8,7 +8,7 @@ use datafusion::logical_expr::expr_rewriter::normalize_col;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
 
 use crate::function::can_fail;
-use crate::plan::Table;
+use crate::plan::SourceTable;
 use crate::settings::Settings;
 
 /// Takes a plan that is not yet optimized, whose scans give all the columns of their tables.
@@ -20,9 +20,9 @@ fn compute_above(node: LogicalPlan, settings: &Settings) -> Result<Transformed<L
     let LogicalPlan::TableScan(scan) = &node else { return Ok(Transformed::no(node)) };
     let source: &dyn Any = scan.source.as_ref();
     // The scan of a changelog or of a table with a key keeps its columns in state.
-    let table = source
-        .downcast_ref::<Table>()
-        .filter(|table| scan.projection.is_none() && table.primary_key.is_empty() && !table.source.updates());
+    let table = source.downcast_ref::<SourceTable>().filter(|table| {
+        scan.projection.is_none() && table.primary_key.is_empty() && !table.source.is_changelog()
+    });
     let Some(table) = table else { return Ok(Transformed::no(node)) };
 
     let source_schema = DFSchema::try_from(table.source.schema())?;

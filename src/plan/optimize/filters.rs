@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use crate::function::{CURRENT_WATERMARK, any_part, can_fail_given, is_random};
+use crate::function::{CURRENT_WATERMARK, any_subexpression, can_fail_under, is_random};
 
 #[derive(Debug)]
 pub struct PushFilters {
@@ -131,7 +131,7 @@ impl PushFilters {
     }
 
     fn is_held_for_errors(&self, term: &Expr, guards: &[Expr], schema: &DFSchema) -> bool {
-        !self.moves_fallible && can_fail_given(term, guards, schema)
+        !self.moves_fallible && can_fail_under(term, guards, schema)
     }
 }
 
@@ -217,7 +217,7 @@ fn can_all_move_to(terms: &[Expr], side: &DFSchema) -> bool {
 }
 
 fn fits_join_condition(term: &Expr) -> bool {
-    !any_part(term, |part| match part {
+    !any_subexpression(term, |part| match part {
         Expr::ScalarFunction(call) => call.name() == CURRENT_WATERMARK,
         Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::ScalarSubquery(_) => true,
         Expr::OuterReferenceColumn(..) => true,

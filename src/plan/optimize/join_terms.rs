@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 
 use crate::function::can_fail;
 use crate::function::subquery::contains_subquery;
-use crate::plan::temporal::join_of;
+use crate::plan::logical::temporal::join_of;
 
 /// Whether `node` is a join, or a filter that may become part of a join's condition.
 pub fn has_join_condition(node: &LogicalPlan) -> bool {

@@ -82,7 +82,7 @@ fn aggregated_type(value_type: &DataType) -> DataType {
 pub fn first_value(value: Expr, value_type: &DataType) -> Result<Expr> {
     let argument_type = aggregated_type(value_type);
     let argument = if argument_type == *value_type { value } else { cast(value, argument_type) };
-    Ok(function::aggregate("first_value")?.call(vec![argument]).alias(SUBQUERY_VALUE))
+    Ok(function::built_in_aggregate("first_value")?.call(vec![argument]).alias(SUBQUERY_VALUE))
 }
 
 /// An expression that gives the result of [`first_value`] as a `value_type`, and fails where `row_count` is above one.
@@ -109,7 +109,7 @@ fn only_row(rows: &Arc<LogicalPlan>) -> Result<LogicalPlan> {
     let (table, field) = rows.schema().qualified_field(0);
     let calls = [
         first_value(Expr::from((table, field)), field.data_type())?,
-        function::aggregate("count")?.call(vec![lit(true)]).alias("$rows"),
+        function::built_in_aggregate("count")?.call(vec![lit(true)]).alias("$rows"),
     ];
     let value = only_value(ident(SUBQUERY_VALUE), field.data_type().clone(), ident("$rows"));
     LogicalPlanBuilder::from(rows.clone())

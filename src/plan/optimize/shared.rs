@@ -8,7 +8,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, Projection, ident};
 
 use crate::Result;
-use crate::function::{any_part, can_fail};
+use crate::function::{any_subexpression, can_fail};
 
 const NAME: &str = "__tested";
 
@@ -17,7 +17,7 @@ pub fn share_tested(query: LogicalPlan) -> Result<LogicalPlan> {
         let LogicalPlan::Projection(shown) = &node else { return Ok(Transformed::no(node)) };
         let LogicalPlan::Filter(filter) = shown.input.as_ref() else { return Ok(Transformed::no(node)) };
         // Any term of `AND` or `OR` may be guarded by another.
-        let has_terms = any_part(
+        let has_terms = any_subexpression(
             &filter.predicate,
             |part| matches!(part, Expr::BinaryExpr(binary) if matches!(binary.op, Operator::And | Operator::Or)),
         );

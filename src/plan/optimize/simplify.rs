@@ -12,7 +12,7 @@ use datafusion::optimizer::simplify_expressions::{DEFAULT_MAX_SIMPLIFIER_CYCLES,
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::join_terms;
-use crate::function::{Marker, any_part, is_random, with_canonical_operands};
+use crate::function::{ExprMarker, any_subexpression, is_random, with_canonical_operands};
 use crate::settings::Settings;
 
 /// DataFusion's functions whose own simplification loses a null or misreads a pattern.
@@ -101,7 +101,7 @@ fn simplify_fully(mut expr: Expr, simplifier: &ExprSimplifier) -> Result<Expr> {
     for _ in 0..DEFAULT_MAX_SIMPLIFIER_CYCLES {
         let prepare = |part| Ok(Transformed::yes(hide_unsound_shape(ready_to_fold(part)?)));
         let hidden = expr.clone().transform_up(prepare)?.data;
-        let simplified = Marker::Opaque.remove_all(simplifier.simplify(hidden)?)?.data;
+        let simplified = ExprMarker::Opaque.remove_all(simplifier.simplify(hidden)?)?.data;
         if simplified == expr {
             break;
         }
@@ -145,7 +145,7 @@ fn hide_unsound_shape(expr: Expr) -> Expr {
                 hide(Expr::BinaryExpr(binary))
             }
             RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch if !is_constant(&binary.left) => {
-                *binary.right = Marker::Opaque.wrap(*binary.right);
+                *binary.right = ExprMarker::Opaque.wrap(*binary.right);
                 Expr::BinaryExpr(binary)
             }
             _ => Expr::BinaryExpr(binary),
@@ -161,7 +161,7 @@ fn hide_unsound_shape(expr: Expr) -> Expr {
         Expr::ScalarFunction(mut call)
             if MISSIMPLIFIED.contains(&call.name()) && !call.args.iter().all(is_constant) =>
         {
-            call.args = call.args.into_iter().map(|arg| Marker::Opaque.wrap(arg)).collect();
+            call.args = call.args.into_iter().map(|arg| ExprMarker::Opaque.wrap(arg)).collect();
             Expr::ScalarFunction(call)
         }
         other => other,
@@ -170,14 +170,14 @@ fn hide_unsound_shape(expr: Expr) -> Expr {
 
 /// A constant stays visible, because it is computed and not rewritten.
 fn hide(expr: Expr) -> Expr {
-    if is_constant(&expr) { expr } else { Marker::Opaque.wrap(expr) }
+    if is_constant(&expr) { expr } else { ExprMarker::Opaque.wrap(expr) }
 }
 
 /// Whether both sides may become `IN` lists that the simplifier would intersect or subtract. It does so by the
 /// members' spelling, and gives true or false where the tested value is null.
 fn may_merge_lists(junction: &BinaryExpr) -> bool {
     let may_become_list = |side: &Expr| {
-        any_part(side, |part| match (junction.op, part) {
+        any_subexpression(side, |part| match (junction.op, part) {
             (Operator::And, Expr::InList(_)) => true,
             (Operator::And, Expr::BinaryExpr(inner)) => inner.op == Operator::Or,
             (Operator::Or, Expr::InList(list)) => list.negated,
@@ -213,5 +213,5 @@ fn is_constant(expr: &Expr) -> bool {
                     | Expr::Exists(_)
             )
     };
-    !any_part(expr, varies)
+    !any_subexpression(expr, varies)
 }

@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
-use crate::function::{Marker, any_part, can_fail, is_foreign_call};
+use crate::function::{ExprMarker, any_subexpression, can_fail, is_foreign_call};
 
 /// DataFusion knows that a branch of a `CASE` and the right side of `AND` and `OR` are guarded. It does not know
 /// that of the left side, where its other rules may have moved a guarded term, or of an argument with a `FILTER`.
@@ -32,7 +32,7 @@ impl OptimizerRule for ShareSubexpressions {
         if !hidden.transformed {
             return Ok(shared);
         }
-        shared.data.transform_up(|node| node.map_expressions(|expr| Marker::Opaque.remove_all(expr)))
+        shared.data.transform_up(|node| node.map_expressions(|expr| ExprMarker::Opaque.remove_all(expr)))
     }
 }
 
@@ -42,7 +42,9 @@ fn share(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<
     let shared = CommonSubexprEliminate::new().rewrite(plan.clone(), config)?;
     let is_over = |expr: &Expr| matches!(expr, Expr::WindowFunction(_));
     let projects_over = |node: &LogicalPlan| match node {
-        LogicalPlan::Projection(projection) => Ok(projection.expr.iter().any(|expr| any_part(expr, is_over))),
+        LogicalPlan::Projection(projection) => {
+            Ok(projection.expr.iter().any(|expr| any_subexpression(expr, is_over)))
+        }
         _ => Ok(false),
     };
     if shared.transformed && shared.data.exists(projects_over)? {
@@ -76,7 +78,7 @@ fn hide_left_side(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
         Expr::BinaryExpr(mut binary)
             if is_junction(binary.op) && is_first_term(&binary.left) && can_fail(&binary.left, schema) =>
         {
-            *binary.left = Marker::Opaque.wrap(*binary.left);
+            *binary.left = ExprMarker::Opaque.wrap(*binary.left);
             Transformed::yes(Expr::BinaryExpr(binary))
         }
         other => Transformed::no(other),
@@ -90,8 +92,8 @@ fn hide_filtered_arguments(mut expr: Expr, schema: &DFSchema) -> Transformed<Exp
         _ => return Transformed::no(expr),
     };
     for argument in arguments {
-        if can_fail(argument, schema) || any_part(argument, is_foreign_call) {
-            *argument = Marker::Opaque.wrap(std::mem::take(argument));
+        if can_fail(argument, schema) || any_subexpression(argument, is_foreign_call) {
+            *argument = ExprMarker::Opaque.wrap(std::mem::take(argument));
         }
     }
     Transformed::yes(expr)

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::jobs::{FINGERPRINTS, Job, KEPT, Kind, TUMBLE};
 use super::lake::{Lake, View};
-use super::{Attempt, Case, Outcome, seeded};
-use crate::state::checkpoint::{Checkpoints, Fingerprint};
+use super::{Attempt, Case, MicroBatchOutcome, seeded};
+use crate::state::checkpoint::{CheckpointStore, StepFingerprint};
 use crate::time::Millis;
 
 fn kept(name: &str) -> PathBuf {
@@ -28,12 +28,13 @@ fn jobs() -> impl Iterator<Item = (String, Job)> {
 /// Keeps what the job has written when it crashes after a checkpoint, two thirds of the way through.
 fn write(case: &Case, folder: &Path) {
     let mut whole = Attempt::new(case.job, &case.input.fork(), 2, None).start().unwrap();
-    let micro_batches =
-        (1..).find(|second| whole.micro_batch(Millis(1000 * second)).unwrap() == Outcome::Done).unwrap();
+    let micro_batches = (1..)
+        .find(|second| whole.run_micro_batch(Millis(1000 * second)).unwrap() == MicroBatchOutcome::Done)
+        .unwrap();
     let lake = case.input.fork();
     let mut driver = Attempt::new(case.job, &lake, 2, None).start().unwrap();
     for second in 1..=micro_batches * 2 / 3 {
-        driver.micro_batch(Millis(1000 * second)).unwrap();
+        driver.run_micro_batch(Millis(1000 * second)).unwrap();
     }
     driver.checkpoint().unwrap();
     let input = case.input.names("");
@@ -60,7 +61,7 @@ fn every_kept_checkpoint_resumes_to_the_uninterrupted_answer() {
             write(&case, &kept(&name));
         }
         let lake = case.input.fork().load(&kept(&name));
-        let (resumed, control) = (resuming(job, &lake), super::Control::default());
+        let (resumed, control) = (resuming(job, &lake), super::JobHandle::default());
         let driver = super::Driver::start(resumed.plan().unwrap(), &resumed.settings, 1, &control);
         driver.and_then(super::run_to_end).unwrap();
         case.check(&lake.view(), &View::default(), true);
@@ -69,9 +70,9 @@ fn every_kept_checkpoint_resumes_to_the_uninterrupted_answer() {
     }
 }
 
-fn stored_fingerprints(attempt: &Attempt) -> BTreeMap<String, Fingerprint> {
+fn stored_fingerprints(attempt: &Attempt) -> BTreeMap<String, StepFingerprint> {
     let folder = attempt.settings.stores.locate("memory://lake/checkpoints/job-1").unwrap();
-    Checkpoints::open(folder).unwrap().1.unwrap().fingerprints
+    CheckpointStore::open(folder).unwrap().1.unwrap().fingerprints
 }
 
 /// If this fails, the canonical text has changed, and users' checkpoints would be refused.

@@ -16,7 +16,7 @@ use rand::prelude::*;
 use serde_json::{Value, json};
 
 use crate::format::write::json_objects;
-use crate::trial::numbers;
+use crate::test_harness::integer_batch;
 
 const FILES: i64 = 2;
 const ROWS_IN_FILE: i64 = 24;
@@ -39,7 +39,7 @@ impl Lake {
                     [rng.random_range(0..3), values[n as usize], time].map(Some)
                 };
                 let rows: Vec<_> = (file * ROWS_IN_FILE..(file + 1) * ROWS_IN_FILE).map(row).collect();
-                let (batch, mut bytes) = (numbers(["k", "v", "ts"], &rows), Vec::new());
+                let (batch, mut bytes) = (integer_batch(["k", "v", "ts"], &rows), Vec::new());
                 if table == "bids" {
                     let mut lines = json_objects(&batch).unwrap();
                     lines.insert(rng.random_range(1..lines.len()), "{unreadable".into());

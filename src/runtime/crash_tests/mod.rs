@@ -19,14 +19,14 @@ use rand::prelude::*;
 use self::faulty::{Fault, Faulty};
 use self::jobs::{Job, Kind};
 use self::lake::{Lake, Rows, View};
-use super::{Control, Driver, Outcome};
+use super::{Driver, JobHandle, MicroBatchOutcome};
 use crate::Result;
-use crate::connector::{self, Insert, Style, TableSpec};
+use crate::connector::{self, InsertMode, PrintStyle, TableSpec};
 use crate::options::Options;
-use crate::plan::{self, Output, Plan};
-use crate::settings::{Mode, Settings};
-use crate::sql::{Script, Session};
-use crate::test_settings;
+use crate::plan::{self, JobOutput, Plan};
+use crate::settings::{RuntimeMode, Settings};
+use crate::sql::{Script, SqlSession};
+use crate::test_harness::test_env;
 use crate::time::Millis;
 
 /// One process's run of a job.
@@ -39,7 +39,7 @@ struct Attempt {
 impl Attempt {
     fn new(job: Job, lake: &Lake, parallelism: usize, fault: Option<Fault>) -> Self {
         let mut settings = Settings {
-            mode: Some(if job.0 == Kind::Overwrites { Mode::Batch } else { Mode::Streaming }),
+            mode: Some(if job.0 == Kind::Overwrites { RuntimeMode::Batch } else { RuntimeMode::Streaming }),
             parallelism,
             max_rows: Some(7 + parallelism),
             // These checkpoint state that has been spilled.
@@ -56,9 +56,9 @@ impl Attempt {
     fn plan(&self) -> Result<Plan> {
         let ((kind, sql), settings) = (self.job, &self.settings);
         let script = |text| Script::new("job", text, &Default::default());
-        let mut session = Session::new(settings.clone(), Style::Json);
-        session.run(&script(jobs::TABLES)?, &Control::default())?;
-        let query = session.query(&script(sql)?)?;
+        let mut session = SqlSession::new(settings.clone(), PrintStyle::Json);
+        session.run(&script(jobs::TABLES)?, &JobHandle::default())?;
+        let query = session.plan_query(&script(sql)?)?;
         let columns = plan::analyze(query.clone(), settings)?.schema().fields().clone();
         let columns = columns.iter().map(|field| field.as_ref().clone().with_nullable(true));
         let format = match kind {
@@ -81,13 +81,15 @@ impl Attempt {
             zone: settings.zone.clone(),
             stores: settings.stores.clone(),
         };
-        let sink =
-            connector::sink(&table, if kind == Kind::Overwrites { Insert::Overwrite } else { Insert::Into })?;
-        Plan::new(vec![Output::new(table.name, query, sink)], settings)
+        let sink = connector::sink(
+            &table,
+            if kind == Kind::Overwrites { InsertMode::Overwrite } else { InsertMode::Into },
+        )?;
+        Plan::new(vec![JobOutput::new(table.name, query, sink)], settings)
     }
 
     fn start(&self) -> Result<Driver> {
-        Driver::start(self.plan()?, &self.settings, 1, &Control::default())
+        Driver::start(self.plan()?, &self.settings, 1, &JobHandle::default())
     }
 
     /// Also gives the step of each of its store operations.
@@ -99,7 +101,7 @@ impl Attempt {
 /// A micro-batch takes a second, and every second one is followed by a checkpoint.
 fn run_to_end(mut driver: Driver) -> Result<()> {
     for second in 1.. {
-        if driver.micro_batch(Millis(1000 * second))? == Outcome::Done {
+        if driver.run_micro_batch(Millis(1000 * second))? == MicroBatchOutcome::Done {
             break;
         }
         if second % 2 == 0 {
@@ -129,7 +131,7 @@ impl Case {
         (plain.settings.checkpoint_dir, plain.settings.max_rows) = (None, None);
         let ran = plain.start().and_then(|mut driver| {
             for second in 1.. {
-                if driver.micro_batch(Millis(1000 * second))? == Outcome::Done {
+                if driver.run_micro_batch(Millis(1000 * second))? == MicroBatchOutcome::Done {
                     break;
                 }
             }
@@ -192,7 +194,7 @@ fn any_fault(after: usize, rng: &mut StdRng) -> Fault {
 }
 
 fn seeded() -> StdRng {
-    StdRng::seed_from_u64(test_settings::seed(1))
+    StdRng::seed_from_u64(test_env::seed(1))
 }
 
 /// `choose` picks faults from the steps of an undisturbed run.

@@ -9,7 +9,7 @@ fn running(case: &Case, lake: &Lake) -> Driver {
     let mut driver = Attempt::new(case.job, lake, 1, None).start().unwrap();
     for second in 1..=3 {
         driver.checkpoint().unwrap();
-        driver.micro_batch(Millis(1000 * second)).unwrap();
+        driver.run_micro_batch(Millis(1000 * second)).unwrap();
     }
     driver
 }
@@ -22,7 +22,7 @@ fn a_process_that_is_taken_over_says_so_and_leaves_no_trace() {
         let first = running(&case, &lake);
         let mut second = Attempt::new(case.job, &lake, 3, None).start().unwrap();
         for _ in 0..successor_checkpoints {
-            second.micro_batch(Millis(10_000)).and_then(|_| second.checkpoint()).unwrap();
+            second.run_micro_batch(Millis(10_000)).and_then(|_| second.checkpoint()).unwrap();
         }
         let seen = lake.view();
         let error = run_to_end(first).unwrap_err();

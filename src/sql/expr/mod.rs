@@ -5,7 +5,7 @@ mod clauses;
 mod interval;
 mod parentheses;
 mod planner;
-mod rewrite;
+pub mod rewrite;
 mod row_comparison;
 mod syntax;
 mod types;

@@ -12,9 +12,9 @@ use datafusion::logical_expr::{Expr, GetFieldAccess, Operator, WindowFunctionDef
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::rewrite::{LITERAL, PARENTHESIZED, TYPED};
-use crate::function::Marker;
-use crate::function::aggregates;
-use crate::function::typing::Typing;
+use crate::function::ExprMarker;
+use crate::function::aggregate_functions;
+use crate::function::typing::ExprTyper;
 
 /// Flink's planner, then DataFusion's own.
 pub fn planners(zone: &Arc<str>) -> Vec<Arc<dyn ExprPlanner>> {
@@ -30,12 +30,13 @@ struct Flink {
 
 impl ExprPlanner for Flink {
     fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        let draft = |expr| Ok(PlannerResult::Planned(Typing::new(schema, &self.zone).draft(expr)?));
+        let draft =
+            |expr| Ok(PlannerResult::Planned(ExprTyper::new(schema, &self.zone).type_provisionally(expr)?));
         let op = match &raw.op {
             BinaryOperator::Custom(marker) if marker == LITERAL => return draft(literal(raw.left)),
             BinaryOperator::Custom(marker) if marker == TYPED => return draft(raw.left),
             BinaryOperator::Custom(marker) if marker == PARENTHESIZED => {
-                return Ok(PlannerResult::Planned(Marker::Parentheses.wrap(raw.left)));
+                return Ok(PlannerResult::Planned(ExprMarker::Parentheses.wrap(raw.left)));
             }
             BinaryOperator::Eq => Operator::Eq,
             BinaryOperator::NotEq => Operator::NotEq,
@@ -64,14 +65,15 @@ impl ExprPlanner for Flink {
             GetFieldAccess::ListIndex { key } => &**key,
             GetFieldAccess::ListRange { .. } => return Ok(PlannerResult::Original(raw)),
         };
-        let element = Typing::new(schema, &self.zone).element(&raw.expr, key)?;
+        let element = ExprTyper::new(schema, &self.zone).subscript(&raw.expr, key)?;
         Ok(element.map_or(PlannerResult::Original(raw), PlannerResult::Planned))
     }
 
     /// Over a window, too, `FIRST_VALUE` and `LAST_VALUE` are the aggregates that skip nulls.
     fn plan_window(&self, mut raw: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
         if matches!(raw.func_def.name(), "first_value" | "last_value")
-            && let Some(aggregate) = aggregates().into_iter().find(|ours| ours.name() == raw.func_def.name())
+            && let Some(aggregate) =
+                aggregate_functions().into_iter().find(|ours| ours.name() == raw.func_def.name())
         {
             raw.func_def = WindowFunctionDefinition::AggregateUDF(aggregate);
         }

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::syntax::{take, take_word};
-use crate::function::types::{map_of, unit_of};
+use crate::function::types::{map_data_type, unit_for_precision};
 use crate::{Error, Result};
 
 const LTZ: &str = "TIMESTAMP_LTZ";
@@ -211,7 +211,7 @@ pub(super) fn precision_of(data_type: &Sql) -> Option<u64> {
 /// The Arrow type that holds a SQL type's values.
 pub fn arrow_type(data_type: &ast::DataType, zone: &Arc<str>) -> Result<DataType> {
     let unit = || match precision_of(data_type) {
-        Some(precision @ 0..=9) => Ok(unit_of(precision as u8)),
+        Some(precision @ 0..=9) => Ok(unit_for_precision(precision as u8)),
         Some(_) => Err(Error::invalid(format!("the precision of {data_type} must be from 0 to 9"))),
         None => Err(Error::unsupported(format!("the type {data_type}"))),
     };
@@ -249,7 +249,7 @@ pub fn arrow_type(data_type: &ast::DataType, zone: &Arc<str>) -> Result<DataType
         Sql::Array(ArrayElemTypeDef::AngleBracket(element)) => {
             DataType::new_list(arrow_type(element, zone)?, true)
         }
-        Sql::Map(key, value) => map_of(arrow_type(key, zone)?, arrow_type(value, zone)?),
+        Sql::Map(key, value) => map_data_type(arrow_type(key, zone)?, arrow_type(value, zone)?),
         Sql::Struct(members, _) => {
             let mut fields: Vec<Field> = Vec::new();
             for (position, member) in members.iter().enumerate() {

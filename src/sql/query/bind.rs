@@ -10,19 +10,23 @@ use datafusion::sql::sqlparser::ast::{
     TableWithJoins, Value, VisitMut, VisitorMut,
 };
 
-use super::{Planner, Scope, exact, qualified, refuse, renamed, scope};
+use super::{QueryColumnScope, SqlPlanner, exact, qualified, refuse, renamed, scope};
 use crate::Error;
 use crate::sql::expr::call;
-use crate::sql::fault::{Checked, Fault};
+use crate::sql::fault::{SqlError, SqlResult};
 use crate::sql::{group_window, syntax};
 
-pub fn bind(planner: &mut Planner, syntax: &mut impl VisitMut, context: &mut PlannerContext) -> Checked<()> {
+pub fn bind(
+    planner: &mut SqlPlanner,
+    syntax: &mut impl VisitMut,
+    context: &mut PlannerContext,
+) -> SqlResult<()> {
     let mut binder = Binder { planner, context, queries: Vec::new(), froms: 0 };
     syntax.visit(&mut binder).break_value().map_or(Ok(()), Err)
 }
 
 struct Binder<'a, 'p> {
-    planner: &'a mut Planner<'p>,
+    planner: &'a mut SqlPlanner<'p>,
     context: &'a mut PlannerContext,
     /// The queries that the walk is inside.
     queries: Vec<Open>,
@@ -38,7 +42,7 @@ struct Open {
 }
 
 impl Binder<'_, '_> {
-    fn enter_query(&mut self, query: &mut Query) -> Checked<()> {
+    fn enter_query(&mut self, query: &mut Query) -> SqlResult<()> {
         refuse::in_query(query)?;
         let visible = &self.planner.visible;
         let (scopes, with) = (visible.scopes.len(), visible.with.len());
@@ -46,7 +50,10 @@ impl Binder<'_, '_> {
         for named in query.with.take().into_iter().flat_map(|with| with.cte_tables) {
             let name = named.alias.name;
             if self.planner.visible.with[with..].iter().any(|(earlier, _)| *earlier == name.value) {
-                return Err(Fault::on(&name, Error::invalid(format!("WITH defines '{}' twice", name.value))));
+                return Err(SqlError::on(
+                    &name,
+                    Error::invalid(format!("WITH defines '{}' twice", name.value)),
+                ));
             }
             let columns: Vec<Ident> = named.alias.columns.into_iter().map(|column| column.name).collect();
             let plan = qualified(renamed(self.planner.query(named.query)?, &columns)?, &name.value)?;
@@ -67,10 +74,10 @@ impl Binder<'_, '_> {
         Ok(())
     }
 
-    fn enter_select(&mut self, select: &mut Select) -> Checked<()> {
+    fn enter_select(&mut self, select: &mut Select) -> SqlResult<()> {
         refuse::in_select(select)?;
         let Some(from) = self.planner.from(take(&mut select.from))? else {
-            return self.open_scope(select, Scope::default());
+            return self.open_scope(select, QueryColumnScope::default());
         };
         let mut scope = from.scope;
         let (plan, window) = group_window::apply(self.planner, select, from.plan, &scope)?;
@@ -86,13 +93,13 @@ impl Binder<'_, '_> {
         self.open_scope(select, scope)
     }
 
-    fn open_scope(&mut self, select: &mut Select, scope: Scope) -> Checked<()> {
+    fn open_scope(&mut self, select: &mut Select, scope: QueryColumnScope) -> SqlResult<()> {
         self.planner.visible.scopes.push(scope);
         select.projection = scope::named_items(&self.planner.visible.scopes, take(&mut select.projection))?;
         Ok(())
     }
 
-    fn enter_expr(&mut self, expr: &mut Expr) -> Checked<()> {
+    fn enter_expr(&mut self, expr: &mut Expr) -> SqlResult<()> {
         refuse::in_expr(expr)?;
         let scopes = &self.planner.visible.scopes;
         match expr {
@@ -104,7 +111,7 @@ impl Binder<'_, '_> {
             }
             Expr::CompoundIdentifier(parts) => {
                 if let Some(hint) = parts.iter().find(|part| syntax::hint_in(part).is_some()) {
-                    return Err(Fault::at(hint.span, syntax::misplaced_hint()));
+                    return Err(SqlError::at(hint.span, syntax::misplaced_hint()));
                 }
                 scope::resolve(scopes, parts);
             }
@@ -120,7 +127,7 @@ impl Binder<'_, '_> {
 }
 
 /// The walk goes on to show each name of `a.b[1].c` alone, so they are quoted to stay as they are.
-fn resolve_path(scopes: &[Scope], root: &mut Expr, chain: &mut [AccessExpr]) {
+fn resolve_path(scopes: &[QueryColumnScope], root: &mut Expr, chain: &mut [AccessExpr]) {
     fn field(access: &mut AccessExpr) -> Option<&mut Ident> {
         match access {
             AccessExpr::Dot(Expr::Identifier(name)) => Some(name),
@@ -176,18 +183,18 @@ fn plain_table(name: &str) -> TableFactor {
     }
 }
 
-fn flow(result: Checked<()>) -> ControlFlow<Fault> {
+fn flow(result: SqlResult<()>) -> ControlFlow<SqlError> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
 impl VisitorMut for Binder<'_, '_> {
-    type Break = Fault;
+    type Break = SqlError;
 
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Fault> {
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<SqlError> {
         flow(self.enter_query(query))
     }
 
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Fault> {
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<SqlError> {
         if let Some(open) = self.queries.pop() {
             self.planner.visible.scopes.truncate(open.scopes);
             self.planner.visible.with.truncate(open.with);
@@ -195,11 +202,11 @@ impl VisitorMut for Binder<'_, '_> {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Fault> {
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<SqlError> {
         flow(self.enter_select(select))
     }
 
-    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Fault> {
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<SqlError> {
         let scopes = &mut self.planner.visible.scopes;
         if let Some(mut scope) =
             scopes.pop().filter(|_| self.queries.last().is_some_and(|open| open.is_select))
@@ -214,11 +221,11 @@ impl VisitorMut for Binder<'_, '_> {
         ControlFlow::Continue(())
     }
 
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Fault> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SqlError> {
         flow(self.enter_expr(expr))
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Fault> {
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SqlError> {
         if let Expr::CompoundFieldAccess { root, access_chain } = expr {
             *expr = with_field_calls(std::mem::replace(root, Expr::value(Value::Null)), take(access_chain));
         }

@@ -10,35 +10,35 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::scope::Shared;
-use super::{Planner, Scope, exact, qualified, refuse, renamed};
+use super::{QueryColumnScope, SqlPlanner, exact, qualified, refuse, renamed};
 use crate::Error;
 use crate::sql::definition::position;
 use crate::sql::expr::call;
-use crate::sql::fault::{Checked, Fault};
-use crate::sql::syntax::Mention;
+use crate::sql::fault::{SqlError, SqlResult};
+use crate::sql::syntax::TableName;
 use crate::sql::{limits, table_function, temporal, unnest};
 
 /// Rows, and how their columns are named. Each column has a qualifier.
-pub struct Relation {
+pub struct FromRelation {
     pub plan: LogicalPlan,
-    pub scope: Scope,
+    pub scope: QueryColumnScope,
 }
 
 /// The right side of a join.
 struct Side {
-    relation: Relation,
+    relation: FromRelation,
     /// The time after `FOR SYSTEM_TIME AS OF`.
     as_of: Option<Expr>,
 }
 
-impl From<LogicalPlan> for Relation {
+impl From<LogicalPlan> for FromRelation {
     fn from(plan: LogicalPlan) -> Self {
-        Self { scope: Scope::of(plan.schema()), plan }
+        Self { scope: QueryColumnScope::of(plan.schema()), plan }
     }
 }
 
-impl Planner<'_> {
-    pub(super) fn from(&mut self, tables: Vec<TableWithJoins>) -> Checked<Option<Relation>> {
+impl SqlPlanner<'_> {
+    pub(super) fn from(&mut self, tables: Vec<TableWithJoins>) -> SqlResult<Option<FromRelation>> {
         if tables.len() > limits::COMBINATIONS {
             return Err(limits::exceeded("the number of tables in FROM", limits::COMBINATIONS).into());
         }
@@ -60,7 +60,7 @@ impl Planner<'_> {
         Ok(all)
     }
 
-    fn joined(&mut self, table: TableWithJoins) -> Checked<Relation> {
+    fn joined(&mut self, table: TableWithJoins) -> SqlResult<FromRelation> {
         let first = if matches!(table.relation, TableFactor::UNNEST { .. }) {
             let one_row = LogicalPlanBuilder::empty(true).build()?.into();
             self.join(one_row, table.relation, JoinType::Inner, JoinConstraint::None)?
@@ -73,11 +73,11 @@ impl Planner<'_> {
         self.joins(first, table.joins)
     }
 
-    fn joins(&mut self, first: Relation, joins: Vec<Join>) -> Checked<Relation> {
+    fn joins(&mut self, first: FromRelation, joins: Vec<Join>) -> SqlResult<FromRelation> {
         joins.into_iter().try_fold(first, |left, join| {
             use JoinOperator as J;
             let (kind, constraint) = match join.join_operator {
-                _ if join.global => return Err(Fault::unsupported("GLOBAL")),
+                _ if join.global => return Err(SqlError::unsupported("GLOBAL")),
                 J::Join(on) | J::Inner(on) | J::CrossJoin(on) => (JoinType::Inner, on),
                 J::Left(on) | J::LeftOuter(on) => (JoinType::Left, on),
                 J::Right(on) | J::RightOuter(on) => (JoinType::Right, on),
@@ -86,11 +86,11 @@ impl Planner<'_> {
                 J::Anti(on) | J::LeftAnti(on) => (JoinType::LeftAnti, on),
                 J::RightSemi(on) => (JoinType::RightSemi, on),
                 J::RightAnti(on) => (JoinType::RightAnti, on),
-                J::CrossApply | J::OuterApply => return Err(Fault::unsupported("APPLY")),
-                J::AsOf { .. } => return Err(Fault::unsupported("ASOF")),
-                J::StraightJoin(_) => return Err(Fault::unsupported("STRAIGHT_JOIN")),
+                J::CrossApply | J::OuterApply => return Err(SqlError::unsupported("APPLY")),
+                J::AsOf { .. } => return Err(SqlError::unsupported("ASOF")),
+                J::StraightJoin(_) => return Err(SqlError::unsupported("STRAIGHT_JOIN")),
                 J::ArrayJoin | J::LeftArrayJoin | J::InnerArrayJoin => {
-                    return Err(Fault::unsupported("ARRAY JOIN"));
+                    return Err(SqlError::unsupported("ARRAY JOIN"));
                 }
             };
             self.join(left, join.relation, kind, constraint)
@@ -99,15 +99,18 @@ impl Planner<'_> {
 
     fn join(
         &mut self,
-        left: Relation,
+        left: FromRelation,
         right: TableFactor,
         kind: JoinType,
         on: JoinConstraint,
-    ) -> Checked<Relation> {
+    ) -> SqlResult<FromRelation> {
         refuse::in_table(&right)?;
         if let TableFactor::UNNEST { alias, array_exprs, .. } = right {
             let plan = unnest::join(self, &left, array_exprs, alias, kind, on)?;
-            return Ok(Relation { scope: Scope { schema: plan.schema().clone(), ..left.scope }, plan });
+            return Ok(FromRelation {
+                scope: QueryColumnScope { schema: plan.schema().clone(), ..left.scope },
+                plan,
+            });
         }
         let right = self.table(right)?;
         self.combine(left, right, kind, on)
@@ -115,13 +118,13 @@ impl Planner<'_> {
 
     fn combine(
         &mut self,
-        left: Relation,
+        left: FromRelation,
         right: Side,
         kind: JoinType,
         on: JoinConstraint,
-    ) -> Checked<Relation> {
+    ) -> SqlResult<FromRelation> {
         let Side { relation: right, as_of } = right;
-        let mut both = Scope::of(&Arc::new(left.plan.schema().join(right.plan.schema())?));
+        let mut both = QueryColumnScope::of(&Arc::new(left.plan.schema().join(right.plan.schema())?));
         let (condition, shared) = match on {
             JoinConstraint::On(condition) => (Some(condition), Vec::new()),
             JoinConstraint::None if kind == JoinType::Inner => (None, Vec::new()),
@@ -164,10 +167,10 @@ impl Planner<'_> {
                 [shared, both.shared].concat()
             }
         };
-        Ok(Relation { scope: Scope { shared, ..Scope::of(plan.schema()) }, plan })
+        Ok(FromRelation { scope: QueryColumnScope { shared, ..QueryColumnScope::of(plan.schema()) }, plan })
     }
 
-    fn table(&mut self, table: TableFactor) -> Checked<Side> {
+    fn table(&mut self, table: TableFactor) -> SqlResult<Side> {
         refuse::in_table(&table)?;
         let mut as_of = None;
         let (plan, alias) = match table {
@@ -175,7 +178,7 @@ impl Planner<'_> {
                 if let Some(TableVersion::ForSystemTimeAsOf(time)) = version {
                     as_of = Some(time);
                 }
-                (self.mentioned(&Mention::of(&name)?)?, alias)
+                (self.mentioned(&TableName::of(&name)?)?, alias)
             }
             TableFactor::Table { version: Some(_), .. } => return Err(temporal::outside_join()),
             TableFactor::Table { name, alias, args: Some(args), .. } => {
@@ -188,14 +191,14 @@ impl Planner<'_> {
                     (table_function::plan(self, &call.name, list.args)?, alias)
                 }
                 _ => {
-                    return Err(Fault::at(
+                    return Err(SqlError::at(
                         call.name.span(),
                         Error::unsupported("a clause among a table function's arguments"),
                     ));
                 }
             },
             TableFactor::TableFunction { expr, .. } => {
-                return Err(Fault::at(
+                return Err(SqlError::at(
                     expr.span(),
                     Error::invalid("TABLE(…) takes a call of a table function"),
                 ));
@@ -211,7 +214,7 @@ impl Planner<'_> {
             other => return Err(refuse::table(&other)),
         };
         let plan = match alias {
-            Some(TableAlias { at: Some(_), .. }) => return Err(Fault::unsupported("AT")),
+            Some(TableAlias { at: Some(_), .. }) => return Err(SqlError::unsupported("AT")),
             Some(TableAlias { name, columns, .. }) => {
                 let columns: Vec<Ident> = columns.into_iter().map(|column| column.name).collect();
                 qualified(renamed(plan, &columns)?, &name.value)?
@@ -222,7 +225,7 @@ impl Planner<'_> {
     }
 
     /// A subquery that has no alias.
-    pub fn nameless(&mut self, query: Box<Query>) -> Checked<LogicalPlan> {
+    pub fn nameless(&mut self, query: Box<Query>) -> SqlResult<LogicalPlan> {
         let plan = self.query(query)?;
         qualified(plan, &self.unique("$subquery"))
     }
@@ -230,17 +233,17 @@ impl Planner<'_> {
 
 /// The condition of `USING (names)`, and the columns that the two sides then share.
 fn using(
-    left: &Scope,
-    right: &Scope,
+    left: &QueryColumnScope,
+    right: &QueryColumnScope,
     names: &[Ident],
     kind: JoinType,
-) -> Checked<(Option<Expr>, Vec<Shared>)> {
-    let find = |side: &Scope, name: &Ident| -> Checked<Shared> {
+) -> SqlResult<(Option<Expr>, Vec<Shared>)> {
+    let find = |side: &QueryColumnScope, name: &Ident| -> SqlResult<Shared> {
         let mut star = side.star();
         let found = position(name, &star.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>())?;
         let (own, value) = star.swap_remove(found);
         if star.iter().any(|(other, _)| *other == own) {
-            return Err(Fault::on(name, Error::invalid(format!("the column '{own}' is ambiguous"))));
+            return Err(SqlError::on(name, Error::invalid(format!("the column '{own}' is ambiguous"))));
         }
         let hides = side.schema.columns_with_unqualified_name(&own);
         Ok(Shared { name: own, value, hides })

@@ -20,23 +20,23 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Ident, Query, SetExpr, Spanned, Statement, VisitMut};
 
-pub use from::Relation;
-pub use scope::Scope;
+pub use from::FromRelation;
+pub use scope::QueryColumnScope;
 
-use super::catalog::{Catalog, Files};
-use super::fault::{Checked, Fault};
-use super::registry::Registry;
+use super::catalog::{Catalog, SchemaInference};
+use super::fault::{SqlError, SqlResult};
+use super::registry::SqlFunctions;
 use super::{expr, limits};
 use crate::options::Options;
 use crate::settings::Settings;
 use crate::{Error, plan};
 
 /// Plans the queries of one job, whose mentions of a table are scans of one [`plan::Table`].
-pub struct Planner<'a> {
+pub struct SqlPlanner<'a> {
     pub catalog: &'a Catalog,
-    pub files: &'a Files,
+    pub files: &'a SchemaInference,
     pub settings: &'a Settings,
-    registry: &'a Registry,
+    registry: &'a SqlFunctions,
     visible: Visible,
     /// The tables, views and paths that were mentioned without a hint.
     planned: HashMap<String, LogicalPlan>,
@@ -55,17 +55,17 @@ pub struct Scans {
 /// What the names in a piece of a query can mean, outermost first. A view sees none of its user's.
 #[derive(Default)]
 struct Visible {
-    scopes: Vec<Scope>,
+    scopes: Vec<QueryColumnScope>,
     with: Vec<(String, LogicalPlan)>,
     hints: Arc<[Options]>,
 }
 
-impl<'a> Planner<'a> {
+impl<'a> SqlPlanner<'a> {
     pub fn new(
         catalog: &'a Catalog,
-        files: &'a Files,
+        files: &'a SchemaInference,
         settings: &'a Settings,
-        registry: &'a Registry,
+        registry: &'a SqlFunctions,
         hints: Arc<[Options]>,
     ) -> Self {
         let visible = Visible { hints, ..Visible::default() };
@@ -87,7 +87,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Its columns have Flink's names, no two alike.
-    pub fn query(&mut self, mut query: Box<Query>) -> Checked<LogicalPlan> {
+    pub fn query(&mut self, mut query: Box<Query>) -> SqlResult<LogicalPlan> {
         if self.depth == limits::NESTING {
             return Err(limits::exceeded("the depth of nested views and subqueries", limits::NESTING).into());
         }
@@ -108,7 +108,7 @@ impl<'a> Planner<'a> {
     }
 
     /// An expression over the columns of `scope`.
-    pub fn expr(&mut self, mut expr: ast::Expr, scope: &Scope) -> Checked<Expr> {
+    pub fn expr(&mut self, mut expr: ast::Expr, scope: &QueryColumnScope) -> SqlResult<Expr> {
         let mut context = self.outer_context();
         self.visible.scopes.push(scope.clone());
         let bound = self.bind(&mut expr, &mut context);
@@ -118,21 +118,21 @@ impl<'a> Planner<'a> {
     }
 
     /// The value of an expression that reads no row. `what` names it in the error.
-    pub fn constant(&mut self, expr: ast::Expr, what: &str) -> Checked<ScalarValue> {
+    pub fn constant(&mut self, expr: ast::Expr, what: &str) -> SqlResult<ScalarValue> {
         let span = expr.span();
-        let expr = self.expr(expr, &Scope::default())?;
+        let expr = self.expr(expr, &QueryColumnScope::default())?;
         let alone = LogicalPlanBuilder::empty(true).project([expr])?.build()?;
         let typed = plan::analyze(alone, self.settings)?.expressions().swap_remove(0).unalias();
         match ExprSimplifier::new(SimplifyContext::default()).simplify(typed)? {
             Expr::Literal(value, _) => Ok(value),
-            _ => Err(Fault::at(span, Error::invalid(format!("{what} must be a constant")))),
+            _ => Err(SqlError::at(span, Error::invalid(format!("{what} must be a constant")))),
         }
     }
 
     /// The columns that a query gives once its types are coerced.
-    pub fn result_of(&self, query: &LogicalPlan) -> Checked<Vec<arrow::datatypes::FieldRef>> {
+    pub fn result_of(&self, query: &LogicalPlan) -> SqlResult<Vec<arrow::datatypes::FieldRef>> {
         let analyzed = plan::analyze(query.clone(), self.settings)?;
-        Ok(crate::function::storable(analyzed.schema().fields(), &self.settings.zone))
+        Ok(crate::function::storable_fields(analyzed.schema().fields(), &self.settings.zone))
     }
 
     /// `name`, or if this job has used it `name#2` and so on.
@@ -147,14 +147,14 @@ impl<'a> Planner<'a> {
         unique
     }
 
-    fn bound(&mut self, query: &mut Query) -> Checked<PlannerContext> {
+    fn bound(&mut self, query: &mut Query) -> SqlResult<PlannerContext> {
         let mut context = self.outer_context();
         self.bind(query, &mut context)?;
         Ok(context)
     }
 
     /// Readies `syntax` for DataFusion, and puts the plans of its `FROM` clauses into `context`.
-    fn bind(&mut self, syntax: &mut impl VisitMut, context: &mut PlannerContext) -> Checked<()> {
+    fn bind(&mut self, syntax: &mut impl VisitMut, context: &mut PlannerContext) -> SqlResult<()> {
         bind::bind(self, syntax, context)?;
         Ok(expr::rewrite(syntax, &self.settings.zone, self.registry)?)
     }
@@ -166,7 +166,7 @@ impl<'a> Planner<'a> {
         context
     }
 
-    fn datafusion(&self) -> SqlToRel<'a, Registry> {
+    fn datafusion(&self) -> SqlToRel<'a, SqlFunctions> {
         SqlToRel::new_with_options(self.registry, expr::parser_options())
     }
 }
@@ -181,7 +181,7 @@ fn starts_with_values(body: &SetExpr) -> bool {
 }
 
 /// The plan with its columns called `names`, unless there are none.
-pub fn renamed(plan: LogicalPlan, names: &[Ident]) -> Checked<LogicalPlan> {
+pub fn renamed(plan: LogicalPlan, names: &[Ident]) -> SqlResult<LogicalPlan> {
     let Some(first) = names.first() else { return Ok(plan) };
     let columns = plan.schema().columns();
     check_count(first, names.len(), columns.len())?;
@@ -189,15 +189,15 @@ pub fn renamed(plan: LogicalPlan, names: &[Ident]) -> Checked<LogicalPlan> {
     Ok(LogicalPlanBuilder::from(plan).project(named)?.build()?)
 }
 
-pub fn check_count(first: &Ident, names: usize, columns: usize) -> Checked<()> {
+pub fn check_count(first: &Ident, names: usize, columns: usize) -> SqlResult<()> {
     if names == columns {
         return Ok(());
     }
-    Err(Fault::on(first, Error::invalid(format!("the list has {names} names for {columns} columns"))))
+    Err(SqlError::on(first, Error::invalid(format!("the list has {names} names for {columns} columns"))))
 }
 
 /// The plan with `name` before each of its columns.
-pub fn qualified(plan: LogicalPlan, name: &str) -> Checked<LogicalPlan> {
+pub fn qualified(plan: LogicalPlan, name: &str) -> SqlResult<LogicalPlan> {
     let name = TableReference::bare(name);
     if plan.schema().iter().all(|(qualifier, _)| qualifier == Some(&name)) {
         return Ok(plan);

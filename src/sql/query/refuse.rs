@@ -6,19 +6,19 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use crate::Error;
-use crate::sql::fault::{Checked, Fault};
+use crate::sql::fault::{SqlError, SqlResult};
 use crate::sql::syntax::{PARTITIONED, TABLE};
 use crate::sql::table_function;
 
 /// Refuses the first construct that is there.
-fn none_of<const N: usize>(constructs: [(bool, &str); N]) -> Checked<()> {
+fn none_of<const N: usize>(constructs: [(bool, &str); N]) -> SqlResult<()> {
     match constructs.into_iter().find(|(is_there, _)| *is_there) {
-        Some((_, keywords)) => Err(Fault::unsupported(keywords)),
+        Some((_, keywords)) => Err(SqlError::unsupported(keywords)),
         None => Ok(()),
     }
 }
 
-pub fn in_query(query: &Query) -> Checked<()> {
+pub fn in_query(query: &Query) -> SqlResult<()> {
     none_of([
         (query.with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
         (query.fetch.as_ref().is_some_and(|fetch| fetch.with_ties), "WITH TIES"),
@@ -31,7 +31,7 @@ pub fn in_query(query: &Query) -> Checked<()> {
     in_body(&query.body)
 }
 
-fn in_body(body: &SetExpr) -> Checked<()> {
+fn in_body(body: &SetExpr) -> SqlResult<()> {
     match body {
         SetExpr::Select(_) | SetExpr::Query(_) | SetExpr::Values(_) => Ok(()),
         SetExpr::SetOperation { left, right, .. } => in_body(left).and_then(|()| in_body(right)),
@@ -41,13 +41,13 @@ fn in_body(body: &SetExpr) -> Checked<()> {
         SetExpr::Insert(_) => {
             Err(Error::unsupported("INSERT inside a query").help("put WITH after INSERT INTO").into())
         }
-        SetExpr::Update(_) => Err(Fault::unsupported("UPDATE")),
-        SetExpr::Delete(_) => Err(Fault::unsupported("DELETE")),
-        SetExpr::Merge(_) => Err(Fault::unsupported("MERGE")),
+        SetExpr::Update(_) => Err(SqlError::unsupported("UPDATE")),
+        SetExpr::Delete(_) => Err(SqlError::unsupported("DELETE")),
+        SetExpr::Merge(_) => Err(SqlError::unsupported("MERGE")),
     }
 }
 
-pub fn in_select(select: &Select) -> Checked<()> {
+pub fn in_select(select: &Select) -> SqlResult<()> {
     let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
     none_of([
         (select.top.is_some(), "TOP"),
@@ -64,7 +64,7 @@ pub fn in_select(select: &Select) -> Checked<()> {
     ])
 }
 
-pub fn in_table(table: &TableFactor) -> Checked<()> {
+pub fn in_table(table: &TableFactor) -> SqlResult<()> {
     match table {
         TableFactor::Table { with_hints, version, with_ordinality, partitions, sample, args, .. } => {
             none_of([
@@ -87,8 +87,8 @@ pub fn in_table(table: &TableFactor) -> Checked<()> {
 }
 
 /// For a kind of table that is not planned at all.
-pub fn table(table: &TableFactor) -> Fault {
-    Fault::unsupported(match table {
+pub fn table(table: &TableFactor) -> SqlError {
+    SqlError::unsupported(match table {
         TableFactor::Function { .. } => "LATERAL TABLE",
         TableFactor::JsonTable { .. } => "JSON_TABLE",
         TableFactor::OpenJsonTable { .. } => "OPENJSON",
@@ -99,7 +99,7 @@ pub fn table(table: &TableFactor) -> Fault {
     })
 }
 
-pub fn in_expr(expr: &Expr) -> Checked<()> {
+pub fn in_expr(expr: &Expr) -> SqlResult<()> {
     let Expr::Function(call) = expr else { return Ok(()) };
     let name = table_function::name_of(&call.name);
     let error = if [TABLE, PARTITIONED].contains(&name.as_str()) {
@@ -114,5 +114,5 @@ pub fn in_expr(expr: &Expr) -> Checked<()> {
     } else {
         return Ok(());
     };
-    Err(Fault::at(call.name.span(), error))
+    Err(SqlError::at(call.name.span(), error))
 }

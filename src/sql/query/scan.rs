@@ -8,30 +8,30 @@ use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, Ident};
 
-use super::{Planner, Scope, Visible, qualified, renamed};
+use super::{QueryColumnScope, SqlPlanner, Visible, qualified, renamed};
 use crate::connector::{self, TableSpec};
 use crate::function::types::sql_name;
 use crate::options::{self, Options};
-use crate::plan::{EventTime, Table};
-use crate::sql::catalog::Entry;
+use crate::plan::{SourceTable, WatermarkClause};
+use crate::sql::catalog::CatalogEntry;
 use crate::sql::catalog::Inferred;
-use crate::sql::definition::{ColumnKind, Definition, WATERMARK_OPTIONS, position};
-use crate::sql::fault::{Checked, Fault};
+use crate::sql::definition::{ColumnKind, TableDefinition, WATERMARK_OPTIONS, position};
+use crate::sql::fault::{SqlError, SqlResult};
 use crate::sql::limits;
-use crate::sql::syntax::Mention;
+use crate::sql::syntax::TableName;
 use crate::{Error, Result};
 
 /// A table's columns as expressions over those of its source.
 pub struct Columns {
     pub named: Vec<(String, Expr)>,
-    pub event_time: Option<EventTime>,
+    pub event_time: Option<WatermarkClause>,
     /// Their names and types, those of the source first.
     pub fields: Vec<Field>,
 }
 
-impl Planner<'_> {
+impl SqlPlanner<'_> {
     /// Its columns are qualified by its name, or for a path by the name of its file.
-    pub fn mentioned(&mut self, mention: &Mention) -> Checked<LogicalPlan> {
+    pub fn mentioned(&mut self, mention: &TableName) -> SqlResult<LogicalPlan> {
         let name = &mention.name;
         let key = name.to_string().replace(['`', '"'], "");
         let with = self.visible.with.iter().rfind(|(with, _)| *with == name.value && !mention.is_path());
@@ -44,7 +44,7 @@ impl Planner<'_> {
         let plan = match (!mention.is_path()).then(|| catalog.get(name)).transpose() {
             Err(_) if !self.visible.with.is_empty() => {
                 let with = self.visible.with.iter().map(|(name, _)| name.as_str());
-                return Err(Fault::unknown(
+                return Err(SqlError::unknown(
                     "table",
                     name,
                     catalog.entries().map(|(name, _)| name).chain(with),
@@ -56,10 +56,10 @@ impl Planner<'_> {
                 let stem = file.split(['.', '?']).next().filter(|stem| !stem.is_empty()).unwrap_or("file");
                 qualified(self.scan(mention)?, stem)?
             }
-            Ok(Some(Entry::Table(_))) => qualified(self.scan(mention)?, &name.value)?,
+            Ok(Some(CatalogEntry::Table(_))) => qualified(self.scan(mention)?, &name.value)?,
             Ok(Some(_)) if mention.hint.is_some() => return Err(no_options(name)),
-            Ok(Some(Entry::Plan(plan))) => qualified(plan.as_ref().clone(), &name.value)?,
-            Ok(Some(Entry::View { query, columns, hints })) => {
+            Ok(Some(CatalogEntry::Plan(plan))) => qualified(plan.as_ref().clone(), &name.value)?,
+            Ok(Some(CatalogEntry::View { query, columns, hints })) => {
                 let own = Visible { hints: hints.clone(), ..Visible::default() };
                 let outer = std::mem::replace(&mut self.visible, own);
                 let plan = self.query(query.clone());
@@ -74,11 +74,11 @@ impl Planner<'_> {
     }
 
     /// The table of a mention with the options of its hint, and what messages and checkpoints call it.
-    pub fn definition(&self, mention: &Mention) -> Checked<(String, Definition)> {
+    pub fn definition(&self, mention: &TableName) -> SqlResult<(String, TableDefinition)> {
         let name = &mention.name.value;
         let (name, definition) = match mention.is_path() {
-            true if name == "-" => ("stdin".to_owned(), Definition::of_path(name)),
-            true => (self.settings.stores.locate(name)?.to_string(), Definition::of_path(name)),
+            true if name == "-" => ("stdin".to_owned(), TableDefinition::of_path(name)),
+            true => (self.settings.stores.locate(name)?.to_string(), TableDefinition::of_path(name)),
             false => (name.clone(), self.catalog.table(&mention.name)?.clone()),
         };
         Ok(match mention.hint.and_then(|hint| self.visible.hints.get(hint)) {
@@ -87,18 +87,18 @@ impl Planner<'_> {
         })
     }
 
-    fn scan(&mut self, mention: &Mention) -> Checked<LogicalPlan> {
+    fn scan(&mut self, mention: &TableName) -> SqlResult<LogicalPlan> {
         let (name, mut definition) = self.definition(mention)?;
         let name = self.unique(&name);
         let spec = self.completed(&name, &mut definition)?;
         let Columns { named, event_time, .. } = self.columns(&definition, &spec)?;
-        let mut table = Table::new(name.clone(), connector::source(&spec)?, named, event_time)?;
+        let mut table = SourceTable::new(name.clone(), connector::source(&spec)?, named, event_time)?;
         table.primary_key = spec.primary_key;
         Ok(LogicalPlanBuilder::scan(TableReference::bare(name), Arc::new(table), None)?.build()?)
     }
 
     /// Gives a table that is read, and declares no columns, those of its files.
-    pub fn completed(&self, name: &str, definition: &mut Definition) -> Checked<TableSpec> {
+    pub fn completed(&self, name: &str, definition: &mut TableDefinition) -> SqlResult<TableSpec> {
         let declared = definition.spec(name, self.settings)?;
         if definition.has_columns() || declared.options.get("path").is_none() {
             return Ok(declared);
@@ -110,7 +110,7 @@ impl Planner<'_> {
     }
 
     /// It touches no file, so it also checks a table as it is declared.
-    pub fn columns(&mut self, definition: &Definition, spec: &TableSpec) -> Checked<Columns> {
+    pub fn columns(&mut self, definition: &TableDefinition, spec: &TableSpec) -> SqlResult<Columns> {
         let read = spec.schema.fields().iter().chain(spec.metadata.iter().map(|metadata| &metadata.field));
         let mut fields: Vec<Field> = read.map(|field| field.as_ref().clone()).collect();
         let plain = |name: &str| (name.to_owned(), Expr::Column(Column::new_unqualified(name)));
@@ -146,15 +146,15 @@ impl Planner<'_> {
                 let message =
                     format!("the {what} {} is {}, not a timestamp", clause.column.value, sql_name(data_type));
                 let help = "compute one, as in: event_time AS TO_TIMESTAMP_LTZ(epoch_millis, 3)";
-                return Err(Fault::on(&clause.column, Error::invalid(message).help(help)));
+                return Err(SqlError::on(&clause.column, Error::invalid(message).help(help)));
             }
         }
-        let max_jump = own.read("watermark.max-jump", options::duration)?;
-        let ignore_nulls = own.read("watermark.ignore-nulls", options::boolean)?.unwrap_or(false);
+        let max_jump = own.get_parsed("watermark.max-jump", options::parse_duration)?;
+        let ignore_nulls = own.get_parsed("watermark.ignore-nulls", options::parse_boolean)?.unwrap_or(false);
         Ok(Columns {
             named,
             fields,
-            event_time: Some(EventTime { column, watermark, max_jump, ignore_nulls }),
+            event_time: Some(WatermarkClause { column, watermark, max_jump, ignore_nulls }),
         })
     }
 
@@ -165,20 +165,20 @@ impl Planner<'_> {
         owner: &Ident,
         fields: &[Field],
         named: &[(String, Expr)],
-    ) -> Checked<(Expr, DataType)> {
+    ) -> SqlResult<(Expr, DataType)> {
         let schema = Arc::new(DFSchema::try_from(Schema::new(fields.to_vec()))?);
         if has_subquery(expr) {
-            return Err(Fault::on(owner, Error::unsupported("a subquery in a table's definition")));
+            return Err(SqlError::on(owner, Error::unsupported("a subquery in a table's definition")));
         }
         let outer = std::mem::take(&mut self.visible);
-        let planned = self.expr(expr.clone(), &Scope::of(&schema));
+        let planned = self.expr(expr.clone(), &QueryColumnScope::of(&schema));
         self.visible = outer;
         let planned = planned?;
         if planned.exists(|expr| Ok(matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_))))? {
-            return Err(Fault::on(owner, Error::invalid("a table's definition cannot hold an aggregate")));
+            return Err(SqlError::on(owner, Error::invalid("a table's definition cannot hold an aggregate")));
         }
         let data_type = planned.get_type(&schema)?;
-        Ok((written_out(planned, named).map_err(|error| Fault::on(owner, error))?, data_type))
+        Ok((written_out(planned, named).map_err(|error| SqlError::on(owner, error))?, data_type))
     }
 }
 
@@ -214,6 +214,9 @@ fn has_subquery(expr: &ast::Expr) -> bool {
     found.is_break()
 }
 
-fn no_options(name: &Ident) -> Fault {
-    Fault::on(name, Error::invalid(format!("'{}' is not a table, so it takes no OPTIONS hint", name.value)))
+fn no_options(name: &Ident) -> SqlError {
+    SqlError::on(
+        name,
+        Error::invalid(format!("'{}' is not a table, so it takes no OPTIONS hint", name.value)),
+    )
 }

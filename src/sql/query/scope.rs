@@ -10,11 +10,11 @@ use datafusion::sql::sqlparser::ast::{Expr, Ident, SelectItem, SelectItemQualifi
 use super::exact;
 use crate::Error;
 use crate::sql::definition::respelt;
-use crate::sql::fault::{Checked, Fault};
+use crate::sql::fault::{SqlError, SqlResult};
 use crate::sql::group_window::GroupWindow;
 
 #[derive(Clone)]
-pub struct Scope {
+pub struct QueryColumnScope {
     pub schema: DFSchemaRef,
     pub(super) shared: Vec<Shared>,
     /// The names of the `SELECT` list, once `ORDER BY` can see them.
@@ -30,13 +30,13 @@ pub struct Shared {
     pub hides: Vec<Column>,
 }
 
-impl Default for Scope {
+impl Default for QueryColumnScope {
     fn default() -> Self {
         Self::of(&Arc::new(DFSchema::empty()))
     }
 }
 
-impl Scope {
+impl QueryColumnScope {
     pub fn of(schema: &DFSchemaRef) -> Self {
         Self { schema: schema.clone(), shared: Vec::new(), outputs: Vec::new(), window: None }
     }
@@ -64,7 +64,7 @@ impl Scope {
     }
 
     /// What `name.*` stands for: the columns of a table, or the fields of a row.
-    fn star_of(&self, name: &[Ident]) -> Checked<Vec<(String, Expr)>> {
+    fn star_of(&self, name: &[Ident]) -> SqlResult<Vec<(String, Expr)>> {
         let fields: Vec<&str> = match name {
             [table] if self.columns_of(&table.value).next().is_some() => {
                 self.columns_of(&table.value).collect()
@@ -82,7 +82,7 @@ impl Scope {
                     }
                     _ => {
                         let tables = self.schema.iter().filter_map(|(table, _)| Some(table?.table()));
-                        return Err(Fault::unknown("table", &name[0], tables));
+                        return Err(SqlError::unknown("table", &name[0], tables));
                     }
                 }
             }
@@ -100,7 +100,7 @@ pub fn reference(column: &Column) -> Expr {
 }
 
 /// Mends the letter case of the column in `parts`, if it matches no column as it is and one but for case.
-pub fn resolve(scopes: &[Scope], parts: &mut [Ident]) {
+pub fn resolve(scopes: &[QueryColumnScope], parts: &mut [Ident]) {
     let inside_out = || scopes.iter().rev();
     if let [table, column, ..] = parts
         && let Some(scope) = inside_out().find(|scope| scope.columns_of(&table.value).next().is_some())
@@ -122,7 +122,7 @@ pub fn resolve(scopes: &[Scope], parts: &mut [Ident]) {
 }
 
 /// What an unqualified name stands for, if it is a column that two sides of a join share.
-pub fn shared<'a>(scopes: &'a [Scope], name: &str) -> Option<&'a Expr> {
+pub fn shared<'a>(scopes: &'a [QueryColumnScope], name: &str) -> Option<&'a Expr> {
     let scope = scopes.iter().rfind(|scope| scope.knows(name))?;
     let shared = scope.shared.iter().find(|shared| shared.name == name);
     shared.filter(|_| !scope.outputs.iter().any(|output| output == name)).map(|shared| &shared.value)
@@ -130,7 +130,7 @@ pub fn shared<'a>(scopes: &'a [Scope], name: &str) -> Option<&'a Expr> {
 
 /// Writes out the stars of a `SELECT` list over the last of `scopes`, and names each item as Flink does:
 /// an expression is `EXPR$` and its position, and a name that is taken gets a number.
-pub fn named_items(scopes: &[Scope], items: Vec<SelectItem>) -> Checked<Vec<SelectItem>> {
+pub fn named_items(scopes: &[QueryColumnScope], items: Vec<SelectItem>) -> SqlResult<Vec<SelectItem>> {
     let Some(scope) = scopes.last() else { return Ok(items) };
     let mut all = Vec::new();
     for item in items {
@@ -141,7 +141,10 @@ pub fn named_items(scopes: &[Scope], items: Vec<SelectItem>) -> Checked<Vec<Sele
                 all.push((name, expr));
             }
             SelectItem::Wildcard(star) if scope.schema.fields().is_empty() => {
-                return Err(Fault::at(star.wildcard_token.0.span, Error::invalid("SELECT * needs a FROM")));
+                return Err(SqlError::at(
+                    star.wildcard_token.0.span,
+                    Error::invalid("SELECT * needs a FROM"),
+                ));
             }
             SelectItem::Wildcard(_) => all.extend(scope.star()),
             SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
@@ -163,7 +166,7 @@ pub fn named_items(scopes: &[Scope], items: Vec<SelectItem>) -> Checked<Vec<Sele
     Ok(all.into_iter().map(unique).collect())
 }
 
-fn own_name(scopes: &[Scope], expr: &mut Expr) -> Option<String> {
+fn own_name(scopes: &[QueryColumnScope], expr: &mut Expr) -> Option<String> {
     let parts = match expr {
         Expr::Identifier(name) => std::slice::from_mut(name),
         Expr::CompoundIdentifier(parts) => parts,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::Result;
-use crate::settings::{self, Effect, Settings};
+use crate::settings::{self, SettingEffect, Settings};
 use crate::state::checkpoint::PlanVersion;
 
 type Layer = Vec<(String, String)>;
@@ -66,7 +66,7 @@ impl Configuration {
     }
 
     fn put(&mut self, key: &str, value: &str, layer: fn(&mut Self) -> &mut Layer) -> Result<()> {
-        if self.defaults.clone().set(key, value)? == Effect::Ignored {
+        if self.defaults.clone().set(key, value)? == SettingEffect::Ignored {
             self.ignored.insert(key.to_owned());
             return Ok(());
         }

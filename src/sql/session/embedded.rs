@@ -6,49 +6,49 @@ use std::sync::Arc;
 use datafusion::logical_expr::{AggregateUDF, LogicalPlan, ScalarUDF};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::Session;
+use super::SqlSession;
 use super::configuration::Configuration;
-use crate::connector::Style;
+use crate::connector::PrintStyle;
 use crate::options::Options;
-use crate::plan::Output;
+use crate::plan::JobOutput;
 use crate::settings::Settings;
-use crate::sql::catalog::Files;
-use crate::sql::fault::Checked;
-use crate::sql::query::{Planner, Scans};
-use crate::sql::syntax::{self, Origin, Statement};
+use crate::sql::catalog::SchemaInference;
+use crate::sql::fault::SqlResult;
+use crate::sql::query::{Scans, SqlPlanner};
+use crate::sql::syntax::{self, FlinkStatement, TableOrigin};
 use crate::sql::{Script, insert};
-use crate::stack::on_deep_stack;
+use crate::stack::run_with_large_stack;
 use crate::{Error, Result};
 
 /// A catalog whose tables are each read once, however many statements mention them.
 #[derive(Clone)]
-pub struct Embedded {
-    session: Session,
+pub struct EmbeddedSession {
+    session: SqlSession,
     scans: Scans,
 }
 
 /// What a script asks of its job.
 #[derive(Default)]
-pub struct Asked {
+pub struct ScriptEffects {
     pub settings: Vec<(String, String)>,
-    pub outputs: Vec<Output>,
+    pub outputs: Vec<JobOutput>,
 }
 
-impl Default for Embedded {
+impl Default for EmbeddedSession {
     fn default() -> Self {
-        Self { session: Session::new(Settings::default(), Style::Table), scans: Scans::default() }
+        Self { session: SqlSession::new(Settings::default(), PrintStyle::Table), scans: Scans::default() }
     }
 }
 
-impl Embedded {
+impl EmbeddedSession {
     /// Takes the job's settings as they are now, and the names that its other scans have.
-    pub fn follow(&mut self, settings: Settings, names: HashSet<String>) {
+    pub fn sync_with_job(&mut self, settings: Settings, names: HashSet<String>) {
         self.session.configuration = Configuration::new(settings);
         self.scans.names = names;
     }
 
     /// Those that it was given, and those of its own scans.
-    pub fn names(&self) -> &HashSet<String> {
+    pub fn used_names(&self) -> &HashSet<String> {
         &self.scans.names
     }
 
@@ -65,10 +65,10 @@ impl Embedded {
         self.session.register_aggregate(function);
     }
 
-    pub fn query(&mut self, script: &Script) -> Result<LogicalPlan> {
-        on_deep_stack(|| {
+    pub fn plan_query(&mut self, script: &Script) -> Result<LogicalPlan> {
+        run_with_large_stack(|| {
             let parsed = syntax::parse(script)?;
-            let [(Statement::Query(query), span)] = &parsed.statements[..] else {
+            let [(FlinkStatement::Query(query), span)] = &parsed.statements[..] else {
                 let error = Error::invalid("expected one query").help("other statements go to execute_sql");
                 return Err(script.blame(error.into(), Span::empty()));
             };
@@ -77,9 +77,9 @@ impl Embedded {
         })
     }
 
-    pub fn execute(&mut self, script: &Script) -> Result<Asked> {
-        on_deep_stack(|| {
-            let (parsed, mut asked) = (syntax::parse(script)?, Asked::default());
+    pub fn execute(&mut self, script: &Script) -> Result<ScriptEffects> {
+        run_with_large_stack(|| {
+            let (parsed, mut asked) = (syntax::parse(script)?, ScriptEffects::default());
             for (statement, span) in &parsed.statements {
                 self.take(statement, &parsed.hints, &mut asked)
                     .map_err(|fault| script.blame(fault, *span))?;
@@ -88,34 +88,39 @@ impl Embedded {
         })
     }
 
-    fn take(&mut self, statement: &Statement, hints: &Arc<[Options]>, asked: &mut Asked) -> Checked<()> {
+    fn take(
+        &mut self,
+        statement: &FlinkStatement,
+        hints: &Arc<[Options]>,
+        asked: &mut ScriptEffects,
+    ) -> SqlResult<()> {
         let refuse = |construct: &str, help: &str| Err(Error::unsupported(construct).help(help).into());
         match statement {
-            Statement::Inserts(inserts) => {
+            FlinkStatement::Inserts(inserts) => {
                 asked.outputs.extend(self.planning(hints, |planner| insert::outputs(planner, inserts))?);
                 return Ok(());
             }
-            Statement::CreateTable { from: Some(Origin::Query(_)), .. } => {
+            FlinkStatement::CreateTable { from: Some(TableOrigin::Query(_)), .. } => {
                 return refuse("CREATE TABLE AS in a Rust job", "create the table, then INSERT INTO it");
             }
-            Statement::CreateTable { .. } | Statement::CreateView { .. } => {}
-            Statement::Drop { name, .. } => drop(self.scans.planned.remove(&name.value)),
-            Statement::Set { key, value } => asked.settings.push((key.to_string(), value.to_string())),
+            FlinkStatement::CreateTable { .. } | FlinkStatement::CreateView { .. } => {}
+            FlinkStatement::Drop { name, .. } => drop(self.scans.planned.remove(&name.value)),
+            FlinkStatement::Set { key, value } => asked.settings.push((key.to_string(), value.to_string())),
             _ => {
                 let help = "execute_sql takes CREATE, DROP, INSERT and SET, and sql takes a query";
                 return refuse("this statement in a Rust job", help);
             }
         }
         let zone = self.session.settings().zone.clone();
-        self.session.prepare(statement, &Files::default(), hints)?;
+        self.session.prepare(statement, &SchemaInference::default(), hints)?;
         if zone != self.session.settings().zone && !self.scans.names.is_empty() {
             return Err(Error::invalid("the time zone must be set before the job's first source").into());
         }
         Ok(())
     }
 
-    fn planning<T>(&mut self, hints: &Arc<[Options]>, work: impl FnOnce(&mut Planner) -> T) -> T {
-        let result = self.session.planning(&Files::default(), hints, |planner| {
+    fn planning<T>(&mut self, hints: &Arc<[Options]>, work: impl FnOnce(&mut SqlPlanner) -> T) -> T {
+        let result = self.session.planning(&SchemaInference::default(), hints, |planner| {
             planner.swap_scans(&mut self.scans);
             let result = work(planner);
             planner.swap_scans(&mut self.scans);

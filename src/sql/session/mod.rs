@@ -13,40 +13,40 @@ use datafusion::logical_expr::{AggregateUDF, LogicalPlan, ScalarUDF};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use self::configuration::Configuration;
-pub use self::embedded::Embedded;
+pub use self::embedded::EmbeddedSession;
 use self::replay::Declaration;
-pub use self::replay::Replay;
-use super::catalog::{Catalog, Entry, Files};
-use super::fault::Fault;
-use super::query::{Planner, exact};
-use super::registry::{Additions, Registry};
-use super::step::Step;
-use super::syntax::{self, Mention, Origin, Parsed, Statement};
+pub use self::replay::SerializedSqlJob;
+use super::catalog::{Catalog, CatalogEntry, SchemaInference};
+use super::fault::SqlError;
+use super::query::{SqlPlanner, exact};
+use super::registry::{SqlFunctions, UserFunctions};
+use super::step::PreparedStatement;
+use super::syntax::{self, FlinkStatement, ParsedScript, TableName, TableOrigin};
 use super::{Script, show};
-use crate::connector::{Sink, Style};
+use crate::connector::{PrintStyle, SinkConnector};
 use crate::options::Options;
 use crate::plan::Plan;
-use crate::runtime::{self, Control};
+use crate::runtime::{self, JobHandle};
 use crate::settings::Settings;
-use crate::stack::on_deep_stack;
+use crate::stack::run_with_large_stack;
 use crate::state::checkpoint::PlanVersion;
 use crate::{Error, Result};
 
 #[derive(Clone)]
-pub struct Session {
+pub struct SqlSession {
     catalog: Catalog,
     configuration: Configuration,
-    style: Style,
+    style: PrintStyle,
     wrapper: Option<Wrapper>,
-    additions: Additions,
+    additions: UserFunctions,
     /// Built on first use, and again only for another zone or other additions.
-    registry: Arc<Mutex<Option<Arc<Registry>>>>,
+    registry: Arc<Mutex<Option<Arc<SqlFunctions>>>>,
     jobs: usize,
     /// How the catalog came about. It is kept only for workers.
     history: Vec<Declaration>,
 }
 
-type Wrapper = Arc<dyn Fn(Arc<dyn Sink>) -> Arc<dyn Sink> + Send + Sync>;
+type Wrapper = Arc<dyn Fn(Arc<dyn SinkConnector>) -> Arc<dyn SinkConnector> + Send + Sync>;
 
 /// Why statements are planned.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,22 +59,22 @@ enum Purpose {
 
 /// Statements planned ahead, as far as they can be without running any.
 struct Stretch {
-    steps: Vec<(Step, Span)>,
+    steps: Vec<(PreparedStatement, Span)>,
     /// The session as they leave it.
-    after: Session,
+    after: SqlSession,
     /// The statement after them, if there is one: it needs files that they write.
     next: Option<usize>,
 }
 
-impl Session {
+impl SqlSession {
     /// `style` is how a bare `SELECT` prints.
-    pub fn new(settings: Settings, style: Style) -> Self {
+    pub fn new(settings: Settings, style: PrintStyle) -> Self {
         Self {
             catalog: Catalog::default(),
             configuration: Configuration::new(settings),
             style,
             wrapper: None,
-            additions: Additions::default(),
+            additions: UserFunctions::default(),
             registry: Arc::default(),
             jobs: 0,
             history: Vec::new(),
@@ -93,15 +93,15 @@ impl Session {
 
     /// Checks the whole script, then runs its statements until `control` stops one. After an error the
     /// session is as it was before the statements that were planned together with the faulty one.
-    pub fn run(&mut self, script: &Script, control: &Control) -> Result<()> {
-        on_deep_stack(|| {
+    pub fn run(&mut self, script: &Script, control: &JobHandle) -> Result<()> {
+        run_with_large_stack(|| {
             let parsed = syntax::parse(script)?;
             let mut next = Some(0);
-            while let Some(first) = next.filter(|_| !control.is_stopped()) {
+            while let Some(first) = next.filter(|_| !control.is_stop_requested()) {
                 let stretch =
                     self.plan_ahead(script, &parsed, first, Purpose::Run, (first == 0).then_some(control))?;
                 for (step, _) in stretch.steps {
-                    if control.is_stopped() {
+                    if control.is_stop_requested() {
                         return Ok(());
                     }
                     step.run(control)?;
@@ -113,17 +113,19 @@ impl Session {
     }
 
     /// Checks the script and describes each of its jobs. Nothing runs, and the session does not change.
-    pub fn explain(&self, script: &Script, control: &Control) -> Result<String> {
-        on_deep_stack(|| {
+    pub fn explain(&self, script: &Script, control: &JobHandle) -> Result<String> {
+        run_with_large_stack(|| {
             let parsed = syntax::parse(script)?;
             let stretch = self.plan_ahead(script, &parsed, 0, Purpose::Describe, Some(control))?;
             let mut parts = Vec::new();
             for (step, span) in stretch.steps {
                 let place = script.line_of(span);
                 match step {
-                    Step::Job { plan, number, .. } => parts.push(format!("job {number} ({place})\n{plan}")),
-                    Step::Text(plan) => parts.push(format!("EXPLAIN ({place})\n{plan}")),
-                    Step::Listing { .. } => {}
+                    PreparedStatement::Job { plan, number, .. } => {
+                        parts.push(format!("job {number} ({place})\n{plan}"))
+                    }
+                    PreparedStatement::Text(plan) => parts.push(format!("EXPLAIN ({place})\n{plan}")),
+                    PreparedStatement::Listing { .. } => {}
                 }
             }
             if let Some(next) = stretch.next {
@@ -140,8 +142,8 @@ impl Session {
     }
 
     /// The plans of the script's jobs, up to the first that needs files which those before it write.
-    pub fn plans(&self, script: &Script, control: &Control) -> Result<Vec<Plan>> {
-        on_deep_stack(|| {
+    pub fn plans(&self, script: &Script, control: &JobHandle) -> Result<Vec<Plan>> {
+        run_with_large_stack(|| {
             let parsed = syntax::parse(script)?;
             let stretch = self.plan_ahead(script, &parsed, 0, Purpose::Describe, Some(control))?;
             if let Some(next) = stretch.next {
@@ -150,20 +152,21 @@ impl Session {
                     "jobs from {place} on are left out: they read files that are not written yet"
                 ));
             }
-            let plan = |(step, _)| if let Step::Job { plan, .. } = step { Some(plan) } else { None };
+            let plan =
+                |(step, _)| if let PreparedStatement::Job { plan, .. } = step { Some(plan) } else { None };
             Ok(stretch.steps.into_iter().filter_map(plan).collect())
         })
     }
 
     /// The plan of a script that is one query, not yet analyzed.
-    pub fn query(&self, script: &Script) -> Result<LogicalPlan> {
-        on_deep_stack(|| {
+    pub fn plan_query(&self, script: &Script) -> Result<LogicalPlan> {
+        run_with_large_stack(|| {
             let parsed = syntax::parse(script)?;
-            let [(Statement::Query(query), span)] = &parsed.statements[..] else {
+            let [(FlinkStatement::Query(query), span)] = &parsed.statements[..] else {
                 return Err(script.blame(Error::invalid("expected one query").into(), Span::empty()));
             };
-            let planned =
-                self.planning(&Files::default(), &parsed.hints, |planner| planner.query(query.clone()));
+            let planned = self
+                .planning(&SchemaInference::default(), &parsed.hints, |planner| planner.query(query.clone()));
             planned.map_err(|fault| script.blame(fault, *span))
         })
     }
@@ -180,17 +183,18 @@ impl Session {
 
     /// The names of the columns of a table or view. It may read files to infer them.
     pub fn columns(&self, table: &str) -> Result<Vec<String>> {
-        on_deep_stack(|| {
-            let mention = Mention { name: exact(table), hint: None };
-            let found =
-                self.planning(&Files::default(), &Arc::default(), |planner| show::columns(planner, &mention));
+        run_with_large_stack(|| {
+            let mention = TableName { name: exact(table), hint: None };
+            let found = self.planning(&SchemaInference::default(), &Arc::default(), |planner| {
+                show::columns(planner, &mention)
+            });
             Ok(found.map_err(|fault| fault.error)?.0.iter().map(|field| field.name().clone()).collect())
         })
     }
 
     /// Replaces any table or view of that name.
     pub fn register_view(&mut self, name: &str, plan: LogicalPlan) {
-        self.catalog.put(name, Entry::Plan(Arc::new(plan)));
+        self.catalog.put(name, CatalogEntry::Plan(Arc::new(plan)));
     }
 
     pub fn register_scalar(&mut self, function: Arc<ScalarUDF>) {
@@ -207,12 +211,12 @@ impl Session {
     fn plan_ahead(
         &self,
         script: &Script,
-        parsed: &Parsed,
+        parsed: &ParsedScript,
         first: usize,
         purpose: Purpose,
-        warn: Option<&Control>,
+        warn: Option<&JobHandle>,
     ) -> Result<Stretch> {
-        let (mut session, files) = (self.clone(), Files::default());
+        let (mut session, files) = (self.clone(), SchemaInference::default());
         let (mut steps, mut waiting) = (Vec::new(), None);
         for (index, (statement, span)) in parsed.statements.iter().enumerate().skip(first) {
             let version = session.plan_version(statement, purpose)?;
@@ -226,7 +230,7 @@ impl Session {
             match prepared {
                 Ok(Some(step)) if waiting.is_none() => steps.push((step, *span)),
                 Ok(_) => {}
-                Err(Fault { waits: true, .. }) if index > first => {
+                Err(SqlError { waits: true, .. }) if index > first => {
                     waiting.get_or_insert_with(|| (session.clone(), index));
                     session
                         .assume(statement, &files, &parsed.hints)
@@ -247,12 +251,12 @@ impl Session {
     }
 
     /// The version of the planner's rules for the session's next statement.
-    fn plan_version(&self, statement: &Statement, purpose: Purpose) -> Result<PlanVersion> {
+    fn plan_version(&self, statement: &FlinkStatement, purpose: Purpose) -> Result<PlanVersion> {
         let is_job = matches!(
             statement,
-            Statement::Inserts(_)
-                | Statement::Query(_)
-                | Statement::CreateTable { from: Some(Origin::Query(_)), .. }
+            FlinkStatement::Inserts(_)
+                | FlinkStatement::Query(_)
+                | FlinkStatement::CreateTable { from: Some(TableOrigin::Query(_)), .. }
         );
         if is_job && purpose == Purpose::Run {
             return runtime::plan_version(self.settings(), self.jobs + 1);
@@ -261,9 +265,14 @@ impl Session {
     }
 
     /// Gives `work` the planner of one job.
-    fn planning<T>(&self, files: &Files, hints: &Arc<[Options]>, work: impl FnOnce(&mut Planner) -> T) -> T {
+    fn planning<T>(
+        &self,
+        files: &SchemaInference,
+        hints: &Arc<[Options]>,
+        work: impl FnOnce(&mut SqlPlanner) -> T,
+    ) -> T {
         let registry = self.registry();
-        work(&mut Planner::new(&self.catalog, files, self.settings(), &registry, hints.clone()))
+        work(&mut SqlPlanner::new(&self.catalog, files, self.settings(), &registry, hints.clone()))
     }
 
     /// As the statements so far have left them.
@@ -271,10 +280,10 @@ impl Session {
         self.configuration.current()
     }
 
-    fn registry(&self) -> Arc<Registry> {
+    fn registry(&self) -> Arc<SqlFunctions> {
         let zone = &self.settings().zone;
         let mut built = self.registry.lock().unwrap_or_else(PoisonError::into_inner);
         built.take_if(|registry| registry.zone != *zone);
-        built.get_or_insert_with(|| Arc::new(Registry::new(zone, &self.additions))).clone()
+        built.get_or_insert_with(|| Arc::new(SqlFunctions::new(zone, &self.additions))).clone()
     }
 }

@@ -6,22 +6,22 @@ use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::sql::sqlparser::tokenizer::Span;
 use serde::{Deserialize, Serialize};
 
-use super::Session;
+use super::SqlSession;
 use super::prepare::Hints;
-use crate::connector::Style;
+use crate::connector::PrintStyle;
 use crate::plan::Plan;
 use crate::settings::Settings;
 use crate::sql::Script;
-use crate::sql::catalog::{Entry, Files, Inferences};
-use crate::sql::fault::Checked;
-use crate::sql::step::Step;
-use crate::sql::syntax::{self, Origin, Statement};
+use crate::sql::catalog::{CatalogEntry, Inferences, SchemaInference};
+use crate::sql::fault::SqlResult;
+use crate::sql::step::PreparedStatement;
+use crate::sql::syntax::{self, FlinkStatement, TableOrigin};
 use crate::state::ipc;
 use crate::{Error, Result};
 
 /// It may hold secrets.
 #[derive(Serialize, Deserialize)]
-pub struct Replay {
+pub struct SerializedSqlJob {
     history: Vec<Declaration>,
     job: String,
     /// So that a worker reads no file to plan, and finds what the session found.
@@ -37,24 +37,24 @@ pub struct Declaration {
     taken: SchemaRef,
 }
 
-impl Session {
+impl SqlSession {
     /// Follows each statement that has been prepared, and gives its job what the workers will need.
     pub(super) fn remember(
         &mut self,
-        statement: &Statement,
+        statement: &FlinkStatement,
         text: &str,
-        files: &Files,
-        step: Option<&mut Step>,
+        files: &SchemaInference,
+        step: Option<&mut PreparedStatement>,
     ) {
-        if let Some(Step::Job { replay, .. }) = step {
+        if let Some(PreparedStatement::Job { replay, .. }) = step {
             let (history, inferred) = (self.history.clone(), files.inferences());
-            *replay = Some(Box::new(Replay { history, job: text.to_owned(), inferred }));
+            *replay = Some(Box::new(SerializedSqlJob { history, job: text.to_owned(), inferred }));
         }
         let taken = match statement {
-            Statement::CreateTable { name, .. } => {
+            FlinkStatement::CreateTable { name, .. } => {
                 self.catalog.table(name).map(|table| table.taken.clone()).ok()
             }
-            Statement::CreateView { .. } | Statement::Drop { .. } => None,
+            FlinkStatement::CreateView { .. } | FlinkStatement::Drop { .. } => None,
             _ => return,
         };
         let taken = Arc::new(Schema::new(taken.unwrap_or_default()));
@@ -62,45 +62,45 @@ impl Session {
     }
 
     /// Has a declaration take effect. It was checked when it was first made.
-    fn redo(&mut self, taken: &Schema, statement: &Statement, hints: &Hints) -> Checked<()> {
+    fn redo(&mut self, taken: &Schema, statement: &FlinkStatement, hints: &Hints) -> SqlResult<()> {
         match statement {
-            Statement::CreateTable { name, taken: if_taken, definition, from }
+            FlinkStatement::CreateTable { name, taken: if_taken, definition, from }
                 if self.catalog.admits(name, *if_taken)? =>
             {
                 let mut table = match from {
-                    Some(Origin::Like(base, like)) => {
+                    Some(TableOrigin::Like(base, like)) => {
                         definition.clone().like(self.catalog.table(base)?, *like)?
                     }
                     _ => *definition.clone(),
                 };
                 table.taken = taken.fields().to_vec();
-                self.catalog.put(&name.value, Entry::Table(Box::new(table)));
+                self.catalog.put(&name.value, CatalogEntry::Table(Box::new(table)));
             }
-            Statement::CreateView { name, taken, .. } if self.catalog.admits(name, *taken)? => {
-                self.assume(statement, &Files::default(), hints)?
+            FlinkStatement::CreateView { name, taken, .. } if self.catalog.admits(name, *taken)? => {
+                self.assume(statement, &SchemaInference::default(), hints)?
             }
-            Statement::Drop { name, view, if_exists } => self.catalog.remove(name, *view, *if_exists)?,
+            FlinkStatement::Drop { name, view, if_exists } => self.catalog.remove(name, *view, *if_exists)?,
             _ => {}
         }
         Ok(())
     }
 }
 
-impl Replay {
+impl SerializedSqlJob {
     pub fn plan(self, settings: &Settings) -> Result<Plan> {
-        let mut session = Session::new(settings.clone(), Style::Json);
+        let mut session = SqlSession::new(settings.clone(), PrintStyle::Json);
         for Declaration { text, taken } in &self.history {
             with_statement(text, |statement, hints| session.redo(taken, statement, hints))?;
         }
-        let files = Files::knowing(self.inferred);
+        let files = SchemaInference::knowing(self.inferred);
         match with_statement(&self.job, |statement, hints| session.prepare(statement, &files, hints))? {
-            Some(Step::Job { plan, .. }) => Ok(plan),
+            Some(PreparedStatement::Job { plan, .. }) => Ok(plan),
             _ => Err(Error::internal("a worker was sent a statement that is no job")),
         }
     }
 }
 
-fn with_statement<T>(text: &str, work: impl FnOnce(&Statement, &Hints) -> Checked<T>) -> Result<T> {
+fn with_statement<T>(text: &str, work: impl FnOnce(&FlinkStatement, &Hints) -> SqlResult<T>) -> Result<T> {
     let script = Script::of_statement(text);
     let parsed = syntax::parse(&script)?;
     let [(statement, _)] = &parsed.statements[..] else {

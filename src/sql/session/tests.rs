@@ -7,9 +7,9 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Volatility, create_udf, lit};
 
-use super::Session;
-use crate::connector::Style;
-use crate::runtime::Control;
+use super::SqlSession;
+use crate::connector::PrintStyle;
+use crate::runtime::JobHandle;
 use crate::settings::Settings;
 use crate::sql::Script;
 
@@ -17,18 +17,18 @@ fn script(text: &str) -> Script {
     Script::new("input", text, &BTreeMap::new()).unwrap()
 }
 
-fn session() -> Session {
-    let mut session = Session::new(Settings::default(), Style::Json);
+fn session() -> SqlSession {
+    let mut session = SqlSession::new(Settings::default(), PrintStyle::Json);
     let table = "CREATE TABLE t (a INT, twice AS a * 2, b STRING, xs ARRAY<INT>) WITH ('path' = 't.csv')";
-    session.run(&script(table), &Control::default()).unwrap();
+    session.run(&script(table), &JobHandle::default()).unwrap();
     session
 }
 
 #[test]
 fn it_remembers_scripts_that_succeed_and_nothing_of_one_that_is_refused() {
     let mut session = session();
-    session.run(&script("CREATE VIEW v AS SELECT b, twice + 1 FROM t"), &Control::default()).unwrap();
-    session.run(&script("DROP VIEW v; SELECT c FROM t"), &Control::default()).unwrap_err();
+    session.run(&script("CREATE VIEW v AS SELECT b, twice + 1 FROM t"), &JobHandle::default()).unwrap();
+    session.run(&script("DROP VIEW v; SELECT c FROM t"), &JobHandle::default()).unwrap_err();
     assert_eq!(session.tables(), ["t", "v"]);
     assert_eq!(session.columns("t").unwrap(), ["a", "twice", "b", "xs"]);
     assert_eq!(session.columns("v").unwrap(), ["b", "EXPR$1"]);
@@ -49,7 +49,7 @@ fn a_query_uses_registered_views_and_functions() {
         Volatility::Immutable,
         same,
     )));
-    let plan = session.query(&script("SELECT SAME(given.n) AS m FROM given")).unwrap();
+    let plan = session.plan_query(&script("SELECT SAME(given.n) AS m FROM given")).unwrap();
     assert_eq!(plan.expressions()[0].to_string(), "Same(given.n) AS m");
 }
 
@@ -63,7 +63,7 @@ fn mentions_share_one_table_unless_a_hint_changes_it() {
         }
         Ok(TreeNodeRecursion::Continue)
     };
-    session().query(&script(query)).unwrap().apply_with_subqueries(collect).unwrap();
+    session().plan_query(&script(query)).unwrap().apply_with_subqueries(collect).unwrap();
     scans.sort_by_key(|scan| scan.table_name.clone());
     assert_eq!(scans.iter().map(|scan| scan.table_name.table()).collect::<Vec<_>>(), ["t", "t", "t#2"]);
     assert!(
@@ -78,10 +78,10 @@ fn a_damaged_script_never_panics() {
                  CREATE VIEW v ( n ) AS WITH w AS ( SELECT * , NOW ( ) AS ts FROM t /*+ OPTIONS ( 'format' = 'csv' ) */ ) \
                  SELECT x FROM SESSION ( TABLE w PARTITION BY ( a , b ) , DESCRIPTOR ( ts ) , INTERVAL '1' DAY ) JOIN t USING ( a ) , UNNEST ( w . xs ) e ( x ) ;";
     let (session, words) = (session(), whole.split(' ').collect::<Vec<_>>());
-    session.explain(&script(whole), &Control::default()).unwrap();
+    session.explain(&script(whole), &JobHandle::default()).unwrap();
     for cut in 0..words.len() {
         let text = [&words[..cut], &words[cut + 1..]].concat().join(" ");
-        if let Err(error) = session.explain(&script(&text), &Control::default()) {
+        if let Err(error) = session.explain(&script(&text), &JobHandle::default()) {
             assert_eq!(error.kind(), crate::ErrorKind::Invalid, "{text}");
             assert!(error.place().is_some_and(|place| place.starts_with("input:1:")), "{text}");
         }

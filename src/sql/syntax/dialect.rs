@@ -18,7 +18,7 @@ pub const TABLE: &str = "TABLE";
 pub const PARTITIONED: &str = "PARTITION BY";
 
 #[derive(Debug)]
-pub struct Flink {
+pub struct FlinkDialect {
     /// The parser tries some expressions in two ways, which for a nested mistake takes exponential time.
     attempts_left: Cell<usize>,
     /// The parser builds a chain of operators without recursing, so its own limit does not see it.
@@ -26,7 +26,7 @@ pub struct Flink {
     exceeded: OnceCell<Error>,
 }
 
-impl Flink {
+impl FlinkDialect {
     pub fn for_tokens(tokens: usize) -> Self {
         Self {
             attempts_left: Cell::new(50_000 + 8 * tokens),
@@ -59,7 +59,7 @@ macro_rules! supported {
     };
 }
 
-impl Dialect for Flink {
+impl Dialect for FlinkDialect {
     /// The parser reads `UNNEST` and `CURRENT_TIMESTAMP` only for dialects that it knows.
     fn dialect(&self) -> TypeId {
         TypeId::of::<GenericDialect>()

@@ -10,8 +10,8 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::sql::Script;
-use crate::stack::on_deep_stack;
-use crate::test_settings;
+use crate::stack::run_with_large_stack;
+use crate::test_harness::test_env;
 use crate::{ErrorKind, Result};
 
 /// Valid scripts, which together use every kind of statement.
@@ -115,13 +115,13 @@ fn parse(text: &str) -> Result<usize> {
 #[test]
 fn damaged_scripts_give_statements_or_an_error() {
     for text in SCRIPTS {
-        assert!(on_deep_stack(|| parse(text)).unwrap() > 0, "{text}");
+        assert!(run_with_large_stack(|| parse(text)).unwrap() > 0, "{text}");
     }
-    let mut random = StdRng::seed_from_u64(test_settings::seed(1));
-    for _ in 0..test_settings::rounds(2_000) {
+    let mut random = StdRng::seed_from_u64(test_env::seed(1));
+    for _ in 0..test_env::rounds(2_000) {
         let text = damaged_script(&mut random);
         // A panic comes back as an internal error.
-        if let Err(error) = on_deep_stack(|| parse(&text)) {
+        if let Err(error) = run_with_large_stack(|| parse(&text)) {
             assert!(error.kind() == ErrorKind::Invalid, "{error} for {text:?}");
         }
     }

@@ -15,25 +15,25 @@ use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
 pub use dialect::{PARTITIONED, TABLE};
 
-use super::definition::{Definition, Like};
+use super::definition::{LikeOptions, TableDefinition};
 use super::expr::{is_next, is_word, take};
-use super::fault::{Checked, Fault};
+use super::fault::{SqlError, SqlResult};
 use super::{Script, limits};
-use crate::connector::Insert;
+use crate::connector::InsertMode;
 use crate::options::Options;
 use crate::{Error, Result};
 
 #[derive(Clone)]
-pub enum Statement {
+pub enum FlinkStatement {
     CreateTable {
         name: Ident,
-        taken: IfTaken,
-        definition: Box<Definition>,
-        from: Option<Origin>,
+        taken: IfExists,
+        definition: Box<TableDefinition>,
+        from: Option<TableOrigin>,
     },
     CreateView {
         name: Ident,
-        taken: IfTaken,
+        taken: IfExists,
         columns: Vec<Ident>,
         query: Box<Query>,
     },
@@ -51,14 +51,14 @@ pub enum Statement {
     },
     /// Without a key, every setting.
     Reset(Option<String>),
-    Explain(Box<Statement>),
-    Describe(Mention),
-    Show(Listing),
+    Explain(Box<FlinkStatement>),
+    Describe(TableName),
+    Show(ShowTarget),
 }
 
 /// What `CREATE` does when its name is in use.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum IfTaken {
+pub enum IfExists {
     Refuse,
     Skip,
     Replace,
@@ -66,13 +66,13 @@ pub enum IfTaken {
 
 /// Where a table gets what it does not declare.
 #[derive(Clone)]
-pub enum Origin {
-    Like(Ident, Like),
+pub enum TableOrigin {
+    Like(Ident, LikeOptions),
     Query(Box<Query>),
 }
 
 #[derive(Clone, Copy)]
-pub enum Listing {
+pub enum ShowTarget {
     Tables,
     Views,
     Functions,
@@ -81,8 +81,8 @@ pub enum Listing {
 
 #[derive(Clone)]
 pub struct InsertInto {
-    pub table: Mention,
-    pub mode: Insert,
+    pub table: TableName,
+    pub mode: InsertMode,
     /// The values of `PARTITION (…)`.
     pub fixed: Vec<(Ident, Expr)>,
     pub columns: Vec<Ident>,
@@ -91,18 +91,18 @@ pub struct InsertInto {
 
 /// The name of a table or view, or a quoted path, and the `OPTIONS` hint after it.
 #[derive(Clone)]
-pub struct Mention {
+pub struct TableName {
     pub name: Ident,
-    /// An index into [`Parsed::hints`]. Options may be secrets, so they stay out of the tree.
+    /// An index into [`ParsedScript::hints`]. Options may be secrets, so they stay out of the tree.
     pub hint: Option<usize>,
 }
 
-impl Mention {
-    pub fn of(name: &ObjectName) -> Checked<Self> {
+impl TableName {
+    pub fn of(name: &ObjectName) -> SqlResult<Self> {
         Self::from_parts(name.0.iter().filter_map(|part| part.as_ident().cloned()).collect())
     }
 
-    pub fn from_parts(mut parts: Vec<Ident>) -> Checked<Self> {
+    pub fn from_parts(mut parts: Vec<Ident>) -> SqlResult<Self> {
         let hint = parts.last().and_then(hint_in);
         parts.truncate(parts.len() - usize::from(hint.is_some()));
         let name = parts.pop().ok_or_else(|| Error::invalid("a table's name is missing"))?;
@@ -111,7 +111,7 @@ impl Mention {
             _ => {
                 let error = Error::unsupported("a name with a catalog or database")
                     .help("to read a file, put its path in single quotes");
-                Err(Fault::on(&parts[0], error))
+                Err(SqlError::on(&parts[0], error))
             }
         }
     }
@@ -130,23 +130,27 @@ pub fn misplaced_hint() -> Error {
     Error::invalid("an OPTIONS hint goes right after the name of a table that is read or written")
 }
 
-pub struct Parsed {
-    pub statements: Vec<(Statement, Span)>,
+pub struct ParsedScript {
+    pub statements: Vec<(FlinkStatement, Span)>,
     pub hints: Arc<[Options]>,
     /// The names of hints that choose among Flink's ways to one answer.
     pub ignored_hints: Vec<String>,
 }
 
-pub fn parse(script: &Script) -> Result<Parsed> {
+pub fn parse(script: &Script) -> Result<ParsedScript> {
     let lexed = token::lex(script.text()).map_err(|fault| script.blame(fault, Span::empty()))?;
-    let dialect = dialect::Flink::for_tokens(lexed.tokens.len());
+    let dialect = dialect::FlinkDialect::for_tokens(lexed.tokens.len());
     let mut parser =
         Parser::new(&dialect).with_recursion_limit(limits::NESTING).with_tokens_with_locations(lexed.tokens);
     let mut statements = Vec::new();
     loop {
         while parser.consume_token(&Token::SemiColon) {}
         if parser.peek_token_ref().token == Token::EOF {
-            return Ok(Parsed { statements, hints: lexed.hints.into(), ignored_hints: lexed.ignored_hints });
+            return Ok(ParsedScript {
+                statements,
+                hints: lexed.hints.into(),
+                ignored_hints: lexed.ignored_hints,
+            });
         }
         dialect.begin_statement();
         let start = parser.peek_token_ref().span.start;
@@ -180,25 +184,25 @@ pub fn is_whole(script: &Script) -> bool {
     !in_set && written.last().is_none_or(|last| **last == Token::SemiColon)
 }
 
-fn expect(parser: &mut Parser, words: &[&str]) -> Checked<()> {
+fn expect(parser: &mut Parser, words: &[&str]) -> SqlResult<()> {
     if take(parser, words) { Ok(()) } else { expected(parser, &words.join(" ")) }
 }
 
-fn expected<T>(parser: &Parser, what: &str) -> Checked<T> {
+fn expected<T>(parser: &Parser, what: &str) -> SqlResult<T> {
     Ok(parser.expected_ref(what, parser.peek_token_ref())?)
 }
 
 /// A string in single quotes. The error does not repeat what it found, which may be a secret.
-fn string(parser: &mut Parser, what: &str) -> Checked<String> {
+fn string(parser: &mut Parser, what: &str) -> SqlResult<String> {
     let next = parser.next_token();
     match next.token {
         Token::SingleQuotedString(text) | Token::UnicodeStringLiteral(text) => Ok(text),
-        _ => Err(Fault::at(next.span, Error::invalid(format!("expected {what} in single quotes")))),
+        _ => Err(SqlError::at(next.span, Error::invalid(format!("expected {what} in single quotes")))),
     }
 }
 
 /// `(item, …)`
-fn list<T>(parser: &mut Parser, mut item: impl FnMut(&mut Parser) -> Checked<T>) -> Checked<Vec<T>> {
+fn list<T>(parser: &mut Parser, mut item: impl FnMut(&mut Parser) -> SqlResult<T>) -> SqlResult<Vec<T>> {
     parser.expect_token(&Token::LParen)?;
     let mut items = vec![item(parser)?];
     while parser.consume_token(&Token::Comma) {
@@ -207,12 +211,12 @@ fn list<T>(parser: &mut Parser, mut item: impl FnMut(&mut Parser) -> Checked<T>)
     if parser.consume_token(&Token::RParen) { Ok(items) } else { expected(parser, "a comma or )") }
 }
 
-fn names(parser: &mut Parser) -> Checked<Vec<Ident>> {
+fn names(parser: &mut Parser) -> SqlResult<Vec<Ident>> {
     list(parser, |parser| Ok(parser.parse_identifier()?))
 }
 
 /// `('key' = 'value', …)`
-fn options(parser: &mut Parser) -> Checked<Options> {
+fn options(parser: &mut Parser) -> SqlResult<Options> {
     let mut options = Options::default();
     if !parser.consume_tokens(&[Token::LParen, Token::RParen]) {
         list(parser, |parser| {
@@ -221,7 +225,7 @@ fn options(parser: &mut Parser) -> Checked<Options> {
             parser.expect_token(&Token::Eq)?;
             let value = string(parser, "the option's value")?;
             if options.get(&key).is_some_and(|earlier| earlier != value) {
-                return Err(Fault::at(span, Error::invalid(format!("the option '{key}' is given twice"))));
+                return Err(SqlError::at(span, Error::invalid(format!("the option '{key}' is given twice"))));
             }
             options.set(key, value);
             Ok(())
@@ -230,28 +234,28 @@ fn options(parser: &mut Parser) -> Checked<Options> {
     Ok(options)
 }
 
-fn mention(parser: &mut Parser) -> Checked<Mention> {
-    Mention::of(&parser.parse_object_name(false)?)
+fn mention(parser: &mut Parser) -> SqlResult<TableName> {
+    TableName::of(&parser.parse_object_name(false)?)
 }
 
 /// A name in the catalog, as `CREATE` and `DROP` take it.
-fn name(parser: &mut Parser) -> Checked<Ident> {
+fn name(parser: &mut Parser) -> SqlResult<Ident> {
     match mention(parser)? {
-        Mention { name, hint: Some(_) } => Err(Fault::on(&name, misplaced_hint())),
+        TableName { name, hint: Some(_) } => Err(SqlError::on(&name, misplaced_hint())),
         path if path.is_path() => {
-            Err(Fault::on(&path.name, Error::invalid("expected a name, found a string")))
+            Err(SqlError::on(&path.name, Error::invalid("expected a name, found a string")))
         }
-        Mention { name, .. } => Ok(name),
+        TableName { name, .. } => Ok(name),
     }
 }
 
-fn query(parser: &mut Parser) -> Checked<Box<Query>> {
+fn query(parser: &mut Parser) -> SqlResult<Box<Query>> {
     let query = parser.parse_query()?;
     limits::check_chains(&query)?;
     Ok(query)
 }
 
-fn expression(parser: &mut Parser) -> Checked<Expr> {
+fn expression(parser: &mut Parser) -> SqlResult<Expr> {
     let expr = parser.parse_expr()?;
     limits::check_chains(&expr)?;
     Ok(expr)

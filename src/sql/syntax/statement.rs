@@ -4,14 +4,14 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
 use super::{
-    InsertInto, Listing, Statement, create, expect, expected, expression, is_next, is_word, list, mention,
-    name, names, query, string, take,
+    FlinkStatement, InsertInto, ShowTarget, create, expect, expected, expression, is_next, is_word, list,
+    mention, name, names, query, string, take,
 };
 use crate::Error;
-use crate::connector::Insert;
-use crate::error::nearest;
+use crate::connector::InsertMode;
+use crate::error::closest_match;
 use crate::sql::Script;
-use crate::sql::fault::{Checked, Fault};
+use crate::sql::fault::{SqlError, SqlResult};
 
 /// The words that start a statement.
 const KNOWN: &[&str] = &[
@@ -25,7 +25,7 @@ const FLINK_ONLY: &[&str] = &[
 ];
 
 /// A statement and its semicolon.
-pub fn parse(parser: &mut Parser, script: &Script) -> Checked<Statement> {
+pub fn parse(parser: &mut Parser, script: &Script) -> SqlResult<FlinkStatement> {
     let statement = if take(parser, &["CREATE"]) {
         create::parse(parser)?
     } else if take(parser, &["DROP"]) {
@@ -33,11 +33,15 @@ pub fn parse(parser: &mut Parser, script: &Script) -> Checked<Statement> {
     } else if take(parser, &["SET"]) {
         set(parser, script)?
     } else if take(parser, &["RESET"]) {
-        Statement::Reset(if at_end(parser) { None } else { Some(text(parser, script, &Token::SemiColon)?) })
+        FlinkStatement::Reset(if at_end(parser) {
+            None
+        } else {
+            Some(text(parser, script, &Token::SemiColon)?)
+        })
     } else if take(parser, &["EXPLAIN"]) {
         explain(parser)?
     } else if take(parser, &["DESCRIBE"]) || take(parser, &["DESC"]) {
-        Statement::Describe(mention(parser)?)
+        FlinkStatement::Describe(mention(parser)?)
     } else if take(parser, &["SHOW"]) {
         show(parser)?
     } else {
@@ -51,7 +55,7 @@ fn at_end(parser: &Parser) -> bool {
     matches!(parser.peek_token_ref().token, Token::SemiColon | Token::EOF)
 }
 
-fn end(parser: &mut Parser) -> Checked<()> {
+fn end(parser: &mut Parser) -> SqlResult<()> {
     if parser.consume_token(&Token::SemiColon) {
         Ok(())
     } else {
@@ -60,18 +64,18 @@ fn end(parser: &mut Parser) -> Checked<()> {
 }
 
 /// Refuses the form of a statement that the next word names.
-pub fn unsupported_form<T>(parser: &Parser, statement: &str, wanted: &str) -> Checked<T> {
+pub fn unsupported_form<T>(parser: &Parser, statement: &str, wanted: &str) -> SqlResult<T> {
     let next = parser.peek_token_ref();
     match &next.token {
         Token::Word(word) => {
             let error = Error::unsupported(format!("{statement} {}", word.value.to_uppercase()));
-            Err(Fault::at(next.span, error.help(format!("{statement} takes {wanted}"))))
+            Err(SqlError::at(next.span, error.help(format!("{statement} takes {wanted}"))))
         }
         _ => expected(parser, wanted),
     }
 }
 
-fn job(parser: &mut Parser) -> Checked<Statement> {
+fn job(parser: &mut Parser) -> SqlResult<FlinkStatement> {
     take(parser, &["EXECUTE"]);
     if take(parser, &["STATEMENT", "SET"]) {
         expect(parser, &["BEGIN"])?;
@@ -80,21 +84,21 @@ fn job(parser: &mut Parser) -> Checked<Statement> {
         end(parser)?;
         statement_set(parser)
     } else if is_next(parser, &["INSERT"]) {
-        Ok(Statement::Inserts(vec![insert(parser)?]))
+        Ok(FlinkStatement::Inserts(vec![insert(parser)?]))
     } else if starts_query(parser, 0) {
-        Ok(Statement::Query(query(parser)?))
+        Ok(FlinkStatement::Query(query(parser)?))
     } else {
         let next = parser.peek_token_ref();
         let Token::Word(word) = &next.token else { return expected(parser, "a statement") };
         let word = word.value.to_uppercase();
-        let error = match nearest(&word, KNOWN.iter().copied()) {
+        let error = match closest_match(&word, KNOWN.iter().copied()) {
             _ if FLINK_ONLY.contains(&word.as_str()) => Error::unsupported(format!("the statement {word}")),
             Some(known) if known != word => {
                 Error::invalid(format!("unknown statement {word}")).help(format!("did you mean {known}?"))
             }
             _ => return expected(parser, "a query, an INSERT or a statement set"),
         };
-        Err(Fault::at(next.span, error))
+        Err(SqlError::at(next.span, error))
     }
 }
 
@@ -103,7 +107,7 @@ fn starts_query(parser: &Parser, ahead: usize) -> bool {
     *token == Token::LParen || ["SELECT", "WITH", "VALUES"].iter().any(|word| is_word(token, word))
 }
 
-fn statement_set(parser: &mut Parser) -> Checked<Statement> {
+fn statement_set(parser: &mut Parser) -> SqlResult<FlinkStatement> {
     let mut inserts = Vec::new();
     while inserts.is_empty() || !take(parser, &["END"]) {
         if !is_next(parser, &["INSERT"]) {
@@ -113,15 +117,15 @@ fn statement_set(parser: &mut Parser) -> Checked<Statement> {
         inserts.push(insert(parser)?);
         end(parser)?;
     }
-    Ok(Statement::Inserts(inserts))
+    Ok(FlinkStatement::Inserts(inserts))
 }
 
-fn insert(parser: &mut Parser) -> Checked<InsertInto> {
+fn insert(parser: &mut Parser) -> SqlResult<InsertInto> {
     expect(parser, &["INSERT"])?;
     let mode = if take(parser, &["INTO"]) {
-        Insert::Into
+        InsertMode::Into
     } else if take(parser, &["OVERWRITE"]) {
-        Insert::Overwrite
+        InsertMode::Overwrite
     } else {
         return expected(parser, "INTO or OVERWRITE");
     };
@@ -140,27 +144,27 @@ fn insert(parser: &mut Parser) -> Checked<InsertInto> {
     Ok(InsertInto { table, mode, fixed, columns, query: query(parser)? })
 }
 
-fn drop(parser: &mut Parser) -> Checked<Statement> {
+fn drop(parser: &mut Parser) -> SqlResult<FlinkStatement> {
     take(parser, &["TEMPORARY"]);
     let view = take(parser, &["VIEW"]);
     if !view && !take(parser, &["TABLE"]) {
         return unsupported_form(parser, "DROP", "TABLE or VIEW");
     }
     let if_exists = take(parser, &["IF", "EXISTS"]);
-    Ok(Statement::Drop { name: name(parser)?, view, if_exists })
+    Ok(FlinkStatement::Drop { name: name(parser)?, view, if_exists })
 }
 
-fn set(parser: &mut Parser, script: &Script) -> Checked<Statement> {
+fn set(parser: &mut Parser, script: &Script) -> SqlResult<FlinkStatement> {
     if at_end(parser) {
-        return Ok(Statement::Show(Listing::Settings));
+        return Ok(FlinkStatement::Show(ShowTarget::Settings));
     }
     let key = text(parser, script, &Token::Eq)?;
     parser.expect_token(&Token::Eq)?;
-    Ok(Statement::Set { key, value: text(parser, script, &Token::SemiColon)? })
+    Ok(FlinkStatement::Set { key, value: text(parser, script, &Token::SemiColon)? })
 }
 
 /// A string, or as older scripts have it the bare text on this line up to `until`.
-fn text(parser: &mut Parser, script: &Script, until: &Token) -> Checked<String> {
+fn text(parser: &mut Parser, script: &Script, until: &Token) -> SqlResult<String> {
     let start = parser.peek_token_ref().span.start;
     if at_end(parser) || matches!(parser.peek_token_ref().token, Token::SingleQuotedString(_)) {
         return string(parser, "a key or value");
@@ -175,23 +179,23 @@ fn text(parser: &mut Parser, script: &Script, until: &Token) -> Checked<String> 
     Ok(script.between(Span::new(start, parser.get_current_token().span.end)).to_owned())
 }
 
-fn explain(parser: &mut Parser) -> Checked<Statement> {
+fn explain(parser: &mut Parser) -> SqlResult<FlinkStatement> {
     take(parser, &["PLAN", "FOR"]);
     let details = ["ESTIMATED_COST", "CHANGELOG_MODE", "JSON_EXECUTION_PLAN", "PLAN_ADVICE", "ANALYZE"];
     if details.iter().any(|detail| is_next(parser, &[detail])) {
         return unsupported_form(parser, "EXPLAIN", "a query, an INSERT or a statement set");
     }
-    Ok(Statement::Explain(Box::new(job(parser)?)))
+    Ok(FlinkStatement::Explain(Box::new(job(parser)?)))
 }
 
-fn show(parser: &mut Parser) -> Checked<Statement> {
+fn show(parser: &mut Parser) -> SqlResult<FlinkStatement> {
     if take(parser, &["COLUMNS", "FROM"]) || take(parser, &["COLUMNS", "IN"]) {
-        return Ok(Statement::Describe(mention(parser)?));
+        return Ok(FlinkStatement::Describe(mention(parser)?));
     }
     let listings =
-        [("TABLES", Listing::Tables), ("VIEWS", Listing::Views), ("FUNCTIONS", Listing::Functions)];
+        [("TABLES", ShowTarget::Tables), ("VIEWS", ShowTarget::Views), ("FUNCTIONS", ShowTarget::Functions)];
     match listings.into_iter().find(|(word, _)| take(parser, &[word])) {
-        Some((_, listing)) => Ok(Statement::Show(listing)),
+        Some((_, listing)) => Ok(FlinkStatement::Show(listing)),
         None => unsupported_form(parser, "SHOW", "TABLES, VIEWS, FUNCTIONS or COLUMNS FROM"),
     }
 }

@@ -4,11 +4,11 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
-use super::dialect::Flink;
+use super::dialect::FlinkDialect;
 use super::{expected, is_word, options};
 use crate::Error;
 use crate::options::Options;
-use crate::sql::fault::{Checked, Fault};
+use crate::sql::fault::{SqlError, SqlResult};
 use crate::sql::limits;
 use crate::sql::script::{HINT_END, HINT_START};
 
@@ -28,20 +28,20 @@ pub struct Lexed {
     pub ignored_hints: Vec<String>,
 }
 
-pub fn lex(text: &str) -> Checked<Lexed> {
-    let dialect = Flink::for_tokens(0);
+pub fn lex(text: &str) -> SqlResult<Lexed> {
+    let dialect = FlinkDialect::for_tokens(0);
     let all = Tokenizer::new(&dialect, text).tokenize_with_location().map_err(|error| {
         let message = match error.message.as_str() {
             "Unterminated string literal" => "this string is never closed",
             other => other,
         };
-        Fault::at(Span::new(error.location, error.location), Error::invalid(message))
+        SqlError::at(Span::new(error.location, error.location), Error::invalid(message))
     })?;
     let mut all = all.into_iter().filter(|token| !matches!(token.token, Token::Whitespace(_)));
     let mut lexed = Lexed::default();
     let mut shape = Shape::default();
     while let Some(token) = all.next() {
-        let refuse = |error| Err(Fault::at(token.span, error));
+        let refuse = |error| Err(SqlError::at(token.span, error));
         match &token.token {
             Token::Char(HINT_START) => {
                 let inside = all.by_ref().take_while(|token| token.token != Token::Char(HINT_END));
@@ -57,7 +57,7 @@ pub fn lex(text: &str) -> Checked<Lexed> {
             Token::Word(word) if matches!(word.keyword, Keyword::MATCH_RECOGNIZE | Keyword::TABLESAMPLE) => {
                 return refuse(Error::unsupported(word.value.to_uppercase()));
             }
-            next => shape.add(next, &lexed.tokens).map_err(|error| Fault::at(token.span, error))?,
+            next => shape.add(next, &lexed.tokens).map_err(|error| SqlError::at(token.span, error))?,
         }
         lexed.tokens.push(token);
     }
@@ -114,10 +114,10 @@ impl Shape {
 }
 
 impl Lexed {
-    fn hint(&mut self, mut parser: Parser, start: Span) -> Checked<()> {
+    fn hint(&mut self, mut parser: Parser, start: Span) -> SqlResult<()> {
         while parser.peek_token_ref().token != Token::EOF {
             let name = parser.parse_identifier().map_err(|_| {
-                Fault::at(start, Error::invalid("a hint starts with its name, such as OPTIONS"))
+                SqlError::at(start, Error::invalid("a hint starts with its name, such as OPTIONS"))
             })?;
             let upper = name.value.to_uppercase();
             if upper == "OPTIONS" {
@@ -133,7 +133,7 @@ impl Lexed {
                 }
                 self.ignored_hints.push(upper);
             } else {
-                return Err(Fault::on(&name, Error::unsupported(format!("the hint {upper}"))));
+                return Err(SqlError::on(&name, Error::unsupported(format!("the hint {upper}"))));
             }
             let _ = parser.consume_token(&Token::Comma);
         }

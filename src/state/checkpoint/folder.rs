@@ -10,7 +10,7 @@ use object_store::{Error as StoreError, ListResult, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 
 use super::manifest::{Manifest, damaged, missing};
-use crate::store::{self, Location, Pending};
+use crate::store::{self, IoTask, Location};
 use crate::{Error, Result};
 
 /// Names a file of runs. No name is written twice, as one attempt writes each number once.
@@ -91,7 +91,7 @@ impl fmt::Display for Folder {
 }
 
 fn cannot(verb: &str, file: &Location, error: StoreError) -> Error {
-    file.cannot(&format!("{verb} the checkpoint file"), error)
+    file.io_error(&format!("{verb} the checkpoint file"), error)
 }
 
 impl Folder {
@@ -108,9 +108,9 @@ impl Folder {
         let folder = self.0.clone();
         let list = async move {
             (folder.store.list_with_delimiter(Some(&folder.path)).await)
-                .map_err(|error| folder.cannot("list the checkpoint at", error))
+                .map_err(|error| folder.io_error("list the checkpoint at", error))
         };
-        store::start(list).wait()
+        store::spawn_io(list).wait()
     }
 
     pub fn list(&self) -> Result<Vec<File>> {
@@ -147,7 +147,7 @@ impl Folder {
                 Err(error) => Err(cannot("read", &file, error)),
             }
         };
-        store::start(read).wait()
+        store::spawn_io(read).wait()
     }
 
     /// Writes a manifest. Returns false if its number is another's.
@@ -155,7 +155,7 @@ impl Folder {
         let file = self.locate(File::Manifest(number))?;
         let (to, payload) = (file.clone(), bytes.clone().into());
         let put = async move { Ok(to.store.put_opts(&to.path, payload, PutMode::Create.into()).await) };
-        let Err(error) = store::start(put).wait()? else { return Ok(true) };
+        let Err(error) = store::spawn_io(put).wait()? else { return Ok(true) };
         // The put may have landed and lost its answer, and a client's retry then finds its own file.
         match (self.manifest(number), error) {
             (Ok(Some(found)), _) => Ok(found == bytes),
@@ -165,9 +165,9 @@ impl Folder {
         }
     }
 
-    pub fn put(&self, pack: Pack, bytes: Vec<u8>) -> Result<Pending<()>> {
+    pub fn put(&self, pack: Pack, bytes: Vec<u8>) -> Result<IoTask<()>> {
         let file = self.locate(File::Pack(pack))?;
-        Ok(store::start(async move {
+        Ok(store::spawn_io(async move {
             file.store
                 .put(&file.path, bytes.into())
                 .await
@@ -176,10 +176,10 @@ impl Folder {
         }))
     }
 
-    pub fn read(&self, pack: Pack, ranges: Vec<Range<u64>>) -> Result<Pending<Vec<Bytes>>> {
+    pub fn read(&self, pack: Pack, ranges: Vec<Range<u64>>) -> Result<IoTask<Vec<Bytes>>> {
         let file = self.locate(File::Pack(pack))?;
         let end = ranges.iter().map(|range| range.end).max().unwrap_or(0);
-        Ok(store::start(async move {
+        Ok(store::spawn_io(async move {
             let failed = |error| match error {
                 StoreError::NotFound { .. } => missing(&file.to_string()),
                 error => cannot("read", &file, error),
@@ -209,14 +209,14 @@ impl Folder {
             }
             stream::iter(packs).map(delete).buffer_unordered(8).try_collect().await
         };
-        store::start(remove).wait()
+        store::spawn_io(remove).wait()
     }
 
     /// Removes the local store's drafts that are older than manifest `number`, which killed processes
     /// left. A process that builds on that manifest writes only after it. Drafts only take space, so
     /// errors pass.
     pub fn remove_drafts(&self, number: u64) {
-        let Some(folder) = &self.0.local else { return };
+        let Some(folder) = &self.0.local_path else { return };
         let written = |path: &Path| path.metadata().and_then(|metadata| metadata.modified());
         let manifest = folder.join(File::Manifest(number).to_string());
         let (Ok(entries), Ok(committed)) = (folder.read_dir(), written(&manifest)) else { return };

@@ -12,10 +12,10 @@ use rand::prelude::*;
 use serde_json::{Value, json};
 
 use super::manifest::{Manifest, checksum};
-use super::{Checkpoints, inspect};
+use super::{CheckpointStore, inspect};
 use crate::Result;
-use crate::store::{Location, Stores};
-use crate::test_settings;
+use crate::store::{Location, StoreRegistry};
+use crate::test_harness::test_env;
 
 const MANIFEST: &str = "manifest-000000000002";
 const PACK: &str = "runs-000000000002-1-0";
@@ -96,7 +96,7 @@ fn damage_a_value(body: &mut Value, rng: &mut StdRng) {
 }
 
 fn folder_with(manifest: Vec<u8>, pack: Vec<u8>) -> Location {
-    let mut stores = Stores::default();
+    let mut stores = StoreRegistry::default();
     stores.register("memory://fuzz", Arc::new(InMemory::new()));
     let folder = stores.locate("memory://fuzz/job-1").unwrap();
     for (name, bytes) in [(MANIFEST, manifest), (PACK, pack)] {
@@ -108,9 +108,9 @@ fn folder_with(manifest: Vec<u8>, pack: Vec<u8>) -> Location {
 /// What a resume does before its steps see any state.
 fn resume(folder: Location) -> Result<()> {
     inspect(folder.clone())?;
-    let (mut checkpoints, latest) = Checkpoints::open(folder)?;
+    let (mut checkpoints, latest) = CheckpointStore::open(folder)?;
     for part in latest.iter().flat_map(|latest| &latest.parts) {
-        checkpoints.load(&part.runs, &mut |run| run.deal(3).map(drop))?;
+        checkpoints.load(&part.runs, &mut |run| run.split_by_partition(3).map(drop))?;
     }
     checkpoints.claim()?;
     checkpoints.clean()
@@ -118,8 +118,8 @@ fn resume(folder: Location) -> Result<()> {
 
 #[test]
 fn a_manifest_with_damaged_bytes_is_refused_by_its_name() {
-    let rng = &mut StdRng::seed_from_u64(test_settings::seed(1));
-    for round in 0..test_settings::rounds(2000) {
+    let rng = &mut StdRng::seed_from_u64(test_env::seed(1));
+    for round in 0..test_env::rounds(2000) {
         let whole = kept(SAMPLES.choose(rng).unwrap(), MANIFEST);
         let mut damaged = whole.clone();
         damage_bytes(&mut damaged, rng);
@@ -133,8 +133,8 @@ fn a_manifest_with_damaged_bytes_is_refused_by_its_name() {
 
 #[test]
 fn a_damaged_body_with_a_right_checksum_never_panics() {
-    let rng = &mut StdRng::seed_from_u64(test_settings::seed(1));
-    let rounds = test_settings::rounds(600);
+    let rng = &mut StdRng::seed_from_u64(test_env::seed(1));
+    let rounds = test_env::rounds(600);
     let mut refused = 0;
     for _ in 0..rounds {
         let sample = SAMPLES.choose(rng).unwrap();

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::folder::Folder;
 use super::manifest::Manifest;
-use super::{Part, Stored};
+use super::{OperatorSnapshot, StoredRuns};
 use crate::store::Location;
 use crate::time::Watermark;
 use crate::{Error, Result};
@@ -45,7 +45,7 @@ fn account(manifest: &Manifest) -> Vec<String> {
     [head].into_iter().chain(checkpoint.parts.iter().flat_map(part)).collect()
 }
 
-fn part(part: &Part<Stored>) -> Vec<String> {
+fn part(part: &OperatorSnapshot<StoredRuns>) -> Vec<String> {
     let mut lines = vec![format!("  {}", part.name), format!("    watermark  {}", part.watermark)];
     // A source's value holds its reader's position beside the watermark of each of its partitions.
     for (name, partition) in

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::folder::Pack;
-use super::{Checkpoint, Stored};
-use crate::state::Label;
+use super::{Checkpoint, StoredRuns};
+use crate::state::RunLabel;
 use crate::{Error, Result};
 
 const MAGIC: &str = "sakia-checkpoint";
@@ -20,14 +20,14 @@ pub struct Manifest {
     /// Random, so that a process can tell its own manifest from any other by its bytes.
     pub nonce: String,
     /// Absent from the job's first claim until its first commit.
-    pub checkpoint: Option<Checkpoint<Stored>>,
+    pub checkpoint: Option<Checkpoint<StoredRuns>>,
 }
 
 /// Where a run's bytes are.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredRun {
     #[serde(flatten)]
-    pub label: Label,
+    pub label: RunLabel,
     pub pack: Pack,
     pub offset: u64,
     pub bytes: u64,

@@ -4,7 +4,7 @@ mod fingerprint;
 mod folder;
 #[cfg(test)]
 mod fuzz_tests;
-mod inspect;
+pub mod inspect;
 mod manifest;
 mod pack;
 mod plan_version;
@@ -19,20 +19,22 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-pub use self::fingerprint::{Difference, Fingerprint, InputFingerprint, StoredColumn, Term};
+pub use self::fingerprint::{
+    FingerprintDifference, FingerprintTerm, InputFingerprint, StepFingerprint, StoredColumn,
+};
 use self::folder::{File, Folder, Pack};
 pub use self::inspect::inspect;
 use self::manifest::{Manifest, StoredRun};
 pub use self::plan_version::PlanVersion;
-pub use self::uploads::{Turn, Uploads};
-use super::{Restored, Snapshot};
+pub use self::uploads::{CheckpointId, RunUploader};
+use super::{RestoredRun, StateSnapshot};
 use crate::store::Location;
 use crate::time::{Millis, Watermark};
 use crate::{Error, Result};
 
 /// The state of one source, step or sink. `R` is what stands for its runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Part<R> {
+pub struct OperatorSnapshot<R> {
     /// Such as `source bid`. It is what a later run of the job finds the state by.
     pub name: String,
     /// Says in words what the state means. A later run must say the same to take it over.
@@ -49,10 +51,10 @@ pub struct Checkpoint<R> {
     /// Every input has ended, so there is nothing left to do but publish.
     pub finished: bool,
     pub clock: Millis,
-    pub parts: Vec<Part<R>>,
+    pub parts: Vec<OperatorSnapshot<R>>,
     /// What the step of each part computed, by the part's name. Checkpoints of the first release have none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub fingerprints: BTreeMap<String, Fingerprint>,
+    pub fingerprints: BTreeMap<String, StepFingerprint>,
     /// The rules that the job was planned with.
     #[serde(default = "PlanVersion::first")]
     pub plan_version: PlanVersion,
@@ -60,11 +62,11 @@ pub struct Checkpoint<R> {
 
 /// Stands for the stored runs of a part until they are loaded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Stored(Vec<StoredRun>);
+pub struct StoredRuns(Vec<StoredRun>);
 
 /// Who is writing.
 #[derive(Clone, Debug)]
-pub struct Claim {
+pub struct Epoch {
     /// The same for every run that resumes from these checkpoints. It is safe in a file name.
     pub job: String,
     /// Higher for each process that takes the job over.
@@ -73,7 +75,7 @@ pub struct Claim {
 
 /// The checkpoints of one job, and this process's right to add to them.
 #[derive(Debug)]
-pub struct Checkpoints {
+pub struct CheckpointStore {
     folder: Folder,
     /// The last manifest that this process read or wrote, with its bytes.
     latest: Option<(Manifest, Bytes)>,
@@ -81,14 +83,14 @@ pub struct Checkpoints {
     owner: bool,
     /// The nonce of the last manifest that it tried to write, which may stand even after an error.
     unsettled: Option<String>,
-    uploads: Uploads,
+    uploads: RunUploader,
     /// The files that were there just after `latest` was written, until they are cleaned.
     listed: Vec<File>,
 }
 
-impl Checkpoints {
+impl CheckpointStore {
     /// Reads the latest checkpoint, if there is one. It writes and deletes nothing.
-    pub fn open(location: Location) -> Result<(Self, Option<Checkpoint<Stored>>)> {
+    pub fn open(location: Location) -> Result<(Self, Option<Checkpoint<StoredRuns>>)> {
         let mut checkpoints = Self::unread(location);
         checkpoints.latest = checkpoints.folder.latest()?;
         let checkpoint = checkpoints.latest.as_ref().and_then(|(manifest, _)| manifest.checkpoint.clone());
@@ -98,25 +100,27 @@ impl Checkpoints {
     /// For a process that is told of the checkpoint, and will never commit.
     pub fn unread(location: Location) -> Self {
         let folder = Folder::new(location);
-        let uploads = Uploads::new(folder.clone(), 0);
+        let uploads = RunUploader::new(folder.clone(), 0);
         Self { folder, latest: None, owner: false, unsettled: None, uploads, listed: Vec::new() }
     }
 
     /// For the state of another `process` than the one that commits, counted from 1.
-    pub fn uploads(&self, process: usize) -> Uploads {
-        Uploads::new(self.folder.clone(), process)
+    pub fn uploads(&self, process: usize) -> RunUploader {
+        RunUploader::new(self.folder.clone(), process)
     }
 
     /// That of the next commit.
-    pub fn turn(&self) -> Result<Turn> {
-        self.owned()
-            .map(|manifest| Turn { number: manifest.number.saturating_add(1), attempt: manifest.attempt })
+    pub fn turn(&self) -> Result<CheckpointId> {
+        self.owned().map(|manifest| CheckpointId {
+            number: manifest.number.saturating_add(1),
+            attempt: manifest.attempt,
+        })
     }
 
     /// Hands over the runs of a part one at a time, oldest first.
-    pub fn load(&self, runs: &Stored, each: &mut dyn FnMut(Restored) -> Result<()>) -> Result<()> {
+    pub fn load(&self, runs: &StoredRuns, each: &mut dyn FnMut(RestoredRun) -> Result<()>) -> Result<()> {
         let loaded = pack::fetch(&self.folder, &runs.0, &mut |run, bytes| {
-            each(Restored { label: run.label.clone(), batch: pack::decode(&self.folder, run, &bytes)? })
+            each(RestoredRun { label: run.label.clone(), batch: pack::decode(&self.folder, run, &bytes)? })
         });
         loaded.map_err(|error| if self.latest.is_some() { self.explain(error) } else { error })
     }
@@ -136,9 +140,9 @@ impl Checkpoints {
 
     /// Takes the job over: from here on no earlier process can commit. It fails, and leaves the other
     /// process alone, if one has committed since [`Self::open`].
-    pub fn claim(&mut self) -> Result<Claim> {
+    pub fn claim(&mut self) -> Result<Epoch> {
         let previous = self.latest.as_ref().map(|(manifest, _)| manifest);
-        let claim = Claim {
+        let claim = Epoch {
             job: previous.map_or_else(|| Uuid::new_v4().simple().to_string(), |it| it.job.clone()),
             attempt: previous.map_or(0, |it| it.attempt).saturating_add(1),
         };
@@ -151,7 +155,11 @@ impl Checkpoints {
     /// error the manifest may or may not stand, and this process can neither commit nor clean.
     ///
     /// `others` are the parts that other processes have stored for this turn, in the order of their partitions.
-    pub fn commit(&mut self, checkpoint: Checkpoint<Snapshot>, others: Vec<Part<Stored>>) -> Result<()> {
+    pub fn commit(
+        &mut self,
+        checkpoint: Checkpoint<StateSnapshot>,
+        others: Vec<OperatorSnapshot<StoredRuns>>,
+    ) -> Result<()> {
         let (turn, job) = (self.turn()?, self.owned()?.job.clone());
         self.owner = false;
 
@@ -167,7 +175,7 @@ impl Checkpoints {
             }
         }
         let checkpoint = Checkpoint { finished, clock, parts, fingerprints, plan_version };
-        self.append(&Claim { job, attempt: turn.attempt }, Some(checkpoint))
+        self.append(&Epoch { job, attempt: turn.attempt }, Some(checkpoint))
     }
 
     /// Removes what the latest checkpoint has made needless.
@@ -188,7 +196,7 @@ impl Checkpoints {
     }
 
     /// Writes the next manifest, and makes sure that it is the latest.
-    fn append(&mut self, claim: &Claim, checkpoint: Option<Checkpoint<Stored>>) -> Result<()> {
+    fn append(&mut self, claim: &Epoch, checkpoint: Option<Checkpoint<StoredRuns>>) -> Result<()> {
         self.owner = false;
         let manifest = Manifest {
             number: self.number().saturating_add(1),

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use super::folder::{File, Folder, Pack};
 use super::manifest::{StoredRun, checksum, damaged};
 use crate::Result;
-use crate::state::{Label, RunId, ipc};
-use crate::store::Pending;
+use crate::state::{RunId, RunLabel, ipc};
+use crate::store::IoTask;
 
 /// A pack ends with the run that takes it to this size.
 pub const PACK_BYTES: usize = 8 << 20;
@@ -23,7 +23,7 @@ pub struct Packer<'a> {
     /// The pack that `bytes` will be.
     pack: Pack,
     bytes: Vec<u8>,
-    uploads: VecDeque<Pending<()>>,
+    uploads: VecDeque<IoTask<()>>,
 }
 
 impl<'a> Packer<'a> {
@@ -31,14 +31,14 @@ impl<'a> Packer<'a> {
         Self { folder, pack: first, bytes: Vec::new(), uploads: VecDeque::new() }
     }
 
-    pub fn add(&mut self, label: &Label, batch: &RecordBatch) -> Result<StoredRun> {
+    pub fn add(&mut self, label: &RunLabel, batch: &RecordBatch) -> Result<StoredRun> {
         let offset = self.bytes.len();
         ipc::encode(batch, &mut self.bytes)?;
         self.added(label, batch.num_rows() as u64, offset)
     }
 
     /// Describes the run that lies from `offset` to the end.
-    fn added(&mut self, label: &Label, rows: u64, offset: usize) -> Result<StoredRun> {
+    fn added(&mut self, label: &RunLabel, rows: u64, offset: usize) -> Result<StoredRun> {
         let bytes = &self.bytes[offset..];
         let run = StoredRun {
             label: label.clone(),
@@ -56,7 +56,7 @@ impl<'a> Packer<'a> {
 
     fn upload(&mut self) -> Result<()> {
         if self.uploads.len() >= IN_FLIGHT {
-            self.uploads.pop_front().map_or(Ok(()), Pending::wait)?;
+            self.uploads.pop_front().map_or(Ok(()), IoTask::wait)?;
         }
         self.uploads.push_back(self.folder.put(self.pack, std::mem::take(&mut self.bytes))?);
         self.pack.index += 1;
@@ -78,7 +78,7 @@ impl<'a> Packer<'a> {
         if !self.bytes.is_empty() {
             self.upload()?;
         }
-        self.uploads.into_iter().try_for_each(Pending::wait)
+        self.uploads.into_iter().try_for_each(IoTask::wait)
     }
 }
 

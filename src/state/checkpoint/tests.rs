@@ -9,11 +9,11 @@ use object_store::memory::InMemory;
 use serde_json::json;
 
 use super::*;
-use crate::state::{Owner, Run};
-use crate::store::Stores;
+use crate::state::{Run, RunOwner};
+use crate::store::StoreRegistry;
 
 fn root() -> Location {
-    let mut stores = Stores::default();
+    let mut stores = StoreRegistry::default();
     stores.register("memory://test", Arc::new(InMemory::new()));
     stores.locate("memory://test/checkpoints").unwrap()
 }
@@ -23,11 +23,12 @@ fn run(values: std::ops::Range<i64>) -> Run {
     Run::new(&RecordBatch::try_from_iter([("n", column)]).unwrap()).unwrap()
 }
 
-fn checkpoint(position: u64, runs: &[&Run]) -> Checkpoint<Snapshot> {
-    let mut snapshot = Snapshot::default();
-    runs.iter().for_each(|run| snapshot.add(1, Owner::Key(vec![0]), run));
+fn checkpoint(position: u64, runs: &[&Run]) -> Checkpoint<StateSnapshot> {
+    let mut snapshot = StateSnapshot::default();
+    runs.iter().for_each(|run| snapshot.add(1, RunOwner::Key(vec![0]), run));
     let (name, shape) = ("source bid".into(), "numbers".into());
-    let part = Part { name, shape, watermark: Watermark::START, value: json!(position), runs: snapshot };
+    let part =
+        OperatorSnapshot { name, shape, watermark: Watermark::START, value: json!(position), runs: snapshot };
     Checkpoint {
         finished: false,
         clock: Millis(1000),
@@ -37,23 +38,23 @@ fn checkpoint(position: u64, runs: &[&Run]) -> Checkpoint<Snapshot> {
     }
 }
 
-fn claimed(at: &Location) -> Checkpoints {
-    let (mut checkpoints, _) = Checkpoints::open(at.clone()).unwrap();
+fn claimed(at: &Location) -> CheckpointStore {
+    let (mut checkpoints, _) = CheckpointStore::open(at.clone()).unwrap();
     checkpoints.claim().unwrap();
     checkpoints
 }
 
-fn save(checkpoints: &mut Checkpoints, position: u64, runs: &[&Run]) {
+fn save(checkpoints: &mut CheckpointStore, position: u64, runs: &[&Run]) {
     checkpoints.commit(checkpoint(position, runs), Vec::new()).unwrap();
     checkpoints.clean().unwrap();
 }
 
 fn restore(at: &Location) -> Result<(Value, Vec<RecordBatch>)> {
-    let (checkpoints, found) = Checkpoints::open(at.clone())?;
+    let (checkpoints, found) = CheckpointStore::open(at.clone())?;
     let part = found.unwrap().parts.remove(0);
     let mut batches = Vec::new();
     checkpoints.load(&part.runs, &mut |restored| {
-        assert_eq!((restored.label.table, restored.label.owner), (1, Owner::Key(vec![0])));
+        assert_eq!((restored.label.table, restored.label.owner), (1, RunOwner::Key(vec![0])));
         batches.push(restored.batch);
         Ok(())
     })?;
@@ -99,8 +100,8 @@ fn a_run_is_written_once_and_removed_when_no_longer_named() {
 #[test]
 fn a_job_keeps_its_name_before_its_first_commit() {
     let at = root();
-    let first = Checkpoints::open(at.clone()).unwrap().0.claim().unwrap();
-    let (mut checkpoints, found) = Checkpoints::open(at).unwrap();
+    let first = CheckpointStore::open(at.clone()).unwrap().0.claim().unwrap();
+    let (mut checkpoints, found) = CheckpointStore::open(at).unwrap();
     let second = checkpoints.claim().unwrap();
     assert!(found.is_none());
     assert_eq!((second.job, second.attempt), (first.job, first.attempt + 1));
@@ -130,7 +131,7 @@ fn a_newer_process_fences_the_older_however_far_it_has_gone() {
 fn a_claim_on_a_stale_reading_fails_and_leaves_the_running_job_alone() {
     for commits in 0..3 {
         let at = root();
-        let (mut late, _) = Checkpoints::open(at.clone()).unwrap();
+        let (mut late, _) = CheckpointStore::open(at.clone()).unwrap();
         let mut running = claimed(&at);
         (0..commits).for_each(|_| save(&mut running, 1, &[]));
         assert!(late.claim().unwrap_err().message().contains("another process"));
@@ -234,7 +235,7 @@ fn constant_run(value: i64, bytes: usize) -> Run {
 #[test]
 fn half_written_local_files_are_removed() {
     let folder = tempfile::tempdir().unwrap();
-    let at = Stores::default().locate(folder.path().to_str().unwrap()).unwrap();
+    let at = StoreRegistry::default().locate(folder.path().to_str().unwrap()).unwrap();
     let files = [".draft#1", "notes#1"].map(|name| folder.path().join(name));
     files
         .iter()

@@ -8,22 +8,22 @@ use serde::{Deserialize, Serialize};
 use super::folder::{Folder, Pack};
 use super::manifest::StoredRun;
 use super::pack::{self, Packer};
-use super::{Part, Stored};
+use super::{OperatorSnapshot, StoredRuns};
 use crate::Result;
-use crate::state::{Label, Run, RunId, Snapshot};
+use crate::state::{Run, RunId, RunLabel, StateSnapshot};
 
 /// The packs of one process and one checkpoint are numbered within a range this wide.
 const PACKS_OF_A_PROCESS: u64 = 1_000_000_000;
 
 /// Names the packs of the checkpoint that is being taken.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Turn {
+pub struct CheckpointId {
     pub(super) number: u64,
     pub(super) attempt: u64,
 }
 
 #[derive(Debug)]
-pub struct Uploads {
+pub struct RunUploader {
     folder: Folder,
     /// Tells apart the processes of one attempt. The one that commits is 0.
     process: u64,
@@ -33,22 +33,27 @@ pub struct Uploads {
     packs: HashMap<Pack, u64>,
 }
 
-impl Uploads {
+impl RunUploader {
     pub(super) fn new(folder: Folder, process: usize) -> Self {
         Self { folder, process: process as u64, held: HashMap::new(), packs: HashMap::new() }
     }
 
     /// Sees to it that every run of `parts` is durable in a pack, and says where.
-    pub fn store(&mut self, parts: Vec<Part<Snapshot>>, turn: Turn) -> Result<Vec<Part<Stored>>> {
+    pub fn store(
+        &mut self,
+        parts: Vec<OperatorSnapshot<StateSnapshot>>,
+        turn: CheckpointId,
+    ) -> Result<Vec<OperatorSnapshot<StoredRuns>>> {
         let held = self.upload(&parts, turn)?;
-        let stored = |(label, run): (Label, Run)| StoredRun { label, ..held[&run.id()].clone() };
-        let part = |Part::<Snapshot> { name, shape, watermark, value, runs }| Part {
-            name,
-            shape,
-            watermark,
-            value,
-            runs: Stored(runs.entries.into_iter().map(stored).collect()),
-        };
+        let stored = |(label, run): (RunLabel, Run)| StoredRun { label, ..held[&run.id()].clone() };
+        let part =
+            |OperatorSnapshot::<StateSnapshot> { name, shape, watermark, value, runs }| OperatorSnapshot {
+                name,
+                shape,
+                watermark,
+                value,
+                runs: StoredRuns(runs.entries.into_iter().map(stored).collect()),
+            };
         let parts = parts.into_iter().map(part).collect();
         self.packs = pack::sizes(&held, &self.packs);
         self.held = held;
@@ -57,8 +62,8 @@ impl Uploads {
 
     fn upload(
         &self,
-        parts: &[Part<Snapshot>],
-        Turn { number, attempt }: Turn,
+        parts: &[OperatorSnapshot<StateSnapshot>],
+        CheckpointId { number, attempt }: CheckpointId,
     ) -> Result<HashMap<RunId, StoredRun>> {
         let first = Pack { number, attempt, index: self.process * PACKS_OF_A_PROCESS };
         let (mut packer, mut held) = (Packer::new(&self.folder, first), HashMap::new());

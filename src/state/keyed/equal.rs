@@ -7,7 +7,7 @@ use arrow::compute::kernels::cmp::not_distinct;
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 
 use crate::Result;
-use crate::float::canonical;
+use crate::float::canonicalize_floats;
 
 /// For each of `rows` rows, whether it is the same in both. The two zeros are equal, and all NaNs.
 pub fn equal_rows(left: &[ArrayRef], right: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
@@ -27,7 +27,11 @@ pub fn equal_rows(left: &[ArrayRef], right: &[ArrayRef], rows: usize) -> Result<
             DataType::Float32 => floats(&|of, row| of.as_primitive::<Float32Type>().value(row).into()),
             DataType::Float64 => floats(&|of, row| of.as_primitive::<Float64Type>().value(row)),
             nested if nested.is_nested() => {
-                let compare = make_comparator(&canonical(left), &canonical(right), SortOptions::default())?;
+                let compare = make_comparator(
+                    &canonicalize_floats(left),
+                    &canonicalize_floats(right),
+                    SortOptions::default(),
+                )?;
                 BooleanBuffer::collect_bool(rows, |row| compare(row, row).is_eq())
             }
             _ => not_distinct(left, right)?.into_parts().0,

@@ -2,9 +2,9 @@
 //!
 //! Nothing is removed when a row goes. Its entry is dropped when a look-up or a rebuild next meets it.
 
-use super::cold::Cold;
-use super::log::{Address, Log, Place};
-use crate::state::{Disk, due_for_merge};
+use super::disk_index::DiskIndex;
+use super::row_log::{Address, RowLog, RowPosition};
+use crate::state::{SpillDisk, merge_start};
 use crate::{Error, Result};
 
 const NONE: u32 = u32::MAX;
@@ -28,7 +28,7 @@ pub(super) struct Index {
     /// Oldest first, and never more than there are buckets.
     entries: Vec<Entry>,
     /// Oldest first.
-    cold: Vec<Cold>,
+    cold: Vec<DiskIndex>,
 }
 
 #[inline]
@@ -38,7 +38,7 @@ fn bucket(hash: u64, buckets: usize) -> usize {
 
 impl Index {
     /// Adds rows whose addresses follow one another.
-    pub fn add(&mut self, hashes: &[u64], first: Address, log: &Log) -> Result<()> {
+    pub fn add(&mut self, hashes: &[u64], first: Address, log: &RowLog) -> Result<()> {
         if self.entries.len() + hashes.len() > self.buckets.len() {
             self.entries.retain(|entry| log.place(entry.address).is_some());
             self.rebuild(hashes.len())?;
@@ -78,9 +78,9 @@ impl Index {
     pub fn find(
         &mut self,
         hashes: &[u64],
-        log: &Log,
-        mut found: Vec<(u32, Place)>,
-    ) -> Result<Vec<(u32, Place)>> {
+        log: &RowLog,
+        mut found: Vec<(u32, RowPosition)>,
+    ) -> Result<Vec<(u32, RowPosition)>> {
         let buckets = self.buckets.len();
         // Each step down the chains is a pass over all of them, so that their cache misses overlap.
         let head = |(probe, hash): (u32, &u64)| (probe, NONE, self.buckets[bucket(*hash, buckets)]);
@@ -122,11 +122,11 @@ impl Index {
     }
 
     pub fn bytes(&self) -> usize {
-        self.hot_bytes() + self.cold.iter().map(Cold::bytes).sum::<usize>()
+        self.hot_bytes() + self.cold.iter().map(DiskIndex::bytes).sum::<usize>()
     }
 
     /// Moves the oldest entries to disk, and keeps so few that they can double within `target` bytes.
-    pub fn spill(&mut self, target: usize, log: &Log, disk: &Disk) -> Result<()> {
+    pub fn spill(&mut self, target: usize, log: &RowLog, disk: &SpillDisk) -> Result<()> {
         let is_live = |address| log.place(address).is_some();
         self.entries.retain(|entry| is_live(entry.address));
         let kept = self.entries.len().min(target / (6 * (size_of::<u32>() + size_of::<Entry>())));
@@ -137,9 +137,9 @@ impl Index {
             return Ok(());
         }
         old.sort_unstable_by_key(|(hash, _)| *hash);
-        self.cold.push(Cold::write(old.len(), old.into_iter().map(Ok), disk)?);
-        if let Some(from) = due_for_merge(&self.cold.iter().map(Cold::len).collect::<Vec<_>>()) {
-            let merged = Cold::merge(&self.cold[from..], is_live, disk)?;
+        self.cold.push(DiskIndex::write(old.len(), old.into_iter().map(Ok), disk)?);
+        if let Some(from) = merge_start(&self.cold.iter().map(DiskIndex::len).collect::<Vec<_>>()) {
+            let merged = DiskIndex::merge(&self.cold[from..], is_live, disk)?;
             self.cold.splice(from.., [merged]);
         }
         Ok(())
@@ -147,7 +147,7 @@ impl Index {
 }
 
 /// A counting sort by probe. Each probe's rows were met newest first, unless some have moved.
-fn in_order(found: Vec<(u32, Place)>, probes: usize) -> Vec<(u32, Place)> {
+fn in_order(found: Vec<(u32, RowPosition)>, probes: usize) -> Vec<(u32, RowPosition)> {
     let mut ends = vec![0; probes];
     found.iter().for_each(|(probe, _)| ends[*probe as usize] += 1);
     ends.iter_mut().fold(0, |before, end| {

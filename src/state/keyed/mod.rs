@@ -1,16 +1,16 @@
 //! Keyed state: for each key a list of rows, read and changed a batch at a time.
 //!
-//! Rows lie in a [`Log`] in the order in which they came. An index leads from the hash of a key to its
+//! Rows lie in a [`RowLog`] in the order in which they came. An index leads from the hash of a key to its
 //! rows, and is rebuilt on a restore. Either moves to disk on its own, the rows first.
 
-mod cold;
+mod bloom_filter;
+mod disk_index;
 mod equal;
 mod index;
-mod log;
-mod sieve;
+mod indexed_log;
+mod row_log;
 #[cfg(all(test, feature = "sql"))]
 mod size_tests;
-mod table;
 #[cfg(test)]
 mod tests;
 
@@ -22,17 +22,17 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 pub use self::equal::equal_rows;
-pub use self::log::{Log, Place};
-pub use self::table::Found;
-use self::table::Table;
-use super::{Disk, Snapshot};
+use super::{SpillDisk, StateSnapshot};
 use crate::Result;
-use crate::chunk::{batch_of, concat_rows, take_rows};
+use crate::chunk::{concat_rows, new_batch, take_rows};
 use crate::time::Millis;
+pub use indexed_log::FoundRows;
+use indexed_log::IndexedLog;
+pub use row_log::{RowLog, RowPosition};
 
-/// In each micro-batch it takes [`Self::expire`], then any reads and changes, then [`Self::settle`].
-pub struct Store {
-    rows: Table,
+/// In each micro-batch it takes [`Self::expire`], then any reads and changes, then [`Self::compact`].
+pub struct KeyedState {
+    rows: IndexedLog,
     expiry: Option<Expiry>,
 }
 
@@ -41,24 +41,24 @@ struct Expiry {
     ttl: Duration,
     now: Millis,
     /// One row for each key: the key, then the time.
-    touches: Table,
+    touches: IndexedLog,
     /// The keys of this micro-batch, with repeats.
     touched: Vec<RecordBatch>,
 }
 
-impl Store {
+impl KeyedState {
     /// A store has this many of a snapshot's table numbers, so `table / TABLES` is its own number.
-    pub const TABLES: usize = 2 * Log::TABLES;
+    pub const TABLE_COUNT: usize = 2 * RowLog::TABLES;
 
     /// `number` tells apart the stores of one operator. `key` is the columns of `schema` that rows are
     /// found by, and by which they were sent to this partition. A null is a value like any other.
     pub fn new(number: usize, schema: SchemaRef, key: Vec<usize>, ttl: Option<Duration>) -> Self {
         let owner = key.clone();
-        Self::owned_by(number, schema, key, &owner, ttl)
+        Self::partitioned_by(number, schema, key, &owner, ttl)
     }
 
     /// As [`Self::new`], for rows that were sent here by only these of the key's columns.
-    pub fn owned_by(
+    pub fn partitioned_by(
         number: usize,
         schema: SchemaRef,
         key: Vec<usize>,
@@ -69,21 +69,21 @@ impl Store {
             let fields = key.iter().map(|column| schema.field(*column).clone());
             let fields: Vec<_> = fields.chain([Field::new("touched", DataType::Int64, true)]).collect();
             let owner = owner.iter().filter_map(|column| key.iter().position(|own| own == column)).collect();
-            let log = Log::new(number * 2 + 1, Arc::new(Schema::new(fields)), owner, Some(key.len()));
-            let touches = Table::new(log, (0..key.len()).collect());
+            let log = RowLog::new(number * 2 + 1, Arc::new(Schema::new(fields)), owner, Some(key.len()));
+            let touches = IndexedLog::new(log, (0..key.len()).collect());
             Expiry { ttl, now: Millis::default(), touches, touched: Vec::new() }
         });
-        Self { rows: Table::new(Log::new(number * 2, schema, owner.to_vec(), None), key), expiry }
+        Self { rows: IndexedLog::new(RowLog::new(number * 2, schema, owner.to_vec(), None), key), expiry }
     }
 
     /// Makes its rows fall due at the time in this column.
-    pub fn falling_due(mut self, time: usize) -> Self {
+    pub fn with_due_time(mut self, time: usize) -> Self {
         self.rows.log.time = Some(time);
         self
     }
 
     /// Removes and returns the first few of the rows that are due by `time`.
-    pub fn take_some_due(&mut self, time: i64) -> Result<Option<RecordBatch>> {
+    pub fn take_due_batch(&mut self, time: i64) -> Result<Option<RecordBatch>> {
         self.rows.log.take_some_due(time)
     }
 
@@ -95,19 +95,19 @@ impl Store {
         let cutoff = now.0.saturating_sub(Millis(0).after(expiry.ttl).0);
         while let Some(due) = expiry.touches.log.take_some_due(cutoff)? {
             let found = self.rows.find(&due.columns()[..due.num_columns() - 1], due.num_rows())?;
-            self.rows.log.remove(found.places);
+            self.rows.log.remove(found.positions);
         }
         Ok(())
     }
 
     /// The rows of each of `keys` keys, whose columns have the types of the store's. A key that is given
     /// twice has its rows copied twice.
-    pub fn find(&mut self, key: &[ArrayRef], keys: usize) -> Result<Found> {
+    pub fn find(&mut self, key: &[ArrayRef], keys: usize) -> Result<FoundRows> {
         self.rows.find(key, keys)
     }
 
     /// For each key, false if it surely has no rows. `None` if that is no cheaper to tell than to find them.
-    pub fn may_hold(&mut self, key: &[ArrayRef], keys: usize) -> Result<Option<BooleanBuffer>> {
+    pub fn may_contain(&mut self, key: &[ArrayRef], keys: usize) -> Result<Option<BooleanBuffer>> {
         self.rows.may_hold(key, keys)
     }
 
@@ -117,8 +117,8 @@ impl Store {
         self.rows.append(rows)
     }
 
-    /// Removes rows that were found since the last [`Self::settle`]. It touches no key.
-    pub fn remove(&mut self, places: impl IntoIterator<Item = Place>) {
+    /// Removes rows that were found since the last [`Self::compact`]. It touches no key.
+    pub fn remove(&mut self, places: impl IntoIterator<Item = RowPosition>) {
         self.rows.log.remove(places);
     }
 
@@ -126,13 +126,13 @@ impl Store {
     pub fn touch(&mut self, key: &[ArrayRef], keys: usize) -> Result<()> {
         if let Some(expiry) = self.expiry.as_mut().filter(|_| keys > 0) {
             let schema = Arc::new(expiry.touches.log.schema().project(&expiry.touches.key)?);
-            expiry.touched.push(batch_of(&schema, key.to_vec(), keys)?);
+            expiry.touched.push(new_batch(&schema, key.to_vec(), keys)?);
         }
         Ok(())
     }
 
-    /// Ends a micro-batch: it frees the room of removed rows, after which no [`Place`] holds.
-    pub fn settle(&mut self) -> Result<()> {
+    /// Ends a micro-batch: it frees the room of removed rows, after which no [`RowPosition`] holds.
+    pub fn compact(&mut self) -> Result<()> {
         if let Some(expiry) = &mut self.expiry {
             expiry.record()?;
             expiry.touches.compact()?;
@@ -145,7 +145,7 @@ impl Store {
         self.rows.log.scan()
     }
 
-    pub fn checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+    pub fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
         if let Some(expiry) = &mut self.expiry {
             expiry.touches.log.checkpoint(snapshot)?;
         }
@@ -170,12 +170,12 @@ impl Store {
     }
 
     /// The memory that it takes.
-    pub fn bytes(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         self.rows.bytes() + self.expiry.as_ref().map_or(0, |expiry| expiry.touches.bytes())
     }
 
     /// Moves state to disk until it takes at most `target` bytes, or little more than two for each row.
-    pub fn spill(&mut self, target: usize, disk: &Disk) -> Result<()> {
+    pub fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
         Self::spill_all([self], target, disk)
     }
 
@@ -183,7 +183,7 @@ impl Store {
     pub fn spill_all<'a>(
         stores: impl IntoIterator<Item = &'a mut Self>,
         target: usize,
-        disk: &Disk,
+        disk: &SpillDisk,
     ) -> Result<()> {
         let mut tables = Vec::new();
         for store in stores {
@@ -205,9 +205,9 @@ impl Expiry {
         let keys = concat_rows(&std::mem::take(&mut self.touched))?;
         let keys = take_rows(&keys, &self.touches.firsts(&keys)?.into())?;
         let earlier = self.touches.find(keys.columns(), keys.num_rows())?;
-        self.touches.log.remove(earlier.places);
+        self.touches.log.remove(earlier.positions);
         let times: ArrayRef = Arc::new(Int64Array::from_value(self.now.0, keys.num_rows()));
         let columns = keys.columns().iter().cloned().chain([times]).collect();
-        self.touches.append(&batch_of(self.touches.log.schema(), columns, keys.num_rows())?)
+        self.touches.append(&new_batch(self.touches.log.schema(), columns, keys.num_rows())?)
     }
 }

@@ -1,12 +1,12 @@
-//! Holds the store to a map of lists at the sizes of [`crate::test_sizes`], through spills, expiry and restores.
+//! Holds the store to a map of lists at the sizes of [`crate::test_harness::sizes`], through spills, expiry and restores.
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use rand::prelude::*;
 
 use super::*;
-use crate::test_sizes::{Case, KeyCount, cases};
-use crate::trial::numbers;
+use crate::test_harness::integer_batch;
+use crate::test_harness::sizes::{KeyCount, SizeCase, cases};
 
 const TTL_MILLIS: i64 = 4;
 
@@ -19,15 +19,15 @@ struct List {
 
 /// A store of the columns `k` and `id`, and its model.
 struct Checked {
-    case: Case,
+    case: SizeCase,
     ttl: Option<Duration>,
-    store: Store,
+    store: KeyedState,
     model: foldhash::HashMap<Option<i64>, List>,
 }
 
-fn new_store(case: &Case, ttl: Option<Duration>) -> Store {
+fn new_store(case: &SizeCase, ttl: Option<Duration>) -> KeyedState {
     let key = if case.keys == KeyCount::None { Vec::new() } else { vec![0] };
-    Store::new(0, numbers(["k", "id"], &[]).schema(), key, ttl)
+    KeyedState::new(0, integer_batch(["k", "id"], &[]).schema(), key, ttl)
 }
 
 impl Checked {
@@ -39,7 +39,7 @@ impl Checked {
     }
 
     fn append(&mut self, rows: &[[Option<i64>; 2]], now: i64) {
-        self.store.append(&numbers(["k", "id"], rows)).unwrap();
+        self.store.append(&integer_batch(["k", "id"], rows)).unwrap();
         for [key, id] in rows {
             let list = self.model.entry(*key).or_default();
             list.touched = now;
@@ -50,13 +50,13 @@ impl Checked {
     /// Checks the rows of some different keys, and removes those that `goes` picks by their ids.
     fn find_and_remove(&mut self, keys: &[Option<i64>], goes: impl Fn(i64) -> bool) {
         let rows: Vec<_> = keys.iter().map(|key| [*key]).collect();
-        let columns = numbers(["k"], &rows).columns()[..self.store.rows.key.len()].to_vec();
-        let may_hold = self.store.may_hold(&columns, keys.len()).unwrap();
+        let columns = integer_batch(["k"], &rows).columns()[..self.store.rows.key.len()].to_vec();
+        let may_hold = self.store.may_contain(&columns, keys.len()).unwrap();
         let found = self.store.find(&columns, keys.len()).unwrap();
         let ids = found.rows.column(1).as_primitive::<Int64Type>().values();
         for (index, key) in keys.iter().enumerate() {
             let expected = self.model.get(key).map_or(&[][..], |list| &list.ids);
-            assert!(ids[found.of(index)] == *expected, "the rows of {key:?} in {:?}", self.case);
+            assert!(ids[found.rows_of_key(index)] == *expected, "the rows of {key:?} in {:?}", self.case);
             let is_ruled_out = may_hold.as_ref().is_some_and(|may_hold| !may_hold.value(index));
             assert!(expected.is_empty() || !is_ruled_out, "{key:?} was ruled out in {:?}", self.case);
             if let Some(list) = self.model.get_mut(key) {
@@ -64,11 +64,11 @@ impl Checked {
             }
         }
         self.store
-            .remove(ids.iter().zip(&found.places).filter(|(id, _)| goes(**id)).map(|(_, place)| *place));
+            .remove(ids.iter().zip(&found.positions).filter(|(id, _)| goes(**id)).map(|(_, place)| *place));
     }
 
     fn restore(&mut self, now: i64) {
-        let mut snapshot = Snapshot::default();
+        let mut snapshot = StateSnapshot::default();
         self.store.checkpoint(&mut snapshot).unwrap();
         self.store = new_store(&self.case, self.ttl);
         for (label, run) in snapshot.entries {
@@ -95,7 +95,7 @@ fn it_keeps_what_a_map_of_lists_keeps_at_every_size() {
         let mut rng = case.rng("store");
         let ttl = rng.random_ratio(1, 3).then(|| Duration::from_millis(TTL_MILLIS as u64));
         let spills = rng.random::<bool>();
-        let disk = Disk::default();
+        let disk = SpillDisk::default();
         let mut checked = Checked { case, ttl, store: new_store(&case, ttl), model: Default::default() };
         let rows: Vec<_> = (0..case.rows() as i64).map(|id| [case.key(&mut rng), Some(id)]).collect();
         let mut end = 0;
@@ -110,7 +110,7 @@ fn it_keeps_what_a_map_of_lists_keeps_at_every_size() {
             keys.dedup();
             let removed_in_four = *[0, 0, 1, 3].choose(&mut rng).unwrap();
             checked.find_and_remove(&keys, |id| (id + now) % 4 < removed_in_four);
-            checked.store.settle().unwrap();
+            checked.store.compact().unwrap();
             if spills && rng.random() {
                 checked.store.spill(rng.random_range(0..=8 * end), &disk).unwrap();
             }

@@ -11,9 +11,9 @@ use super::Target;
 use super::ledger::{Ledger, Piece, Ready, Rolled, Written, from_json, to_json};
 use super::publish::in_lanes;
 use crate::connector::filesystem::table_formats::TableFolder;
-use crate::connector::{Attempt, Barrier, Committer, Insert};
-use crate::format::Format;
-use crate::store::{Staging, Upload};
+use crate::connector::{Barrier, InsertMode, SinkAttempt, SinkCommitter};
+use crate::format::FormatKind;
+use crate::store::{FileUpload, StagingFolder};
 use crate::{Error, Result};
 
 /// This many pieces in a row that were merged equally often become one. So the pieces of a file, and
@@ -22,8 +22,8 @@ const MERGED_AT_ONCE: usize = 16;
 
 pub struct FileCommitter {
     target: Arc<Target>,
-    staging: Staging,
-    attempt: Attempt,
+    staging: StagingFolder,
+    attempt: SinkAttempt,
     /// As of the last `prepare`.
     ledger: Ledger,
     /// Staged files that a manifest may name.
@@ -37,16 +37,17 @@ pub struct FileCommitter {
 }
 
 impl FileCommitter {
-    pub fn open(target: Arc<Target>, attempt: &Attempt, restored: Option<Value>) -> Result<Self> {
+    pub fn open(target: Arc<Target>, attempt: &SinkAttempt, restored: Option<Value>) -> Result<Self> {
         let root = &target.root;
-        if root.local.as_ref().is_some_and(|path| path.is_file()) {
-            return Err(root.cannot("write to", "it is a file, and a sink's path is a folder"));
+        if root.local_path.as_ref().is_some_and(|path| path.is_file()) {
+            return Err(root.io_error("write to", "it is a file, and a sink's path is a folder"));
         }
         if let Some(table) = TableFolder::at(root)?.or(TableFolder::above(root)?) {
             return Err(table.refusal("write to", root));
         }
-        if target.format_assumed && target.insert == Insert::Into {
-            let is_other = |name: &String| Format::of_path(name).is_some_and(|other| other != target.format);
+        if target.format_assumed && target.insert == InsertMode::Into {
+            let is_other =
+                |name: &String| FormatKind::of_path(name).is_some_and(|other| other != target.format);
             if let Some(other) = target.data_files()?.iter().find(|file| is_other(&file.name)) {
                 return Err(Error::failed(format!(
                     "cannot add Parquet files to {root}, which holds {}",
@@ -55,7 +56,7 @@ impl FileCommitter {
                 .help("set the table's 'format'"));
             }
         }
-        let made_root = root.local.as_ref().is_some_and(|path| !path.exists());
+        let made_root = root.local_path.as_ref().is_some_and(|path| !path.exists());
         let staging = target.staging(attempt)?;
         let mut ledger: Ledger = restored.map(from_json).transpose()?.unwrap_or_default();
         let pieces: Vec<&Piece> = ledger.growing.values().flat_map(|growing| &growing.pieces).collect();
@@ -65,15 +66,15 @@ impl FileCommitter {
             (ledger.ready, ledger.replaced) = Default::default();
         }
         let protected = ledger.kept();
-        staging.sweep(&protected)?;
-        staging.enter()?;
+        staging.remove_earlier_attempts(&protected)?;
+        staging.create_and_lock()?;
         let (attempt, spent) = (attempt.clone(), BTreeSet::new());
         Ok(Self { target, staging, attempt, ledger, protected, spent, last: false, made_root })
     }
 
-    fn join(&self, pieces: &[Piece], upload: &mut Upload) -> Result<()> {
+    fn join(&self, pieces: &[Piece], upload: &mut FileUpload) -> Result<()> {
         let inputs = pieces.iter().map(|piece| piece.verify(&self.staging));
-        self.target.encoding.join(inputs, &mut |bytes| upload.write(bytes))
+        self.target.encoding.concatenate(inputs, &mut |bytes| upload.write(bytes))
     }
 
     /// Makes one staged file of the pieces of a file that has ended. With no pieces it is a file of no rows.
@@ -81,10 +82,10 @@ impl FileCommitter {
         if let [piece @ Piece { alone: true, .. }] = pieces {
             return Ok(piece.clone());
         }
-        let (file, mut upload) = self.staging.create()?;
+        let (file, mut upload) = self.staging.create_file()?;
         if pieces.is_empty() {
             let mut out = |bytes: &[u8]| upload.write(bytes);
-            self.target.encoding.begin(&mut out)?.finish(&mut out)?;
+            self.target.encoding.begin_file(&mut out)?.finish(&mut out)?;
         } else {
             self.join(pieces, &mut upload)?;
         }
@@ -97,7 +98,7 @@ impl FileCommitter {
     /// Checks a file that this checkpoint is to publish. It is read back if it has waited since an earlier
     /// checkpoint. So is a local file of a job with checkpoints, whose commits run beside its micro-batches.
     fn verify(&self, ready: &Ready) -> Result<u64> {
-        let is_cheap = self.attempt.resumable && self.target.root.local.is_some();
+        let is_cheap = self.attempt.resumable && self.target.root.local_path.is_some();
         if is_cheap || self.protected.contains(&ready.file) {
             ready.verify(&self.staging)
         } else {
@@ -115,7 +116,7 @@ impl FileCommitter {
                 }
                 let (file, upload) = match &mut shared {
                     Some(shared) => shared,
-                    none => none.insert(self.staging.create()?),
+                    none => none.insert(self.staging.create_file()?),
                 };
                 let (start, merges) = (upload.length(), run[0].merges + 1);
                 self.join(run, upload)?;
@@ -137,7 +138,7 @@ impl FileCommitter {
     /// A file of no rows, if without one the table would have no files to take its columns from.
     fn placeholder(&self) -> Result<Option<Rolled>> {
         let target = &self.target;
-        let replaces_all = target.insert == Insert::Overwrite && target.partitioning.is_flat();
+        let replaces_all = target.insert == InsertMode::Overwrite && target.partitioning.is_flat();
         if replaces_all || target.data_files()?.is_empty() {
             return Ok(Some((target.partitioning.null_folder()?, Vec::new())));
         }
@@ -145,7 +146,7 @@ impl FileCommitter {
     }
 }
 
-impl Committer for FileCommitter {
+impl SinkCommitter for FileCommitter {
     fn prepare(&mut self, staged: Vec<Value>, barrier: Barrier) -> Result<Value> {
         let written: Vec<Vec<Written>> = staged.into_iter().map(from_json).collect::<Result<_>>()?;
         let written: Vec<Written> = written.into_iter().flatten().collect();
@@ -166,14 +167,14 @@ impl Committer for FileCommitter {
             checksum: whole.checksum,
             name: format!("{folder}part-{}{}", Uuid::now_v7(), target.extension),
         }));
-        if target.insert == Insert::Into || barrier.finished {
+        if target.insert == InsertMode::Into || barrier.finished {
             ledger.ready.append(&mut ledger.withheld);
         }
         let sizes = in_lanes(&ledger.ready, |ready| self.verify(ready))?;
         for (ready, size) in ledger.ready.iter_mut().zip(sizes) {
             ready.size = Some(size);
         }
-        if target.insert == Insert::Overwrite && barrier.finished {
+        if target.insert == InsertMode::Overwrite && barrier.finished {
             ledger.own.extend(ledger.ready.iter().map(|ready| ready.name.clone()));
             ledger.replaced = target.replaced_by(&ledger.own)?;
         }
@@ -181,9 +182,9 @@ impl Committer for FileCommitter {
 
         let files = ledger.files();
         let new: Vec<&String> = files.difference(&self.protected).collect();
-        in_lanes(&new, |name| self.staging.sync(name))?;
+        in_lanes(&new, |name| self.staging.sync_file(name))?;
         if !new.is_empty() {
-            self.staging.sync_names()?;
+            self.staging.sync_folder()?;
         }
         self.spent.extend(spent.difference(&files).cloned());
         self.protected.extend(files);
@@ -200,9 +201,9 @@ impl Committer for FileCommitter {
         if self.last {
             // A process that was fenced off may have staged more since this one started.
             if self.attempt.number > 1 {
-                self.staging.sweep(&self.protected)?;
+                self.staging.remove_earlier_attempts(&self.protected)?;
             }
-            self.staging.leave();
+            self.staging.remove_if_empty();
         }
         Ok(())
     }
@@ -211,13 +212,13 @@ impl Committer for FileCommitter {
     fn abort(&mut self) {
         if !self.attempt.resumable {
             // Nothing will finish a commit that stopped halfway, so it is undone.
-            let _ = self.target.root.remove_below(self.ledger.ready.iter().map(|ready| &ready.name));
+            let _ = self.target.root.remove_files(self.ledger.ready.iter().map(|ready| &ready.name));
             self.protected.clear();
         }
-        let _ = self.staging.discard(&self.protected);
-        self.staging.leave();
+        let _ = self.staging.remove_own_attempt(&self.protected);
+        self.staging.remove_if_empty();
         if self.made_root && !self.attempt.resumable {
-            let _ = self.target.root.local.as_ref().map(std::fs::remove_dir);
+            let _ = self.target.root.local_path.as_ref().map(std::fs::remove_dir);
         }
     }
 }
@@ -225,6 +226,6 @@ impl Committer for FileCommitter {
 /// A run of a finished job opens its sinks and commits nothing.
 impl Drop for FileCommitter {
     fn drop(&mut self) {
-        self.staging.leave();
+        self.staging.remove_if_empty();
     }
 }

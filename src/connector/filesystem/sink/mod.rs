@@ -19,10 +19,12 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 
-use crate::connector::{Attempt, Committer, Insert, Sink, Spread, TableSpec, Writer, print};
-use crate::format::Format;
-use crate::format::write::{Codec, FileFormat};
-use crate::store::{Location, Staging};
+use crate::connector::{
+    InsertMode, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, TableSpec, WriterDistribution, print,
+};
+use crate::format::FormatKind;
+use crate::format::write::{FileCompression, FileEncoding};
+use crate::store::{Location, StagingFolder};
 use crate::{Error, Result, options};
 use partition::Partitioning;
 
@@ -46,16 +48,16 @@ struct Target {
     root: Location,
     schema: SchemaRef,
     partitioning: Partitioning,
-    format: Format,
+    format: FormatKind,
     /// Whether neither an option nor the path named the format.
     format_assumed: bool,
-    encoding: FileFormat,
+    encoding: FileEncoding,
     /// With its dot.
     extension: String,
     /// The same for two runs whose pieces can be joined.
     layout: String,
     rolling: Rolling,
-    insert: Insert,
+    insert: InsertMode,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,13 +66,14 @@ struct Rolling {
     age: Duration,
 }
 
-pub fn new(table: &TableSpec, insert: Insert) -> Result<Arc<dyn Sink>> {
+pub fn new(table: &TableSpec, insert: InsertMode) -> Result<Arc<dyn SinkConnector>> {
     let (options, path, stated) =
         (&table.options, table.options.required("path")?, super::stated_format(table)?);
     let named =
         path.trim_end_matches('/').rsplit_once('.').filter(|(_, end)| end.len() <= 4 && *end != "none");
-    let named = named.and_then(|(_, end)| Codec::named(end).ok());
-    let codec = options.read("compression", Codec::named)?.or(named).unwrap_or(Codec::None);
+    let named = named.and_then(|(_, end)| FileCompression::parse(end).ok());
+    let codec =
+        options.get_parsed("compression", FileCompression::parse)?.or(named).unwrap_or(FileCompression::None);
     if let Some(column) = table.metadata.iter().find(|column| !column.read_only) {
         let name = column.field.name();
         return Err(Error::invalid(format!("the metadata column {name} cannot be written to files"))
@@ -78,28 +81,28 @@ pub fn new(table: &TableSpec, insert: Insert) -> Result<Arc<dyn Sink>> {
             .near(name));
     }
     if path == "-" {
-        if insert == Insert::Overwrite || codec != Codec::None {
+        if insert == InsertMode::Overwrite || codec != FileCompression::None {
             return Err(Error::unsupported("overwriting or compressing the standard output"));
         }
-        return print::piped(table, stated.unwrap_or(Format::Json));
+        return print::piped(table, stated.unwrap_or(FormatKind::Json));
     }
     let root = table.stores.locate(path)?;
     if path.contains(['*', '?']) {
         return Err(Error::invalid(format!("cannot write to {root}: a sink's path is a folder, not a glob")));
     }
     let rolling = Rolling {
-        bytes: options.read(FILE_SIZE, options::size)?.unwrap_or(128 << 20),
-        age: options.read(ROLLOVER, options::duration)?.unwrap_or(Duration::from_secs(60)),
+        bytes: options.get_parsed(FILE_SIZE, options::parse_size)?.unwrap_or(128 << 20),
+        age: options.get_parsed(ROLLOVER, options::parse_duration)?.unwrap_or(Duration::from_secs(60)),
     };
-    if root.local.is_none() && rolling.bytes > LARGEST_REMOTE_FILE {
+    if root.local_path.is_none() && rolling.bytes > LARGEST_REMOTE_FILE {
         return Err(Error::invalid(format!("'{FILE_SIZE}' is at most 2GB in a cloud store")).near(FILE_SIZE));
     }
-    let format = stated.unwrap_or(Format::Parquet);
+    let format = stated.unwrap_or(FormatKind::Parquet);
     let partitioning = Partitioning::new(table)?;
     let stored = Arc::new(table.schema.project(partitioning.stored())?);
-    let encoding = FileFormat::new(format, stored.clone(), options, codec)?;
-    let extension = options.read(EXTENSION, extension)?.unwrap_or_else(|| {
-        if format == Format::DebeziumJson { Format::Json } else { format }.name().to_owned()
+    let encoding = FileEncoding::new(format, stored.clone(), options, codec)?;
+    let extension = options.get_parsed(EXTENSION, extension)?.unwrap_or_else(|| {
+        if format == FormatKind::DebeziumJson { FormatKind::Json } else { format }.name().to_owned()
     });
     let columns: Vec<_> =
         stored.fields().iter().map(|field| (field.name(), field.data_type().to_string())).collect();
@@ -128,18 +131,18 @@ fn extension(text: &str) -> Result<String> {
 }
 
 impl Target {
-    fn staging(&self, attempt: &Attempt) -> Result<Staging> {
-        Staging::new(&self.root, &attempt.id, attempt.number, attempt.resumable)
+    fn staging(&self, attempt: &SinkAttempt) -> Result<StagingFolder> {
+        StagingFolder::new(&self.root, &attempt.id, attempt.number, attempt.resumable)
     }
 }
 
-impl Sink for FileSink {
+impl SinkConnector for FileSink {
     fn schema(&self) -> SchemaRef {
         self.0.schema.clone()
     }
 
     fn describe(&self) -> String {
-        let verb = if self.0.insert == Insert::Overwrite { "replacing" } else { "in" };
+        let verb = if self.0.insert == InsertMode::Overwrite { "replacing" } else { "in" };
         format!("{} files {verb} {}{}", self.0.format.name(), self.0.root, self.0.partitioning)
     }
 
@@ -147,20 +150,20 @@ impl Sink for FileSink {
         format!("{} files in {}{}", self.0.extension, self.0.root.absolute(), self.0.partitioning)
     }
 
-    fn takes_updates(&self) -> bool {
-        self.0.format == Format::DebeziumJson
+    fn accepts_changelog(&self) -> bool {
+        self.0.format == FormatKind::DebeziumJson
     }
 
     /// A changelog means something only in order, and the files of one writer sort in its order.
-    fn spread(&self) -> Spread {
-        if self.takes_updates() { Spread::Single } else { Spread::Any }
+    fn distribution(&self) -> WriterDistribution {
+        if self.accepts_changelog() { WriterDistribution::Single } else { WriterDistribution::Any }
     }
 
-    fn open(&self, attempt: &Attempt, restored: Option<Value>) -> Result<Box<dyn Committer>> {
+    fn open(&self, attempt: &SinkAttempt, restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
         Ok(Box::new(commit::FileCommitter::open(self.0.clone(), attempt, restored)?))
     }
 
-    fn writer(&self, attempt: &Attempt, _: usize) -> Result<Box<dyn Writer>> {
+    fn writer(&self, attempt: &SinkAttempt, _: usize) -> Result<Box<dyn SinkWriter>> {
         Ok(Box::new(writer::FileWriter::new(self.0.clone(), self.0.staging(attempt)?)))
     }
 }

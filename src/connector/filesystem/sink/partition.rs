@@ -8,11 +8,11 @@ use arrow::compute::{BatchCoalescer, interleave_record_batch};
 use arrow::datatypes::SchemaRef;
 use foldhash::HashMap;
 
-use crate::chunk::{CHUNK_ROWS, Change, Chunk};
+use crate::chunk::{CHUNK_ROWS, Chunk, RowKind};
 use crate::connector::TableSpec;
 use crate::connector::filesystem::names::PartitionNames;
-use crate::format::read::column_of_texts;
-use crate::format::write::bare_text;
+use crate::format::read::parse_column;
+use crate::format::write::unquoted_writer;
 use crate::{Error, Result};
 
 /// What common file systems allow, in bytes.
@@ -77,11 +77,11 @@ impl Partitioning {
         for (name, index) in &self.keys {
             let value = values.iter().rfind(|value| value.is_of(name, self.schema.fields()))?;
             let data_type = self.schema.field(*index).data_type();
-            let column = column_of_texts([value.text.as_deref()], data_type, &self.zone).ok()?;
+            let column = parse_column([value.text.as_deref()], data_type, &self.zone).ok()?;
             if column.is_null(0) {
                 key.push(NULL);
             } else {
-                bare_text(&column).ok()?(0, &mut key);
+                unquoted_writer(&column).ok()?(0, &mut key);
             }
             key.push(END);
         }
@@ -128,7 +128,7 @@ pub struct Sorter {
     /// Copies rows into batches of exactly `CHUNK_ROWS`, which lets go of the buffers they came in.
     coalescer: Option<BatchCoalescer>,
     batches: Vec<RecordBatch>,
-    changes: Vec<Change>,
+    changes: Vec<RowKind>,
     /// For the key of each folder, the numbers of its rows.
     rows: HashMap<Vec<u8>, Vec<u32>>,
     bytes: usize,
@@ -143,7 +143,7 @@ impl Sorter {
         let mut columns = Vec::new();
         for (_, index) in &partitioning.keys {
             let column = chunk.batch.column(*index);
-            columns.push((column.logical_nulls(), bare_text(column)?));
+            columns.push((column.logical_nulls(), unquoted_writer(column)?));
         }
         let mut key = Vec::new();
         for row in 0..chunk.len() {
@@ -163,11 +163,11 @@ impl Sorter {
                 self.rows.insert(key.clone(), vec![number]);
             }
         }
-        match &chunk.changes {
+        match &chunk.row_kinds {
             Some(changes) => self.changes.extend_from_slice(changes),
-            None => self.changes.resize(self.changes.len() + chunk.len(), Change::Insert),
+            None => self.changes.resize(self.changes.len() + chunk.len(), RowKind::Insert),
         }
-        self.bytes += chunk.len() * size_of::<(u32, Change)>();
+        self.bytes += chunk.len() * size_of::<(u32, RowKind)>();
         let stored = chunk.batch.project(&partitioning.stored)?;
         let coalescer =
             self.coalescer.get_or_insert_with(|| BatchCoalescer::new(stored.schema(), CHUNK_ROWS));
@@ -190,14 +190,17 @@ impl Sorter {
             self.batches.extend(coalescer.next_completed_batch());
         }
         let batches: Vec<&RecordBatch> = self.batches.iter().collect();
-        let updates = self.changes.iter().any(|&change| change != Change::Insert);
+        let updates = self.changes.iter().any(|&change| change != RowKind::Insert);
         for (key, rows) in &self.rows {
             let folder = partitioning.folder(key)?;
             for rows in rows.chunks(CHUNK_ROWS) {
                 let rows = rows.iter().map(|&row| row as usize);
                 let places: Vec<_> = rows.clone().map(|row| (row / CHUNK_ROWS, row % CHUNK_ROWS)).collect();
                 let changes = updates.then(|| rows.map(|row| self.changes[row]).collect::<Arc<[_]>>());
-                each(&folder, &Chunk { changes, ..interleave_record_batch(&batches, &places)?.into() })?;
+                each(
+                    &folder,
+                    &Chunk { row_kinds: changes, ..interleave_record_batch(&batches, &places)?.into() },
+                )?;
             }
         }
         Ok(())

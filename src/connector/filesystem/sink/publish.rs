@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Target;
 use super::ledger::{Ledger, Ready, Replaced};
-use crate::connector::Insert;
+use crate::connector::InsertMode;
 use crate::connector::filesystem::names::is_hidden_path;
 use crate::connector::filesystem::table_formats::TableFolder;
-use crate::stack::no_thread;
-use crate::store::{Staging, sync_folder_of};
+use crate::stack::thread_spawn_error;
+use crate::store::{StagingFolder, sync_parent_folder};
 use crate::{Error, Result};
 
 /// How many files are joined, synced or moved at once. Most of that time is spent waiting.
@@ -30,7 +30,7 @@ pub fn in_lanes<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + 
         let lanes: Vec<_> = items.chunks(items.len().div_ceil(LANES)).map(start).collect();
         let mut results = Vec::new();
         for lane in lanes {
-            let lane = lane.map_err(no_thread)?;
+            let lane = lane.map_err(thread_spawn_error)?;
             results.extend(lane.join().map_err(|_| Error::internal("a thread that writes files panicked"))??);
         }
         Ok(results)
@@ -58,9 +58,9 @@ fn each_in_order<'a>(
 impl Target {
     /// The files below the table's folder that readers take for data.
     pub fn data_files(&self) -> Result<Vec<Replaced>> {
-        let mut files = self.root.files_below()?;
+        let mut files = self.root.list_recursively()?;
         let tables = TableFolder::among(files.iter().map(|(name, _)| name.as_str()));
-        if let Some(table) = tables.first().filter(|_| self.insert == Insert::Overwrite) {
+        if let Some(table) = tables.first().filter(|_| self.insert == InsertMode::Overwrite) {
             return Err(table.refusal("overwrite", &self.root));
         }
         files.retain(|(name, _)| !name.split('/').any(str::is_empty) && !is_hidden_path(name));
@@ -90,21 +90,21 @@ impl Target {
     }
 
     /// Publishes files that have been verified.
-    pub fn publish(&self, ready: &[Ready], staging: &Staging) -> Result<()> {
+    pub fn publish(&self, ready: &[Ready], staging: &StagingFolder) -> Result<()> {
         each_in_order(ready, |ready| {
             let size = ready.size.ok_or_else(|| Error::internal("a file to publish was not verified"))?;
             let target = self.root.join(&ready.name)?;
             // A process that has taken the job over may have moved it first.
-            if staging.file(&ready.file)?.move_to(&target, size)? || target.size()? == Some(size) {
+            if staging.locate_file(&ready.file)?.move_to(&target, size)? || target.size()? == Some(size) {
                 return Ok(());
             }
-            Err(staging.lost(&ready.file))
+            Err(staging.missing_file_error(&ready.file))
         })
     }
 
     /// Verifies a file that the last commit left staged, and returns its size unless it needs no publishing.
-    fn size_to_publish(&self, ready: &Ready, staging: &Staging) -> Result<Option<u64>> {
-        let staged = staging.file(&ready.file)?;
+    fn size_to_publish(&self, ready: &Ready, staging: &StagingFolder) -> Result<Option<u64>> {
+        let staged = staging.locate_file(&ready.file)?;
         let size = match ready.size {
             Some(size) => Some(size),
             None => staged.size()?,
@@ -123,8 +123,8 @@ impl Target {
 
     /// Finishes a commit that may have stopped anywhere. A file that is no longer staged has been
     /// published, and is not brought back if a consumer has taken it since.
-    pub fn publish_again(&self, ledger: &Ledger, staging: &Staging) -> Result<()> {
-        let staged = staging.names()?;
+    pub fn publish_again(&self, ledger: &Ledger, staging: &StagingFolder) -> Result<()> {
+        let staged = staging.list_names()?;
         let left: Vec<&Ready> = ledger.ready.iter().filter(|ready| staged.contains(&ready.file)).collect();
         let sizes = in_lanes(&left, |ready| self.size_to_publish(ready, staging))?;
         let mut verified = Vec::new();
@@ -144,18 +144,18 @@ impl Target {
         if !replaced.is_empty() {
             let names: HashSet<&String> = present.iter().map(|file| &file.name).collect();
             if let Some(missing) = ledger.ready.iter().find(|ready| !names.contains(&ready.name)) {
-                return Err(staging.lost(&missing.file));
+                return Err(staging.missing_file_error(&missing.file));
             }
         }
         self.remove(&replaced)
     }
 
     pub fn remove(&self, replaced: &[Replaced]) -> Result<()> {
-        self.root.remove_below(replaced.iter().map(|file| &file.name))?;
-        let Some(root) = &self.root.local else { return Ok(()) };
+        self.root.remove_files(replaced.iter().map(|file| &file.name))?;
+        let Some(root) = &self.root.local_path else { return Ok(()) };
         let one_in_each: BTreeMap<_, _> =
             replaced.iter().map(|file| (folder_of(&file.name), &file.name)).collect();
-        (one_in_each.into_values().try_for_each(|name| sync_folder_of(&root.join(name))))
-            .map_err(|error| self.root.cannot("remove files from", error))
+        (one_in_each.into_values().try_for_each(|name| sync_parent_folder(&root.join(name))))
+            .map_err(|error| self.root.io_error("remove files from", error))
     }
 }

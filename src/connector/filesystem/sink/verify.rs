@@ -6,8 +6,8 @@ use bytes::Bytes;
 
 use super::ledger::{Piece, Ready};
 use crate::Result;
-use crate::format::write::Input;
-use crate::store::{Location, Staging};
+use crate::format::write::RandomAccessFile;
+use crate::store::{Location, StagingFolder};
 
 /// A piece of up to this size is read once, and joined from memory. A larger one is read twice.
 const IN_MEMORY_BYTES: u64 = 8 << 20;
@@ -24,7 +24,7 @@ impl Piece {
     }
 
     /// Reads the piece back, and fails if it is not as it was written.
-    pub fn verify(&self, staging: &Staging) -> Result<VerifiedPiece> {
+    pub fn verify(&self, staging: &StagingFolder) -> Result<VerifiedPiece> {
         if self.length <= IN_MEMORY_BYTES {
             return staging
                 .read_verified(&self.file, self.range(), self.checksum)
@@ -36,11 +36,11 @@ impl Piece {
             // Reading the last byte fails if the file was cut short.
             None => drop(staging.read_verified(&self.file, range.end - 1..range.end, None)?),
         }
-        Ok(VerifiedPiece::Staged { file: staging.file(&self.file)?, range: self.range() })
+        Ok(VerifiedPiece::Staged { file: staging.locate_file(&self.file)?, range: self.range() })
     }
 }
 
-impl Input for VerifiedPiece {
+impl RandomAccessFile for VerifiedPiece {
     fn length(&self) -> u64 {
         match self {
             Self::InMemory(bytes) => bytes.length(),
@@ -58,12 +58,12 @@ impl Input for VerifiedPiece {
 
 impl Ready {
     /// Compares the staged file's size with the recorded one, if there is one, and returns it.
-    pub fn verify_size(&self, staging: &Staging) -> Result<u64> {
+    pub fn verify_size(&self, staging: &StagingFolder) -> Result<u64> {
         staging.verify_size(&self.file, self.size)
     }
 
     /// Reads the staged file back, and fails if it is not as it was written. Returns its size.
-    pub fn verify(&self, staging: &Staging) -> Result<u64> {
+    pub fn verify(&self, staging: &StagingFolder) -> Result<u64> {
         let size = self.verify_size(staging)?;
         if let Some(checksum) = self.checksum {
             staging.verify_checksum(&self.file, 0..size, checksum)?;

@@ -10,9 +10,9 @@ use super::ledger::{Piece, Written, to_json};
 use super::partition::Sorter;
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, Chunk};
-use crate::connector::{Barrier, Writer};
+use crate::connector::{Barrier, SinkWriter};
 use crate::format::write::FileEncoder;
-use crate::store::{Staging, Upload};
+use crate::store::{FileUpload, StagingFolder};
 use crate::time::Millis;
 
 /// How many bytes of rows a writer sorts into folders at a time.
@@ -29,8 +29,8 @@ pub struct FileWriter {
 /// each has its own, which can then be published without a copy.
 struct Pieces {
     target: Arc<Target>,
-    staging: Staging,
-    file: Option<(String, Upload)>,
+    staging: StagingFolder,
+    file: Option<(String, FileUpload)>,
     open: Option<Open>,
     done: Vec<Written>,
 }
@@ -43,7 +43,7 @@ struct Open {
 }
 
 impl FileWriter {
-    pub fn new(target: Arc<Target>, staging: Staging) -> Self {
+    pub fn new(target: Arc<Target>, staging: StagingFolder) -> Self {
         let pieces = Pieces { target, staging, file: None, open: None, done: Vec::new() };
         Self { sorter: Sorter::default(), pieces, since: None }
     }
@@ -55,7 +55,7 @@ impl FileWriter {
     }
 }
 
-impl Writer for FileWriter {
+impl SinkWriter for FileWriter {
     fn write(&mut self, chunk: &Chunk, now: Millis) -> Result<()> {
         if chunk.is_empty() {
             return Ok(());
@@ -89,19 +89,19 @@ impl Pieces {
         for offset in (0..chunk.len()).step_by(step) {
             let (_, upload) = match &mut self.file {
                 Some(file) => file,
-                none => none.insert(self.staging.create()?),
+                none => none.insert(self.staging.create_file()?),
             };
             let open = match &mut self.open {
                 Some(open) => open,
                 none => {
                     let start = upload.length();
-                    let encoder = self.target.encoding.begin(&mut |bytes| upload.write(bytes))?;
+                    let encoder = self.target.encoding.begin_file(&mut |bytes| upload.write(bytes))?;
                     none.insert(Open { folder: folder.to_owned(), encoder, start, since })
                 }
             };
             let slice = (chunk.len() > step).then(|| chunk.slice(offset, step.min(chunk.len() - offset)));
             open.encoder.write(slice.as_ref().unwrap_or(chunk), &mut |bytes| upload.write(bytes))?;
-            if upload.length() - open.start + open.encoder.held_bytes() >= limit {
+            if upload.length() - open.start + open.encoder.buffered_bytes() >= limit {
                 self.end_piece(true)?;
             }
         }

@@ -14,8 +14,8 @@ use rayon::prelude::*;
 
 use super::listing::{File, Place};
 use super::stdin;
-use crate::format::read::Input;
-use crate::store::{self, Pending};
+use crate::format::read::InputStream;
+use crate::store::{self, IoTask};
 use crate::{Error, Result};
 
 /// One request costs about as much as this many more bytes in another.
@@ -25,7 +25,7 @@ const REMOTE_REQUESTS: usize = 4;
 const REMOTE_FILES: usize = 32;
 
 fn failed(file: &str, cause: impl std::fmt::Display) -> Error {
-    Error::failed(format!("cannot read {file}: {}", store::redacted(&cause.to_string())))
+    Error::failed(format!("cannot read {file}: {}", store::redact_urls(&cause.to_string())))
 }
 
 fn open(file: &File, path: &Path) -> Result<std::fs::File> {
@@ -60,7 +60,7 @@ pub fn local(file: &File, path: &Path, ranges: &[Range<u64>]) -> Result<Parts> {
 }
 
 /// Starts to fetch these parts of a file in a store, provided that it is still the one that was listed.
-pub fn remote(file: &File, ranges: &[Range<u64>]) -> Pending<Parts> {
+pub fn remote(file: &File, ranges: &[Range<u64>]) -> IoTask<Parts> {
     let mut merged: Vec<Range<u64>> = Vec::new();
     for range in ranges.iter().filter(|range| !range.is_empty()) {
         match merged.last_mut() {
@@ -69,7 +69,7 @@ pub fn remote(file: &File, ranges: &[Range<u64>]) -> Pending<Parts> {
         }
     }
     let File { place, shown, .. } = file.clone();
-    store::start(async move {
+    store::spawn_io(async move {
         let Place::Remote(store, object) = &place else {
             return Err(Error::internal("a local file was fetched"));
         };
@@ -151,7 +151,7 @@ pub fn for_each<T: Send, R: Send>(
 }
 
 /// A file from the byte `start` on.
-pub fn input(file: &File, start: u64) -> Result<Input> {
+pub fn input(file: &File, start: u64) -> Result<InputStream> {
     let reader: Box<dyn Read + Send> = match &file.place {
         Place::Stdin => return Ok(stdin::input()),
         Place::Local(path) => {
@@ -166,14 +166,14 @@ pub fn input(file: &File, start: u64) -> Result<Input> {
             piece: Cursor::default(),
         }),
     };
-    Ok(Input { reader, live: false })
+    Ok(InputStream { reader, is_live: false })
 }
 
 /// Reads in ranges, so that no connection has to outlast a slow job.
 struct Download {
     file: File,
     asked: u64,
-    ahead: VecDeque<Pending<Parts>>,
+    ahead: VecDeque<IoTask<Parts>>,
     piece: Cursor<Bytes>,
 }
 

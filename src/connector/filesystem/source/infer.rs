@@ -8,9 +8,9 @@ use indexmap::IndexMap;
 use super::listing::{File, Root};
 use super::{STDIN, fetch, format_of, partition, stated_format, stdin};
 use crate::connector::TableSpec;
-use crate::format::Format;
-use crate::format::read::parquet::Footer;
-use crate::format::read::{Guess, Inference, unite_fields};
+use crate::format::FormatKind;
+use crate::format::parquet::read::ParquetFooter;
+use crate::format::read::{InferredType, SchemaInference, merge_fields};
 use crate::{Error, Result};
 
 /// Of more text files than this, about as many are sampled, evenly spread.
@@ -35,15 +35,16 @@ pub fn infer(table: &TableSpec) -> Result<TableSpec> {
     };
     let format = format_of(stated, &files)?.ok_or_else(nothing)?;
     table.options.set("format", format.name());
-    let stored = if format == Format::Parquet {
+    let stored = if format == FormatKind::Parquet {
         of_parquet(&files, &table.zone)?
     } else {
-        let mut inference = Inference::new(format, &table.options, &table.zone)?;
+        let mut inference = SchemaInference::new(format, &table.options, &table.zone)?;
         let step = files.len().div_ceil(SAMPLED_FILES).max(1);
         // The last file is often the newest, and so the likeliest to have gained a column.
         let is_sampled = |index: usize| index.is_multiple_of(step) || index + 1 == files.len();
         for (_, file) in files.iter().enumerate().filter(|(index, _)| is_sampled(*index)) {
-            inference.add(if path == STDIN { stdin::peek() } else { fetch::input(file, 0)? }, &file.shown)?;
+            inference
+                .add_file(if path == STDIN { stdin::peek() } else { fetch::input(file, 0)? }, &file.shown)?;
         }
         inference.finish(&table.zone, &mut table.options)
     };
@@ -51,10 +52,11 @@ pub fn infer(table: &TableSpec) -> Result<TableSpec> {
         return Err(nothing());
     }
 
-    let mut folders = IndexMap::<String, Guess>::new();
+    let mut folders = IndexMap::<String, InferredType>::new();
     for (name, value) in files.iter().flat_map(|file| partition::values(partition::folder_of(file), &table)) {
         let guess = folders.entry(name).or_default();
-        *guess = guess.unite(value.map_or(Guess::Unknown, |value| Guess::of_folder(&value)));
+        *guess = guess
+            .merge(value.map_or(InferredType::Unknown, |value| InferredType::from_partition_value(&value)));
     }
     let mut fields = stored.to_vec();
     for (name, guess) in folders {
@@ -74,14 +76,14 @@ fn of_parquet(files: &[File], zone: &Arc<str>) -> Result<Fields> {
     let mut united = Fields::empty();
     for files in files.chunks(1024) {
         let columns = |file: &File| {
-            Ok(Footer::read(file.shown.clone(), file.size, false, |range| fetch::range(file, range))?
+            Ok(ParquetFooter::read(file.shown.clone(), file.size, false, |range| fetch::range(file, range))?
                 .columns(zone))
         };
         for (file, columns) in
             files.iter().zip(fetch::for_each(files.iter().collect(), |file| *file, columns)?)
         {
-            united = unite_fields(&united, &columns).map_err(|error| error.at(&*file.shown))?;
+            united = merge_fields(&united, &columns).map_err(|error| error.at(&*file.shown))?;
         }
     }
-    Ok(Footer::settle(&united, zone))
+    Ok(ParquetFooter::null_types_to_string(&united, zone))
 }

@@ -12,16 +12,16 @@ use serde_json::Value;
 
 use super::listing::{File, Root};
 use super::version::{ReadFile, Version};
-use crate::connector::Resume;
-use crate::format::read::Offset;
-use crate::state::{Owner, Run, Snapshot};
+use crate::connector::ResumePoint;
+use crate::format::read::RecordOffset;
+use crate::state::{Run, RunOwner, StateSnapshot};
 use crate::{Error, Result};
 
 /// How much of a file has been given.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
-    Text(Offset),
+    Text(RecordOffset),
     /// The rows given of each row group.
     RowGroups(Vec<usize>),
 }
@@ -141,8 +141,8 @@ fn record_at(run: &RecordBatch, row: usize) -> Option<ReadFile> {
 }
 
 impl Ledger {
-    pub fn resume(resume: Option<Resume>) -> Result<(Self, History)> {
-        let Some(Resume { position, runs }) = resume else { return Ok(Default::default()) };
+    pub fn resume(resume: Option<ResumePoint>) -> Result<(Self, History)> {
+        let Some(ResumePoint { position, runs }) = resume else { return Ok(Default::default()) };
         let unfit = || Error::failed("the checkpoint's position is not that of a table of files");
         let position: Position = serde_json::from_value(position).map_err(|_| unfit())?;
         let (mut history, mut read) =
@@ -180,10 +180,10 @@ impl Ledger {
         self.fresh.push((file.name.clone(), ReadFile::of(file)));
     }
 
-    pub fn checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<Value> {
+    pub fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<Value> {
         if !self.fresh.is_empty() {
             let mut newest = batch_of_records(&std::mem::take(&mut self.fresh))?;
-            while let Some(older) = self.runs.pop_if(|older| older.rows() <= 2 * newest.num_rows()) {
+            while let Some(older) = self.runs.pop_if(|older| older.num_rows() <= 2 * newest.num_rows()) {
                 newest = concat_batches(&newest.schema(), [&older.read_all()?, &newest])?;
             }
             self.runs.push(Run::new(&newest)?);
@@ -192,7 +192,7 @@ impl Ledger {
             let names = column_of(std::mem::take(&mut self.due).iter());
             self.due_run = Some(Run::new(&RecordBatch::try_from_iter([("name", names)])?)?);
         }
-        self.runs.iter().chain(&self.due_run).for_each(|run| snapshot.add(0, Owner::Partition(0), run));
+        self.runs.iter().chain(&self.due_run).for_each(|run| snapshot.add(0, RunOwner::Partition(0), run));
         serde_json::to_value(&self.position).map_err(|error| Error::internal(error.to_string()))
     }
 }

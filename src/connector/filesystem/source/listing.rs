@@ -15,7 +15,7 @@ use super::arrivals::is_in_progress;
 use super::version::Version;
 use crate::connector::filesystem::names::{is_hidden_folder, is_hidden_path};
 use crate::connector::filesystem::table_formats::TableFolder;
-use crate::store::{self, Address, Location, Stores};
+use crate::store::{self, Location, PathKind, StoreRegistry};
 use crate::{Error, Result};
 
 const GLOB: MatchOptions = MatchOptions {
@@ -84,10 +84,10 @@ struct Found {
 }
 
 impl Root {
-    pub fn new(path: &str, stores: &Stores) -> Result<Self> {
+    pub fn new(path: &str, stores: &StoreRegistry) -> Result<Self> {
         let is_outside_tables = OnceLock::new();
-        let local = match Address::parse(path) {
-            Ok(Address::Local(local)) => Some(local),
+        let local = match PathKind::parse(path) {
+            Ok(PathKind::Local(local)) => Some(local),
             _ => None,
         };
         let exists = || local.as_ref().is_some_and(|local| stores.local_path(local).exists());
@@ -113,12 +113,12 @@ impl Root {
 
     /// Whether finding nothing shows no mistake: a store has no empty folders, and a glob may match later.
     pub fn may_fill(&self) -> bool {
-        self.location.local.as_ref().is_none_or(|folder| folder.is_dir())
+        self.location.local_path.as_ref().is_none_or(|folder| folder.is_dir())
     }
 
     /// In the byte order of their paths, without the empty ones. `None` if nothing is there.
     pub fn list(&self) -> Result<Option<Vec<File>>> {
-        let found = match &self.location.local {
+        let found = match &self.location.local_path {
             Some(path) => self.list_local(path)?,
             None => self.list_remote()?,
         };
@@ -229,8 +229,8 @@ impl Root {
 
     fn list_remote(&self) -> Result<Option<Found>> {
         let (root, may_be_file) = (self.location.clone(), self.glob.is_none() && !self.shown.ends_with('/'));
-        let found: Vec<ObjectMeta> = store::start(async move {
-            let failed = |error| root.cannot("list", error);
+        let found: Vec<ObjectMeta> = store::spawn_io(async move {
+            let failed = |error| root.io_error("list", error);
             let below: Vec<_> = root.store.list(Some(&root.path)).try_collect().await.map_err(failed)?;
             if !below.is_empty() || !may_be_file || root.path.as_ref().is_empty() {
                 return Ok(below);

@@ -2,7 +2,7 @@
 
 mod arrivals;
 mod fetch;
-mod infer;
+pub mod infer;
 mod ledger;
 mod listing;
 mod parquet_file;
@@ -27,10 +27,12 @@ pub use infer::infer;
 use listing::{File, Root};
 
 use super::stated_format;
-use crate::connector::{Reader, Redeemer, Request, Resume, Source, TableSpec};
-use crate::format::Format;
-use crate::format::read::{INFERRED_OPTION, TextFormat, Warnings, conform};
-use crate::store::redacted;
+use crate::connector::{
+    ResumePoint, ScanRequest, SourceConnector, SourceReader, SplitDeserializer, TableSpec,
+};
+use crate::format::FormatKind;
+use crate::format::read::{FileDecoder, FormatWarnings, INFERRED_OPTION, convert_column};
+use crate::store::redact_urls;
 use crate::{Error, Result, options};
 
 pub const OPTIONS: &[&str] = &["source.monitor-interval", INFERRED_OPTION];
@@ -43,29 +45,30 @@ struct Files {
     table: TableSpec,
     path: String,
     schema: SchemaRef,
-    format: Option<Format>,
+    format: Option<FormatKind>,
     interval: Option<Duration>,
-    warnings: Warnings,
+    warnings: FormatWarnings,
 }
 
-pub fn new(table: &TableSpec) -> Result<Arc<dyn Source>> {
+pub fn new(table: &TableSpec) -> Result<Arc<dyn SourceConnector>> {
     let (path, format) = (table.options.required("path")?.to_owned(), stated_format(table)?);
-    let interval = table.options.read("source.monitor-interval", |text| match options::duration(text)? {
-        Duration::ZERO => Err(Error::invalid("it must be above zero")),
-        interval => Ok(interval),
-    })?;
+    let interval =
+        table.options.get_parsed("source.monitor-interval", |text| match options::parse_duration(text)? {
+            Duration::ZERO => Err(Error::invalid("it must be above zero")),
+            interval => Ok(interval),
+        })?;
     if path == STDIN {
         stdin::check(table, format)?;
     }
-    if let Some(format) = format.filter(|format| *format != Format::Parquet) {
+    if let Some(format) = format.filter(|format| *format != FormatKind::Parquet) {
         let stored =
             table.schema.fields().iter().filter(|field| !table.partitioned_by.contains(field.name()));
         let stored = Arc::new(Schema::new(stored.cloned().collect::<Vec<_>>()));
-        TextFormat::new(format, stored, Vec::new(), &table.options, &table.zone)?;
+        FileDecoder::new(format, stored, Vec::new(), &table.options, &table.zone)?;
     }
     for metadata in &table.metadata {
         let value = partition::metadata(&metadata.key, &File::stdin(), &table.zone)?;
-        conform(&value, metadata.field.data_type(), &table.zone).map_err(|error| {
+        convert_column(&value, metadata.field.data_type(), &table.zone).map_err(|error| {
             Error::invalid(format!("'{}': {}", metadata.key, error.message())).near(metadata.field.name())
         })?;
     }
@@ -78,49 +81,49 @@ pub fn new(table: &TableSpec) -> Result<Arc<dyn Source>> {
         schema,
         format,
         interval,
-        warnings: Warnings::default(),
+        warnings: FormatWarnings::default(),
     }))
 }
 
-impl Source for Files {
+impl SourceConnector for Files {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
 
     fn describe(&self) -> String {
-        let what = self.format.map_or("files", Format::name);
+        let what = self.format.map_or("files", FormatKind::name);
         match self.interval {
             _ if self.path == STDIN => format!("{what} from the standard input"),
-            Some(interval) => format!("{what} at {}, listed every {interval:?}", redacted(&self.path)),
-            None => format!("{what} at {}", redacted(&self.path)),
+            Some(interval) => format!("{what} at {}, listed every {interval:?}", redact_urls(&self.path)),
+            None => format!("{what} at {}", redact_urls(&self.path)),
         }
     }
 
     fn identity(&self) -> String {
         let location = self.table.stores.locate(&self.path).ok().filter(|_| self.path != STDIN);
-        location.map_or_else(|| redacted(&self.path), |location| location.absolute())
+        location.map_or_else(|| redact_urls(&self.path), |location| location.absolute())
     }
 
     fn is_bounded(&self) -> bool {
-        if self.path == STDIN { self.table.stores.input_is_file() } else { self.interval.is_none() }
+        if self.path == STDIN { self.table.stores.stdin_is_file() } else { self.interval.is_none() }
     }
 
-    fn updates(&self) -> bool {
-        self.format == Some(Format::DebeziumJson)
+    fn is_changelog(&self) -> bool {
+        self.format == Some(FormatKind::DebeziumJson)
     }
 
-    fn replays(&self) -> bool {
+    fn is_replayable(&self) -> bool {
         self.path != STDIN
     }
 
     fn skips_bad_records(&self) -> bool {
         let skips = |(key, value): (&str, &str)| {
-            key.ends_with(".ignore-parse-errors") && options::boolean(value).unwrap_or(false)
+            key.ends_with(".ignore-parse-errors") && options::parse_boolean(value).unwrap_or(false)
         };
         self.table.options.iter().any(skips)
     }
 
-    fn needs_the_driver(&self) -> bool {
+    fn is_driver_only(&self) -> bool {
         self.path == STDIN
     }
 
@@ -128,12 +131,12 @@ impl Source for Files {
         self.warnings.take()
     }
 
-    fn open(&self, request: Request, resume: Option<Resume>) -> Result<Box<dyn Reader>> {
+    fn open(&self, request: ScanRequest, resume: Option<ResumePoint>) -> Result<Box<dyn SourceReader>> {
         let root = (self.path != STDIN).then(|| Root::new(&self.path, &self.table.stores)).transpose()?;
         Ok(Box::new(reader::FileReader::open(self.clone(), root, request, resume)?))
     }
 
-    fn redeemer(&self, request: &Request) -> Result<Option<Box<dyn Redeemer>>> {
+    fn split_deserializer(&self, request: &ScanRequest) -> Result<Option<Box<dyn SplitDeserializer>>> {
         let planner =
             reader::Planner { files: self.clone(), request: request.clone(), history: Default::default() };
         Ok(Some(Box::new(ticket::FileRedeemer::new(planner, Root::new(&self.path, &self.table.stores)?))))
@@ -141,13 +144,13 @@ impl Source for Files {
 }
 
 /// The format of a table's files: the stated one, or else the one that their names or contents agree on.
-fn format_of(stated: Option<Format>, files: &[File]) -> Result<Option<Format>> {
+fn format_of(stated: Option<FormatKind>, files: &[File]) -> Result<Option<FormatKind>> {
     let (None, Some(first)) = (stated, files.first()) else { return Ok(stated) };
     let help = "set 'format', or choose files with a glob such as '*.csv'";
-    let mut named = files.iter().filter_map(|file| Some((Format::of_path(&file.shown)?, file)));
+    let mut named = files.iter().filter_map(|file| Some((FormatKind::of_path(&file.shown)?, file)));
     let Some((format, one)) = named.next() else {
         if fetch::range(first, 0..first.size.min(4))? == b"PAR1"[..] {
-            return Ok(Some(Format::Parquet));
+            return Ok(Some(FormatKind::Parquet));
         }
         return Err(Error::failed(format!("cannot tell the format of {}", first.shown)).help(help));
     };

@@ -10,7 +10,7 @@ use super::fetch;
 use super::listing::File;
 use super::partition::Constants;
 use crate::Result;
-use crate::format::read::parquet::{Footer, Projection};
+use crate::format::parquet::read::{ParquetFooter, ParquetProjection};
 use crate::time::Watermark;
 
 /// Footers beyond this much memory are read again when their turn comes.
@@ -26,14 +26,20 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    fn project(&self, file: &File) -> Result<Arc<Projection>> {
+    fn project(&self, file: &File) -> Result<Arc<ParquetProjection>> {
         let nanos = self
             .schema
             .flattened_fields()
             .iter()
             .any(|field| matches!(field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _)));
-        let footer = Footer::read(file.shown.clone(), file.size, nanos, |range| fetch::range(file, range))?;
-        Ok(Arc::new(Projection::new(footer, self.schema.clone(), self.filler.clone(), self.zone.clone())?))
+        let footer =
+            ParquetFooter::read(file.shown.clone(), file.size, nanos, |range| fetch::range(file, range))?;
+        Ok(Arc::new(ParquetProjection::new(
+            footer,
+            self.schema.clone(),
+            self.filler.clone(),
+            self.zone.clone(),
+        )?))
     }
 }
 
@@ -41,7 +47,7 @@ pub struct ParquetFile {
     pub file: File,
     wanted: Arc<Wanted>,
     pub constants: Constants,
-    projection: OnceLock<Arc<Projection>>,
+    projection: OnceLock<Arc<ParquetProjection>>,
     pub groups: Vec<Extent>,
     pub is_begun: bool,
 }
@@ -69,16 +75,16 @@ impl ParquetFile {
         let (projection, mut first) = (wanted.project(&file)?, 0);
         let extent = |(group, rows)| {
             first += rows;
-            let earliest = wanted.time.and_then(|time| projection.earliest(group, time));
+            let earliest = wanted.time.and_then(|time| projection.min_timestamp(group, time));
             Extent { first: first - rows, rows, resumed: resume.get(group).copied().unwrap_or(0), earliest }
         };
-        let groups = projection.footer.groups().enumerate().map(extent).collect();
-        let is_kept = memory.fetch_add(projection.footer.memory(), Ordering::Relaxed) < FOOTER_MEMORY;
+        let groups = projection.footer.row_group_sizes().enumerate().map(extent).collect();
+        let is_kept = memory.fetch_add(projection.footer.memory_size(), Ordering::Relaxed) < FOOTER_MEMORY;
         let projection = if is_kept { OnceLock::from(projection) } else { OnceLock::new() };
         Ok(Self { file, wanted, constants, projection, groups, is_begun: !resume.is_empty() })
     }
 
-    pub fn projection(&self) -> Result<&Arc<Projection>> {
+    pub fn projection(&self) -> Result<&Arc<ParquetProjection>> {
         match self.projection.get() {
             Some(projection) => Ok(projection),
             None => {

@@ -13,11 +13,11 @@ use datafusion::logical_expr::{Expr, Volatility};
 
 use super::Files;
 use super::listing::{File, Place};
-use crate::chunk::{Chunk, batch_of};
+use crate::chunk::{Chunk, new_batch};
 use crate::connector::filesystem::names::PartitionNames;
-use crate::connector::{Request, TableSpec};
-use crate::format::read::{column_of_texts, conform};
-use crate::store::Address;
+use crate::connector::{ScanRequest, TableSpec};
+use crate::format::read::{convert_column, parse_column};
+use crate::store::PathKind;
 use crate::{Result, options};
 
 const METADATA: [&str; 4] = ["file.path", "file.name", "file.size", "file.modification-time"];
@@ -42,7 +42,7 @@ pub fn metadata(key: &str, file: &File, zone: &Arc<str>) -> Result<ArrayRef> {
         ("file.modification-time", _) => {
             Arc::new(TimestampNanosecondArray::from(vec![file.modified]).with_timezone(zone.clone()))
         }
-        _ => return Err(options::unknown("metadata key", key, METADATA)),
+        _ => return Err(options::unknown_name("metadata key", key, METADATA)),
     })
 }
 
@@ -58,16 +58,16 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn new(name: &str, files: &Files, request: &Request) -> Result<Self> {
+    pub fn new(name: &str, files: &Files, request: &ScanRequest) -> Result<Self> {
         let table = &files.table;
         // Folders above the root count only for columns that are declared to be partitions.
-        let path = match Address::parse(&files.path) {
-            Ok(Address::Local(path)) => path,
+        let path = match PathKind::parse(&files.path) {
+            Ok(PathKind::Local(path)) => path,
             _ => files.path.as_str().into(),
         };
         let above = path.split('/').take_while(|level| !level.contains(['*', '?', '['])).collect::<Vec<_>>();
-        let above =
-            &above[..above.len() - usize::from(crate::format::Format::of_path(&above.join("/")).is_some())];
+        let above = &above
+            [..above.len() - usize::from(crate::format::FormatKind::of_path(&above.join("/")).is_some())];
         let names = PartitionNames::new(table);
         let fields = table.schema.fields();
         let mut named = names.values(&above.join("/"));
@@ -77,10 +77,10 @@ impl Folder {
         for field in fields {
             let found = named.iter().rfind(|value| value.is_of(field.name(), fields));
             if found.is_some() {
-                files.warnings.add_folder_column(field.name());
+                files.warnings.add_partition_column(field.name());
             }
             let value =
-                found.map(|value| column_of_texts([value.text.as_deref()], field.data_type(), &table.zone));
+                found.map(|value| parse_column([value.text.as_deref()], field.data_type(), &table.zone));
             let place = || format!("the folder {name} of {}, column {}", files.path, field.name());
             values.push(value.transpose().map_err(|error| error.at(place()))?);
         }
@@ -101,7 +101,7 @@ impl Folder {
         &self,
         file: &File,
         files: &Files,
-        request: &Request,
+        request: &ScanRequest,
         schema: SchemaRef,
     ) -> Result<Constants> {
         let table = &files.table;
@@ -109,10 +109,12 @@ impl Folder {
             .checked_sub(self.values.len())
             .map(|index| &table.metadata[index])
         {
-            Some(wanted) => {
-                conform(&metadata(&wanted.key, file, &table.zone)?, wanted.field.data_type(), &table.zone)
-                    .map(Some)
-            }
+            Some(wanted) => convert_column(
+                &metadata(&wanted.key, file, &table.zone)?,
+                wanted.field.data_type(),
+                &table.zone,
+            )
+            .map(Some),
             None => Ok(self.values[*column].clone()),
         };
         Ok(Constants { values: request.columns.iter().map(value).collect::<Result<_>>()?, schema })
@@ -130,8 +132,8 @@ fn fails(filter: &Expr, schema: &Arc<Schema>, values: Vec<ArrayRef>) -> Result<b
         return Ok(false);
     }
     let columns = DFSchema::try_from(schema.clone())?;
-    let filter = crate::function::compile(filter, &columns, crate::function::Usage::Condition)?;
-    let passes = filter.evaluate(&batch_of(schema, values, 1)?)?.into_array(1)?;
+    let filter = crate::function::compile(filter, &columns, crate::function::ExprUsage::Condition)?;
+    let passes = filter.evaluate(&new_batch(schema, values, 1)?)?.into_array(1)?;
     Ok(passes.as_boolean_opt().is_some_and(|passes| passes.true_count() == 0))
 }
 

@@ -15,13 +15,15 @@ use super::watch::{Changed, Watch};
 use super::{Files, fetch, format_of};
 use crate::Result;
 use crate::chunk::CHUNK_ROWS;
-use crate::connector::{Budget, Poll, Reader, Request, Resume, Split, Supply};
-use crate::format::Format;
-use crate::format::read::TextFormat;
-use crate::settings::Mode;
-use crate::state::Snapshot;
-use crate::store::input_is_file;
-use crate::time::{Millis, Watermark, timestamps};
+use crate::connector::{
+    InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest, SourceReader, SourceSplit,
+};
+use crate::format::FormatKind;
+use crate::format::read::FileDecoder;
+use crate::settings::RuntimeMode;
+use crate::state::StateSnapshot;
+use crate::store::stdin_is_file;
+use crate::time::{Millis, Watermark, timestamp_column};
 
 /// The name of a file table's one source partition.
 pub static PARTITION: LazyLock<Arc<str>> = LazyLock::new(|| "files".into());
@@ -29,7 +31,7 @@ pub static PARTITION: LazyLock<Arc<str>> = LazyLock::new(|| "files".into());
 /// What a queue gives to a poll.
 #[derive(Default)]
 pub struct Given {
-    pub splits: Vec<Box<dyn Split>>,
+    pub splits: Vec<Box<dyn SourceSplit>>,
     /// It has more to give, but that has not arrived.
     pub waiting: bool,
     /// The sizes of the text files that it has ended.
@@ -52,7 +54,7 @@ pub struct Listing {
 /// Prepares listed files for one request.
 pub struct Planner {
     pub files: Files,
-    pub request: Request,
+    pub request: ScanRequest,
     pub history: History,
 }
 
@@ -69,8 +71,8 @@ impl Planner {
                 continue;
             }
             let (stored, columns) = (folder.stored.clone(), folder.columns.clone());
-            let text = (format != Format::Parquet)
-                .then(|| TextFormat::new(format, stored, columns, &table.options, &table.zone))
+            let text = (format != FormatKind::Parquet)
+                .then(|| FileDecoder::new(format, stored, columns, &table.options, &table.zone))
                 .transpose()?
                 .map(|text| Arc::new(text.reporting_to(&self.files.warnings)));
             let wanted = Arc::new(self.wanted(&folder)?);
@@ -105,13 +107,13 @@ impl Planner {
     fn wanted(&self, folder: &Folder) -> Result<Wanted> {
         let schema = Arc::new(folder.stored.project(&folder.columns)?);
         let place = |column: usize| schema.index_of(self.files.schema.field(column).name()).ok();
-        let filler = self.request.only_checked.and_then(place).and_then(|place| {
+        let filler = self.request.null_checked_column.and_then(place).and_then(|place| {
             let data_type = schema.field(place).data_type();
             let is_wide = data_type.primitive_width() == Some(8);
-            Some((place, is_wide.then(|| timestamps(vec![0; CHUNK_ROWS], data_type).ok())??))
+            Some((place, is_wide.then(|| timestamp_column(vec![0; CHUNK_ROWS], data_type).ok())??))
         });
         Ok(Wanted {
-            time: self.request.time.and_then(place),
+            time: self.request.event_time_column.and_then(place),
             filler,
             zone: self.files.table.zone.clone(),
             schema,
@@ -131,17 +133,22 @@ pub struct FileReader {
 
 impl FileReader {
     /// Without a root it reads the standard input.
-    pub fn open(files: Files, root: Option<Root>, request: Request, resume: Option<Resume>) -> Result<Self> {
+    pub fn open(
+        files: Files,
+        root: Option<Root>,
+        request: ScanRequest,
+        resume: Option<ResumePoint>,
+    ) -> Result<Self> {
         let (ledger, history) = Ledger::resume(resume.filter(|_| root.is_some()))?;
         let mut reader = Self {
             ledger,
             row_groups: RowGroupQueue::new(
                 request.parallelism,
-                request.mode == Mode::Batch && request.any_order,
+                request.mode == RuntimeMode::Batch && request.any_order,
             ),
-            text: TextQueue::new(request.parallelism, root.is_none() && !input_is_file()),
+            text: TextQueue::new(request.parallelism, root.is_none() && !stdin_is_file()),
             watch: None,
-            once: request.once && (files.interval.is_some() || (root.is_none() && !input_is_file())),
+            once: request.once && (files.interval.is_some() || (root.is_none() && !stdin_is_file())),
             text_bytes: (0, 0),
         };
         let (interval, mut planner) = (files.interval, Planner { files, request, history });
@@ -186,9 +193,9 @@ impl FileReader {
     }
 }
 
-impl Reader for FileReader {
-    fn poll(&mut self, budget: Budget, _now: Millis) -> Result<Poll> {
-        let mut splits: Vec<Box<dyn Split>> = Vec::new();
+impl SourceReader for FileReader {
+    fn poll(&mut self, budget: PollBudget, _now: Millis) -> Result<PollResult> {
+        let mut splits: Vec<Box<dyn SourceSplit>> = Vec::new();
         if self.is_drained()
             && let Some(mut listing) = self.watch.as_mut().map(Watch::next).transpose()?.flatten()
         {
@@ -209,21 +216,27 @@ impl Reader for FileReader {
         splits.extend(given.splits);
         self.text_bytes.1 += given.finished;
         let supply = match &self.watch {
-            _ if given.waiting => Supply::CaughtUp,
-            _ if !self.is_drained() => Supply::Backlog,
-            Some(watch) if !watch.has_ended => Supply::CaughtUp,
-            _ if self.once => Supply::Paused,
-            _ => Supply::Ended,
+            _ if given.waiting => InputStatus::CaughtUp,
+            _ if !self.is_drained() => InputStatus::Backlog,
+            Some(watch) if !watch.has_ended => InputStatus::CaughtUp,
+            _ if self.once => InputStatus::Paused,
+            _ => InputStatus::Ended,
         };
         let horizon = if self.watch.is_some() { Watermark::START } else { self.row_groups.horizon() };
-        Ok(Poll { splits, supply, partitions: vec![PARTITION.clone()], horizon, done: self.done() })
+        Ok(PollResult {
+            splits,
+            status: supply,
+            partitions: vec![PARTITION.clone()],
+            statistics_watermark: horizon,
+            fraction_read: self.done(),
+        })
     }
 
-    fn checkpoint(&mut self, snapshot: &mut Snapshot) -> Result<Value> {
+    fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<Value> {
         self.ledger.checkpoint(snapshot)
     }
 
-    fn expect_others(&mut self) {
+    fn disable_prefetch(&mut self) {
         self.row_groups.fetches_ahead = false;
     }
 }

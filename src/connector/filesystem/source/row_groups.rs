@@ -9,7 +9,7 @@ use super::parquet_file::ParquetFile;
 use super::reader::Given;
 use super::row_range::Group;
 use crate::chunk::CHUNK_ROWS;
-use crate::connector::Budget;
+use crate::connector::PollBudget;
 use crate::time::Watermark;
 use crate::{Error, Result};
 
@@ -89,11 +89,11 @@ impl RowGroupQueue {
     }
 
     /// The number of rows in each of the next splits, with its group's place in the queue.
-    fn choose(&self, budget: Budget) -> Result<Vec<(usize, usize)>> {
+    fn choose(&self, budget: PollBudget) -> Result<Vec<(usize, usize)>> {
         let (mut chosen, mut rows, mut bytes) = (Vec::new(), 0, 0usize);
         let share = (budget.rows / self.parallelism).clamp(CHUNK_ROWS, SPLIT_ROWS);
         for (place, next) in self.waiting.iter().enumerate() {
-            let row_bytes = next.group.parquet.projection()?.row_bytes(next.group.index);
+            let row_bytes = next.group.parquet.projection()?.estimated_row_bytes(next.group.index);
             let longest = share.min((budget.bytes / self.parallelism / row_bytes).max(CHUNK_ROWS / 8));
             let mut left = next.group.extent().rows - next.given;
             while left > 0 {
@@ -136,7 +136,7 @@ impl RowGroupQueue {
         Ok(())
     }
 
-    pub fn poll(&mut self, budget: Budget, ledger: &mut Ledger) -> Result<Given> {
+    pub fn poll(&mut self, budget: PollBudget, ledger: &mut Ledger) -> Result<Given> {
         let (chosen, mut given) = (self.choose(budget)?, Given::default());
         self.fetch_ahead(chosen.last().map_or(0, |(place, _)| place + 1))?;
         for (_, rows) in chosen {

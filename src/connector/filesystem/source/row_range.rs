@@ -8,11 +8,11 @@ use super::listing::Place;
 use super::parquet_file::{Extent, ParquetFile};
 use super::reader::PARTITION;
 use super::ticket::{Portion, ticket};
-use crate::chunk::{CHUNK_ROWS, Chunk, Positions};
-use crate::connector::{Decoded, Split, Ticket};
-use crate::format::Format;
-use crate::format::read::parquet::Cursor;
-use crate::store::Pending;
+use crate::chunk::{CHUNK_ROWS, Chunk, RowPositions};
+use crate::connector::{DecodedRows, SourceSplit, SplitDescriptor};
+use crate::format::FormatKind;
+use crate::format::parquet::read::RowGroupReader;
+use crate::store::IoTask;
 use crate::time::Watermark;
 use crate::{Error, Result};
 
@@ -29,10 +29,10 @@ pub(super) struct Group {
     pub index: usize,
     /// Just before the smallest time in the files after this one that are not begun.
     ceiling: Watermark,
-    fetching: Mutex<Option<Pending<Parts>>>,
+    fetching: Mutex<Option<IoTask<Parts>>>,
     fetched: OnceLock<Result<Parts>>,
     /// Where the last split stopped, so that the next need not decode its way there again.
-    parked: Mutex<Option<Cursor>>,
+    parked: Mutex<Option<RowGroupReader>>,
 }
 
 impl Group {
@@ -43,7 +43,8 @@ impl Group {
 
     /// Asks a store for its bytes, unless that is done, and returns how many they are.
     pub fn fetch_ahead(&self) -> Result<u64> {
-        let (ranges, mut fetching) = (self.parquet.projection()?.ranges(self.index)?, lock(&self.fetching));
+        let (ranges, mut fetching) =
+            (self.parquet.projection()?.byte_ranges(self.index)?, lock(&self.fetching));
         if fetching.is_none() && self.fetched.get().is_none() {
             *fetching = Some(fetch::remote(&self.parquet.file, &ranges));
         }
@@ -54,21 +55,26 @@ impl Group {
         self.parquet.groups[self.index]
     }
 
-    pub fn split(self: Arc<Self>, rows: Range<usize>) -> Box<dyn Split> {
+    pub fn split(self: Arc<Self>, rows: Range<usize>) -> Box<dyn SourceSplit> {
         Box::new(RowRange { group: self, rows, cursor: None })
     }
 
-    fn cursor(&self, rows: &Range<usize>) -> Result<Cursor> {
-        if let Some(cursor) = lock(&self.parked).take_if(|cursor| cursor.row == rows.start) {
+    fn cursor(&self, rows: &Range<usize>) -> Result<RowGroupReader> {
+        if let Some(cursor) = lock(&self.parked).take_if(|cursor| cursor.next_row == rows.start) {
             return Ok(cursor);
         }
         let (file, projection) = (&self.parquet.file, self.parquet.projection()?);
-        let ranges = projection.ranges(self.index)?;
+        let ranges = projection.byte_ranges(self.index)?;
         let is_small = ranges.iter().map(|range| range.end - range.start).sum::<u64>() <= WHOLE_BYTES;
         let parts = match &file.place {
             Place::Local(path) if is_small => fetch::local(file, path, &ranges)?,
             Place::Local(path) => {
-                return Ok(Cursor::new(projection, self.index, rows.start, fetch::as_listed(file, path)?));
+                return Ok(RowGroupReader::new(
+                    projection,
+                    self.index,
+                    rows.start,
+                    fetch::as_listed(file, path)?,
+                ));
             }
             _ => {
                 let wait =
@@ -76,7 +82,7 @@ impl Group {
                 self.fetched.get_or_init(wait).clone()?
             }
         };
-        Ok(Cursor::new(projection, self.index, rows.start, parts))
+        Ok(RowGroupReader::new(projection, self.index, rows.start, parts))
     }
 }
 
@@ -91,7 +97,12 @@ impl RowGroups {
         Self { parquet: Arc::new(parquet), last: None }
     }
 
-    pub fn split(&mut self, index: usize, rows: Range<usize>, ceiling: Watermark) -> Result<Box<dyn Split>> {
+    pub fn split(
+        &mut self,
+        index: usize,
+        rows: Range<usize>,
+        ceiling: Watermark,
+    ) -> Result<Box<dyn SourceSplit>> {
         if self.parquet.groups.get(index).is_none_or(|extent| extent.rows < rows.end) {
             return Err(Error::failed(format!(
                 "{} has changed since it was listed",
@@ -108,68 +119,68 @@ struct RowRange {
     group: Arc<Group>,
     /// Those that it has yet to give.
     rows: Range<usize>,
-    cursor: Option<Cursor>,
+    cursor: Option<RowGroupReader>,
 }
 
 impl RowRange {
     /// Decodes at most so many chunks of its first rows.
-    fn take(&mut self, most: usize) -> Result<Decoded> {
+    fn take(&mut self, most: usize) -> Result<DecodedRows> {
         let (group, first) = (&self.group, self.rows.start);
         let mut cursor = self.cursor.take().map_or_else(|| group.cursor(&self.rows), Ok)?;
         let (end, mut chunks) = (self.rows.end, Vec::new());
-        while cursor.row < end && chunks.len() < most {
-            chunks.push(Chunk::from(cursor.next(end - cursor.row)?));
+        while cursor.next_row < end && chunks.len() < most {
+            chunks.push(Chunk::from(cursor.next_batch(end - cursor.next_row)?));
         }
-        self.rows.start = cursor.row;
+        self.rows.start = cursor.next_row;
         if !self.rows.is_empty() {
             self.cursor = Some(cursor);
         } else if end < group.extent().rows {
             let mut parked = lock(&group.parked);
-            if parked.as_ref().is_none_or(|parked| parked.row < end) {
+            if parked.as_ref().is_none_or(|parked| parked.next_row < end) {
                 *parked = Some(cursor);
             }
         }
         let positions =
             RowNumbers { file: group.parquet.file.shown.clone(), before: group.extent().first + first };
-        Ok(Decoded {
+        Ok(DecodedRows {
             chunks: group.parquet.constants.complete(chunks)?,
             positions: Arc::new(positions),
-            bad: Vec::new(),
+            bad_records: Vec::new(),
         })
     }
 }
 
-impl Split for RowRange {
+impl SourceSplit for RowRange {
     fn partition(&self) -> Arc<str> {
         PARTITION.clone()
     }
 
-    fn ceiling(&self) -> Watermark {
+    fn watermark_ceiling(&self) -> Watermark {
         self.group.ceiling
     }
 
-    fn ticket(&self) -> Option<Ticket> {
+    fn descriptor(&self) -> Option<SplitDescriptor> {
         let Group { parquet, index, ceiling, .. } = &*self.group;
         ticket(
             &parquet.file,
-            Format::Parquet,
+            FormatKind::Parquet,
             Portion::Rows { group: *index, rows: self.rows.clone(), ceiling: *ceiling },
             None,
         )
     }
 
-    fn fetch_ahead(&self) -> Result<()> {
+    fn prefetch(&self) -> Result<()> {
         match self.group.parquet.file.place {
             Place::Remote(..) => self.group.fetch_ahead().map(drop),
             _ => Ok(()),
         }
     }
 
-    fn decode_first(&mut self) -> Result<Option<Decoded>> {
+    fn decode_first_chunk(&mut self) -> Result<Option<DecodedRows>> {
         (self.rows.len() > CHUNK_ROWS).then(|| self.take(1)).transpose()
     }
 
-    fn decode(mut self: Box<Self>) -> Result<Decoded> {
+    fn decode(mut self: Box<Self>) -> Result<DecodedRows> {
         self.take(usize::MAX)
     }
 }
@@ -181,8 +192,8 @@ struct RowNumbers {
     before: usize,
 }
 
-impl Positions for RowNumbers {
-    fn of(&self, row: usize) -> String {
+impl RowPositions for RowNumbers {
+    fn describe(&self, row: usize) -> String {
         format!("{}:{}", self.file, self.before + row + 1)
     }
 }

@@ -4,9 +4,9 @@ use std::io::{self, Cursor, Read};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::connector::TableSpec;
-use crate::format::Format;
-use crate::format::read::Input;
-use crate::store::input_is_file;
+use crate::format::FormatKind;
+use crate::format::read::InputStream;
+use crate::store::stdin_is_file;
 use crate::{Error, Result};
 
 /// What inference has read, which the job must read again.
@@ -16,12 +16,12 @@ fn sampled() -> MutexGuard<'static, Vec<u8>> {
     SAMPLED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn check(table: &TableSpec, format: Option<Format>) -> Result<()> {
+pub fn check(table: &TableSpec, format: Option<FormatKind>) -> Result<()> {
     match format {
         None => {
             Err(Error::invalid("the standard input needs a 'format'").help("set 'format' = 'csv' or 'json'"))
         }
-        Some(Format::Parquet) => Err(Error::unsupported("reading Parquet from the standard input")),
+        Some(FormatKind::Parquet) => Err(Error::unsupported("reading Parquet from the standard input")),
         _ if table.options.get("source.monitor-interval").is_some() => {
             Err(Error::unsupported("'source.monitor-interval' on the standard input")
                 .near("source.monitor-interval"))
@@ -30,16 +30,16 @@ pub fn check(table: &TableSpec, format: Option<Format>) -> Result<()> {
     }
 }
 
-pub fn input() -> Input {
-    Input {
+pub fn input() -> InputStream {
+    InputStream {
         reader: Box::new(Cursor::new(std::mem::take(&mut *sampled())).chain(io::stdin())),
-        live: !input_is_file(),
+        is_live: !stdin_is_file(),
     }
 }
 
 /// Reads without using anything up. It waits for a whole sample or the end.
-pub fn peek() -> Input {
-    Input { reader: Box::new(Cursor::new(sampled().clone()).chain(Recorded)), live: false }
+pub fn peek() -> InputStream {
+    InputStream { reader: Box::new(Cursor::new(sampled().clone()).chain(Recorded)), is_live: false }
 }
 
 struct Recorded;

@@ -14,9 +14,9 @@ use super::listing::{File, Place};
 use super::partition::Constants;
 use super::reader::{Given, PARTITION};
 use super::ticket::{Portion, ticket};
-use crate::connector::{Budget, Decoded, Split, Ticket};
-use crate::format::read::{Block, Blocks, Offset, Opening, Span, TextFormat};
-use crate::store::Pending;
+use crate::connector::{DecodedRows, PollBudget, SourceSplit, SplitDescriptor};
+use crate::format::read::{BlockDecoder, BlockReader, BlockSpan, FileDecoder, RecordBlock, RecordOffset};
+use crate::store::IoTask;
 use crate::{Error, Result};
 
 /// So many files are read and decompressed at once, at most.
@@ -24,15 +24,15 @@ const LANES: usize = 4;
 
 pub struct TextFile {
     pub file: File,
-    pub format: Arc<TextFormat>,
+    pub format: Arc<FileDecoder>,
     pub constants: Arc<Constants>,
-    pub resume: Option<Offset>,
+    pub resume: Option<RecordOffset>,
 }
 
 /// A thread that reads its files in turn. It ends when the lane is dropped.
 struct Lane {
     files: mpsc::Sender<Arc<TextFile>>,
-    blocks: Receiver<Result<Block>>,
+    blocks: Receiver<Result<RecordBlock>>,
 }
 
 impl Lane {
@@ -55,15 +55,15 @@ impl Lane {
 }
 
 /// Returns whether blocks are still wanted.
-fn read(text: &TextFile, outbox: &SyncSender<Result<Block>>) -> Result<bool> {
+fn read(text: &TextFile, outbox: &SyncSender<Result<RecordBlock>>) -> Result<bool> {
     let input = |start| fetch::input(&text.file, start);
-    let mut blocks = Blocks::open(&text.format, input(0)?, text.file.shown.clone())?;
+    let mut blocks = BlockReader::open(&text.format, input(0)?, text.file.shown.clone())?;
     if let Some(offset) = text.resume {
-        blocks.go_to(offset, input)?;
+        blocks.seek(offset, input)?;
     }
     loop {
         let block = blocks.next_block()?;
-        let (last, wanted) = (block.last, outbox.send(Ok(block)).is_ok());
+        let (last, wanted) = (block.is_last, outbox.send(Ok(block)).is_ok());
         if last || !wanted {
             return Ok(wanted);
         }
@@ -75,7 +75,7 @@ pub struct TextQueue {
     /// Each with its lane.
     files: VecDeque<(Arc<TextFile>, usize)>,
     /// What the last poll left of the first file's block.
-    held: Option<Block>,
+    held: Option<RecordBlock>,
     /// The blocks that a lane reads ahead.
     depth: usize,
     /// Its input may never come, so it is not waited for.
@@ -106,7 +106,7 @@ impl TextQueue {
         Ok(())
     }
 
-    pub fn poll(&mut self, budget: Budget, ledger: &mut Ledger) -> Result<Given> {
+    pub fn poll(&mut self, budget: PollBudget, ledger: &mut Ledger) -> Result<Given> {
         let (mut given, mut rows, mut bytes) = (Given::default(), 0, 0);
         // Taking more than has been read ahead would keep the cores waiting.
         let most_bytes = budget.bytes.min(self.depth << 20).max(1);
@@ -125,7 +125,7 @@ impl TextQueue {
                     .recv()
                     .map_err(|_| Error::internal(format!("the reader of {} stopped", text.file.shown)))??,
             };
-            if block.rows() > budget.rows - rows {
+            if block.max_rows() > budget.rows - rows {
                 if rows > 0 {
                     self.held = Some(block);
                     break;
@@ -133,17 +133,17 @@ impl TextQueue {
                 let head = block.split_to(budget.rows);
                 self.held = Some(std::mem::replace(&mut block, head));
             }
-            (rows, bytes) = (rows + block.rows(), bytes + block.bytes());
-            if block.last {
+            (rows, bytes) = (rows + block.max_rows(), bytes + block.byte_count());
+            if block.is_last {
                 ledger.finish(&text.file);
                 self.files.pop_front();
                 given.finished += text.file.size;
                 self.given = 0;
             } else {
                 *ledger.progress(&text.file, || Progress::Text(block.end)) = Progress::Text(block.end);
-                self.given = block.input_read.min(text.file.size);
+                self.given = block.input_bytes_read.min(text.file.size);
             }
-            if block.rows() > 0 {
+            if block.max_rows() > 0 {
                 given.splits.push(Box::new(TextSplit { block, text }));
             }
         }
@@ -152,55 +152,64 @@ impl TextQueue {
 }
 
 struct TextSplit {
-    block: Block,
+    block: RecordBlock,
     text: Arc<TextFile>,
 }
 
-impl Split for TextSplit {
+impl SourceSplit for TextSplit {
     fn partition(&self) -> Arc<str> {
         PARTITION.clone()
     }
 
-    fn ticket(&self) -> Option<Ticket> {
+    fn descriptor(&self) -> Option<SplitDescriptor> {
         let span = self.block.span();
-        let text: ArrayRef = Arc::new(UInt8Array::new(Buffer::from(self.block.text()).into(), None));
-        let cargo =
-            span.bytes.is_none().then(|| RecordBatch::try_from_iter([("text", text)])).transpose().ok()?;
+        let text: ArrayRef = Arc::new(UInt8Array::new(Buffer::from(self.block.contents()).into(), None));
+        let cargo = span
+            .file_range
+            .is_none()
+            .then(|| RecordBatch::try_from_iter([("text", text)]))
+            .transpose()
+            .ok()?;
         ticket(&self.text.file, self.text.format.format, Portion::Text(span), cargo)
     }
 
-    fn decode(self: Box<Self>) -> Result<Decoded> {
+    fn decode(self: Box<Self>) -> Result<DecodedRows> {
         let decoded = self.block.decode()?;
-        Ok(Decoded { chunks: self.text.constants.complete(decoded.chunks)?, ..decoded })
+        Ok(DecodedRows { chunks: self.text.constants.complete(decoded.chunks)?, ..decoded })
     }
 }
 
 /// A block that another process has cut. Its text is fetched from the file, or else came as cargo.
 pub struct Stretch {
     text: Arc<TextFile>,
-    opening: Opening,
-    span: Span,
-    fetching: Option<Pending<Parts>>,
+    opening: BlockDecoder,
+    span: BlockSpan,
+    fetching: Option<IoTask<Parts>>,
     cargo: Option<RecordBatch>,
 }
 
 impl Stretch {
-    pub fn new(text: Arc<TextFile>, opening: Opening, span: Span, cargo: Option<RecordBatch>) -> Self {
+    pub fn new(
+        text: Arc<TextFile>,
+        opening: BlockDecoder,
+        span: BlockSpan,
+        cargo: Option<RecordBatch>,
+    ) -> Self {
         let is_remote = matches!(text.file.place, Place::Remote(..));
         let fetch = |bytes| fetch::remote(&text.file, std::slice::from_ref(bytes));
-        let fetching = span.bytes.as_ref().filter(|_| is_remote).map(fetch);
+        let fetching = span.file_range.as_ref().filter(|_| is_remote).map(fetch);
         Self { text, opening, span, fetching, cargo }
     }
 }
 
-impl Split for Stretch {
+impl SourceSplit for Stretch {
     fn partition(&self) -> Arc<str> {
         PARTITION.clone()
     }
 
-    fn decode(self: Box<Self>) -> Result<Decoded> {
+    fn decode(self: Box<Self>) -> Result<DecodedRows> {
         let Self { text, opening, span, fetching, cargo } = *self;
-        let decoded = match (fetching, span.bytes.clone(), cargo) {
+        let decoded = match (fetching, span.file_range.clone(), cargo) {
             (Some(fetching), ..) => opening.decode(&span, &fetching.wait()?.into_first())?,
             (_, Some(bytes), _) => opening.decode(&span, &fetch::range(&text.file, bytes)?)?,
             (.., Some(cargo)) => {
@@ -208,6 +217,6 @@ impl Split for Stretch {
             }
             _ => return Err(Error::internal("a ticket leads to no text")),
         };
-        Ok(Decoded { chunks: text.constants.complete(decoded.chunks)?, ..decoded })
+        Ok(DecodedRows { chunks: text.constants.complete(decoded.chunks)?, ..decoded })
     }
 }

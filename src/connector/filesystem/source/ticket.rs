@@ -14,16 +14,16 @@ use super::listing::{File, Place, Root};
 use super::reader::{Listing, Planner};
 use super::row_range::RowGroups;
 use super::text::{Stretch, TextFile};
-use crate::connector::{Redeemer, Split, Ticket};
-use crate::format::Format;
-use crate::format::read::{Blocks, Opening, Span};
+use crate::connector::{SourceSplit, SplitDescriptor, SplitDeserializer};
+use crate::format::FormatKind;
+use crate::format::read::{BlockDecoder, BlockReader, BlockSpan};
 use crate::time::Watermark;
 use crate::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
 pub enum Portion {
     Rows { group: usize, rows: Range<usize>, ceiling: Watermark },
-    Text(Span),
+    Text(BlockSpan),
 }
 
 /// A file as it was listed. Reading it fails if it has changed since.
@@ -44,7 +44,12 @@ enum Address {
 }
 
 /// There is none for the standard input.
-pub fn ticket(file: &File, format: Format, portion: Portion, cargo: Option<RecordBatch>) -> Option<Ticket> {
+pub fn ticket(
+    file: &File,
+    format: FormatKind,
+    portion: Portion,
+    cargo: Option<RecordBatch>,
+) -> Option<SplitDescriptor> {
     let address = match &file.place {
         Place::Local(path) => Address::Local(path.clone()),
         Place::Remote(_, object) => {
@@ -53,7 +58,7 @@ pub fn ticket(file: &File, format: Format, portion: Portion, cargo: Option<Recor
         Place::Stdin => return None,
     };
     let (name, shown, format) = (file.name.to_string(), file.shown.to_string(), format.name().to_owned());
-    Ticket::new(
+    SplitDescriptor::new(
         (Listed { name, shown, format, address, size: file.size, modified: file.modified }, portion),
         cargo,
     )
@@ -68,7 +73,7 @@ pub struct FileRedeemer {
 
 enum Open {
     Parquet(RowGroups),
-    Text(Arc<TextFile>, Opening),
+    Text(Arc<TextFile>, BlockDecoder),
 }
 
 impl FileRedeemer {
@@ -83,7 +88,7 @@ impl FileRedeemer {
             Address::Remote { key, e_tag } => {
                 let object = ObjectMeta {
                     location: object_store::path::Path::parse(key)
-                        .map_err(|error| self.root.location.cannot("read", error))?,
+                        .map_err(|error| self.root.location.io_error("read", error))?,
                     last_modified: DateTime::from_timestamp_nanos(*modified),
                     size: *size,
                     e_tag: e_tag.clone(),
@@ -100,23 +105,23 @@ impl FileRedeemer {
             modified: *modified,
             version: Default::default(),
         };
-        self.planner.files.format = Some(Format::named(format)?);
+        self.planner.files.format = Some(FormatKind::named(format)?);
         let Listing { mut parquet, mut text, .. } = self.planner.plan(vec![file])?;
         match (parquet.pop(), text.pop()) {
             (Some(parquet), _) => Ok(Open::Parquet(RowGroups::new(parquet))),
             (_, Some(text)) => {
                 let blocks =
-                    Blocks::open(&text.format, fetch::input(&text.file, 0)?, text.file.shown.clone())?;
-                Ok(Open::Text(Arc::new(text), blocks.opening()))
+                    BlockReader::open(&text.format, fetch::input(&text.file, 0)?, text.file.shown.clone())?;
+                Ok(Open::Text(Arc::new(text), blocks.decoder()))
             }
             _ => Err(Error::internal(format!("a filter rules out {shown} on one worker and not on another"))),
         }
     }
 }
 
-impl Redeemer for FileRedeemer {
-    fn redeem(&mut self, ticket: Ticket) -> Result<Box<dyn Split>> {
-        let (listed, portion): (Listed, Portion) = ticket.read()?;
+impl SplitDeserializer for FileRedeemer {
+    fn deserialize(&mut self, ticket: SplitDescriptor) -> Result<Box<dyn SourceSplit>> {
+        let (listed, portion): (Listed, Portion) = ticket.parse_description()?;
         let open = match self.open.take().filter(|(last, _)| *last == listed) {
             Some((_, open)) => open,
             None => self.open(&listed)?,
@@ -126,7 +131,7 @@ impl Redeemer for FileRedeemer {
                 groups.split(group, rows, ceiling)
             }
             (Open::Text(text, opening), Portion::Text(span)) => {
-                Ok(Box::new(Stretch::new(text.clone(), opening.clone(), span, ticket.cargo)))
+                Ok(Box::new(Stretch::new(text.clone(), opening.clone(), span, ticket.payload)))
             }
             _ => Err(Error::internal("a ticket does not fit its file's format")),
         }

@@ -8,9 +8,9 @@ use super::arrivals::SeenFiles;
 use super::fetch;
 use super::listing::{File, Place, Root, nanos};
 use super::reader::{Listing, PARTITION, Planner};
-use crate::chunk::Positions;
-use crate::connector::{BadRecord, Decoded, Split};
-use crate::format::Format;
+use crate::chunk::RowPositions;
+use crate::connector::{BadRecord, DecodedRows, SourceSplit};
+use crate::format::FormatKind;
 use crate::{Error, Result};
 
 /// A local text file is taken once it has not changed for this long.
@@ -107,8 +107,9 @@ impl Watcher {
     fn finished(&self, mut files: Vec<File>) -> Vec<File> {
         let now = nanos(SystemTime::now());
         let age = |file: &File| Duration::from_nanos(now.abs_diff(file.modified));
-        let is_parquet =
-            |file: &File| self.planner.files.format.or(Format::of_path(&file.shown)) == Some(Format::Parquet);
+        let is_parquet = |file: &File| {
+            self.planner.files.format.or(FormatKind::of_path(&file.shown)) == Some(FormatKind::Parquet)
+        };
         let local_text =
             files.iter().filter(|file| matches!(file.place, Place::Local(_)) && !is_parquet(file));
         if let Some(youngest) = local_text.map(age).min() {
@@ -125,7 +126,7 @@ impl Watcher {
             let looks_whole = || match age(file) {
                 age if age > QUIET_WITHOUT_END => true,
                 _ if is_parquet(file) => file.size > 4 && ends_with(b"PAR1"),
-                _ if is_compressed => fetch::input(file, 0).is_ok_and(|input| !input.breaks_off()),
+                _ if is_compressed => fetch::input(file, 0).is_ok_and(|input| !input.fails_to_decompress()),
                 age => age > QUIET_MID_LINE || self.planner.request.once || ends_with(b"\n"),
             };
             std::fs::metadata(path).is_ok_and(|metadata| file.matches(&metadata)) && looks_whole()
@@ -138,20 +139,20 @@ impl Watcher {
 #[derive(Debug)]
 pub struct Changed(pub File);
 
-impl Positions for Changed {
-    fn of(&self, _row: usize) -> String {
+impl RowPositions for Changed {
+    fn describe(&self, _row: usize) -> String {
         self.0.shown.to_string()
     }
 }
 
-impl Split for Changed {
+impl SourceSplit for Changed {
     fn partition(&self) -> Arc<str> {
         PARTITION.clone()
     }
 
-    fn decode(self: Box<Self>) -> Result<Decoded> {
+    fn decode(self: Box<Self>) -> Result<DecodedRows> {
         let cause = "the file changed or was replaced after it was read, and is not read again".to_owned();
-        let bad = vec![BadRecord { position: self.of(0), cause, text: String::new(), row: None }];
-        Ok(Decoded { chunks: Vec::new(), positions: Arc::new(*self), bad })
+        let bad = vec![BadRecord { position: self.describe(0), cause, text: String::new(), row: None }];
+        Ok(DecodedRows { chunks: Vec::new(), positions: Arc::new(*self), bad_records: bad })
     }
 }

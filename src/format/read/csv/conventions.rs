@@ -5,10 +5,10 @@ use arrow::datatypes::DataType;
 use super::Settings;
 use super::dialect::{Dialect, Record};
 use super::opening::scan;
-use crate::format::read::TextFormat;
+use crate::format::read::FileDecoder;
 use crate::format::read::blocks::Sample;
 use crate::format::read::column::Spelling;
-use crate::format::read::guess::Guess;
+use crate::format::read::guess::InferredType;
 use crate::format::read::number::{self, Separator};
 use crate::format::read::rows::excerpt;
 use crate::format::read::warnings::Topic;
@@ -81,8 +81,8 @@ impl Census {
     }
 
     fn add(&mut self, text: &[u8], spelling: &Spelling) {
-        let guess = Guess::of(text, spelling);
-        if guess == Guess::Unknown {
+        let guess = InferredType::of(text, spelling);
+        if guess == InferredType::Unknown {
             return;
         }
         if !guess.is_number() {
@@ -90,7 +90,7 @@ impl Census {
         }
         if is_number(text, Separator::Point) || is_number(text, Separator::Comma) {
             self.numbers += 1;
-            self.has_code |= number::is_code(text) || guess == Guess::ExponentCode;
+            self.has_code |= number::is_code(text) || guess == InferredType::ExponentCode;
         } else {
             self.texts += 1;
         }
@@ -121,7 +121,7 @@ impl SampledRows<'_> {
     }
 
     /// Fills in the spelling of each wanted column. `fields` has the field of each declared column.
-    pub fn spell_declared(&self, format: &TextFormat, fields: &[Option<usize>], spellings: &mut [Spelling]) {
+    pub fn spell_declared(&self, format: &FileDecoder, fields: &[Option<usize>], spellings: &mut [Spelling]) {
         // Every number column counts, wanted or not, so that a value does not depend on the query.
         let declared = format.declared.fields().iter().zip(fields);
         let numeric =
@@ -190,7 +190,7 @@ impl SampledRows<'_> {
         }
     }
 
-    fn warn_of_decimal_comma(&self, format: &TextFormat, column: &Separators, all: &[Separators]) {
+    fn warn_of_decimal_comma(&self, format: &FileDecoder, column: &Separators, all: &[Separators]) {
         let is_usual = self.dialect.delimiter == b';' && all.iter().any(|other| other.sure_comma);
         if let Some(example) = &column.comma
             && !is_usual
@@ -206,7 +206,7 @@ impl SampledRows<'_> {
     }
 
     /// Warns of each wanted column that was inferred as `STRING` although it holds mostly numbers, or may yet.
-    fn warn_of_numbers_as_text(&self, format: &TextFormat, fields: &[Option<usize>]) {
+    fn warn_of_numbers_as_text(&self, format: &FileDecoder, fields: &[Option<usize>]) {
         let spelling = self.settings.spelling(&format.spelling);
         let mut columns = Vec::new();
         for (wanted, column) in format.columns.iter().zip(format.wanted.fields()) {

@@ -7,7 +7,7 @@ use super::dialect::{Dialect, Record};
 use super::opening::{HEADER_RECORDS, Opening, Reading, unnamed};
 use super::{Settings, Table, conventions};
 use crate::format::loose_name;
-use crate::format::read::TextFormat;
+use crate::format::read::FileDecoder;
 use crate::format::read::blocks::Sample;
 use crate::format::read::column::{Column, Misfit, Spelling};
 use crate::format::read::number::Separator;
@@ -43,7 +43,7 @@ struct Detected {
 }
 
 struct Detector<'a> {
-    format: &'a TextFormat,
+    format: &'a FileDecoder,
     settings: &'a Settings,
     sample: &'a Sample,
 }
@@ -320,7 +320,7 @@ fn has_year(cells: &[String]) -> bool {
 }
 
 /// Whether the lines so far hold a header or start with a sound row, so that no more need be waited for.
-pub fn can_lay_out(format: &TextFormat, settings: &Settings, sample: &Sample) -> bool {
+pub fn can_lay_out(format: &FileDecoder, settings: &Settings, sample: &Sample) -> bool {
     let detector = Detector { format, settings, sample };
     let Ok(Detected { table, start, .. }) = detector.detect() else { return true };
     let opening = Opening::new(table.dialect, sample, start);
@@ -334,7 +334,7 @@ pub fn can_lay_out(format: &TextFormat, settings: &Settings, sample: &Sample) ->
 
 /// Fills in the spelling of each wanted column, warns of what was guessed, and returns where the first row starts.
 pub fn lay_out(
-    format: &TextFormat,
+    format: &FileDecoder,
     settings: &Settings,
     sample: &Sample,
     spellings: &mut [Spelling],

@@ -11,17 +11,17 @@ use super::conventions::SampledRows;
 use super::dialect::Record;
 use super::opening::{HEADER_RECORDS, Opening, Reading, scan, unnamed};
 use crate::format::loose_name;
-use crate::format::read::TextFormat;
+use crate::format::read::FileDecoder;
 use crate::format::read::blocks::Sample;
 use crate::format::read::column::Spelling;
-use crate::format::read::guess::Guess;
+use crate::format::read::guess::InferredType;
 use crate::format::read::number::Separator;
 use crate::options::Options;
 
 /// The columns of the files that have been sampled.
 #[derive(Default)]
 pub struct Columns {
-    guesses: IndexMap<String, Guess>,
+    guesses: IndexMap<String, InferredType>,
     /// The fewest columns in a file.
     fewest: Option<usize>,
     /// The first file had no header.
@@ -29,7 +29,7 @@ pub struct Columns {
 }
 
 impl Columns {
-    pub fn add(&mut self, format: &TextFormat, settings: &Settings, sample: &Sample) {
+    pub fn add(&mut self, format: &FileDecoder, settings: &Settings, sample: &Sample) {
         let lenient = Spelling { separator: Separator::Either, ..settings.spelling(&format.spelling) };
         let openings = Opening::candidates(settings, sample);
         let Some(grid) = best_grid(&openings, &lenient) else { return };
@@ -51,7 +51,7 @@ impl Columns {
             let key: String = loose_name(&name).collect();
             let alike = earlier.get(&key).filter(|_| !self.guesses.contains_key(&name));
             let known = self.guesses.entry(alike.cloned().unwrap_or(name)).or_default();
-            *known = known.unite(guess);
+            *known = known.merge(guess);
         }
     }
 
@@ -68,8 +68,8 @@ impl Columns {
     }
 }
 
-fn guess_types(rows: &SampledRows, spellings: &[Spelling]) -> Vec<Guess> {
-    let mut guesses = vec![Guess::Unknown; spellings.len()];
+fn guess_types(rows: &SampledRows, spellings: &[Spelling]) -> Vec<InferredType> {
+    let mut guesses = vec![InferredType::Unknown; spellings.len()];
     scan(rows.dialect, rows.sample, rows.start, |record| {
         let is_short = record.fields.len() < spellings.len() && !rows.settings.allows_fewer;
         if record.flaw.is_some() || is_short {
@@ -77,8 +77,8 @@ fn guess_types(rows: &SampledRows, spellings: &[Spelling]) -> Vec<Guess> {
         }
         for ((field, guess), spelling) in record.fields.iter().zip(&mut guesses).zip(spellings) {
             let text = &rows.sample.text[field.start..field.end];
-            if *guess != Guess::Text && !rows.settings.is_null(text, field.quoted) {
-                *guess = guess.unite(Guess::of(text, spelling));
+            if *guess != InferredType::Text && !rows.settings.is_null(text, field.quoted) {
+                *guess = guess.merge(InferredType::of(text, spelling));
             }
         }
         true
@@ -116,10 +116,10 @@ enum Cell {
 
 impl Cell {
     fn of(text: &str, spelling: &Spelling) -> Self {
-        match Guess::of(text.as_bytes(), spelling) {
-            Guess::Unknown if text.is_empty() => Self::Empty,
-            Guess::Unknown => Self::NullWord,
-            Guess::Text => Self::Text,
+        match InferredType::of(text.as_bytes(), spelling) {
+            InferredType::Unknown if text.is_empty() => Self::Empty,
+            InferredType::Unknown => Self::NullWord,
+            InferredType::Text => Self::Text,
             _ => Self::Typed,
         }
     }

@@ -22,7 +22,7 @@ use super::column::{Column, Spelling, Values};
 use super::number::{self, Separator};
 use super::rows::{self, Fault, Rows};
 use super::unpack::Charset;
-use super::{TextFormat, json, raw};
+use super::{FileDecoder, json, raw};
 use crate::format::character;
 use crate::function::pattern::DatePattern;
 use crate::options::{self, Options};
@@ -69,18 +69,21 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(options: &Options) -> Result<Self> {
-        let flag = |key, default| Ok::<_, Error>(options.read(key, options::boolean)?.unwrap_or(default));
-        let delimiter = options.read("csv.field-delimiter", character)?;
+        let flag = |key, default| {
+            Ok::<_, Error>(options.get_parsed(key, options::parse_boolean)?.unwrap_or(default))
+        };
+        let delimiter = options.get_parsed("csv.field-delimiter", character)?;
         let quote = match (
             flag("csv.disable-quote-character", false)?,
-            options.read("csv.quote-character", character)?,
+            options.get_parsed("csv.quote-character", character)?,
         ) {
             (true, Some(_)) => return Err(Error::invalid("'csv.quote-character' is both set and disabled")),
             (true, None) => None,
             (false, quote) => quote.or(Some(b'"')),
         };
         // An escape that is the quote itself is the usual doubling.
-        let escape = options.read("csv.escape-character", character)?.filter(|escape| Some(*escape) != quote);
+        let escape =
+            options.get_parsed("csv.escape-character", character)?.filter(|escape| Some(*escape) != quote);
         if [quote, escape].contains(&delimiter.or(Some(b','))) {
             return Err(Error::invalid("'csv.field-delimiter' is also the quote or the escape character"));
         }
@@ -90,18 +93,20 @@ impl Settings {
             dialect: Dialect { delimiter: delimiter.unwrap_or(b','), quote, escape, comments, padded: trims },
             detects_delimiter: delimiter.is_none(),
             detects_padding: options.get("csv.trim-spaces").is_none(),
-            header: options.read("csv.header", options::boolean)?,
-            charset: options.read("csv.encoding", raw::encoding)?.map_or(Charset::Detect, Charset::Given),
-            separator: options.read("csv.decimal-separator", |text| match text {
+            header: options.get_parsed("csv.header", options::parse_boolean)?,
+            charset: options
+                .get_parsed("csv.encoding", raw::encoding)?
+                .map_or(Charset::Detect, Charset::Given),
+            separator: options.get_parsed("csv.decimal-separator", |text| match text {
                 "." => Ok(Separator::Point),
                 "," => Ok(Separator::Comma),
                 _ => Err(Error::invalid(format!("'{text}' is not a point or a comma"))),
             })?,
-            pattern: options.read("csv.timestamp-format", DatePattern::new)?.map(Arc::new),
+            pattern: options.get_parsed("csv.timestamp-format", DatePattern::new)?.map(Arc::new),
             null: options.get("csv.null-literal").map(|text| text.as_bytes().to_vec()),
-            element_delimiter: options.read("csv.array-element-delimiter", character)?.unwrap_or(b';'),
+            element_delimiter: options.get_parsed("csv.array-element-delimiter", character)?.unwrap_or(b';'),
             trims,
-            empty_is_null: options.read("csv.empty-string-as-null", options::boolean)?,
+            empty_is_null: options.get_parsed("csv.empty-string-as-null", options::parse_boolean)?,
             allows_trailing_comma: flag("csv.allow-trailing-comma", true)?,
             allows_more: flag("csv.ignore-trailing-unmappable", false)?,
             allows_fewer: !flag("csv.fail-on-missing-columns", true)?,
@@ -185,7 +190,7 @@ enum SkippedLines {
 }
 
 impl Table {
-    pub fn by_position(format: &TextFormat, settings: &Settings, dialect: Dialect) -> Self {
+    pub fn by_position(format: &FileDecoder, settings: &Settings, dialect: Dialect) -> Self {
         let fields = format.columns.iter().copied().map(Some).collect();
         let declared = format.declared.fields();
         let is_lone_text = declared.len() == 1 && *declared[0].data_type() == DataType::Utf8View;

@@ -18,9 +18,9 @@ use super::number::Separator;
 use super::rows::{self, Fault, Rows};
 use super::unpack::Charset;
 use super::warnings::Topic;
-use super::{TextFormat, raw};
-use crate::chunk::Change;
-use crate::format::Format;
+use super::{FileDecoder, raw};
+use crate::chunk::RowKind;
+use crate::format::FormatKind;
 use crate::options::{self, Options};
 use crate::{Error, Result};
 
@@ -43,27 +43,28 @@ pub struct Settings {
 }
 
 /// An object that becomes a row, and what it does in a changelog.
-type Row<'a> = (Option<Change>, Node<'a>);
+type Row<'a> = (Option<RowKind>, Node<'a>);
 
 impl Settings {
-    pub fn new(format: Format, options: &Options, skips: bool) -> Result<Self> {
+    pub fn new(format: FormatKind, options: &Options, skips: bool) -> Result<Self> {
         let key = |name| format!("{}.{name}", format.name());
         // Both standards are read, and events with and without a schema, whatever these say.
-        options.read(&key("decode.json-parser.enabled"), options::boolean)?;
-        options.read(&key("schema-include"), options::boolean)?;
-        options.read(&key("timestamp-format.standard"), |text| match text {
+        options.get_parsed(&key("decode.json-parser.enabled"), options::parse_boolean)?;
+        options.get_parsed(&key("schema-include"), options::parse_boolean)?;
+        options.get_parsed(&key("timestamp-format.standard"), |text| match text {
             "SQL" | "ISO-8601" => Ok(()),
-            _ => Err(options::unknown("standard", text, ["SQL", "ISO-8601"])),
+            _ => Err(options::unknown_name("standard", text, ["SQL", "ISO-8601"])),
         })?;
         let needs_every_field =
-            options.read(&key("fail-on-missing-field"), options::boolean)?.unwrap_or(false);
+            options.get_parsed(&key("fail-on-missing-field"), options::parse_boolean)?.unwrap_or(false);
         if needs_every_field && skips {
             return Err(Error::invalid(
                 "'json.fail-on-missing-field' and 'json.ignore-parse-errors' are both set",
             ));
         }
-        let charset = options.read(&key("encoding"), raw::encoding)?.map_or(Charset::Detect, Charset::Given);
-        Ok(Self { charset, debezium: format == Format::DebeziumJson, needs_every_field, skips })
+        let charset =
+            options.get_parsed(&key("encoding"), raw::encoding)?.map_or(Charset::Detect, Charset::Given);
+        Ok(Self { charset, debezium: format == FormatKind::DebeziumJson, needs_every_field, skips })
     }
 
     /// The objects of a record that become rows.
@@ -81,9 +82,9 @@ impl Settings {
         };
         Ok(match event.get(b"op").map(Node::inner) {
             _ if event.kind() == Kind::Null => [None, None],
-            Some(b"c" | b"r") => [side("after", Change::Insert)?, None],
-            Some(b"u") => [side("before", Change::UpdateBefore)?, side("after", Change::UpdateAfter)?],
-            Some(b"d") => [side("before", Change::Delete)?, None],
+            Some(b"c" | b"r") => [side("after", RowKind::Insert)?, None],
+            Some(b"u") => [side("before", RowKind::UpdateBefore)?, side("after", RowKind::UpdateAfter)?],
+            Some(b"d") => [side("before", RowKind::Delete)?, None],
             Some(other) => {
                 return Err(Fault::new(format!("unknown Debezium operation {:?}", rows::excerpt(other))));
             }
@@ -103,7 +104,7 @@ impl Decoder {
     }
 
     /// A decoder that also warns of what does not match the columns of `format`, if those were inferred.
-    pub fn for_table(settings: Settings, format: &TextFormat) -> Self {
+    pub fn for_table(settings: Settings, format: &FileDecoder) -> Self {
         let mut decoder = Self::new(settings);
         decoder.filler.inferred = format.spelling.inferred;
         decoder.filler.wants_every_column = format.columns.len() == format.declared.fields().len();

@@ -10,7 +10,7 @@ use super::{Fault, Framing, Settings};
 use crate::format::read::MAX_FIELDS;
 use crate::format::read::blocks::Sample;
 use crate::format::read::column::Spelling;
-use crate::format::read::guess::Guess;
+use crate::format::read::guess::InferredType;
 use crate::format::read::number::Separator;
 use crate::format::read::types::list_of;
 use crate::{Error, Result};
@@ -21,8 +21,8 @@ const TYPED_DEPTH: usize = 16;
 /// What has been seen at one place of the records. Where kinds clash, the values are read as text.
 #[derive(Default)]
 pub struct Shape {
-    bare: Guess,
-    quoted: Guess,
+    bare: InferredType,
+    quoted: InferredType,
     items: Option<Box<Shape>>,
     members: Option<IndexMap<String, Shape>>,
 }
@@ -53,19 +53,23 @@ impl Shape {
     fn add(&mut self, node: Node, depth: usize, spelling: &Spelling, spare: &mut Vec<u8>) -> Result<()> {
         match node.kind() {
             Kind::Null => {}
-            Kind::Boolean => self.bare = self.bare.unite(Guess::Boolean),
-            Kind::Number => self.bare = self.bare.unite(Guess::of_number(node.written(), Separator::Point)),
-            Kind::String if self.quoted == Guess::Text => {}
+            Kind::Boolean => self.bare = self.bare.merge(InferredType::Boolean),
+            Kind::Number => {
+                self.bare = self.bare.merge(InferredType::of_number(node.written(), Separator::Point))
+            }
+            Kind::String if self.quoted == InferredType::Text => {}
             Kind::String => {
                 let text = node.text(spare);
-                let guess = match Guess::of(text, spelling) {
+                let guess = match InferredType::of(text, spelling) {
                     // No option could settle the order of day and month, so only ISO dates count.
-                    Guess::Date | Guess::Timestamp { .. } if text.get(4) != Some(&b'-') => Guess::Text,
+                    InferredType::Date | InferredType::Timestamp { .. } if text.get(4) != Some(&b'-') => {
+                        InferredType::Text
+                    }
                     guess => guess,
                 };
-                self.quoted = self.quoted.unite(guess);
+                self.quoted = self.quoted.merge(guess);
             }
-            _ if depth == TYPED_DEPTH => self.bare = Guess::Text,
+            _ if depth == TYPED_DEPTH => self.bare = InferredType::Text,
             Kind::Array => {
                 let items = self.items.get_or_insert_default();
                 node.children().try_for_each(|item| items.add(item, depth + 1, spelling, spare))?;
@@ -97,15 +101,19 @@ impl Shape {
     fn data_type(&self, zone: &Arc<str>) -> DataType {
         let scalar = match (self.bare, self.quoted) {
             // Numbers in quotes are numbers only beside bare ones.
-            (Guess::Unknown, Guess::Boolean | Guess::Integer | Guess::LongInteger | Guess::Double) => {
-                Guess::Text
-            }
-            (bare, quoted) => bare.unite(quoted),
+            (
+                InferredType::Unknown,
+                InferredType::Boolean
+                | InferredType::Integer
+                | InferredType::LongInteger
+                | InferredType::Double,
+            ) => InferredType::Text,
+            (bare, quoted) => bare.merge(quoted),
         };
         match (scalar, &self.items, &self.members) {
             (_, None, None) => scalar.data_type(zone),
-            (Guess::Unknown, Some(items), None) => list_of(items.data_type(zone)),
-            (Guess::Unknown, None, Some(members)) if !members.is_empty() => {
+            (InferredType::Unknown, Some(items), None) => list_of(items.data_type(zone)),
+            (InferredType::Unknown, None, Some(members)) if !members.is_empty() => {
                 DataType::Struct(self.fields(zone))
             }
             _ => DataType::Utf8View,

@@ -1,7 +1,7 @@
 //! The rows of each window, as a chain of links through the log.
 
 use super::picked;
-use crate::operator::policy::Gap;
+use crate::operator::policy::DeltaThreshold;
 
 /// A window as it fires.
 #[derive(Clone, Copy)]
@@ -150,7 +150,7 @@ impl Chains {
 
     /// Drops the rows that are more than `gap` behind `measure`, and returns whether there were any.
     #[inline]
-    pub fn evict(&mut self, slot: usize, gap: Gap, measure: i128) -> bool {
+    pub fn evict(&mut self, slot: usize, gap: DeltaThreshold, measure: i128) -> bool {
         let (before, is_behind) = (self.len(slot), |old: i128| gap.is_exceeded(measure, old));
         while self.len(slot) > 0 && is_behind(self.measures[self.heads[slot].row as usize]) {
             self.pop(slot);

@@ -13,7 +13,7 @@ pub use saved::Saved;
 
 use self::chains::Chains;
 use super::recency::Recency;
-use super::{Eviction, Gap, Limit, Rules, Trigger};
+use super::{DeltaThreshold, EvictionPolicy, PartitionLimit, PolicyWindowSpec, TriggerPolicy};
 use crate::Result;
 
 /// Hears what becomes of windows. A window is never empty here.
@@ -45,7 +45,7 @@ struct Partition {
 }
 
 pub struct Members {
-    rules: Arc<Rules>,
+    rules: Arc<PolicyWindowSpec>,
     chains: Chains,
     partitions: Vec<Partition>,
     open: usize,
@@ -62,8 +62,9 @@ pub struct Members {
 }
 
 impl Members {
-    pub fn new(rules: Arc<Rules>) -> Self {
-        let is_listed = rules.limit.is_some() || rules.period().is_some() || rules.marker().is_some();
+    pub fn new(rules: Arc<PolicyWindowSpec>) -> Self {
+        let is_listed =
+            rules.limit.is_some() || rules.timer_period().is_some() || rules.punctuation_column().is_some();
         Self {
             chains: Chains::new(rules.evicting_delta().is_some() || rules.row_age().is_some()),
             partitions: Vec::new(),
@@ -100,7 +101,7 @@ impl Members {
     /// Takes the next row of the log.
     #[inline]
     pub fn insert(&mut self, row: Arrival, now: i64, fate: &mut impl Fate) -> Result<()> {
-        match self.rules.every {
+        match self.rules.trigger {
             None => self.tumble(row, now, fate),
             Some(every) => self.slide(row, every, now, fate),
         }
@@ -115,8 +116,8 @@ impl Members {
     #[inline]
     fn tumble(&mut self, row: Arrival, now: i64, fate: &mut impl Fate) -> Result<()> {
         let slot = row.slot;
-        if let Eviction::Delta(delta) = self.rules.size {
-            if self.partitions[slot].open && delta.gap.is_exceeded(row.progress, self.bases[slot]) {
+        if let EvictionPolicy::Delta(delta) = self.rules.eviction {
+            if self.partitions[slot].open && delta.threshold.is_exceeded(row.progress, self.bases[slot]) {
                 self.flush(slot, fate)?;
             }
             if !self.partitions[slot].open {
@@ -124,33 +125,35 @@ impl Members {
             }
         }
         self.admit(row, now, fate)?;
-        match self.rules.size {
-            Eviction::Count(size) if self.chains.len(slot) == size => self.flush(slot, fate),
+        match self.rules.eviction {
+            EvictionPolicy::Count(size) if self.chains.len(slot) == size => self.flush(slot, fate),
             _ => Ok(()),
         }
     }
 
     #[inline]
-    fn slide(&mut self, row: Arrival, every: Trigger, now: i64, fate: &mut impl Fate) -> Result<()> {
+    fn slide(&mut self, row: Arrival, every: TriggerPolicy, now: i64, fate: &mut impl Fate) -> Result<()> {
         let slot = row.slot;
-        if let Trigger::Delta(delta) = every {
+        if let TriggerPolicy::Delta(delta) = every {
             if !self.partitions[slot].open {
                 self.bases[slot] = row.progress;
-            } else if delta.gap.is_exceeded(row.progress, self.bases[slot]) {
+            } else if delta.threshold.is_exceeded(row.progress, self.bases[slot]) {
                 self.bases[slot] = row.progress;
                 self.trigger(slot, fate)?;
             }
         }
-        match self.rules.size {
-            Eviction::Count(size) => self.chains.truncate(slot, size - 1),
-            Eviction::Delta(delta) => {
-                self.partitions[slot].has_slid |= self.chains.evict(slot, delta.gap, row.measure);
+        match self.rules.eviction {
+            EvictionPolicy::Count(size) => self.chains.truncate(slot, size - 1),
+            EvictionPolicy::Delta(delta) => {
+                self.partitions[slot].has_slid |= self.chains.evict(slot, delta.threshold, row.measure);
             }
-            Eviction::Time(_) | Eviction::Marker(_) => self.arrivals.push_back((now, slot as u32)),
+            EvictionPolicy::Time(_) | EvictionPolicy::Punctuation(_) => {
+                self.arrivals.push_back((now, slot as u32))
+            }
         }
         self.admit(row, now, fate)?;
         let partition = &mut self.partitions[slot];
-        if let (Trigger::Count(every), true) = (every, partition.open) {
+        if let (TriggerPolicy::Count(every), true) = (every, partition.open) {
             partition.counted += 1;
             if partition.counted == every {
                 partition.counted = 0;
@@ -176,12 +179,18 @@ impl Members {
             recency.remove(row.slot);
         }
         self.touches += 1;
-        recency
-            .push(row.slot, if matches!(limit, Some(Limit::PartitionAge(_))) { now } else { self.touches });
+        recency.push(
+            row.slot,
+            if matches!(limit, Some(PartitionLimit::PartitionAge(_))) { now } else { self.touches },
+        );
         match limit {
-            Some(Limit::PartitionCount(most)) => self.evict_while(fate, |own, _| own.open as u64 > most),
-            Some(Limit::TupleCount(most)) => self.evict_while(fate, |own, _| own.chains.held() as u64 > most),
-            Some(Limit::PartitionAge(_)) | None => Ok(()),
+            Some(PartitionLimit::PartitionCount(most)) => {
+                self.evict_while(fate, |own, _| own.open as u64 > most)
+            }
+            Some(PartitionLimit::TupleCount(most)) => {
+                self.evict_while(fate, |own, _| own.chains.held() as u64 > most)
+            }
+            Some(PartitionLimit::PartitionAge(_)) | None => Ok(()),
         }
     }
 
@@ -193,7 +202,7 @@ impl Members {
         };
         while let Some(slot) = victim(self) {
             match self.chains.show(slot) {
-                Some(window) if self.rules.emit_evicted => fate.fire(window)?,
+                Some(window) if self.rules.emits_evicted => fate.fire(window)?,
                 Some(window) => fate.discard(window)?,
                 None => {}
             }
@@ -204,12 +213,12 @@ impl Members {
 
     #[inline(always)]
     fn trigger(&mut self, slot: usize, fate: &mut impl Fate) -> Result<()> {
-        let is_full = || match self.rules.size {
-            Eviction::Count(size) => self.chains.len(slot) == size,
-            Eviction::Delta(_) => self.partitions[slot].has_slid,
-            Eviction::Time(_) | Eviction::Marker(_) => true,
+        let is_full = || match self.rules.eviction {
+            EvictionPolicy::Count(size) => self.chains.len(slot) == size,
+            EvictionPolicy::Delta(_) => self.partitions[slot].has_slid,
+            EvictionPolicy::Time(_) | EvictionPolicy::Punctuation(_) => true,
         };
-        if self.rules.partial || is_full() {
+        if self.rules.emits_partial || is_full() {
             return self.chains.show(slot).map_or(Ok(()), |window| fate.fire(window));
         }
         Ok(())
@@ -232,14 +241,14 @@ impl Members {
         let mut next = self.recency.as_ref().and_then(Recency::oldest);
         while let Some(slot) = next {
             next = self.recency.as_ref().and_then(|recency| recency.after(slot));
-            if self.rules.every.is_some() { self.trigger(slot, fate)? } else { self.flush(slot, fate)? }
+            if self.rules.trigger.is_some() { self.trigger(slot, fate)? } else { self.flush(slot, fate)? }
         }
         Ok(())
     }
 
     /// Moves the clock on. A timer that is overdue fires once, on the windows as they were when it fell due.
     pub fn tick(&mut self, now: i64, fate: &mut impl Fate) -> Result<()> {
-        if let Some(period) = self.rules.period() {
+        if let Some(period) = self.rules.timer_period() {
             let due = *self.due.get_or_insert(now.saturating_add(period));
             if now >= due {
                 self.expire(due, fate)?;
@@ -254,11 +263,11 @@ impl Members {
         if let Some(age) = self.rules.row_age() {
             // An empty partition that no policy could tell from a new one takes no room.
             let empty_ones_matter = self.rules.firing_delta().is_some()
-                || matches!(self.rules.limit, Some(Limit::PartitionCount(_)));
+                || matches!(self.rules.limit, Some(PartitionLimit::PartitionCount(_)));
             while let Some(&(_, slot)) = self.arrivals.front().filter(|(time, _)| now - time > age) {
                 self.arrivals.pop_front();
                 let slot = slot as usize;
-                if self.chains.evict(slot, Gap::Exact(age.into()), now.into()) {
+                if self.chains.evict(slot, DeltaThreshold::Exact(age.into()), now.into()) {
                     self.partitions[slot].dirty = true;
                     if self.chains.len(slot) == 0 && self.partitions[slot].counted == 0 && !empty_ones_matter
                     {
@@ -267,13 +276,13 @@ impl Members {
                 }
             }
         }
-        let Some(Limit::PartitionAge(age)) = self.rules.limit else { return Ok(()) };
+        let Some(PartitionLimit::PartitionAge(age)) = self.rules.limit else { return Ok(()) };
         self.evict_while(fate, |_, stamp| i128::from(now - stamp) >= age.as_millis() as i128)
     }
 
     /// The input has ended.
     pub fn end(&mut self, fate: &mut impl Fate) -> Result<()> {
-        let emits = self.rules.every.is_none() && self.rules.partial;
+        let emits = self.rules.trigger.is_none() && self.rules.emits_partial;
         for slot in self.open_slots() {
             if emits { self.flush(slot as usize, fate)? } else { self.close(slot as usize) }
         }

@@ -70,7 +70,7 @@ impl Members {
     /// Takes the next row of a restored log.
     pub fn replay(&mut self, slot: usize, measure: i128) {
         if let Some(delta) = self.rules.evicting_delta() {
-            self.chains.evict(slot, delta.gap, measure);
+            self.chains.evict(slot, delta.threshold, measure);
         }
         self.chains.push(slot, measure);
     }

@@ -3,10 +3,11 @@
 use rand::prelude::*;
 use serde_json::json;
 
-use crate::trial::{Trial, numbers};
+use crate::test_harness::{QueryHarness, integer_batch};
 
-fn values(values: &[i64]) -> Trial {
-    Trial::new().table("t", numbers(["v"], &values.iter().map(|v| [Some(*v)]).collect::<Vec<_>>()))
+fn values(values: &[i64]) -> QueryHarness {
+    QueryHarness::new()
+        .table("t", integer_batch(["v"], &values.iter().map(|v| [Some(*v)]).collect::<Vec<_>>()))
 }
 
 /// A filter on `window_id` has the aggregates computed from each firing's rows.
@@ -15,7 +16,8 @@ fn the_window_computes_what_the_accumulators_do() {
     let mut rng = StdRng::seed_from_u64(4);
     let mut row =
         |_| [Some(rng.random_range(0..2)), Some(rng.random_range(-50..50)).filter(|_| rng.random_bool(0.7))];
-    let trial = Trial::new().table("t", numbers(["k", "v"], &(0..150).map(&mut row).collect::<Vec<_>>()));
+    let trial = QueryHarness::new()
+        .table("t", integer_batch(["k", "v"], &(0..150).map(&mut row).collect::<Vec<_>>()));
     let input = "(SELECT CAST(k AS STRING) AS k, v, CAST(v AS INT) AS i, CAST(v AS FLOAT) AS f, CAST(v AS DECIMAL(30, 2)) AS d,
         CAST(v AS STRING) AS s, TO_TIMESTAMP_LTZ(v, 3) AS ts FROM t)";
     let by_stacks =
@@ -83,7 +85,7 @@ fn firings_that_outgrow_a_chunk_stay_whole() {
     let (settings, collected) = (trial.settings(), Default::default());
     let plan = trial.plan(sql, &settings, &collected).unwrap();
     let mut driver = crate::runtime::Driver::start(plan, &settings, 1, &Default::default()).unwrap();
-    while driver.micro_batch(Default::default()).unwrap() != crate::runtime::Outcome::Done {}
+    while driver.run_micro_batch(Default::default()).unwrap() != crate::runtime::MicroBatchOutcome::Done {}
     driver.finish().unwrap();
     let tops: Vec<_> = collected.changes().into_iter().flat_map(|(_, row)| row).collect();
     assert_eq!(tops, [9_999, 19_999, 24_999]);

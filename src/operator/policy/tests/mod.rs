@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 
 use self::model::Policy::{Count, Delta, Marker, Time};
 use self::model::{Event, Limit, Model, Policy, Spec};
-use crate::runtime::{Control, Driver, Outcome};
+use crate::runtime::{Driver, JobHandle, MicroBatchOutcome};
+use crate::test_harness::{CommittedRows, JsonRow, QueryHarness, integer_batch};
 use crate::time::Millis;
-use crate::trial::{Collected, Row, Trial, numbers};
 
 /// Each second is filled up to this many rows with ones that are filtered out.
 const ROWS_A_SECOND: usize = 6;
@@ -32,30 +32,32 @@ fn run(
     events: &[Event],
     last: i64,
     seed: u64,
-) -> (ByKey<Vec<Row>>, u64) {
+) -> (ByKey<Vec<JsonRow>>, u64) {
     let second = |second| {
         let own = events.iter().filter(move |event| event.second == second);
         own.map(|event| [event.k, Some(event.v)]).chain([[None; 2]; ROWS_A_SECOND]).take(ROWS_A_SECOND)
     };
-    let trial =
-        Trial::new().table("t", numbers(["k", "v"], &(0..=last).flat_map(second).collect::<Vec<_>>()));
+    let trial = QueryHarness::new()
+        .table("t", integer_batch(["k", "v"], &(0..=last).flat_map(second).collect::<Vec<_>>()));
     let windows = spec.sql("(SELECT * FROM t WHERE v IS NOT NULL)");
     let sql = format!("SELECT k, window_id, {columns} FROM {windows} {group_by}");
 
     let (mut rng, mut settings, collected) =
-        (StdRng::seed_from_u64(seed), trial.settings(), Collected::default());
+        (StdRng::seed_from_u64(seed), trial.settings(), CommittedRows::default());
     settings.stores.register("memory://policy", Arc::new(InMemory::new()));
     settings.checkpoint_dir = Some("memory://policy/checkpoints".into());
     let (resumed, mut evicted_rows) = (rng.random_range(last / 3..last * 2 / 3), 0);
     for seconds in [0..resumed, resumed..last + 1] {
         let rows = *[1, 2, 3, ROWS_A_SECOND].choose(&mut rng).unwrap();
         (settings.parallelism, settings.max_rows) = (rng.random_range(1..=3), Some(rows));
-        let (plan, control) = (trial.plan(&sql, &settings, &collected).unwrap(), Control::default());
+        let (plan, control) = (trial.plan(&sql, &settings, &collected).unwrap(), JobHandle::default());
         let mut driver = Driver::start(plan, &settings, 1, &control).unwrap();
         for second in seconds.clone() {
             for _ in 0..ROWS_A_SECOND / rows {
                 // The job does not start at a multiple of any period.
-                if driver.micro_batch(Millis(1_234_567 + second * 1000)).unwrap() == Outcome::Done {
+                if driver.run_micro_batch(Millis(1_234_567 + second * 1000)).unwrap()
+                    == MicroBatchOutcome::Done
+                {
                     driver.finish().unwrap();
                 }
             }
@@ -65,11 +67,11 @@ fn run(
         }
         evicted_rows += control.report().evicted_rows;
         if seconds.end == resumed {
-            driver.micro_batch(Millis(1_234_567 + resumed * 1000)).unwrap();
+            driver.run_micro_batch(Millis(1_234_567 + resumed * 1000)).unwrap();
         }
     }
 
-    let mut firings: BTreeMap<(Option<i64>, i64), Vec<Row>> = BTreeMap::new();
+    let mut firings: BTreeMap<(Option<i64>, i64), Vec<JsonRow>> = BTreeMap::new();
     for (adds, row) in collected.changes() {
         assert!(adds);
         firings.entry((row[0].as_i64(), row[1].as_i64().unwrap())).or_default().push(row[2..].to_vec());
@@ -133,7 +135,7 @@ fn partition_eviction_examples() {
 
 /// Holds a policy to the model with and without each limit, for rows and for both kinds of aggregation.
 fn holds_to_the_model(size: Policy, every: Option<Policy>) {
-    type Expected = fn(&[i64]) -> Vec<Row>;
+    type Expected = fn(&[i64]) -> Vec<JsonRow>;
     let queries: [((&str, &str), Expected); 3] = [
         (("v", ""), |values| values.iter().map(|v| vec![json!(v)]).collect()),
         (("COUNT(*), SUM(v), MIN(v), MAX(v)", "GROUP BY k, window_id"), |values| {

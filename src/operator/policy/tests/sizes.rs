@@ -4,9 +4,10 @@ use serde_json::json;
 
 use super::model::Policy::{Count, Delta, Marker};
 use super::model::{Event, Limit, Model, Spec};
-use crate::settings::Mode;
-use crate::test_sizes::{KeyCount, cases_up_to};
-use crate::trial::{self, IntegerRow, SizedTrial, Trial, numbers};
+use crate::settings::RuntimeMode;
+use crate::test_harness;
+use crate::test_harness::sizes::{KeyCount, cases_up_to};
+use crate::test_harness::{IntegerRow, QueryHarness, SizedHarness, integer_batch};
 
 /// A query of the firings, and its rows for the values of one firing.
 #[derive(Clone, Copy)]
@@ -40,7 +41,7 @@ const QUERIES: [Query; 4] = [
 #[test]
 fn policy_windows() {
     for case in cases_up_to(131_072) {
-        let mut rows = trial::events(&case);
+        let mut rows = test_harness::events(&case);
         for row in &mut rows {
             row.v = Some(row.ts);
         }
@@ -63,8 +64,12 @@ fn policy_windows() {
         let events: Vec<Event> = rows.iter().map(|row| Event { k: row.k, v: row.ts, second: 0 }).collect();
         let firings = Model::run(spec, &events, 0).firings.into_values().flatten();
         let expected: Vec<IntegerRow> = firings.flat_map(|values| (query.model)(&values)).collect();
-        let mode = case.choose("mode", &[Mode::Streaming, Mode::Batch]);
-        SizedTrial::new(case, mode).table("t", &rows).run(&sql).assert_rows(&expected).assert_only_appends();
+        let mode = case.choose("mode", &[RuntimeMode::Streaming, RuntimeMode::Batch]);
+        SizedHarness::new(case, mode)
+            .table("t", &rows)
+            .run(&sql)
+            .assert_rows(&expected)
+            .assert_only_appends();
     }
 }
 
@@ -81,8 +86,9 @@ fn the_extreme_of_a_window_of_nulls_is_null_after_a_chunk_with_no_nulls() {
             "SELECT most, COUNT(*) FROM (SELECT MAX(v) AS most, FIRST_VALUE(id) AS earliest FROM TABLE({windows}) GROUP BY window_id)
              WHERE earliest >= {values} GROUP BY most"
         );
-        let answer =
-            Trial::new().table("t", numbers(["id", "v"], &rows)).run_in_micro_batches_of(rows.len(), &sql);
+        let answer = QueryHarness::new()
+            .table("t", integer_batch(["id", "v"], &rows))
+            .run_in_micro_batches_of(rows.len(), &sql);
         assert_eq!(json!(answer.rows()), json!([[null, windows_of_nulls]]), "{windows}");
     }
 }

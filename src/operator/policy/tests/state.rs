@@ -11,11 +11,14 @@ use rand::prelude::*;
 
 use crate::Result;
 use crate::chunk::Chunk;
-use crate::operator::policy::{Delta, Eviction, Gap, Limit, PolicyWindows, Rows, Rules, Trigger};
-use crate::operator::{Downstream, Operator, Progress, Rejection};
-use crate::state::{Disk, Run, Snapshot};
+use crate::operator::policy::{
+    DeltaPolicy, DeltaThreshold, EvictionPolicy, FiringRows, PartitionLimit, PolicyWindowOperator,
+    PolicyWindowSpec, TriggerPolicy,
+};
+use crate::operator::{Downstream, Operator, Progress, RejectReason};
+use crate::state::{Run, SpillDisk, StateSnapshot};
+use crate::test_harness::integer_batch;
 use crate::time::{Millis, Watermark};
-use crate::trial::numbers;
 
 #[derive(Default)]
 struct Seen {
@@ -43,7 +46,7 @@ impl Downstream for Seen {
         Ok(())
     }
 
-    fn reject(&mut self, _: Rejection, rows: &Chunk) -> Result<()> {
+    fn reject(&mut self, _: RejectReason, rows: &Chunk) -> Result<()> {
         self.evicted += rows.len();
         Ok(())
     }
@@ -53,27 +56,27 @@ impl Downstream for Seen {
     }
 }
 
-struct Rig(PolicyWindows<Rows>, Seen);
+struct Rig(PolicyWindowOperator<FiringRows>, Seen);
 
 impl Rig {
-    fn sliding(size: Eviction, every: Trigger, limit: Option<Limit>) -> Self {
+    fn sliding(size: EvictionPolicy, every: TriggerPolicy, limit: Option<PartitionLimit>) -> Self {
         Self::new(size, Some(every), limit)
     }
 
-    fn new(size: Eviction, every: Option<Trigger>, limit: Option<Limit>) -> Self {
-        let rules = Rules {
-            input: numbers(["k", "v"], &[]).schema(),
-            shown: 2,
+    fn new(size: EvictionPolicy, every: Option<TriggerPolicy>, limit: Option<PartitionLimit>) -> Self {
+        let rules = PolicyWindowSpec {
+            input: integer_batch(["k", "v"], &[]).schema(),
+            user_columns: 2,
             key: vec![0],
-            size,
-            every,
-            partial: false,
+            eviction: size,
+            trigger: every,
+            emits_partial: false,
             limit,
-            emit_evicted: false,
+            emits_evicted: false,
             skips_bad_records: false,
         };
-        let outlet = Rows::new(numbers(["k", "v", "window_id"], &[]).schema());
-        Self(PolicyWindows::new(Arc::new(rules), outlet, 0, 1).unwrap(), Seen::default())
+        let outlet = FiringRows::new(integer_batch(["k", "v", "window_id"], &[]).schema());
+        Self(PolicyWindowOperator::new(Arc::new(rules), outlet, 0, 1).unwrap(), Seen::default())
     }
 
     /// One micro-batch, in which a value's key is its remainder by `keys`.
@@ -84,20 +87,20 @@ impl Rig {
 
     fn feed_rows(&mut self, now: i64, rows: &[[Option<i64>; 2]]) {
         self.1.now = Millis(now);
-        self.0.process(0, numbers(["k", "v"], rows).into(), &mut self.1).unwrap();
+        self.0.process(0, integer_batch(["k", "v"], rows).into(), &mut self.1).unwrap();
         let progress = Progress { watermark: Watermark::START, inputs: &[], now: self.1.now };
         self.0.advance(progress, &mut self.1).unwrap();
     }
 
     fn checkpoint(&mut self) -> Vec<Run> {
-        let mut snapshot = Snapshot::default();
+        let mut snapshot = StateSnapshot::default();
         self.0.checkpoint(&mut snapshot).unwrap();
         snapshot.entries.into_iter().map(|(_, run)| run).collect()
     }
 
     /// Goes on from a checkpoint of `other`, and from what that has emitted.
     fn resume_from(&mut self, mut other: Self) {
-        let mut snapshot = Snapshot::default();
+        let mut snapshot = StateSnapshot::default();
         other.0.checkpoint(&mut snapshot).unwrap();
         for (label, run) in snapshot.entries {
             self.0.restore(label.table, run.read_all().unwrap()).unwrap();
@@ -109,8 +112,12 @@ impl Rig {
 
 #[test]
 fn endless_new_keys_take_flat_memory() {
-    let by_count = Rig::sliding(Eviction::Count(3), Trigger::Count(1), Some(Limit::PartitionCount(100)));
-    let by_time = Rig::sliding(Eviction::Time(2), Trigger::Count(1), None);
+    let by_count = Rig::sliding(
+        EvictionPolicy::Count(3),
+        TriggerPolicy::Count(1),
+        Some(PartitionLimit::PartitionCount(100)),
+    );
+    let by_time = Rig::sliding(EvictionPolicy::Time(2), TriggerPolicy::Count(1), None);
     for (mut rig, evicted) in [(by_count, 54 * 8192 - 100), (by_time, 0)] {
         let feed = |batch| {
             rig.feed(batch, batch * 8192..(batch + 1) * 8192, i64::MAX);
@@ -129,20 +136,20 @@ fn endless_new_keys_take_flat_memory() {
 
 #[test]
 fn a_checkpoint_writes_only_what_changed() {
-    let mut rig = Rig::sliding(Eviction::Count(50), Trigger::Count(1), None);
+    let mut rig = Rig::sliding(EvictionPolicy::Count(50), TriggerPolicy::Count(1), None);
     rig.feed(0, 0..10_000, 1000);
     let written: HashSet<_> = rig.checkpoint().iter().map(Run::id).collect();
     rig.feed(0, 0..5, 1000);
     let new = rig.checkpoint().into_iter().filter(|run| !written.contains(&run.id()));
     // The rows, their partitions, and the two counters.
-    assert_eq!(new.map(|run| run.rows()).collect::<Vec<_>>(), [5, 5, 2]);
+    assert_eq!(new.map(|run| run.num_rows()).collect::<Vec<_>>(), [5, 5, 2]);
 }
 
 #[test]
 fn spilled_rows_fire_as_they_would_from_memory() {
     let [mut kept, mut spilled] =
-        [(); 2].map(|()| Rig::sliding(Eviction::Count(40), Trigger::Count(30), None));
-    let disk = Disk::default();
+        [(); 2].map(|()| Rig::sliding(EvictionPolicy::Count(40), TriggerPolicy::Count(30), None));
+    let disk = SpillDisk::default();
     for batch in 0..30 {
         [&mut kept, &mut spilled].into_iter().for_each(|rig| rig.feed(0, batch * 100..batch * 100 + 100, 7));
         let before = spilled.0.state_bytes();
@@ -155,7 +162,7 @@ fn spilled_rows_fire_as_they_would_from_memory() {
 
 #[test]
 fn an_overdue_timer_fires_once_on_the_rows_of_its_time() {
-    let mut rig = Rig::sliding(Eviction::Time(5), Trigger::Time(5), None);
+    let mut rig = Rig::sliding(EvictionPolicy::Time(5), TriggerPolicy::Time(5), None);
     for (now, values) in [(0, 0..1), (23, 1..2), (24, 2..3), (25, 3..4)] {
         rig.feed(now, values, 1);
     }
@@ -164,11 +171,17 @@ fn an_overdue_timer_fires_once_on_the_rows_of_its_time() {
 
 #[test]
 fn compactions_change_no_firing_under_any_policy() {
-    let delta = |gap| Delta { column: 1, gap: Gap::Exact(gap) };
-    let sizes = [Eviction::Count(4), Eviction::Delta(delta(9)), Eviction::Time(3)];
-    let triggers = [None, Some(Trigger::Count(2)), Some(Trigger::Delta(delta(2))), Some(Trigger::Time(2))];
-    let age = Limit::PartitionAge(Duration::from_millis(4));
-    let limits = [None, Some(age), Some(Limit::PartitionCount(4)), Some(Limit::TupleCount(12))];
+    let delta = |gap| DeltaPolicy { column: 1, threshold: DeltaThreshold::Exact(gap) };
+    let sizes = [EvictionPolicy::Count(4), EvictionPolicy::Delta(delta(9)), EvictionPolicy::Time(3)];
+    let triggers = [
+        None,
+        Some(TriggerPolicy::Count(2)),
+        Some(TriggerPolicy::Delta(delta(2))),
+        Some(TriggerPolicy::Time(2)),
+    ];
+    let age = PartitionLimit::PartitionAge(Duration::from_millis(4));
+    let limits =
+        [None, Some(age), Some(PartitionLimit::PartitionCount(4)), Some(PartitionLimit::TupleCount(12))];
     let mut rng = StdRng::seed_from_u64(1);
     for size in sizes {
         for every in triggers {

@@ -9,8 +9,8 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore, Volatility};
 
-use crate::function::subquery::subquery_of;
-use crate::plan::WindowFunction;
+use crate::function::subquery::as_subquery;
+use crate::plan::TimeWindowNode;
 use crate::plan::optimize::optimize;
 use crate::settings::Settings;
 
@@ -41,13 +41,13 @@ fn may_vary(node: &LogicalPlan) -> Result<bool> {
     match node {
         LogicalPlan::Extension(extension) => {
             let node = extension.node.as_any();
-            Ok(!node.is::<ComputedOnce>() && !node.is::<WindowFunction>())
+            Ok(!node.is::<ComputedOnce>() && !node.is::<TimeWindowNode>())
         }
         LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Limit(_) => Ok(true),
         _ => {
             let varies = |part: &Expr| match part {
                 Expr::ScalarFunction(call) => Ok(call.func.signature().volatility != Volatility::Immutable),
-                _ => Ok(subquery_of(part).is_some()),
+                _ => Ok(as_subquery(part).is_some()),
             };
             for expr in node.expressions() {
                 if expr.exists(varies)? {

@@ -23,7 +23,7 @@ use super::no_rows::value_for_no_rows;
 use super::{Decorrelator, columns_of, join_on, project, refuse};
 use crate::Error;
 use crate::function::subquery::{
-    contains_subquery, outer_columns, reference_to, replace_outer_references, rewrite_expressions,
+    contains_subquery, outer_columns, outer_reference_to, replace_outer_references, rewrite_expressions,
 };
 
 /// The rows that a part of a subquery gives for every value of the domain.
@@ -138,7 +138,7 @@ impl<'a> DependentJoin<'a> {
         let schemas = [input.plan.schema().clone()];
         let node = replace_outer_references(node, &|column| {
             let position = self.outer.iter().position(|outer| outer == column)?;
-            reference_to(&input.keys[position], &schemas)
+            outer_reference_to(&input.keys[position], &schemas)
         })?;
         // To a nested subquery the keys are outer columns, and to the node itself they are its input's.
         rewrite_expressions(node, |expr| match expr {

@@ -28,7 +28,7 @@ use super::unknowns;
 use crate::Error;
 use crate::function::can_fail;
 use crate::function::subquery::{
-    contains_subquery, has_subquery, outer_columns, rewrite_expressions, rewrite_subquery, subquery_of,
+    as_subquery, contains_subquery, has_subquery, outer_columns, rewrite_expressions, rewrite_subquery,
 };
 use crate::settings::Settings;
 
@@ -165,7 +165,7 @@ impl Decorrelator {
     /// Joins to `side` the subqueries of `condition` that read nothing else.
     fn compute_on_side(&mut self, condition: Expr, side: &mut LogicalPlan) -> Result<Expr> {
         let rewritten = condition.transform_up(|expr| {
-            if subquery_of(&expr).is_none() || !reads_only(&expr, side.schema())? {
+            if as_subquery(&expr).is_none() || !reads_only(&expr, side.schema())? {
                 return Ok(Transformed::no(expr));
             }
             let mut rows = OuterRows::new(side.clone(), &self.settings)?;
@@ -181,7 +181,7 @@ impl Decorrelator {
 fn reads_only(expr: &Expr, schema: &DFSchema) -> Result<bool> {
     let mut read: Vec<Column> = expr.column_refs().into_iter().cloned().collect();
     expr.apply(|part| {
-        if let Some(subquery) = subquery_of(part) {
+        if let Some(subquery) = as_subquery(part) {
             read.extend(outer_columns(&subquery.subquery)?);
         }
         Ok(TreeNodeRecursion::Continue)

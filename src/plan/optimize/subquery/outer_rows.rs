@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
 use super::computed_once::repeatable;
 use super::dependent_join::{Dependent, DependentJoin, same_keys};
 use super::{Decorrelator, columns_of, join_on, project};
-use crate::function::subquery::{outer_columns, subquery_of};
+use crate::function::subquery::{as_subquery, outer_columns};
 use crate::plan::optimize::scalars;
 use crate::settings::Settings;
 use crate::{Error, function};
@@ -49,7 +49,7 @@ impl Test {
         if let Expr::Not(inner) = expr {
             return Self::of(inner).map(|test| Self { negated: !test.negated, ..test });
         }
-        let subquery = subquery_of(expr)?.subquery.as_ref().clone();
+        let subquery = as_subquery(expr)?.subquery.as_ref().clone();
         let compare = |operand: &Expr, op| Some(Comparison { operand: operand.clone(), op });
         match expr {
             Expr::Exists(Exists { negated, .. }) => {
@@ -108,7 +108,7 @@ impl OuterRows {
 
     /// If `expr` is a subquery, joins its result to the rows, and returns an expression that reads it.
     pub fn value_of(&mut self, expr: Expr, decorrelator: &mut Decorrelator) -> Result<Expr> {
-        let Some(subquery) = subquery_of(&expr) else { return Ok(expr) };
+        let Some(subquery) = as_subquery(&expr) else { return Ok(expr) };
         if matches!(expr, Expr::ScalarSubquery(_)) {
             return self.scalar(subquery.subquery.as_ref().clone(), decorrelator);
         }
@@ -131,7 +131,7 @@ impl OuterRows {
     fn exists(&mut self, subquery: LogicalPlan, decorrelator: &mut Decorrelator) -> Result<Expr> {
         if outer_columns(&subquery)?.is_empty() {
             // A count is one row to join with, where a mark join with no key would try every pair.
-            let count = function::aggregate("count")?.call(vec![lit(true)]);
+            let count = function::built_in_aggregate("count")?.call(vec![lit(true)]);
             let counted = LogicalPlanBuilder::from(subquery).aggregate(Vec::<Expr>::new(), [count])?;
             return Ok(self.scalar(counted.build()?, decorrelator)?.gt(lit(0_i64)));
         }
@@ -153,7 +153,7 @@ impl OuterRows {
         let value_type = rows.dependent.plan.schema().field(0).data_type().clone();
         let calls = [
             scalars::first_value(value, &value_type)?,
-            function::aggregate("count")?.call(vec![lit(true)]).alias("__rows"),
+            function::built_in_aggregate("count")?.call(vec![lit(true)]).alias("__rows"),
         ];
         let keys = rows.dependent.key_exprs();
         let counted = rows.map_plan(|plan| LogicalPlanBuilder::from(plan).aggregate(keys, calls)?.build())?;

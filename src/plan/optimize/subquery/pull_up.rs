@@ -21,7 +21,7 @@ use datafusion::logical_expr::{
 
 use super::no_rows::value_for_no_rows;
 use crate::function::subquery::{
-    contains_subquery, has_subquery, outer_columns, outer_columns_of_node, subquery_of,
+    as_subquery, contains_subquery, has_subquery, outer_columns, outer_columns_of_node,
 };
 use crate::plan::optimize::scalars::has_at_most_one_row;
 use crate::plan::optimize::simplify::Simplify;
@@ -67,14 +67,14 @@ pub fn is_right_for_term(term: &Expr, input: &LogicalPlan, simplify: Simplify) -
         let negated = Expr::InSubquery(InSubquery { negated: !test.negated, ..test.clone() });
         return is_right_for_term(&negated, input, simplify);
     }
-    if subquery_of(term).is_some() {
+    if as_subquery(term).is_some() {
         return check(term, Place::WholeTerm, input, simplify).is_some();
     }
     all_subqueries(term, |subquery| check(subquery, Place::InsideExpression, input, simplify).is_some())
 }
 
 fn all_subqueries(expr: &Expr, accepts: impl Fn(&Expr) -> bool) -> bool {
-    matches!(expr.exists(|part| Ok(subquery_of(part).is_some() && !accepts(part))), Ok(false))
+    matches!(expr.exists(|part| Ok(as_subquery(part).is_some() && !accepts(part))), Ok(false))
 }
 
 /// With `?`, ends a check that has failed.
@@ -83,7 +83,7 @@ fn require(condition: bool) -> Option<()> {
 }
 
 fn check(expr: &Expr, place: Place, outer_rows: &LogicalPlan, simplify: Simplify) -> Option<()> {
-    let mut plan = subquery_of(expr)?.subquery.as_ref();
+    let mut plan = as_subquery(expr)?.subquery.as_ref();
     let outer_schema = outer_rows.schema();
     let mut outer = outer_columns(plan).ok()?;
     require(outer.iter().all(|column| outer_schema.has_column(column)))?;

@@ -4,8 +4,8 @@ use object_store::ObjectStoreExt;
 
 use super::*;
 use crate::connector::filesystem::sink::ledger::Piece;
-use crate::store::Staging;
-use crate::store::unreliable::{CopyFault, UnreliableCopies};
+use crate::store::StagingFolder;
+use crate::store::test_support::{CopyFault, UnreliableCopyStore};
 
 const CSV: [(&str, &str); 2] = [("format", "csv"), ("csv.header", "true")];
 
@@ -56,7 +56,7 @@ fn a_resume_publishes_no_damaged_file_and_goes_on_once_it_is_restored() {
                 run.write(0..8, 0);
                 let manifest = run.prepare(0, has_ended);
                 let sound = lake.damage_staged(damage);
-                assert_damaged(lake.try_run("job", 2, Insert::Into, Some(manifest.clone())), &lake);
+                assert_damaged(lake.try_run("job", 2, InsertMode::Into, Some(manifest.clone())), &lake);
 
                 for (name, bytes) in sound {
                     lake.overwrite(&name, bytes.to_vec());
@@ -71,9 +71,9 @@ fn a_resume_publishes_no_damaged_file_and_goes_on_once_it_is_restored() {
 #[test]
 fn a_running_job_neither_joins_nor_publishes_a_piece_that_was_damaged_while_it_waited() {
     // One row makes one piece, which is published as it is.
-    for (rows, insert) in [(1, Insert::Into), (8, Insert::Into), (8, Insert::Overwrite)] {
+    for (rows, insert) in [(1, InsertMode::Into), (8, InsertMode::Into), (8, InsertMode::Overwrite)] {
         for damage in DAMAGES {
-            let rollover = if insert == Insert::Overwrite { "0" } else { "1h" };
+            let rollover = if insert == InsertMode::Overwrite { "0" } else { "1h" };
             for lake in lakes(&[(ROLLOVER, rollover)], false) {
                 let mut run = lake.try_run("job", 1, insert, None).unwrap();
                 run.write(0..rows, 0);
@@ -87,7 +87,7 @@ fn a_running_job_neither_joins_nor_publishes_a_piece_that_was_damaged_while_it_w
 
 #[test]
 fn a_local_file_that_is_damaged_before_its_first_checkpoint_is_not_published() {
-    for lake in lakes(&CSV, false).into_iter().filter(|lake| lake.root.local.is_some()) {
+    for lake in lakes(&CSV, false).into_iter().filter(|lake| lake.root.local_path.is_some()) {
         let mut run = lake.run(1, None);
         run.write(0..1, 0);
         let barrier = Barrier { now: Millis(0), last: true, finished: true };
@@ -100,9 +100,9 @@ fn a_local_file_that_is_damaged_before_its_first_checkpoint_is_not_published() {
 #[test]
 fn a_large_piece_with_no_checksum_is_checked_for_its_size() {
     let [lake, _] = lakes(&CSV, false);
-    let staging = Staging::new(&lake.root, "job", 1, true).unwrap();
-    staging.enter().unwrap();
-    let (file, mut upload) = staging.create().unwrap();
+    let staging = StagingFolder::new(&lake.root, "job", 1, true).unwrap();
+    staging.create_and_lock().unwrap();
+    let (file, mut upload) = staging.create_file().unwrap();
     upload.write(&vec![b'x'; 9 << 20]).unwrap();
     upload.finish().unwrap();
     let piece =
@@ -122,16 +122,16 @@ fn a_piece_too_large_for_memory_is_verified_too() {
     let mut damaged = sound.to_vec();
     damaged[sound.len() - 20] ^= 1;
     lake.overwrite(&name, damaged);
-    assert_damaged(lake.try_run("job", 2, Insert::Into, Some(manifest)), &lake);
+    assert_damaged(lake.try_run("job", 2, InsertMode::Into, Some(manifest)), &lake);
     lake.overwrite(&name, sound.to_vec());
     run.checkpoint(0, true);
     assert_eq!(lake.values(), range(3));
 }
 
-fn unreliable_lake() -> (Lake, Arc<UnreliableCopies>) {
+fn unreliable_lake() -> (Lake, Arc<UnreliableCopyStore>) {
     let [_, mut lake] = lakes(&[], false);
-    let store = Arc::new(UnreliableCopies::default());
-    lake.table.stores = Stores::default();
+    let store = Arc::new(UnreliableCopyStore::default());
+    lake.table.stores = StoreRegistry::default();
     lake.table.stores.register("memory://b", store.clone());
     lake.root = lake.table.stores.locate("memory://b/out").unwrap();
     (lake, store)

@@ -15,7 +15,7 @@ use super::ledger::Ledger;
 use super::*;
 use crate::chunk::Chunk;
 use crate::connector::Barrier;
-use crate::store::{Stores, Upload};
+use crate::store::{FileUpload, StoreRegistry};
 use crate::time::Millis;
 
 struct Lake {
@@ -27,7 +27,7 @@ struct Lake {
 /// One table on the disk, and one in memory.
 fn lakes(options: &[(&str, &str)], partitioned: bool) -> [Lake; 2] {
     [true, false].map(|local| {
-        let (folder, mut stores) = (tempfile::tempdir().unwrap(), Stores::default());
+        let (folder, mut stores) = (tempfile::tempdir().unwrap(), StoreRegistry::default());
         stores.register("memory://b", Arc::new(InMemory::new()));
         let path = format!("{}/out", if local { folder.path().to_str().unwrap() } else { "memory://b" });
         let table = TableSpec {
@@ -55,8 +55,8 @@ fn rows(values: std::ops::Range<i64>) -> Chunk {
 }
 
 struct Run {
-    committer: Box<dyn Committer>,
-    writers: Vec<Box<dyn Writer>>,
+    committer: Box<dyn SinkCommitter>,
+    writers: Vec<Box<dyn SinkWriter>>,
 }
 
 impl Run {
@@ -80,9 +80,9 @@ impl Run {
 }
 
 impl Lake {
-    fn try_run(&self, id: &str, number: u64, insert: Insert, restored: Option<Value>) -> Result<Run> {
+    fn try_run(&self, id: &str, number: u64, insert: InsertMode, restored: Option<Value>) -> Result<Run> {
         let resumable = number > 0;
-        let attempt = Attempt { id: id.into(), number, resumable, updating: false, bounded: true };
+        let attempt = SinkAttempt { id: id.into(), number, resumable, updating: false, bounded: true };
         let sink = new(&self.table, insert)?;
         let committer = sink.open(&attempt, restored)?;
         Ok(Run { committer, writers: (0..2).map(|index| sink.writer(&attempt, index).unwrap()).collect() })
@@ -90,18 +90,18 @@ impl Lake {
 
     /// Attempt 0 has no checkpoints.
     fn run(&self, number: u64, restored: Option<Value>) -> Run {
-        self.try_run("job", number, Insert::Into, restored).unwrap()
+        self.try_run("job", number, InsertMode::Into, restored).unwrap()
     }
 
     fn files(&self, staged: bool) -> BTreeMap<String, Bytes> {
-        let files = self.root.files_below().unwrap().into_iter();
+        let files = self.root.list_recursively().unwrap().into_iter();
         let read = |name: &str, size| self.root.join(name).unwrap().read_range(0..size).unwrap();
         let files = files.filter(|(name, _)| name.ends_with(".staged") == staged);
         files.map(|(name, file)| (name.clone(), read(&name, file.size))).collect()
     }
 
     fn put(&self, name: &str, bytes: &[u8]) {
-        let mut upload = Upload::new(self.root.join(name).unwrap()).unwrap();
+        let mut upload = FileUpload::new(self.root.join(name).unwrap()).unwrap();
         upload.write(bytes).unwrap();
         upload.finish().unwrap();
     }
@@ -256,7 +256,7 @@ fn a_file_that_a_consumer_took_does_not_come_back() {
         let mut run = lake.run(1, None);
         run.write(0..4, 0);
         let manifest = run.checkpoint(0, true);
-        lake.root.remove_below(lake.files(false).keys()).unwrap();
+        lake.root.remove_files(lake.files(false).keys()).unwrap();
         lake.run(2, Some(manifest)).checkpoint(1, true);
         assert!(lake.files(false).is_empty());
     }
@@ -274,7 +274,7 @@ fn neither_a_fenced_attempt_nor_another_job_harms_a_running_one() {
         old.write(4..8, 0);
         old.prepare(0, true);
         old.committer.abort();
-        lake.try_run("other", 3, Insert::Into, None).unwrap().committer.abort();
+        lake.try_run("other", 3, InsertMode::Into, None).unwrap().committer.abort();
         new.checkpoint(0, true);
         assert_eq!(lake.values(), range(8));
     }
@@ -286,8 +286,8 @@ fn lost_pieces_are_an_error() {
     let mut run = lake.run(1, None);
     run.write(0..4, 0);
     let manifest = run.checkpoint(0, false);
-    lake.root.remove_below(lake.files(true).keys().take(1)).unwrap();
-    let error = lake.try_run("job", 2, Insert::Into, Some(manifest)).err().unwrap();
+    lake.root.remove_files(lake.files(true).keys().take(1)).unwrap();
+    let error = lake.try_run("job", 2, InsertMode::Into, Some(manifest)).err().unwrap();
     assert!(error.message().contains("are gone"), "{error}");
 }
 
@@ -313,8 +313,8 @@ fn a_failed_job_leaves_nothing() {
         run.write(0..4, 0);
         run.prepare(0, true);
         run.committer.abort();
-        assert!(lake.root.files_below().unwrap().is_empty());
-        assert!(lake.root.local.is_none_or(|path| !path.exists()));
+        assert!(lake.root.list_recursively().unwrap().is_empty());
+        assert!(lake.root.local_path.is_none_or(|path| !path.exists()));
     }
 }
 
@@ -325,13 +325,13 @@ fn overwriting_replaces_only_the_partitions_written_and_only_at_the_end() {
         run.write(0..4, 0);
         run.checkpoint(0, true);
         lake.put("k=0/_notes.csv", b"v\n");
-        let mut run = lake.try_run("next", 1, Insert::Overwrite, None).unwrap();
+        let mut run = lake.try_run("next", 1, InsertMode::Overwrite, None).unwrap();
         run.write(8..9, 0);
         run.checkpoint(0, false);
         let manifest = run.prepare(0, true);
         assert_eq!(lake.sorted(), range(4));
         for number in [2, 3] {
-            lake.try_run("next", number, Insert::Overwrite, Some(manifest.clone()))
+            lake.try_run("next", number, InsertMode::Overwrite, Some(manifest.clone()))
                 .unwrap()
                 .checkpoint(0, true);
             assert_eq!(lake.sorted(), [1, 3, 8]);

@@ -17,10 +17,10 @@ use rand::prelude::*;
 use tempfile::TempDir;
 
 use super::*;
-use crate::connector::{Budget, Poll, Supply};
-use crate::settings::Mode;
-use crate::state::Snapshot;
-use crate::time::{Millis, Watermark, ticks_of};
+use crate::connector::{InputStatus, PollBudget, PollResult};
+use crate::settings::RuntimeMode;
+use crate::state::StateSnapshot;
+use crate::time::{Millis, Watermark, raw_ticks};
 
 /// Rows whose `id` is also their time in milliseconds, stored in microseconds.
 fn parquet(ids: impl Iterator<Item = i64> + Clone, group: usize, statistics: EnabledStatistics) -> Vec<u8> {
@@ -42,7 +42,7 @@ fn parquet(ids: impl Iterator<Item = i64> + Clone, group: usize, statistics: Ena
 struct Table {
     folder: TempDir,
     spec: TableSpec,
-    request: Request,
+    request: ScanRequest,
 }
 
 impl Table {
@@ -60,12 +60,12 @@ impl Table {
             zone: "UTC".into(),
             stores: Default::default(),
         };
-        let request = Request {
+        let request = ScanRequest {
             columns: vec![0, 1],
-            time: Some(1),
-            only_checked: None,
+            event_time_column: Some(1),
+            null_checked_column: None,
             filters: Vec::new(),
-            mode: Mode::Streaming,
+            mode: RuntimeMode::Streaming,
             any_order: false,
             once: false,
             parallelism: 2,
@@ -88,16 +88,16 @@ impl Table {
         file.set_modified(SystemTime::now() - Duration::from_secs(30)).unwrap();
     }
 
-    fn open(&self, resume: Option<Resume>) -> Result<Box<dyn Reader>> {
+    fn open(&self, resume: Option<ResumePoint>) -> Result<Box<dyn SourceReader>> {
         new(&self.spec)?.open(self.request.clone(), resume)
     }
 }
 
-fn poll(reader: &mut dyn Reader, rows: usize) -> Poll {
-    reader.poll(Budget { rows, bytes: 1 << 25 }, Millis(0)).unwrap()
+fn poll(reader: &mut dyn SourceReader, rows: usize) -> PollResult {
+    reader.poll(PollBudget { rows, bytes: 1 << 25 }, Millis(0)).unwrap()
 }
 
-fn ids(poll: Poll) -> Result<Vec<i64>> {
+fn ids(poll: PollResult) -> Result<Vec<i64>> {
     let mut ids = Vec::new();
     for split in poll.splits {
         for chunk in split.decode()?.chunks {
@@ -108,24 +108,24 @@ fn ids(poll: Poll) -> Result<Vec<i64>> {
 }
 
 /// Until it pauses or ends.
-fn drain(reader: &mut dyn Reader) -> Result<Vec<i64>> {
+fn drain(reader: &mut dyn SourceReader) -> Result<Vec<i64>> {
     let (mut all, start) = (Vec::new(), Instant::now());
     loop {
         assert!(start.elapsed() < Duration::from_secs(60));
-        let poll = reader.poll(Budget { rows: 1 << 20, bytes: 1 << 25 }, Millis(0))?;
-        let supply = poll.supply;
+        let poll = reader.poll(PollBudget { rows: 1 << 20, bytes: 1 << 25 }, Millis(0))?;
+        let supply = poll.status;
         all.extend(ids(poll)?);
         match supply {
-            Supply::Paused | Supply::Ended => return Ok(all),
+            InputStatus::Paused | InputStatus::Ended => return Ok(all),
             _ => std::thread::sleep(Duration::from_millis(1)),
         }
     }
 }
 
-fn checkpoint(reader: &mut dyn Reader) -> Resume {
-    let mut snapshot = Snapshot::default();
+fn checkpoint(reader: &mut dyn SourceReader) -> ResumePoint {
+    let mut snapshot = StateSnapshot::default();
     let position = reader.checkpoint(&mut snapshot).unwrap();
-    Resume { position, runs: snapshot.entries.iter().map(|(_, run)| run.read_all().unwrap()).collect() }
+    ResumePoint { position, runs: snapshot.entries.iter().map(|(_, run)| run.read_all().unwrap()).collect() }
 }
 
 #[test]
@@ -157,10 +157,10 @@ fn any_budgets_and_restarts_give_each_row_once_in_order() {
         loop {
             let budget = rng.random_range(1..12);
             let poll = poll(&mut *reader, budget);
-            let (supply, ids) = (poll.supply, ids(poll).unwrap());
+            let (supply, ids) = (poll.status, ids(poll).unwrap());
             assert!(ids.len() <= budget);
             read.extend(ids);
-            if supply == Supply::Ended {
+            if supply == InputStatus::Ended {
                 break;
             }
             if rng.random_ratio(1, 3) {
@@ -225,22 +225,28 @@ fn a_bounded_table_stays_the_files_that_it_started_with() {
 
 #[test]
 fn statistics_give_ceilings_and_horizons() {
-    let just_before = |millis| Watermark::at(millis, TimeUnit::Millisecond).shifted(-1);
+    let just_before = |millis| Watermark::from_ticks(millis, TimeUnit::Millisecond).shifted(-1);
     let mut table = Table::new(&[]);
     table.write("a.parquet", parquet(10..14, 2, EnabledStatistics::Chunk));
     table.write("b.parquet", parquet(-4..0, 2, EnabledStatistics::Chunk));
     table.write("c.parquet", parquet(-9..-7, 2, EnabledStatistics::None));
-    let ceilings: Vec<_> =
-        poll(&mut *table.open(None).unwrap(), 100).splits.iter().map(|split| split.ceiling()).collect();
+    let ceilings: Vec<_> = poll(&mut *table.open(None).unwrap(), 100)
+        .splits
+        .iter()
+        .map(|split| split.watermark_ceiling())
+        .collect();
     assert_eq!(ceilings, [just_before(-4), just_before(-4), Watermark::END, Watermark::END, Watermark::END]);
 
-    table.request.mode = Mode::Batch;
-    assert_eq!(poll(&mut *table.open(None).unwrap(), 2).horizon, Watermark::START);
+    table.request.mode = RuntimeMode::Batch;
+    assert_eq!(poll(&mut *table.open(None).unwrap(), 2).statistics_watermark, Watermark::START);
     table.request.any_order = true;
     let mut reader = table.open(None).unwrap();
     for (first, next) in [(-9, -4), (-4, -2), (-2, 10), (10, 12)] {
         let poll = poll(&mut *reader, 2);
-        assert_eq!((poll.horizon, ids(poll).unwrap()), (just_before(next), vec![first, first + 1]));
+        assert_eq!(
+            (poll.statistics_watermark, ids(poll).unwrap()),
+            (just_before(next), vec![first, first + 1])
+        );
     }
 }
 
@@ -249,9 +255,9 @@ fn a_checked_column_is_decoded_only_without_statistics() {
     let mut table = Table::new(&[]);
     table.write("a.parquet", parquet(5..6, 2, EnabledStatistics::Chunk));
     table.write("b.parquet", parquet(6..7, 2, EnabledStatistics::None));
-    table.request.only_checked = Some(1);
+    table.request.null_checked_column = Some(1);
     let splits = poll(&mut *table.open(None).unwrap(), 100).splits.into_iter();
-    let times = splits.map(|split| ticks_of(split.decode().unwrap().chunks[0].batch.column(1)).unwrap()[0]);
+    let times = splits.map(|split| raw_ticks(split.decode().unwrap().chunks[0].batch.column(1)).unwrap()[0]);
     assert_eq!(times.collect::<Vec<_>>(), [0, 6]);
 }
 
@@ -309,7 +315,7 @@ fn a_watched_folder_gives_each_finished_file_once() {
     assert_eq!(ids(next()).unwrap(), [3]);
     table.write("m", parquet(0..9, 2, EnabledStatistics::Chunk));
     let changed = next().splits.remove(0).decode().unwrap();
-    assert!(changed.chunks.is_empty() && changed.bad[0].position.ends_with("/m"));
+    assert!(changed.chunks.is_empty() && changed.bad_records[0].position.ends_with("/m"));
 }
 
 #[test]
@@ -320,11 +326,11 @@ fn the_record_of_read_files_is_written_in_few_runs_and_mostly_once() {
         (0..50).for_each(|file| {
             ledger.finish(&File { name: format!("{round}/{file}").into(), ..File::stdin() })
         });
-        let mut snapshot = Snapshot::default();
+        let mut snapshot = StateSnapshot::default();
         ledger.checkpoint(&mut snapshot).unwrap();
         assert!(snapshot.entries.len() <= 8);
         for (_, run) in snapshot.entries {
-            written += if stored.insert(run.id()) { run.rows() } else { 0 };
+            written += if stored.insert(run.id()) { run.num_rows() } else { 0 };
         }
     }
     assert!((10_000..100_000).contains(&written), "{written}");

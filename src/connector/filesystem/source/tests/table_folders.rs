@@ -1,7 +1,7 @@
 //! The folders of table formats, on the local disk and in an object store.
 
 use super::*;
-use crate::connector::{Attempt, Insert};
+use crate::connector::{InsertMode, SinkAttempt};
 
 /// A file that gives a table away, the words that its refusal holds, and a folder of its data.
 const TABLES: [(&str, &str, &str); 7] = [
@@ -48,9 +48,9 @@ impl Lake {
         self.specs(path).map(read)
     }
 
-    fn write(&self, path: &str, insert: Insert) -> [Result<()>; 2] {
+    fn write(&self, path: &str, insert: InsertMode) -> [Result<()>; 2] {
         let attempt =
-            Attempt { id: "job".into(), number: 0, resumable: false, updating: false, bounded: true };
+            SinkAttempt { id: "job".into(), number: 0, resumable: false, updating: false, bounded: true };
         let barrier = crate::connector::Barrier { now: Millis(0), last: true, finished: true };
         self.specs(path).map(|spec| {
             let mut committer = crate::connector::sink(&spec, insert)?.open(&attempt, None)?;
@@ -87,7 +87,7 @@ fn a_table_with_a_log_is_neither_added_to_nor_overwritten() {
         let lake = Lake::new(&[&format!("lake/t/{log}"), &format!("lake/t/{data}/a.csv")]);
         let subfolder = format!("lake/t/{data}");
         for (path, insert) in
-            [("lake/t", Insert::Into), (&subfolder, Insert::Into), ("lake", Insert::Overwrite)]
+            [("lake/t", InsertMode::Into), (&subfolder, InsertMode::Into), ("lake", InsertMode::Overwrite)]
         {
             for outcome in lake.write(path, insert) {
                 assert!(

@@ -9,7 +9,7 @@ use super::*;
 /// A watched table that is read by one `once` run after another.
 struct Watched {
     table: Table,
-    resume: Option<Resume>,
+    resume: Option<ResumePoint>,
 }
 
 impl Watched {
@@ -47,12 +47,12 @@ impl Watched {
         let mut reader = self.table.open(self.resume.take()).unwrap();
         let mut ids: Vec<i64> = Vec::new();
         let mut reports = 0;
-        let mut supply = Supply::CaughtUp;
-        while supply != Supply::Paused {
+        let mut supply = InputStatus::CaughtUp;
+        while supply != InputStatus::Paused {
             let poll = poll(&mut *reader, 1000);
-            supply = poll.supply;
+            supply = poll.status;
             for decoded in poll.splits.into_iter().map(|split| split.decode().unwrap()) {
-                reports += decoded.bad.len();
+                reports += decoded.bad_records.len();
                 for chunk in decoded.chunks {
                     ids.extend(chunk.batch.column(0).as_primitive::<Int64Type>().values());
                 }
@@ -153,7 +153,7 @@ fn a_checkpoint_that_has_only_sizes_gains_the_versions_of_its_files() {
     let names: ArrayRef = Arc::new(StringViewArray::from(vec!["a.csv"]));
     let run = RecordBatch::try_from_iter([("name", names), ("size", Arc::new(UInt64Array::from(vec![3])))]);
     let position = serde_json::json!({"files_read": 1, "begun": {}});
-    watched.resume = Some(Resume { position, runs: vec![run.unwrap()] });
+    watched.resume = Some(ResumePoint { position, runs: vec![run.unwrap()] });
     watched.assert_run(&[], 0);
     watched.rewrite_in_place("a.csv", "2,\n");
     watched.assert_run(&[], 1);

@@ -1,0 +1,107 @@
+//! A store in memory for tests, whose copies report success without being whole.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Mutex;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub enum CopyFault {
+    /// Nothing is copied, as when S3 answers `200` with an error in the body.
+    Dropped,
+    /// The target is empty for so many requests for it, as after Azure's `202`. The source is read only then.
+    Pending(usize),
+}
+
+#[derive(Debug)]
+struct PendingCopy {
+    source: Path,
+    target: Path,
+    requests_left: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct UnreliableCopyStore {
+    files: InMemory,
+    faults: Mutex<VecDeque<CopyFault>>,
+    pending: Mutex<Option<PendingCopy>>,
+}
+
+impl UnreliableCopyStore {
+    /// Sets what happens to the next copies. Those after them succeed.
+    pub fn fail_copies(&self, faults: &[CopyFault]) {
+        *self.faults.lock().unwrap() = faults.iter().copied().collect();
+    }
+
+    /// Counts a request for `path`, and returns the pending copy if that request completes it.
+    fn copy_due(&self, path: &Path) -> Option<PendingCopy> {
+        let mut pending = self.pending.lock().unwrap();
+        let copy = pending.as_mut().filter(|copy| copy.target == *path)?;
+        if copy.requests_left > 0 {
+            copy.requests_left -= 1;
+            return None;
+        }
+        pending.take()
+    }
+}
+
+impl fmt::Display for UnreliableCopyStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a store with unreliable copies")
+    }
+}
+
+#[async_trait]
+impl ObjectStore for UnreliableCopyStore {
+    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        self.files.put_opts(path, payload, options).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        self.files.put_multipart_opts(path, options).await
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        if let Some(copy) = self.copy_due(path) {
+            self.files.copy(&copy.source, &copy.target).await?;
+        }
+        self.files.get_opts(path, options).await
+    }
+
+    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        self.files.delete_stream(paths)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.files.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.files.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, source: &Path, target: &Path, options: CopyOptions) -> Result<()> {
+        let fault = self.faults.lock().unwrap().pop_front();
+        match fault {
+            None => self.files.copy_opts(source, target, options).await,
+            Some(CopyFault::Dropped) => Ok(()),
+            Some(CopyFault::Pending(requests_left)) => {
+                let copy = PendingCopy { source: source.clone(), target: target.clone(), requests_left };
+                *self.pending.lock().unwrap() = Some(copy);
+                self.files.put(target, PutPayload::new()).await.map(drop)
+            }
+        }
+    }
+}
