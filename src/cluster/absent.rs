@@ -1,34 +1,35 @@
-//! Stands in for the cluster in a build without it, where no job can be given workers.
+//! Replaces the `cluster` module in a build without the `cluster` feature. Every attempt to use workers is refused.
 
 use crate::plan::Plan;
-use crate::runtime::Control;
+use crate::runtime::JobHandle;
 use crate::settings::Settings;
 use crate::{Error, Result};
 
-pub struct Program;
+/// Stands in for the description of the running binary, which only workers need.
+pub struct BuildInfo;
 
-impl Program {
-    pub fn sql() -> Self {
+impl BuildInfo {
+    pub fn for_sql() -> Self {
         Self
     }
 
-    pub fn own() -> Result<Self> {
+    pub fn for_current_binary() -> Result<Self> {
         Ok(Self)
     }
 }
 
-fn absent<T>() -> Result<T> {
-    Err(Error::invalid("this build has no workers").help("build it with the feature 'cluster'"))
+fn no_workers_error() -> Error {
+    Error::invalid("this build has no workers").help("build it with the feature 'cluster'")
 }
 
-pub fn urls<S>(_: impl IntoIterator<Item = S>) -> Result<Vec<String>> {
-    absent()
+pub fn parse_worker_urls<S>(_: impl IntoIterator<Item = S>) -> Result<Vec<String>> {
+    Err(no_workers_error())
 }
 
-pub fn cores(_: &Settings, _: &Program) -> Result<usize> {
-    absent()
+pub fn total_worker_cores(_: &Settings, _: &BuildInfo) -> Result<usize> {
+    Err(no_workers_error())
 }
 
-pub fn run<R>(_: Plan, _: &Settings, _: usize, _: &Control, _: &Program, _: &R) -> Result<()> {
-    absent()
+pub fn run<R>(_: Plan, _: &Settings, _: usize, _: &JobHandle, _: &BuildInfo, _: &R) -> Result<()> {
+    Err(no_workers_error())
 }

@@ -21,7 +21,7 @@ impl Brief {
     pub fn new(plan: &Plan, settings: &Settings, number: usize, recipe: &impl Serialize) -> Result<Self> {
         let recipe = serde_json::to_value(recipe).map_err(|error| Error::internal(error.to_string()))?;
         let mut settings = settings.clone();
-        settings.stores.act_for(DriverContext::this_process()?);
+        settings.stores.set_driver_context(DriverContext::current()?);
         Ok(Self { settings, number, recipe, outline: outline(plan) })
     }
 

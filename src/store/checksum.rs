@@ -5,17 +5,18 @@ use std::num::ParseIntError;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-/// A 64-bit XXH3. It is stored as hexadecimal text, as some JSON readers round long numbers.
+/// A 64-bit XXH3 hash. It is stored as a hexadecimal string, as some JSON readers round long numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Checksum(u64);
 
 impl Checksum {
-    pub(super) fn of(bytes: &[u8]) -> Self {
+    pub(super) fn from_bytes(bytes: &[u8]) -> Self {
         Self(xxh3_64(bytes))
     }
 
-    pub(super) fn of_stream(hasher: &Xxh3Default) -> Self {
+    /// The checksum of all bytes that `hasher` has taken so far.
+    pub(super) fn from_hasher(hasher: &Xxh3Default) -> Self {
         Self(hasher.digest())
     }
 }
@@ -29,7 +30,7 @@ impl From<Checksum> for String {
 impl TryFrom<String> for Checksum {
     type Error = ParseIntError;
 
-    fn try_from(text: String) -> Result<Self, ParseIntError> {
-        u64::from_str_radix(&text, 16).map(Self)
+    fn try_from(hex: String) -> Result<Self, ParseIntError> {
+        u64::from_str_radix(&hex, 16).map(Self)
     }
 }

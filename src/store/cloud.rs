@@ -1,17 +1,17 @@
-//! Clients for Amazon S3, Google Cloud Storage and Azure Blob Storage, set up from the environment.
+//! Clients for Amazon S3, Google Cloud Storage and Azure Blob Storage, set up from environment variables.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{BackoffConfig, ObjectStore, RetryConfig};
-use regex::Regex;
 
+use super::redact::{redact_urls, with_source_unless_secret};
 use crate::{Error, Result};
 
-/// Rides out a short outage. After a longer one the job fails, and resumes from its checkpoint.
+/// Retries through a short outage. After a longer one the job fails, and resumes from its checkpoint.
 const RETRY: RetryConfig = RetryConfig {
     backoff: BackoffConfig {
         init_backoff: Duration::from_millis(100),
@@ -22,84 +22,88 @@ const RETRY: RetryConfig = RetryConfig {
     retry_timeout: Duration::from_secs(20),
 };
 
+/// A query parameter whose name contains one of these words is taken for a credential.
+const CREDENTIAL_WORDS: [&str; 5] = ["sig", "key", "token", "secret", "credential"];
+
 #[derive(Clone, Copy)]
-enum Service {
+enum CloudProvider {
     S3,
     Google,
     Azure,
 }
 
+/// A bucket of a cloud store. Azure calls it a container.
 pub struct Bucket<'a> {
-    service: Service,
+    provider: CloudProvider,
     name: &'a str,
 }
 
 impl<'a> Bucket<'a> {
-    /// The bucket and key in what follows `scheme://`. Errors never repeat the URL, which may be secret.
+    /// Splits `rest`, which follows `scheme://` in a URL, into the bucket and the key. The errors never repeat the
+    /// URL, which may hold a secret.
     pub fn parse(scheme: &str, rest: &'a str) -> Result<(Self, &'a str)> {
-        let service = match scheme.to_lowercase().as_str() {
-            "s3" | "s3a" | "s3p" => Service::S3,
-            "gs" => Service::Google,
-            "az" | "azure" => Service::Azure,
+        let provider = match scheme.to_lowercase().as_str() {
+            "s3" | "s3a" | "s3p" => CloudProvider::S3,
+            "gs" => CloudProvider::Google,
+            "az" | "azure" => CloudProvider::Azure,
             _ => {
                 return Err(Error::unsupported(format!("a path that starts with {scheme}://"))
                     .help("use a local path, or a URL that starts with s3://, gs://, az:// or file://"));
             }
         };
         let (name, key) = rest.split_once('/').unwrap_or((rest, ""));
-        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-        let query = key.split_once('?').map(|(_, query)| query.to_lowercase()).unwrap_or_default();
-        let is_signed = ["sig", "key", "token", "secret", "credential"].iter().any(|word| {
-            query
-                .split('&')
-                .filter_map(|pair| pair.split_once('='))
-                .any(|(name, _)| name.contains(word) && !name.contains('/'))
-        });
-        if name.is_empty() || !is_plain || is_signed {
-            return Err(Error::invalid(format!(
-                "a {scheme}:// path must be a bucket and a key, and no more"
-            ))
-            .help("give credentials in the store's environment variables"));
+        if !is_bucket_name(name) || has_credential_in_query(key) {
+            let message = format!("a {scheme}:// path must be a bucket and a key, and no more");
+            return Err(Error::invalid(message).help("give credentials in the store's environment variables"));
         }
-        Ok((Self { service, name }, key))
+        Ok((Self { provider, name }, key))
     }
 
+    /// The bucket's URL, with the usual one of its provider's schemes.
     pub fn url(&self) -> String {
-        let scheme = match self.service {
-            Service::S3 => "s3",
-            Service::Google => "gs",
-            Service::Azure => "az",
+        let scheme = match self.provider {
+            CloudProvider::S3 => "s3",
+            CloudProvider::Google => "gs",
+            CloudProvider::Azure => "az",
         };
         format!("{scheme}://{}", self.name)
     }
 
-    pub fn client(&self) -> Result<Arc<dyn ObjectStore>> {
-        fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {
-            Arc::new(store)
-        }
-        let name = self.name;
-        let client = match self.service {
-            Service::S3 => {
-                AmazonS3Builder::from_env().with_bucket_name(name).with_retry(RETRY).build().map(shared)
+    pub fn new_client(&self) -> Result<Arc<dyn ObjectStore>> {
+        self.build_client().map_err(|cause| {
+            let error = Error::invalid(redact_urls(&format!("cannot use {}: {cause}", self.url())));
+            with_source_unless_secret(error, cause)
+        })
+    }
+
+    fn build_client(&self) -> object_store::Result<Arc<dyn ObjectStore>> {
+        Ok(match self.provider {
+            CloudProvider::S3 => {
+                let builder = AmazonS3Builder::from_env().with_bucket_name(self.name);
+                Arc::new(builder.with_retry(RETRY).build()?)
             }
-            Service::Google => GoogleCloudStorageBuilder::from_env()
-                .with_bucket_name(name)
-                .with_retry(RETRY)
-                .build()
-                .map(shared),
-            Service::Azure => MicrosoftAzureBuilder::from_env()
-                .with_container_name(name)
-                .with_retry(RETRY)
-                .build()
-                .map(shared),
-        };
-        client.map_err(|error| Error::invalid(redact_urls(&format!("cannot use {}: {error}", self.url()))))
+            CloudProvider::Google => {
+                let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(self.name);
+                Arc::new(builder.with_retry(RETRY).build()?)
+            }
+            CloudProvider::Azure => {
+                let builder = MicrosoftAzureBuilder::from_env().with_container_name(self.name);
+                Arc::new(builder.with_retry(RETRY).build()?)
+            }
+        })
     }
 }
 
-/// A message without the user, password and query of any URL in it.
-pub fn redact_urls(message: &str) -> String {
-    static URL: LazyLock<Result<Regex, regex::Error>> =
-        LazyLock::new(|| Regex::new(r#"://(?:[^\s/]*@)?([^\s?'"]*)(?:\?[^\s'")]*)?"#));
-    URL.as_ref().map_or_else(|_| String::new(), |url| url.replace_all(message, "://$1").into_owned())
+/// Whether `name` is a bare bucket name, with no user, password or port.
+fn is_bucket_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+}
+
+/// Whether `key` ends in the query of a signed URL. A `?` may also be a wildcard, as in `day-?/key=1`, so a
+/// parameter's name with a `/` in it does not count.
+fn has_credential_in_query(key: &str) -> bool {
+    let Some((_, query)) = key.split_once('?') else { return false };
+    let query = query.to_lowercase();
+    let mut parameters = query.split('&').filter_map(|parameter| parameter.split_once('='));
+    parameters.any(|(name, _)| !name.contains('/') && CREDENTIAL_WORDS.iter().any(|word| name.contains(word)))
 }

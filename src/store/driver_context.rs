@@ -1,4 +1,4 @@
-//! What paths mean to the process that runs a job, so that they mean the same to its workers.
+//! What paths mean to the driver of a job, so that they mean the same to its workers.
 
 use std::path::PathBuf;
 
@@ -6,18 +6,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
+/// The facts about the driver's process that a worker needs to resolve the job's paths.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct DriverContext {
-    pub(super) folder: PathBuf,
-    pub(super) input_is_file: bool,
+    pub(super) working_directory: PathBuf,
+    pub(super) stdin_is_file: bool,
 }
 
 impl DriverContext {
-    pub fn this_process() -> Result<Self> {
-        let folder = std::env::current_dir();
-        let folder =
-            folder.map_err(|error| Error::failed(format!("cannot tell the working directory: {error}")))?;
-        Ok(Self { folder, input_is_file: stdin_is_file() })
+    /// The context of this process, which is the driver.
+    pub fn current() -> Result<Self> {
+        let working_directory = std::env::current_dir().map_err(|error| {
+            Error::failed(format!("cannot tell the working directory: {error}")).with_source(error)
+        })?;
+        Ok(Self { working_directory, stdin_is_file: stdin_is_file() })
     }
 }
 
@@ -25,10 +27,11 @@ impl DriverContext {
 #[cfg(unix)]
 pub fn stdin_is_file() -> bool {
     use std::os::fd::AsFd;
-    let own = std::io::stdin().as_fd().try_clone_to_owned();
-    own.and_then(|own| std::fs::File::from(own).metadata()).is_ok_and(|metadata| metadata.is_file())
+    let Ok(descriptor) = std::io::stdin().as_fd().try_clone_to_owned() else { return false };
+    std::fs::File::from(descriptor).metadata().is_ok_and(|metadata| metadata.is_file())
 }
 
+/// Off Unix, the standard input is always taken for a pipe.
 #[cfg(not(unix))]
 pub fn stdin_is_file() -> bool {
     false

@@ -1,14 +1,14 @@
-//! The local file system as a store whose writes are atomic and survive a loss of power.
+//! The local file system as an object store whose writes are atomic and survive a loss of power.
 //!
-//! Reading is `object_store`'s, which never syncs. Here a file is written under a name that its
-//! listings skip, synced, and given its name, and then its folder is synced.
+//! `object_store`'s own local store never syncs, so it serves only for reading, listing and deleting. A file is written
+//! as a draft under a name that listings skip, synced, and renamed to its real name. Then its folder is synced.
 
+use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::path::{Component, Path as FilePath, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::{fmt, io::Seek};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -20,44 +20,12 @@ use object_store::{
     ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions,
     RenameTargetMode, Result, UploadPart,
 };
+use parking_lot::Mutex;
 use tempfile::TempPath;
 
-/// An absolute path with no `.` or `..`. After a symbolic link, `..` leads where the system's does.
-pub fn resolve(path: &FilePath) -> io::Result<PathBuf> {
-    let mut resolved = PathBuf::new();
-    for part in std::path::absolute(path)?.components() {
-        if part == Component::ParentDir {
-            if resolved.is_symlink() {
-                resolved = resolved.canonicalize()?;
-            }
-            resolved.pop();
-        } else {
-            resolved.push(part);
-        }
-    }
-    Ok(resolved)
-}
+use super::local_paths::{create_folder, create_parent_folder, sync_parent_folder};
 
-/// Makes the name of a file or folder durable.
-pub fn sync_parent_folder(path: &FilePath) -> io::Result<()> {
-    match path.parent() {
-        Some(folder) if cfg!(unix) => File::open(folder)?.sync_all(),
-        _ => Ok(()),
-    }
-}
-
-/// Creates a folder and those above it, durably.
-pub fn create_folder(folder: &FilePath) -> io::Result<()> {
-    if folder.is_dir() {
-        return Ok(());
-    }
-    folder.parent().map_or(Ok(()), create_folder)?;
-    match fs::create_dir(folder) {
-        Err(error) if !folder.is_dir() => Err(error),
-        _ => sync_parent_folder(folder),
-    }
-}
-
+/// The local file system, with atomic and durable `put`, `copy` and `rename`.
 #[derive(Debug, Default)]
 pub struct DurableLocalStore(LocalFileSystem);
 
@@ -67,50 +35,59 @@ impl fmt::Display for DurableLocalStore {
     }
 }
 
-/// A file on its way to `target`. Dropping it removes it.
+/// A temporary file in the folder of `target`, which it becomes when it is published. Dropping a draft removes it.
 #[derive(Debug)]
-struct Draft {
+struct DraftFile {
     file: File,
-    name: TempPath,
+    temporary_path: TempPath,
     target: PathBuf,
 }
 
-impl Draft {
-    fn new(target: PathBuf) -> io::Result<Self> {
+impl DraftFile {
+    fn create(target: PathBuf) -> io::Result<Self> {
         let folder = target.parent().ok_or(ErrorKind::IsADirectory)?;
         create_folder(folder)?;
-        let (file, name) = tempfile::Builder::new()
+        // The listings of `LocalFileSystem` skip a name that ends in `#` and digits.
+        let (file, temporary_path) = tempfile::Builder::new()
             .prefix(&format!(".draft#{}", rand::random::<u64>()))
             .rand_bytes(0)
             .make_in(folder, |path| File::create_new(path))?
             .into_parts();
-        Ok(Self { file, name, target })
+        Ok(Self { file, temporary_path, target })
     }
 
     fn write(&mut self, payload: &PutPayload) -> io::Result<()> {
-        payload.iter().try_for_each(|bytes| self.file.write_all(bytes))
+        for bytes in payload {
+            self.file.write_all(bytes)?;
+        }
+        Ok(())
     }
 
-    fn publish(self, replace: bool) -> io::Result<PutResult> {
+    /// Renames the draft to its target, durably. Without `overwrite` this fails if the target exists.
+    fn publish(self, overwrite: bool) -> io::Result<PutResult> {
         self.file.sync_all()?;
-        if replace { self.name.persist(&self.target) } else { self.name.persist_noclobber(&self.target) }?;
+        if overwrite {
+            self.temporary_path.persist(&self.target)?;
+        } else {
+            self.temporary_path.persist_noclobber(&self.target)?;
+        }
         sync_parent_folder(&self.target)?;
         Ok(PutResult { e_tag: None, version: None })
     }
 }
 
-/// Runs file calls off the threads that poll.
-async fn on_disk<T: Send + 'static>(
+/// Runs blocking file calls off the threads that poll futures, and reports their error as the store's for `path`.
+async fn run_blocking<T: Send + 'static>(
     path: Path,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
-    let done = match tokio::runtime::Handle::try_current() {
+    let result = match tokio::runtime::Handle::try_current() {
         Ok(runtime) => {
             runtime.spawn_blocking(work).await.unwrap_or_else(|error| Err(io::Error::other(error)))
         }
         Err(_) => work(),
     };
-    done.map_err(|error| match error.kind() {
+    result.map_err(|error| match error.kind() {
         ErrorKind::NotFound => Error::NotFound { path: path.into(), source: error.into() },
         ErrorKind::AlreadyExists => Error::AlreadyExists { path: path.into(), source: error.into() },
         _ => Error::Generic { store: "file", source: error.into() },
@@ -121,15 +98,15 @@ async fn on_disk<T: Send + 'static>(
 impl ObjectStore for DurableLocalStore {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         let target = self.0.path_to_filesystem(path)?;
-        on_disk(path.clone(), move || {
+        let put = move || {
             if let PutMode::Update(_) = options.mode {
                 return Err(ErrorKind::Unsupported.into());
             }
-            let mut draft = Draft::new(target)?;
+            let mut draft = DraftFile::create(target)?;
             draft.write(&payload)?;
             draft.publish(options.mode == PutMode::Overwrite)
-        })
-        .await
+        };
+        run_blocking(path.clone(), put).await
     }
 
     async fn put_multipart_opts(
@@ -138,8 +115,9 @@ impl ObjectStore for DurableLocalStore {
         _: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
         let target = self.0.path_to_filesystem(path)?;
-        let draft = on_disk(path.clone(), move || Draft::new(target)).await?;
-        Ok(Box::new(Parts { path: path.clone(), draft: Arc::new(Mutex::new(Some(draft))), length: 0 }))
+        let draft = run_blocking(path.clone(), move || DraftFile::create(target)).await?;
+        let draft = Arc::new(Mutex::new(Some(draft)));
+        Ok(Box::new(LocalMultipartUpload { path: path.clone(), draft, next_offset: 0 }))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
@@ -171,72 +149,72 @@ impl ObjectStore for DurableLocalStore {
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        let (source, target) = (self.0.path_to_filesystem(from)?, self.0.path_to_filesystem(to)?);
-        on_disk(to.clone(), move || {
+        let source = self.0.path_to_filesystem(from)?;
+        let target = self.0.path_to_filesystem(to)?;
+        let copy = move || {
             let mut source = File::open(source)?;
-            let mut draft = Draft::new(target)?;
+            let mut draft = DraftFile::create(target)?;
             io::copy(&mut source, &mut draft.file)?;
-            draft.publish(matches!(options.mode, CopyMode::Overwrite)).map(drop)
-        })
-        .await
+            draft.publish(matches!(options.mode, CopyMode::Overwrite))?;
+            Ok(())
+        };
+        run_blocking(to.clone(), copy).await
     }
 
     async fn rename_opts(&self, from: &Path, to: &Path, options: RenameOptions) -> Result<()> {
-        let (source, target) = (self.0.path_to_filesystem(from)?, self.0.path_to_filesystem(to)?);
-        on_disk(to.clone(), move || {
+        let source = self.0.path_to_filesystem(from)?;
+        let target = self.0.path_to_filesystem(to)?;
+        let rename = move || {
             File::open(&source)?.sync_all()?;
-            target.parent().map_or(Ok(()), create_folder)?;
+            create_parent_folder(&target)?;
             match options.target_mode {
                 RenameTargetMode::Overwrite => fs::rename(&source, &target)?,
                 RenameTargetMode::Create => {
-                    fs::hard_link(&source, &target).and_then(|()| fs::remove_file(&source))?;
+                    fs::hard_link(&source, &target)?;
+                    fs::remove_file(&source)?;
                 }
             }
             sync_parent_folder(&target)?;
             sync_parent_folder(&source)
-        })
-        .await
+        };
+        run_blocking(to.clone(), rename).await
     }
 }
 
+/// A multipart upload into a draft file. Each part is written at its own offset, so parts may finish in any order.
 #[derive(Debug)]
-struct Parts {
+struct LocalMultipartUpload {
     path: Path,
-    /// `None` once it is completed or aborted.
-    draft: Arc<Mutex<Option<Draft>>>,
-    length: u64,
+    /// `None` once the upload is completed or aborted.
+    draft: Arc<Mutex<Option<DraftFile>>>,
+    next_offset: u64,
 }
 
-impl Parts {
-    fn take(&self) -> Option<Draft> {
-        self.draft.lock().unwrap_or_else(PoisonError::into_inner).take()
-    }
-}
-
-fn ended() -> io::Error {
+fn upload_ended_error() -> io::Error {
     io::Error::other("the upload has ended")
 }
 
 #[async_trait]
-impl MultipartUpload for Parts {
+impl MultipartUpload for LocalMultipartUpload {
     fn put_part(&mut self, payload: PutPayload) -> UploadPart {
-        let (draft, offset) = (self.draft.clone(), self.length);
-        self.length += payload.content_length() as u64;
-        Box::pin(on_disk(self.path.clone(), move || {
-            let mut draft = draft.lock().unwrap_or_else(PoisonError::into_inner);
-            let draft = draft.as_mut().ok_or_else(ended)?;
-            draft.file.seek(io::SeekFrom::Start(offset))?;
+        let draft = self.draft.clone();
+        let offset = self.next_offset;
+        self.next_offset += payload.content_length() as u64;
+        Box::pin(run_blocking(self.path.clone(), move || {
+            let mut draft = draft.lock();
+            let draft = draft.as_mut().ok_or_else(upload_ended_error)?;
+            draft.file.seek(SeekFrom::Start(offset))?;
             draft.write(&payload)
         }))
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
-        let draft = self.take();
-        on_disk(self.path.clone(), move || draft.ok_or_else(ended)?.publish(true)).await
+        let draft = self.draft.lock().take();
+        run_blocking(self.path.clone(), move || draft.ok_or_else(upload_ended_error)?.publish(true)).await
     }
 
     async fn abort(&mut self) -> Result<()> {
-        drop(self.take());
+        *self.draft.lock() = None;
         Ok(())
     }
 }

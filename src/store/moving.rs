@@ -7,14 +7,17 @@ use std::time::{Duration, Instant};
 
 use object_store::{Error as StoreError, ObjectStoreExt};
 
-use super::{Location, spawn_io};
+use super::io_task::spawn_io;
+use super::location::Location;
 use crate::{Error, Result};
 
 /// How often a copy is requested while the store reports success and creates nothing.
 const COPY_ATTEMPTS: u32 = 4;
 /// A copy that is under way gets this long, and one second more for each [`SLOWEST_COPY_RATE`] bytes.
 const COPY_TIMEOUT: Duration = Duration::from_secs(20);
+/// In bytes per second.
 const SLOWEST_COPY_RATE: u64 = 4 << 20;
+/// The bounds of the backoff between two checks on a copy.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -24,27 +27,28 @@ impl Location {
         if self.local_path.is_some() {
             let source = self.clone();
             let destination = target.path.clone();
-            return found(target, async move { source.store.rename(&source.path, &destination).await });
+            return run_request(target, async move { source.store.rename(&source.path, &destination).await });
         }
         let timeout = COPY_TIMEOUT + Duration::from_secs(size / SLOWEST_COPY_RATE);
         self.move_by_copy(target, size, timeout)
     }
 
+    /// Copies this file to `target`, waits up to `timeout` for the copy to have `size` bytes, and then deletes this file.
     pub(super) fn move_by_copy(&self, target: &Location, size: u64, timeout: Duration) -> Result<bool> {
         for attempt in 0..COPY_ATTEMPTS {
             std::thread::sleep(FIRST_PAUSE * attempt.pow(3));
             let source = self.clone();
             let destination = target.path.clone();
-            if !found(target, async move { source.store.copy(&source.path, &destination).await })? {
+            if !run_request(target, async move { source.store.copy(&source.path, &destination).await })? {
                 return Ok(false);
             }
             if target.wait_for_copy(size, timeout)? {
                 let source = self.clone();
-                found(target, async move { source.store.delete(&source.path).await })?;
+                run_request(target, async move { source.store.delete(&source.path).await })?;
                 return Ok(true);
             }
         }
-        Err(target.incomplete_copy("the store accepted the copy, but the file did not appear"))
+        Err(target.incomplete_copy_error("the store accepted the copy, but the file did not appear"))
     }
 
     /// Waits until this file has `size` bytes. Returns `false` if there is no such file.
@@ -58,7 +62,7 @@ impl Location {
             if started.elapsed() >= timeout {
                 let seconds = timeout.as_secs();
                 let cause = format!("the store's copy has {copied} of {size} bytes after {seconds} seconds");
-                return Err(self.incomplete_copy(&cause));
+                return Err(self.incomplete_copy_error(&cause));
             }
             std::thread::sleep(pause);
             pause = LONGEST_PAUSE.min(pause * 2);
@@ -66,13 +70,14 @@ impl Location {
         Ok(false)
     }
 
-    fn incomplete_copy(&self, cause: &str) -> Error {
-        self.io_error("publish", cause).help("run the job again; with a checkpoint it repeats only the copy")
+    fn incomplete_copy_error(&self, cause: &str) -> Error {
+        self.action_error("publish", cause)
+            .help("run the job again; with a checkpoint it repeats only the copy")
     }
 }
 
 /// Runs one request of a move to `target`. Returns `false` if the source of the move does not exist.
-fn found(
+fn run_request(
     target: &Location,
     request: impl Future<Output = object_store::Result<()>> + Send + 'static,
 ) -> Result<bool> {

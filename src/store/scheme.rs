@@ -4,19 +4,20 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
-/// What the text of a path refers to.
+/// Whether a path that the user wrote is on the local file system or in a bucket.
 pub enum PathKind<'a> {
     /// A local path. That of a `file:` URL is percent-decoded.
     Local(Cow<'a, str>),
-    /// `scheme://rest`
+    /// A URL of the form `scheme://rest`.
     Remote { scheme: &'a str, rest: &'a str },
 }
 
 impl<'a> PathKind<'a> {
-    /// The error is the reason why `text` is neither a path nor a URL.
+    /// Classifies `text`. The error is the reason why `text` is neither a path nor a URL.
     pub fn parse(text: &'a str) -> Result<Self, String> {
-        let Some((scheme, rest)) = text.split_once(':').filter(|(scheme, _)| is_scheme(scheme)) else {
-            return Ok(Self::Local(text.into()));
+        let (scheme, rest) = match text.split_once(':') {
+            Some((scheme, rest)) if is_scheme(scheme) => (scheme, rest),
+            _ => return Ok(Self::Local(text.into())),
         };
         if scheme.eq_ignore_ascii_case("file") {
             return path_of_file_url(rest).map(Self::Local);
@@ -38,12 +39,13 @@ pub fn is_file_url_with_one_slash(text: &str) -> bool {
         .is_some_and(|(scheme, rest)| scheme.eq_ignore_ascii_case("file") && !rest.starts_with('/'))
 }
 
+/// Whether `text` has the syntax of a URL scheme.
 fn is_scheme(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_alphanumeric())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
 }
 
-/// `rest` is what follows `file:`, which is `/path`, `///path` or `//localhost/path`.
+/// The local path of a `file:` URL. `rest` is what follows `file:`, which is `/path`, `///path` or `//localhost/path`.
 fn path_of_file_url(rest: &str) -> Result<Cow<'_, str>, String> {
     let mut path = rest;
     if let Some(host_and_path) = rest.strip_prefix("//") {

@@ -1,10 +1,11 @@
 //! The hidden folder in which one sink of one job keeps files until they are published.
 //!
-//! A file's name starts with the number of the attempt that wrote it. An attempt removes only its
-//! own files and those of earlier attempts, so one that has been fenced off cannot harm its successor.
+//! A staged file's name starts with the number of the attempt that wrote it. An attempt removes only its own files and
+//! those of earlier attempts, so an attempt that has been fenced off cannot harm its successor.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -12,33 +13,42 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{Checksum, FileUpload, Location, create_folder, sync_parent_folder};
+use super::checksum::Checksum;
+use super::local_paths::{create_folder, sync_parent_folder};
+use super::location::Location;
+use super::upload::FileUpload;
 use crate::{Error, Result};
 
-const RESUMABLE: &str = "_sakia-staged-";
-const TEMPORARY: &str = "_sakia-temporary-";
+/// Starts the folder's name if the job has checkpoints.
+const RESUMABLE_PREFIX: &str = "_sakia-staged-";
+/// Starts the folder's name if the job has no checkpoints, so that its files are of no use once it has died.
+const TEMPORARY_PREFIX: &str = "_sakia-temporary-";
 const EXTENSION: &str = ".staged";
 /// How much of a file is read at a time to verify its checksum.
-const VERIFIED_AT_ONCE: u64 = 8 << 20;
-const REMEDY: &str = "restore that file, or run the job anew with an empty checkpoint folder";
+const VERIFY_BLOCK_BYTES: u64 = 8 << 20;
+const DAMAGE_HELP: &str = "restore that file, or run the job anew with an empty checkpoint folder";
 
+/// One attempt's view of a sink's staging folder. Its methods name a staged file without the extension.
 #[derive(Clone, Debug)]
 pub struct StagingFolder {
     folder: Location,
     attempt: u64,
     resumable: bool,
-    /// Shows that a job which cannot resume is alive. The system lets go of it when the process dies.
+    /// A file lock on the folder, which shows that a job without checkpoints is alive. The operating system releases
+    /// the lock when the process dies.
     lock: Arc<OnceLock<File>>,
 }
 
 impl StagingFolder {
-    /// `id` is that of the sink and its job. It touches nothing.
+    /// Names the staging folder below `root`, and creates nothing. `id` identifies the sink and its job.
     pub fn new(root: &Location, id: &str, attempt: u64, resumable: bool) -> Result<Self> {
-        let folder = root.join(&format!("{}{id}", if resumable { RESUMABLE } else { TEMPORARY }))?;
+        let prefix = if resumable { RESUMABLE_PREFIX } else { TEMPORARY_PREFIX };
+        let folder = root.join(&format!("{prefix}{id}"))?;
         Ok(Self { folder, attempt, resumable, lock: Arc::default() })
     }
 
-    /// Creates the folder, and removes what dead jobs that can never resume left beside it.
+    /// On the local file system, creates the folder and locks it if the job has no checkpoints. Also removes the
+    /// folders that dead jobs without checkpoints left beside it.
     pub fn create_and_lock(&self) -> Result<()> {
         let Some(folder) = &self.folder.local_path else { return Ok(()) };
         create_folder(folder).map_err(|error| self.folder.io_error("create", error))?;
@@ -48,12 +58,8 @@ impl StagingFolder {
         {
             let _ = self.lock.set(lock);
         }
-        for entry in folder.parent().into_iter().flat_map(fs::read_dir).flatten().flatten() {
-            if entry.file_name().to_string_lossy().starts_with(TEMPORARY)
-                && entry.file_type().is_ok_and(|kind| kind.is_dir())
-            {
-                let _ = remove_if_dead(&entry.path());
-            }
+        if let Some(root) = folder.parent() {
+            remove_abandoned_folders(root);
         }
         Ok(())
     }
@@ -62,7 +68,7 @@ impl StagingFolder {
         self.folder.join(&format!("{name}{EXTENSION}"))
     }
 
-    /// A new file and its name.
+    /// Starts a new staged file, and returns its name with its upload.
     pub fn create_file(&self) -> Result<(String, FileUpload)> {
         let name = format!("{}-{:016x}", self.attempt, rand::random::<u64>());
         let upload = FileUpload::new(self.locate_file(&name)?)?;
@@ -71,124 +77,143 @@ impl StagingFolder {
 
     /// Makes a finished file's bytes durable.
     pub fn sync_file(&self, name: &str) -> Result<()> {
-        let file = self.locate_file(name)?;
-        let Some(path) = &file.local_path else { return Ok(()) };
+        let location = self.locate_file(name)?;
+        let Some(path) = &location.local_path else { return Ok(()) };
         let synced = File::options().append(true).open(path).and_then(|file| file.sync_all());
-        synced.map_err(|error| file.io_error("write", error))
+        synced.map_err(|error| location.io_error("write", error))
     }
 
-    /// Makes the names of all files durable.
+    /// Makes the names of all staged files durable.
     pub fn sync_folder(&self) -> Result<()> {
-        let synced = self
-            .folder
-            .local_path
-            .as_ref()
-            .map_or(Ok(()), |folder| sync_parent_folder(&folder.join(EXTENSION)));
-        synced.map_err(|error| self.folder.io_error("write", error))
+        let Some(folder) = &self.folder.local_path else { return Ok(()) };
+        let any_file = folder.join(EXTENSION);
+        sync_parent_folder(&any_file).map_err(|error| self.folder.io_error("write", error))
     }
 
     /// Returns the size of a staged file. Fails if the file is gone, or has another size than `expected`.
     pub fn verify_size(&self, name: &str, expected: Option<u64>) -> Result<u64> {
         let size = self.locate_file(name)?.size()?.ok_or_else(|| self.missing_file_error(name))?;
-        match expected {
-            Some(expected) if expected != size => {
-                Err(self.damaged(name, &format!("it has {size} bytes, and {expected} were written")))
-            }
-            _ => Ok(size),
+        if let Some(expected) = expected
+            && expected != size
+        {
+            let cause = format!("it has {size} bytes, and {expected} were written");
+            return Err(self.damaged_file_error(name, &cause));
         }
+        Ok(size)
     }
 
-    /// Reads a range of a staged file in bounded memory, and fails if it has another checksum.
+    /// Reads a range of a staged file in bounded memory, and fails if it has another checksum than `expected`.
     pub fn verify_checksum(&self, name: &str, range: Range<u64>, expected: Checksum) -> Result<()> {
         let mut hasher = Xxh3Default::new();
-        for start in range.clone().step_by(VERIFIED_AT_ONCE as usize) {
-            hasher.update(&self.read(name, start..range.end.min(start + VERIFIED_AT_ONCE))?);
+        for start in range.clone().step_by(VERIFY_BLOCK_BYTES as usize) {
+            let end = range.end.min(start + VERIFY_BLOCK_BYTES);
+            hasher.update(&self.read(name, start..end)?);
         }
-        self.compare(name, Checksum::of_stream(&hasher), expected)
+        self.compare_checksums(name, Checksum::from_hasher(&hasher), expected)
     }
 
-    /// Reads a range of a staged file, and fails if it has another checksum than `expected`.
+    /// Returns a range of a staged file, and fails if it has another checksum than `expected`.
     pub fn read_verified(&self, name: &str, range: Range<u64>, expected: Option<Checksum>) -> Result<Bytes> {
         let bytes = self.read(name, range)?;
         if let Some(expected) = expected {
-            self.compare(name, Checksum::of(&bytes), expected)?;
+            self.compare_checksums(name, Checksum::from_bytes(&bytes), expected)?;
         }
         Ok(bytes)
     }
 
     fn read(&self, name: &str, range: Range<u64>) -> Result<Bytes> {
-        let read = self.locate_file(name)?.read_range(range.clone());
-        if read.as_ref().is_ok_and(|bytes| bytes.len() as u64 == range.end - range.start) {
-            return read;
+        let result = self.locate_file(name)?.read_range(range.clone());
+        if result.as_ref().is_ok_and(|bytes| bytes.len() as u64 == range.end - range.start) {
+            return result;
         }
-        // A file that is gone or cut short is the likelier cause, and the one with a remedy.
+        // A file that is gone or truncated is the likelier cause, and the one with a remedy.
         let size = self.verify_size(name, None)?;
         if size < range.end {
-            return Err(self.damaged(name, &format!("it ends after {size} of {} bytes", range.end)));
+            let cause = format!("it ends after {size} of {} bytes", range.end);
+            return Err(self.damaged_file_error(name, &cause));
         }
-        read
+        result
     }
 
-    fn compare(&self, name: &str, found: Checksum, expected: Checksum) -> Result<()> {
-        if found == expected { Ok(()) } else { Err(self.damaged(name, "its checksum does not match")) }
+    fn compare_checksums(&self, name: &str, actual: Checksum, expected: Checksum) -> Result<()> {
+        if actual != expected {
+            return Err(self.damaged_file_error(name, "its checksum does not match"));
+        }
+        Ok(())
     }
 
-    fn damaged(&self, name: &str, cause: &str) -> Error {
-        Error::failed(format!("the staged file {}/{name}{EXTENSION} is damaged: {cause}", self.folder))
-            .help(REMEDY)
-    }
-
+    /// The names of the staged files of all attempts.
     pub fn list_names(&self) -> Result<BTreeSet<String>> {
         let files = self.folder.list_recursively()?;
-        Ok(files.iter().filter_map(|(name, _)| Some(name.strip_suffix(EXTENSION)?.to_owned())).collect())
+        let names = files.iter().filter_map(|(file_name, _)| file_name.strip_suffix(EXTENSION));
+        Ok(names.map(String::from).collect())
     }
 
+    /// Removes the staged files with these names.
     pub fn remove<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<()> {
         self.folder.remove_files(names.into_iter().map(|name| format!("{name}{EXTENSION}")))
     }
 
-    /// Removes the files of earlier attempts but for those in `needed`, which must all be there.
+    /// Removes the files of earlier attempts, except those in `needed`. Fails if a needed file is missing.
     pub fn remove_earlier_attempts(&self, needed: &BTreeSet<String>) -> Result<()> {
         let names = self.list_names()?;
-        if let Some(lost) = needed.difference(&names).next() {
-            return Err(self.missing_file_error(lost));
+        if let Some(missing) = needed.difference(&names).next() {
+            return Err(self.missing_file_error(missing));
         }
-        self.remove(
-            names.difference(needed).filter(|name| attempt_of(name).is_some_and(|n| n < self.attempt)),
-        )
+        let is_earlier = |name: &&String| attempt_in_name(name).is_some_and(|attempt| attempt < self.attempt);
+        self.remove(names.difference(needed).filter(is_earlier))
     }
 
-    /// Removes the files of this attempt but for those in `needed`.
+    /// Removes the files of this attempt, except those in `needed`.
     pub fn remove_own_attempt(&self, needed: &BTreeSet<String>) -> Result<()> {
-        self.remove(
-            self.list_names()?.difference(needed).filter(|name| attempt_of(name) == Some(self.attempt)),
-        )
+        let names = self.list_names()?;
+        self.remove(names.difference(needed).filter(|name| attempt_in_name(name) == Some(self.attempt)))
     }
 
-    /// Removes the folder if it is empty.
+    /// Removes a local staging folder if it is empty.
     pub fn remove_if_empty(&self) {
-        let _ = self.folder.local_path.as_ref().map(fs::remove_dir);
+        if let Some(folder) = &self.folder.local_path {
+            let _ = fs::remove_dir(folder);
+        }
     }
 
     pub fn missing_file_error(&self, name: &str) -> Error {
         Error::failed(format!("rows that were staged in {}/{name}{EXTENSION} are gone", self.folder))
-            .help(REMEDY)
+            .help(DAMAGE_HELP)
+    }
+
+    fn damaged_file_error(&self, name: &str, cause: &str) -> Error {
+        Error::failed(format!("the staged file {}/{name}{EXTENSION} is damaged: {cause}", self.folder))
+            .help(DAMAGE_HELP)
     }
 }
 
-fn attempt_of(name: &str) -> Option<u64> {
-    name.split_once('-')?.0.parse().ok()
+/// The number of the attempt that wrote the staged file with this name.
+fn attempt_in_name(name: &str) -> Option<u64> {
+    let (attempt, _) = name.split_once('-')?;
+    attempt.parse().ok()
 }
 
-/// A job locks its folder before it writes there, so files in an unlocked one have no owner.
-fn remove_if_dead(folder: &Path) -> std::io::Result<()> {
+/// Removes the temporary staging folders in `root` whose jobs have died. They only take space, so errors are ignored.
+fn remove_abandoned_folders(root: &Path) {
+    let Ok(entries) = fs::read_dir(root) else { return };
+    for entry in entries.flatten() {
+        let is_temporary = entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX);
+        if is_temporary && entry.file_type().is_ok_and(|file_type| file_type.is_dir()) {
+            let _ = remove_if_unlocked(&entry.path());
+        }
+    }
+}
+
+/// A job locks its folder before it writes there, so the files in an unlocked folder have no owner.
+fn remove_if_unlocked(folder: &Path) -> io::Result<()> {
     let lock = File::open(folder)?;
     lock.try_lock()?;
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         if entry.file_name().to_string_lossy().ends_with(EXTENSION) {
             fs::remove_file(entry.path())?;
-            // It succeeds after the last file. An empty folder stays, as it may be about to be locked.
+            // This succeeds after the last file. A folder that was already empty stays, as it may be about to be locked.
             let _ = fs::remove_dir(folder);
         }
     }

@@ -1,8 +1,7 @@
-//! A store in memory for tests, whose copies report success without being whole.
+//! Test support: a store in memory whose copies report success without being complete, as a cloud store's may.
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::Mutex;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -12,15 +11,18 @@ use object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
+use parking_lot::Mutex;
 
+/// How one copy goes wrong while it reports success.
 #[derive(Clone, Copy, Debug)]
 pub enum CopyFault {
     /// Nothing is copied, as when S3 answers `200` with an error in the body.
     Dropped,
-    /// The target is empty for so many requests for it, as after Azure's `202`. The source is read only then.
+    /// The target stays empty for this many requests for it, as after Azure's `202`. The source is read only then.
     Pending(usize),
 }
 
+/// A copy that the store has accepted and not yet carried out.
 #[derive(Debug)]
 struct PendingCopy {
     source: Path,
@@ -28,6 +30,7 @@ struct PendingCopy {
     requests_left: usize,
 }
 
+/// A store in memory that applies a queue of [`CopyFault`]s to its next copies.
 #[derive(Debug, Default)]
 pub struct UnreliableCopyStore {
     files: InMemory,
@@ -38,12 +41,12 @@ pub struct UnreliableCopyStore {
 impl UnreliableCopyStore {
     /// Sets what happens to the next copies. Those after them succeed.
     pub fn fail_copies(&self, faults: &[CopyFault]) {
-        *self.faults.lock().unwrap() = faults.iter().copied().collect();
+        *self.faults.lock() = faults.iter().copied().collect();
     }
 
     /// Counts a request for `path`, and returns the pending copy if that request completes it.
-    fn copy_due(&self, path: &Path) -> Option<PendingCopy> {
-        let mut pending = self.pending.lock().unwrap();
+    fn take_copy_if_due(&self, path: &Path) -> Option<PendingCopy> {
+        let mut pending = self.pending.lock();
         let copy = pending.as_mut().filter(|copy| copy.target == *path)?;
         if copy.requests_left > 0 {
             copy.requests_left -= 1;
@@ -74,7 +77,7 @@ impl ObjectStore for UnreliableCopyStore {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        if let Some(copy) = self.copy_due(path) {
+        if let Some(copy) = self.take_copy_if_due(path) {
             self.files.copy(&copy.source, &copy.target).await?;
         }
         self.files.get_opts(path, options).await
@@ -93,13 +96,13 @@ impl ObjectStore for UnreliableCopyStore {
     }
 
     async fn copy_opts(&self, source: &Path, target: &Path, options: CopyOptions) -> Result<()> {
-        let fault = self.faults.lock().unwrap().pop_front();
+        let fault = self.faults.lock().pop_front();
         match fault {
             None => self.files.copy_opts(source, target, options).await,
             Some(CopyFault::Dropped) => Ok(()),
             Some(CopyFault::Pending(requests_left)) => {
                 let copy = PendingCopy { source: source.clone(), target: target.clone(), requests_left };
-                *self.pending.lock().unwrap() = Some(copy);
+                *self.pending.lock() = Some(copy);
                 self.files.put(target, PutPayload::new()).await.map(drop)
             }
         }

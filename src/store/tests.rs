@@ -1,19 +1,24 @@
-//! URLs, the local store, uploads and staging folders.
+//! Tests of URLs, the local store, uploads, moves and staging folders.
 
+use std::error::Error as _;
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::memory::InMemory;
 use object_store::{ObjectStoreExt, PutMode};
 
+use super::cloud::Bucket;
 use super::test_support::{CopyFault, UnreliableCopyStore};
-use super::*;
+use super::{FileUpload, Location, StagingFolder, StoreRegistry, redact_urls};
+use crate::Result;
 
 fn locate(url: &str) -> Result<Location> {
     StoreRegistry::default().locate(url)
 }
 
 #[test]
-fn local_paths_are_resolved() {
+fn local_paths_are_normalized() {
     for url in ["/data/x/../a b", "/data/./a b/", "file:///data/a%20b", "file://localhost/data/a b"] {
         assert_eq!(locate(url).unwrap().absolute(), "/data/a b", "{url}");
     }
@@ -70,7 +75,20 @@ fn secrets_in_urls_are_never_shown() {
         assert!(!format!("{error:?}").contains("hu"), "{error}");
     }
     assert_eq!(redact_urls("GET http://id:hush@host/k?sig=hush in 1s"), "GET http://host/k in 1s");
-    assert_eq!(cloud::Bucket::parse("s3", "b/day-?/key=1").map(|(_, key)| key).unwrap(), "day-?/key=1");
+    let (_, key) = Bucket::parse("s3", "b/day-?/key=1").unwrap();
+    assert_eq!(key, "day-?/key=1");
+}
+
+#[test]
+fn an_io_error_is_the_source_unless_it_shows_a_secret() {
+    let folder = tempfile::tempdir().unwrap();
+    let missing = locate(folder.path().to_str().unwrap()).unwrap().join("missing").unwrap();
+    let error = missing.read_range(0..1).unwrap_err();
+    let source = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
+    assert_eq!(source.kind(), io::ErrorKind::NotFound);
+
+    let error = missing.io_error("read", io::Error::other("GET http://host/k?sig=hush failed"));
+    assert!(error.source().is_none());
 }
 
 #[test]
@@ -81,31 +99,40 @@ fn the_local_store_creates_once_and_leaves_no_drafts() {
     let store = &root.store;
     futures::executor::block_on(async {
         store.put_opts(&a, "one".into(), PutMode::Create.into()).await.unwrap();
-        let again = store.put_opts(&a, "two".into(), PutMode::Create.into()).await;
-        assert!(matches!(again, Err(object_store::Error::AlreadyExists { .. })));
-        let mut parts = store.put_multipart(&b).await.unwrap();
-        let (first, second) = (parts.put_part("ab".into()), parts.put_part("c".into()));
-        second.await.and(first.await).unwrap();
+        let second_put = store.put_opts(&a, "two".into(), PutMode::Create.into()).await;
+        assert!(matches!(second_put, Err(object_store::Error::AlreadyExists { .. })));
+
+        let mut multipart = store.put_multipart(&b).await.unwrap();
+        let first_part = multipart.put_part("ab".into());
+        let second_part = multipart.put_part("c".into());
+        second_part.await.unwrap();
+        first_part.await.unwrap();
         assert!(store.head(&b).await.is_err());
-        parts.complete().await.unwrap();
+        multipart.complete().await.unwrap();
+
         assert!(store.copy_if_not_exists(&a, &b).await.is_err());
         store.copy(&a, &c).await.unwrap();
         store.rename(&b, &a).await.unwrap();
     });
     assert_eq!(std::fs::read(folder.path().join("x/a")).unwrap(), b"abc");
     assert_eq!(std::fs::read(folder.path().join("y/c")).unwrap(), b"one");
-    assert_eq!(["x", "y"].map(|name| std::fs::read_dir(folder.path().join(name)).unwrap().count()), [1, 1]);
+    for name in ["x", "y"] {
+        assert_eq!(std::fs::read_dir(folder.path().join(name)).unwrap().count(), 1);
+    }
 }
 
 #[test]
 fn a_large_upload_arrives_whole() {
-    let (folder, mut stores) = (tempfile::tempdir().unwrap(), StoreRegistry::default());
+    let folder = tempfile::tempdir().unwrap();
+    let mut stores = StoreRegistry::default();
     stores.register("memory://b", Arc::new(InMemory::new()));
     let bytes = b"0123456".repeat(4 << 20);
     for root in ["memory://b", folder.path().to_str().unwrap()] {
         let file = stores.locate(root).unwrap().join("a/b").unwrap();
         let mut upload = FileUpload::new(file.clone()).unwrap();
-        bytes.chunks(3_000_000).for_each(|part| upload.write(part).unwrap());
+        for piece in bytes.chunks(3_000_000) {
+            upload.write(piece).unwrap();
+        }
         upload.finish().unwrap();
         assert!(file.read_range(0..bytes.len() as u64).unwrap() == bytes);
     }
@@ -116,13 +143,19 @@ fn a_large_upload_arrives_whole() {
 fn only_dead_jobs_that_cannot_resume_lose_their_staged_files() {
     let folder = tempfile::tempdir().unwrap();
     let root = locate(folder.path().to_str().unwrap()).unwrap();
-    let staged = |id, resumable| {
+    // A job is alive for as long as its `StagingFolder` is.
+    let start_job = |id, resumable| {
         let staging = StagingFolder::new(&root, id, 0, resumable).unwrap();
         staging.create_and_lock().unwrap();
-        let file = staging.locate_file(&staging.create_file().unwrap().0).unwrap();
+        let (name, _) = staging.create_file().unwrap();
+        let file = staging.locate_file(&name).unwrap();
         (staging, file)
     };
-    let (dead, resumable, alive) = (staged("a", false).1, staged("b", true).1, staged("c", false));
-    staged("d", false);
-    assert_eq!([dead, resumable, alive.1].map(|file| file.size().unwrap().is_some()), [false, true, true]);
+    let (_, file_of_dead_job) = start_job("a", false);
+    let (_, file_of_resumable_job) = start_job("b", true);
+    let (_live_job, file_of_live_job) = start_job("c", false);
+    start_job("d", false);
+    assert!(file_of_dead_job.size().unwrap().is_none());
+    assert!(file_of_resumable_job.size().unwrap().is_some());
+    assert!(file_of_live_job.size().unwrap().is_some());
 }

@@ -1,168 +1,220 @@
-//! Writes one new file from a thread that may wait, in bounded memory.
+//! Writes one new file to a store from a blocking thread, in bounded memory.
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::Write;
-use std::mem::take;
+use std::io::{self, Write};
+use std::path::Path;
+use std::thread::JoinHandle;
 
 use object_store::{MultipartUpload, ObjectStoreExt};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{Checksum, IoTask, Location, create_folder, spawn_io};
+use super::checksum::Checksum;
+use super::io_task::{IoTask, spawn_io};
+use super::local_paths::create_parent_folder;
+use super::location::Location;
 use crate::Result;
 
-/// Parts are all of one size, which some stores demand.
+/// The size of every part of a multipart upload but the last. Some stores demand that they are all of one size.
 const PART_BYTES: usize = 8 << 20;
-const PARTS_IN_FLIGHT: usize = 2;
-/// Smaller writes to a local file are gathered.
-const WRITE_BYTES: usize = 64 << 10;
-/// A local file goes to the disk in the background as it grows, which leaves little for its last sync.
-const SYNC_BYTES: u64 = 8 << 20;
+const MAX_PARTS_IN_FLIGHT: usize = 2;
+/// Writes to a local file are buffered up to this size.
+const LOCAL_BUFFER_BYTES: usize = 64 << 10;
+/// A local file is synced in the background each time that it has grown by this much, which leaves little work for
+/// its last sync.
+const BACKGROUND_SYNC_BYTES: u64 = 8 << 20;
 
-/// A file being written. A local one is visible as it grows, and is not synced at its end.
+/// A file that is being written. A local file is visible as it grows, and [`Self::finish`] does not sync it.
 pub struct FileUpload {
     location: Location,
-    target: Target,
-    buffer: Vec<u8>,
+    target: UploadTarget,
     length: u64,
-    /// Has the bytes written since the last checksum was taken.
+    /// Has hashed the bytes that were written since the last checksum was taken.
     hasher: Xxh3Default,
-    under_way: VecDeque<IoTask<()>>,
 }
 
-enum Target {
-    Local {
-        file: File,
-        synced: u64,
-        syncing: Option<std::thread::JoinHandle<std::io::Result<()>>>,
-    },
-    /// A file that stays below one part is sent in one request.
-    Remote(Option<Box<dyn MultipartUpload>>),
+enum UploadTarget {
+    Local(LocalUpload),
+    Remote(RemoteUpload),
 }
 
 impl FileUpload {
     pub fn new(location: Location) -> Result<Self> {
         let target = match &location.local_path {
             Some(path) => {
-                let file = path.parent().map_or(Ok(()), create_folder).and_then(|()| File::create_new(path));
-                let file = file.map_err(|error| location.io_error("create", error))?;
-                Target::Local { file, synced: 0, syncing: None }
+                let local = LocalUpload::create(path).map_err(|error| location.io_error("create", error))?;
+                UploadTarget::Local(local)
             }
-            None => Target::Remote(None),
+            None => UploadTarget::Remote(RemoteUpload::default()),
         };
-        let hasher = Xxh3Default::new();
-        Ok(Self { location, target, buffer: Vec::new(), length: 0, hasher, under_way: VecDeque::new() })
+        Ok(Self { location, target, length: 0, hasher: Xxh3Default::new() })
     }
 
+    /// The number of bytes written so far.
     pub fn length(&self) -> u64 {
         self.length
     }
 
     /// The checksum of the bytes written since the last call, or since the start of the file.
     pub fn take_checksum(&mut self) -> Checksum {
-        let checksum = Checksum::of_stream(&self.hasher);
+        let checksum = Checksum::from_hasher(&self.hasher);
         self.hasher.reset();
         checksum
     }
 
-    pub fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.hasher.update(bytes);
         self.length += bytes.len() as u64;
-        if let Target::Local { .. } = self.target {
-            if self.buffer.len() + bytes.len() >= WRITE_BYTES {
-                return self.write_locally(bytes);
+        match &mut self.target {
+            UploadTarget::Local(local) => {
+                local.write(bytes).map_err(|error| self.location.io_error("write", error))
             }
-        } else {
-            while let Some((part, rest)) = bytes.split_at_checked(PART_BYTES - self.buffer.len()) {
-                self.buffer.extend_from_slice(part);
-                self.send_part()?;
-                bytes = rest;
+            UploadTarget::Remote(remote) => remote.write(&self.location, bytes),
+        }
+    }
+
+    /// Writes what is still buffered, and completes the file.
+    pub fn finish(self) -> Result<()> {
+        match self.target {
+            UploadTarget::Local(local) => {
+                local.finish().map_err(|error| self.location.io_error("write", error))
             }
+            UploadTarget::Remote(remote) => remote.finish(self.location),
+        }
+    }
+}
+
+/// A buffered local file that is synced in the background as it grows.
+struct LocalUpload {
+    file: File,
+    buffer: Vec<u8>,
+    /// The bytes written to the file since the last background sync began.
+    unsynced_bytes: u64,
+    background_sync: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl LocalUpload {
+    fn create(path: &Path) -> io::Result<Self> {
+        create_parent_folder(path)?;
+        let file = File::create_new(path)?;
+        Ok(Self { file, buffer: Vec::new(), unsynced_bytes: 0, background_sync: None })
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.buffer.len() + bytes.len() >= LOCAL_BUFFER_BYTES {
+            return self.write_through(bytes);
         }
         self.buffer.extend_from_slice(bytes);
         Ok(())
     }
 
-    fn write_locally(&mut self, bytes: &[u8]) -> Result<()> {
-        let Target::Local { file, synced, syncing } = &mut self.target else { return Ok(()) };
-        let mut write = || {
-            file.write_all(&self.buffer)?;
-            self.buffer.clear();
-            file.write_all(bytes)?;
-            if self.length - *synced >= SYNC_BYTES && syncing.as_ref().is_none_or(|sync| sync.is_finished()) {
-                join(syncing.take())?;
-                let file = file.try_clone()?;
-                *syncing = Some(std::thread::Builder::new().spawn(move || file.sync_data())?);
-                *synced = self.length;
-            }
-            Ok(())
-        };
-        write().map_err(|error: std::io::Error| self.location.io_error("write", error))
-    }
+    /// Writes the buffer and then `bytes` to the file, and starts a background sync if one is due.
+    fn write_through(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.unsynced_bytes += (self.buffer.len() + bytes.len()) as u64;
+        self.file.write_all(&self.buffer)?;
+        self.buffer.clear();
+        self.file.write_all(bytes)?;
 
-    fn send_part(&mut self) -> Result<()> {
-        let Target::Remote(parts) = &mut self.target else { return Ok(()) };
-        let parts = match parts {
-            Some(parts) => parts,
-            None => {
-                let file = self.location.clone();
-                let begin = async move {
-                    file.store.put_multipart(&file.path).await.map_err(|e| file.io_error("write", e))
-                };
-                parts.insert(spawn_io(begin).wait()?)
-            }
-        };
-        if self.under_way.len() >= PARTS_IN_FLIGHT {
-            self.under_way.pop_front().map_or(Ok(()), IoTask::wait)?;
+        let is_syncing = self.background_sync.as_ref().is_some_and(|sync| !sync.is_finished());
+        if self.unsynced_bytes >= BACKGROUND_SYNC_BYTES && !is_syncing {
+            self.join_background_sync()?;
+            let file = self.file.try_clone()?;
+            self.background_sync = Some(std::thread::Builder::new().spawn(move || file.sync_data())?);
+            self.unsynced_bytes = 0;
         }
-        let (part, file) = (parts.put_part(take(&mut self.buffer).into()), self.location.clone());
-        self.under_way
-            .push_back(spawn_io(async move { part.await.map_err(|error| file.io_error("write", error)) }));
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<()> {
-        self.write_locally(&[])?;
-        if matches!(self.target, Target::Remote(Some(_))) && !self.buffer.is_empty() {
-            self.send_part()?;
-        }
-        self.under_way.drain(..).try_for_each(IoTask::wait)?;
-        let (file, rest) = (self.location.clone(), take(&mut self.buffer));
-        let parts = match &mut self.target {
-            // A failed sync is reported once, so its answer must not be dropped.
-            Target::Local { syncing, .. } => {
-                return join(syncing.take()).map_err(|e| file.io_error("write", e));
-            }
-            Target::Remote(parts) => parts.take(),
-        };
-        spawn_io(async move {
-            let done = match parts {
-                None => file.store.put(&file.path, rest.into()).await,
-                Some(mut parts) => {
-                    let done = parts.complete().await;
-                    if done.is_err() {
-                        let _ = parts.abort().await;
-                    }
-                    done
-                }
-            };
-            done.map(drop).map_err(|error| file.io_error("write", error))
-        })
-        .wait()
+    /// The operating system reports a failed sync only once, so the result of each must be checked.
+    fn join_background_sync(&mut self) -> io::Result<()> {
+        let Some(sync) = self.background_sync.take() else { return Ok(()) };
+        sync.join().unwrap_or_else(|_| Err(io::Error::other("a sync panicked")))
+    }
+
+    fn finish(mut self) -> io::Result<()> {
+        self.write_through(&[])?;
+        self.join_background_sync()
     }
 }
 
-fn join(sync: Option<std::thread::JoinHandle<std::io::Result<()>>>) -> std::io::Result<()> {
-    sync.map_or(Ok(()), |sync| sync.join().unwrap_or_else(|_| Err(std::io::Error::other("a sync panicked"))))
+/// A file on its way to an object store. It is sent in one request if it stays smaller than one part, and otherwise
+/// as a multipart upload.
+#[derive(Default)]
+struct RemoteUpload {
+    /// The start of the next part.
+    buffer: Vec<u8>,
+    /// Begun when the first part is full.
+    multipart: Option<Box<dyn MultipartUpload>>,
+    parts_in_flight: VecDeque<IoTask<()>>,
 }
 
-/// A store keeps, and charges for, the parts of an upload until it is ended.
-impl Drop for FileUpload {
-    fn drop(&mut self) {
-        if let Target::Remote(parts) = &mut self.target
-            && let Some(mut parts) = parts.take()
+impl RemoteUpload {
+    fn write(&mut self, file: &Location, mut bytes: &[u8]) -> Result<()> {
+        while let Some((end_of_part, rest)) = bytes.split_at_checked(PART_BYTES - self.buffer.len()) {
+            self.buffer.extend_from_slice(end_of_part);
+            self.send_part(file)?;
+            bytes = rest;
+        }
+        self.buffer.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Starts to send the buffer as the next part. This waits while too many parts are in flight.
+    fn send_part(&mut self, file: &Location) -> Result<()> {
+        let multipart = match &mut self.multipart {
+            Some(multipart) => multipart,
+            None => self.multipart.insert(begin_multipart(file.clone())?),
+        };
+        if self.parts_in_flight.len() >= MAX_PARTS_IN_FLIGHT
+            && let Some(oldest) = self.parts_in_flight.pop_front()
         {
-            let _ = spawn_io(async move { Ok(parts.abort().await) }).wait();
+            oldest.wait()?;
+        }
+        let part = multipart.put_part(std::mem::take(&mut self.buffer).into());
+        let file = file.clone();
+        let send = async move { part.await.map_err(|error| file.io_error("write", error)) };
+        self.parts_in_flight.push_back(spawn_io(send));
+        Ok(())
+    }
+
+    fn finish(mut self, file: Location) -> Result<()> {
+        if self.multipart.is_some() && !self.buffer.is_empty() {
+            self.send_part(&file)?;
+        }
+        for part in self.parts_in_flight.drain(..) {
+            part.wait()?;
+        }
+        let multipart = self.multipart.take();
+        let whole_file = std::mem::take(&mut self.buffer);
+        let complete = async move {
+            let result = match multipart {
+                None => file.store.put(&file.path, whole_file.into()).await,
+                Some(mut multipart) => {
+                    let result = multipart.complete().await;
+                    if result.is_err() {
+                        let _ = multipart.abort().await;
+                    }
+                    result
+                }
+            };
+            result.map(drop).map_err(|error| file.io_error("write", error))
+        };
+        spawn_io(complete).wait()
+    }
+}
+
+fn begin_multipart(file: Location) -> Result<Box<dyn MultipartUpload>> {
+    let begin = async move {
+        file.store.put_multipart(&file.path).await.map_err(|error| file.io_error("write", error))
+    };
+    spawn_io(begin).wait()
+}
+
+/// Aborts an unfinished multipart upload. A store keeps its parts, and charges for them, until it is ended.
+impl Drop for RemoteUpload {
+    fn drop(&mut self) {
+        if let Some(mut multipart) = self.multipart.take() {
+            let _ = spawn_io(async move { Ok(multipart.abort().await) }).wait();
         }
     }
 }

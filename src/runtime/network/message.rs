@@ -14,7 +14,7 @@ use arrow::datatypes::UInt8Type;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Relayed;
+use crate::error::RemoteError;
 use crate::plan::StepId;
 use crate::state::{MemoryBudget, Run};
 use crate::{Error, Result};
@@ -134,9 +134,9 @@ impl Inbox {
             return Err(Error::internal(format!("a letter for site {to} came to site {}", self.site)));
         }
         if topic == Topic::Failure {
-            let error: Relayed = serde_json::from_slice(content).map_err(garbled)?;
+            let error: RemoteError = serde_json::from_slice(content).map_err(garbled)?;
             let worker = from.checked_sub(1).and_then(|worker| self.workers.get(worker));
-            return Err(error.on_worker(worker.ok_or_else(|| garbled("it has no sender"))?));
+            return Err(error.into_error(worker.ok_or_else(|| garbled("it has no sender"))?));
         }
         let entry = (Buffer::from_slice_ref(content), self.keep(letter.slice_with_length(0, body))?);
         self.letters().waiting.entry((from, topic)).or_default().push_back(entry);
@@ -242,7 +242,7 @@ impl Link {
     pub fn fail(&self, error: &Error) {
         if self.site() != DRIVER {
             // A driver that this does not reach has lost the worker, and will know that.
-            self.send(DRIVER, Topic::Failure, &Relayed::of(error)).ok();
+            self.send(DRIVER, Topic::Failure, &RemoteError::new(error)).ok();
         }
         self.inbox.close(error.clone());
     }
