@@ -1,303 +1,207 @@
-//! Numbers the distinct keys of rows from 0, in the order in which they first appear.
-//!
-//! Each column of a key becomes one 64-bit word: a number is its own word, and any other value is
-//! given one by a dictionary. Probing then compares a few words, whatever the key's types.
+//! Gives the distinct keys of rows dense ids, from 0, in the order in which they first appear.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, UInt64Array, make_array};
-use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
-use arrow::compute::take;
-use arrow::datatypes::{ArrowNativeType, DataType, Field, Schema};
+use arrow::array::{ArrayRef, new_empty_array};
+use arrow::datatypes::DataType;
 use datafusion::logical_expr::EmitTo;
-use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
-use datafusion::physical_plan::aggregates::order::GroupOrdering;
+use datafusion::physical_plan::aggregates::group_values::GroupValues;
 
-use super::{KeyTable, StringInterner, repeats};
-use crate::chunk::fixed_width_values;
+use super::word_interner::{WordInterner, datafusion_group_values};
+use crate::Result;
+use crate::baseline::{Component, uses_library};
 use crate::float::canonicalize_floats;
-use crate::{Error, Result};
 
-/// The word of a null in a column that is too narrow to hold this value.
-const NARROW_NULL: u64 = u64::MAX;
-const REST: usize = 16;
+/// The hash table behind every grouping: it does the job of DataFusion's `GroupValues`.
+///
+/// Keys are compared as `GROUP BY` compares them: null is a value like any other, both float zeros are one
+/// value, and so are all NaNs.
+pub struct KeyInterner(Implementation);
 
-pub struct KeyInterner {
-    columns: Vec<(DataType, Coding)>,
-    keys: KeyTable,
-    /// So many more stretches of rows are not searched for repeats, as the last had few.
-    resting: usize,
-}
-
-enum Coding {
-    /// A value of this many bytes, fewer than eight.
-    Narrow(usize),
-    /// Every word is a value, so the first null adds a word to all keys that tells nulls apart.
-    Wide {
-        null_word: Option<usize>,
+enum Implementation {
+    Words(WordInterner),
+    /// DataFusion's table, which only benchmarks use, as the baseline for sakia's own.
+    Baseline {
+        types: Vec<DataType>,
+        values: Box<dyn GroupValues>,
     },
-    Text(Box<StringInterner>),
-    Other(Box<dyn GroupValues>),
-}
-
-impl Coding {
-    fn of(data_type: &DataType) -> Result<Self> {
-        Ok(match data_type.primitive_width() {
-            Some(8) => Self::Wide { null_word: None },
-            Some(bytes @ (1 | 2 | 4)) => Self::Narrow(bytes),
-            _ if *data_type == DataType::Utf8View => Self::Text(Box::default()),
-            _ => {
-                let schema = Arc::new(Schema::new(vec![Field::new("key", data_type.clone(), true)]));
-                Self::Other(new_group_values(schema, &GroupOrdering::None)?)
-            }
-        })
-    }
 }
 
 impl KeyInterner {
+    /// An empty interner for keys whose columns have these types. With no columns, all rows have one key.
     pub fn new(types: impl IntoIterator<Item = DataType>) -> Result<Self> {
-        let column = |data_type: DataType| Coding::of(&data_type).map(|coding| (data_type, coding));
-        let columns = types.into_iter().map(column).collect::<Result<Vec<_>>>()?;
-        Ok(Self { keys: KeyTable::new(columns.len()), columns, resting: 0 })
+        let types: Vec<DataType> = types.into_iter().collect();
+        // DataFusion has no table for the empty key.
+        if uses_library(Component::KeyTable) && !types.is_empty() {
+            let values = datafusion_group_values(&types)?;
+            return Ok(Self(Implementation::Baseline { types, values }));
+        }
+        Ok(Self(Implementation::Words(WordInterner::new(types)?)))
     }
 
+    /// The number of distinct keys.
     pub fn len(&self) -> usize {
-        self.keys.len()
+        match &self.0 {
+            Implementation::Words(words) => words.len(),
+            Implementation::Baseline { values, .. } => values.len(),
+        }
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let dictionary = |(_, coding): &(DataType, Coding)| match coding {
-            Coding::Text(texts) => texts.memory_bytes(),
-            Coding::Other(values) => values.size(),
-            _ => 0,
-        };
-        self.keys.bytes() + self.columns.iter().map(dictionary).sum::<usize>()
+        match &self.0 {
+            Implementation::Words(words) => words.memory_bytes(),
+            Implementation::Baseline { values, .. } => values.size(),
+        }
     }
 
-    /// Sets `groups` to the group of each row. A null is a value like any other.
-    pub fn intern(&mut self, key: &[ArrayRef], rows: usize, groups: &mut Vec<usize>) -> Result<()> {
-        if self.len() + rows >= KeyTable::MOST {
-            return Err(
-                Error::failed("one partition has more than 4 billion keys").help("raise the parallelism")
-            );
-        }
-        let words = self.encode(key, groups)?;
-        groups.resize(rows, 0);
-        let (mut start, mut numbers) = (0, Vec::new());
-        while start < rows {
-            let (key, groups): (Vec<_>, _) =
-                (words.iter().map(|words| &words[start..rows]).collect(), &mut groups[start..]);
-            let (taken, firsts) = if self.resting > 0 { (groups.len(), None) } else { repeats(&key, groups) };
-            self.resting = self.resting.saturating_sub(1);
-            match firsts {
-                None => number(&mut self.keys, &key, &mut groups[..taken]),
-                Some(firsts) => {
-                    let picked = |words: &&[u64]| firsts.iter().map(|row| words[usize::from(*row)]).collect();
-                    let picked: Vec<Vec<u64>> = key.iter().map(picked).collect();
-                    numbers.resize(firsts.len(), 0);
-                    number(
-                        &mut self.keys,
-                        &picked.iter().map(Vec::as_slice).collect::<Vec<_>>(),
-                        &mut numbers,
-                    );
-                    groups[..taken].iter_mut().for_each(|group| *group = numbers[*group]);
-                    self.resting = if firsts.len() > taken / 2 { REST } else { 0 };
-                }
-            }
-            start += taken;
-        }
-        Ok(())
-    }
-
-    /// For each word of the key, its value in each row.
-    fn encode(&mut self, key: &[ArrayRef], scratch: &mut Vec<usize>) -> Result<Vec<ScalarBuffer<u64>>> {
-        for (index, column) in key.iter().enumerate() {
-            if column.null_count() > 0 && matches!(self.columns[index].1, Coding::Wide { null_word: None }) {
-                self.columns[index].1 = Coding::Wide { null_word: Some(self.keys.width()) };
-                self.keys.widen();
+    /// Sets `ids` to the id of the key of each of `rows` rows, and adds the keys that are new.
+    pub fn intern(&mut self, key: &[ArrayRef], rows: usize, ids: &mut Vec<usize>) -> Result<()> {
+        match &mut self.0 {
+            Implementation::Words(words) => words.intern(key, rows, ids),
+            Implementation::Baseline { values, .. } => {
+                let key: Vec<ArrayRef> = key.iter().map(canonicalize_floats).collect();
+                Ok(values.intern(&key, ids)?)
             }
         }
-        let mut words = vec![ScalarBuffer::from(Vec::new()); self.keys.width()];
-        for (index, (column, (_, coding))) in key.iter().zip(&mut self.columns).enumerate() {
-            let column = canonicalize_floats(column);
-            words[index] = match coding {
-                Coding::Narrow(1) => widen::<u8>(&column, NARROW_NULL),
-                Coding::Narrow(2) => widen::<u16>(&column, NARROW_NULL),
-                Coding::Narrow(_) => widen::<u32>(&column, NARROW_NULL),
-                Coding::Wide { null_word: None } => fixed_width_values(&column),
-                Coding::Wide { null_word: Some(null_word) } => {
-                    words[*null_word] = (0..column.len()).map(|row| u64::from(column.is_null(row))).collect();
-                    widen::<u64>(&column, 0)
-                }
-                Coding::Text(texts) => {
-                    let numbers = texts.intern(column.as_string_view()).ids;
-                    numbers.into_iter().map(|number| number as u64).collect::<Vec<_>>().into()
-                }
-                Coding::Other(values) => {
-                    values.intern(&[column], scratch)?;
-                    scratch.iter().map(|code| *code as u64).collect()
-                }
-            };
-        }
-        Ok(words)
     }
 
-    /// The key of each group, by column. It leaves no groups.
+    /// Returns the columns of all keys, in order of id, and clears the interner.
     pub fn take_keys(&mut self) -> Result<Vec<ArrayRef>> {
-        let word = |index: usize| self.keys.word(index);
-        let mut keys = Vec::new();
-        for (index, (data_type, coding)) in self.columns.iter_mut().enumerate() {
-            let narrow_nulls = || Some(word(index).map(|word| word != NARROW_NULL).collect::<NullBuffer>());
-            let (values, nulls): (Buffer, _) = match coding {
-                Coding::Narrow(1) => (word(index).map(|word| word as u8).collect(), narrow_nulls()),
-                Coding::Narrow(2) => (word(index).map(|word| word as u16).collect(), narrow_nulls()),
-                Coding::Narrow(_) => (word(index).map(|word| word as u32).collect(), narrow_nulls()),
-                Coding::Wide { null_word } => {
-                    let nulls = null_word.map(|index| word(index).map(|word| word == 0).collect());
-                    (word(index).collect::<Vec<_>>().into(), nulls)
-                }
-                Coding::Text(texts) => {
-                    let codes = UInt64Array::from_iter_values(word(index));
-                    keys.push(take(&std::mem::take(texts).into_values(), &codes, None)?);
-                    continue;
-                }
-                Coding::Other(_) if self.keys.len() == 0 => {
-                    keys.push(arrow::array::new_empty_array(data_type));
-                    continue;
-                }
-                Coding::Other(values) => {
-                    keys.push(take(
-                        &values.emit(EmitTo::All)?[0],
-                        &UInt64Array::from_iter_values(word(index)),
-                        None,
-                    )?);
-                    continue;
-                }
-            };
-            let data =
-                ArrayData::builder(data_type.clone()).len(self.keys.len()).add_buffer(values).nulls(nulls);
-            keys.push(make_array(data.align_buffers(true).build()?));
+        match &mut self.0 {
+            Implementation::Words(words) => words.take_keys(),
+            Implementation::Baseline { types, values } if values.is_empty() => {
+                Ok(types.iter().map(new_empty_array).collect())
+            }
+            Implementation::Baseline { values, .. } => {
+                let key_count = values.len();
+                let keys = values.emit(EmitTo::All)?;
+                values.clear_shrink(key_count);
+                Ok(keys)
+            }
         }
-        self.clear()?;
-        Ok(keys)
     }
 
-    /// Leaves no groups, and room for as many again.
+    /// Removes all keys, and keeps room for about as many again.
     pub fn clear(&mut self) -> Result<()> {
-        self.keys = self.keys.successor(self.columns.len());
-        self.columns
-            .iter_mut()
-            .try_for_each(|(data_type, coding)| Coding::of(data_type).map(|new| *coding = new))
-    }
-}
-
-/// Sets `groups` to the numbers of the first rows of some columns of words.
-fn number(keys: &mut KeyTable, key: &[&[u64]], groups: &mut [usize]) {
-    let rows = groups.len();
-    match key.iter().map(|words| &words[..rows]).collect::<Vec<_>>()[..] {
-        [] => keys.number(groups, |_| []),
-        [a] => keys.number(groups, |row| [a[row]]),
-        [a, b] => keys.number(groups, |row| [a[row], b[row]]),
-        [a, b, c] => keys.number(groups, |row| [a[row], b[row], c[row]]),
-        [a, b, c, d] => keys.number(groups, |row| [a[row], b[row], c[row], d[row]]),
-        ref wide => {
-            let all: Vec<u64> = (0..rows).flat_map(|row| wide.iter().map(move |words| words[row])).collect();
-            keys.number(groups, |row| &all[row * wide.len()..][..wide.len()]);
+        match &mut self.0 {
+            Implementation::Words(words) => words.clear(),
+            Implementation::Baseline { values, .. } => {
+                values.clear_shrink(values.len());
+                Ok(())
+            }
         }
-    }
-}
-
-fn widen<T: ArrowNativeType + Into<u64>>(column: &ArrayRef, null: u64) -> ScalarBuffer<u64> {
-    let values = fixed_width_values::<T>(column);
-    match column.nulls() {
-        None => values.iter().map(|value| (*value).into()).collect(),
-        Some(nulls) => values
-            .iter()
-            .zip(nulls)
-            .map(|(value, valid)| if valid { (*value).into() } else { null })
-            .collect(),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashMap;
+    use std::sync::Arc;
+
     use arrow::array::{Float64Array, Int32Array, Int64Array, StringViewArray};
     use rand::prelude::*;
 
     use super::*;
 
-    #[test]
-    fn groups_are_numbered_by_first_appearance_and_keys_come_back() {
-        let mut rng = StdRng::seed_from_u64(1);
-        // Nulls start late, so the table is widened when it already holds keys.
-        let mut value = |row: usize| (row < 700 || rng.random_bool(0.8)).then(|| rng.random_range(-1..2_i64));
-        let rows: Vec<[Option<i64>; 5]> = (0..2000).map(|row| [(); 5].map(|()| value(row))).collect();
-        let columns = |rows: &[[Option<i64>; 5]]| -> Vec<ArrayRef> {
-            vec![
-                Arc::new(Int64Array::from_iter(rows.iter().map(|row| row[0]))),
-                Arc::new(Int32Array::from_iter(rows.iter().map(|row| row[1].map(|v| v as i32)))),
-                Arc::new(StringViewArray::from_iter(rows.iter().map(|row| row[2].map(|v| v.to_string())))),
-                Arc::new(Float64Array::from_iter(rows.iter().map(|row| row[3].map(|v| v as f64)))),
-                Arc::new(Int64Array::from_iter(rows.iter().map(|row| row[4]))),
-            ]
-        };
-        for width in 1..=5 {
-            let mut groups =
-                KeyInterner::new(columns(&rows)[..width].iter().map(|c| c.data_type().clone())).unwrap();
-            let (mut firsts, mut found) = (Vec::<[Option<i64>; 5]>::new(), Vec::new());
-            for part in rows.chunks(300) {
-                groups.intern(&columns(part)[..width], part.len(), &mut found).unwrap();
-                for (row, group) in part.iter().zip(&found) {
-                    let known = firsts.iter().position(|first| first[..width] == row[..width]);
-                    assert_eq!(*group, known.unwrap_or(firsts.len()));
-                    firsts.extend(known.is_none().then_some(row));
+    type MixedRow = [Option<i64>; 5];
+
+    /// One column for each way in which a value is encoded.
+    fn mixed_columns(rows: &[MixedRow]) -> Vec<ArrayRef> {
+        vec![
+            Arc::new(Int64Array::from_iter(rows.iter().map(|row| row[0]))),
+            Arc::new(Int32Array::from_iter(rows.iter().map(|row| row[1].map(|v| v as i32)))),
+            Arc::new(StringViewArray::from_iter(rows.iter().map(|row| row[2].map(|v| v.to_string())))),
+            Arc::new(Float64Array::from_iter(rows.iter().map(|row| row[3].map(|v| v as f64)))),
+            Arc::new(Int64Array::from_iter(rows.iter().map(|row| row[4]))),
+        ]
+    }
+
+    /// Interns `rows` by their first `width` columns, and checks the ids and the keys that come back.
+    fn check_first_appearance(mut interner: KeyInterner, rows: &[MixedRow], width: usize) {
+        let mut distinct: Vec<MixedRow> = Vec::new();
+        let mut ids = Vec::new();
+        for batch in rows.chunks(300) {
+            interner.intern(&mixed_columns(batch)[..width], batch.len(), &mut ids).unwrap();
+            for (row, id) in batch.iter().zip(&ids) {
+                let known_id = distinct.iter().position(|known| known[..width] == row[..width]);
+                assert_eq!(*id, known_id.unwrap_or(distinct.len()));
+                if known_id.is_none() {
+                    distinct.push(*row);
                 }
             }
-            assert_eq!(groups.take_keys().unwrap(), columns(&firsts)[..width]);
+        }
+        assert_eq!(interner.take_keys().unwrap(), mixed_columns(&distinct)[..width]);
+        assert_eq!(interner.len(), 0);
+    }
+
+    fn mixed_types(width: usize) -> Vec<DataType> {
+        mixed_columns(&[])[..width].iter().map(|column| column.data_type().clone()).collect()
+    }
+
+    #[test]
+    fn ids_follow_first_appearance_and_keys_come_back() {
+        let mut rng = StdRng::seed_from_u64(1);
+        // Nulls start late, so the table is widened when it already holds keys.
+        let mut random_value = |row: usize| {
+            if row < 700 || rng.random_bool(0.8) { Some(rng.random_range(-1..2_i64)) } else { None }
+        };
+        let rows: Vec<MixedRow> = (0..2000).map(|row| std::array::from_fn(|_| random_value(row))).collect();
+        for width in 1..=5 {
+            check_first_appearance(KeyInterner::new(mixed_types(width)).unwrap(), &rows, width);
         }
     }
 
     #[test]
-    fn keys_near_each_other_are_numbered_as_any_others() {
+    fn the_baseline_gives_the_same_ids_and_keys() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let rows: Vec<MixedRow> =
+            (0..2000).map(|_| std::array::from_fn(|_| Some(rng.random_range(-1..2)))).collect();
+        for width in 1..=5 {
+            let types = mixed_types(width);
+            let values = datafusion_group_values(&types).unwrap();
+            check_first_appearance(KeyInterner(Implementation::Baseline { types, values }), &rows, width);
+        }
+    }
+
+    /// A column that drifts in steps and scatters around them. It may wrap around, and has one outlier.
+    fn drifting_column(rng: &mut StdRng, rows: usize) -> Vec<i64> {
+        let start = [0, i64::MAX - 50][rng.random_range(0..2)];
+        let scatter = 1 << rng.random_range(0..8);
+        let rows_per_step = [16, 300, 5000, 50_000][rng.random_range(0..4)];
+        let step = [1, 1 << 40][rng.random_range(0..2)];
+        let value = |row: i64| start.wrapping_add(row / rows_per_step * step + rng.random_range(0..scatter));
+        let mut values: Vec<i64> = (0..rows as i64).map(value).collect();
+        values[rng.random_range(0..rows)] ^= 1 << 33;
+        values
+    }
+
+    #[test]
+    fn dense_keys_get_the_same_ids_as_any_others() {
+        const ROWS: usize = 20_000;
         let mut rng = StdRng::seed_from_u64(2);
         for _ in 0..40 {
-            // Each column drifts in steps, and scatters around that. It may wrap around, or have a far-off value.
-            let mut column = |_| {
-                let (start, scatter) =
-                    ([0, i64::MAX - 50][rng.random_range(0..2)], 1 << rng.random_range(0..8));
-                let (stay, step) =
-                    ([16, 300, 5000, 50_000][rng.random_range(0..4)], [1, 1 << 40][rng.random_range(0..2)]);
-                let value = |row: i64| start.wrapping_add(row / stay * step + rng.random_range(0..scatter));
-                let mut values: Vec<i64> = (0..20_000).map(value).collect();
-                values[rng.random_range(0..20_000)] ^= 1 << 33;
-                values
-            };
-            let columns: Vec<Vec<i64>> = (0..3).map(&mut column).collect();
+            let columns: Vec<Vec<i64>> = (0..3).map(|_| drifting_column(&mut rng, ROWS)).collect();
             let columns = &columns[..rng.random_range(0..=3)];
             let key: Vec<ArrayRef> =
                 columns.iter().map(|values| Arc::new(Int64Array::from(values.clone())) as _).collect();
-            let (mut groups, mut found) =
-                (KeyInterner::new(vec![DataType::Int64; key.len()]).unwrap(), vec![7; 99]);
-            groups.intern(&key, 20_000, &mut found).unwrap();
-            let mut model = std::collections::HashMap::new();
-            for (row, group) in found.into_iter().enumerate() {
-                let next = model.len();
-                assert_eq!(
-                    group,
-                    *model
-                        .entry(columns.iter().map(|values| values[row]).collect::<Vec<_>>())
-                        .or_insert(next)
-                );
+            let mut interner = KeyInterner::new(vec![DataType::Int64; key.len()]).unwrap();
+            // What the vector holds beforehand must not matter.
+            let mut ids = vec![7; 99];
+            interner.intern(&key, ROWS, &mut ids).unwrap();
+
+            let mut model = HashMap::new();
+            for (row, id) in ids.into_iter().enumerate() {
+                let row_key: Vec<i64> = columns.iter().map(|values| values[row]).collect();
+                let next_id = model.len();
+                assert_eq!(id, *model.entry(row_key).or_insert(next_id));
             }
-            assert_eq!(groups.len(), model.len());
+            assert_eq!(interner.len(), model.len());
         }
     }
 
     #[test]
     fn both_zeros_are_one_key_and_so_are_all_nans() {
         let key: ArrayRef = Arc::new(Float64Array::from(vec![0.0, -0.0, f64::NAN, -f64::NAN]));
-        let mut found = Vec::new();
-        KeyInterner::new([DataType::Float64]).unwrap().intern(&[key], 4, &mut found).unwrap();
-        assert_eq!(found, [0, 0, 1, 1]);
+        let mut ids = Vec::new();
+        KeyInterner::new([DataType::Float64]).unwrap().intern(&[key], 4, &mut ids).unwrap();
+        assert_eq!(ids, [0, 0, 1, 1]);
     }
 }

@@ -1,12 +1,17 @@
-//! Hash tables that give each different key a number, from 0 up, a batch of rows at a time.
+//! Key interning and grouping: hash tables that give each distinct key a dense id, counted from 0, a batch of
+//! rows at a time, and a counting sort that groups rows by those ids.
+//!
+//! Operators use [`KeyInterner`], which takes keys of any types. It is built on `KeyTable` for keys of 64-bit
+//! words and on [`StringInterner`] for strings.
 
+pub mod counting_sort;
 mod dense_keys;
 pub mod key_interner;
 mod key_table;
 mod string_interner;
 mod view_cache;
+mod word_interner;
 
-pub use dense_keys::repeats;
-pub use key_table::KeyTable;
+pub use key_interner::KeyInterner;
 pub use string_interner::{InternedStrings, StringInterner};
 pub use view_cache::ViewCache;

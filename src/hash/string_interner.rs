@@ -1,4 +1,4 @@
-//! Numbers the different texts of string columns.
+//! Gives each distinct string of some string columns a dense id.
 
 use std::hash::BuildHasher;
 
@@ -6,37 +6,44 @@ use arrow::array::{Array, ArrayBuilder, StringViewArray, StringViewBuilder};
 use arrow::buffer::ScalarBuffer;
 use foldhash::fast::RandomState;
 
-use super::KeyTable;
+use super::key_table::KeyTable;
 
-/// A view holds a text of up to this many bytes itself, padded with zeros.
-const INLINE_BYTES: u32 = 12;
-/// No view of a text is this.
-const NULL: u128 = u128::MAX;
+/// An Arrow string view is 128 bits.
+pub(super) const WORDS_PER_VIEW: usize = 2;
+/// A view holds a string of up to this many bytes inline, padded with zeros.
+const MAX_INLINE_BYTES: u32 = 12;
+/// Stands for a null. No string has this view.
+const NULL_VIEW: u128 = u128::MAX;
+/// Added to the key of a long string whose hash collides. It counts in the bits above the string's length.
+const COLLISION_STEP: u64 = 1 << 32;
 
-/// The two words of each row's view. Among columns that have the same buffers, rows with the same words are equal.
-pub fn view_words(texts: &StringViewArray) -> impl Fn(usize) -> [u64; 2] + use<> {
-    let views: ScalarBuffer<u128> = match texts.nulls().filter(|nulls| nulls.null_count() > 0) {
-        None => texts.views().clone(),
-        Some(nulls) => {
-            texts.views().iter().zip(nulls).map(|(view, valid)| if valid { *view } else { NULL }).collect()
+/// Returns a function from a row to the two words of its view. Among columns that share their buffers, rows
+/// with equal words have equal strings.
+pub(super) fn view_words(strings: &StringViewArray) -> impl Fn(usize) -> [u64; WORDS_PER_VIEW] + use<> {
+    let views: ScalarBuffer<u128> = match strings.nulls() {
+        Some(nulls) if nulls.null_count() > 0 => {
+            let view_or_null = |(view, is_valid): (&u128, bool)| if is_valid { *view } else { NULL_VIEW };
+            strings.views().iter().zip(nulls).map(view_or_null).collect()
         }
+        _ => strings.views().clone(),
     };
     move |row| [views[row] as u64, (views[row] >> 64) as u64]
 }
 
-/// A null is a value like any other.
+/// A dictionary of strings, with ids that count from 0. Null gets an id like any other value.
 pub struct StringInterner<S = RandomState> {
-    /// The key of a short text is its view. That of a long one is its length and a hash.
+    /// The key of an inline string is its view. The key of a longer one is its length and its hash.
     keys: KeyTable,
+    /// The string of each id.
     values: StringViewBuilder,
     hasher: S,
 }
 
-/// What a dictionary makes of a column.
+/// The result of interning one column.
 pub struct InternedStrings {
-    /// The number of each row's text.
+    /// The id of each row's string.
     pub ids: Vec<usize>,
-    /// For each new number in turn, a row that has it.
+    /// For each id that this column added, in order, a row that has it.
     pub new_rows: Vec<u32>,
 }
 
@@ -48,62 +55,80 @@ impl Default for StringInterner {
 
 impl<S: BuildHasher> StringInterner<S> {
     fn with_hasher(hasher: S) -> Self {
-        Self { keys: KeyTable::new(2), values: StringViewBuilder::with_capacity(0), hasher }
+        Self { keys: KeyTable::new(WORDS_PER_VIEW), values: StringViewBuilder::with_capacity(0), hasher }
     }
 
+    /// The number of distinct strings.
     pub fn len(&self) -> usize {
         self.keys.len()
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.keys.bytes() + self.values.allocated_size()
+        self.keys.memory_bytes() + self.values.allocated_size()
     }
 
-    pub fn intern(&mut self, texts: &StringViewArray) -> InternedStrings {
-        let (views, words) = (texts.views(), view_words(texts));
-        let mut coded = InternedStrings { ids: vec![0; texts.len()], new_rows: Vec::new() };
-        if texts.len() > 1 && texts.null_count() == 0 && views.iter().all(|view| *view == views[0]) {
-            let first = self.intern(&texts.slice(0, 1));
-            coded.ids.fill(first.ids[0]);
-            return InternedStrings { new_rows: first.new_rows, ..coded };
+    /// Returns the id of each row's string, and adds the strings that are new.
+    pub fn intern(&mut self, strings: &StringViewArray) -> InternedStrings {
+        let views = strings.views();
+        let mut ids = vec![0; strings.len()];
+        let is_constant =
+            strings.len() > 1 && strings.null_count() == 0 && views.iter().all(|view| *view == views[0]);
+        if is_constant {
+            let first = self.intern(&strings.slice(0, 1));
+            ids.fill(first.ids[0]);
+            return InternedStrings { ids, new_rows: first.new_rows };
         }
-        let is_long = |row: &usize| views[*row] as u32 > INLINE_BYTES && texts.is_valid(*row);
-        let long: Vec<usize> = (0..texts.len()).filter(is_long).collect();
-        if long.is_empty() {
-            self.keys.number(&mut coded.ids, words);
-            self.keep_new(texts, 0, &coded.ids, &mut coded.new_rows);
-            return coded;
+
+        // The low 32 bits of a view are the string's length.
+        let is_long = |row: &usize| views[*row] as u32 > MAX_INLINE_BYTES && strings.is_valid(*row);
+        let long_rows: Vec<usize> = (0..strings.len()).filter(is_long).collect();
+        let mut new_rows = Vec::new();
+        if long_rows.is_empty() {
+            self.keys.intern(&mut ids, view_words(strings));
+            self.store_new_values(strings, 0, &ids, &mut new_rows);
+            return InternedStrings { ids, new_rows };
         }
-        let mut keys: Vec<[u64; 2]> = (0..texts.len()).map(words).collect();
-        for &row in &long {
-            let text = texts.value(row);
-            keys[row] = [text.len() as u64, self.hasher.hash_one(text)];
+
+        let mut keys: Vec<[u64; WORDS_PER_VIEW]> = (0..strings.len()).map(view_words(strings)).collect();
+        for &row in &long_rows {
+            let string = strings.value(row);
+            keys[row] = [string.len() as u64, self.hasher.hash_one(string)];
         }
-        self.keys.number(&mut coded.ids, |row| keys[row]);
-        self.keep_new(texts, 0, &coded.ids, &mut coded.new_rows);
-        for row in long {
-            // A text whose key another has taken tries the next, in the bits above its length.
-            while self.values.get_value(coded.ids[row]) != texts.value(row).as_bytes() {
-                keys[row][0] += 1 << 32;
-                self.keys.number(&mut coded.ids[row..=row], |_| keys[row]);
-                self.keep_new(texts, row, &coded.ids[row..=row], &mut coded.new_rows);
+        self.keys.intern(&mut ids, |row| keys[row]);
+        self.store_new_values(strings, 0, &ids, &mut new_rows);
+        for row in long_rows {
+            // While the key belongs to another string with the same length and hash, try the next key.
+            while self.values.get_value(ids[row]) != strings.value(row).as_bytes() {
+                keys[row][0] += COLLISION_STEP;
+                self.keys.intern(&mut ids[row..=row], |_| keys[row]);
+                self.store_new_values(strings, row, &ids[row..=row], &mut new_rows);
             }
         }
-        coded
+        InternedStrings { ids, new_rows }
     }
 
-    /// Adds the values that the numbers of the rows from `first` on have brought.
-    fn keep_new(&mut self, texts: &StringViewArray, first: usize, numbers: &[usize], new: &mut Vec<u32>) {
-        let mut rows = (first..).zip(numbers);
+    /// Stores the string of each id that has none yet. `ids` belong to the rows from `first_row` on.
+    fn store_new_values(
+        &mut self,
+        strings: &StringViewArray,
+        first_row: usize,
+        ids: &[usize],
+        new_rows: &mut Vec<u32>,
+    ) {
+        let mut rows = (first_row..).zip(ids);
         while self.values.len() < self.keys.len() {
-            let next = self.values.len();
-            let Some((row, _)) = rows.find(|(_, number)| **number == next) else { return };
-            self.values.append_option(texts.is_valid(row).then(|| texts.value(row)));
-            new.push(row as u32);
+            let next_id = self.values.len();
+            let Some((row, _)) = rows.find(|(_, id)| **id == next_id) else { return };
+            if strings.is_valid(row) {
+                self.values.append_value(strings.value(row));
+            } else {
+                self.values.append_null();
+            }
+            new_rows.push(row as u32);
         }
     }
 
-    /// The text of each number.
+    /// The string of each id.
     pub fn into_values(mut self) -> StringViewArray {
         self.values.finish()
     }
@@ -115,7 +140,7 @@ mod tests {
 
     use super::*;
 
-    /// A hash of eight bits, so that different texts often collide.
+    /// A hash of eight bits, so that different strings often collide.
     #[derive(Default)]
     struct WeakHasher(u8);
 
@@ -132,31 +157,35 @@ mod tests {
     }
 
     #[test]
-    fn equal_texts_and_only_those_share_a_number() {
-        check_numbers(StringInterner::default());
+    fn equal_strings_and_only_those_share_an_id() {
+        check_ids(StringInterner::default());
     }
 
     #[test]
-    fn texts_whose_hashes_collide_keep_their_own_numbers() {
-        check_numbers(StringInterner::with_hasher(BuildHasherDefault::<WeakHasher>::default()));
+    fn strings_whose_hashes_collide_keep_their_own_ids() {
+        check_ids(StringInterner::with_hasher(BuildHasherDefault::<WeakHasher>::default()));
     }
 
-    fn check_numbers(mut dictionary: StringInterner<impl BuildHasher>) {
-        let text = |n: usize| (n > 0).then(|| format!("{n:0width$}", width = n % 3 * 10));
+    /// Null for 0, and otherwise a string that is inline for some numbers and long for others.
+    fn string_for(number: usize) -> Option<String> {
+        if number == 0 { None } else { Some(format!("{number:0width$}", width = number % 3 * 10)) }
+    }
+
+    fn check_ids(mut interner: StringInterner<impl BuildHasher>) {
+        let inputs = [vec![5; 9], (0..2000).collect(), vec![0; 3], (0..3000).map(|n| n * 7 % 3000).collect()];
         let mut columns = Vec::new();
-        for numbers in
-            [vec![5; 9], (0..2000).collect(), vec![0; 3], (0..3000).map(|n| n * 7 % 3000).collect()]
-        {
-            let (texts, before) =
-                (StringViewArray::from_iter(numbers.into_iter().map(text)), dictionary.len());
-            let InternedStrings { ids: numbers, new_rows: new } = dictionary.intern(&texts);
-            assert!(new.iter().map(|row| numbers[*row as usize]).eq(before..dictionary.len()));
-            columns.push((texts, numbers));
+        for numbers in inputs {
+            let strings = StringViewArray::from_iter(numbers.into_iter().map(string_for));
+            let len_before = interner.len();
+            let InternedStrings { ids, new_rows } = interner.intern(&strings);
+            assert!(new_rows.iter().map(|row| ids[*row as usize]).eq(len_before..interner.len()));
+            columns.push((strings, ids));
         }
-        let values = dictionary.into_values();
+        let values = interner.into_values();
+        let values: Vec<Option<&str>> = values.iter().collect();
         assert_eq!(values.len(), 3000);
-        for (texts, numbers) in columns {
-            assert!(texts.iter().eq(numbers.iter().map(|n| values.is_valid(*n).then(|| values.value(*n)))));
+        for (strings, ids) in columns {
+            assert!(strings.iter().eq(ids.iter().map(|id| values[*id])));
         }
     }
 }

@@ -1,65 +1,81 @@
-//! Numbers long texts by where they lie. Rows that were decoded from one entry of a Parquet dictionary, or copied
-//! from one row by a join, share their text's place, so it is read only once.
+//! A cache in front of a [`StringInterner`] that recognises long strings by their views alone.
+//!
+//! Rows that were decoded from one entry of a Parquet dictionary, or copied from one row by a join, have equal
+//! views into the same buffers. The bytes of their string are then hashed and compared only once.
 
 use arrow::array::{Array, AsArray, StringViewArray, UInt32Array};
 use arrow::buffer::Buffer;
 use arrow::compute::take;
 use arrow::error::ArrowError;
 
-use super::string_interner::view_words;
-use super::{InternedStrings, KeyTable, StringInterner};
+use super::key_table::KeyTable;
+use super::string_interner::{InternedStrings, StringInterner, WORDS_PER_VIEW, view_words};
 
-/// Beyond either, it starts afresh with the next column.
-const MOST_VIEWS: usize = 1 << 15;
-const MOST_BYTES: usize = 4 << 20;
+/// A cache with more views than this is cleared before the next column.
+const MAX_VIEWS: usize = 1 << 15;
+/// Buffers of more bytes than this are not kept alive, so the next column starts with an empty cache.
+const MAX_BUFFER_BYTES: usize = 4 << 20;
 
-/// It stands before one dictionary.
+/// Maps string views to the ids of their strings. Use one cache with one [`StringInterner`] only.
 pub struct ViewCache {
-    /// Held so that no other text comes to lie there.
+    /// The buffers that the views point into. They are held so that no other string gets the same address.
     buffers: Vec<Buffer>,
     views: KeyTable,
-    /// For each of `views`, the number of its text.
-    numbers: Vec<u32>,
+    /// For each entry of `views`, the id of its string in the interner.
+    string_ids: Vec<u32>,
 }
 
 impl Default for ViewCache {
     fn default() -> Self {
-        Self { buffers: Vec::new(), views: KeyTable::new(2), numbers: Vec::new() }
+        Self { buffers: Vec::new(), views: KeyTable::new(WORDS_PER_VIEW), string_ids: Vec::new() }
     }
 }
 
 impl ViewCache {
+    /// Does what [`StringInterner::intern`] does, but passes the interner only the views that are not cached.
     pub fn intern(
         &mut self,
-        texts: &StringViewArray,
-        dictionary: &mut StringInterner,
+        strings: &StringViewArray,
+        interner: &mut StringInterner,
     ) -> Result<InternedStrings, ArrowError> {
-        let buffers = texts.data_buffers();
+        let buffers = strings.data_buffers();
         if buffers.is_empty() {
-            return Ok(dictionary.intern(texts));
+            return Ok(interner.intern(strings));
         }
-        let are_same = buffers.len() == self.buffers.len()
-            && buffers.iter().zip(&self.buffers).all(|(a, b)| a.ptr_eq(b));
-        if !are_same || self.views.len() > MOST_VIEWS {
-            *self = Self { buffers: buffers.to_vec(), views: self.views.successor(2), numbers: Vec::new() };
+        if !self.has_buffers(buffers) || self.views.len() > MAX_VIEWS {
+            self.buffers = buffers.to_vec();
+            self.views = self.views.empty_with_same_capacity(WORDS_PER_VIEW);
+            self.string_ids = Vec::new();
         }
-        let (mut numbers, mut unmet) = (vec![0; texts.len()], Vec::new());
-        self.views.number(&mut numbers, view_words(texts));
-        for (row, view) in (0..).zip(&numbers) {
-            if *view == self.numbers.len() + unmet.len() {
-                unmet.push(row);
-            }
+
+        let mut ids = vec![0; strings.len()];
+        self.views.intern(&mut ids, view_words(strings));
+        let uncached_rows = self.first_rows_of_new_views(&ids);
+        let uncached = interner.intern(take(strings, &uncached_rows, None)?.as_string_view());
+        self.string_ids.extend(uncached.ids.iter().map(|id| *id as u32));
+        for id in &mut ids {
+            *id = self.string_ids[*id] as usize;
         }
-        let unmet = UInt32Array::from(unmet);
-        let met = dictionary.intern(take(texts, &unmet, None)?.as_string_view());
-        self.numbers.extend(met.ids.iter().map(|number| *number as u32));
-        numbers.iter_mut().for_each(|view| *view = self.numbers[*view] as usize);
-        if buffers.iter().map(Buffer::len).sum::<usize>() > MOST_BYTES {
+
+        if buffers.iter().map(Buffer::len).sum::<usize>() > MAX_BUFFER_BYTES {
             self.buffers.clear();
         }
-        Ok(InternedStrings {
-            ids: numbers,
-            new_rows: met.new_rows.iter().map(|at| unmet.value(*at as usize)).collect(),
-        })
+        let new_rows = uncached.new_rows.iter().map(|index| uncached_rows.value(*index as usize)).collect();
+        Ok(InternedStrings { ids, new_rows })
+    }
+
+    fn has_buffers(&self, buffers: &[Buffer]) -> bool {
+        buffers.len() == self.buffers.len() && buffers.iter().zip(&self.buffers).all(|(a, b)| a.ptr_eq(b))
+    }
+
+    /// The first row of each view that has no string id yet, given each row's id in `self.views`.
+    fn first_rows_of_new_views(&self, view_ids: &[usize]) -> UInt32Array {
+        let mut rows = Vec::new();
+        for (row, view_id) in (0..).zip(view_ids) {
+            if *view_id == self.string_ids.len() + rows.len() {
+                rows.push(row);
+            }
+        }
+        UInt32Array::from(rows)
     }
 }

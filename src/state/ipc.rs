@@ -1,4 +1,4 @@
-//! One batch as an Arrow IPC stream that holds its own rows and no others'.
+//! Encodes one record batch as an Arrow IPC stream, for spill files, checkpoints and the network.
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::buffer::Buffer;
@@ -6,34 +6,39 @@ use arrow::compute::take;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 
-use super::compact_views;
+use super::compact::compact_views;
 use crate::chunk::new_batch;
 use crate::{Error, Result};
 
-/// Appends the stream to `bytes`.
+/// Appends a stream to `bytes` that holds the rows of `batch`, and no data of rows outside it.
 pub fn encode(batch: &RecordBatch, bytes: &mut Vec<u8>) -> Result<()> {
     let mut writer = StreamWriter::try_new(bytes, batch.schema_ref())?;
-    writer.write(&own_rows(batch)?)?;
+    writer.write(&without_unused_data(batch)?)?;
     Ok(writer.finish()?)
 }
 
-/// The batch shares `bytes`.
+/// Decodes a stream of one batch. The batch refers to `bytes` and does not copy them.
 pub fn decode(mut bytes: Buffer) -> Result<RecordBatch> {
     StreamDecoder::new().decode(&mut bytes)?.ok_or_else(|| Error::internal("a stream holds no batch"))
 }
 
-/// The writer cuts a slice out of its buffers, except for the text of string views. And a slice of a
-/// list still holds the text of all its parent's items.
-fn own_rows(batch: &RecordBatch) -> Result<RecordBatch> {
-    let copy = |column: &ArrayRef| match column.data_type().is_nested() {
-        true => take(column, &UInt64Array::from_iter_values(0..batch.num_rows() as u64), None),
-        false => Ok(column.clone()),
+/// Drops the data that Arrow's writer would write although no row of `batch` uses it.
+///
+/// The writer trims the buffers of a slice, except for the data buffers of views. A slice of a list also still
+/// holds the strings of all its parent's items, so nested columns are copied first.
+fn without_unused_data(batch: &RecordBatch) -> Result<RecordBatch> {
+    let copy_if_nested = |column: &ArrayRef| {
+        if column.data_type().is_nested() {
+            take(column, &UInt64Array::from_iter_values(0..batch.num_rows() as u64), None)
+        } else {
+            Ok(column.clone())
+        }
     };
-    let columns = batch.columns().iter().map(copy).collect::<Result<_, _>>()?;
+    let columns = batch.columns().iter().map(copy_if_nested).collect::<Result<_, _>>()?;
     compact_views(&new_batch(batch.schema_ref(), columns, batch.num_rows())?)
 }
 
-/// A schema as text, for `#[serde(with)]`.
+/// Serializes a schema as the Base64 of an empty batch's stream. For use with `#[serde(with)]`.
 pub mod schema {
     use arrow::array::RecordBatch;
     use arrow::datatypes::SchemaRef;

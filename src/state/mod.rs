@@ -1,14 +1,23 @@
-//! What steps remember: key groups, runs, and the checkpoints that hold them.
+//! What operators remember between micro-batches, and how it is spilled, checkpointed and restored.
+//!
+//! All state lies in [`Run`]s, which are immutable batches of rows. An operator keeps its runs in a [`RunList`],
+//! or in [`keyed::KeyedState`] if it looks rows up by key. It hands them to a checkpoint in a [`StateSnapshot`].
+//! On a restore, key groups decide which partition gets each row.
 
 pub mod checkpoint;
+mod compact;
 pub mod ipc;
 mod key_group;
 pub mod keyed;
 mod run;
+mod run_list;
+#[cfg(test)]
+mod run_list_tests;
 mod snapshot;
 mod spill;
 
-pub use key_group::{KEY_GROUPS, partition_by_key, shares_of};
-pub use run::{Run, RunId, compact_views, merge_start};
+pub use key_group::{KEY_GROUPS, partition_by_key, spill_buckets_by_key};
+pub use run::{Run, RunId};
+pub use run_list::{RunList, RunPosition, SpillOrder, merge_start};
 pub use snapshot::{RestoredRun, RunLabel, RunOwner, StateSnapshot};
 pub use spill::{MemoryBudget, SpillDisk};

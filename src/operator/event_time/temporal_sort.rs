@@ -1,11 +1,11 @@
-//! Holds rows until the watermark passes their time, then hands them to a sort or a rank.
+//! The operator that holds rows until the watermark passes their time, and then hands them to a sort or a rank.
 
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{SchemaRef, TimeUnit};
 
-use super::{LatenessRule, reject_late_rows};
+use super::lateness::{LatenessRule, reject_late_rows};
 use crate::Result;
 use crate::chunk::{Chunk, concat_rows};
 use crate::operator::window::WindowEvaluator;
@@ -14,73 +14,92 @@ use crate::state::keyed::RowLog;
 use crate::state::{SpillDisk, StateSnapshot};
 use crate::time::{Watermark, raw_ticks};
 
-/// The event time by which rows fall due. A row below its watermark is late.
+/// The event time column by which the rows of a [`TemporalSort`] become due.
 #[derive(Clone, Copy)]
 pub struct DueTime {
     pub column: usize,
     pub unit: TimeUnit,
-    /// A row may still come with the very time of the watermark. If it could go before those that are
-    /// here, they wait for the watermark to move on.
+    /// A row with exactly the watermark's time is not late, so more such rows may come. Set this if one of them
+    /// could sort before those that are here. They then wait until the watermark has moved past their time.
     pub waits_for_ties: bool,
 }
 
-pub struct TemporalSort<C> {
-    /// With none, rows are due at the end of their micro-batch.
-    timer: Option<DueTime>,
-    closing: C,
-    waiting: RowLog,
-    fresh: Vec<RecordBatch>,
-    passed: Watermark,
+impl DueTime {
+    /// The last time that is due at `watermark`.
+    fn last_due(self, watermark: Watermark) -> i64 {
+        let watermark = if self.waits_for_ties { watermark.shifted(-1) } else { watermark };
+        watermark.ticks(self.unit)
+    }
 }
 
-impl<C: WindowEvaluator> TemporalSort<C> {
-    /// `key` is the columns by which rows were sent to this partition.
-    pub fn new(schema: SchemaRef, key: Vec<usize>, timer: Option<DueTime>, closing: C) -> Self {
-        let waiting = RowLog::new(0, schema, key, timer.map(|timer| timer.column));
-        Self { timer, closing, waiting, fresh: Vec::new(), passed: Watermark::START }
+/// Runs `ORDER BY` on a time attribute, or a deduplication in that order, on a stream.
+///
+/// At the end of each micro-batch, the evaluator `E` gets the rows that have become due, in arrival order.
+pub struct TemporalSort<E> {
+    /// `None` for processing time, where rows are due at the end of their micro-batch.
+    due_time: Option<DueTime>,
+    evaluator: E,
+    /// The rows of earlier micro-batches that are not yet due.
+    waiting: RowLog,
+    /// The rows of this micro-batch.
+    incoming: Vec<RecordBatch>,
+    /// The watermark at the end of the last micro-batch.
+    watermark: Watermark,
+}
+
+impl<E: WindowEvaluator> TemporalSort<E> {
+    /// `partition_key` is the columns by which rows were sent to this partition.
+    pub fn new(
+        schema: SchemaRef,
+        partition_key: Vec<usize>,
+        due_time: Option<DueTime>,
+        evaluator: E,
+    ) -> Self {
+        let waiting = RowLog::new(0, schema, partition_key, due_time.map(|due_time| due_time.column));
+        Self { due_time, evaluator, waiting, incoming: Vec::new(), watermark: Watermark::START }
     }
 
-    fn take_due(
-        &mut self,
-        DueTime { column, unit, waits_for_ties: awaits_ties }: DueTime,
-    ) -> Result<Vec<RecordBatch>> {
-        let last = self.passed.shifted(-i128::from(awaits_ties)).ticks(unit);
-        let (mut due, mut early) = (Vec::new(), Vec::new());
-        while let Some(rows) = self.waiting.take_some_due(last)? {
+    /// Removes and returns the rows that are due. The other incoming rows start to wait.
+    fn take_due_rows(&mut self, due_time: DueTime) -> Result<Vec<RecordBatch>> {
+        let last_due = due_time.last_due(self.watermark);
+        let mut due = Vec::new();
+        while let Some(rows) = self.waiting.take_due_batch(last_due)? {
             due.push(rows);
         }
-        for rows in self.fresh.drain(..) {
-            let times = raw_ticks(rows.column(column))?;
-            let is_due = BooleanBuffer::collect_bool(times.len(), |row| times[row] <= last);
-            early.push(filter_record_batch(&rows, &(!&is_due).into())?);
+        let mut not_due = Vec::new();
+        for rows in self.incoming.drain(..) {
+            let times = raw_ticks(rows.column(due_time.column))?;
+            let is_due = BooleanBuffer::collect_bool(times.len(), |row| times[row] <= last_due);
+            let is_not_due = !&is_due;
+            not_due.push(filter_record_batch(&rows, &is_not_due.into())?);
             due.push(filter_record_batch(&rows, &is_due.into())?);
         }
-        if !early.is_empty() {
-            self.waiting.append(&concat_rows(&early)?)?;
+        if !not_due.is_empty() {
+            self.waiting.append(&concat_rows(&not_due)?)?;
         }
         self.waiting.compact()?;
         Ok(due)
     }
 }
 
-impl<C: WindowEvaluator> Operator for TemporalSort<C> {
+impl<E: WindowEvaluator> Operator for TemporalSort<E> {
     fn process(&mut self, _: usize, mut chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        if let Some(DueTime { column, .. }) = self.timer {
-            // This step is ahead of a row's own watermark only if the row's source was idle.
-            chunk = reject_late_rows(chunk, column, LatenessRule::BeforeWatermark, self.passed, out)?;
+        if let Some(DueTime { column, .. }) = self.due_time {
+            // The operator's watermark is ahead of a row's own only if the row's source was idle.
+            chunk = reject_late_rows(chunk, column, LatenessRule::BeforeWatermark, self.watermark, out)?;
         }
-        self.fresh.push(chunk.batch);
+        self.incoming.push(chunk.batch);
         Ok(())
     }
 
     fn advance(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<Watermark> {
-        self.passed = progress.watermark;
-        let due = match self.timer {
-            Some(timer) => self.take_due(timer)?,
-            None => std::mem::take(&mut self.fresh),
+        self.watermark = progress.watermark;
+        let due = match self.due_time {
+            Some(due_time) => self.take_due_rows(due_time)?,
+            None => std::mem::take(&mut self.incoming),
         };
-        self.closing.evaluate(&[due], out)?;
-        // Rows with the time of the watermark are still to come.
+        self.evaluator.evaluate(&[due], out)?;
+        // Rows with exactly the watermark's time may still be emitted.
         Ok(progress.watermark.shifted(-1))
     }
 
@@ -88,20 +107,23 @@ impl<C: WindowEvaluator> Operator for TemporalSort<C> {
         self.waiting.checkpoint(snapshot)
     }
 
-    fn restore(&mut self, table: usize, rows: RecordBatch) -> Result<()> {
-        self.waiting.restored(table, &rows)?.map_or(Ok(()), |rows| self.waiting.append(&rows).map(drop))
+    fn restore(&mut self, table: usize, run: RecordBatch) -> Result<()> {
+        if let Some(rows) = self.waiting.decode_restored(table, &run)? {
+            self.waiting.append(&rows)?;
+        }
+        Ok(())
     }
 
     fn resume(&mut self, progress: Progress) -> Result<()> {
-        self.passed = progress.watermark;
+        self.watermark = progress.watermark;
         Ok(())
     }
 
     fn state_bytes(&self) -> usize {
-        self.waiting.bytes()
+        self.waiting.memory_bytes()
     }
 
-    fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
-        self.waiting.spill(target, disk)
+    fn spill(&mut self, target_bytes: usize, disk: &SpillDisk) -> Result<()> {
+        self.waiting.spill(target_bytes, disk)
     }
 }

@@ -3,7 +3,7 @@
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 
-use super::log::Log;
+use super::log::NumberedRows;
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, new_batch, take_rows};
 use crate::float::canonicalize_floats;
@@ -12,13 +12,13 @@ use crate::hash::key_interner::KeyInterner;
 pub struct Keys {
     groups: KeyInterner,
     /// The key of each slot.
-    values: Log,
+    values: NumberedRows,
 }
 
 impl Keys {
     pub fn new(schema: SchemaRef) -> Result<Self> {
         let groups = KeyInterner::new(schema.fields().iter().map(|field| field.data_type().clone()))?;
-        Ok(Self { groups, values: Log::new(schema) })
+        Ok(Self { groups, values: NumberedRows::new(schema) })
     }
 
     pub fn len(&self) -> usize {
@@ -26,7 +26,7 @@ impl Keys {
     }
 
     pub fn bytes(&self) -> usize {
-        self.groups.memory_bytes() + self.values.bytes()
+        self.groups.memory_bytes() + self.values.memory_bytes()
     }
 
     /// The slot of each row of `key`.

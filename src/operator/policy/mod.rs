@@ -1,6 +1,6 @@
 //! Windows that open and close by counts, deltas, processing time and markers, one for each key.
 //!
-//! Rows are appended to a [`log::Log`] and never move. [`members::Members`] links those of each key and
+//! Rows are appended to a [`log::NumberedRows`] and never move. [`members::Members`] links those of each key and
 //! applies the policies to row numbers alone. An [`output::Outlet`] then turns a batch of firings into
 //! columns: their rows, or their aggregates.
 

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use super::PolicyWindowSpec;
 use super::delta::{measurable, measures};
 use super::keys::Keys;
-use super::log::Log;
+use super::log::NumberedRows;
 use super::members::{Arrival, Fate, Firing, Members, Saved};
 use super::output::{Fired, FiringOutput};
 use crate::chunk::{CHUNK_ROWS, Chunk, new_batch};
@@ -45,7 +45,7 @@ pub struct PolicyWindowOperator<O> {
 
 /// Turns the fates of windows into output.
 struct Emitter<O> {
-    log: Log,
+    log: NumberedRows,
     keys: Keys,
     outlet: O,
     shown: Vec<usize>,
@@ -100,7 +100,7 @@ impl<O: FiringOutput> PolicyWindowOperator<O> {
         let arrived = rules.row_age().map(|_| Arc::new(Field::new("arrived", DataType::Int64, true)));
         let logged = Schema::new(rules.input.fields().iter().cloned().chain(arrived).collect::<Vec<_>>());
         let emitter = Emitter {
-            log: Log::new(Arc::new(logged)),
+            log: NumberedRows::new(Arc::new(logged)),
             keys: Keys::new(Arc::new(rules.input.project(&rules.key)?))?,
             outlet,
             shown: (0..rules.user_columns).collect(),
@@ -150,7 +150,7 @@ impl<O: FiringOutput> PolicyWindowOperator<O> {
     /// Drops the rows and keys that no window holds, once they outnumber the rest.
     fn compact_if_due(&mut self, out: &mut dyn Downstream) -> Result<()> {
         let (rows, partitions) = self.members.held();
-        if self.emitter.log.len() - rows <= self.waste_left + rows + partitions + LEAST_WASTE {
+        if self.emitter.log.num_rows() - rows <= self.waste_left + rows + partitions + LEAST_WASTE {
             return Ok(());
         }
         self.compact(out)
@@ -167,7 +167,7 @@ impl<O: FiringOutput> PolicyWindowOperator<O> {
         }
         self.members.renumber(&kept, &slots);
         self.emitter.outlet.forget();
-        self.waste_left = self.emitter.log.len() - self.members.held().0;
+        self.waste_left = self.emitter.log.num_rows() - self.members.held().0;
         Ok(())
     }
 }
@@ -241,7 +241,7 @@ impl<O: FiringOutput> Operator for PolicyWindowOperator<O> {
             self.journal.push(run_of(columns)?);
         }
         let key = &self.rules.key;
-        self.emitter.log.runs().iter().for_each(|run| snapshot.add(ROWS, RunOwner::Key(key.clone()), run));
+        self.emitter.log.checkpoint(ROWS, &RunOwner::Key(key.clone()), snapshot);
         self.journal
             .iter()
             .for_each(|run| snapshot.add(PARTITIONS, RunOwner::Key((0..key.len()).collect()), run));
@@ -292,14 +292,14 @@ impl<O: FiringOutput> Operator for PolicyWindowOperator<O> {
     fn state_bytes(&self) -> usize {
         let Emitter { log, keys, outlet, .. } = &self.emitter;
         let journal: usize = self.journal.iter().map(Run::memory_bytes).sum();
-        log.bytes() + keys.bytes() + outlet.bytes() + self.members.bytes() + journal
+        log.memory_bytes() + keys.bytes() + outlet.bytes() + self.members.bytes() + journal
     }
 
     fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
         if self.state_bytes() > target {
             self.journal.iter_mut().try_for_each(|run| run.spill(disk))?;
         }
-        let others = self.state_bytes() - self.emitter.log.bytes();
+        let others = self.state_bytes() - self.emitter.log.memory_bytes();
         self.emitter.log.spill(target.saturating_sub(others), disk)
     }
 }

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::SchemaRef;
 
 use super::keys::Keys;
-use super::log::Log;
+use super::log::NumberedRows;
 use super::members::Firing;
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, new_batch};
@@ -29,7 +29,7 @@ pub trait FiringOutput: Send + 'static {
 
 /// The firings since the last drain, and where their values are.
 pub struct Fired<'a> {
-    pub rows: &'a Log,
+    pub rows: &'a NumberedRows,
     pub keys: &'a Keys,
     pub slots: &'a [u32],
     pub ids: &'a [i64],

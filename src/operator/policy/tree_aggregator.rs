@@ -10,7 +10,7 @@ use arrow::array::{Array, ArrayRef};
 use arrow::compute::interleave;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 
-use super::log::Log;
+use super::log::NumberedRows;
 use super::members::Firing;
 use super::output::{Fired, FiringAggregates, FiringOutput};
 use crate::Result;
@@ -56,7 +56,7 @@ impl SegmentTreeAggregator {
     /// Feeds each row to the group that goes with it. The groups ascend from 0, and none is left out.
     fn accumulate(
         &self,
-        log: &Log,
+        log: &NumberedRows,
         mut members: impl Iterator<Item = (usize, u32)>,
     ) -> Result<Vec<Box<dyn GroupsAccumulator>>> {
         let mut accumulators =

@@ -8,7 +8,7 @@ use super::buffer::Buffer;
 use crate::chunk::{concat_rows, logical_bytes, take_rows};
 use crate::operator::Downstream;
 use crate::operator::sort::SortOrder;
-use crate::state::{MemoryBudget, Run, shares_of};
+use crate::state::{MemoryBudget, Run, spill_buckets_by_key};
 use crate::{Error, Result};
 
 const MOST_SHARES: usize = 1024;
@@ -39,7 +39,8 @@ pub(super) fn close(
     for (side, buffer) in buffers.iter().enumerate() {
         in_loads(buffer, after, through, room, |rows| {
             let mut members = vec![Vec::new(); count];
-            let owners = shares_of(rows.project(&buffer.side.key)?.columns(), rows.num_rows(), count)?;
+            let owners =
+                spill_buckets_by_key(rows.project(&buffer.side.key)?.columns(), rows.num_rows(), count)?;
             owners.into_iter().enumerate().for_each(|(row, share)| members[share].push(row as u32));
             for (share, members) in shares.iter_mut().zip(members).filter(|(_, members)| !members.is_empty())
             {

@@ -1,4 +1,5 @@
-//! A part of an index on disk: entries sorted by hash, in pages, behind a Bloom filter.
+//! A spilled part of the hash index of keyed state. Like an SSTable of an LSM tree, it is immutable and holds
+//! entries sorted by hash, in pages, behind a Bloom filter.
 
 use std::sync::Arc;
 
@@ -6,108 +7,131 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::UInt64Type;
 
-use super::row_log::Address;
+use super::bloom_filter::SplitBlockFilter;
+use super::row_log::RowAddress;
 use crate::Result;
 use crate::state::{Run, SpillDisk};
 
-const PAGE_ENTRIES: usize = 1024;
-/// With 16 bits for each entry, about one absent hash in 800 passes the filter.
-const ENTRIES_IN_A_BLOCK: usize = 16;
+const ENTRIES_PER_PAGE: usize = 1024;
 
-/// A hash sets one bit in each word of one block, so a test reads one cache line.
-type Block = [u32; 8];
+/// The hash of a row's key, and the row's address in the log.
+#[derive(Clone, Copy)]
+pub(super) struct DiskEntry {
+    pub hash: u64,
+    pub address: RowAddress,
+}
 
+/// Index entries on disk. Only the filter and one hash for each page stay in memory.
 pub(super) struct DiskIndex {
     len: usize,
-    filter: Vec<Block>,
-    /// The last hash of each page.
-    fences: Vec<u64>,
+    filter: SplitBlockFilter,
+    /// The last hash of each page (fence pointers).
+    last_hashes: Vec<u64>,
+    /// Each page is a spilled run of a hash column and an address column.
     pages: Vec<Run>,
 }
 
-/// Hashes, and their addresses.
-type Page = [ScalarBuffer<u64>; 2];
+/// The entries of one page, read into memory.
+struct IndexPage {
+    number: usize,
+    hashes: ScalarBuffer<u64>,
+    addresses: ScalarBuffer<RowAddress>,
+}
 
-fn bits(hash: u64, blocks: usize) -> (usize, Block) {
-    let spread = (hash ^ hash >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let block = (((hash >> 32) * blocks as u64) >> 32) as usize;
-    (block, std::array::from_fn(|word| 1 << (spread >> (24 + 5 * word) & 31)))
+impl IndexPage {
+    fn addresses_of(&self, hash: u64) -> &[RowAddress] {
+        let start = self.hashes.partition_point(|other| *other < hash);
+        let end = self.hashes.partition_point(|other| *other <= hash);
+        &self.addresses[start..end]
+    }
+
+    fn entries(&self) -> impl Iterator<Item = DiskEntry> {
+        self.hashes.iter().zip(&self.addresses).map(|(&hash, &address)| DiskEntry { hash, address })
+    }
 }
 
 impl DiskIndex {
-    /// `entries` are sorted by hash, and at most `most`.
+    /// Writes `entries`, which are sorted by hash and number at most `max_entries`.
     pub fn write(
-        most: usize,
-        mut entries: impl Iterator<Item = Result<(u64, Address)>>,
+        max_entries: usize,
+        mut entries: impl Iterator<Item = Result<DiskEntry>>,
         disk: &SpillDisk,
     ) -> Result<Self> {
-        let filter = vec![Block::default(); most / ENTRIES_IN_A_BLOCK + 1];
-        let mut cold = Self { len: 0, filter, fences: Vec::new(), pages: Vec::new() };
+        let filter = SplitBlockFilter::with_capacity(max_entries);
+        let mut index = Self { len: 0, filter, last_hashes: Vec::new(), pages: Vec::new() };
         loop {
-            let (hashes, addresses): (Vec<_>, Vec<_>) =
-                entries.by_ref().take(PAGE_ENTRIES).collect::<Result<_>>()?;
-            let Some(last) = hashes.last() else { return Ok(cold) };
-            cold.fences.push(*last);
-            cold.len += hashes.len();
-            for hash in &hashes {
-                let (block, bits) = bits(*hash, cold.filter.len());
-                cold.filter[block].iter_mut().zip(bits).for_each(|(word, bit)| *word |= bit);
+            let page: Vec<DiskEntry> = entries.by_ref().take(ENTRIES_PER_PAGE).collect::<Result<_>>()?;
+            if page.is_empty() {
+                return Ok(index);
             }
-            let column = |words: Vec<u64>| Arc::new(UInt64Array::from(words)) as ArrayRef;
-            let page =
-                RecordBatch::try_from_iter([("hash", column(hashes)), ("address", column(addresses))])?;
-            let mut page = Run::new(&page)?;
-            page.spill(disk)?;
-            cold.pages.push(page);
+            index.write_page(&page, disk)?;
         }
     }
 
-    /// The entries of all `parts` that are still of use. It holds one page of each at a time.
-    pub fn merge(parts: &[Self], is_live: impl Fn(Address) -> bool, disk: &SpillDisk) -> Result<Self> {
-        let mut readers: Vec<_> = parts.iter().map(|part| part.entries().peekable()).collect();
+    fn write_page(&mut self, entries: &[DiskEntry], disk: &SpillDisk) -> Result<()> {
+        for entry in entries {
+            self.filter.insert(entry.hash);
+        }
+        let hashes: ArrayRef =
+            Arc::new(UInt64Array::from_iter_values(entries.iter().map(|entry| entry.hash)));
+        let addresses: ArrayRef =
+            Arc::new(UInt64Array::from_iter_values(entries.iter().map(|entry| entry.address)));
+        let mut page = Run::new(&RecordBatch::try_from_iter([("hash", hashes), ("address", addresses)])?)?;
+        page.spill(disk)?;
+        self.pages.push(page);
+        self.last_hashes.push(entries[entries.len() - 1].hash);
+        self.len += entries.len();
+        Ok(())
+    }
+
+    /// A k-way merge of `indexes` that drops the entries of removed rows. One page of each is in memory at a time.
+    pub fn merge(indexes: &[Self], is_live: impl Fn(RowAddress) -> bool, disk: &SpillDisk) -> Result<Self> {
+        let mut readers: Vec<_> = indexes.iter().map(|index| index.entries().peekable()).collect();
         let merged = std::iter::from_fn(|| {
-            let next = readers
-                .iter_mut()
-                .enumerate()
-                .filter_map(|(at, reader)| Some((reader.peek()?.as_ref().map_or(0, |(hash, _)| *hash), at)));
-            let (_, lowest) = next.min()?;
-            readers[lowest].next()
+            // An error counts as the lowest hash, so that it is returned at once.
+            let next_hashes = readers.iter_mut().enumerate().filter_map(|(number, reader)| {
+                let hash = reader.peek()?.as_ref().map_or(0, |entry| entry.hash);
+                Some((hash, number))
+            });
+            let (_, lowest_reader) = next_hashes.min()?;
+            readers[lowest_reader].next()
         });
-        let live = merged.filter(|entry| entry.as_ref().map_or(true, |(_, address)| is_live(*address)));
-        Self::write(parts.iter().map(Self::len).sum(), live, disk)
+        let live = merged.filter(|entry| entry.as_ref().map_or(true, |entry| is_live(entry.address)));
+        Self::write(indexes.iter().map(Self::len).sum(), live, disk)
     }
 
-    fn page(&self, number: usize) -> Result<Page> {
-        let page = self.pages[number].read_all()?;
-        Ok([0, 1].map(|column| page.column(column).as_primitive::<UInt64Type>().values().clone()))
+    fn read_page(&self, number: usize) -> Result<IndexPage> {
+        let batch = self.pages[number].read_all()?;
+        let column = |index| batch.column(index).as_primitive::<UInt64Type>().values().clone();
+        Ok(IndexPage { number, hashes: column(0), addresses: column(1) })
     }
 
-    fn entries(&self) -> impl Iterator<Item = Result<(u64, Address)>> {
-        (0..self.pages.len()).flat_map(|number| match self.page(number) {
-            Ok([hashes, addresses]) => hashes.iter().zip(&addresses).map(|(h, a)| Ok((*h, *a))).collect(),
+    /// All entries in order of hash.
+    fn entries(&self) -> impl Iterator<Item = Result<DiskEntry>> {
+        (0..self.pages.len()).flat_map(|number| match self.read_page(number) {
+            Ok(page) => page.entries().map(Ok).collect(),
             Err(error) => vec![Err(error)],
         })
     }
 
-    /// Calls `each` with the index of each hash and each address that it has here.
-    pub fn find(&self, hashes: &[u64], mut each: impl FnMut(u32, Address)) -> Result<()> {
-        let passes = |(hash, _): &(u64, u32)| {
-            let (block, bits) = bits(*hash, self.filter.len());
-            self.filter[block].iter().zip(bits).fold(0, |missing, (word, bit)| missing | bit & !word) == 0
-        };
-        let mut likely: Vec<_> = hashes.iter().copied().zip(0..).filter(passes).collect();
-        likely.sort_unstable();
-        let mut open = (usize::MAX, [Vec::new().into(), Vec::new().into()]);
-        for (hash, probe) in likely {
-            for number in self.fences.partition_point(|last| *last < hash)..self.pages.len() {
-                if open.0 != number {
-                    open = (number, self.page(number)?);
+    /// Calls `on_match` with the index in `hashes` and the address of every entry that has one of those hashes.
+    pub fn find(&self, hashes: &[u64], mut on_match: impl FnMut(u32, RowAddress)) -> Result<()> {
+        let probes = hashes.iter().copied().zip(0..);
+        let mut probes: Vec<(u64, u32)> = probes.filter(|(hash, _)| self.filter.may_contain(*hash)).collect();
+        // In order of hash, the probes of one page follow each other and share a read.
+        probes.sort_unstable();
+        let mut last_page: Option<IndexPage> = None;
+        for (hash, key_index) in probes {
+            let first_page = self.last_hashes.partition_point(|last_hash| *last_hash < hash);
+            for number in first_page..self.pages.len() {
+                let page = match &last_page {
+                    Some(page) if page.number == number => page,
+                    _ => last_page.insert(self.read_page(number)?),
+                };
+                for address in page.addresses_of(hash) {
+                    on_match(key_index, *address);
                 }
-                let [hashes, addresses] = &open.1;
-                let equal =
-                    hashes.partition_point(|own| *own < hash)..hashes.partition_point(|own| *own <= hash);
-                addresses[equal].iter().for_each(|address| each(probe, *address));
-                if self.fences[number] > hash {
+                if self.last_hashes[number] > hash {
                     break;
                 }
             }
@@ -115,12 +139,14 @@ impl DiskIndex {
         Ok(())
     }
 
+    /// The number of entries.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    pub fn bytes(&self) -> usize {
-        let page = self.pages.first().map_or(0, |page| size_of::<(u64, Run)>() + page.memory_bytes());
-        size_of_val(&self.filter[..]) + self.pages.len() * page
+    pub fn memory_bytes(&self) -> usize {
+        let bytes_per_page =
+            self.pages.first().map_or(0, |page| size_of::<u64>() + size_of::<Run>() + page.memory_bytes());
+        self.filter.memory_bytes() + self.pages.len() * bytes_per_page
     }
 }

@@ -1,6 +1,6 @@
-//! Compares rows pair by pair, as `IS NOT DISTINCT FROM` does.
+//! Compares two sets of columns row by row, as `IS NOT DISTINCT FROM` does.
 
-use arrow::array::{ArrayRef, AsArray, make_comparator};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, make_comparator};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::SortOptions;
 use arrow::compute::kernels::cmp::not_distinct;
@@ -9,37 +9,45 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use crate::Result;
 use crate::float::canonicalize_floats;
 
-/// For each of `rows` rows, whether it is the same in both. The two zeros are equal, and all NaNs.
+/// For each of `rows` rows, whether all its columns are equal in `left` and `right`. Two nulls are equal, and so
+/// are the two float zeros and any two NaNs.
 pub fn equal_rows(left: &[ArrayRef], right: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
-    let mut equal = BooleanBuffer::new_set(rows);
+    let mut all_equal = BooleanBuffer::new_set(rows);
     for (left, right) in left.iter().zip(right) {
-        let floats = |value: &dyn Fn(&ArrayRef, usize) -> f64| {
-            BooleanBuffer::collect_bool(rows, |row| match (left.is_valid(row), right.is_valid(row)) {
-                (true, true) => {
-                    let (left, right) = (value(left, row), value(right, row));
-                    left == right || left.is_nan() && right.is_nan()
-                }
-                (left, right) => left == right,
-            })
-        };
-        let same = match left.data_type() {
+        let column_equal = match left.data_type() {
             DataType::Null => continue,
-            DataType::Float32 => floats(&|of, row| of.as_primitive::<Float32Type>().value(row).into()),
-            DataType::Float64 => floats(&|of, row| of.as_primitive::<Float64Type>().value(row)),
-            nested if nested.is_nested() => {
-                let compare = make_comparator(
-                    &canonicalize_floats(left),
-                    &canonicalize_floats(right),
-                    SortOptions::default(),
-                )?;
-                BooleanBuffer::collect_bool(rows, |row| compare(row, row).is_eq())
-            }
-            _ => not_distinct(left, right)?.into_parts().0,
+            DataType::Float32 => equal_floats::<Float32Type>(left, right, rows),
+            DataType::Float64 => equal_floats::<Float64Type>(left, right, rows),
+            data_type if data_type.is_nested() => equal_nested(left, right, rows)?,
+            _ => not_distinct(left, right)?.values().clone(),
         };
-        equal = &equal & &same;
-        if equal.count_set_bits() == 0 {
+        all_equal = &all_equal & &column_equal;
+        if all_equal.count_set_bits() == 0 {
             break;
         }
     }
-    Ok(equal)
+    Ok(all_equal)
+}
+
+fn equal_floats<T: ArrowPrimitiveType<Native: Into<f64>>>(
+    left: &ArrayRef,
+    right: &ArrayRef,
+    rows: usize,
+) -> BooleanBuffer {
+    let left = left.as_primitive::<T>();
+    let right = right.as_primitive::<T>();
+    BooleanBuffer::collect_bool(rows, |row| {
+        if left.is_null(row) || right.is_null(row) {
+            return left.is_null(row) == right.is_null(row);
+        }
+        let left: f64 = left.value(row).into();
+        let right: f64 = right.value(row).into();
+        left == right || (left.is_nan() && right.is_nan())
+    })
+}
+
+fn equal_nested(left: &ArrayRef, right: &ArrayRef, rows: usize) -> Result<BooleanBuffer> {
+    let compare =
+        make_comparator(&canonicalize_floats(left), &canonicalize_floats(right), SortOptions::default())?;
+    Ok(BooleanBuffer::collect_bool(rows, |row| compare(row, row).is_eq()))
 }

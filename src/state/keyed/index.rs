@@ -1,164 +1,214 @@
-//! Leads from the hash of a key to the addresses of the rows that may have it.
+//! The hash index of keyed state: it leads from the hash of a key to the addresses of the rows that may have it.
 //!
-//! Nothing is removed when a row goes. Its entry is dropped when a look-up or a rebuild next meets it.
+//! The newest entries are in a chained hash table in memory, and spilled ones in [`DiskIndex`]es. Deletion is lazy:
+//! the entry of a removed row is dropped when a look-up or a rebuild next meets it.
 
-use super::disk_index::DiskIndex;
-use super::row_log::{Address, RowLog, RowPosition};
-use crate::state::{SpillDisk, merge_start};
+use super::disk_index::{DiskEntry, DiskIndex};
+use super::row_log::{RowAddress, RowLog};
+use crate::hash::counting_sort::counting_sort;
+use crate::state::{RunPosition, SpillDisk, merge_start};
 use crate::{Error, Result};
 
-const NONE: u32 = u32::MAX;
-const FEWEST_BUCKETS: usize = 16;
-/// About what a row adds, as the index has room for half as many again.
-pub(super) const ROW_BYTES: usize = (size_of::<u32>() + size_of::<Entry>()) * 3 / 2;
+/// Ends a chain, or stands for an empty bucket.
+const NO_ENTRY: u32 = u32::MAX;
+const MIN_BUCKETS: usize = 16;
+/// The table allocates one entry for each bucket.
+const BYTES_PER_BUCKET: usize = size_of::<u32>() + size_of::<ChainEntry>();
+/// About the memory that indexing a row takes, as the table keeps room for half as many entries again.
+pub(super) const INDEX_BYTES_PER_ROW: usize = BYTES_PER_BUCKET * 3 / 2;
+/// A rebuild allocates up to three buckets for each entry. This leaves room for the entries to double.
+const BUCKETS_PER_ENTRY_AFTER_SPILL: usize = 6;
 
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
-struct Entry {
+struct ChainEntry {
     hash: u64,
-    address: Address,
-    /// The one before it in its bucket.
+    address: RowAddress,
+    /// The next older entry in the same bucket.
     next: u32,
 }
 
+/// A row whose key has the same hash as a key that was looked up. The keys themselves may still differ.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct HashMatch {
+    /// The index of the key among those that were looked up.
+    pub key_index: u32,
+    pub position: RunPosition,
+}
+
+/// One look-up's place in the chain of its bucket.
+#[derive(Clone, Copy)]
+struct ChainCursor {
+    key_index: u32,
+    /// The entry that links to `current`, or [`NO_ENTRY`] if the bucket does.
+    previous: u32,
+    current: u32,
+}
+
 #[derive(Default)]
-pub(super) struct Index {
-    /// The latest entry of each, picked by the high bits of a hash. Their number is a power of two.
+pub(super) struct HashIndex {
+    /// The newest entry of each bucket. The number of buckets is a power of two.
     buckets: Vec<u32>,
-    /// Oldest first, and never more than there are buckets.
-    entries: Vec<Entry>,
+    /// Oldest first. There are never more entries than buckets.
+    entries: Vec<ChainEntry>,
     /// Oldest first.
-    cold: Vec<DiskIndex>,
+    spilled: Vec<DiskIndex>,
 }
 
+/// Picks a bucket by the high bits of the hash.
 #[inline]
-fn bucket(hash: u64, buckets: usize) -> usize {
-    (((hash >> 32) * buckets as u64) >> 32) as usize
+fn bucket_of(hash: u64, bucket_count: usize) -> usize {
+    (((hash >> 32) * bucket_count as u64) >> 32) as usize
 }
 
-impl Index {
-    /// Adds rows whose addresses follow one another.
-    pub fn add(&mut self, hashes: &[u64], first: Address, log: &RowLog) -> Result<()> {
+impl HashIndex {
+    /// Adds one entry for each of `hashes`, for the rows at consecutive addresses from `first_address`.
+    pub fn add(&mut self, hashes: &[u64], first_address: RowAddress, log: &RowLog) -> Result<()> {
         if self.entries.len() + hashes.len() > self.buckets.len() {
-            self.entries.retain(|entry| log.place(entry.address).is_some());
+            self.entries.retain(|entry| log.position_of(entry.address).is_some());
             self.rebuild(hashes.len())?;
         }
-        let buckets = self.buckets.len();
-        for (hash, address) in hashes.iter().zip(first..) {
-            let next =
-                std::mem::replace(&mut self.buckets[bucket(*hash, buckets)], self.entries.len() as u32);
-            self.entries.push(Entry { hash: *hash, address, next });
+        let bucket_count = self.buckets.len();
+        for (&hash, address) in hashes.iter().zip(first_address..) {
+            let bucket = &mut self.buckets[bucket_of(hash, bucket_count)];
+            let next = std::mem::replace(bucket, self.entries.len() as u32);
+            self.entries.push(ChainEntry { hash, address, next });
         }
         Ok(())
     }
 
-    /// Leaves room for `more` entries, and for half as many again as it then has.
-    fn rebuild(&mut self, more: usize) -> Result<()> {
-        let buckets = ((self.entries.len() + more) / 2 * 3 + 1).next_power_of_two().max(FEWEST_BUCKETS);
-        if buckets > NONE as usize {
+    /// Resizes the table for `additional` more entries, plus half as many again as it then has, and relinks it.
+    fn rebuild(&mut self, additional: usize) -> Result<()> {
+        let capacity = (self.entries.len() + additional) / 2 * 3 + 1;
+        let bucket_count = capacity.next_power_of_two().max(MIN_BUCKETS);
+        if bucket_count > NO_ENTRY as usize {
             let error = Error::failed("one partition has more than a billion rows in memory");
             return Err(error.help("raise the parallelism, or lower --memory-limit"));
         }
-        self.entries.shrink_to(buckets);
-        self.entries.reserve_exact(buckets - self.entries.len());
-        self.buckets = vec![NONE; buckets];
-        for (at, entry) in (0..).zip(&mut self.entries) {
-            entry.next = std::mem::replace(&mut self.buckets[bucket(entry.hash, buckets)], at);
+        self.entries.shrink_to(bucket_count);
+        self.entries.reserve_exact(bucket_count - self.entries.len());
+        self.buckets = vec![NO_ENTRY; bucket_count];
+        for (index, entry) in (0..).zip(&mut self.entries) {
+            entry.next = std::mem::replace(&mut self.buckets[bucket_of(entry.hash, bucket_count)], index);
         }
         Ok(())
     }
 
-    /// The hashes of all its entries, if they are at most so many and in memory.
-    pub fn few_hashes(&self, most: usize) -> Option<Vec<u64>> {
-        let are_few = self.cold.is_empty() && self.entries.len() <= most;
-        are_few.then(|| self.entries.iter().map(|entry| entry.hash).collect())
+    /// The hashes of all entries, if none is spilled and there are at most `max_entries`.
+    pub fn hashes_if_few(&self, max_entries: usize) -> Option<Vec<u64>> {
+        if !self.spilled.is_empty() || self.entries.len() > max_entries {
+            return None;
+        }
+        Some(self.entries.iter().map(|entry| entry.hash).collect())
     }
 
-    /// Adds to `found` the index of each hash with each row that has it, and sorts them all.
+    /// Adds the live rows that have any of `hashes` to `matches`, and returns all matches sorted by key and
+    /// then by position.
     pub fn find(
         &mut self,
         hashes: &[u64],
         log: &RowLog,
-        mut found: Vec<(u32, RowPosition)>,
-    ) -> Result<Vec<(u32, RowPosition)>> {
-        let buckets = self.buckets.len();
-        // Each step down the chains is a pass over all of them, so that their cache misses overlap.
-        let head = |(probe, hash): (u32, &u64)| (probe, NONE, self.buckets[bucket(*hash, buckets)]);
-        let mut walks: Vec<_> = (0..).zip(hashes).filter(|_| buckets > 0).map(head).collect();
-        let (mut met, mut dead) = (Vec::new(), Vec::new());
+        mut matches: Vec<HashMatch>,
+    ) -> Result<Vec<HashMatch>> {
+        self.find_in_memory(hashes, log, &mut matches);
+        for disk_index in &self.spilled {
+            disk_index.find(hashes, |key_index, address| {
+                if let Some(position) = log.position_of(address) {
+                    matches.push(HashMatch { key_index, position });
+                }
+            })?;
+        }
+        Ok(sort_matches(&matches, hashes.len()))
+    }
+
+    /// Walks the chains of all `hashes` in lockstep, one entry of each in a pass, so that their cache misses
+    /// overlap. It unlinks the entries of removed rows that it meets.
+    fn find_in_memory(&mut self, hashes: &[u64], log: &RowLog, matches: &mut Vec<HashMatch>) {
+        let bucket_count = self.buckets.len();
+        if bucket_count == 0 {
+            return;
+        }
+        let chain_start = |(key_index, hash): (u32, &u64)| {
+            let current = self.buckets[bucket_of(*hash, bucket_count)];
+            ChainCursor { key_index, previous: NO_ENTRY, current }
+        };
+        let mut cursors: Vec<ChainCursor> = (0..).zip(hashes).map(chain_start).collect();
+        let mut loaded_entries = Vec::new();
+        let mut dead_entries = Vec::new();
         loop {
-            walks.retain(|(.., at)| *at != NONE);
-            if walks.is_empty() {
+            cursors.retain(|cursor| cursor.current != NO_ENTRY);
+            if cursors.is_empty() {
                 break;
             }
-            met.extend(walks.iter().map(|(.., at)| self.entries[*at as usize]));
-            for ((probe, previous, at), entry) in walks.iter_mut().zip(met.drain(..)) {
-                if entry.hash == hashes[*probe as usize] {
-                    match log.place(entry.address) {
-                        Some(place) => found.push((*probe, place)),
-                        None => dead.push((*previous, *at)),
+            loaded_entries.extend(cursors.iter().map(|cursor| self.entries[cursor.current as usize]));
+            for (cursor, entry) in cursors.iter_mut().zip(loaded_entries.drain(..)) {
+                if entry.hash == hashes[cursor.key_index as usize] {
+                    match log.position_of(entry.address) {
+                        Some(position) => matches.push(HashMatch { key_index: cursor.key_index, position }),
+                        None => dead_entries.push(*cursor),
                     }
                 }
-                (*previous, *at) = (*at, entry.next);
+                cursor.previous = cursor.current;
+                cursor.current = entry.next;
             }
         }
-        // From the far ends, so that each link is mended before the one that leads to it copies it.
-        for (previous, at) in dead.into_iter().rev() {
-            let Entry { hash, next, .. } = self.entries[at as usize];
-            match previous {
-                NONE => self.buckets[bucket(hash, buckets)] = next,
-                _ => self.entries[previous as usize].next = next,
-            }
+        // From the far ends of the chains, so that an entry's own link is mended before it is copied.
+        for cursor in dead_entries.into_iter().rev() {
+            self.unlink(cursor);
         }
-        for cold in &self.cold {
-            cold.find(hashes, |probe, address| found.extend(log.place(address).map(|place| (probe, place))))?;
+    }
+
+    fn unlink(&mut self, cursor: ChainCursor) {
+        let ChainEntry { hash, next, .. } = self.entries[cursor.current as usize];
+        if cursor.previous == NO_ENTRY {
+            let bucket = bucket_of(hash, self.buckets.len());
+            self.buckets[bucket] = next;
+        } else {
+            self.entries[cursor.previous as usize].next = next;
         }
-        Ok(in_order(found, hashes.len()))
     }
 
-    /// The memory that [`Self::spill`] can free.
-    pub fn hot_bytes(&self) -> usize {
-        self.buckets.len() * (size_of::<u32>() + size_of::<Entry>())
+    /// The memory of the hash table, which [`Self::spill`] can free.
+    pub fn spillable_bytes(&self) -> usize {
+        self.buckets.len() * BYTES_PER_BUCKET
     }
 
-    pub fn bytes(&self) -> usize {
-        self.hot_bytes() + self.cold.iter().map(DiskIndex::bytes).sum::<usize>()
+    pub fn memory_bytes(&self) -> usize {
+        self.spillable_bytes() + self.spilled.iter().map(DiskIndex::memory_bytes).sum::<usize>()
     }
 
-    /// Moves the oldest entries to disk, and keeps so few that they can double within `target` bytes.
-    pub fn spill(&mut self, target: usize, log: &RowLog, disk: &SpillDisk) -> Result<()> {
-        let is_live = |address| log.place(address).is_some();
+    /// Moves the oldest entries to disk, and keeps so few that they can double within `target_bytes`.
+    pub fn spill(&mut self, target_bytes: usize, log: &RowLog, disk: &SpillDisk) -> Result<()> {
+        let is_live = |address| log.position_of(address).is_some();
         self.entries.retain(|entry| is_live(entry.address));
-        let kept = self.entries.len().min(target / (6 * (size_of::<u32>() + size_of::<Entry>())));
-        let old = self.entries.drain(..self.entries.len() - kept);
-        let mut old: Vec<_> = old.map(|entry| (entry.hash, entry.address)).collect();
+        let max_kept = target_bytes / (BUCKETS_PER_ENTRY_AFTER_SPILL * BYTES_PER_BUCKET);
+        let oldest = self.entries.drain(..self.entries.len().saturating_sub(max_kept));
+        let mut oldest: Vec<_> =
+            oldest.map(|entry| DiskEntry { hash: entry.hash, address: entry.address }).collect();
         self.rebuild(0)?;
-        if old.is_empty() {
+        if oldest.is_empty() {
             return Ok(());
         }
-        old.sort_unstable_by_key(|(hash, _)| *hash);
-        self.cold.push(DiskIndex::write(old.len(), old.into_iter().map(Ok), disk)?);
-        if let Some(from) = merge_start(&self.cold.iter().map(DiskIndex::len).collect::<Vec<_>>()) {
-            let merged = DiskIndex::merge(&self.cold[from..], is_live, disk)?;
-            self.cold.splice(from.., [merged]);
+        oldest.sort_unstable_by_key(|entry| entry.hash);
+        self.spilled.push(DiskIndex::write(oldest.len(), oldest.into_iter().map(Ok), disk)?);
+
+        let sizes: Vec<usize> = self.spilled.iter().map(DiskIndex::len).collect();
+        if let Some(start) = merge_start(&sizes) {
+            let merged = DiskIndex::merge(&self.spilled[start..], is_live, disk)?;
+            self.spilled.splice(start.., [merged]);
         }
         Ok(())
     }
 }
 
-/// A counting sort by probe. Each probe's rows were met newest first, unless some have moved.
-fn in_order(found: Vec<(u32, RowPosition)>, probes: usize) -> Vec<(u32, RowPosition)> {
-    let mut ends = vec![0; probes];
-    found.iter().for_each(|(probe, _)| ends[*probe as usize] += 1);
-    ends.iter_mut().fold(0, |before, end| {
-        *end += before;
-        *end
-    });
-    let mut sorted = found.clone();
-    for pair in found {
-        ends[pair.0 as usize] -= 1;
-        sorted[ends[pair.0 as usize]] = pair;
+/// Sorts matches by key, and those of one key by position.
+fn sort_matches(matches: &[HashMatch], key_count: usize) -> Vec<HashMatch> {
+    // A chain yields a key's rows newest first. In reverse they are already sorted, unless compaction has moved
+    // some, which makes the second sort cheap.
+    let oldest_first = matches.iter().rev().map(|found| (found.key_index as usize, *found));
+    let mut sorted = counting_sort(oldest_first, key_count).items;
+    for matches_of_key in sorted.chunk_by_mut(|a, b| a.key_index == b.key_index) {
+        matches_of_key.sort_unstable();
     }
-    sorted.chunk_by_mut(|left, right| left.0 == right.0).for_each(<[_]>::sort_unstable);
     sorted
 }

@@ -1,200 +1,242 @@
-//! A log and its index.
+//! A [`RowLog`] together with a hash index on its key columns.
 //!
-//! Rows enter the index only when a look-up needs them there, so those that go before then cost it nothing.
+//! Indexing is lazy. A new segment is scanned by the first few look-ups, and enters the index only when that
+//! pays, so rows that are removed soon cost the index nothing.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{filter_record_batch, take};
+use arrow::compute::{filter_record_batch, take_arrays};
 
-use super::bloom_filter::BloomFilter;
-use super::equal_rows;
-use super::index::{self, Index};
-use super::row_log::{RowLog, RowPosition, Stretch};
+use super::bloom_filter::SingleBitFilter;
+use super::equal::equal_rows;
+use super::index::{HashIndex, HashMatch, INDEX_BYTES_PER_ROW};
+use super::row_log::{RowLog, SegmentAddresses};
 use crate::Result;
 use crate::chunk::take_rows;
-use crate::state::SpillDisk;
-use crate::state::key_group::hashes_of;
+use crate::hash::counting_sort::GroupOffsets;
+use crate::state::key_group::hash_keys;
+use crate::state::{RunPosition, SpillDisk};
 
-/// Going through a segment this often costs about as much as entering it in the index.
-const MOST_SEARCHES: u32 = 4;
-/// Segments are gone through only if they have this many rows for each key that is sought.
-const ROWS_FOR_A_KEY: usize = 32;
+/// Scanning a segment this many times costs about as much as indexing it.
+const MAX_SCANS: u32 = 4;
+/// A scan with a Bloom filter pays only if it tests at least this many hashes for each one in the filter.
+const MIN_TESTS_PER_FILTER_HASH: usize = 32;
 
-/// The rows of some keys: one key after another as they were asked for, and each key's oldest first.
+/// The result of a look-up: the rows of one key after another, in the order of the keys, each key's oldest first.
 pub struct FoundRows {
     pub rows: RecordBatch,
-    /// For each row, where it is in the store.
-    pub positions: Vec<RowPosition>,
-    /// For each row, the index of its key.
+    /// For each row, its position in the state, by which it can be removed.
+    pub positions: Vec<RunPosition>,
+    /// For each row, the index of its key among those that were looked up.
     pub key_indices: Vec<u32>,
-    /// Where each key's rows start, and where the last key's end.
-    starts: Vec<u32>,
+    key_offsets: GroupOffsets,
 }
 
 impl FoundRows {
-    /// Which of the rows are those of the key with this index.
-    pub fn rows_of_key(&self, key: usize) -> Range<usize> {
-        self.starts[key] as usize..self.starts[key + 1] as usize
+    /// The range of `rows` that belongs to the key with this index.
+    #[inline]
+    pub fn rows_of_key(&self, key_index: usize) -> Range<usize> {
+        self.key_offsets.range(key_index)
     }
 }
 
+/// Takes a key's columns, the number of rows and a seed, and returns the hash of each row.
+pub(super) type HashFunction = fn(&[ArrayRef], usize, u64) -> Result<Vec<u64>>;
+
+/// Rows that can be looked up by key.
 pub(super) struct IndexedLog {
     pub log: RowLog,
+    /// The columns by which rows are looked up.
     pub key: Vec<usize>,
-    index: Index,
-    /// The segments that the index lacks, and how often each has been gone through.
-    unindexed: Vec<(Stretch, u32)>,
+    index: HashIndex,
+    unindexed: Vec<UnindexedSegment>,
     seed: u64,
     /// Tests put a weak hash function here, to make keys collide.
-    pub hash_keys: HashKeys,
+    pub hash_function: HashFunction,
 }
 
-/// Takes a key's columns, the number of rows and a seed, and returns the hash of each row.
-type HashKeys = fn(&[ArrayRef], usize, u64) -> Result<Vec<u64>>;
+/// A segment of the log whose rows the index lacks.
+struct UnindexedSegment {
+    addresses: SegmentAddresses,
+    /// How many look-ups have scanned the segment.
+    scans: u32,
+}
 
 impl IndexedLog {
     pub fn new(log: RowLog, key: Vec<usize>) -> Self {
         Self {
             log,
             key,
-            index: Index::default(),
+            index: HashIndex::default(),
             unindexed: Vec::new(),
             seed: foldhash::fast::RandomState::default().hash_one(0_u8),
-            hash_keys: hashes_of,
+            hash_function: hash_keys,
         }
     }
 
-    fn hashes(&self, key: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
-        (self.hash_keys)(key, rows, self.seed)
+    fn hash(&self, key: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
+        (self.hash_function)(key, rows, self.seed)
     }
 
-    pub fn find(&mut self, key: &[ArrayRef], count: usize) -> Result<FoundRows> {
-        let hashes = self.hashes(key, count)?;
-        let searched = self.search_unindexed(&hashes)?;
-        let (mut keys, mut places): (Vec<u32>, Vec<RowPosition>) =
-            self.index.find(&hashes, &self.log, searched)?.into_iter().unzip();
-        let mut rows = self.log.read(&places)?;
-        let asked = UInt32Array::from(keys.clone());
-        let asked = key.iter().map(|column| take(column, &asked, None)).collect::<Result<Vec<_>, _>>()?;
-        let equal = equal_rows(rows.project(&self.key)?.columns(), &asked, keys.len())?;
-        if equal.count_set_bits() < keys.len() {
-            (keys, places) = equal.set_indices().map(|row| (keys[row], places[row])).unzip();
-            rows = filter_record_batch(&rows, &BooleanArray::new(equal, None))?;
+    /// Looks up the rows of `key_count` keys.
+    pub fn find(&mut self, key: &[ArrayRef], key_count: usize) -> Result<FoundRows> {
+        let hashes = self.hash(key, key_count)?;
+        let unindexed_matches = self.scan_unindexed(&hashes)?;
+        let matches = self.index.find(&hashes, &self.log, unindexed_matches)?;
+        let (mut key_indices, mut positions): (Vec<u32>, Vec<RunPosition>) =
+            matches.into_iter().map(|found| (found.key_index, found.position)).unzip();
+        let mut rows = self.log.read(&positions)?;
+
+        // Drops the rows whose keys only have the same hash.
+        let wanted_keys = take_arrays(key, &UInt32Array::from(key_indices.clone()), None)?;
+        let is_equal = equal_rows(rows.project(&self.key)?.columns(), &wanted_keys, key_indices.len())?;
+        if is_equal.count_set_bits() < key_indices.len() {
+            key_indices = is_equal.set_indices().map(|row| key_indices[row]).collect();
+            positions = is_equal.set_indices().map(|row| positions[row]).collect();
+            rows = filter_record_batch(&rows, &BooleanArray::new(is_equal, None))?;
         }
-        let mut starts = vec![0; count + 1];
-        keys.iter().for_each(|key| starts[*key as usize] += 1);
-        starts.iter_mut().fold(0, |start, rows| start + std::mem::replace(rows, start));
-        Ok(FoundRows { rows, positions: places, key_indices: keys, starts })
+        let key_offsets = GroupOffsets::count(key_indices.iter().map(|index| *index as usize), key_count);
+        Ok(FoundRows { rows, positions, key_indices, key_offsets })
     }
 
-    /// Leaves few of the keys set that have no rows, if it has so few rows itself that this is cheap to tell.
-    pub fn may_hold(&mut self, key: &[ArrayRef], count: usize) -> Result<Option<BooleanBuffer>> {
-        let most = count / ROWS_FOR_A_KEY;
-        if self.unindexed_rows() > most {
+    /// For each key, false if it certainly has no rows. Returns `None` unless the log has so few rows, compared
+    /// with the keys, that a Bloom filter of them pays.
+    pub fn may_contain(&mut self, key: &[ArrayRef], key_count: usize) -> Result<Option<BooleanBuffer>> {
+        let max_rows = key_count / MIN_TESTS_PER_FILTER_HASH;
+        if self.unindexed_rows() > max_rows {
             return Ok(None);
         }
-        self.enter(0)?;
-        let Some(held) = self.index.few_hashes(most) else { return Ok(None) };
-        Ok(Some(BloomFilter::of(&held).passes(&self.hashes(key, count)?)))
+        self.index_all_segments()?;
+        let Some(stored_hashes) = self.index.hashes_if_few(max_rows) else { return Ok(None) };
+        Ok(Some(SingleBitFilter::new(&stored_hashes).may_contain(&self.hash(key, key_count)?)))
     }
 
     fn unindexed_rows(&self) -> usize {
-        self.unindexed.iter().map(|(stretch, _)| stretch.rows).sum()
+        self.unindexed.iter().map(|segment| segment.addresses.rows).sum()
     }
 
-    /// The hash of each row of a segment, or none if it has gone.
-    fn hashes_in(&self, stretch: Stretch) -> Result<Vec<u64>> {
-        let Some(run) = self.log.run_of(stretch) else { return Ok(Vec::new()) };
-        self.hashes(run.read_all()?.project(&self.key)?.columns(), stretch.rows)
+    /// The hash of each row of a segment, removed rows included. Empty if compaction has dropped the segment.
+    fn segment_hashes(&self, addresses: SegmentAddresses) -> Result<Vec<u64>> {
+        let Some(run) = self.log.segment_run(addresses) else { return Ok(Vec::new()) };
+        self.hash(run.read_all()?.project(&self.key)?.columns(), addresses.rows)
     }
 
-    /// Indexes the segments that have been gone through at least so often.
-    fn enter(&mut self, searches: u32) -> Result<()> {
-        let due: Vec<_> = self.unindexed.extract_if(.., |(_, searched)| *searched >= searches).collect();
-        due.into_iter()
-            .try_for_each(|(stretch, _)| self.index.add(&self.hashes_in(stretch)?, stretch.first, &self.log))
+    fn index_all_segments(&mut self) -> Result<()> {
+        self.index_segments_scanned(0)
     }
 
-    /// The index of each hash with each row that has it, among those that it does not index now.
-    fn search_unindexed(&mut self, hashes: &[u64]) -> Result<Vec<(u32, RowPosition)>> {
-        let mut found = Vec::new();
+    /// Indexes the segments that have been scanned at least `min_scans` times.
+    fn index_segments_scanned(&mut self, min_scans: u32) -> Result<()> {
+        let segments: Vec<_> = self.unindexed.extract_if(.., |segment| segment.scans >= min_scans).collect();
+        for segment in segments {
+            let hashes = self.segment_hashes(segment.addresses)?;
+            self.index.add(&hashes, segment.addresses.first, &self.log)?;
+        }
+        Ok(())
+    }
+
+    /// Indexes the segments that are not worth scanning for `hashes`, and returns the matches in the others.
+    fn scan_unindexed(&mut self, hashes: &[u64]) -> Result<Vec<HashMatch>> {
+        let mut matches = Vec::new();
         if hashes.is_empty() {
-            return Ok(found);
+            return Ok(matches);
         }
-        self.enter(if hashes.len() * ROWS_FOR_A_KEY <= self.unindexed_rows() { MOST_SEARCHES } else { 0 })?;
+        if hashes.len() * MIN_TESTS_PER_FILTER_HASH <= self.unindexed_rows() {
+            self.index_segments_scanned(MAX_SCANS)?;
+        } else {
+            self.index_all_segments()?;
+        }
         if self.unindexed.is_empty() {
-            return Ok(found);
+            return Ok(matches);
         }
-        let (sieve, mut sought) =
-            (BloomFilter::of(hashes), hashes.iter().copied().zip(0..).collect::<Vec<_>>());
-        sought.sort_unstable();
-        for (stretch, _) in &self.unindexed {
-            let held = self.hashes_in(*stretch)?;
-            for row in sieve.passes(&held).set_indices() {
-                let Some(place) = self.log.place(stretch.first + row as u64) else { continue };
-                let from = &sought[sought.partition_point(|(hash, _)| *hash < held[row])..];
-                found.extend(
-                    from.iter().take_while(|(hash, _)| *hash == held[row]).map(|(_, key)| (*key, place)),
-                );
+
+        let filter = SingleBitFilter::new(hashes);
+        let mut probes: Vec<(u64, u32)> = hashes.iter().copied().zip(0..).collect();
+        probes.sort_unstable();
+        for segment in &self.unindexed {
+            let row_hashes = self.segment_hashes(segment.addresses)?;
+            for row in filter.may_contain(&row_hashes).set_indices() {
+                let Some(position) = self.log.position_of(segment.addresses.first + row as u64) else {
+                    continue;
+                };
+                let first_probe = probes.partition_point(|(hash, _)| *hash < row_hashes[row]);
+                let equal_probes =
+                    probes[first_probe..].iter().take_while(|(hash, _)| *hash == row_hashes[row]);
+                matches.extend(equal_probes.map(|&(_, key_index)| HashMatch { key_index, position }));
             }
         }
-        self.unindexed.iter_mut().for_each(|(_, searches)| *searches += 1);
-        Ok(found)
+        for segment in &mut self.unindexed {
+            segment.scans += 1;
+        }
+        Ok(matches)
     }
 
-    /// One row for each different key among these.
-    pub fn firsts(&self, keys: &RecordBatch) -> Result<Vec<u32>> {
-        let hashes = self.hashes(keys.columns(), keys.num_rows())?;
-        let (mut open, mut firsts): (Vec<u32>, _) = ((0..keys.num_rows() as u32).collect(), Vec::new());
-        // The first row of each hash takes all that equal it, and any that only collide go round again.
-        while !open.is_empty() {
-            let (mut first_of, mut others, mut theirs) =
-                (foldhash::HashMap::default(), Vec::new(), Vec::new());
-            for row in open {
-                match *first_of.entry(hashes[row as usize]).or_insert(row) {
-                    first if first == row => firsts.push(row),
-                    first => {
-                        others.push(row);
-                        theirs.push(first);
-                    }
+    /// The index of one row of `keys` for each distinct key in it.
+    pub fn distinct_key_rows(&self, keys: &RecordBatch) -> Result<Vec<u32>> {
+        let hashes = self.hash(keys.columns(), keys.num_rows())?;
+        let mut distinct_rows = Vec::new();
+        let mut undecided: Vec<u32> = (0..keys.num_rows() as u32).collect();
+        // The first row of each hash stands for all rows that equal it. Rows that only collide with it go
+        // through another round.
+        while !undecided.is_empty() {
+            let mut first_row_by_hash = foldhash::HashMap::default();
+            let mut repeats = Vec::new();
+            let mut first_rows = Vec::new();
+            for row in undecided {
+                let first_row = *first_row_by_hash.entry(hashes[row as usize]).or_insert(row);
+                if first_row == row {
+                    distinct_rows.push(row);
+                } else {
+                    repeats.push(row);
+                    first_rows.push(first_row);
                 }
             }
-            let (own, theirs) = (take_rows(keys, &others.clone().into())?, take_rows(keys, &theirs.into())?);
-            let equal = equal_rows(own.columns(), theirs.columns(), others.len())?;
-            open = (!&equal).set_indices().map(|at| others[at]).collect();
+            let repeated_keys = take_rows(keys, &repeats.clone().into())?;
+            let first_keys = take_rows(keys, &first_rows.into())?;
+            let collides = !&equal_rows(repeated_keys.columns(), first_keys.columns(), repeats.len())?;
+            undecided = collides.set_indices().map(|index| repeats[index]).collect();
         }
-        Ok(firsts)
+        Ok(distinct_rows)
     }
 
     pub fn append(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.unindexed.extend(self.log.append(rows)?.into_iter().map(|added| (added, 0)));
+        let new_segments = self.log.append(rows)?;
+        self.add_unindexed(new_segments);
         Ok(())
     }
 
+    /// Compacts the log. Rows that move get new addresses, so they have to be indexed again.
     pub fn compact(&mut self) -> Result<()> {
-        self.unindexed.extend(self.log.compact()?.into_iter().map(|moved| (moved, 0)));
-        self.unindexed.retain(|(stretch, _)| self.log.run_of(*stretch).is_some());
+        let new_segments = self.log.compact()?;
+        self.add_unindexed(new_segments);
+        self.unindexed.retain(|segment| self.log.segment_run(segment.addresses).is_some());
         Ok(())
     }
 
-    /// With the room that the next look-up may need for the index.
-    pub fn bytes(&self) -> usize {
-        self.log.bytes() + self.index.bytes() + self.unindexed_rows() * index::ROW_BYTES
+    fn add_unindexed(&mut self, segments: Vec<SegmentAddresses>) {
+        self.unindexed.extend(segments.into_iter().map(|addresses| UnindexedSegment { addresses, scans: 0 }));
     }
 
-    /// The index may keep half of the room, as every look-up reads it and few read an old row.
-    pub fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
-        if self.bytes() <= target {
+    /// Includes the memory that the next look-up may need to index more rows.
+    pub fn memory_bytes(&self) -> usize {
+        self.log.memory_bytes() + self.index.memory_bytes() + self.unindexed_rows() * INDEX_BYTES_PER_ROW
+    }
+
+    /// Spills down to `target_bytes`. The index may keep half of that, because every look-up reads the index
+    /// and few read an old row.
+    pub fn spill(&mut self, target_bytes: usize, disk: &SpillDisk) -> Result<()> {
+        if self.memory_bytes() <= target_bytes {
             return Ok(());
         }
-        self.enter(0)?;
-        let room = target.saturating_sub(self.index.bytes() - self.index.hot_bytes()) / 2;
-        if self.index.hot_bytes() > room {
-            self.index.spill(room, &self.log, disk)?;
+        self.index_all_segments()?;
+        let unspillable_bytes = self.index.memory_bytes() - self.index.spillable_bytes();
+        let index_target = target_bytes.saturating_sub(unspillable_bytes) / 2;
+        if self.index.spillable_bytes() > index_target {
+            self.index.spill(index_target, &self.log, disk)?;
         }
-        self.log.spill(target.saturating_sub(self.index.bytes()), disk)
+        self.log.spill(target_bytes.saturating_sub(self.index.memory_bytes()), disk)
     }
 }

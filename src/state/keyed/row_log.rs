@@ -1,104 +1,128 @@
-//! Rows in the order in which they came, any of which can be removed.
+//! An append-only log of rows in arrival order, any of which can be removed.
 //!
-//! A segment is a run and a bit for each of its rows that says whether it is still there. A checkpoint
-//! holds the bits as a run of their own, which every partition gets just before its share of the rows.
-//! So removing a row rewrites one bit, and the rows are rewritten only once most of them have gone.
+//! The log is a list of *segments*. A segment is a run and a bitmap that tells which of its rows are live (a
+//! deletion vector). Removing a row clears one bit, and a segment is rewritten only once most of its rows are gone.
+//!
+//! A checkpoint holds each bitmap as a run of its own, just before the segment's rows. On a restore every
+//! partition gets the whole bitmap but only its own rows, so each stored row carries its index in the segment.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt16Array, UInt32Array,
-};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt16Array};
+use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt16Type};
 use foldhash::HashMap;
 
-use crate::chunk::{concat_rows, interleave_rows, new_batch};
-use crate::state::{Run, RunOwner, SpillDisk, StateSnapshot, merge_start};
+use crate::chunk::{concat_rows, new_batch};
+use crate::state::{Run, RunList, RunOwner, RunPosition, SpillDisk, SpillOrder, StateSnapshot, merge_start};
 use crate::time::raw_ticks;
 use crate::{Error, Result};
 
-const SEGMENT_ROWS: usize = 1 << 15;
-/// Segments are merged until they have a quarter of the most rows, or this size.
-const SMALL_BYTES: usize = 1 << 20;
-const ROW_BITS: u32 = 16;
+const MAX_SEGMENT_ROWS: usize = 1 << 15;
+/// A merge makes a segment of at most this size.
+const MAX_MERGED_BYTES: usize = 4 << 20;
+/// Segments are merged until they reach either of these sizes.
+const SMALL_SEGMENT_ROWS: usize = MAX_SEGMENT_ROWS / 4;
+const SMALL_SEGMENT_BYTES: usize = MAX_MERGED_BYTES / 4;
+/// The low bits of a [`RowAddress`], which hold the row's index in its segment.
+const ROW_INDEX_BITS: u32 = 16;
 
-/// Where a row is, until the log is next compacted. Places sort in the order of their rows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RowPosition {
-    segment: u32,
-    row: u32,
-}
+/// A segment's id and a row's index in that segment. Unlike a [`RunPosition`], an address is never reused, so
+/// an index may keep it after the row has moved or been removed.
+pub(super) type RowAddress = u64;
 
-/// A segment's number and a row's within it. It is never given to another row, so an index may keep it
-/// after the row has moved or gone.
-pub(super) type Address = u64;
-
-/// The rows of a segment, whose addresses follow the first.
+/// The addresses of all rows of one segment, which are consecutive.
 #[derive(Clone, Copy)]
-pub struct Stretch {
-    pub(super) first: Address,
+pub struct SegmentAddresses {
+    pub(super) first: RowAddress,
     pub(super) rows: usize,
 }
 
+/// Rows in arrival order, which can be removed by position or taken when their time is due.
 pub struct RowLog {
-    /// The first of its table numbers in a snapshot.
-    table: usize,
+    /// The table number of the bitmaps in a snapshot.
+    bitmap_table: usize,
+    /// The table number of the rows in a snapshot.
+    row_table: usize,
     schema: SchemaRef,
-    /// The schema, then each row's number within its run.
-    stored: SchemaRef,
-    owner: Vec<usize>,
-    pub(super) time: Option<usize>,
-    segments: Vec<Segment>,
-    /// The index of each segment by its number.
-    positions: HashMap<u64, u32>,
-    next_number: u64,
-    /// The rows removed since it was last compacted.
-    removed: usize,
-    /// During a restore, the bits of the run that comes next.
-    restoring: BooleanBuffer,
+    /// The columns of `schema`, then each row's index in its segment.
+    stored_schema: SchemaRef,
+    /// The columns by which rows were sent to this partition.
+    partition_key: Vec<usize>,
+    /// The column of the times at which rows are due, for [`Self::take_due_batch`].
+    pub(super) due_time_column: Option<usize>,
+    segments: RunList<Segment>,
+    segment_index_by_id: HashMap<u64, u32>,
+    last_segment_id: u64,
+    removed_since_compaction: usize,
+    /// During a restore, the bitmap of the rows that come next.
+    restored_bitmap: BooleanBuffer,
 }
 
+/// What the log keeps in memory about one of its runs.
 struct Segment {
-    number: u64,
-    run: Run,
+    id: u64,
+    /// The average memory of a row.
     row_bytes: usize,
-    present: BooleanBufferBuilder,
-    live: usize,
-    /// `present` as the last checkpoint took it, if it is still so.
-    saved: Option<Run>,
-    /// No row that is present has an earlier time.
-    earliest: i64,
+    /// One bit for each row, which is set until the row is removed.
+    is_live: BooleanBufferBuilder,
+    live_rows: usize,
+    /// `is_live` as the last checkpoint holds it, unless it has changed since.
+    checkpointed_bitmap: Option<Run>,
+    /// No live row is due before this time.
+    min_due_time: i64,
 }
 
 impl Segment {
-    fn stretch(&self) -> Stretch {
-        Stretch { first: self.number << ROW_BITS, rows: self.run.num_rows() }
+    fn addresses(&self) -> SegmentAddresses {
+        SegmentAddresses { first: self.id << ROW_INDEX_BITS, rows: self.is_live.len() }
+    }
+
+    fn bitmap(&self) -> BooleanArray {
+        BooleanArray::new(self.is_live.finish_cloned(), None)
+    }
+
+    fn live_bytes(&self) -> usize {
+        self.live_rows * self.row_bytes
+    }
+
+    fn is_small(&self) -> bool {
+        self.live_rows < SMALL_SEGMENT_ROWS && self.live_bytes() < SMALL_SEGMENT_BYTES
+    }
+
+    fn is_mostly_removed(&self) -> bool {
+        self.live_rows * 2 < self.is_live.len()
     }
 }
 
 impl RowLog {
-    /// A log has this many of a snapshot's table numbers.
-    pub const TABLES: usize = 2;
+    /// How many table numbers of a snapshot one log uses.
+    pub const TABLE_COUNT: usize = 2;
 
-    /// `owner` is the columns by which rows were sent to this partition, and `time` a column of times by
-    /// which they fall due.
-    pub fn new(number: usize, schema: SchemaRef, owner: Vec<usize>, time: Option<usize>) -> Self {
-        let ordinal = Arc::new(Field::new("row", DataType::UInt16, true));
-        let stored = Schema::new(schema.fields().iter().cloned().chain([ordinal]).collect::<Vec<_>>());
+    /// `number` tells apart the logs of one operator. `partition_key` is the columns by which rows were sent to
+    /// this partition.
+    pub fn new(
+        number: usize,
+        schema: SchemaRef,
+        partition_key: Vec<usize>,
+        due_time_column: Option<usize>,
+    ) -> Self {
+        let mut stored_fields = schema.fields().to_vec();
+        stored_fields.push(Arc::new(Field::new("row", DataType::UInt16, true)));
         Self {
-            table: number * Self::TABLES,
+            bitmap_table: number * Self::TABLE_COUNT,
+            row_table: number * Self::TABLE_COUNT + 1,
             schema,
-            stored: Arc::new(stored),
-            owner,
-            time,
-            segments: Vec::new(),
-            positions: HashMap::default(),
-            next_number: 0,
-            removed: 0,
-            restoring: BooleanBuffer::new_unset(0),
+            stored_schema: Arc::new(Schema::new(stored_fields)),
+            partition_key,
+            due_time_column,
+            segments: RunList::default(),
+            segment_index_by_id: HashMap::default(),
+            last_segment_id: 0,
+            removed_since_compaction: 0,
+            restored_bitmap: BooleanBuffer::new_unset(0),
         }
     }
 
@@ -106,227 +130,249 @@ impl RowLog {
         &self.schema
     }
 
+    /// Whether no row is live.
     pub fn is_empty(&self) -> bool {
-        self.segments.iter().all(|segment| segment.live == 0)
+        self.segments.metadata().iter().all(|segment| segment.live_rows == 0)
     }
 
-    /// Returns the segments that the rows became.
-    pub fn append(&mut self, rows: &RecordBatch) -> Result<Vec<Stretch>> {
-        let mut added = Vec::new();
-        for start in (0..rows.num_rows()).step_by(SEGMENT_ROWS) {
-            let rows = rows.slice(start, SEGMENT_ROWS.min(rows.num_rows() - start));
-            let segment = self.segment(&rows)?;
-            added.push(segment.stretch());
-            self.positions.insert(segment.number, self.segments.len() as u32);
-            self.segments.push(segment);
+    /// Appends `rows`, and returns the addresses of the segments that they became.
+    pub fn append(&mut self, rows: &RecordBatch) -> Result<Vec<SegmentAddresses>> {
+        let mut new_segments = Vec::new();
+        for start in (0..rows.num_rows()).step_by(MAX_SEGMENT_ROWS) {
+            let len = MAX_SEGMENT_ROWS.min(rows.num_rows() - start);
+            let (run, segment) = self.new_segment(&rows.slice(start, len))?;
+            new_segments.push(segment.addresses());
+            self.segment_index_by_id.insert(segment.id, self.segments.len() as u32);
+            self.segments.push(run, segment);
         }
-        Ok(added)
+        Ok(new_segments)
     }
 
-    fn segment(&mut self, rows: &RecordBatch) -> Result<Segment> {
-        let live = rows.num_rows();
-        let ordinals: ArrayRef = Arc::new(UInt16Array::from_iter_values(0..live as u16));
-        let columns = rows.columns().iter().map(|column| unshared(column, &ordinals));
-        let columns = columns.chain([Ok(ordinals.clone())]).collect::<Result<_>>()?;
-        let run = Run::new(&new_batch(&self.stored, columns, live)?)?;
-        let times = self.time.map(|time| raw_ticks(rows.column(time))).transpose()?;
-        let earliest = times.and_then(|times| times.iter().copied().min()).unwrap_or(i64::MAX);
-        let mut present = BooleanBufferBuilder::new(live);
-        present.append_n(live, true);
-        self.next_number += 1;
-        let (number, row_bytes) = (self.next_number, run.memory_bytes() / live);
-        Ok(Segment { number, run, row_bytes, present, live, saved: None, earliest })
+    /// Makes a segment with a new id from at least one row.
+    fn new_segment(&mut self, rows: &RecordBatch) -> Result<(Run, Segment)> {
+        let row_count = rows.num_rows();
+        let row_indices: ArrayRef = Arc::new(UInt16Array::from_iter_values(0..row_count as u16));
+        let columns = rows.columns().iter().map(|column| copy_if_slice(column, &row_indices));
+        let mut columns: Vec<ArrayRef> = columns.collect::<Result<_>>()?;
+        columns.push(row_indices);
+        let run = Run::new(&new_batch(&self.stored_schema, columns, row_count)?)?;
+
+        let min_due_time = match self.due_time_column {
+            Some(column) => raw_ticks(rows.column(column))?.iter().copied().min(),
+            None => None,
+        };
+        let mut is_live = BooleanBufferBuilder::new(row_count);
+        is_live.append_n(row_count, true);
+        self.last_segment_id += 1;
+        let segment = Segment {
+            id: self.last_segment_id,
+            row_bytes: run.memory_bytes() / row_count,
+            is_live,
+            live_rows: row_count,
+            checkpointed_bitmap: None,
+            min_due_time: min_due_time.unwrap_or(i64::MAX),
+        };
+        Ok((run, segment))
     }
 
-    /// The rows that a segment began with, unless it has gone.
-    pub(super) fn run_of(&self, stretch: Stretch) -> Option<&Run> {
-        Some(&self.segments[*self.positions.get(&(stretch.first >> ROW_BITS))? as usize].run)
+    /// All rows of a segment, removed ones included, unless compaction has dropped the segment.
+    pub(super) fn segment_run(&self, addresses: SegmentAddresses) -> Option<&Run> {
+        let index = *self.segment_index_by_id.get(&(addresses.first >> ROW_INDEX_BITS))?;
+        Some(&self.segments.runs()[index as usize])
     }
 
-    /// Where the row is, if it is still there.
+    /// The position of the row at `address`, unless the row has been removed or has moved to another address.
     #[inline]
-    pub(super) fn place(&self, address: Address) -> Option<RowPosition> {
-        let (segment, row) = (*self.positions.get(&(address >> ROW_BITS))?, address as u16);
-        self.segments[segment as usize]
-            .present
-            .get_bit(row.into())
-            .then(|| RowPosition { segment, row: row.into() })
-    }
-
-    pub(super) fn read(&self, places: &[RowPosition]) -> Result<RecordBatch> {
-        if places.is_empty() {
-            return Ok(RecordBatch::new_empty(self.schema.clone()));
+    pub(super) fn position_of(&self, address: RowAddress) -> Option<RunPosition> {
+        let index = *self.segment_index_by_id.get(&(address >> ROW_INDEX_BITS))?;
+        let row = address as u16;
+        if self.segments.metadata()[index as usize].is_live.get_bit(row.into()) {
+            Some(RunPosition { run: index, row: row.into() })
+        } else {
+            None
         }
-        // Each segment that is read becomes a part. One on disk gives only the rows that are wanted.
-        let mut part_of = vec![usize::MAX; self.segments.len()];
-        let mut parts: Vec<(&Run, Vec<u32>)> = Vec::new();
-        let pick = |place: &RowPosition| {
-            let (part, run) =
-                (&mut part_of[place.segment as usize], &self.segments[place.segment as usize].run);
-            if *part == usize::MAX {
-                *part = parts.len();
-                parts.push((run, Vec::new()));
-            }
-            if run.in_memory().is_some() {
-                return (*part, place.row as usize);
-            }
-            parts[*part].1.push(place.row);
-            (*part, parts[*part].1.len() - 1)
-        };
-        let picks: Vec<_> = places.iter().map(pick).collect();
-        let read = |(run, rows): (&Run, Vec<u32>)| match run.in_memory() {
-            Some(all) => self.shown(all),
-            None => self.shown(&run.take(&UInt32Array::from(rows))?),
-        };
-        interleave_rows(&parts.into_iter().map(read).collect::<Result<Vec<_>>>()?, &picks)
     }
 
-    fn shown(&self, stored: &RecordBatch) -> Result<RecordBatch> {
-        new_batch(&self.schema, stored.columns()[..stored.num_columns() - 1].to_vec(), stored.num_rows())
+    /// The rows at `positions`, in that order.
+    pub(super) fn read(&self, positions: &[RunPosition]) -> Result<RecordBatch> {
+        let columns: Vec<usize> = (0..self.schema.fields().len()).collect();
+        self.segments.gather(positions, &columns, &self.schema)
     }
 
-    fn live_rows(&self, segment: &Segment) -> Result<RecordBatch> {
-        let present = BooleanArray::new(segment.present.finish_cloned(), None);
-        Ok(filter_record_batch(&self.shown(&segment.run.read_all()?)?, &present)?)
+    /// Drops the last column of a batch of the stored schema.
+    fn without_row_indices(&self, stored: &RecordBatch) -> Result<RecordBatch> {
+        let columns = stored.columns()[..stored.num_columns() - 1].to_vec();
+        new_batch(&self.schema, columns, stored.num_rows())
     }
 
+    fn read_live_rows(&self, run: &Run, segment: &Segment) -> Result<RecordBatch> {
+        Ok(filter_record_batch(&self.without_row_indices(&run.read_all()?)?, &segment.bitmap())?)
+    }
+
+    /// All live rows in arrival order, a segment at a time.
     pub(super) fn scan(&self) -> impl Iterator<Item = Result<RecordBatch>> {
-        self.segments.iter().filter(|segment| segment.live > 0).map(|segment| self.live_rows(segment))
+        let segments = self.segments.iter().filter(|(_, segment)| segment.live_rows > 0);
+        segments.map(|(run, segment)| self.read_live_rows(run, segment))
     }
 
-    pub(super) fn remove(&mut self, places: impl IntoIterator<Item = RowPosition>) {
-        for RowPosition { segment, row } in places {
-            let segment = &mut self.segments[segment as usize];
-            if segment.present.get_bit(row as usize) {
-                segment.present.set_bit(row as usize, false);
-                (segment.live, segment.saved) = (segment.live - 1, None);
-                self.removed += 1;
+    /// Marks rows as removed. A row that is already removed is ignored.
+    pub(super) fn remove(&mut self, positions: impl IntoIterator<Item = RunPosition>) {
+        let segments = self.segments.metadata_mut();
+        for RunPosition { run, row } in positions {
+            let segment = &mut segments[run as usize];
+            if segment.is_live.get_bit(row as usize) {
+                segment.is_live.set_bit(row as usize, false);
+                segment.live_rows -= 1;
+                segment.checkpointed_bitmap = None;
+                self.removed_since_compaction += 1;
             }
         }
     }
 
-    /// Removes and returns the first few of the rows whose time is at most `time`.
-    pub fn take_some_due(&mut self, time: i64) -> Result<Option<RecordBatch>> {
-        let is_due = |segment: &Segment| segment.live > 0 && segment.earliest <= time;
-        let (Some(column), Some(at)) = (self.time, self.segments.iter().position(is_due)) else {
-            return Ok(None);
-        };
-        let rows = self.shown(&self.segments[at].run.read_all()?)?;
-        let (times, present) = (raw_ticks(rows.column(column))?, self.segments[at].present.finish_cloned());
-        let due = &present & &BooleanBuffer::collect_bool(times.len(), |row| times[row] <= time);
-        self.segments[at].earliest =
-            (&present ^ &due).set_indices().map(|row| times[row]).min().unwrap_or(i64::MAX);
-        self.remove(due.set_indices_u32().map(|row| RowPosition { segment: at as u32, row }));
-        Ok(Some(filter_record_batch(&rows, &BooleanArray::new(due, None))?))
+    /// Removes and returns the rows whose due time is at most `time`, from the oldest segment that may have any.
+    /// Returns `None` once no segment does.
+    pub fn take_due_batch(&mut self, time: i64) -> Result<Option<RecordBatch>> {
+        let Some(time_column) = self.due_time_column else { return Ok(None) };
+        let may_be_due = |segment: &Segment| segment.live_rows > 0 && segment.min_due_time <= time;
+        let Some(index) = self.segments.metadata().iter().position(may_be_due) else { return Ok(None) };
+        let rows = self.without_row_indices(&self.segments.runs()[index].read_all()?)?;
+        let due_times = raw_ticks(rows.column(time_column))?;
+
+        let segment = &mut self.segments.metadata_mut()[index];
+        let is_live = segment.is_live.finish_cloned();
+        let is_due = &is_live & &BooleanBuffer::collect_bool(due_times.len(), |row| due_times[row] <= time);
+        let stays = &is_live ^ &is_due;
+        segment.min_due_time = stays.set_indices().map(|row| due_times[row]).min().unwrap_or(i64::MAX);
+        self.remove(is_due.set_indices_u32().map(|row| RunPosition { run: index as u32, row }));
+        Ok(Some(filter_record_batch(&rows, &BooleanArray::new(is_due, None))?))
     }
 
-    /// Merges small segments and rewrites those that are mostly gone. It returns the rows that it moved,
-    /// as [`Self::append`] does.
-    pub fn compact(&mut self) -> Result<Vec<Stretch>> {
-        let before = self.segments.len();
-        self.segments.retain(|segment| segment.live > 0);
-        // It moves rows in proportion to those removed, so that few come back from disk at a time.
-        let mut allowance = 2 * (std::mem::take(&mut self.removed) + SEGMENT_ROWS);
-        let mut moved = Vec::new();
-        while let Some(stretch) = self.due_for_rewrite().filter(|_| allowance > 0) {
-            let parts = self.segments[stretch.clone()].iter().map(|segment| self.live_rows(segment));
-            let rows = concat_rows(&parts.collect::<Result<Vec<_>>>()?)?;
-            let segment = self.segment(&rows)?;
-            allowance = allowance.saturating_sub(rows.num_rows());
-            moved.push(segment.stretch());
-            self.segments.splice(stretch, [segment]);
+    /// Drops empty segments, merges small ones and rewrites those that are mostly removed. Returns the addresses
+    /// of the new segments. Every earlier [`RunPosition`] becomes invalid.
+    pub fn compact(&mut self) -> Result<Vec<SegmentAddresses>> {
+        let segments_before = self.segments.len();
+        self.segments.retain(|segment| segment.live_rows > 0);
+        // Rows are rewritten in proportion to those removed, so that few come back from disk at a time.
+        let mut row_budget = 2 * (std::mem::take(&mut self.removed_since_compaction) + MAX_SEGMENT_ROWS);
+        let mut new_segments = Vec::new();
+        while row_budget > 0
+            && let Some(range) = self.next_range_to_rewrite()
+        {
+            let old_segments = self.segments.iter().skip(range.start).take(range.len());
+            let batches = old_segments.map(|(run, segment)| self.read_live_rows(run, segment));
+            let rows = concat_rows(&batches.collect::<Result<Vec<_>>>()?)?;
+            let (run, segment) = self.new_segment(&rows)?;
+            row_budget = row_budget.saturating_sub(rows.num_rows());
+            new_segments.push(segment.addresses());
+            self.segments.replace(range, run, segment);
         }
-        if self.segments.len() != before || !moved.is_empty() {
-            self.positions = self.segments.iter().map(|segment| segment.number).zip(0..).collect();
+        if self.segments.len() != segments_before || !new_segments.is_empty() {
+            self.segment_index_by_id =
+                self.segments.metadata().iter().map(|segment| segment.id).zip(0..).collect();
         }
-        Ok(moved)
+        Ok(new_segments)
     }
 
-    /// Neighbours only, so that rows stay in order.
-    fn due_for_rewrite(&self) -> Option<Range<usize>> {
-        let is_small = |of: &Segment| of.live < SEGMENT_ROWS / 4 && of.live * of.row_bytes < SMALL_BYTES;
-        let mut end = 0;
-        for stretch in self.segments.chunk_by(|left, right| is_small(left) && is_small(right)) {
-            end += stretch.len();
-            if stretch.len() > 1
-                && let Some(from) = merge_start(&stretch.iter().map(|of| of.live).collect::<Vec<_>>())
-            {
-                let (mut rows, mut bytes) = (0, 0);
-                let fits = |segment: &&Segment| {
-                    (rows, bytes) = (rows + segment.live, bytes + segment.live * segment.row_bytes);
-                    rows <= SEGMENT_ROWS && bytes <= 4 * SMALL_BYTES
-                };
-                let start = end - stretch.len() + from;
-                return Some(start..start + stretch[from..].iter().take_while(fits).count());
+    /// The next segments to rewrite as one: small neighbours that are due for a merge, or else one segment that
+    /// is mostly removed. Removals can leave small segments anywhere in the log, not only at its end.
+    fn next_range_to_rewrite(&self) -> Option<Range<usize>> {
+        let segments = self.segments.metadata();
+        let mut first_index = 0;
+        for neighbours in segments.chunk_by(|a, b| a.is_small() && b.is_small()) {
+            if neighbours.len() > 1 {
+                let sizes: Vec<usize> = neighbours.iter().map(|segment| segment.live_rows).collect();
+                if let Some(offset) = merge_start(&sizes) {
+                    let start = first_index + offset;
+                    return Some(start..start + count_fitting_one_segment(&neighbours[offset..]));
+                }
             }
+            first_index += neighbours.len();
         }
-        self.segments
-            .iter()
-            .position(|segment| segment.live * 2 < segment.run.num_rows())
-            .map(|at| at..at + 1)
+        let index = segments.iter().position(Segment::is_mostly_removed)?;
+        Some(index..index + 1)
     }
 
+    /// Adds the bitmap and then the rows of each segment to `snapshot`.
     pub fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
-        for segment in self.segments.iter_mut().filter(|segment| segment.live > 0) {
-            let present = match segment.saved.take() {
-                Some(saved) => saved,
+        for (run, segment) in self.segments.iter_mut() {
+            if segment.live_rows == 0 {
+                continue;
+            }
+            let bitmap = match segment.checkpointed_bitmap.take() {
+                Some(unchanged) => unchanged,
                 None => {
-                    let bits: ArrayRef = Arc::new(BooleanArray::new(segment.present.finish_cloned(), None));
-                    Run::new(&RecordBatch::try_from_iter([("present", bits)])?)?
+                    let column: ArrayRef = Arc::new(segment.bitmap());
+                    Run::new(&RecordBatch::try_from_iter([("present", column)])?)?
                 }
             };
-            snapshot.add(self.table, RunOwner::Everyone, segment.saved.insert(present));
-            snapshot.add(self.table + 1, RunOwner::Key(self.owner.clone()), &segment.run);
+            snapshot.add(self.bitmap_table, RunOwner::Everyone, &bitmap);
+            snapshot.add(self.row_table, RunOwner::Key(self.partition_key.clone()), run);
+            segment.checkpointed_bitmap = Some(bitmap);
         }
         Ok(())
     }
 
-    /// Takes a run of a snapshot. If it holds rows of this log, it returns those to append.
-    pub fn restored(&mut self, table: usize, run: &RecordBatch) -> Result<Option<RecordBatch>> {
-        let misfit = || Error::failed("the checkpoint holds rows that do not fit the step's state");
-        let last = run.columns().last().ok_or_else(misfit);
-        if table == self.table {
-            self.restoring = last?.as_boolean_opt().ok_or_else(misfit)?.values().clone();
+    /// Reads one run of a snapshot. For a run of this log's rows, returns the live ones, which the caller then
+    /// appends. A bitmap is kept for the rows that follow it, and the tables of other logs are ignored.
+    pub fn decode_restored(&mut self, table: usize, run: &RecordBatch) -> Result<Option<RecordBatch>> {
+        if table != self.bitmap_table && table != self.row_table {
             return Ok(None);
         }
-        if table != self.table + 1 {
+        let mismatch = || Error::failed("the checkpoint holds rows that do not fit the step's state");
+        let last_column = run.columns().last().ok_or_else(mismatch)?;
+        if table == self.bitmap_table {
+            self.restored_bitmap = last_column.as_boolean_opt().ok_or_else(mismatch)?.values().clone();
             return Ok(None);
         }
-        let bit = |row: &u16| {
-            (usize::from(*row) < self.restoring.len()).then(|| self.restoring.value((*row).into()))
-        };
-        let ordinals = last?.as_primitive_opt::<UInt16Type>().ok_or_else(misfit)?.values();
-        let present: Vec<bool> = ordinals.iter().map(bit).collect::<Option<_>>().ok_or_else(misfit)?;
-        Ok(Some(filter_record_batch(&self.shown(run)?, &present.into())?))
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.segments
-            .iter()
-            .map(|of| size_of::<Segment>() + of.run.memory_bytes() + of.run.num_rows() / 4)
-            .sum()
-    }
-
-    /// The oldest rows go first.
-    pub fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
-        let mut bytes = self.bytes();
-        for segment in &mut self.segments {
-            if bytes <= target {
-                break;
-            }
-            bytes -= segment.run.memory_bytes();
-            segment.run.spill(disk)?;
-            bytes += segment.run.memory_bytes();
+        let row_indices = last_column.as_primitive_opt::<UInt16Type>().ok_or_else(mismatch)?.values();
+        if row_indices.iter().any(|row| usize::from(*row) >= self.restored_bitmap.len()) {
+            return Err(mismatch());
         }
-        Ok(())
+        let is_live = BooleanBuffer::collect_bool(row_indices.len(), |row| {
+            self.restored_bitmap.value(row_indices[row].into())
+        });
+        Ok(Some(filter_record_batch(&self.without_row_indices(run)?, &is_live.into())?))
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.segments.memory_bytes() + self.unspillable_bytes()
+    }
+
+    /// The memory of the segments' metadata, with two bits for each row: a bitmap and its checkpointed copy.
+    fn unspillable_bytes(&self) -> usize {
+        self.segments.len() * (size_of::<Run>() + size_of::<Segment>()) + self.segments.num_rows() / 4
+    }
+
+    /// Spills the oldest segments until at most `target_bytes` are in memory.
+    pub fn spill(&mut self, target_bytes: usize, disk: &SpillDisk) -> Result<()> {
+        let row_target = target_bytes.saturating_sub(self.unspillable_bytes());
+        self.segments.spill(row_target, SpillOrder::OldestFirst, disk)
     }
 }
 
-/// A copy of `column` if it is a slice, which would keep the rest of its buffers alive.
-fn unshared(column: &ArrayRef, every_row: &ArrayRef) -> Result<ArrayRef> {
-    let is_slice = |values: &arrow::buffer::Buffer| values.capacity() > values.len() + values.len() / 4 + 64;
-    match column.data_type().is_nested() || column.to_data().buffers().first().is_some_and(is_slice) {
-        true => Ok(take(column, every_row, None)?),
-        false => Ok(column.clone()),
+/// How many of the first `segments` can be merged without exceeding the size of one segment.
+fn count_fitting_one_segment(segments: &[Segment]) -> usize {
+    let mut rows = 0;
+    let mut bytes = 0;
+    for (count, segment) in segments.iter().enumerate() {
+        rows += segment.live_rows;
+        bytes += segment.live_bytes();
+        if rows > MAX_SEGMENT_ROWS || bytes > MAX_MERGED_BYTES {
+            return count;
+        }
+    }
+    segments.len()
+}
+
+/// Copies `column` if it may be a slice, which would keep the rest of its buffers alive. `all_rows` holds the
+/// index of every row.
+fn copy_if_slice(column: &ArrayRef, all_rows: &ArrayRef) -> Result<ArrayRef> {
+    /// Arrow rounds allocations up to a multiple of this.
+    const PADDING_BYTES: usize = 64;
+    let is_oversized = |values: &Buffer| values.capacity() > values.len() + values.len() / 4 + PADDING_BYTES;
+    if column.data_type().is_nested() || column.to_data().buffers().first().is_some_and(is_oversized) {
+        Ok(take(column, all_rows, None)?)
+    } else {
+        Ok(column.clone())
     }
 }

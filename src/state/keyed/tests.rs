@@ -1,146 +1,183 @@
-//! Holds the store to a map of lists, through spills, expiry and restores at other parallelisms.
+//! Holds [`KeyedState`] to a map of lists, through hash collisions, spills, expiry and restores at other
+//! parallelisms.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
 
-use arrow::array::{AsArray, StringViewArray};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray};
 use arrow::datatypes::Int64Type;
 use rand::prelude::*;
 
-use super::*;
-use crate::state::key_group::hashes_of;
-use crate::state::{RestoredRun, partition_by_key};
+use super::KeyedState;
+use crate::Result;
+use crate::state::key_group::hash_keys;
+use crate::state::{RestoredRun, SpillDisk, StateSnapshot, partition_by_key};
+use crate::time::Millis;
 
-const KEYS: i64 = 150;
+const KEY_COUNT: i64 = 150;
+const TTL_MILLIS: i64 = 6;
 
+/// Key 0 is null, and the others are strings that are too long to be inline.
 fn key_column(keys: impl Iterator<Item = i64>) -> ArrayRef {
-    let text = |key| (key > 0).then(|| format!("a key that is long, {key}"));
-    Arc::new(StringViewArray::from_iter(keys.map(text)))
+    let string = |key| if key > 0 { Some(format!("a key that is long, {key}")) } else { None };
+    Arc::new(StringViewArray::from_iter(keys.map(string)))
 }
 
+/// A batch of the columns `v` and `k`, from pairs of a key and a value.
 fn batch(rows: &[(i64, i64)]) -> RecordBatch {
-    let values: ArrayRef = Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.1)));
-    let keys = key_column(rows.iter().map(|row| row.0));
+    let values: ArrayRef = Arc::new(Int64Array::from_iter_values(rows.iter().map(|(_, value)| *value)));
+    let keys = key_column(rows.iter().map(|(key, _)| *key));
     RecordBatch::try_from_iter_with_nullable([("v", values, true), ("k", keys, true)]).unwrap()
-}
-
-fn stores(partitions: usize, ttl: Option<Duration>) -> Vec<KeyedState> {
-    let store = |_| {
-        let mut store = KeyedState::new(1, batch(&[]).schema(), vec![1], ttl);
-        store.rows.hash_keys = colliding_hashes;
-        if let Some(expiry) = &mut store.expiry {
-            expiry.touches.hash_keys = colliding_hashes;
-        }
-        store
-    };
-    (0..partitions).map(store).collect()
 }
 
 /// Hashes of ten bits, so that different keys often collide.
 fn colliding_hashes(key: &[ArrayRef], rows: usize, seed: u64) -> Result<Vec<u64>> {
-    Ok(hashes_of(key, rows, seed)?.into_iter().map(|hash| hash & (u64::MAX << 54)).collect())
+    Ok(hash_keys(key, rows, seed)?.into_iter().map(|hash| hash & (u64::MAX << 54)).collect())
 }
 
-fn runs(stores: &mut [KeyedState]) -> Vec<(crate::state::RunLabel, crate::state::Run)> {
+/// One empty state for each partition.
+fn new_states(partitions: usize, ttl: Option<Duration>) -> Vec<KeyedState> {
+    let new_state =
+        |_| KeyedState::new(1, batch(&[]).schema(), vec![1], ttl).with_hash_function(colliding_hashes);
+    (0..partitions).map(new_state).collect()
+}
+
+fn checkpoint(states: &mut [KeyedState]) -> StateSnapshot {
     let mut snapshot = StateSnapshot::default();
-    stores.iter_mut().for_each(|store| store.checkpoint(&mut snapshot).unwrap());
-    snapshot.entries
+    for state in states {
+        state.checkpoint(&mut snapshot).unwrap();
+    }
+    snapshot
 }
 
-fn restored(old: &mut [KeyedState], partitions: usize, ttl: Option<Duration>) -> Vec<KeyedState> {
-    let mut new = stores(partitions, ttl);
-    for (label, run) in runs(old) {
+/// Checkpoints `old_states` and restores them into `partitions` new ones.
+fn rescale(old_states: &mut [KeyedState], partitions: usize, ttl: Option<Duration>) -> Vec<KeyedState> {
+    let mut states = new_states(partitions, ttl);
+    for (label, run) in checkpoint(old_states).entries {
         let run = RestoredRun { label, batch: run.read_all().unwrap() };
-        for (store, rows) in new.iter_mut().zip(run.split_by_partition(partitions).unwrap()) {
+        for (state, rows) in states.iter_mut().zip(run.split_by_partition(partitions).unwrap()) {
             if rows.num_rows() > 0 {
-                store.restore(run.label.table, &rows).unwrap();
+                state.restore(run.label.table, &rows).unwrap();
             }
         }
     }
-    new
+    states
+}
+
+/// What the model holds for one key.
+#[derive(Default)]
+struct ModelEntry {
+    last_touch: i64,
+    values: Vec<i64>,
+}
+
+#[derive(Default)]
+struct Model {
+    entries: BTreeMap<i64, ModelEntry>,
+    /// Every row gets a value of its own.
+    next_value: i64,
+}
+
+/// Appends random rows of `keys` to both `state` and `model`, compares a look-up, and removes some of its rows.
+fn change_and_compare(state: &mut KeyedState, model: &mut Model, keys: &[i64], now: i64, rng: &mut StdRng) {
+    let mut random_keys = |max_count| -> Vec<i64> {
+        (0..rng.random_range(0..max_count)).map(|_| *keys.choose(rng).unwrap()).collect()
+    };
+    let added_keys = random_keys(if now % 9 == 0 { 200 } else { 12 });
+    let probed_keys = random_keys(40);
+
+    let added: Vec<(i64, i64)> = added_keys.into_iter().zip(model.next_value..).collect();
+    model.next_value += added.len() as i64;
+    state.append(&batch(&added)).unwrap();
+    for (key, value) in added {
+        let entry = model.entries.entry(key).or_default();
+        entry.last_touch = now;
+        entry.values.push(value);
+    }
+
+    let found = state.find(&[key_column(probed_keys.iter().copied())], probed_keys.len()).unwrap();
+    let values = found.rows.column(0).as_primitive::<Int64Type>().values();
+    for (index, key) in probed_keys.iter().enumerate() {
+        let expected = model.entries.get(key).map_or(&[][..], |entry| &entry.values);
+        assert_eq!(values[found.rows_of_key(index)], *expected);
+    }
+    for (row, removed_value) in values.iter().enumerate() {
+        if rng.random_bool(0.4) {
+            state.remove([found.positions[row]]);
+            let key = probed_keys[found.key_indices[row] as usize];
+            model.entries.get_mut(&key).unwrap().values.retain(|value| value != removed_value);
+        }
+    }
 }
 
 #[test]
-fn it_keeps_what_a_map_of_lists_keeps() {
+fn keyed_state_matches_a_map_of_lists() {
     for seed in 0..6 {
         let mut rng = StdRng::seed_from_u64(seed);
-        let ttl = (seed % 2 == 1).then(|| Duration::from_millis(6));
-        let (mut stores, disk, mut next) = (stores(2, ttl), SpillDisk::default(), 0);
-        let mut model: BTreeMap<i64, (i64, Vec<i64>)> = BTreeMap::new();
+        let ttl = if seed % 2 == 1 { Some(Duration::from_millis(TTL_MILLIS as u64)) } else { None };
+        let disk = SpillDisk::default();
+        let mut states = new_states(2, ttl);
+        let mut model = Model::default();
         for now in 1..40 {
-            model.retain(|_, (touched, _)| ttl.is_none() || *touched > now - 6);
-            let owners = partition_by_key(&[key_column(0..KEYS)], KEYS as usize, stores.len()).unwrap();
-            for (partition, store) in (0..).zip(&mut stores) {
-                store.expire(Millis(now)).unwrap();
-                let own: Vec<i64> = (0..KEYS).filter(|key| owners[*key as usize] == partition).collect();
-                let mut pick = |most| -> Vec<i64> {
-                    (0..rng.random_range(0..most)).map(|_| *own.choose(&mut rng).unwrap()).collect()
-                };
-                let (added, asked) = (pick(if now % 9 == 0 { 200 } else { 12 }), pick(40));
-                let added: Vec<(i64, i64)> = added.into_iter().zip(next..).collect();
-                next += added.len() as i64;
-                store.append(&batch(&added)).unwrap();
-                for (key, value) in added {
-                    let (touched, list) = model.entry(key).or_default();
-                    *touched = now;
-                    list.push(value);
-                }
-                let found = store.find(&[key_column(asked.iter().copied())], asked.len()).unwrap();
-                let values = found.rows.column(0).as_primitive::<Int64Type>().values();
-                for (at, key) in asked.iter().enumerate() {
-                    assert_eq!(
-                        values[found.rows_of_key(at)],
-                        *model.get(key).map_or(&[][..], |held| &held.1)
-                    );
-                }
-                for row in (0..values.len()).filter(|_| rng.random_bool(0.4)) {
-                    store.remove([found.positions[row]]);
-                    model
-                        .get_mut(&asked[found.key_indices[row] as usize])
-                        .unwrap()
-                        .1
-                        .retain(|v| *v != values[row]);
-                }
-                store.compact().unwrap();
+            if ttl.is_some() {
+                model.entries.retain(|_, entry| entry.last_touch > now - TTL_MILLIS);
+            }
+            let owners =
+                partition_by_key(&[key_column(0..KEY_COUNT)], KEY_COUNT as usize, states.len()).unwrap();
+            for (partition, state) in (0..).zip(&mut states) {
+                let keys: Vec<i64> =
+                    (0..KEY_COUNT).filter(|key| owners[*key as usize] == partition).collect();
+                state.expire(Millis(now)).unwrap();
+                change_and_compare(state, &mut model, &keys, now, &mut rng);
+                state.compact().unwrap();
                 if seed >= 2 && rng.random_bool(0.5) {
-                    store.spill(rng.random_range(0..8000), &disk).unwrap();
+                    state.spill(rng.random_range(0..8000), &disk).unwrap();
                 }
             }
             if now % 13 == 0 {
-                stores = restored(&mut stores, rng.random_range(1..4), ttl);
+                states = rescale(&mut states, rng.random_range(1..4), ttl);
             }
         }
-        let held: usize = stores.iter().flat_map(KeyedState::scan).map(|rows| rows.unwrap().num_rows()).sum();
-        assert_eq!(held, model.values().map(|(_, list)| list.len()).sum::<usize>());
+        let rows: usize = states.iter().flat_map(KeyedState::scan).map(|rows| rows.unwrap().num_rows()).sum();
+        assert_eq!(rows, model.entries.values().map(|entry| entry.values.len()).sum::<usize>());
     }
 }
 
 #[test]
-fn replaced_rows_give_their_room_back_and_a_checkpoint_holds_only_changes() {
-    let mut store = stores(1, None);
-    store[0].append(&batch(&(1..=640).map(|key| (key, 0)).collect::<Vec<_>>())).unwrap();
-    let before: HashSet<_> = runs(&mut store).iter().map(|(_, run)| run.id()).collect();
-    let bytes = store[0].memory_bytes();
+fn replaced_rows_free_their_memory_and_a_checkpoint_holds_only_changes() {
+    let mut states = new_states(1, None);
+    states[0].append(&batch(&(1..=640).map(|key| (key, 0)).collect::<Vec<_>>())).unwrap();
+    let old_runs: HashSet<_> = checkpoint(&mut states).entries.iter().map(|(_, run)| run.id()).collect();
+
+    let state = &mut states[0];
+    let bytes_before = state.memory_bytes();
     for value in 0..500 {
-        let found = store[0].find(&[key_column(1..4)], 3).unwrap();
-        store[0].remove(found.positions);
-        store[0].append(&batch(&[(1, value), (2, value), (3, value)])).unwrap();
-        store[0].compact().unwrap();
+        let found = state.find(&[key_column(1..4)], 3).unwrap();
+        state.remove(found.positions);
+        state.append(&batch(&[(1, value), (2, value), (3, value)])).unwrap();
+        state.compact().unwrap();
     }
-    assert!(store[0].memory_bytes() < 2 * bytes);
-    let new = runs(&mut store)
-        .into_iter()
-        .filter(|(label, run)| label.table % 2 == 1 && !before.contains(&run.id()));
-    assert_eq!(new.map(|(_, run)| run.num_rows()).sum::<usize>(), 3);
+    assert!(state.memory_bytes() < 2 * bytes_before);
+
+    let mut new_rows = 0;
+    for (label, run) in checkpoint(&mut states).entries {
+        let holds_rows = label.table % 2 == 1;
+        if holds_rows && !old_runs.contains(&run.id()) {
+            new_rows += run.num_rows();
+        }
+    }
+    assert_eq!(new_rows, 3);
 }
 
 #[test]
-fn a_time_to_live_that_is_new_at_a_restore_starts_then() {
-    let mut store = stores(1, None);
-    store[0].append(&batch(&[(1, 1), (2, 2)])).unwrap();
-    let mut store = restored(&mut store, 1, Some(Duration::from_millis(10))).remove(0);
-    let mut held_at = |now| {
-        store.expire(Millis(now)).unwrap();
-        store.find(&[key_column(1..3)], 2).unwrap().rows.num_rows()
+fn a_ttl_that_is_new_at_a_restore_starts_then() {
+    let mut states = new_states(1, None);
+    states[0].append(&batch(&[(1, 1), (2, 2)])).unwrap();
+    let mut state = rescale(&mut states, 1, Some(Duration::from_millis(10))).remove(0);
+    let mut rows_at = |now| {
+        state.expire(Millis(now)).unwrap();
+        state.find(&[key_column(1..3)], 2).unwrap().rows.num_rows()
     };
-    assert_eq!([held_at(100), held_at(109), held_at(110)], [2, 2, 0]);
+    assert_eq!([rows_at(100), rows_at(109), rows_at(110)], [2, 2, 0]);
 }

@@ -1,0 +1,262 @@
+//! Interns keys of any types by encoding each column as one 64-bit word.
+//!
+//! A fixed-width value of up to 64 bits is its own word, and any other value gets its word from a dictionary. A
+//! probe of the hash table then compares a few words, whatever the key's types.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, UInt64Array, make_array, new_empty_array};
+use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
+use arrow::compute::take;
+use arrow::datatypes::{ArrowNativeType, DataType, Field, Schema};
+use datafusion::logical_expr::EmitTo;
+use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
+use datafusion::physical_plan::aggregates::order::GroupOrdering;
+
+use super::dense_keys::{KeyPrefix, deduplicate_prefix};
+use super::key_table::KeyTable;
+use super::string_interner::StringInterner;
+use crate::chunk::fixed_width_values;
+use crate::float::canonicalize_floats;
+use crate::{Error, Result};
+
+/// The word of a null in a column that is too narrow to hold this value.
+const NARROW_NULL: u64 = u64::MAX;
+/// After deduplicating dense keys has found few duplicates, it is skipped this many times.
+const DEDUPLICATION_BACKOFF: usize = 16;
+
+/// The implementation of [`KeyInterner`](super::KeyInterner), which documents the methods.
+pub(super) struct WordInterner {
+    columns: Vec<KeyColumn>,
+    /// A key has one word for each column, and then the null flags of [`Encoding::Wide`] columns.
+    table: KeyTable,
+    /// How many more times rows go straight to the table, without a search for dense keys.
+    deduplications_to_skip: usize,
+}
+
+struct KeyColumn {
+    data_type: DataType,
+    encoding: Encoding,
+}
+
+/// How the values of a column become words.
+enum Encoding {
+    /// A value of fewer than eight bytes is extended with zeros.
+    Narrow { bytes: usize },
+    /// A value of eight bytes is its own word. No word is left for null, so the column's first null adds a flag
+    /// word to all keys. `null_flag` is the index of that word.
+    Wide { null_flag: Option<usize> },
+    /// A string's word is its id.
+    String(Box<StringInterner>),
+    /// A value of any other type gets an id from DataFusion's group values.
+    Other(Box<dyn GroupValues>),
+}
+
+impl Encoding {
+    fn new(data_type: &DataType) -> Result<Self> {
+        Ok(match data_type.primitive_width() {
+            Some(8) => Self::Wide { null_flag: None },
+            Some(bytes @ (1 | 2 | 4)) => Self::Narrow { bytes },
+            _ if *data_type == DataType::Utf8View => Self::String(Box::default()),
+            _ => Self::Other(datafusion_group_values(std::slice::from_ref(data_type))?),
+        })
+    }
+
+    fn memory_bytes(&self) -> usize {
+        match self {
+            Self::String(strings) => strings.memory_bytes(),
+            Self::Other(values) => values.size(),
+            Self::Narrow { .. } | Self::Wide { .. } => 0,
+        }
+    }
+}
+
+/// DataFusion's own interner for keys of these types.
+pub(super) fn datafusion_group_values(types: &[DataType]) -> Result<Box<dyn GroupValues>> {
+    let fields: Vec<Field> =
+        types.iter().map(|data_type| Field::new("key", data_type.clone(), true)).collect();
+    Ok(new_group_values(Arc::new(Schema::new(fields)), &GroupOrdering::None)?)
+}
+
+impl WordInterner {
+    pub fn new(types: Vec<DataType>) -> Result<Self> {
+        let mut columns = Vec::with_capacity(types.len());
+        for data_type in types {
+            let encoding = Encoding::new(&data_type)?;
+            columns.push(KeyColumn { data_type, encoding });
+        }
+        Ok(Self { table: KeyTable::new(columns.len()), columns, deduplications_to_skip: 0 })
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let dictionaries: usize = self.columns.iter().map(|column| column.encoding.memory_bytes()).sum();
+        self.table.memory_bytes() + dictionaries
+    }
+
+    pub fn intern(&mut self, key: &[ArrayRef], rows: usize, ids: &mut Vec<usize>) -> Result<()> {
+        if self.len() + rows >= KeyTable::MAX_KEYS {
+            let error = Error::failed("one partition has more than 4 billion keys");
+            return Err(error.help("raise the parallelism"));
+        }
+        let words = self.encode(key, ids)?;
+        ids.resize(rows, 0);
+        let mut start = 0;
+        let mut distinct_ids = Vec::new();
+        while start < rows {
+            let remaining: Vec<&[u64]> = words.iter().map(|words| &words[start..rows]).collect();
+            start += self.intern_prefix(&remaining, &mut ids[start..], &mut distinct_ids);
+        }
+        Ok(())
+    }
+
+    /// Interns some rows at the start of `key`, and returns how many. `distinct_ids` is scratch space.
+    fn intern_prefix(&mut self, key: &[&[u64]], ids: &mut [usize], distinct_ids: &mut Vec<usize>) -> usize {
+        let KeyPrefix { rows, first_rows } = if self.deduplications_to_skip > 0 {
+            self.deduplications_to_skip -= 1;
+            KeyPrefix { rows: ids.len(), first_rows: None }
+        } else {
+            deduplicate_prefix(key, ids)
+        };
+        let ids = &mut ids[..rows];
+        let Some(first_rows) = first_rows else {
+            intern_words(&mut self.table, key, ids);
+            return rows;
+        };
+
+        let take_first_rows =
+            |words: &&[u64]| first_rows.iter().map(|row| words[usize::from(*row)]).collect();
+        let distinct_keys: Vec<Vec<u64>> = key.iter().map(take_first_rows).collect();
+        let distinct_keys: Vec<&[u64]> = distinct_keys.iter().map(Vec::as_slice).collect();
+        distinct_ids.resize(first_rows.len(), 0);
+        intern_words(&mut self.table, &distinct_keys, distinct_ids);
+        for id in ids {
+            *id = distinct_ids[*id];
+        }
+        if first_rows.len() > rows / 2 {
+            self.deduplications_to_skip = DEDUPLICATION_BACKOFF;
+        }
+        rows
+    }
+
+    /// For each word of the key, its value in each row.
+    fn encode(&mut self, key: &[ArrayRef], scratch: &mut Vec<usize>) -> Result<Vec<ScalarBuffer<u64>>> {
+        self.add_null_flags(key);
+        let mut words = vec![ScalarBuffer::from(Vec::new()); self.table.width()];
+        for (index, (array, column)) in key.iter().zip(&mut self.columns).enumerate() {
+            let array = canonicalize_floats(array);
+            words[index] = match &mut column.encoding {
+                Encoding::Narrow { bytes: 1 } => zero_extend::<u8>(&array, NARROW_NULL),
+                Encoding::Narrow { bytes: 2 } => zero_extend::<u16>(&array, NARROW_NULL),
+                Encoding::Narrow { .. } => zero_extend::<u32>(&array, NARROW_NULL),
+                Encoding::Wide { null_flag: None } => fixed_width_values(&array),
+                Encoding::Wide { null_flag: Some(null_flag) } => {
+                    words[*null_flag] = (0..array.len()).map(|row| u64::from(array.is_null(row))).collect();
+                    zero_extend::<u64>(&array, 0)
+                }
+                Encoding::String(strings) => {
+                    let ids = strings.intern(array.as_string_view()).ids;
+                    // Collecting into a `Vec` reuses the allocation of `ids`.
+                    ids.into_iter().map(|id| id as u64).collect::<Vec<_>>().into()
+                }
+                Encoding::Other(values) => {
+                    values.intern(&[array], scratch)?;
+                    scratch.iter().map(|id| *id as u64).collect()
+                }
+            };
+        }
+        Ok(words)
+    }
+
+    /// Widens the table by a flag word for each wide column that has its first null in `key`.
+    fn add_null_flags(&mut self, key: &[ArrayRef]) {
+        for (array, column) in key.iter().zip(&mut self.columns) {
+            if array.null_count() > 0 && matches!(column.encoding, Encoding::Wide { null_flag: None }) {
+                column.encoding = Encoding::Wide { null_flag: Some(self.table.width()) };
+                self.table.widen();
+            }
+        }
+    }
+
+    pub fn take_keys(&mut self) -> Result<Vec<ArrayRef>> {
+        let columns = self.columns.iter_mut().enumerate();
+        let keys = columns.map(|(index, column)| column.decode(&self.table, index)).collect::<Result<_>>()?;
+        self.clear()?;
+        Ok(keys)
+    }
+
+    pub fn clear(&mut self) -> Result<()> {
+        self.table = self.table.empty_with_same_capacity(self.columns.len());
+        for column in &mut self.columns {
+            column.encoding = Encoding::new(&column.data_type)?;
+        }
+        Ok(())
+    }
+}
+
+impl KeyColumn {
+    /// Turns the word at `index` of every key in `table` back into a value. It empties the column's dictionary.
+    fn decode(&mut self, table: &KeyTable, index: usize) -> Result<ArrayRef> {
+        let words = || table.column(index);
+        let fixed_width_array = |values: Buffer, nulls: Option<NullBuffer>| -> Result<ArrayRef> {
+            let data =
+                ArrayData::builder(self.data_type.clone()).len(table.len()).add_buffer(values).nulls(nulls);
+            Ok(make_array(data.align_buffers(true).build()?))
+        };
+        let look_up = |dictionary: &dyn Array| -> Result<ArrayRef> {
+            Ok(take(dictionary, &UInt64Array::from_iter_values(words()), None)?)
+        };
+        match &mut self.encoding {
+            Encoding::Narrow { bytes } => {
+                let values = match bytes {
+                    1 => words().map(|word| word as u8).collect(),
+                    2 => words().map(|word| word as u16).collect(),
+                    _ => words().map(|word| word as u32).collect(),
+                };
+                fixed_width_array(values, Some(words().map(|word| word != NARROW_NULL).collect()))
+            }
+            Encoding::Wide { null_flag } => {
+                let nulls = null_flag.map(|flag| table.column(flag).map(|is_null| is_null == 0).collect());
+                fixed_width_array(words().collect::<Vec<_>>().into(), nulls)
+            }
+            Encoding::String(strings) => look_up(&std::mem::take(strings).into_values()),
+            Encoding::Other(_) if table.len() == 0 => Ok(new_empty_array(&self.data_type)),
+            Encoding::Other(values) => look_up(&values.emit(EmitTo::All)?[0]),
+        }
+    }
+}
+
+/// Sets `ids` to the ids of the first rows of `key`, which is one slice for each word. Keys of up to four words
+/// each get a loop that is compiled for their width.
+fn intern_words(table: &mut KeyTable, key: &[&[u64]], ids: &mut [usize]) {
+    let rows = ids.len();
+    let key: Vec<&[u64]> = key.iter().map(|words| &words[..rows]).collect();
+    match key[..] {
+        [] => table.intern(ids, |_| []),
+        [a] => table.intern(ids, |row| [a[row]]),
+        [a, b] => table.intern(ids, |row| [a[row], b[row]]),
+        [a, b, c] => table.intern(ids, |row| [a[row], b[row], c[row]]),
+        [a, b, c, d] => table.intern(ids, |row| [a[row], b[row], c[row], d[row]]),
+        _ => {
+            let width = key.len();
+            let row_major: Vec<u64> =
+                (0..rows).flat_map(|row| key.iter().map(move |words| words[row])).collect();
+            table.intern(ids, |row| &row_major[row * width..][..width]);
+        }
+    }
+}
+
+/// Each value of a fixed-width column as a word, with `null_word` for a null.
+fn zero_extend<T: ArrowNativeType + Into<u64>>(array: &ArrayRef, null_word: u64) -> ScalarBuffer<u64> {
+    let values = fixed_width_values::<T>(array);
+    match array.nulls() {
+        None => values.iter().map(|value| (*value).into()).collect(),
+        Some(nulls) => {
+            let word = |(value, is_valid): (&T, bool)| if is_valid { (*value).into() } else { null_word };
+            values.iter().zip(nulls).map(word).collect()
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! The keyed state that operators use: a list of rows for each key, with an optional time to live (TTL).
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+
+#[cfg(test)]
+use super::indexed_log::HashFunction;
+use super::indexed_log::{FoundRows, IndexedLog};
+use super::row_log::RowLog;
+use crate::Result;
+use crate::chunk::{concat_rows, new_batch, take_rows};
+use crate::state::{RunPosition, SpillDisk, StateSnapshot};
+use crate::time::Millis;
+
+/// Each [`KeyedState`] has two row logs: its rows, and then the last touch of each key.
+const LOGS_PER_STATE: usize = 2;
+
+/// A multimap from keys to rows, like Flink's keyed `ListState`. Null is a key like any other.
+///
+/// In each micro-batch, call [`Self::expire`], then any reads and changes, then [`Self::compact`].
+pub struct KeyedState {
+    rows: IndexedLog,
+    ttl: Option<TtlTracker>,
+}
+
+/// Records when each key was last touched, so that its rows can expire.
+struct TtlTracker {
+    ttl: Duration,
+    now: Millis,
+    /// One row for each key: the key's columns, then the time of its last touch.
+    last_touches: IndexedLog,
+    /// The keys that were touched and are not yet in `last_touches`, with repeats.
+    pending_touches: Vec<RecordBatch>,
+}
+
+impl KeyedState {
+    /// How many table numbers of a snapshot one keyed state uses. So `table / TABLE_COUNT` is its `number`.
+    pub const TABLE_COUNT: usize = LOGS_PER_STATE * RowLog::TABLE_COUNT;
+
+    /// `number` tells apart the keyed states of one operator. `key` is the columns of `schema` by which rows are
+    /// looked up, and by which they were sent to this partition.
+    pub fn new(number: usize, schema: SchemaRef, key: Vec<usize>, ttl: Option<Duration>) -> Self {
+        let partition_key = key.clone();
+        Self::partitioned_by(number, schema, key, &partition_key, ttl)
+    }
+
+    /// Like [`Self::new`], for rows that were sent here by `partition_key`, a subset of the key's columns.
+    pub fn partitioned_by(
+        number: usize,
+        schema: SchemaRef,
+        key: Vec<usize>,
+        partition_key: &[usize],
+        ttl: Option<Duration>,
+    ) -> Self {
+        let first_log = number * LOGS_PER_STATE;
+        let ttl = ttl.map(|ttl| TtlTracker::new(first_log + 1, &schema, &key, partition_key, ttl));
+        let log = RowLog::new(first_log, schema, partition_key.to_vec(), None);
+        Self { rows: IndexedLog::new(log, key), ttl }
+    }
+
+    /// Makes each row due at the time in `time_column`, for [`Self::take_due_batch`].
+    pub fn with_due_time(mut self, time_column: usize) -> Self {
+        self.rows.log.due_time_column = Some(time_column);
+        self
+    }
+
+    /// Replaces the hash function, so that a test can make keys collide.
+    #[cfg(test)]
+    pub(super) fn with_hash_function(mut self, hash_function: HashFunction) -> Self {
+        self.rows.hash_function = hash_function;
+        if let Some(tracker) = &mut self.ttl {
+            tracker.last_touches.hash_function = hash_function;
+        }
+        self
+    }
+
+    /// Removes and returns one batch of the rows that are due by `time`, or `None` once there are no more.
+    pub fn take_due_batch(&mut self, time: i64) -> Result<Option<RecordBatch>> {
+        self.rows.log.take_due_batch(time)
+    }
+
+    /// Sets the clock, and removes the rows of the keys whose last touch is at least the TTL ago.
+    pub fn expire(&mut self, now: Millis) -> Result<()> {
+        let Some(tracker) = &mut self.ttl else { return Ok(()) };
+        if tracker.now == now {
+            return Ok(());
+        }
+        tracker.now = now;
+        tracker.record_pending_touches()?;
+        let ttl_millis = Millis(0).after(tracker.ttl).0;
+        let cutoff = now.0.saturating_sub(ttl_millis);
+        while let Some(expired) = tracker.last_touches.log.take_due_batch(cutoff)? {
+            let key = &expired.columns()[..expired.num_columns() - 1];
+            let found = self.rows.find(key, expired.num_rows())?;
+            self.rows.log.remove(found.positions);
+        }
+        Ok(())
+    }
+
+    /// Looks up the rows of `key_count` keys, whose columns must have the types of the state's key. A key that
+    /// is listed twice has its rows returned twice.
+    pub fn find(&mut self, key: &[ArrayRef], key_count: usize) -> Result<FoundRows> {
+        self.rows.find(key, key_count)
+    }
+
+    /// A Bloom filter test: false for a key that certainly has no rows. Returns `None` if the test would be no
+    /// cheaper than [`Self::find`].
+    pub fn may_contain(&mut self, key: &[ArrayRef], key_count: usize) -> Result<Option<BooleanBuffer>> {
+        self.rows.may_contain(key, key_count)
+    }
+
+    /// Adds each row to the end of its key's list, and touches the key.
+    pub fn append(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.touch(rows.project(&self.rows.key)?.columns(), rows.num_rows())?;
+        self.rows.append(rows)
+    }
+
+    /// Removes rows that were found since the last [`Self::compact`]. Removing does not touch a key.
+    pub fn remove(&mut self, positions: impl IntoIterator<Item = RunPosition>) {
+        self.rows.log.remove(positions);
+    }
+
+    /// Restarts the TTL of these keys.
+    pub fn touch(&mut self, key: &[ArrayRef], key_count: usize) -> Result<()> {
+        if key_count > 0
+            && let Some(tracker) = &mut self.ttl
+        {
+            let key_schema = tracker.last_touches.log.schema().project(&tracker.last_touches.key)?;
+            tracker.pending_touches.push(new_batch(&Arc::new(key_schema), key.to_vec(), key_count)?);
+        }
+        Ok(())
+    }
+
+    /// Ends a micro-batch. It frees the memory of removed rows, which makes every [`RunPosition`] invalid.
+    pub fn compact(&mut self) -> Result<()> {
+        if let Some(tracker) = &mut self.ttl {
+            tracker.record_pending_touches()?;
+            tracker.last_touches.compact()?;
+        }
+        self.rows.compact()
+    }
+
+    /// All rows in the order in which they were appended, a batch at a time.
+    pub fn scan(&self) -> impl Iterator<Item = Result<RecordBatch>> {
+        self.rows.log.scan()
+    }
+
+    /// Adds the last touches and then the rows to `snapshot`. [`Self::restore`] relies on that order.
+    pub fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
+        if let Some(tracker) = &mut self.ttl {
+            tracker.last_touches.log.checkpoint(snapshot)?;
+        }
+        self.rows.log.checkpoint(snapshot)
+    }
+
+    /// Restores one run of a snapshot. It ignores the tables of the operator's other states.
+    pub fn restore(&mut self, table: usize, run: &RecordBatch) -> Result<()> {
+        if let Some(tracker) = &mut self.ttl
+            && let Some(touches) = tracker.last_touches.log.decode_restored(table, run)?
+        {
+            return tracker.last_touches.append(&touches);
+        }
+        let Some(rows) = self.rows.log.decode_restored(table, run)? else { return Ok(()) };
+        // Touches are restored before rows. If there were none, the checkpointed job had no TTL, so the keys are
+        // touched here and their TTL starts at the next reading of the clock.
+        let is_ttl_new = self.ttl.as_ref().is_some_and(|tracker| tracker.last_touches.log.is_empty());
+        if is_ttl_new { self.append(&rows) } else { self.rows.append(&rows) }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.rows.memory_bytes() + self.ttl.as_ref().map_or(0, |tracker| tracker.last_touches.memory_bytes())
+    }
+
+    /// Moves state to disk until at most `target_bytes` are in memory. A little more than two bytes for each
+    /// row always stay.
+    pub fn spill(&mut self, target_bytes: usize, disk: &SpillDisk) -> Result<()> {
+        Self::spill_all([self], target_bytes, disk)
+    }
+
+    /// Spills several states down to `target_bytes` together, each in proportion to its size.
+    pub fn spill_all<'a>(
+        states: impl IntoIterator<Item = &'a mut Self>,
+        target_bytes: usize,
+        disk: &SpillDisk,
+    ) -> Result<()> {
+        let mut logs = Vec::new();
+        for state in states {
+            logs.push(&mut state.rows);
+            if let Some(tracker) = &mut state.ttl {
+                logs.push(&mut tracker.last_touches);
+            }
+        }
+        let total_bytes = logs.iter().map(|log| log.memory_bytes()).sum::<usize>().max(1);
+        for log in logs {
+            let log_target = target_bytes as u128 * log.memory_bytes() as u128 / total_bytes as u128;
+            log.spill(log_target as usize, disk)?;
+        }
+        Ok(())
+    }
+}
+
+impl TtlTracker {
+    /// `key` and `partition_key` are columns of `row_schema`, the schema of the rows that expire.
+    fn new(
+        log_number: usize,
+        row_schema: &Schema,
+        key: &[usize],
+        partition_key: &[usize],
+        ttl: Duration,
+    ) -> Self {
+        let mut fields: Vec<Field> = key.iter().map(|column| row_schema.field(*column).clone()).collect();
+        let time_column = fields.len();
+        fields.push(Field::new("touched", DataType::Int64, true));
+        let index_in_key = |column: &usize| key.iter().position(|key_column| key_column == column);
+        let partition_key = partition_key.iter().filter_map(index_in_key).collect();
+        let log = RowLog::new(log_number, Arc::new(Schema::new(fields)), partition_key, Some(time_column));
+        let last_touches = IndexedLog::new(log, (0..key.len()).collect());
+        Self { ttl, now: Millis::default(), last_touches, pending_touches: Vec::new() }
+    }
+
+    /// Sets the last touch of each pending key to the current time.
+    fn record_pending_touches(&mut self) -> Result<()> {
+        if self.pending_touches.is_empty() {
+            return Ok(());
+        }
+        let touched = concat_rows(&std::mem::take(&mut self.pending_touches))?;
+        let keys = take_rows(&touched, &self.last_touches.distinct_key_rows(&touched)?.into())?;
+        let previous = self.last_touches.find(keys.columns(), keys.num_rows())?;
+        self.last_touches.log.remove(previous.positions);
+
+        let mut columns = keys.columns().to_vec();
+        columns.push(Arc::new(Int64Array::from_value(self.now.0, keys.num_rows())));
+        self.last_touches.append(&new_batch(self.last_touches.log.schema(), columns, keys.num_rows())?)
+    }
+}
