@@ -1,21 +1,22 @@
-//! A plan in words.
+//! Prints a physical plan for `EXPLAIN`: its stages, their exchanges and steps, and how long each keeps state.
 
 use std::fmt;
 
-use super::{Plan, Routing, StateRetention, Step, StepKind};
+use super::{Plan, Routing, Stage, StateRetention, Step, StepKind};
 use crate::settings::RuntimeMode;
 
 impl Step {
-    /// What it does, on one line.
+    /// A one-line description of what the step does.
     pub fn detail(&self) -> String {
         match &self.kind {
-            StepKind::Operator(recipe) => recipe.detail.clone(),
+            StepKind::Operator(spec) => spec.detail.clone(),
             StepKind::Sink(sink) => sink.describe(),
-            StepKind::Source(reading) => {
-                let (source, schema) = (&reading.table.source, reading.table.source.schema());
-                let names: Vec<&str> =
-                    reading.request.columns.iter().map(|c| schema.field(*c).name().as_str()).collect();
-                format!("{} [{}]", source.describe(), names.join(", "))
+            StepKind::Source(scan) => {
+                let source = &scan.table.source;
+                let schema = source.schema();
+                let column_names: Vec<&str> =
+                    scan.request.columns.iter().map(|column| schema.field(*column).name().as_str()).collect();
+                format!("{} [{}]", source.describe(), column_names.join(", "))
             }
         }
     }
@@ -48,28 +49,39 @@ impl fmt::Display for StateRetention {
     }
 }
 
+impl Plan {
+    /// Writes one stage: a heading, the exchanges that feed it, and its steps. `number` counts from 1.
+    fn write_stage(&self, f: &mut fmt::Formatter<'_>, number: usize, stage: &Stage) -> fmt::Result {
+        let head = &self.steps[stage.steps[0]];
+        let plural = if head.parallelism == 1 { "" } else { "s" };
+        let location = if stage.on_driver { ", on the driver" } else { "" };
+        writeln!(f, "\nstage {number}, {} partition{plural}{location}", head.parallelism)?;
+        for edge in &head.inputs {
+            writeln!(f, "  exchange from {}: {}", self.steps[edge.from].name, edge.routing)?;
+        }
+        for (position, id) in stage.steps.iter().enumerate() {
+            let step = &self.steps[*id];
+            write!(f, "  {}", step.name)?;
+            // A stage is a tree, so a step's input need not be the step on the line above.
+            if position > 0 && step.inputs[0].from != stage.steps[position - 1] {
+                write!(f, " (after {})", self.steps[step.inputs[0].from].name)?;
+            }
+            let updating = if step.updating { " (updating)" } else { "" };
+            writeln!(f, ": {}{updating}", step.detail())?;
+            if let Some(state) = step.state_spec() {
+                writeln!(f, "    keeps state {}", state.retention)?;
+            }
+        }
+        Ok(())
+    }
+}
+
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{} mode", if self.mode == RuntimeMode::Batch { "batch" } else { "streaming" })?;
-        for (number, stage) in self.stages.iter().enumerate() {
-            let head = &self.steps[stage.steps[0]];
-            let plural = if head.parallelism == 1 { "" } else { "s" };
-            let place = if stage.on_driver { ", on the driver" } else { "" };
-            writeln!(f, "\nstage {}, {} partition{plural}{place}", number + 1, head.parallelism)?;
-            for edge in &head.inputs {
-                writeln!(f, "  exchange from {}: {}", self.steps[edge.from].name, edge.routing)?;
-            }
-            for (place, id) in stage.steps.iter().enumerate() {
-                let step = &self.steps[*id];
-                write!(f, "  {}", step.name)?;
-                if place > 0 && step.inputs[0].from != stage.steps[place - 1] {
-                    write!(f, " (after {})", self.steps[step.inputs[0].from].name)?;
-                }
-                writeln!(f, ": {}{}", step.detail(), if step.updating { " (updating)" } else { "" })?;
-                if let Some((_, lifetime)) = step.state() {
-                    writeln!(f, "    keeps state {lifetime}")?;
-                }
-            }
+        let mode = if self.mode == RuntimeMode::Batch { "batch" } else { "streaming" };
+        writeln!(f, "{mode} mode")?;
+        for (index, stage) in self.stages.iter().enumerate() {
+            self.write_stage(f, index + 1, stage)?;
         }
         Ok(())
     }

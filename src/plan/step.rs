@@ -1,10 +1,10 @@
-//! The steps of a planned job, and the edges between them.
+//! The nodes of a physical plan, called steps, and the edges between them.
 
-use std::ops::BitOr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::TimeUnit;
+use bitflags::bitflags;
 
 use super::SourceTable;
 use crate::Result;
@@ -16,173 +16,231 @@ use crate::state::checkpoint::StepFingerprint;
 /// An index into a plan's steps.
 pub type StepId = usize;
 
+/// A node of the physical plan: a source, an operator or a sink, which runs in one or more partitions.
 pub struct Step {
-    /// Such as `window aggregate 1`. No two steps of a job share it.
+    /// A name such as `window aggregate 1`, unique within the job.
     pub name: String,
     pub inputs: Vec<StepEdge>,
+    /// The number of partitions.
     pub parallelism: usize,
-    /// Whether the rows that it gives are a changelog.
+    /// Whether the step emits a changelog, and not only inserts.
     pub updating: bool,
     pub kind: StepKind,
-    /// What it computes. Each source, stateful step and sink has one if the job has checkpoints.
+    /// What the step computes. Each source, stateful step and sink has one if the job has checkpoints.
     pub fingerprint: Option<StepFingerprint>,
 }
 
+impl Step {
+    /// Whether the step has a name from the user's code, and not a generated one.
+    pub fn is_named_by_user(&self) -> bool {
+        matches!(&self.kind, StepKind::Operator(spec) if spec.name.is_some())
+    }
+
+    /// What the step's own operator needs. A source or a sink needs nothing.
+    pub fn needs(&self) -> StepNeeds {
+        match &self.kind {
+            StepKind::Operator(spec) => spec.needs,
+            StepKind::Source(_) | StepKind::Sink(_) => StepNeeds::empty(),
+        }
+    }
+
+    /// The state that the step's operator keeps. `None` for a stateless operator, a source or a sink.
+    pub fn state_spec(&self) -> Option<&StateSpec> {
+        match &self.kind {
+            StepKind::Operator(spec) => spec.state.as_ref(),
+            StepKind::Source(_) | StepKind::Sink(_) => None,
+        }
+    }
+
+    /// The fields of [`Self::state_spec`].
+    #[allow(dead_code)]
+    pub fn state(&self) -> Option<(&String, &StateRetention)> {
+        self.state_spec().map(|state| (&state.signature, &state.retention))
+    }
+}
+
+/// An input of a step.
 #[derive(Clone, Debug)]
 pub struct StepEdge {
+    /// The step that emits the rows.
     pub from: StepId,
     pub routing: Routing,
 }
 
-/// Which partition of a step gets a row.
+/// Which partition of a step receives a row. Flink calls this the ship strategy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Routing {
-    /// The one that made it.
+    /// The partition that emitted the row.
     Forward,
-    /// The one that owns the key in these columns. With none, the step has one partition.
+    /// The partition that owns the key in these columns. With no columns, the step has one partition.
     Key(Vec<usize>),
     /// Each partition in turn.
     RoundRobin,
     /// Every partition.
     Broadcast,
-    /// The one whose number, modulo the parallelism, is in this `UInt32` column.
+    /// The partition whose number, modulo the parallelism, is in this `UInt32` column.
     Direct(usize),
 }
 
+impl Routing {
+    /// Sends every row to a step's only partition.
+    pub const GATHER: Self = Self::Key(Vec::new());
+}
+
+/// What a step does with rows: read, transform or write them.
 pub enum StepKind {
     Source(Box<SourceScan>),
     Operator(OperatorSpec),
     Sink(Arc<dyn SinkConnector>),
 }
 
-/// How a table is read.
+/// How a source step reads its table.
 pub struct SourceScan {
     pub table: Arc<SourceTable>,
     pub request: ScanRequest,
+    /// `None` if the table has no `WATERMARK` clause.
     pub event_time: Option<EventTimeSpec>,
-    /// What the steps downstream need, all together.
+    /// The union of the needs of all the steps downstream.
     pub needs: StepNeeds,
-    /// No other table is read until this one has ended.
+    /// Whether the other tables wait until this one has ended, as they do for the table of a lookup join.
     pub read_first: bool,
 }
 
-/// A table's event time, as expressions over the columns that are read.
+/// How to compute a table's event time and watermark from the columns that are read.
 pub struct EventTimeSpec {
+    /// The name of the event-time column, for messages.
     pub column_name: String,
+    /// Computes a row's event time.
     pub time: PhysicalExprRef,
+    /// The length of one tick of the event time.
     pub unit: TimeUnit,
-    /// The watermark is this many ticks after the value of this expression, or of the time itself.
+    /// The two fields below.
+    #[allow(dead_code)]
     pub watermark: (Option<PhysicalExprRef>, i64),
+    /// Computes the value that the watermark is offset from. `None` stands for the event time itself.
+    #[allow(dead_code)]
+    pub watermark_base: Option<PhysicalExprRef>,
+    /// The ticks that are added to the base to get the watermark. A delay is negative.
+    #[allow(dead_code)]
+    pub watermark_offset_ticks: i64,
+    /// The limit on how far one row can advance the watermark.
     pub max_jump: Option<Duration>,
+    /// Whether a row with a null event time is skipped. Otherwise it fails the job.
     pub skips_nulls: bool,
 }
 
-type Build = dyn Fn(usize) -> Result<Box<dyn Operator>> + Send + Sync;
+/// Creates the operator of the partition with the given number.
+type OperatorFactory = dyn Fn(usize) -> Result<Box<dyn Operator>> + Send + Sync;
 
-/// What an operator is, and how to make one for each partition.
+/// What the runtime must know of an operator, and the factory that creates one for each partition.
 pub struct OperatorSpec {
-    /// Such as `window aggregate`. Steps are named after it, so it never changes for one with state.
+    /// A kind such as `window aggregate`. Steps are named after their kind and checkpoints hold those names, so
+    /// the kind of a stateful operator must never change.
     pub kind: &'static str,
-    /// A name that the user gave instead.
+    /// A name from the user's code, which replaces the generated one.
     pub name: Option<String>,
-    /// For people to read.
+    /// A one-line description for `EXPLAIN`.
     pub detail: String,
-    /// What its state means, in words that a later run must repeat to resume it, and how long it stays.
-    pub state: Option<(String, StateRetention)>,
+    /// `None` for a stateless operator.
+    pub state: Option<StateSpec>,
     pub needs: StepNeeds,
-    pub build: Box<Build>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StateRetention {
-    UntilWindowsClose,
-    UntilInputEnds,
-    /// It does not grow with the input.
-    Bounded,
-    UntilWatermarkPasses,
-    UntilIdleFor(Duration),
-    /// For ever, since the job sets no time to live.
-    ForeverWithoutTtl,
-    /// For ever, whatever the job's time to live.
-    Forever,
-}
-
-/// What a step needs of the sources above it and of the driver. The rest is not worked out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct StepNeeds(u8);
-
-impl StepNeeds {
-    pub const WATERMARK: Self = Self(1);
-    /// Marks on rows that are ahead of their watermarks too.
-    pub const ALL_ROW_WATERMARKS: Self = Self(2 | 1);
-    pub const ARRIVAL_ORDER: Self = Self(4);
-    /// Micro-batches while no row arrives.
-    pub const CLOCK: Self = Self(8);
-    /// The watermark of a source's last rows, in a micro-batch before the one in which the source ends.
-    pub const LAST_WATERMARK: Self = Self(16);
-
-    pub fn contains(self, needs: Self) -> bool {
-        self.0 & needs.0 == needs.0
-    }
-
-    pub fn only_if(self, condition: bool) -> Self {
-        if condition { self } else { Self::default() }
-    }
-}
-
-impl BitOr for StepNeeds {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
+    /// Whether the operator calls Rust code of the user's. A panic in it is then the user's failure, not a bug in sakia.
+    pub runs_user_code: bool,
+    pub build: Box<OperatorFactory>,
 }
 
 impl OperatorSpec {
-    /// `build` gets the partition's number.
+    /// Describes a stateless operator with no needs. `build` is called with each partition's number.
     pub fn new<O: Operator + 'static>(
         kind: &'static str,
         detail: impl Into<String>,
         build: impl Fn(usize) -> Result<O> + Send + Sync + 'static,
     ) -> Self {
         let build = Box::new(move |partition| Ok(Box::new(build(partition)?) as Box<dyn Operator>));
-        Self { kind, name: None, detail: detail.into(), state: None, needs: StepNeeds::default(), build }
+        Self {
+            kind,
+            name: None,
+            detail: detail.into(),
+            state: None,
+            needs: StepNeeds::empty(),
+            runs_user_code: false,
+            build,
+        }
     }
 
-    /// Each partition gets a copy of `operator`.
+    /// Like [`Self::new`], but each partition gets a clone of `prototype`.
     pub fn from_prototype(
         kind: &'static str,
         detail: impl Into<String>,
-        operator: impl Operator + Clone + Sync + 'static,
+        prototype: impl Operator + Clone + Sync + 'static,
     ) -> Self {
-        Self::new(kind, detail, move |_| Ok(operator.clone()))
+        Self::new(kind, detail, move |_| Ok(prototype.clone()))
     }
 
-    pub fn with_state(self, shape: String, lifetime: StateRetention) -> Self {
-        Self { state: Some((shape, lifetime)), ..self }
+    /// Declares the operator stateful. See [`StateSpec`] for the arguments.
+    pub fn with_state(self, signature: String, retention: StateRetention) -> Self {
+        Self { state: Some(StateSpec { signature, retention }), ..self }
     }
 
+    /// Adds to what the operator needs.
     pub fn with_needs(self, needs: StepNeeds) -> Self {
         Self { needs: self.needs | needs, ..self }
     }
 }
 
-impl Step {
-    pub fn is_named_by_user(&self) -> bool {
-        matches!(&self.kind, StepKind::Operator(recipe) if recipe.name.is_some())
-    }
+/// The state that an operator keeps.
+#[derive(Clone, Debug)]
+pub struct StateSpec {
+    /// A description of what the state means and of its column types. Checkpoints hold this string, and a later run
+    /// must produce the same one to resume the state, so its wording is part of the checkpoint format.
+    pub signature: String,
+    pub retention: StateRetention,
+}
 
-    pub fn needs(&self) -> StepNeeds {
-        match &self.kind {
-            StepKind::Operator(recipe) => recipe.needs,
-            StepKind::Source(_) | StepKind::Sink(_) => StepNeeds::default(),
-        }
-    }
+/// How long an operator keeps its state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StateRetention {
+    UntilWindowsClose,
+    UntilInputEnds,
+    /// The state stays, but does not grow with the input.
+    Bounded,
+    UntilWatermarkPasses,
+    /// Until a key has had no rows for this long.
+    UntilIdleFor(Duration),
+    /// For ever, because the job sets no time to live.
+    ForeverWithoutTtl,
+    /// For ever, whatever the job's time to live.
+    Forever,
+}
 
-    pub fn state(&self) -> Option<&(String, StateRetention)> {
-        match &self.kind {
-            StepKind::Operator(recipe) => recipe.state.as_ref(),
-            StepKind::Source(_) | StepKind::Sink(_) => None,
-        }
+impl StateRetention {
+    /// The retention of state that expires after the time to live `ttl`, if the job sets one.
+    pub fn from_ttl(ttl: Option<Duration>) -> Self {
+        ttl.map_or(Self::ForeverWithoutTtl, Self::UntilIdleFor)
+    }
+}
+
+bitflags! {
+    /// What a step needs from the sources upstream of it and from the driver. The runtime skips the work that no
+    /// step needs.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct StepNeeds: u8 {
+        /// The event-time watermark.
+        const WATERMARK = 1;
+        /// A watermark for every row, also for the rows that are ahead of theirs. Includes `WATERMARK`.
+        const ALL_ROW_WATERMARKS = 1 << 1 | Self::WATERMARK.bits();
+        /// Rows in the order in which the sources read them.
+        const ARRIVAL_ORDER = 1 << 2;
+        /// Micro-batches while no row arrives, so that processing time advances.
+        const CLOCK = 1 << 3;
+        /// The watermark of a source's last rows, in a micro-batch before the one in which the source ends.
+        const LAST_WATERMARK = 1 << 4;
+    }
+}
+
+impl StepNeeds {
+    /// These needs if `condition` holds, and otherwise none.
+    pub fn only_if(self, condition: bool) -> Self {
+        if condition { self } else { Self::empty() }
     }
 }

@@ -1,61 +1,86 @@
 //! A table as a query scans it: a source, the columns computed from it, and its event time.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{DFSchema, Result as DfResult};
-use datafusion::logical_expr::{Expr, ExprSchemable, TableProviderFilterPushDown, TableSource};
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, TableProviderFilterPushDown, TableScan, TableSource, ident,
+};
 
 use crate::connector::SourceConnector;
 use crate::settings::Settings;
 use crate::{Error, Result};
 
-/// Scans of one `Arc<Table>` share one reading of its source.
+/// The table behind a logical `TableScan`. All scans of one `Arc<SourceTable>` share one source step.
 #[derive(Debug)]
 pub struct SourceTable {
     pub name: String,
     pub source: Arc<dyn SourceConnector>,
-    /// Each column as an expression over the unqualified columns of the source.
+    /// Each column of the table, as an expression over the unqualified columns of the source.
     pub columns: Vec<Expr>,
     pub event_time: Option<WatermarkClause>,
-    /// The names of the columns of its `PRIMARY KEY`, if it has one.
+    /// The names of the columns of the `PRIMARY KEY`. Empty if the table has none.
     pub primary_key: Vec<String>,
     schema: SchemaRef,
 }
 
-/// A table's `WATERMARK` clause and options.
+/// A table's `WATERMARK` clause, and the options that go with it.
 #[derive(Clone, Debug)]
 pub struct WatermarkClause {
-    /// An index into the table's columns.
+    /// The index of the event time among the table's columns.
     pub column: usize,
-    /// Over the unqualified columns of the source.
+    /// The watermark, as an expression over the unqualified columns of the source.
     pub watermark: Expr,
+    /// The limit on how far one row can advance the watermark.
     pub max_jump: Option<Duration>,
+    /// Whether a row with a null event time is skipped. Otherwise it fails the job.
     pub ignore_nulls: bool,
 }
 
 impl SourceTable {
-    /// `columns` are named expressions over the source's columns, not yet analyzed.
+    /// Creates a table with no primary key. `columns` are named expressions over the source's columns, not yet
+    /// analyzed.
     pub fn new(
         name: String,
         source: Arc<dyn SourceConnector>,
         columns: Vec<(String, Expr)>,
         event_time: Option<WatermarkClause>,
     ) -> Result<Self> {
-        let read = DFSchema::try_from(source.schema())?;
-        let field = |(name, column): &(String, Expr)| Ok(Field::new(name, column.get_type(&read)?, true));
-        let schema = Arc::new(Schema::new(columns.iter().map(field).collect::<Result<Vec<_>>>()?));
-        let columns = columns.into_iter().map(|(_, column)| column).collect();
-        Ok(Self { name, source, columns, event_time, primary_key: Vec::new(), schema })
+        let source_schema = DFSchema::try_from(source.schema())?;
+        let mut fields = Vec::new();
+        let mut exprs = Vec::new();
+        for (column_name, expr) in columns {
+            fields.push(Field::new(column_name, expr.get_type(&source_schema)?, true));
+            exprs.push(expr);
+        }
+        let schema = Arc::new(Schema::new(fields));
+        Ok(Self { name, source, columns: exprs, event_time, primary_key: Vec::new(), schema })
     }
 
-    /// A source that no query can name, with its columns as they are.
+    /// Creates a table that is in no catalog and has just the source's columns. `kind` names its step.
     pub fn unnamed(kind: &str, source: Arc<dyn SourceConnector>) -> Self {
         let schema = source.schema();
-        let columns =
-            schema.fields().iter().map(|field| datafusion::logical_expr::ident(field.name())).collect();
+        let columns = schema.fields().iter().map(|field| ident(field.name())).collect();
         Self { name: kind.into(), source, columns, event_time: None, primary_key: Vec::new(), schema }
+    }
+
+    /// The table that `scan` reads. Fails for a `TableSource` of any other type.
+    pub(super) fn from_scan(scan: &TableScan) -> Result<Arc<Self>> {
+        let source: Arc<dyn Any + Send + Sync> = scan.source.clone();
+        source.downcast().map_err(|_| Error::unsupported(format!("the table {}", scan.table_name)))
+    }
+
+    /// The indices of the columns of this table that `scan` emits.
+    pub(super) fn scanned_columns(&self, scan: &TableScan) -> Vec<usize> {
+        scan.projection.clone().unwrap_or_else(|| (0..self.columns.len()).collect())
+    }
+
+    /// Whether the table's column with this index is its event time.
+    pub(super) fn is_event_time(&self, column: usize) -> bool {
+        self.event_time.as_ref().is_some_and(|clause| clause.column == column)
     }
 
     /// The source's columns by which the table's changelog is normalized: a change replaces or deletes

@@ -1,4 +1,4 @@
-//! The logical node of operators that the Rust API supplies.
+//! The logical node of an operator that the Rust API supplies, such as a `map` or a keyed process function.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -7,53 +7,66 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{DFSchema, DFSchemaRef, Result as DfResult};
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 
+use super::extension::{equal_or_unordered, extension_plan};
 use crate::operator::Operator;
 use crate::operator::typed::OperatorContext;
 use crate::plan::{Routing, StateRetention, StepNeeds};
 use crate::state::KEY_GROUPS;
 use crate::{Error, Result};
 
-type Build = dyn Fn(&OperatorContext) -> Result<Box<dyn Operator>> + Send + Sync;
+/// Creates the operator of one partition.
+type CustomOperatorFactory = dyn Fn(&OperatorContext) -> Result<Box<dyn Operator>> + Send + Sync;
 
-/// An operator, and what the planner must know of it.
+/// An operator that the planner cannot look into, and what the planner must know of it.
+///
+/// Lowering turns it into an [`OperatorSpec`](crate::plan::OperatorSpec), where the first five fields are explained
+/// in full.
 pub struct CustomOperatorSpec {
-    /// These five are those of a [`Recipe`](crate::plan::Recipe). A step with state is never chained to a source.
+    /// The stem of the step's generated name.
     pub kind: &'static str,
+    /// A name from the user's code, which replaces the generated one.
     pub name: Option<String>,
+    /// A one-line description for `EXPLAIN`.
     pub detail: String,
+    /// `None` for a stateless operator. A stateful one is never chained to a source.
     pub state: Option<(String, StateRetention)>,
     pub needs: StepNeeds,
-    /// With none, that of an only input that is forwarded, and otherwise the job's.
+    /// The number of partitions. With `None`, an operator whose only input is forwarded has that input's
+    /// parallelism, and any other has the job's.
     pub parallelism: Option<usize>,
-    /// Set for closures that follow a grouping and have taken the parallelism of a later step. Under plan version 1
-    /// they run in at least this many partitions.
+    /// Set for closures that follow a grouping and have taken the parallelism of a later step.
     pub legacy_min_parallelism: Option<LegacyMinParallelism>,
+    /// The schema of the output.
     pub schema: SchemaRef,
-    /// The columns of its output that are time attributes.
+    /// The index of each output column that is a time attribute, with the kind of time that it holds.
     pub time_attributes: Vec<(usize, TimeAttributeKind)>,
-    /// A window function right above it then leaves out late rows, as it does for an aggregate.
+    /// Whether the operator waits for windows to close. A window function that feeds it then drops late rows, as it
+    /// does for an aggregate.
     pub closes_windows: bool,
-    /// What each input is to the stateful steps that follow, such as the side of a join. Empty if the inputs are alike.
+    /// What each input is to the stateful steps downstream, such as the side of a join. The roles go into those
+    /// steps' fingerprints. Empty if the inputs are interchangeable.
     pub input_roles: Vec<String>,
-    pub build: Box<Build>,
+    pub build: Box<CustomOperatorFactory>,
 }
 
-/// The parallelism that the steps before a grouping hand down. `None` is the job's.
+/// The least number of partitions in which plan version 1 runs the closures after a grouping: the parallelism of the
+/// steps before the grouping. `None` stands for the job's parallelism. Later plan versions ignore it.
 #[derive(Clone, Copy)]
 pub struct LegacyMinParallelism(pub Option<usize>);
 
+/// The kind of time that an output column of a custom operator holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimeAttributeKind {
-    /// The operator's watermark follows it.
+    /// Event time, which the operator's watermark follows.
     Event,
     Processing,
-    /// Whatever time this column of the first input is.
+    /// The same kind of time as the first input's column with this index.
     SameAsInput(usize),
 }
 
-/// Rows that only append, and which partition gets each.
+/// An input of a custom operator, and how its rows reach the operator's partitions. It must be append-only.
 #[derive(Clone, Debug)]
 pub struct CustomInput {
     pub plan: LogicalPlan,
@@ -61,51 +74,65 @@ pub struct CustomInput {
 }
 
 impl CustomInput {
+    /// An input whose rows stay in the partition that emitted them.
     pub fn forward(plan: LogicalPlan) -> Self {
         Self { plan, routing: Routing::Forward }
     }
 }
 
 impl CustomOperatorSpec {
+    /// Describes an unnamed, stateless operator with no needs and no time attributes.
     pub fn new<O: Operator + 'static>(
         kind: &'static str,
         schema: SchemaRef,
         build: impl Fn(&OperatorContext) -> Result<O> + Send + Sync + 'static,
     ) -> Self {
-        let build = Box::new(move |site: &OperatorContext| Ok(Box::new(build(site)?) as Box<dyn Operator>));
-        let (name, detail, state, needs, parallelism, times) = Default::default();
         Self {
             kind,
-            name,
-            detail,
-            state,
-            needs,
-            parallelism,
+            name: None,
+            detail: String::new(),
+            state: None,
+            needs: StepNeeds::empty(),
+            parallelism: None,
             legacy_min_parallelism: None,
             schema,
-            time_attributes: times,
+            time_attributes: Vec::new(),
             closes_windows: false,
             input_roles: Vec::new(),
-            build,
+            build: Box::new(move |context| Ok(Box::new(build(context)?) as Box<dyn Operator>)),
         }
     }
 
-    /// The operator gets all the columns of each input, and no filter moves through it.
+    /// Declares the operator stateful. See [`StateSpec`](crate::plan::StateSpec) for the arguments.
+    #[allow(dead_code)]
+    pub fn with_state(self, signature: String, retention: StateRetention) -> Self {
+        Self { state: Some((signature, retention)), ..self }
+    }
+
+    /// Builds the plan that runs this operator on `inputs`. The operator receives all the columns of each input, and
+    /// no filter moves through it.
     pub fn into_plan(self, inputs: Vec<CustomInput>) -> Result<LogicalPlan> {
-        let refuse = |why: String| Err(Error::invalid(why).at(self.name.as_deref().unwrap_or(self.kind)));
-        if let Some(given) = self.parallelism.filter(|given| !(1..=KEY_GROUPS).contains(given)) {
-            return refuse(format!("the parallelism must be from 1 to {KEY_GROUPS}, and is {given}"));
+        if let Some(parallelism) = self.parallelism
+            && !(1..=KEY_GROUPS).contains(&parallelism)
+        {
+            let message = format!("the parallelism must be from 1 to {KEY_GROUPS}, and is {parallelism}");
+            return Err(Error::invalid(message).at(self.name_or_kind()));
         }
         if inputs.is_empty() {
-            return refuse("an operator needs an input".into());
+            return Err(Error::invalid("an operator needs an input").at(self.name_or_kind()));
         }
         let schema = Arc::new(DFSchema::try_from(self.schema.clone())?);
-        let node = CustomNode { spec: Arc::new(self), inputs, schema };
-        Ok(LogicalPlan::Extension(Extension { node: Arc::new(node) }))
+        Ok(extension_plan(CustomNode { spec: Arc::new(self), inputs, schema }))
+    }
+
+    fn name_or_kind(&self) -> &str {
+        self.name.as_deref().unwrap_or(self.kind)
     }
 }
 
-/// It equals only its own copies, however their inputs were rewritten, so they all share one step.
+/// The logical node that runs a [`CustomOperatorSpec`].
+///
+/// A node equals only its own copies, however the optimizer has rewritten their inputs, so they all share one step.
 #[derive(Clone)]
 pub struct CustomNode {
     pub spec: Arc<CustomOperatorSpec>,
@@ -123,7 +150,7 @@ impl Eq for CustomNode {}
 
 impl PartialOrd for CustomNode {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        (self == other).then_some(Ordering::Equal)
+        equal_or_unordered(self, other)
     }
 }
 
@@ -141,7 +168,7 @@ impl fmt::Debug for CustomNode {
 
 impl UserDefinedLogicalNodeCore for CustomNode {
     fn name(&self) -> &str {
-        self.spec.name.as_deref().unwrap_or(self.spec.kind)
+        self.spec.name_or_kind()
     }
 
     fn inputs(&self) -> Vec<&LogicalPlan> {
@@ -156,9 +183,11 @@ impl UserDefinedLogicalNodeCore for CustomNode {
         Vec::new()
     }
 
-    /// Without an answer here, the optimizer would prune nothing above this node's inputs either.
+    /// Asks for every column of every input. With the default answer, the optimizer would prune no columns further
+    /// upstream either.
     fn necessary_children_exprs(&self, _: &[usize]) -> Option<Vec<Vec<usize>>> {
-        Some(self.inputs.iter().map(|input| (0..input.plan.schema().fields().len()).collect()).collect())
+        let all_columns = |input: &CustomInput| (0..input.plan.schema().fields().len()).collect();
+        Some(self.inputs.iter().map(all_columns).collect())
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -166,8 +195,11 @@ impl UserDefinedLogicalNodeCore for CustomNode {
     }
 
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, plans: Vec<LogicalPlan>) -> DfResult<Self> {
-        let inputs = plans.into_iter().zip(&self.inputs);
-        let inputs = inputs.map(|(plan, old)| CustomInput { plan, routing: old.routing.clone() }).collect();
+        let inputs = plans
+            .into_iter()
+            .zip(&self.inputs)
+            .map(|(plan, old_input)| CustomInput { plan, routing: old_input.routing.clone() })
+            .collect();
         Ok(Self { spec: self.spec.clone(), inputs, schema: self.schema.clone() })
     }
 }

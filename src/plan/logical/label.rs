@@ -6,37 +6,42 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::{DFSchemaRef, Result as DfResult};
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 
-/// It passes on the rows of its input.
+use super::extension::{all_column_names, as_extension, equal_or_unordered, extension_plan};
+
+/// A node that emits its input unchanged, and carries a hint for lowering.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct LabelNode {
     pub input: LogicalPlan,
     pub label: StepLabel,
 }
 
+/// The hint that a [`LabelNode`] carries.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum StepLabel {
-    /// Of the step that makes its input. Copies of one node share the allocation.
+    /// The name of the step that computes the node's input. Lowering recognizes the copies of one node by this shared
+    /// allocation.
     Name(Arc<str>),
-    /// Of the steps that take its rows, and of those after them.
+    /// The parallelism of all the steps downstream of the node.
     Parallelism(usize),
 }
 
 impl LabelNode {
+    /// Builds the plan that puts `label` on `input`.
     pub fn plan(input: LogicalPlan, label: StepLabel) -> LogicalPlan {
-        LogicalPlan::Extension(Extension { node: Arc::new(Self { input, label }) })
+        extension_plan(Self { input, label })
     }
 
+    /// The top node of `plan`, if it is a label.
     pub fn from_plan(plan: &LogicalPlan) -> Option<&Self> {
-        let LogicalPlan::Extension(extension) = plan else { return None };
-        extension.node.as_any().downcast_ref()
+        as_extension(plan)
     }
 }
 
 impl PartialOrd for LabelNode {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        (self == other).then_some(Ordering::Equal)
+        equal_or_unordered(self, other)
     }
 }
 
@@ -57,9 +62,9 @@ impl UserDefinedLogicalNodeCore for LabelNode {
         Vec::new()
     }
 
-    /// A filter would run under another name or parallelism than its own.
+    /// Stops every filter. Below the label, a filter would run under another name or parallelism than its own.
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
-        self.schema().fields().iter().map(|field| field.name().clone()).collect()
+        all_column_names(self.schema())
     }
 
     fn necessary_children_exprs(&self, output_columns: &[usize]) -> Option<Vec<Vec<usize>>> {

@@ -1,6 +1,7 @@
-//! TODO: say what this module is for.
+//! The streaming nodes that the front ends add to DataFusion's logical plans, as extension nodes.
 
 pub mod custom;
+pub(super) mod extension;
 pub mod label;
 pub mod policy;
 pub mod temporal;

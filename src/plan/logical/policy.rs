@@ -1,51 +1,62 @@
-//! The logical node of `TUMBLE_BY` and `SLIDE_BY`.
+//! The logical node of `TUMBLE_BY` and `SLIDE_BY`, the policy windows.
+//!
+//! A policy window buffers the rows of each key. Its policies say when rows are evicted and when the window fires,
+//! which emits the buffered rows under a new `window_id`.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::fmt;
+use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::{DFSchema, DFSchemaRef, Result as DfResult, ScalarValue};
-use datafusion::logical_expr::{Expr, ExprSchemable, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, UserDefinedLogicalNodeCore};
 
+use super::extension::{all_column_names, columns_from_input, equal_or_unordered, extension_plan};
 use crate::operator::policy::DeltaThreshold;
 pub use crate::operator::policy::PartitionLimit;
 use crate::{Error, Result};
 
-/// The name of the column that tells firings apart.
+/// The name of the column that identifies a firing.
 pub const WINDOW_ID: &str = "window_id";
 
-/// The size of a window, or the trigger of a sliding one.
+const NANOS_PER_MILLI: u32 = 1_000_000;
+
+/// The size of a policy window, or the trigger of a sliding one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum WindowPolicy {
+    /// A number of rows.
     Count(u64),
-    /// A number with an amount, or a time with an interval.
+    /// How far the value of an expression advances: a number by an amount, or a time by an interval.
     Delta(Expr, ScalarValue),
-    /// Of processing time, in whole milliseconds.
+    /// A length of processing time, in whole milliseconds.
     Time(Duration),
-    /// A row that meets the condition is a marker.
+    /// A condition. A row that meets it is a marker, which flushes the window.
     Punctuation(Expr),
 }
 
+/// All the arguments of `TUMBLE_BY` or `SLIDE_BY` that decide when a window fires and what it holds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct WindowPolicies {
     pub size: WindowPolicy,
-    /// A tumbling window has none.
+    /// When a sliding window fires. A tumbling window has none: it fires when it is full.
     pub trigger: Option<WindowPolicy>,
     /// Whether a window that is not full is emitted.
     pub partial: bool,
+    /// When the window of a whole key is evicted, which bounds the state.
     pub limit: Option<PartitionLimit>,
+    /// Whether a window that `limit` evicts is emitted.
     pub emit_evicted: bool,
 }
 
-/// Gives each row once for each firing that holds it, followed by `window_id`. The rows of a firing
+/// Emits each row once for each firing that holds it, followed by `window_id`. The rows of a firing
 /// come together and in arrival order, from one partition and within one micro-batch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PolicyWindowNode {
     pub input: LogicalPlan,
-    /// With none, there is one window for the whole stream.
+    /// The keys that each have a window of their own. With none, there is one window for the whole stream.
     pub partition_by: Vec<Expr>,
     pub policies: WindowPolicies,
     schema: DFSchemaRef,
@@ -59,126 +70,155 @@ impl WindowPolicy {
         }
     }
 
-    fn check(&self, over: &DFSchema) -> Result<()> {
+    fn validate(&self, input_schema: &DFSchema) -> Result<()> {
         match self {
             Self::Count(0) => Err(Error::invalid("ROW_COUNT must be at least 1").near("ROW_COUNT")),
             Self::Count(_) => Ok(()),
-            Self::Delta(value, amount) => DeltaThreshold::new(&value.get_type(over)?, amount).map(drop),
-            Self::Time(length) => check_length(*length, "a window's interval"),
-            Self::Punctuation(condition) => match condition.get_type(over)? {
+            Self::Delta(value, amount) => {
+                DeltaThreshold::new(&value.get_type(input_schema)?, amount)?;
+                Ok(())
+            }
+            Self::Time(length) => validate_length(*length, "a window's interval"),
+            Self::Punctuation(condition) => match condition.get_type(input_schema)? {
                 DataType::Boolean | DataType::Null => Ok(()),
                 _ => Err(Error::invalid("PUNCTUATION takes a condition").near("PUNCTUATION")),
             },
         }
     }
 
-    fn describe(&self, words: &impl Fn(&Expr) -> String) -> String {
+    fn describe(&self, format_expr: &impl Fn(&Expr) -> String) -> String {
         match self {
             Self::Count(rows) => format!("ROW_COUNT({rows})"),
             Self::Delta(value, amount) => {
-                format!("DELTA({}, {})", words(value), DeltaThreshold::describe(amount))
+                format!("DELTA({}, {})", format_expr(value), DeltaThreshold::describe(amount))
             }
             Self::Time(length) => format!("{} ms", length.as_millis()),
-            Self::Punctuation(condition) => format!("PUNCTUATION({})", words(condition)),
+            Self::Punctuation(condition) => format!("PUNCTUATION({})", format_expr(condition)),
         }
     }
 }
 
-fn check_length(length: Duration, what: &str) -> Result<()> {
-    let is_whole = length.subsec_nanos().is_multiple_of(1_000_000);
+/// Checks that `length` is a positive, whole number of milliseconds. `subject` names it in the error.
+fn validate_length(length: Duration, subject: &str) -> Result<()> {
+    let is_whole = length.subsec_nanos().is_multiple_of(NANOS_PER_MILLI);
     if is_whole && i64::try_from(length.as_millis()).is_ok_and(|millis| millis > 0) {
         return Ok(());
     }
-    Err(Error::invalid(format!("{what} must be a positive, whole number of milliseconds")).near("INTERVAL"))
+    let message = format!("{subject} must be a positive, whole number of milliseconds");
+    Err(Error::invalid(message).near("INTERVAL"))
+}
+
+fn invalid_argument(name: &str, problem: &str) -> Error {
+    Error::invalid(format!("{name} {problem}")).near(name)
 }
 
 impl WindowPolicies {
-    /// With the defaults of `TUMBLE_BY`.
+    /// The policies of `TUMBLE_BY` with its default options.
     pub fn tumbling(size: WindowPolicy) -> Self {
         Self { size, trigger: None, partial: true, limit: None, emit_evicted: false }
     }
 
-    /// With the defaults of `SLIDE_BY`.
-    pub fn sliding(size: WindowPolicy, every: WindowPolicy) -> Self {
-        Self { trigger: Some(every), partial: false, ..Self::tumbling(size) }
+    /// The policies of `SLIDE_BY` with its default options.
+    pub fn sliding(size: WindowPolicy, trigger: WindowPolicy) -> Self {
+        Self { trigger: Some(trigger), partial: false, ..Self::tumbling(size) }
     }
 
+    /// The name of the SQL table function that has these policies.
     pub fn function_name(&self) -> &'static str {
-        if self.trigger.is_some() { "SLIDE_BY" } else { "TUMBLE_BY" }
+        if self.is_sliding() { "SLIDE_BY" } else { "TUMBLE_BY" }
     }
 
-    /// That of the size, if it has one, and then that of the trigger.
+    fn is_sliding(&self) -> bool {
+        self.trigger.is_some()
+    }
+
+    /// The expression of the size and then that of the trigger, where they have one.
     fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
-        [&mut self.size].into_iter().chain(&mut self.trigger).filter_map(WindowPolicy::expr_mut)
+        iter::once(&mut self.size).chain(&mut self.trigger).filter_map(WindowPolicy::expr_mut)
     }
 
-    fn check(&self, over: &DFSchema, is_partitioned: bool) -> Result<()> {
-        for policy in [&self.size].into_iter().chain(&self.trigger) {
-            if self.trigger.is_some() && matches!(policy, WindowPolicy::Punctuation(_)) {
+    fn validate(&self, input_schema: &DFSchema, is_partitioned: bool) -> Result<()> {
+        for policy in iter::once(&self.size).chain(&self.trigger) {
+            if self.is_sliding() && matches!(policy, WindowPolicy::Punctuation(_)) {
                 let error = Error::invalid("SLIDE_BY takes no PUNCTUATION").near("PUNCTUATION");
                 return Err(error.help("only a tumbling window is flushed by markers"));
             }
-            policy.check(over)?;
+            policy.validate(input_schema)?;
         }
-        let wrong = |name: &str, why: &str| Err(Error::invalid(format!("{name} {why}")).near(name));
-        match self.limit {
-            _ if self.emit_evicted && self.trigger.is_some() => {
-                wrong("emit_evicted", "is for TUMBLE_BY only")
+        if self.emit_evicted && self.is_sliding() {
+            return Err(invalid_argument("emit_evicted", "is for TUMBLE_BY only"));
+        }
+        if self.emit_evicted && self.limit.is_none() {
+            let problem = "needs partition_age, partition_count or tuple_count";
+            return Err(invalid_argument("emit_evicted", problem));
+        }
+        let Some(limit) = self.limit else { return Ok(()) };
+        if !is_partitioned {
+            return Err(invalid_argument(limit.name(), "needs PARTITION BY"));
+        }
+        match limit {
+            PartitionLimit::PartitionAge(age) => validate_length(age, limit.name()),
+            PartitionLimit::PartitionCount(0) | PartitionLimit::TupleCount(0) => {
+                Err(invalid_argument(limit.name(), "must be at least 1"))
             }
-            None if self.emit_evicted => {
-                wrong("emit_evicted", "needs partition_age, partition_count or tuple_count")
-            }
-            Some(limit) if !is_partitioned => wrong(limit.name(), "needs PARTITION BY"),
-            Some(limit @ (PartitionLimit::PartitionCount(0) | PartitionLimit::TupleCount(0))) => {
-                wrong(limit.name(), "must be at least 1")
-            }
-            Some(limit @ PartitionLimit::PartitionAge(age)) => check_length(age, limit.name()),
-            _ => Ok(()),
+            PartitionLimit::PartitionCount(_) | PartitionLimit::TupleCount(_) => Ok(()),
         }
     }
 
-    /// With each expression in the given words.
-    pub fn describe(&self, words: impl Fn(&Expr) -> String) -> String {
-        let mut parts = vec![format!("{} {}", self.function_name(), self.size.describe(&words))];
-        parts.extend(self.trigger.as_ref().map(|every| format!("every {}", every.describe(&words))));
-        parts.extend(self.partial.then(|| "partial".into()));
-        parts.extend(self.limit.map(|limit| match limit {
-            PartitionLimit::PartitionAge(age) => format!("{} {} ms", limit.name(), age.as_millis()),
-            PartitionLimit::PartitionCount(most) | PartitionLimit::TupleCount(most) => {
-                format!("{} {most}", limit.name())
-            }
-        }));
-        parts.extend(self.emit_evicted.then(|| "emit_evicted".into()));
+    /// Describes the policies, with each expression written by `format_expr`. Checkpoints hold this wording.
+    pub fn describe(&self, format_expr: impl Fn(&Expr) -> String) -> String {
+        let mut parts = vec![format!("{} {}", self.function_name(), self.size.describe(&format_expr))];
+        if let Some(trigger) = &self.trigger {
+            parts.push(format!("every {}", trigger.describe(&format_expr)));
+        }
+        if self.partial {
+            parts.push("partial".into());
+        }
+        if let Some(limit) = self.limit {
+            parts.push(match limit {
+                PartitionLimit::PartitionAge(age) => format!("{} {} ms", limit.name(), age.as_millis()),
+                PartitionLimit::PartitionCount(count) | PartitionLimit::TupleCount(count) => {
+                    format!("{} {count}", limit.name())
+                }
+            });
+        }
+        if self.emit_evicted {
+            parts.push("emit_evicted".into());
+        }
         parts.join(", ")
     }
 }
 
 impl PolicyWindowNode {
-    /// The column that it adds is unqualified.
+    /// Checks the policies and builds the plan of a window over `input`. The `window_id` column is unqualified.
     pub fn plan(
         input: LogicalPlan,
         partition_by: Vec<Expr>,
         policies: WindowPolicies,
     ) -> Result<LogicalPlan> {
-        policies.check(input.schema(), !partition_by.is_empty())?;
+        policies.validate(input.schema(), !partition_by.is_empty())?;
         if input.schema().has_column_with_unqualified_name(WINDOW_ID) {
-            let error =
-                Error::invalid(format!("the input of {} has a column {WINDOW_ID}", policies.function_name()));
-            return Err(error.help("give that column another name in a subquery"));
+            let message = format!("the input of {} has a column {WINDOW_ID}", policies.function_name());
+            return Err(Error::invalid(message).help("give that column another name in a subquery"));
         }
-        Ok(LogicalPlan::Extension(Extension { node: Arc::new(Self::new(input, partition_by, policies)?) }))
+        Ok(extension_plan(Self::new(input, partition_by, policies)?))
     }
 
     fn new(input: LogicalPlan, partition_by: Vec<Expr>, policies: WindowPolicies) -> DfResult<Self> {
-        let added = DFSchema::try_from(Schema::new(vec![Field::new(WINDOW_ID, DataType::Int64, true)]))?;
-        let schema = Arc::new(input.schema().join(&added)?);
+        let window_id = Schema::new(vec![Field::new(WINDOW_ID, DataType::Int64, true)]);
+        let schema = Arc::new(input.schema().join(&DFSchema::try_from(window_id)?)?);
         Ok(Self { input, partition_by, policies, schema })
+    }
+
+    /// The expression of the size and then that of the trigger, where they have one.
+    pub(in crate::plan) fn policy_exprs(&self) -> Vec<Expr> {
+        self.policies.clone().exprs_mut().map(|expr| expr.clone()).collect()
     }
 }
 
 impl PartialOrd for PolicyWindowNode {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        (self == other).then_some(Ordering::Equal)
+        equal_or_unordered(self, other)
     }
 }
 
@@ -195,30 +235,31 @@ impl UserDefinedLogicalNodeCore for PolicyWindowNode {
         &self.schema
     }
 
-    /// The keys, then those of the size and the trigger.
+    /// The partition keys, then the expressions of the size and the trigger.
     fn expressions(&self) -> Vec<Expr> {
-        let mut exprs = self.partition_by.clone();
-        exprs.extend(self.policies.clone().exprs_mut().map(|expr| expr.clone()));
-        exprs
+        [self.partition_by.clone(), self.policy_exprs()].concat()
     }
 
-    /// Any filter would change which rows share a window.
+    /// Stops every filter, since any would change which rows share a window.
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
-        self.schema.fields().iter().map(|field| field.name().clone()).collect()
+        all_column_names(&self.schema)
     }
 
     fn necessary_children_exprs(&self, output_columns: &[usize]) -> Option<Vec<Vec<usize>>> {
-        let own = self.input.schema().fields().len();
-        Some(vec![output_columns.iter().copied().filter(|column| *column < own).collect()])
+        Some(vec![columns_from_input(&self.input, output_columns)])
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.policies.describe(Expr::to_string))
     }
 
-    fn with_exprs_and_inputs(&self, mut exprs: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> DfResult<Self> {
+    fn with_exprs_and_inputs(&self, exprs: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> DfResult<Self> {
+        let mut partition_by = exprs;
+        let policy_exprs = partition_by.split_off(self.partition_by.len());
         let mut policies = self.policies.clone();
-        policies.exprs_mut().zip(exprs.split_off(self.partition_by.len())).for_each(|(old, new)| *old = new);
-        Self::new(inputs.remove(0), exprs, policies)
+        for (old_expr, new_expr) in policies.exprs_mut().zip(policy_exprs) {
+            *old_expr = new_expr;
+        }
+        Self::new(inputs.remove(0), partition_by, policies)
     }
 }

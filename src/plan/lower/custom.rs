@@ -51,8 +51,12 @@ impl Lowering<'_> {
             kind: definition.kind,
             name: definition.name.clone(),
             detail: definition.detail.clone(),
-            state: definition.state.clone(),
+            state: definition
+                .state
+                .clone()
+                .map(|(signature, retention)| crate::plan::StateSpec { signature, retention }),
             needs: definition.needs,
+            runs_user_code: true,
             build: Box::new(move |partition| {
                 (building.build)(&OperatorContext { partition, ..site.clone() })
             }),

@@ -52,7 +52,7 @@ use crate::operator::window::WindowAssignment;
 use crate::settings::{RuntimeMode, Settings};
 use crate::{Error, Result};
 
-pub fn lower(outputs: Vec<JobOutput>, settings: &Settings) -> Result<(RuntimeMode, Vec<Step>)> {
+pub fn lower_job(outputs: Vec<JobOutput>, settings: &Settings) -> Result<(RuntimeMode, Vec<Step>)> {
     let mode = scan::mode(&outputs, settings)?;
     let (drafts, tables, lowered) = Default::default();
     let variants = &Variants::new(&outputs, settings)?;

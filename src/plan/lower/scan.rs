@@ -36,8 +36,7 @@ pub struct Scanned {
 }
 
 pub fn table_of(scan: &TableScan) -> Result<Arc<SourceTable>> {
-    let source: Arc<dyn std::any::Any + Send + Sync> = scan.source.clone();
-    source.downcast().map_err(|_| Error::unsupported(format!("the table {}", scan.table_name)))
+    SourceTable::from_scan(scan)
 }
 
 pub fn mode(outputs: &[JobOutput], settings: &Settings) -> Result<RuntimeMode> {
@@ -99,7 +98,7 @@ impl Lowering<'_> {
     pub(super) fn scan_changes(&mut self, scan: &TableScan) -> Result<PlannedStream> {
         let table = table_of(scan)?;
         let (index, source) = (self.scanned(table.clone()), DFSchema::try_from(table.source.schema())?);
-        let wanted = scan.projection.clone().unwrap_or_else(|| (0..table.columns.len()).collect());
+        let wanted = table.scanned_columns(scan);
         let exprs = wanted
             .iter()
             .map(|column| prepare(&table.columns[*column], table.source.schema(), self.settings));
@@ -125,7 +124,7 @@ impl Lowering<'_> {
         // Later scans may widen what is read, so even a scan of all of it so far picks its columns.
         let mut stream = self.always_project(&read, &exprs, &names, batch_schema(&scan.projected_schema))?;
         for ((meaning, column), expr) in stream.columns.iter_mut().zip(wanted).zip(&exprs) {
-            if table.event_time.as_ref().is_some_and(|time| time.column == column) {
+            if table.is_event_time(column) {
                 meaning.role = TimeRole::EventTime;
             }
             meaning.read_from =
@@ -209,6 +208,8 @@ impl Lowering<'_> {
                     base.map(|base| formula(base, &names)).transpose()?,
                     shift.div_euclid(nanos_per_tick(unit)),
                 ),
+                watermark_base: base.map(|base| formula(base, &names)).transpose()?,
+                watermark_offset_ticks: shift.div_euclid(nanos_per_tick(unit)),
                 max_jump: declared.max_jump,
                 skips_nulls: declared.ignore_nulls || table.source.skips_bad_records(),
             });

@@ -198,8 +198,10 @@ impl Lowering<'_> {
         );
         let closed = self.sessions(node, &partial, spec);
         self.record(closed.step, grouping.step_input(&grouping.node.aggr_expr));
-        if let Drafted::Compute(OperatorSpec { state: Some((shape, _)), .. }) =
-            &mut self.drafts[closed.step].work
+        if let Drafted::Compute(OperatorSpec {
+            state: Some(crate::plan::StateSpec { signature: shape, .. }),
+            ..
+        }) = &mut self.drafts[closed.step].work
         {
             shape.push_str(&format!(" of {}", outline(plain[1..].iter().chain(&functions))));
         }

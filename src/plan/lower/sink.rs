@@ -47,7 +47,7 @@ impl Lowering<'_> {
         }
         let routing = match sink.distribution() {
             WriterDistribution::Any => Routing::Forward,
-            WriterDistribution::Single => Routing::Key(Vec::new()),
+            WriterDistribution::Single => Routing::GATHER,
             WriterDistribution::Key(columns) if stream.updating => {
                 stream = self.consolidated(&stream, &columns);
                 Routing::Forward

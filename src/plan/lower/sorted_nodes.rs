@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 use super::expression::beneath_projections;
 use crate::plan::JobOutput;
 use crate::plan::logical::policy::PolicyWindowNode;
-use crate::plan::logical::temporal::join_of;
+use crate::plan::logical::temporal::as_join;
 use crate::plan::optimize::{ComputedOnce, SUBQUERY_VALUE};
 use crate::{Result, function};
 
@@ -63,7 +63,7 @@ impl OrderRequirements {
 
     /// Adds the nodes at or below `plan` that decide the order of its rows.
     fn add_nearest(&mut self, plan: &LogicalPlan) {
-        self.joins_read_in_order.extend(join_of(plan).cloned());
+        self.joins_read_in_order.extend(as_join(plan).cloned());
         match plan {
             LogicalPlan::Aggregate(_) => self.sorted.push(plan.clone()),
             LogicalPlan::Window(_) | LogicalPlan::Sort(_) => {
@@ -87,7 +87,7 @@ impl OrderRequirements {
     /// Adds the join at or below `plan` whose rows reach the top of `plan` in their order, if there is one. No
     /// arrival order passes an aggregate, an `OVER`, a union or a second join.
     fn add_nearest_join(&mut self, plan: &LogicalPlan) {
-        if let Some(join) = join_of(plan) {
+        if let Some(join) = as_join(plan) {
             self.joins_read_in_order.push(join.clone());
         } else if !matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Union(_))
         {

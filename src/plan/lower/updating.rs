@@ -31,7 +31,7 @@ pub(super) fn keyed(kind: &'static str, detail: impl Into<String>, rule: impl Ke
 }
 
 pub(super) fn lifetime(ttl: Option<Duration>) -> StateRetention {
-    ttl.map_or(StateRetention::ForeverWithoutTtl, StateRetention::UntilIdleFor)
+    StateRetention::from_ttl(ttl)
 }
 
 /// The columns in which a retraction repeats its row: all but readings of the clock.

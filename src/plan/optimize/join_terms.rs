@@ -9,13 +9,13 @@ use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 
 use crate::function::can_fail;
 use crate::function::subquery::contains_subquery;
-use crate::plan::logical::temporal::join_of;
+use crate::plan::logical::temporal::as_join;
 
 /// Whether `node` is a join, or a filter that may become part of a join's condition.
 pub fn has_join_condition(node: &LogicalPlan) -> bool {
     match node {
         LogicalPlan::Filter(filter) => matches!(*filter.input, LogicalPlan::Join(_)),
-        _ => join_of(node).is_some(),
+        _ => as_join(node).is_some(),
     }
 }
 
