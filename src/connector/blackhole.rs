@@ -1,32 +1,34 @@
-//! The `blackhole` connector, which takes any rows and keeps none.
+//! The `blackhole` connector: a sink that accepts any rows and discards them.
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 
-use super::{Barrier, ConnectorFactory, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter};
+use super::factory::ConnectorFactory;
+use super::sink::NoopCommitter;
+use super::{Barrier, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter};
 use crate::Result;
 use crate::chunk::Chunk;
 use crate::time::Millis;
 
-pub(super) const CONNECTOR: ConnectorFactory = ConnectorFactory {
+pub(super) const FACTORY: ConnectorFactory = ConnectorFactory {
     name: "blackhole",
-    options: |_| Ok(Vec::new()),
-    infer: None,
-    source: None,
-    sink: Some(|table, _| Ok(Arc::new(Blackhole(table.schema.clone())))),
+    option_keys: |_table| Ok(Vec::new()),
+    infer_schema: None,
+    create_source: None,
+    create_sink: Some(|table, _mode| Ok(Arc::new(BlackholeSink { schema: table.schema.clone() }))),
 };
 
+/// A sink that discards its rows.
 #[derive(Debug)]
-struct Blackhole(SchemaRef);
+struct BlackholeSink {
+    schema: SchemaRef,
+}
 
-/// Either end of a sink that has nothing to stage or publish.
-pub(super) struct Nothing;
-
-impl SinkConnector for Blackhole {
+impl SinkConnector for BlackholeSink {
     fn schema(&self) -> SchemaRef {
-        self.0.clone()
+        self.schema.clone()
     }
 
     fn describe(&self) -> String {
@@ -41,31 +43,24 @@ impl SinkConnector for Blackhole {
         true
     }
 
-    fn open(&self, _: &SinkAttempt, _: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
-        Ok(Box::new(Nothing))
+    fn open(&self, _attempt: &SinkAttempt, _restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
+        Ok(Box::new(NoopCommitter))
     }
 
-    fn writer(&self, _: &SinkAttempt, _: usize) -> Result<Box<dyn SinkWriter>> {
-        Ok(Box::new(Nothing))
-    }
-}
-
-impl SinkWriter for Nothing {
-    fn write(&mut self, _: &Chunk, _: Millis) -> Result<()> {
-        Ok(())
-    }
-
-    fn stage(&mut self, _: Barrier) -> Result<Value> {
-        Ok(Value::Null)
+    fn writer(&self, _attempt: &SinkAttempt, _partition: usize) -> Result<Box<dyn SinkWriter>> {
+        Ok(Box::new(BlackholeWriter))
     }
 }
 
-impl SinkCommitter for Nothing {
-    fn prepare(&mut self, _: Vec<Value>, _: Barrier) -> Result<Value> {
-        Ok(Value::Null)
+/// The writer of a [`BlackholeSink`], which does nothing.
+struct BlackholeWriter;
+
+impl SinkWriter for BlackholeWriter {
+    fn write(&mut self, _chunk: &Chunk, _now: Millis) -> Result<()> {
+        Ok(())
     }
 
-    fn commit(&mut self) -> Result<()> {
-        Ok(())
+    fn stage(&mut self, _barrier: Barrier) -> Result<Value> {
+        Ok(Value::Null)
     }
 }

@@ -1,32 +1,35 @@
 //! A source of record batches that are already in memory.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 
+use super::split_rows::{NumberedRows, cut_into_chunks};
 use super::{
     DecodedRows, InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector,
     SourceReader, SourceSplit,
 };
 use crate::Result;
-use crate::chunk::{CHUNK_ROWS, Chunk, RowKind, RowPositions};
+use crate::chunk::{CHUNK_ROWS, Chunk, RowKind};
 use crate::state::StateSnapshot;
 use crate::time::{Millis, Watermark};
 
-const SPLIT_ROWS: usize = 8 * CHUNK_ROWS;
+const MAX_SPLIT_ROWS: usize = 8 * CHUNK_ROWS;
 
+/// A bounded source that emits the rows of `batches` in order. Its position is the number of rows emitted.
 #[derive(Debug)]
 pub struct MemorySource {
     pub schema: SchemaRef,
     pub batches: Vec<RecordBatch>,
-    /// One for each row, if they are a changelog.
+    /// The kind of each row, across all the batches, if the rows are a changelog.
     pub changes: Option<Arc<[RowKind]>>,
 }
 
 impl MemorySource {
-    fn rows(&self) -> usize {
+    fn num_rows(&self) -> usize {
         self.batches.iter().map(RecordBatch::num_rows).sum()
     }
 }
@@ -37,7 +40,7 @@ impl SourceConnector for MemorySource {
     }
 
     fn describe(&self) -> String {
-        format!("{} rows in memory", self.rows())
+        format!("{} rows in memory", self.num_rows())
     }
 
     fn identity(&self) -> String {
@@ -53,77 +56,79 @@ impl SourceConnector for MemorySource {
     }
 
     fn open(&self, request: ScanRequest, resume: Option<ResumePoint>) -> Result<Box<dyn SourceReader>> {
-        let given = resume.and_then(|resume| resume.position.as_u64()).unwrap_or(0) as usize;
-        let (mut left, mut skip) = (Vec::new(), given);
+        let next_row = resume.and_then(|resume| resume.position.as_u64()).unwrap_or(0) as usize;
+        let mut unread = VecDeque::new();
+        let mut rows_to_skip = next_row;
         for batch in &self.batches {
-            let skipped = skip.min(batch.num_rows());
-            skip -= skipped;
-            left.push(batch.project(&request.columns)?.slice(skipped, batch.num_rows() - skipped));
+            let skipped = rows_to_skip.min(batch.num_rows());
+            rows_to_skip -= skipped;
+            let rest = batch.project(&request.columns)?.slice(skipped, batch.num_rows() - skipped);
+            if rest.num_rows() > 0 {
+                unread.push_back(rest);
+            }
         }
-        left.retain(|batch| batch.num_rows() > 0);
-        left.reverse();
-        Ok(Box::new(Cursor { left, given, rows: self.rows(), changes: self.changes.clone() }))
+        let row_kinds = self.changes.clone();
+        Ok(Box::new(MemoryReader { unread, next_row, total_rows: self.num_rows(), row_kinds }))
     }
 }
 
-struct Cursor {
-    /// The next one is last.
-    left: Vec<RecordBatch>,
-    given: usize,
-    rows: usize,
-    changes: Option<Arc<[RowKind]>>,
+/// Cuts the batches of a [`MemorySource`] into splits.
+struct MemoryReader {
+    /// The projected rows from `next_row` on. No batch is empty.
+    unread: VecDeque<RecordBatch>,
+    next_row: usize,
+    total_rows: usize,
+    /// The kind of every row of the source, including the rows before `next_row`.
+    row_kinds: Option<Arc<[RowKind]>>,
 }
 
-impl SourceReader for Cursor {
-    fn poll(&mut self, budget: PollBudget, _: Millis) -> Result<PollResult> {
-        let (mut splits, end) = (Vec::<Box<dyn SourceSplit>>::new(), self.given.saturating_add(budget.rows));
-        while self.given < end
-            && let Some(batch) = self.left.pop()
+impl SourceReader for MemoryReader {
+    fn poll(&mut self, budget: PollBudget, _now: Millis) -> Result<PollResult> {
+        let mut splits: Vec<Box<dyn SourceSplit>> = Vec::new();
+        let end_row = self.next_row.saturating_add(budget.rows);
+        while self.next_row < end_row
+            && let Some(batch) = self.unread.pop_front()
         {
-            let rows = batch.num_rows().min(end - self.given).min(SPLIT_ROWS);
-            self.left.extend((rows < batch.num_rows()).then(|| batch.slice(rows, batch.num_rows() - rows)));
-            let changes = self.changes.as_ref().map(|changes| changes[self.given..][..rows].into());
-            splits.push(Box::new(Piece(
-                Chunk { row_kinds: changes, ..batch.slice(0, rows).into() },
-                After(self.given),
-            )));
-            self.given += rows;
+            let rows = batch.num_rows().min(end_row - self.next_row).min(MAX_SPLIT_ROWS);
+            if rows < batch.num_rows() {
+                self.unread.push_front(batch.slice(rows, batch.num_rows() - rows));
+            }
+            let row_kinds = self.row_kinds.as_ref().map(|kinds| kinds[self.next_row..][..rows].into());
+            let chunk = Chunk { row_kinds, ..batch.slice(0, rows).into() };
+            splits.push(Box::new(MemorySplit { rows: chunk, rows_before: self.next_row }));
+            self.next_row += rows;
         }
         Ok(PollResult {
             splits,
-            status: if self.left.is_empty() { InputStatus::Ended } else { InputStatus::Backlog },
+            status: if self.unread.is_empty() { InputStatus::Ended } else { InputStatus::Backlog },
             partitions: vec![Arc::default()],
             statistics_watermark: Watermark::START,
-            fraction_read: Some(self.given as f64 / self.rows.max(1) as f64),
+            fraction_read: Some(self.next_row as f64 / self.total_rows.max(1) as f64),
         })
     }
 
-    fn checkpoint(&mut self, _: &mut StateSnapshot) -> Result<Value> {
-        Ok(self.given.into())
+    fn checkpoint(&mut self, _snapshot: &mut StateSnapshot) -> Result<Value> {
+        Ok(self.next_row.into())
     }
 }
 
-struct Piece(Chunk, After);
-
-/// The number of rows before a split.
-#[derive(Debug)]
-struct After(usize);
-
-impl RowPositions for After {
-    fn describe(&self, row: usize) -> String {
-        format!("row {}", self.0 + row + 1)
-    }
+/// Consecutive rows of one batch of a [`MemorySource`].
+struct MemorySplit {
+    rows: Chunk,
+    /// The number of the source's rows before this split.
+    rows_before: usize,
 }
 
-impl SourceSplit for Piece {
+impl SourceSplit for MemorySplit {
     fn partition(&self) -> Arc<str> {
         Arc::default()
     }
 
     fn decode(self: Box<Self>) -> Result<DecodedRows> {
-        let Self(rows, positions) = *self;
-        let chunk = |start| rows.slice(start, CHUNK_ROWS.min(rows.len() - start));
-        let chunks = (0..rows.len()).step_by(CHUNK_ROWS).map(chunk).collect();
-        Ok(DecodedRows { chunks, positions: Arc::new(positions), bad_records: Vec::new() })
+        Ok(DecodedRows {
+            chunks: cut_into_chunks(&self.rows),
+            positions: Arc::new(NumberedRows { rows_before: self.rows_before as u64 }),
+            bad_records: Vec::new(),
+        })
     }
 }

@@ -1,9 +1,15 @@
-//! What a sink must do: stage rows in parallel, then publish them once a checkpoint holds them.
+//! The traits that a sink implements. They form a two-phase commit: writers stage rows in parallel, and one committer
+//! publishes the staged output once a checkpoint records it.
 //!
 //! For each checkpoint, and once at the end of a job without checkpoints, the order is:
-//! every writer's `stage`, the committer's `prepare`, the manifest, the committer's `commit`.
-//! The last three run in the background while writers take the next micro-batches, and finish before
-//! the next `stage`.
+//!
+//! 1. [`SinkWriter::stage`] on every writer
+//! 2. [`SinkCommitter::prepare`]
+//! 3. the runtime writes the checkpoint's manifest, which is the commit point
+//! 4. [`SinkCommitter::commit`]
+//!
+//! Steps 2 to 4 run in the background while the writers take the next micro-batches. They finish before the next
+//! `stage`.
 
 use std::fmt::Debug;
 
@@ -15,93 +21,143 @@ use crate::Result;
 use crate::chunk::Chunk;
 use crate::time::Millis;
 
-/// A table that can be written.
+/// A table that can be written. It creates the writers and the committer of a job.
 pub trait SinkConnector: Debug + Send + Sync {
-    /// The names and types of the columns that its writers get.
+    /// The names and types of the columns that the writers get.
     fn schema(&self) -> SchemaRef;
 
-    /// One line for plans. It holds no secret.
+    /// Describes the sink in one line, for plans. The line contains no secret.
     fn describe(&self) -> String;
 
-    /// What a checkpoint's staged output must have been meant for to be of use, such as the folder.
+    /// Names the destination, such as the folder. A checkpoint's staged output is restored only to a sink with the
+    /// same identity.
     fn identity(&self) -> String;
 
-    /// Whether it takes a changelog.
+    /// Whether the sink can write updates and deletes as well as inserts.
     fn accepts_changelog(&self) -> bool;
 
     fn distribution(&self) -> WriterDistribution {
         WriterDistribution::Any
     }
 
-    /// Whether its writers must be in the process that runs the job, and not on its workers.
+    /// Whether the writers must run in the driver's process, and not on workers.
     fn is_driver_only(&self) -> bool {
         false
     }
 
-    /// Called once, before any writer. With `restored`, which is what `prepare` gave for the latest
-    /// checkpoint, it finishes that commit and removes what earlier attempts staged after it.
+    /// Creates the committer. Called once, before any writer is created.
+    ///
+    /// `restored` is what [`SinkCommitter::prepare`] returned for the latest checkpoint. The sink finishes that
+    /// commit, and removes what earlier attempts staged after it.
     fn open(&self, attempt: &SinkAttempt, restored: Option<Value>) -> Result<Box<dyn SinkCommitter>>;
 
+    /// Creates the writer for one partition of the sink's input.
     fn writer(&self, attempt: &SinkAttempt, partition: usize) -> Result<Box<dyn SinkWriter>>;
 }
 
-/// Which writer must get a row.
+/// How rows must be distributed among the writers of a sink.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WriterDistribution {
+    /// Any writer may get any row.
     Any,
     /// One writer gets every row, in arrival order.
     Single,
-    /// Rows that agree in these columns go to one writer, in arrival order.
+    /// Rows that are equal in these columns go to the same writer, in arrival order.
     Key(Vec<usize>),
 }
 
-/// One process's go at writing a sink.
+/// Describes one execution of a job to one of its sinks. Each resume from a checkpoint is a new attempt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SinkAttempt {
-    /// Differs for each job and each sink in it, and stays through a resume. Safe in a file name.
+    /// Differs for each job and each sink in the job, and stays the same through a resume. Safe in a file name.
     pub id: String,
-    /// Higher for each resume.
+    /// Rises with each resume.
     pub number: u64,
-    /// Whether there are checkpoints to resume from.
+    /// Whether the job takes checkpoints, from which a later attempt can resume.
     pub resumable: bool,
     /// Whether the rows are a changelog.
     pub updating: bool,
-    /// Whether the job comes to an end by itself.
+    /// Whether the job's input is bounded, so that the job ends by itself.
     pub bounded: bool,
 }
 
-/// The point between two micro-batches at which output is committed.
+/// The point between two micro-batches at which output is staged and committed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Barrier {
+    /// The processing time.
     pub now: Millis,
-    /// The process ends after it, so everything must be published whatever the rolling policy.
+    /// The process ends after the barrier, so everything must be published, whatever the rolling policy.
     pub last: bool,
-    /// It is the last because the sink has all its rows, and not because the job was stopped.
+    /// The barrier is the last because the sink has all its rows, and not because the job was stopped.
     pub finished: bool,
 }
 
-/// One partition's end of a sink. It runs on the compute pool, and blocks when the sink is slow.
+/// Why a [`Barrier`] is taken, and so whether more rows follow it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(dead_code)]
+pub enum BarrierKind {
+    /// The job goes on.
+    Periodic,
+    /// The job was stopped or paused. A later attempt may write more rows.
+    Stop,
+    /// The sink has all its rows.
+    EndOfInput,
+}
+
+#[allow(dead_code)]
+impl Barrier {
+    pub fn new(now: Millis, _checkpoint: Option<u64>, kind: BarrierKind) -> Self {
+        Self { now, last: kind != BarrierKind::Periodic, finished: kind == BarrierKind::EndOfInput }
+    }
+
+    /// Whether the process ends after this barrier, so that everything must be published whatever the rolling policy.
+    pub fn is_last(self) -> bool {
+        self.last
+    }
+
+    /// Whether the sink has all its rows, so that no later attempt writes more.
+    pub fn is_end_of_input(self) -> bool {
+        self.finished
+    }
+}
+
+/// Writes one partition of a sink's input. It runs on the compute pool, and applies backpressure by blocking.
 pub trait SinkWriter: Send {
+    /// Writes rows. `now` is the processing time of their micro-batch.
     fn write(&mut self, chunk: &Chunk, now: Millis) -> Result<()>;
 
-    /// The micro-batch has ended.
+    /// Called at the end of each micro-batch.
     fn flush(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Ends what was written since the last barrier, and describes it for the committer.
+    /// Completes what was written since the last barrier, and describes it for [`SinkCommitter::prepare`].
     fn stage(&mut self, barrier: Barrier) -> Result<Value>;
 }
 
-/// The driver's end of a sink.
+/// Publishes the output of all the writers of a sink. It runs in the driver's process.
 pub trait SinkCommitter: Send {
-    /// Makes the writers' output durable, still unseen by readers. The result goes into the manifest.
+    /// Makes the staged output durable, but not yet visible to readers. `staged` holds what each writer's `stage`
+    /// returned. The result goes into the checkpoint's manifest.
     fn prepare(&mut self, staged: Vec<Value>, barrier: Barrier) -> Result<Value>;
 
-    /// Publishes what the last `prepare` described. A crash in it is mended by the next `open`.
+    /// Publishes what the last `prepare` described. After a crash in this call, [`SinkConnector::open`] finishes it.
     fn commit(&mut self) -> Result<()>;
 
-    /// The job has failed and its writers are gone. Removes what no manifest can hold: the last
-    /// `prepare` may or may not have reached one.
+    /// Called when the job has failed and its writers are dropped. Removes the staged output that no manifest can
+    /// name. The result of the last `prepare` may or may not have reached a manifest.
     fn abort(&mut self) {}
+}
+
+/// The committer of a sink whose rows are visible as soon as they are written, or never.
+pub(super) struct NoopCommitter;
+
+impl SinkCommitter for NoopCommitter {
+    fn prepare(&mut self, _staged: Vec<Value>, _barrier: Barrier) -> Result<Value> {
+        Ok(Value::Null)
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        Ok(())
+    }
 }

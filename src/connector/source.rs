@@ -1,4 +1,8 @@
-//! What a source must do: cut its input into splits, in order, and say where it stands.
+//! The traits that a source implements.
+//!
+//! A [`SourceConnector`] opens a [`SourceReader`]. Before each micro-batch the runtime polls the reader, which cuts
+//! its input into [`SourceSplit`]s, in order. The splits are decoded in parallel. On a cluster, a split travels to a
+//! worker as a [`SplitDescriptor`].
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -16,193 +20,203 @@ use crate::state::StateSnapshot;
 use crate::time::{Millis, Watermark};
 use crate::{Error, Result};
 
-/// A table that can be read.
+/// A table that can be read. It describes the table to the planner, and opens the reader of a job.
 pub trait SourceConnector: Debug + Send + Sync {
     /// The physical columns, then the metadata columns.
     fn schema(&self) -> SchemaRef;
 
-    /// One line for plans. It holds no secret.
+    /// Describes the source in one line, for plans. The line contains no secret.
     fn describe(&self) -> String;
 
-    /// What a checkpoint's position must have been taken from to be of use, such as the topic.
+    /// Names the input, such as the topic. A checkpoint's position is restored only to a source with the same identity.
     fn identity(&self) -> String;
 
+    /// Whether the input has an end.
     fn is_bounded(&self) -> bool;
 
-    /// Whether its rows are a changelog.
+    /// Whether the source emits updates and deletes as well as inserts.
     fn is_changelog(&self) -> bool {
         false
     }
 
-    /// The key's columns, if its changelog is upserts: `UpdateAfter` rows that replace any row of their
-    /// key, and `Delete` rows whose other physical columns are null. The planner adds the old rows.
+    /// The key's columns, if the changelog consists of upserts: `UpdateAfter` rows that replace any row with their
+    /// key, and `Delete` rows whose other physical columns are null. The planner adds the retractions of old rows.
     fn upsert_key(&self) -> Option<Vec<usize>> {
         None
     }
 
-    /// Whether it can go back to a checkpoint's position.
+    /// Whether a reader can go back to a checkpoint's position. A pipe cannot.
     fn is_replayable(&self) -> bool {
         true
     }
 
-    /// Whether its format skips and counts bad records, so that a null event time is skipped too.
+    /// Whether the format skips and counts bad records. A row with a null event time is then skipped too.
     fn skips_bad_records(&self) -> bool {
         false
     }
 
-    /// Whether its rows exist only in the process that runs the job, and not for its workers.
+    /// Whether the input exists only in the driver's process, so that no worker can open a reader.
     fn is_driver_only(&self) -> bool {
         true
     }
 
-    /// What its readers and splits in this process have had to tell the user since the last call.
+    /// Returns the warnings that readers and splits in this process have raised since the last call.
     fn take_warnings(&self) -> Vec<String> {
         Vec::new()
     }
 
+    /// Opens a reader at `resume`, or else at the start of the input.
     fn open(&self, request: ScanRequest, resume: Option<ResumePoint>) -> Result<Box<dyn SourceReader>>;
 
-    /// What takes its [tickets](SourceSplit::ticket), if its splits have any.
+    /// Creates the deserializer for this source's [split descriptors](SourceSplit::descriptor), if it has any.
     fn split_deserializer(&self, _request: &ScanRequest) -> Result<Option<Box<dyn SplitDeserializer>>> {
         Ok(None)
     }
 }
 
-/// What another process needs to make the same split.
-pub struct SplitDescriptor {
-    pub description: Value,
-    /// The split's input, not yet decoded, if that process could not fetch it cheaply.
-    pub payload: Option<RecordBatch>,
-}
-
-impl SplitDescriptor {
-    /// There is none for a note that JSON cannot hold, such as a path that is not UTF-8.
-    pub fn new(note: impl Serialize, cargo: Option<RecordBatch>) -> Option<Self> {
-        Some(Self { description: serde_json::to_value(note).ok()?, payload: cargo })
-    }
-
-    pub fn parse_description<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(&self.description)
-            .map_err(|error| Error::internal(format!("a ticket cannot be read: {error}")))
-    }
-}
-
-/// Makes splits from their tickets, in another process than the reader's. Tickets come in order.
-pub trait SplitDeserializer: Send {
-    fn deserialize(&mut self, ticket: SplitDescriptor) -> Result<Box<dyn SourceSplit>>;
-}
-
-/// What a job wants of a source.
+/// What a job wants to read of a source, and what the source may assume about the job.
 #[derive(Clone, Debug)]
 pub struct ScanRequest {
-    /// Indices into the source's schema, in the order wanted. There may be none.
+    /// The projection: indices into the source's schema, in the order wanted. It may be empty.
     pub columns: Vec<usize>,
-    /// The column that is the event time, whose statistics give ceilings and horizons.
+    /// The index of the event time in the source's schema. The statistics of that column yield
+    /// [`SourceSplit::watermark_ceiling`] and [`PollResult::statistics_watermark`].
     pub event_time_column: Option<usize>,
-    /// A wanted column that is only checked for nulls. Where statistics rule nulls out, a split may
-    /// fill it with any values instead of decoding it.
+    /// A projected column that the job only checks for nulls. Where statistics rule nulls out, a split may fill the
+    /// column with arbitrary values instead of decoding it.
     pub null_checked_column: Option<usize>,
-    /// Conditions on unqualified column names. The source may skip rows that fail one, and need not.
+    /// Predicates on unqualified column names. The source may skip rows that fail one, but does not have to.
     pub filters: Vec<Expr>,
     pub mode: RuntimeMode,
-    /// No step depends on arrival order, so a batch job may be given its splits in time order.
+    /// Whether no step depends on arrival order, so that a batch job may get its splits in event time order.
     pub any_order: bool,
-    /// End with [`InputStatus::Paused`] after what the source holds now.
+    /// Whether to read only what the input holds when the reader opens, and then report [`InputStatus::Paused`].
     pub once: bool,
     pub parallelism: usize,
 }
 
-/// What [`SourceReader::checkpoint`] gave in an earlier run.
+/// What [`SourceReader::checkpoint`] saved in an earlier attempt of the job.
 #[derive(Debug)]
 pub struct ResumePoint {
+    /// The value that `checkpoint` returned.
     pub position: Value,
-    /// The rows of its snapshot's runs, oldest first.
+    /// The rows of the runs that `checkpoint` added to its snapshot, oldest first.
     pub runs: Vec<RecordBatch>,
 }
 
-/// The most that one poll may give. A poll gives at least one row if there is one.
+/// An open source. The runtime calls it between micro-batches, so it does little work itself: it prefetches in the
+/// background, and leaves decoding to its splits.
+pub trait SourceReader: Send {
+    /// Returns the next splits in arrival order. Never waits for input that may not come.
+    fn poll(&mut self, budget: PollBudget, now: Millis) -> Result<PollResult>;
+
+    /// Returns the position after every split returned so far. State that is too large to write at each checkpoint
+    /// goes into `snapshot` as runs.
+    fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<Value>;
+
+    /// Whether every row of this source partition is known to have been returned. The idle timeout applies only to
+    /// such a partition: one that is silent because it is still being fetched is not idle.
+    fn is_caught_up(&self, _partition: &str) -> bool {
+        true
+    }
+
+    /// Tells the reader not to prefetch the bytes of its splits, because other processes decode most of them.
+    fn disable_prefetch(&mut self) {}
+
+    /// Tells the reader that the checkpoint with this position has been committed.
+    fn notify_committed(&mut self, _position: &Value) {}
+}
+
+/// The most that one poll may return. A poll returns at least one row if one is ready.
 #[derive(Clone, Copy, Debug)]
 pub struct PollBudget {
-    /// A hard limit, down to 1.
+    /// A hard limit, which may be as low as 1.
     pub rows: usize,
     /// A rough limit on the decoded size.
     pub bytes: usize,
 }
 
-/// An open source. The driver calls it between micro-batches, so it does little work itself: it
-/// fetches ahead in the background and leaves decoding to its splits.
-pub trait SourceReader: Send {
-    /// The next splits in arrival order. It never waits for input that may not come.
-    fn poll(&mut self, budget: PollBudget, now: Millis) -> Result<PollResult>;
-
-    /// The position after every split given so far. Whatever is too large to write each time goes
-    /// into `snapshot` as runs.
-    fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<Value>;
-
-    /// Whether every row that this source partition holds is known to have been given. The idle timeout
-    /// applies only to such a partition: one that is silent because it is still being fetched is not idle.
-    fn is_caught_up(&self, _partition: &str) -> bool {
-        true
-    }
-
-    /// Other processes will read most of its splits, so it should fetch no split's bytes ahead.
-    fn disable_prefetch(&mut self) {}
-
-    /// The checkpoint with this position has been committed.
-    fn notify_committed(&mut self, _position: &Value) {}
-}
-
+/// The splits of one micro-batch, and the state of the input after them.
 pub struct PollResult {
     pub splits: Vec<Box<dyn SourceSplit>>,
     pub status: InputStatus,
-    /// The source partitions that may still give rows. Each has a watermark of its own, and one that
-    /// has given nothing holds the source's back. A file table has one.
+    /// The source partitions that may still emit rows. Each has a watermark of its own, and one that has emitted
+    /// nothing holds back the watermark of the source. A table of files has one partition.
     pub partitions: Vec<Arc<str>>,
-    /// Statistics show that every row after these splits has a later event time than this. It is a
-    /// batch job's watermark, and is [`Watermark::START`] where nothing is known.
+    /// Statistics show that every row after these splits has a later event time than this. A batch job uses it as
+    /// its watermark. It is [`Watermark::START`] where nothing is known.
     pub statistics_watermark: Watermark,
-    /// The share of a bounded input that has been given, from 0 to 1, if it is known.
+    /// The share of a bounded input that has been returned, from 0 to 1, if it is known.
     pub fraction_read: Option<f64>,
 }
 
-/// What a source has beyond the splits of a poll.
+/// Whether a source has more rows after the splits of a poll.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum InputStatus {
     /// More rows are ready now.
     Backlog,
-    /// Nothing for now.
+    /// No row is ready, but more may come.
     CaughtUp,
-    /// It has given all that it held at the start of a `once` run.
+    /// The reader of a [`ScanRequest::once`] request has returned all that the input held when it opened.
     Paused,
-    /// Nothing ever again.
+    /// No row will ever come again.
     Ended,
 }
 
-/// Consecutive rows of one source partition that a thread can decode on its own. A split is held in
-/// memory whole, so it should decode to a few megabytes, and a poll should give several for each core.
+/// Consecutive rows of one source partition, which a thread can decode on its own. A split is held in memory whole,
+/// so it should decode to a few megabytes, and a poll should return several splits for each core.
 pub trait SourceSplit: Send {
-    /// One of the names in [`PollResult::partitions`], or one that has just ended.
+    /// The source partition: one of [`PollResult::partitions`], or one that has just ended.
     fn partition(&self) -> Arc<str>;
 
-    /// Its rows raise the watermark no further than this.
+    /// The rows of this split raise the watermark no further than this.
     fn watermark_ceiling(&self) -> Watermark {
         Watermark::END
     }
 
+    /// Serializes the split for another process. `None` if only this process can decode the split.
     fn descriptor(&self) -> Option<SplitDescriptor> {
         None
     }
 
-    /// This process will decode it soon.
+    /// Starts to fetch the split's bytes, because this process will decode it soon.
     fn prefetch(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Parts with a chunk of its first rows, if it can and has more. They are then worked on while in cache.
+    /// Removes and decodes the first chunk of rows, so that the caller can process them while they are in cache.
+    /// `None` if the split cannot be decoded in parts, or if no more than one chunk is left.
     fn decode_first_chunk(&mut self) -> Result<Option<DecodedRows>> {
         Ok(None)
     }
 
-    /// Runs on the compute pool. It may wait for its own bytes, and must not use the pool itself.
+    /// Decodes all remaining rows. Runs on the compute pool: it may wait for the split's own bytes, but must not use
+    /// the pool itself.
     fn decode(self: Box<Self>) -> Result<DecodedRows>;
+}
+
+/// A serialized split, from which another process makes the same split.
+pub struct SplitDescriptor {
+    /// Says where the split's input is, in a form that the connector chooses.
+    pub description: Value,
+    /// The split's input, not yet decoded, if the other process could not fetch it cheaply.
+    pub payload: Option<RecordBatch>,
+}
+
+impl SplitDescriptor {
+    /// Returns `None` if JSON cannot hold the description, as with a path that is not UTF-8.
+    pub fn new(description: impl Serialize, payload: Option<RecordBatch>) -> Option<Self> {
+        Some(Self { description: serde_json::to_value(description).ok()?, payload })
+    }
+
+    /// Deserializes the description that was passed to [`Self::new`].
+    pub fn parse_description<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.description)
+            .map_err(|error| Error::internal(format!("a split descriptor cannot be read: {error}")))
+    }
+}
+
+/// Makes splits from their descriptors, in a process other than the reader's. Descriptors arrive in order.
+pub trait SplitDeserializer: Send {
+    fn deserialize(&mut self, descriptor: SplitDescriptor) -> Result<Box<dyn SourceSplit>>;
 }

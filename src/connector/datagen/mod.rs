@@ -14,9 +14,10 @@ use serde_json::{Value, json};
 
 use self::column::Column;
 use self::values::Clock;
+use super::factory::ConnectorFactory;
 use super::{
-    ConnectorFactory, DecodedRows, InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest,
-    SourceConnector, SourceReader, SourceSplit, SplitDescriptor, SplitDeserializer, TableSpec,
+    DecodedRows, InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector,
+    SourceReader, SourceSplit, SplitDescriptor, SplitDeserializer, TableSpec,
 };
 use crate::chunk::{CHUNK_ROWS, RowPositions, new_batch};
 use crate::options::parse_count;
@@ -25,8 +26,13 @@ use crate::state::StateSnapshot;
 use crate::time::{Millis, Watermark};
 use crate::{Error, Result};
 
-pub(super) const CONNECTOR: ConnectorFactory =
-    ConnectorFactory { name: "datagen", options, infer: None, source: Some(source), sink: None };
+pub(super) const FACTORY: ConnectorFactory = ConnectorFactory {
+    name: "datagen",
+    option_keys: options,
+    infer_schema: None,
+    create_source: Some(source),
+    create_sink: None,
+};
 
 const DEFAULT_RATE: u64 = 10_000;
 const SPLIT_BYTES: u64 = 4 << 20;

@@ -5,16 +5,17 @@ mod sink;
 mod source;
 mod table_formats;
 
-use super::{ConnectorFactory, TableSpec};
+use super::TableSpec;
+use super::factory::ConnectorFactory;
 use crate::Result;
 use crate::format::FormatKind;
 
-pub(super) const CONNECTOR: ConnectorFactory = ConnectorFactory {
+pub(super) const FACTORY: ConnectorFactory = ConnectorFactory {
     name: "filesystem",
-    options,
-    infer: Some(source::infer),
-    source: Some(source::new),
-    sink: Some(sink::new),
+    option_keys: options,
+    infer_schema: Some(source::infer),
+    create_source: Some(source::new),
+    create_sink: Some(sink::new),
 };
 
 /// The format that the table's options or its path's extension name. Failing both, a source goes by

@@ -15,17 +15,18 @@ mod source;
 mod tests;
 mod topic_id;
 
-use super::{ConnectorFactory, TableSpec};
+use super::TableSpec;
+use super::factory::ConnectorFactory;
 use crate::Result;
 
-pub(super) const CONNECTOR: ConnectorFactory = ConnectorFactory {
+pub(super) const FACTORY: ConnectorFactory = ConnectorFactory {
     name: "kafka",
-    options,
-    infer: None,
-    source: Some(source::source),
-    sink: Some(sink::sink),
+    option_keys: options,
+    infer_schema: None,
+    create_source: Some(source::source),
+    create_sink: Some(sink::sink),
 };
-pub(super) const UPSERT_CONNECTOR: ConnectorFactory = ConnectorFactory { name: "upsert-kafka", ..CONNECTOR };
+pub(super) const UPSERT_FACTORY: ConnectorFactory = ConnectorFactory { name: "upsert-kafka", ..FACTORY };
 
 const OPTIONS: &[&str] = &[
     "topic",

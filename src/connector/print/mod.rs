@@ -9,10 +9,10 @@ use arrow::array::{ArrayRef, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde_json::Value;
 
-use super::blackhole::Nothing;
+use super::factory::ConnectorFactory;
+use super::sink::NoopCommitter;
 use super::{
-    Barrier, ConnectorFactory, InsertMode, PrintStyle, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter,
-    TableSpec, WriterDistribution,
+    Barrier, InsertMode, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, TableSpec, WriterDistribution,
 };
 use crate::chunk::{Chunk, RowKind, new_batch};
 use crate::format::FormatKind;
@@ -21,12 +21,12 @@ use crate::time::Millis;
 use crate::{Error, Result, options};
 use table::Table;
 
-pub(super) const CONNECTOR: ConnectorFactory = ConnectorFactory {
+pub(super) const FACTORY: ConnectorFactory = ConnectorFactory {
     name: "print",
-    options: |_| Ok(["print-identifier", "standard-error", "sink.parallelism"].map(String::from).into()),
-    infer: None,
-    source: None,
-    sink: Some(print),
+    option_keys: |_| Ok(["print-identifier", "standard-error", "sink.parallelism"].map(String::from).into()),
+    infer_schema: None,
+    create_source: None,
+    create_sink: Some(print),
 };
 
 /// Prints rows of `schema` on the standard output.
@@ -122,7 +122,7 @@ impl SinkConnector for Printer {
     }
 
     fn open(&self, _: &SinkAttempt, _: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
-        Ok(Box::new(Nothing))
+        Ok(Box::new(NoopCommitter))
     }
 
     fn writer(&self, attempt: &SinkAttempt, partition: usize) -> Result<Box<dyn SinkWriter>> {
@@ -203,4 +203,12 @@ impl SinkWriter for Printing {
         }
         self.send().map(|()| Value::Null)
     }
+}
+
+/// How a bare `SELECT` prints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PrintStyle {
+    Table,
+    Json,
+    Csv,
 }

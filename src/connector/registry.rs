@@ -1,0 +1,77 @@
+//! The list of connectors, and the functions that turn a table's description into a source or a sink.
+
+use std::sync::Arc;
+
+use super::factory::ConnectorFactory;
+#[cfg(feature = "kafka")]
+use super::kafka;
+use super::{InsertMode, SinkConnector, SourceConnector, TableSpec, blackhole, datagen, filesystem, print};
+use crate::{Error, Result, options};
+
+/// Every connector. A new connector is one module and one line here.
+const FACTORIES: &[ConnectorFactory] = &[
+    filesystem::FACTORY,
+    #[cfg(feature = "kafka")]
+    kafka::FACTORY,
+    #[cfg(feature = "kafka")]
+    kafka::UPSERT_FACTORY,
+    datagen::FACTORY,
+    print::FACTORY,
+    blackhole::FACTORY,
+];
+
+/// Fails on an unknown connector, format or option. Touches no file and no server.
+pub fn check_options(table: &TableSpec) -> Result<()> {
+    checked_factory(table)?;
+    Ok(())
+}
+
+/// Infers the columns of a table that declares none from its files. Returns the table with its `schema` and
+/// `partitioned_by` filled in.
+pub fn infer_schema(table: &TableSpec) -> Result<TableSpec> {
+    let factory = checked_factory(table)?;
+    match factory.infer_schema {
+        Some(infer_schema) => infer_schema(table),
+        None => Err(unsupported_use(table, factory, "be read without declared columns")),
+    }
+}
+
+/// Creates the source that reads `table`. No file or server is touched before [`SourceConnector::open`].
+pub fn source(table: &TableSpec) -> Result<Arc<dyn SourceConnector>> {
+    let factory = checked_factory(table)?;
+    match factory.create_source {
+        Some(create_source) => create_source(table),
+        None => Err(unsupported_use(table, factory, "be read")),
+    }
+}
+
+/// Creates the sink that writes `table`. No file or server is touched before [`SinkConnector::open`].
+pub fn sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn SinkConnector>> {
+    let factory = checked_factory(table)?;
+    match factory.create_sink {
+        Some(create_sink) => create_sink(table, mode),
+        None => Err(unsupported_use(table, factory, "be written")),
+    }
+}
+
+/// Finds the factory of the table's connector, and checks that the connector knows every option of the table.
+fn checked_factory(table: &TableSpec) -> Result<&'static ConnectorFactory> {
+    let name = match table.options.get("connector") {
+        None if table.options.get("path").is_some() => filesystem::FACTORY.name,
+        _ => table.options.required("connector")?,
+    };
+    let Some(factory) = FACTORIES.iter().find(|factory| factory.name == name) else {
+        return Err(options::unknown_name("connector", name, FACTORIES.iter().map(|factory| factory.name)));
+    };
+    let option_keys = (factory.option_keys)(table)?;
+    let mut allowed: Vec<&str> = option_keys.iter().map(String::as_str).collect();
+    allowed.push("connector");
+    table.options.allow_only(&allowed)?;
+    Ok(factory)
+}
+
+/// The error for a use of a table, such as `be read`, that its connector does not support.
+fn unsupported_use(table: &TableSpec, factory: &ConnectorFactory, usage: &str) -> Error {
+    Error::invalid(format!("{} is a {} table, which cannot {usage}", table.name, factory.name))
+        .near(&table.name)
+}
