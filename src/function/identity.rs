@@ -3,26 +3,14 @@
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::SessionStateDefaults;
-use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 
-use super::aggregate::distinct_array_agg;
+use super::aggregate::built_in_name;
 use super::builtin::Definition;
-
-/// Planning also makes calls of DataFusion's own `COUNT` and of our `ARRAY_AGG(DISTINCT …)`, which no query finds by name.
-static AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
-    super::aggregate_functions().into_iter().chain([count_udaf(), distinct_array_agg()]).collect()
-});
 
 static DATAFUSION_SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> =
     LazyLock::new(SessionStateDefaults::default_scalar_functions);
-
-/// The name of a built-in aggregate, or `None` for one of the user's.
-pub fn built_in_name(function: &AggregateUDF) -> Option<&str> {
-    let is_built_in = AGGREGATES.iter().any(|known| known.name() == function.name() && **known == *function);
-    is_built_in.then(|| function.name())
-}
 
 /// Whether it is a built-in variance or standard deviation.
 pub fn is_variance(function: &AggregateUDF) -> bool {

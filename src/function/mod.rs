@@ -29,7 +29,11 @@ use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF};
 use datafusion::optimizer::AnalyzerRule;
 
-pub use aggregate::float_min_max_accumulator;
+#[allow(unused_imports)]
+pub use aggregate::{
+    Extreme, Retraction, aggregate_functions, aggregate_properties, built_in_aggregate, built_in_name,
+    float_min_max_accumulator,
+};
 use builtin::Definition;
 pub use cast::cast_operand;
 pub use effects::{any_subexpression, can_fail, can_fail_under, is_foreign_call, is_random};
@@ -37,7 +41,7 @@ pub use evaluate::{
     ExprUsage, canonical_join_key, compile, guard_with_condition, with_canonical_operands,
     with_compiled_arguments,
 };
-pub use identity::{built_in_name, calls_built_in, is_variance};
+pub use identity::{calls_built_in, is_variance};
 pub use marker::ExprMarker;
 use renamed::Renamed;
 use scalar::interval::{SHIFT, nanos_of};
@@ -64,21 +68,6 @@ pub fn scalar_functions(zone: &Arc<str>) -> Vec<Arc<ScalarUDF>> {
         }
     }
     functions
-}
-
-/// Every aggregate function, on the same terms.
-pub fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
-    let mut functions = aggregate::all();
-    let taken: Vec<String> = functions.iter().map(|ours| ours.name().into()).collect();
-    let theirs = SessionStateDefaults::default_aggregate_functions().into_iter();
-    functions.extend(theirs.filter(|theirs| !taken.iter().any(|name| name == theirs.name())));
-    functions
-}
-
-/// An aggregate that the planner itself calls.
-pub fn built_in_aggregate(name: &str) -> crate::Result<Arc<AggregateUDF>> {
-    let found = aggregate_functions().into_iter().find(|function| function.name() == name);
-    found.ok_or_else(|| crate::Error::internal(format!("the aggregate {name} is missing")))
 }
 
 /// The rules that coerce the types of a plan and give its casts and operators Flink's results.

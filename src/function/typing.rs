@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
     Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, TryCast, binary_expr, lit,
 };
 
-use super::aggregate::in_arrival_order;
+use super::aggregate::with_ordered_distinct_array_agg as in_arrival_order;
 use super::builtin::Definition;
 use super::cast::{Conversion, OnFailure, is_arrows, is_defined};
 use super::scalar::arithmetic::{DECIMAL, REMAINDER};
@@ -89,7 +89,7 @@ impl<'a> ExprTyper<'a> {
             }
             Expr::ScalarFunction(_) => self.function(expr),
             Expr::AggregateFunction(ref call) => {
-                super::aggregate::check(call).and(Ok(in_arrival_order(expr)))
+                super::aggregate::check_aggregate_clauses(call).and(Ok(in_arrival_order(expr)))
             }
             Expr::WindowFunction(_) => Ok(in_arrival_order(expr)),
             other => Ok(other),

@@ -13,8 +13,9 @@ use datafusion::logical_expr::{
 };
 use indexmap::IndexSet;
 
-/// Puts this function in the place of DataFusion's, if `call` is an `ARRAY_AGG` with `DISTINCT` and no `ORDER BY`.
-pub(in crate::function) fn in_arrival_order(mut call: Expr) -> Expr {
+/// If `call` is an `ARRAY_AGG` with `DISTINCT` and no `ORDER BY`, makes it call [`DistinctArrayAgg`] in place of
+/// DataFusion's function.
+pub fn with_ordered_distinct_array_agg(mut call: Expr) -> Expr {
     let function = match &mut call {
         Expr::AggregateFunction(call) if call.params.distinct && call.params.order_by.is_empty() => {
             &mut call.func
@@ -31,11 +32,11 @@ pub(in crate::function) fn in_arrival_order(mut call: Expr) -> Expr {
     call
 }
 
-pub(in crate::function) fn distinct_array_agg() -> Arc<AggregateUDF> {
+pub(super) fn distinct_array_agg() -> Arc<AggregateUDF> {
     Arc::new(AggregateUDF::from(DistinctArrayAgg::default()))
 }
 
-/// It has the name, types and state of the function that it replaces.
+/// `ARRAY_AGG(DISTINCT …)` in arrival order, with the name, types and state of the DataFusion function it wraps.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 struct DistinctArrayAgg(ArrayAgg);
 
@@ -48,8 +49,8 @@ impl AggregateUDFImpl for DistinctArrayAgg {
         self.0.signature()
     }
 
-    fn return_type(&self, given: &[DataType]) -> Result<DataType> {
-        self.0.return_type(given)
+    fn return_type(&self, arg_types: &[DataType]) -> Result<DataType> {
+        self.0.return_type(arg_types)
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
@@ -61,32 +62,33 @@ impl AggregateUDFImpl for DistinctArrayAgg {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(DistinctValues {
-            data_type: args.expr_fields[0].data_type().clone(),
+        Ok(Box::new(DistinctArrayAccumulator {
+            element_type: args.expr_fields[0].data_type().clone(),
             ignore_nulls: args.ignore_nulls,
             values: IndexSet::new(),
-            bytes: 0,
+            value_bytes: 0,
         }))
     }
 }
 
+/// The distinct values of one group, in arrival order.
 #[derive(Debug)]
-struct DistinctValues {
-    data_type: DataType,
+struct DistinctArrayAccumulator {
+    element_type: DataType,
     ignore_nulls: bool,
     values: IndexSet<ScalarValue>,
-    /// What `values` hold.
-    bytes: usize,
+    /// The memory that `values` hold.
+    value_bytes: usize,
 }
 
-impl Accumulator for DistinctValues {
+impl Accumulator for DistinctArrayAccumulator {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         for row in 0..columns[0].len() {
             let value = ScalarValue::try_from_array(&columns[0], row)?;
             let is_ignored = self.ignore_nulls && value.is_null();
             if !is_ignored && !self.values.contains(&value) {
                 let value = value.compacted();
-                self.bytes += value.size();
+                self.value_bytes += value.size();
                 self.values.insert(value);
             }
         }
@@ -94,7 +96,10 @@ impl Accumulator for DistinctValues {
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
-        states[0].as_list::<i32>().iter().flatten().try_for_each(|values| self.update_batch(&[values]))
+        for values in states[0].as_list::<i32>().iter().flatten() {
+            self.update_batch(&[values])?;
+        }
+        Ok(())
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
@@ -103,13 +108,13 @@ impl Accumulator for DistinctValues {
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         if self.values.is_empty() {
-            return Ok(ScalarValue::new_null_list(self.data_type.clone(), true, 1));
+            return Ok(ScalarValue::new_null_list(self.element_type.clone(), true, 1));
         }
         let values: Vec<_> = self.values.iter().cloned().collect();
-        Ok(ScalarValue::List(ScalarValue::new_list(&values, &self.data_type, true)))
+        Ok(ScalarValue::List(ScalarValue::new_list(&values, &self.element_type, true)))
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + self.bytes
+        size_of::<Self>() + self.value_bytes
     }
 }

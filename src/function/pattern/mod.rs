@@ -111,6 +111,12 @@ impl DatePattern {
         read::read(&self.items, self.dialect, text)
     }
 
+    #[allow(dead_code)]
+    pub fn parse_offset_datetime(&self, text: &str) -> Option<crate::time::parse::OffsetDateTime> {
+        self.parse_with_offset(text)
+            .map(|(local, offset)| crate::time::parse::OffsetDateTime { local, offset })
+    }
+
     /// Appends a local time whose offset is `offset` seconds east of UTC.
     pub fn format(&self, time: NaiveDateTime, offset: i32, out: &mut String) {
         write(&self.items, self.dialect, time, offset, out);
