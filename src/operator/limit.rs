@@ -1,8 +1,8 @@
-//! `LIMIT` and `OFFSET` over rows that only append.
+//! `LIMIT` and `OFFSET` over an append-only input.
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::datatypes::UInt64Type;
 
 use super::{Downstream, Operator, Progress};
@@ -11,20 +11,23 @@ use crate::chunk::Chunk;
 use crate::state::{Run, RunOwner, StateSnapshot};
 use crate::time::Watermark;
 
-/// Passes on the rows from `start` up to `end`, counted in arrival order, and then ends its output.
+/// Emits the rows whose positions in arrival order are in `start..end`, and then ends its output. It runs in one
+/// partition.
 #[derive(Clone)]
 pub struct LimitOperator {
     pub start: usize,
     pub end: usize,
+    /// The number of input rows so far, which is the operator's only state.
     pub seen: usize,
 }
 
 impl Operator for LimitOperator {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let within = |position: usize| position.saturating_sub(self.seen).min(chunk.len());
-        let (from, to) = (within(self.start), within(self.end));
+        let index_in_chunk = |position: usize| position.saturating_sub(self.seen).min(chunk.len());
+        let start = index_in_chunk(self.start);
+        let end = index_in_chunk(self.end);
         self.seen += chunk.len();
-        out.emit(chunk.slice(from, to - from))
+        out.emit(chunk.slice(start, end - start))
     }
 
     fn advance(&mut self, progress: Progress, _: &mut dyn Downstream) -> Result<Watermark> {
@@ -32,9 +35,9 @@ impl Operator for LimitOperator {
     }
 
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
-        let seen =
-            RecordBatch::try_from_iter([("seen", Arc::new(UInt64Array::from(vec![self.seen as u64])) as _)])?;
-        snapshot.add(0, RunOwner::Partition(0), &Run::new(&seen)?);
+        let seen: ArrayRef = Arc::new(UInt64Array::from(vec![self.seen as u64]));
+        let state = RecordBatch::try_from_iter([("seen", seen)])?;
+        snapshot.add(0, RunOwner::Partition(0), &Run::new(&state)?);
         Ok(())
     }
 

@@ -1,4 +1,7 @@
-//! Batches in, batches out. Operators know no threads, network or wall clock: time is handed in.
+//! The [`Operator`] trait, and the operators by kind.
+//!
+//! An operator takes chunks of rows and emits chunks of rows. It knows no threads, network or wall clock: the runtime
+//! hands it the time, so a test can set it.
 
 pub mod aggregate;
 pub mod changelog;
@@ -27,87 +30,97 @@ use crate::chunk::Chunk;
 use crate::state::{MemoryBudget, SpillDisk, StateSnapshot};
 use crate::time::{Millis, Watermark};
 
-/// One partition of a step.
+/// The instance of a step that processes one partition of the step's rows.
 ///
-/// In each micro-batch it gets the chunks of each input in arrival order, input 0 first, then `flush`
-/// and `advance`. A step that is chained to a source gets whichever splits its thread takes, with a
-/// `flush` after each, so it must keep nothing beyond a `flush`.
+/// In each micro-batch the runtime calls `process` with the chunks of each input in arrival order, input 0 first. It
+/// then calls `flush` and `advance`.
+///
+/// A step that is chained to a source is different: each thread has an instance, which processes whichever splits
+/// the thread takes and is flushed after each split. Such an operator must keep nothing after a `flush`.
 pub trait Operator: Send {
+    /// Processes a chunk of the input with this number.
     fn process(&mut self, input: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()>;
 
-    /// Emits whatever it holds only to save work.
+    /// Emits the rows that the operator buffers only to save work, such as partial aggregates.
     fn flush(&mut self, _out: &mut dyn Downstream) -> Result<()> {
         Ok(())
     }
 
-    /// Ends a micro-batch, and returns the watermark of its own output.
+    /// Ends a micro-batch: emits the results that `progress` completes, and returns the watermark of the output.
     fn advance(&mut self, progress: Progress<'_>, _out: &mut dyn Downstream) -> Result<Watermark> {
         Ok(progress.watermark)
     }
 
-    /// Called between micro-batches.
+    /// Adds the operator's state to `snapshot`, as runs of numbered tables. Called between micro-batches.
     fn checkpoint(&mut self, _snapshot: &mut StateSnapshot) -> Result<()> {
         Ok(())
     }
 
-    /// Takes back this partition's share of a run. Runs come in the order of the snapshot.
+    /// Restores the rows of a checkpointed run that belong to this partition. Runs come in the order of the snapshot.
     fn restore(&mut self, _table: usize, _rows: RecordBatch) -> Result<()> {
         Ok(())
     }
 
-    /// Follows the last `restore`, with the progress at the checkpoint.
+    /// Called after the last `restore`, with the progress that the job had made at the checkpoint.
     fn resume(&mut self, _progress: Progress<'_>) -> Result<()> {
         Ok(())
     }
 
-    /// The memory that its state takes.
+    /// The memory that the operator's state takes.
     fn state_bytes(&self) -> usize {
         0
     }
 
-    /// Moves state to `disk` until [`Self::state_bytes`] is at most `target`, or as near as it can get.
+    /// Moves state to `disk` until [`Self::state_bytes`] is at most `target`, or as near to that as possible.
     /// Called between micro-batches, and between the runs of a restore.
     fn spill(&mut self, _target: usize, _disk: &SpillDisk) -> Result<()> {
         Ok(())
     }
 }
 
-/// How far time has come at the end of a micro-batch.
+/// The event time and the processing time at the end of a micro-batch.
 #[derive(Clone, Copy, Debug)]
 pub struct Progress<'a> {
-    /// The smallest of the inputs that are not idle. It never falls, and is [`Watermark::END`] once
-    /// they have all ended. A later row that is not ahead of it has [`Chunk::marks`].
+    /// The smallest watermark among the inputs that are not idle. It never falls, and is [`Watermark::END`] once all
+    /// inputs have ended. A later row that is not ahead of it comes with [`Chunk::watermarks`].
     pub watermark: Watermark,
-    /// Each input's own. Empty on a resume.
+    /// The watermark of each input. Empty on a resume.
     pub inputs: &'a [Watermark],
+    /// The processing time of the micro-batch.
     pub now: Millis,
 }
 
 impl Progress<'_> {
+    /// Whether all inputs have ended.
     pub fn has_ended(&self) -> bool {
         self.watermark == Watermark::END
     }
 }
 
-/// What comes after an operator.
+/// Receives an operator's output, like Flink's `Collector`, and gives the operator its context.
 pub trait Downstream {
+    /// Passes a chunk to the next operator, exchange or sink.
     fn emit(&mut self, chunk: Chunk) -> Result<()>;
 
-    /// Counts rows that are left out of the result, and keeps them if the job keeps rejects.
+    /// Counts rows that are left out of the result, and writes them to the job's rejects if it keeps any.
     fn reject(&mut self, reason: RejectReason, rows: &Chunk) -> Result<()>;
 
-    /// The clock of this micro-batch.
+    /// The processing time of this micro-batch.
     fn now(&self) -> Millis;
 
-    /// `None` is no limit.
+    /// The memory that the operator may use for one computation. `None` means no limit.
     fn memory_budget(&self) -> Option<MemoryBudget> {
         None
     }
 }
 
+/// Why a row is left out of a job's result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RejectReason {
+    /// The row came after the watermark had passed its window or its time.
     Late,
+    /// The source could not decode the record.
     Unreadable,
+    /// A policy window dropped the row with its partition, to stay within its limit.
     Evicted,
 }

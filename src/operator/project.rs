@@ -1,8 +1,9 @@
-//! The operators that take each row on its own.
+//! The stateless operators that process each row on its own, and helpers to evaluate expressions on a batch.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, new_null_array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
@@ -12,18 +13,35 @@ use crate::Result;
 use crate::chunk::Chunk;
 use crate::time::{Watermark, timestamp_column};
 
-/// A planned expression.
+/// A DataFusion expression that is planned against a schema and can be evaluated on a batch.
 pub type PhysicalExprRef = Arc<dyn PhysicalExpr>;
 
-pub fn evaluate(formula: &PhysicalExprRef, batch: &RecordBatch) -> Result<ArrayRef> {
-    Ok(formula.evaluate(batch)?.into_array(batch.num_rows())?)
+/// Evaluates `expr` to an array with one value for each row of `batch`.
+pub fn evaluate(expr: &PhysicalExprRef, batch: &RecordBatch) -> Result<ArrayRef> {
+    Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)
 }
 
-pub fn evaluate_all(formulas: &[PhysicalExprRef], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
-    formulas.iter().map(|formula| evaluate(formula, batch)).collect()
+/// Evaluates each of `exprs` to an array with one value for each row of `batch`.
+pub fn evaluate_all(exprs: &[PhysicalExprRef], batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+    exprs.iter().map(|expr| evaluate(expr, batch)).collect()
 }
 
-/// `column` in exactly this type. A value that does not fit is an error.
+/// Evaluates a condition to true, false or null for each row of `batch`.
+pub fn evaluate_predicate(predicate: &PhysicalExprRef, batch: &RecordBatch) -> Result<BooleanArray> {
+    let values = cast_exact(evaluate(predicate, batch)?, &DataType::Boolean)?;
+    Ok(values.as_boolean().clone())
+}
+
+/// Sets a bit for each row of `batch` for which `predicate` is true, and so neither false nor null.
+pub fn rows_satisfying(predicate: &PhysicalExprRef, batch: &RecordBatch) -> Result<BooleanBuffer> {
+    let results = evaluate_predicate(predicate, batch)?;
+    Ok(match results.nulls() {
+        Some(nulls) => nulls.inner() & results.values(),
+        None => results.values().clone(),
+    })
+}
+
+/// Casts `column` to exactly the type `to`. A value that does not fit is an error, not a null.
 pub fn cast_exact(column: ArrayRef, to: &DataType) -> Result<ArrayRef> {
     if column.data_type() == to {
         return Ok(column);
@@ -31,41 +49,50 @@ pub fn cast_exact(column: ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(&column, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
-/// Gives one row for each list of expressions: one list for `SELECT`, several for grouping sets.
+/// Emits one row for each input row and each list of expressions.
 #[derive(Clone)]
 pub struct ProjectOperator {
+    /// One list for a `SELECT`, or one for each grouping set.
     pub projections: Vec<Vec<PhysicalExprRef>>,
     pub schema: SchemaRef,
 }
 
 impl Operator for ProjectOperator {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        for list in &self.projections {
-            let columns = list.iter().zip(self.schema.fields()).map(|(formula, field)| {
-                (evaluate(formula, &chunk.batch).and_then(|column| cast_exact(column, field.data_type())))
-                    .map_err(|error| error.context(format!("cannot compute {}", field.name())))
-            });
-            out.emit(chunk.clone().with_columns(&self.schema, columns.collect::<Result<_>>()?)?)?;
+        for projection in &self.projections {
+            let mut columns = Vec::with_capacity(projection.len());
+            for (expr, field) in projection.iter().zip(self.schema.fields()) {
+                let column = evaluate(expr, &chunk.batch)
+                    .and_then(|column| cast_exact(column, field.data_type()))
+                    .map_err(|error| error.context(format!("cannot compute {}", field.name())))?;
+                columns.push(column);
+            }
+            out.emit(chunk.clone().with_columns(&self.schema, columns)?)?;
         }
         Ok(())
     }
 }
 
+/// Emits the rows for which its predicate is true.
 #[derive(Clone)]
 pub struct FilterOperator(pub PhysicalExprRef);
 
 impl Operator for FilterOperator {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let keep = cast_exact(evaluate(&self.0, &chunk.batch)?, &DataType::Boolean)?;
-        match keep.as_boolean().true_count() {
-            0 => Ok(()),
-            all if all == chunk.len() => out.emit(chunk),
-            _ => out.emit(chunk.filter(keep.as_boolean())?),
+        let Self(predicate) = self;
+        let is_kept = evaluate_predicate(predicate, &chunk.batch)?;
+        let kept_count = is_kept.true_count();
+        if kept_count == 0 {
+            Ok(())
+        } else if kept_count == chunk.len() {
+            out.emit(chunk)
+        } else {
+            out.emit(chunk.filter(&is_kept)?)
         }
     }
 }
 
-/// Passes on the rows of all its inputs.
+/// `UNION ALL`: emits the rows of all its inputs.
 #[derive(Clone)]
 pub struct UnionOperator;
 
@@ -75,35 +102,52 @@ impl Operator for UnionOperator {
     }
 }
 
-/// Adds each row's own watermark as the last column of the schema.
+/// Appends the watermark at each row as a last column, for `CURRENT_WATERMARK`.
 #[derive(Clone)]
 pub struct AppendWatermark {
+    /// The input's columns, then the watermark.
     pub schema: SchemaRef,
-    /// What rows without marks carry: the watermark from before this micro-batch. `None` in batch mode.
+    /// The watermark from before this micro-batch, which stands in for a chunk that has no row watermarks. `None` in
+    /// batch mode, where the column is null.
     pub previous_watermark: Option<Watermark>,
+}
+
+impl AppendWatermark {
+    /// The watermark at each row of `chunk`, or null where there is none yet.
+    fn watermark_column(&self, chunk: &Chunk) -> Result<ArrayRef> {
+        let data_type = self.schema.field(chunk.batch.num_columns()).data_type();
+        let (DataType::Timestamp(unit, _), Some(previous)) = (data_type, self.previous_watermark) else {
+            return Ok(new_null_array(data_type, chunk.len()));
+        };
+        let ticks_at = |row: usize| {
+            let watermark = chunk.watermarks.as_ref().map_or(previous, |watermarks| watermarks.at(row));
+            let ticks = watermark.ticks(*unit);
+            if ticks == i64::MIN { None } else { Some(ticks) }
+        };
+        timestamp_column(Int64Array::from_iter((0..chunk.len()).map(ticks_at)), data_type)
+    }
+
+    fn remember_watermark(&mut self, progress: Progress) {
+        if let Some(previous) = &mut self.previous_watermark {
+            *previous = progress.watermark;
+        }
+    }
 }
 
 impl Operator for AppendWatermark {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let shown = self.schema.field(chunk.batch.num_columns()).data_type();
-        let marks = match (shown, self.previous_watermark) {
-            (DataType::Timestamp(unit, _), Some(before)) => {
-                let own = |row| chunk.watermarks.as_ref().map_or(before, |marks| marks.at(row));
-                let ticks = (0..chunk.len()).map(|row| Some(own(row).ticks(*unit)).filter(|t| *t > i64::MIN));
-                timestamp_column(Int64Array::from_iter(ticks), shown)?
-            }
-            _ => new_null_array(shown, chunk.len()),
-        };
-        let columns = chunk.batch.columns().iter().cloned().chain([marks]).collect();
+        let mut columns = chunk.batch.columns().to_vec();
+        columns.push(self.watermark_column(&chunk)?);
         out.emit(chunk.with_columns(&self.schema, columns)?)
     }
 
     fn advance(&mut self, progress: Progress, _: &mut dyn Downstream) -> Result<Watermark> {
-        self.resume(progress).map(|()| progress.watermark)
+        self.remember_watermark(progress);
+        Ok(progress.watermark)
     }
 
     fn resume(&mut self, progress: Progress) -> Result<()> {
-        self.previous_watermark = self.previous_watermark.map(|_| progress.watermark);
+        self.remember_watermark(progress);
         Ok(())
     }
 }

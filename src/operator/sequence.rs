@@ -10,11 +10,12 @@ use crate::Result;
 use crate::chunk::Chunk;
 use crate::state::{Run, RunOwner, StateSnapshot};
 
-/// Adds a last column of ascending numbers. It runs in one partition.
+/// Appends a column of consecutive numbers, from 0, to its input. It runs in one partition.
 #[derive(Clone)]
 pub struct SequenceNumbers {
     /// The input's columns, then the number.
     schema: SchemaRef,
+    /// The number of the next row, which is the operator's only state.
     next: i64,
 }
 

@@ -1,149 +1,138 @@
-//! Puts a complete set of rows in order.
+//! `ORDER BY`: compares and sorts the rows of a batch.
 
 use std::cmp::Ordering;
 
-use arrow::array::{ArrayRef, AsArray, DynComparator, RecordBatch, UInt32Array, make_comparator};
+use arrow::array::{ArrayRef, AsArray, DynComparator, RecordBatch, make_comparator};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Int64Type};
 
-use super::Downstream;
 use super::project::{PhysicalExprRef, evaluate};
-use super::window::WindowEvaluator;
 use crate::Result;
-use crate::chunk::{CHUNK_ROWS, concat_rows, take_rows};
 use crate::float::canonicalize_floats;
 use crate::time::raw_ticks;
 
-/// An `ORDER BY`, and what settles its ties so that the answer is always the same.
+/// The sort keys of an `ORDER BY`, and a rule for ties that makes the order total and so the result repeatable.
 #[derive(Clone)]
 pub struct SortOrder {
     pub keys: Vec<(PhysicalExprRef, SortOptions)>,
     pub tie_break: TieBreak,
 }
 
+/// Which of two rows with equal sort keys comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TieBreak {
     FirstToArrive,
     LastToArrive,
-    /// The rows have no arrival order that holds at every parallelism, so their other values decide.
+    /// The values of all columns decide. This is for rows whose arrival order depends on the parallelism.
     ByValue,
 }
 
-/// Compares the rows of one column.
-enum Compare {
-    /// Values that ascend as the rows do.
-    Numbers(ScalarBuffer<i64>),
-    Any(DynComparator),
-}
-
-impl Compare {
-    fn new(column: &ArrayRef, options: SortOptions) -> Result<Self> {
-        let numbers = match column.data_type() {
-            _ if column.null_count() > 0 => None,
-            DataType::Timestamp(..) => Some(raw_ticks(column)?),
-            DataType::Int32 | DataType::Int64 => {
-                Some(cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone())
-            }
-            _ => None,
-        };
-        Ok(match numbers {
-            Some(numbers) if options.descending => {
-                Self::Numbers(numbers.iter().map(|number| !number).collect())
-            }
-            Some(numbers) => Self::Numbers(numbers),
-            None => Self::any(column, options)?,
-        })
-    }
-
-    fn any(column: &ArrayRef, options: SortOptions) -> Result<Self> {
-        let column = canonicalize_floats(column);
-        Ok(Self::Any(make_comparator(&column, &column, options)?))
-    }
-
-    #[inline]
-    fn of(&self, a: u32, b: u32) -> Ordering {
-        match self {
-            Self::Numbers(numbers) => numbers[a as usize].cmp(&numbers[b as usize]),
-            Self::Any(compare) => compare(a as usize, b as usize),
-        }
-    }
-}
-
-/// Compares the rows of one batch.
-pub struct RowComparator {
-    by: Vec<Compare>,
-    values: Vec<Compare>,
-    ties: TieBreak,
-}
-
 impl SortOrder {
-    /// The indices of the rows, in order.
+    /// The indices of `rows` in sorted order.
     pub fn sort_to_indices(&self, rows: &RecordBatch) -> Result<Vec<u32>> {
-        let comparison = self.comparator(rows)?;
-        let mut order: Vec<u32> = (0..rows.num_rows() as u32).collect();
-        order.sort_unstable_by(|a, b| comparison.compare(*a, *b));
-        Ok(order)
+        let comparator = self.comparator(rows)?;
+        let mut indices: Vec<u32> = (0..rows.num_rows() as u32).collect();
+        indices.sort_unstable_by(|a, b| comparator.compare(*a, *b));
+        Ok(indices)
     }
 
+    /// Evaluates the sort keys of `rows`, which must be in arrival order, and returns a comparator of those rows.
     pub fn comparator(&self, rows: &RecordBatch) -> Result<RowComparator> {
-        let by = self.keys.iter().map(|(formula, options)| Compare::new(&evaluate(formula, rows)?, *options));
-        let values = rows
-            .columns()
-            .iter()
-            .filter(|column| self.tie_break == TieBreak::ByValue && !column.data_type().is_null());
-        let values = values.map(|column| Compare::any(column, SortOptions::default()));
-        Ok(RowComparator {
-            by: by.collect::<Result<_>>()?,
-            values: values.collect::<Result<_>>()?,
-            ties: self.tie_break,
-        })
+        let mut sort_keys = Vec::with_capacity(self.keys.len());
+        for (expr, options) in &self.keys {
+            sort_keys.push(ColumnComparator::new(&evaluate(expr, rows)?, *options)?);
+        }
+        let mut tie_columns = Vec::new();
+        if self.tie_break == TieBreak::ByValue {
+            for column in rows.columns().iter().filter(|column| !column.data_type().is_null()) {
+                tie_columns.push(ColumnComparator::general(column, SortOptions::default())?);
+            }
+        }
+        Ok(RowComparator { sort_keys, tie_columns, tie_break: self.tie_break })
     }
+}
+
+/// Compares two rows of one batch, given their indices.
+pub struct RowComparator {
+    sort_keys: Vec<ColumnComparator>,
+    /// The columns that break ties under [`TieBreak::ByValue`].
+    tie_columns: Vec<ColumnComparator>,
+    tie_break: TieBreak,
 }
 
 impl RowComparator {
-    /// By the `ORDER BY` alone.
+    /// Compares by the sort keys alone, so rows that SQL calls peers are equal.
     pub fn compare_sort_keys(&self, a: u32, b: u32) -> Ordering {
-        first_difference(&self.by, a, b)
+        compare_lexicographically(&self.sort_keys, a, b)
     }
 
-    /// With no ties.
+    /// Compares by the sort keys and then breaks the tie, so a row equals only itself.
     #[inline]
     pub fn compare(&self, a: u32, b: u32) -> Ordering {
-        if let Some(Compare::Numbers(first)) = self.by.first()
-            && first[a as usize] != first[b as usize]
+        // Most comparisons end at a first key that is an integer or a time. Only that case is inlined into sorts.
+        if let Some(ColumnComparator::Integers(first_key)) = self.sort_keys.first()
+            && first_key[a as usize] != first_key[b as usize]
         {
-            return first[a as usize].cmp(&first[b as usize]);
+            return first_key[a as usize].cmp(&first_key[b as usize]);
         }
-        self.of_any(a, b)
+        self.compare_all_columns(a, b)
     }
 
     #[inline(never)]
-    fn of_any(&self, a: u32, b: u32) -> Ordering {
-        self.compare_sort_keys(a, b).then_with(|| match self.ties {
+    fn compare_all_columns(&self, a: u32, b: u32) -> Ordering {
+        self.compare_sort_keys(a, b).then_with(|| match self.tie_break {
             TieBreak::FirstToArrive => a.cmp(&b),
             TieBreak::LastToArrive => b.cmp(&a),
-            TieBreak::ByValue => first_difference(&self.values, a, b).then(a.cmp(&b)),
+            TieBreak::ByValue => compare_lexicographically(&self.tie_columns, a, b).then_with(|| a.cmp(&b)),
         })
     }
 }
 
-fn first_difference(columns: &[Compare], a: u32, b: u32) -> Ordering {
-    columns.iter().map(|compare| compare.of(a, b)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+fn compare_lexicographically(columns: &[ColumnComparator], a: u32, b: u32) -> Ordering {
+    let mut orderings = columns.iter().map(|column| column.compare(a, b));
+    orderings.find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
 }
 
-impl WindowEvaluator for SortOrder {
-    fn sort_order(&self) -> Option<&SortOrder> {
-        Some(self)
+/// Compares two values of one column, given their indices.
+enum ColumnComparator {
+    /// Integers or times with no nulls. The values of a descending key are inverted, so these always sort ascending.
+    Integers(ScalarBuffer<i64>),
+    /// Arrow's comparator for any type.
+    General(DynComparator),
+}
+
+impl ColumnComparator {
+    fn new(column: &ArrayRef, options: SortOptions) -> Result<Self> {
+        if column.null_count() > 0 {
+            return Self::general(column, options);
+        }
+        let integers = match column.data_type() {
+            DataType::Timestamp(..) => raw_ticks(column)?,
+            DataType::Int32 | DataType::Int64 => {
+                cast(column, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone()
+            }
+            _ => return Self::general(column, options),
+        };
+        if options.descending {
+            // A bitwise NOT reverses the order and, unlike negation, cannot overflow.
+            Ok(Self::Integers(integers.iter().map(|integer| !integer).collect()))
+        } else {
+            Ok(Self::Integers(integers))
+        }
     }
 
-    fn evaluate(&mut self, sides: &[Vec<RecordBatch>], out: &mut dyn Downstream) -> Result<()> {
-        if sides[0].is_empty() {
-            return Ok(());
+    /// A comparator for any type, under which the two float zeros are equal, and so are all NaNs.
+    fn general(column: &ArrayRef, options: SortOptions) -> Result<Self> {
+        let column = canonicalize_floats(column);
+        Ok(Self::General(make_comparator(&column, &column, options)?))
+    }
+
+    #[inline]
+    fn compare(&self, a: u32, b: u32) -> Ordering {
+        match self {
+            Self::Integers(integers) => integers[a as usize].cmp(&integers[b as usize]),
+            Self::General(compare) => compare(a as usize, b as usize),
         }
-        let rows = concat_rows(&sides[0])?;
-        let order = self.sort_to_indices(&rows)?;
-        (order.chunks(CHUNK_ROWS))
-            .try_for_each(|part| out.emit(take_rows(&rows, &UInt32Array::from(part.to_vec()))?.into()))
     }
 }

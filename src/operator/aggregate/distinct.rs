@@ -1,244 +1,301 @@
-//! Passes on the values that are new to their group, where no value ever leaves one. A `DISTINCT`
-//! aggregate is a plain one over these.
+//! Deduplicates the argument of `DISTINCT` aggregates over an append-only input, in two phases. A `DISTINCT` aggregate
+//! is then an ordinary one over the values that are new to their group.
 //!
-//! The calls that take one argument share this work, whatever their filters: a row has a bit for each call.
+//! Calls with the same argument share these operators even if their `FILTER` clauses differ. Each row carries a
+//! **call mask**, with a bit set for each call that counts the row. The **key** of a row here is the group's key
+//! followed by the argument's value.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
-use arrow::datatypes::{DataType, SchemaRef, UInt32Type};
+use arrow::datatypes::{SchemaRef, UInt32Type};
 
-use super::SkipAggregationProbe;
+use super::skip_probe::SkipAggregationProbe;
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, Chunk, concat_rows, new_batch};
-use crate::hash::key_interner::KeyInterner;
-use crate::operator::project::{PhysicalExprRef, cast_exact, evaluate, evaluate_all};
+use crate::hash::KeyInterner;
+use crate::operator::project::{PhysicalExprRef, cast_exact, evaluate_all, rows_satisfying};
 use crate::operator::{Downstream, Operator, Progress};
 use crate::state::keyed::KeyedState;
 use crate::state::{SpillDisk, StateSnapshot};
 use crate::time::Watermark;
 
-/// So many calls can share one step.
+/// The most calls that can share one step: one for each bit of a call mask.
 pub const MAX_DISTINCT_CALLS: usize = u32::BITS as usize;
 
-/// For each group and value, the calls that have had it.
-struct Seen {
+/// New rows go into keyed state about this many at a time, so that the state need not merge small runs.
+const ROWS_PER_APPEND: usize = 2 * CHUNK_ROWS;
+
+/// Rows of keys, each with a call mask.
+struct MaskedKeys {
+    key: Vec<ArrayRef>,
+    call_masks: Vec<u32>,
+}
+
+/// An in-memory hash set of keys, which records for each key the calls that have counted it.
+struct SeenKeys {
     keys: KeyInterner,
-    calls: Vec<u32>,
-    assigned: Vec<usize>,
+    /// The call mask of each interned key.
+    call_masks: Vec<u32>,
+    /// The key of each row of the latest batch. It is a field so that its allocation is reused.
+    key_indices: Vec<usize>,
 }
 
-impl Seen {
-    /// The key is the first `keys` columns of `schema`.
-    fn new(schema: &SchemaRef, keys: usize) -> Result<Self> {
-        let keys = KeyInterner::new(schema.fields()[..keys].iter().map(|field| field.data_type().clone()))?;
-        Ok(Self { keys, calls: Vec::new(), assigned: Vec::new() })
+impl SeenKeys {
+    /// The key is the first `key_width` columns of `schema`.
+    fn new(schema: &SchemaRef, key_width: usize) -> Result<Self> {
+        let keys = KeyInterner::new(schema.fields()[..key_width].iter().map(|field| field.data_type().clone()))?;
+        Ok(Self { keys, call_masks: Vec::new(), key_indices: Vec::new() })
     }
 
-    /// Takes rows in, and returns the key of those that are new to some calls, and those calls.
-    fn news(&mut self, key: &[ArrayRef], calls: &[u32]) -> Result<(Vec<ArrayRef>, Vec<u32>)> {
-        self.keys.intern(key, calls.len(), &mut self.assigned)?;
-        self.calls.resize(self.keys.len(), 0);
-        let (mut rows, mut news, mut count) = (vec![0; calls.len()], vec![0; calls.len()], 0);
-        for ((row, calls), key) in (0..).zip(calls).zip(&self.assigned) {
-            let new = calls & !self.calls[*key];
-            self.calls[*key] |= new;
-            (rows[count], news[count]) = (row, new);
-            count += usize::from(new != 0);
+    /// Adds rows to the set. Returns those whose key is new to at least one call, each with the mask of those calls.
+    fn insert(&mut self, key: &[ArrayRef], call_masks: &[u32]) -> Result<MaskedKeys> {
+        let row_count = call_masks.len();
+        self.keys.intern(key, row_count, &mut self.key_indices)?;
+        self.call_masks.resize(self.keys.len(), 0);
+
+        // Every row is written, and one that is not new is overwritten by the next. This avoids a branch that the
+        // CPU could not predict.
+        let mut new_rows = vec![0; row_count];
+        let mut new_masks = vec![0; row_count];
+        let mut new_count = 0;
+        for ((row, mask), key_index) in (0..).zip(call_masks).zip(&self.key_indices) {
+            let new_calls = mask & !self.call_masks[*key_index];
+            self.call_masks[*key_index] |= new_calls;
+            new_rows[new_count] = row;
+            new_masks[new_count] = new_calls;
+            new_count += usize::from(new_calls != 0);
         }
-        if count == calls.len() {
-            return Ok((key.to_vec(), news));
+        if new_count == row_count {
+            return Ok(MaskedKeys { key: key.to_vec(), call_masks: new_masks });
         }
-        rows.truncate(count);
-        news.truncate(count);
-        let rows = UInt32Array::from(rows);
-        Ok((key.iter().map(|column| take(column, &rows, None)).collect::<Result<_, _>>()?, news))
+
+        new_rows.truncate(new_count);
+        new_masks.truncate(new_count);
+        let new_rows = UInt32Array::from(new_rows);
+        let key = key.iter().map(|column| take(column, &new_rows, None)).collect::<Result<_, _>>()?;
+        Ok(MaskedKeys { key, call_masks: new_masks })
     }
 
-    /// Takes in rows that have a flag for each call after their `keys` columns.
-    fn learn(&mut self, flagged: &RecordBatch, keys: usize) -> Result<()> {
-        let (key, flags) = flagged.columns().split_at(keys);
+    /// Adds rows that [`FinalDistinct`] has emitted before: `key_width` key columns, then a flag for each call.
+    fn insert_emitted(&mut self, emitted: &RecordBatch, key_width: usize) -> Result<()> {
+        let (key, flags) = emitted.columns().split_at(key_width);
         let flags = flags.iter().map(|flags| flags.as_boolean().values().clone());
-        self.news(key, &bits_of(flags, flagged.num_rows())).map(drop)
+        self.insert(key, &pack_call_masks(flags, emitted.num_rows()))?;
+        Ok(())
     }
 
-    fn bytes(&self) -> usize {
-        self.keys.memory_bytes() + self.calls.capacity() * size_of::<u32>()
+    fn clear(&mut self) -> Result<()> {
+        self.call_masks.clear();
+        self.keys.clear()
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.keys.memory_bytes() + self.call_masks.capacity() * size_of::<u32>()
     }
 }
 
-/// For each row, a bit from each of the flags.
-fn bits_of(flags: impl IntoIterator<Item = BooleanBuffer>, rows: usize) -> Vec<u32> {
-    let mut bits = vec![0; rows];
-    for (call, flags) in flags.into_iter().enumerate() {
-        for (bits, word) in bits.chunks_mut(64).zip(flags.bit_chunks().iter_padded()) {
-            (0..).zip(bits).for_each(|(row, bits)| *bits |= ((word >> row) as u32 & 1) << call);
+/// Transposes one column of flags for each call into one call mask for each row.
+fn pack_call_masks(flags_by_call: impl IntoIterator<Item = BooleanBuffer>, row_count: usize) -> Vec<u32> {
+    let mut masks = vec![0; row_count];
+    for (call, flags) in flags_by_call.into_iter().enumerate() {
+        for (masks_of_word, word) in masks.chunks_mut(u64::BITS as usize).zip(flags.bit_chunks().iter_padded()) {
+            for (bit, mask) in masks_of_word.iter_mut().enumerate() {
+                *mask |= ((word >> bit) as u32 & 1) << call;
+            }
         }
     }
-    bits
+    masks
 }
 
-/// The half before the exchange. It gives the group's key, the value, and the bits of the calls that count
-/// it, but for what it has given since the last flush.
+/// The phase before the exchange. It emits each row's key and call mask, and leaves out the keys that it has emitted
+/// for the same calls since the last flush.
 pub struct PartialDistinct {
-    /// The group's key, then the value.
+    /// The group's key, then the argument.
     key: Vec<PhysicalExprRef>,
+    /// The `FILTER` clause of each call.
     filters: Vec<Option<PhysicalExprRef>>,
+    /// The key, then the call mask.
     schema: SchemaRef,
-    seen: Seen,
-    shrinking: SkipAggregationProbe,
+    seen: SeenKeys,
+    skip_probe: SkipAggregationProbe,
 }
 
 impl PartialDistinct {
-    pub fn new(
-        key: Vec<PhysicalExprRef>,
-        filters: Vec<Option<PhysicalExprRef>>,
-        schema: SchemaRef,
-    ) -> Result<Self> {
-        Ok(Self {
-            seen: Seen::new(&schema, key.len())?,
-            key,
-            filters,
-            schema,
-            shrinking: SkipAggregationProbe::default(),
-        })
+    pub fn new(key: Vec<PhysicalExprRef>, filters: Vec<Option<PhysicalExprRef>>, schema: SchemaRef) -> Result<Self> {
+        let seen = SeenKeys::new(&schema, key.len())?;
+        Ok(Self { key, filters, schema, seen, skip_probe: SkipAggregationProbe::default() })
     }
 
-    /// The rows that a call counts.
-    fn counted(
-        filter: Option<&PhysicalExprRef>,
-        present: &BooleanBuffer,
-        rows: &RecordBatch,
-    ) -> Result<BooleanBuffer> {
-        let Some(filter) = filter else { return Ok(present.clone()) };
-        let passed = cast_exact(evaluate(filter, rows)?, &DataType::Boolean)?;
-        let counted = present & passed.as_boolean().values();
-        Ok(passed.nulls().map_or_else(|| counted.clone(), |known| known.inner() & &counted))
+    /// Evaluates each row's key and call mask. A call counts the rows that pass its filter and whose argument is not
+    /// null.
+    fn masked_keys(&self, rows: &RecordBatch) -> Result<MaskedKeys> {
+        let mut key = Vec::with_capacity(self.schema.fields().len());
+        for (column, field) in evaluate_all(&self.key, rows)?.into_iter().zip(self.schema.fields()) {
+            key.push(cast_exact(column, field.data_type())?);
+        }
+        let has_argument = match key.last().and_then(|argument| argument.logical_nulls()) {
+            Some(nulls) => nulls.into_inner(),
+            None => BooleanBuffer::new_set(rows.num_rows()),
+        };
+        let mut flags_by_call = Vec::with_capacity(self.filters.len());
+        for filter in &self.filters {
+            flags_by_call.push(match filter {
+                Some(filter) => &has_argument & &rows_satisfying(filter, rows)?,
+                None => has_argument.clone(),
+            });
+        }
+        Ok(MaskedKeys { key, call_masks: pack_call_masks(flags_by_call, rows.num_rows()) })
     }
 }
 
 impl Operator for PartialDistinct {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let key = evaluate_all(&self.key, &chunk.batch)?.into_iter().zip(self.schema.fields());
-        let mut key =
-            key.map(|(column, field)| cast_exact(column, field.data_type())).collect::<Result<Vec<_>>>()?;
-        let present = key.last().and_then(|values| values.logical_nulls());
-        let present = present.map_or_else(|| BooleanBuffer::new_set(chunk.len()), |nulls| nulls.into_inner());
-        let flags = self.filters.iter().map(|filter| Self::counted(filter.as_ref(), &present, &chunk.batch));
-        let mut calls = bits_of(flags.collect::<Result<Vec<_>>>()?, chunk.len());
-        if self.shrinking.should_group(chunk.len()) {
-            (key, calls) = self.seen.news(&key, &calls)?;
+        let mut rows = self.masked_keys(&chunk.batch)?;
+        if self.skip_probe.should_group(chunk.len()) {
+            rows = self.seen.insert(&rows.key, &rows.call_masks)?;
         }
-        let rows = calls.len();
-        key.push(Arc::new(UInt32Array::from(calls)));
-        out.emit(new_batch(&self.schema, key, rows)?.into())?;
-        if SkipAggregationProbe::is_full(self.seen.keys.len()) { self.flush(out) } else { Ok(()) }
+        let row_count = rows.call_masks.len();
+        let mut columns = rows.key;
+        columns.push(Arc::new(UInt32Array::from(rows.call_masks)));
+        out.emit(new_batch(&self.schema, columns, row_count)?.into())?;
+        if SkipAggregationProbe::should_flush(self.seen.keys.len()) {
+            self.flush(out)?;
+        }
+        Ok(())
     }
 
     fn flush(&mut self, _: &mut dyn Downstream) -> Result<()> {
-        if self.shrinking.record_flush(self.seen.keys.len()) {
-            self.seen.keys.clear()?;
-            self.seen.calls.clear();
+        let has_keys = self.skip_probe.record_flush(self.seen.keys.len());
+        if has_keys {
+            self.seen.clear()?;
         }
         Ok(())
     }
 }
 
-/// The half after the exchange. It takes what [`PartialDistinct`] gives, and gives the key and the value with a flag
-/// for each call that they are new to. Those rows are also all of its state.
+/// The phase after the exchange. It takes the output of [`PartialDistinct`], and emits each key that is new to a call,
+/// with a Boolean column for each call that says whether the key is new to it. The emitted rows are also its state.
 pub struct FinalDistinct {
-    keys: usize,
-    flagged: SchemaRef,
-    given: KeyedState,
-    /// What `given` holds, in a form that is faster to ask. It is the first to go when memory is short.
-    seen: Option<Seen>,
-    /// What has come and must be looked up in `given`.
-    waiting: Vec<RecordBatch>,
-    /// What it has given and not yet stored.
-    fresh: Vec<RecordBatch>,
+    key_width: usize,
+    /// The key, then a flag for each call.
+    output_schema: SchemaRef,
+    /// All the rows that the operator has emitted, apart from `unsaved`.
+    emitted: KeyedState,
+    /// The latest emitted rows, which are still to be appended to `emitted`.
+    unsaved: Vec<RecordBatch>,
+    /// The keys of `emitted` in a form that is faster to probe. It is dropped when memory is short.
+    cache: Option<SeenKeys>,
+    /// Without the cache, the input of this micro-batch, which is looked up in `emitted` all at once.
+    deferred_input: Vec<RecordBatch>,
 }
 
-/// Rows are stored about this many at a time, so that the store need not merge them.
-const STORED_ROWS: usize = 2 * CHUNK_ROWS;
-
 impl FinalDistinct {
-    pub fn new(keys: usize, flagged: SchemaRef) -> Result<Self> {
-        let given = KeyedState::new(0, flagged.clone(), (0..keys).collect(), None);
-        let seen = Some(Seen::new(&flagged, keys)?);
-        Ok(Self { keys, flagged, given, seen, waiting: Vec::new(), fresh: Vec::new() })
+    pub fn new(key_width: usize, output_schema: SchemaRef) -> Result<Self> {
+        Ok(Self {
+            key_width,
+            emitted: KeyedState::new(0, output_schema.clone(), (0..key_width).collect(), None),
+            unsaved: Vec::new(),
+            cache: Some(SeenKeys::new(&output_schema, key_width)?),
+            deferred_input: Vec::new(),
+            output_schema,
+        })
     }
 
-    fn give(&mut self, seen: &mut Seen, rows: &RecordBatch, out: &mut dyn Downstream) -> Result<()> {
-        let calls = rows.column(self.keys).as_primitive::<UInt32Type>().values();
-        let (mut columns, news) = seen.news(&rows.columns()[..self.keys], calls)?;
-        if news.is_empty() {
+    /// Emits the rows of `input` whose keys are new according to `seen`, and adds them to `seen` and to the state.
+    fn emit_new_keys(&mut self, seen: &mut SeenKeys, input: &RecordBatch, out: &mut dyn Downstream) -> Result<()> {
+        let input_masks = input.column(self.key_width).as_primitive::<UInt32Type>().values();
+        let MaskedKeys { key, call_masks } = seen.insert(&input.columns()[..self.key_width], input_masks)?;
+        if call_masks.is_empty() {
             return Ok(());
         }
-        for call in 0..self.flagged.fields().len() - self.keys {
-            let flags = BooleanBuffer::collect_bool(news.len(), |row| news[row] >> call & 1 == 1);
+        let mut columns = key;
+        let call_count = self.output_schema.fields().len() - self.key_width;
+        for call in 0..call_count {
+            let flags = BooleanBuffer::collect_bool(call_masks.len(), |row| (call_masks[row] >> call) & 1 == 1);
             columns.push(Arc::new(BooleanArray::new(flags, None)));
         }
-        let flagged = new_batch(&self.flagged, columns, news.len())?;
-        self.fresh.push(flagged.clone());
-        if self.fresh.iter().map(RecordBatch::num_rows).sum::<usize>() >= STORED_ROWS {
-            self.store()?;
+        let output = new_batch(&self.output_schema, columns, call_masks.len())?;
+        self.unsaved.push(output.clone());
+        if self.unsaved.iter().map(RecordBatch::num_rows).sum::<usize>() >= ROWS_PER_APPEND {
+            self.save_emitted_rows()?;
         }
-        out.emit(flagged.into())
+        out.emit(output.into())
     }
 
-    fn store(&mut self) -> Result<()> {
-        let fresh = std::mem::take(&mut self.fresh);
-        if fresh.is_empty() { Ok(()) } else { self.given.append(&concat_rows(&fresh)?) }
+    fn save_emitted_rows(&mut self) -> Result<()> {
+        let unsaved = std::mem::take(&mut self.unsaved);
+        if !unsaved.is_empty() {
+            self.emitted.append(&concat_rows(&unsaved)?)?;
+        }
+        Ok(())
+    }
+
+    /// Deduplicates the deferred input against the part of the state that has its keys.
+    fn process_deferred_input(&mut self, out: &mut dyn Downstream) -> Result<()> {
+        let batches = std::mem::take(&mut self.deferred_input);
+        if batches.is_empty() {
+            return Ok(());
+        }
+        let input = concat_rows(&batches)?;
+        let found = self.emitted.find(&input.columns()[..self.key_width], input.num_rows())?;
+        let mut seen = SeenKeys::new(&self.output_schema, self.key_width)?;
+        seen.insert_emitted(&found.rows, self.key_width)?;
+        drop(found);
+        for batch in &batches {
+            self.emit_new_keys(&mut seen, batch, out)?;
+        }
+        Ok(())
     }
 }
 
 impl Operator for FinalDistinct {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        match self.seen.take() {
-            Some(mut seen) => {
-                self.give(&mut seen, &chunk.batch, out)?;
-                self.seen = Some(seen);
+        match self.cache.take() {
+            Some(mut cache) => {
+                self.emit_new_keys(&mut cache, &chunk.batch, out)?;
+                self.cache = Some(cache);
             }
-            None => self.waiting.push(chunk.batch),
+            None => self.deferred_input.push(chunk.batch),
         }
         Ok(())
     }
 
     fn advance(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<Watermark> {
-        let waiting = std::mem::take(&mut self.waiting);
-        if !waiting.is_empty() {
-            let (all, mut seen) = (concat_rows(&waiting)?, Seen::new(&self.flagged, self.keys)?);
-            seen.learn(&self.given.find(&all.columns()[..self.keys], all.num_rows())?.rows, self.keys)?;
-            waiting.iter().try_for_each(|rows| self.give(&mut seen, rows, out))?;
-        }
-        self.store()?;
-        self.given.compact()?;
+        self.process_deferred_input(out)?;
+        self.save_emitted_rows()?;
+        self.emitted.compact()?;
         Ok(progress.watermark)
     }
 
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
-        self.given.checkpoint(snapshot)
+        self.emitted.checkpoint(snapshot)
     }
 
     fn restore(&mut self, table: usize, rows: RecordBatch) -> Result<()> {
-        self.given.restore(table, &rows)
+        self.emitted.restore(table, &rows)
     }
 
+    /// Rebuilds the cache from the restored state.
     fn resume(&mut self, _: Progress) -> Result<()> {
-        let Some(seen) = &mut self.seen else { return Ok(()) };
-        self.given.scan().try_for_each(|rows| seen.learn(&rows?, self.keys))
+        if let Some(cache) = &mut self.cache {
+            for rows in self.emitted.scan() {
+                cache.insert_emitted(&rows?, self.key_width)?;
+            }
+        }
+        Ok(())
     }
 
     fn state_bytes(&self) -> usize {
-        self.given.memory_bytes() + self.seen.as_ref().map_or(0, Seen::bytes)
+        self.emitted.memory_bytes() + self.cache.as_ref().map_or(0, SeenKeys::memory_bytes)
     }
 
     fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
         if self.state_bytes() > target {
-            self.seen = None;
+            self.cache = None;
         }
-        self.given.spill(target, disk)
+        self.emitted.spill(target, disk)
     }
 }

@@ -1,4 +1,5 @@
-//! The half of an aggregate before the exchange, for a changelog and states that can be subtracted.
+//! The partial phase of an aggregate over a changelog, for calls such as `SUM` and `COUNT` whose states can be
+//! subtracted. It runs before the exchange.
 
 use std::sync::Arc;
 
@@ -6,59 +7,64 @@ use arrow::array::BooleanArray;
 use arrow::compute::kernels::numeric::neg;
 use arrow::compute::{filter_record_batch, not};
 
+use super::hash::Aggregation;
+use super::partial::{LateRows, PartialAggregate};
 use crate::Result;
 use crate::chunk::Chunk;
-use crate::operator::aggregate::{Aggregation, LateRows, PartialAggregate};
-use crate::operator::changelog::changes::signs;
 use crate::operator::project::PhysicalExprRef;
 use crate::operator::{Downstream, Operator, RejectReason};
 use crate::time::Millis;
 
-/// It only appends: the rows that are taken back become negative states.
+/// Aggregates additions and retractions apart, and negates the states of the retractions. Its output is therefore
+/// append-only, and the final phase only has to merge it.
 pub struct RetractingPartial {
-    keys: usize,
-    added: PartialAggregate,
-    retracted: PartialAggregate,
+    /// The number of key columns, which are not negated.
+    key_width: usize,
+    additions: PartialAggregate,
+    retractions: PartialAggregate,
 }
 
 impl RetractingPartial {
     pub fn new(aggregation: &Arc<Aggregation>, key: &[PhysicalExprRef]) -> Result<Self> {
-        let partial = || PartialAggregate::new(aggregation, key.to_vec(), LateRows::Merge);
-        Ok(Self { keys: key.len(), added: partial()?, retracted: partial()? })
+        let new_partial = || PartialAggregate::new(aggregation, key.to_vec(), LateRows::Merge);
+        Ok(Self { key_width: key.len(), additions: new_partial()?, retractions: new_partial()? })
     }
 }
 
 impl Operator for RetractingPartial {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
         if chunk.row_kinds.is_none() {
-            return self.added.process(0, chunk, out);
+            return self.additions.process(0, chunk, out);
         }
-        let adds = BooleanArray::from_iter(signs(&chunk));
-        if adds.true_count() > 0 {
-            self.added.process(0, filter_record_batch(&chunk.batch, &adds)?.into(), out)?;
+        let is_addition = BooleanArray::from_iter(chunk.addition_flags());
+        if is_addition.true_count() > 0 {
+            let rows = filter_record_batch(&chunk.batch, &is_addition)?;
+            self.additions.process(0, rows.into(), out)?;
         }
-        if adds.false_count() > 0 {
-            let rows = filter_record_batch(&chunk.batch, &not(&adds)?)?;
-            self.retracted.process(0, rows.into(), &mut Negated { keys: self.keys, out })?;
+        if is_addition.false_count() > 0 {
+            let rows = filter_record_batch(&chunk.batch, &not(&is_addition)?)?;
+            self.retractions.process(0, rows.into(), &mut NegateStates { key_width: self.key_width, out })?;
         }
         Ok(())
     }
 
     fn flush(&mut self, out: &mut dyn Downstream) -> Result<()> {
-        self.added.flush(out)?;
-        self.retracted.flush(&mut Negated { keys: self.keys, out })
+        self.additions.flush(out)?;
+        self.retractions.flush(&mut NegateStates { key_width: self.key_width, out })
     }
 }
 
-struct Negated<'a> {
-    keys: usize,
+/// Passes rows of partial states on to `out` with every column after the key negated.
+struct NegateStates<'a> {
+    key_width: usize,
     out: &'a mut dyn Downstream,
 }
 
-impl Downstream for Negated<'_> {
+impl Downstream for NegateStates<'_> {
     fn emit(&mut self, chunk: Chunk) -> Result<()> {
-        let (schema, mut columns) = (chunk.batch.schema(), chunk.batch.columns().to_vec());
-        for state in &mut columns[self.keys..] {
+        let schema = chunk.batch.schema();
+        let mut columns = chunk.batch.columns().to_vec();
+        for state in &mut columns[self.key_width..] {
             *state = neg(state)?;
         }
         self.out.emit(chunk.with_columns(&schema, columns)?)

@@ -1,100 +1,157 @@
-//! Tells when a value enters or leaves a group, so that a `DISTINCT` aggregate becomes a plain one.
+//! Deduplicates the argument of `DISTINCT` aggregates whose values can leave a group, through a retraction or a state
+//! TTL. A `DISTINCT` aggregate is then an ordinary one over the changelog that this operator emits.
 //!
-//! Its rows are spread by group and value, so even one group's values are shared by all partitions.
+//! The **key** of a row here is the group's key followed by the argument's value. Rows are partitioned by all of it, so
+//! even the values of a single group are spread over all partitions.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
+use arrow::array::{AsArray, BooleanArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 
 use crate::Result;
-use crate::chunk::{CHUNK_ROWS, Chunk, RowKind, new_batch};
+use crate::chunk::{CHUNK_ROWS, ChangeSign, Chunk, indices_where, new_batch};
 use crate::operator::Downstream;
-use crate::operator::changelog::changes::{batches, rows_where};
-use crate::operator::keyed::KeyedOperator;
-use crate::operator::keyed::keys::DistinctKeys;
-use crate::state::keyed::KeyedState;
+use crate::operator::keyed::{DistinctKeys, InputChunk, KeyedOperator, batches_of};
+use crate::state::keyed::{FoundRows, KeyedState};
 
-/// It takes the group's key and the value, then for each call how many rows with them came, less those
-/// that went. It gives the same with a flag for each call, set if the value enters that call or, in a
-/// retraction, leaves it.
+/// Counts the occurrences of each key for each call, and emits a change when a count rises from 0 or falls to 0.
+///
+/// An input row is a key and, for each call, the number of its additions minus its retractions.
 pub struct RetractingDistinct {
-    /// The columns of the key and the value.
+    /// The number of key columns, with the argument.
     pub key_width: usize,
-    /// What it keeps: the counts, or just flags if no row is ever taken back. A key has several rows of
-    /// those if they were kept with no time to live.
+    /// The key, then a count for each call, or just a flag if the input has no retractions. A key has several rows
+    /// of flags if they were stored by a job with no TTL.
     pub state_schema: SchemaRef,
+    /// The key, then a flag for each call. In an insert the flag says that the value enters the call's input, and in a
+    /// delete that it leaves.
     pub output_schema: SchemaRef,
     pub ttl: Option<Duration>,
 }
 
+/// For one call, the number of occurrences of each key of a micro-batch.
+struct OccurrenceCounts {
+    before: Vec<i64>,
+    after: Vec<i64>,
+}
+
+impl OccurrenceCounts {
+    /// Whether the key's count rose from 0, for an addition, or fell to 0, for a retraction.
+    fn crosses_zero(&self, key: usize, sign: ChangeSign) -> bool {
+        let was_present = self.before[key] > 0;
+        let is_present = self.after[key] > 0;
+        match sign {
+            ChangeSign::Addition => !was_present && is_present,
+            ChangeSign::Retraction => was_present && !is_present,
+        }
+    }
+}
+
+impl RetractingDistinct {
+    /// Counts the occurrences for the call whose counts are in `column` of the state and of the input.
+    fn count_occurrences(
+        &self,
+        column: usize,
+        keys: &DistinctKeys,
+        stored: &FoundRows,
+        chunks: &[InputChunk],
+    ) -> Result<OccurrenceCounts> {
+        let stored_counts = cast(stored.rows.column(column), &DataType::Int64)?;
+        let mut before = vec![0; keys.len];
+        for (key, count) in stored.key_indices.iter().zip(stored_counts.as_primitive::<Int64Type>().values()) {
+            before[*key as usize] += *count;
+        }
+
+        let mut after = before.clone();
+        let mut row_keys = keys.row_keys.iter();
+        for batch in batches_of(chunks) {
+            let deltas = batch.column(column).as_primitive::<Int64Type>().values();
+            for (delta, key) in deltas.iter().zip(&mut row_keys) {
+                after[*key] += delta;
+            }
+        }
+        let stores_flags = *self.state_schema.field(column).data_type() == DataType::Boolean;
+        let max_count = if stores_flags { 1 } else { i64::MAX };
+        for count in &mut after {
+            *count = (*count).clamp(0, max_count);
+        }
+        Ok(OccurrenceCounts { before, after })
+    }
+
+    /// Replaces the stored rows of the keys whose counts changed. A key whose counts are all 0 is removed.
+    fn update_state(
+        &self,
+        state: &mut KeyedState,
+        keys: &DistinctKeys,
+        stored: &FoundRows,
+        counts_by_call: &[OccurrenceCounts],
+    ) -> Result<()> {
+        let has_changed = |key: usize| counts_by_call.iter().any(|counts| counts.before[key] != counts.after[key]);
+        let is_present = |key: usize| counts_by_call.iter().any(|counts| counts.after[key] > 0);
+        let written_keys = indices_where(keys.len, |key| has_changed(key) && is_present(key));
+        let mut columns = keys.take(&written_keys)?;
+        for (counts, field) in counts_by_call.iter().zip(&self.state_schema.fields()[self.key_width..]) {
+            let written_counts = written_keys.values().iter().map(|key| counts.after[*key as usize]);
+            columns.push(cast(&Int64Array::from_iter_values(written_counts), field.data_type())?);
+        }
+        let outdated = stored.key_indices.iter().zip(&stored.positions).filter(|(key, _)| has_changed(**key as usize));
+        state.remove(outdated.map(|(_, position)| *position));
+        state.append(&new_batch(&self.state_schema, columns, written_keys.len())?)?;
+        state.touch(&keys.columns, keys.len)
+    }
+
+    /// Emits inserts for the values that enter a call's input, or deletes for those that leave it.
+    fn emit_changes(
+        &self,
+        sign: ChangeSign,
+        keys: &DistinctKeys,
+        counts_by_call: &[OccurrenceCounts],
+        out: &mut dyn Downstream,
+    ) -> Result<()> {
+        let changed_keys =
+            indices_where(keys.len, |key| counts_by_call.iter().any(|counts| counts.crosses_zero(key, sign)));
+        for start in (0..changed_keys.len()).step_by(CHUNK_ROWS) {
+            let chunk_keys = changed_keys.slice(start, CHUNK_ROWS.min(changed_keys.len() - start));
+            let mut columns = keys.take(&chunk_keys)?;
+            for counts in counts_by_call {
+                let flags = chunk_keys.values().iter().map(|key| counts.crosses_zero(*key as usize, sign));
+                columns.push(Arc::new(BooleanArray::new(flags.collect(), None)));
+            }
+            let rows = new_batch(&self.output_schema, columns, chunk_keys.len())?;
+            out.emit(Chunk::with_sign(rows, sign))?;
+        }
+        Ok(())
+    }
+}
+
 impl KeyedOperator for RetractingDistinct {
-    fn create_state(&self) -> Vec<KeyedState> {
-        vec![KeyedState::new(0, self.state_schema.clone(), (0..self.key_width).collect(), self.ttl)]
+    type State = KeyedState;
+
+    fn create_state(&self) -> KeyedState {
+        KeyedState::new(0, self.state_schema.clone(), (0..self.key_width).collect(), self.ttl)
     }
 
     fn process_micro_batch(
         &self,
-        stores: &mut [KeyedState],
-        chunks: Vec<(usize, Chunk)>,
+        state: &mut KeyedState,
+        chunks: Vec<InputChunk>,
         out: &mut dyn Downstream,
     ) -> Result<()> {
         if chunks.is_empty() {
             return Ok(());
         }
-        let keys = DistinctKeys::from_batches(batches(&chunks), &(0..self.key_width).collect::<Vec<_>>())?;
-        let found = keys.find_in(&mut stores[0])?;
-        // For each call, each key's count before and after.
-        let mut counts = Vec::new();
-        for (column, field) in self.state_schema.fields().iter().enumerate().skip(self.key_width) {
-            let (mut before, held) = (vec![0; keys.len], cast(found.rows.column(column), &DataType::Int64)?);
-            let held = held.as_primitive::<Int64Type>().values();
-            found.key_indices.iter().zip(held).for_each(|(key, count)| before[*key as usize] += *count);
-            let (mut after, mut of_rows) = (before.clone(), keys.row_keys.iter());
-            for batch in batches(&chunks) {
-                let came = batch.column(column).as_primitive::<Int64Type>().values();
-                came.iter().zip(&mut of_rows).for_each(|(count, key)| after[*key] += count);
-            }
-            let most = if *field.data_type() == DataType::Boolean { 1 } else { i64::MAX };
-            after.iter_mut().for_each(|count| *count = (*count).clamp(0, most));
-            counts.push((before, after));
+        let key_columns: Vec<usize> = (0..self.key_width).collect();
+        let keys = DistinctKeys::from_batches(batches_of(&chunks), &key_columns)?;
+        let stored = keys.find_in(state)?;
+        let mut counts_by_call = Vec::new();
+        for column in self.key_width..self.state_schema.fields().len() {
+            counts_by_call.push(self.count_occurrences(column, &keys, &stored, &chunks)?);
         }
-
-        let has_changed = |key: usize| counts.iter().any(|(before, after)| before[key] != after[key]);
-        let kept =
-            rows_where(keys.len, |key| has_changed(key) && counts.iter().any(|(_, after)| after[key] > 0));
-        let mut columns = keys.take(&kept)?;
-        for ((_, after), field) in counts.iter().zip(&self.state_schema.fields()[self.key_width..]) {
-            let after = Int64Array::from_iter_values(kept.values().iter().map(|key| after[*key as usize]));
-            columns.push(cast(&after, field.data_type())?);
-        }
-        let replaced =
-            found.key_indices.iter().zip(&found.positions).filter(|(key, _)| has_changed(**key as usize));
-        stores[0].remove(replaced.map(|(_, place)| *place));
-        stores[0].append(&new_batch(&self.state_schema, columns, kept.len())?)?;
-        stores[0].touch(&keys.columns, keys.len)?;
-
-        for enters in [true, false] {
-            let moves = |(before, after): &(Vec<i64>, Vec<i64>), key: usize| {
-                (before[key] > 0) != enters && (after[key] > 0) == enters
-            };
-            let moved = rows_where(keys.len, |key| counts.iter().any(|call| moves(call, key)));
-            for start in (0..moved.len()).step_by(CHUNK_ROWS) {
-                let moved = moved.slice(start, CHUNK_ROWS.min(moved.len() - start));
-                let flags = |call| {
-                    let flags = moved.values().iter().map(|key| moves(call, *key as usize));
-                    Arc::new(BooleanArray::new(flags.collect(), None)) as ArrayRef
-                };
-                let columns = keys.take(&moved)?.into_iter().chain(counts.iter().map(flags)).collect();
-                let changes = (!enters).then(|| vec![RowKind::Delete; moved.len()].into());
-                out.emit(Chunk {
-                    row_kinds: changes,
-                    ..new_batch(&self.output_schema, columns, moved.len())?.into()
-                })?;
-            }
-        }
-        Ok(())
+        self.update_state(state, &keys, &stored, &counts_by_call)?;
+        self.emit_changes(ChangeSign::Addition, &keys, &counts_by_call, out)?;
+        self.emit_changes(ChangeSign::Retraction, &keys, &counts_by_call, out)
     }
 }

@@ -1,106 +1,214 @@
-//! All the rows of each key of a changelog, for results that must now and then be computed afresh.
+//! The history of a changelog by key, for results that must sometimes be recomputed from all of a key's rows.
 //!
-//! Recording a retraction reads nothing: it is appended like any row. A key's rows are cancelled against
-//! each other when they are asked for, or when about half of them would go.
+//! Recording a retraction does not read the key's rows: the retraction is appended like an addition. A key's entries
+//! are consolidated only when its rows are requested, or when more than half of the entries would cancel out.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
+use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 
-use super::changes::{rows_where, uncancelled};
+use super::consolidation::uncancelled_rows;
 use crate::Result;
-use crate::chunk::{concat_rows, new_batch, take_rows};
-use crate::operator::keyed::keys::DistinctKeys;
-use crate::state::keyed::KeyedState;
+use crate::chunk::{concat_rows, indices_where, new_batch, take_rows};
+use crate::operator::keyed::{DistinctKeys, KeyedStateSet};
+use crate::state::keyed::{FoundRows, KeyedState};
 
+/// The numbers of a history's two states in a checkpoint. Number 0 is [`StateWithHistory::current`].
+const ENTRIES_STATE: usize = 1;
+const COUNTS_STATE: usize = 2;
+
+/// The state of one partition of an operator that keeps a current result for each key and, if its input is a
+/// changelog, may need the key's history to recompute it.
+pub struct StateWithHistory {
+    pub current: KeyedState,
+    pub history: Option<History>,
+}
+
+impl KeyedStateSet for StateWithHistory {
+    fn states(&self) -> Vec<&KeyedState> {
+        match &self.history {
+            Some(history) => vec![&self.current, &history.entries, &history.counts],
+            None => vec![&self.current],
+        }
+    }
+
+    fn states_mut(&mut self) -> Vec<&mut KeyedState> {
+        match &mut self.history {
+            Some(history) => vec![&mut self.current, &mut history.entries, &mut history.counts],
+            None => vec![&mut self.current],
+        }
+    }
+}
+
+/// The changes of one micro-batch, with the key of each.
+#[derive(Clone, Copy)]
+pub struct KeyedChanges<'a> {
+    pub rows: &'a RecordBatch,
+    /// For each row, the number of its key among the micro-batch's [`DistinctKeys`].
+    pub row_keys: &'a [usize],
+    pub is_addition: &'a [bool],
+}
+
+/// Rows that have been added and not retracted. The rows of each key are in arrival order.
+pub struct LiveRows {
+    pub rows: RecordBatch,
+    /// For each row, the number of its key among the micro-batch's [`DistinctKeys`].
+    pub row_keys: Vec<usize>,
+}
+
+/// How many of a key's entries are additions and how many are retractions.
+#[derive(Clone, Copy, Default)]
+struct EntryCounts {
+    additions: i64,
+    retractions: i64,
+}
+
+impl EntryCounts {
+    /// Whether consolidating would remove more than half of the entries. Each retraction removes two.
+    fn mostly_cancel_out(self) -> bool {
+        3 * self.retractions > self.additions
+    }
+}
+
+/// One partition's history of a changelog.
 pub struct History {
-    schema: SchemaRef,
-    key: Vec<usize>,
-    /// The columns that a retraction repeats, the key's among them.
+    row_schema: SchemaRef,
+    /// The columns in which a retraction equals the row that it retracts. They include the key.
     identity: Vec<usize>,
-    /// A row, then whether it was added.
-    entries: SchemaRef,
-    /// A key, then how many of its entries add and how many take back.
-    tallies: SchemaRef,
+    /// An entry is a row, then whether it is an addition.
+    entries: KeyedState,
+    entry_schema: SchemaRef,
+    /// One row for each key: the key, then its [`EntryCounts`].
+    counts: KeyedState,
+    count_schema: SchemaRef,
 }
 
 impl History {
-    pub fn new(schema: SchemaRef, key: Vec<usize>, identity: Vec<usize>) -> Self {
-        let (all, of_key) =
-            (schema.fields().iter().cloned(), key.iter().map(|at| schema.fields()[*at].clone()));
-        let field = |name, data_type| Arc::new(Field::new(name, data_type, true));
-        let entries = Schema::new(all.chain([field("adds", DataType::Boolean)]).collect::<Vec<_>>());
-        let counts = [field("added", DataType::Int64), field("retracted", DataType::Int64)];
-        let tallies = Schema::new(of_key.chain(counts).collect::<Vec<_>>());
-        Self { schema, key, identity, entries: Arc::new(entries), tallies: Arc::new(tallies) }
-    }
+    /// `key` and `identity` are columns of `row_schema`.
+    pub fn new(row_schema: SchemaRef, key: Vec<usize>, identity: Vec<usize>, ttl: Option<Duration>) -> Self {
+        let mut entry_fields = row_schema.fields().to_vec();
+        entry_fields.push(Arc::new(Field::new("adds", DataType::Boolean, true)));
+        let entry_schema = Arc::new(Schema::new(entry_fields));
 
-    /// They follow the first store of their operator.
-    pub fn stores(&self, ttl: Option<Duration>) -> [KeyedState; 2] {
-        [
-            KeyedState::new(1, self.entries.clone(), self.key.clone(), ttl),
-            KeyedState::new(2, self.tallies.clone(), (0..self.key.len()).collect(), ttl),
-        ]
-    }
+        let mut count_fields: Vec<_> = key.iter().map(|column| row_schema.fields()[*column].clone()).collect();
+        count_fields.push(Arc::new(Field::new("added", DataType::Int64, true)));
+        count_fields.push(Arc::new(Field::new("retracted", DataType::Int64, true)));
+        let count_schema = Arc::new(Schema::new(count_fields));
 
-    /// Records `rows`, whose keys are `of_rows`. It returns all that the `wanted` keys then have, each
-    /// key's in arrival order, and the key of each.
-    pub fn record(
-        &self,
-        stores: &mut [KeyedState],
-        keys: &DistinctKeys,
-        (rows, of_rows, adds): (&RecordBatch, &[usize], &[bool]),
-        wanted: &[bool],
-    ) -> Result<(RecordBatch, Vec<usize>)> {
-        let held = keys.find_in(&mut stores[2])?;
-        let mut tallies = vec![[0; 2]; keys.len];
-        for (side, counts) in held.rows.columns()[self.key.len()..].iter().enumerate() {
-            let counts = counts.as_primitive::<Int64Type>().values();
-            held.key_indices
-                .iter()
-                .zip(counts)
-                .for_each(|(key, count)| tallies[*key as usize][side] = *count);
+        Self {
+            counts: KeyedState::new(COUNTS_STATE, count_schema.clone(), (0..key.len()).collect(), ttl),
+            entries: KeyedState::new(ENTRIES_STATE, entry_schema.clone(), key, ttl),
+            row_schema,
+            identity,
+            entry_schema,
+            count_schema,
         }
-        of_rows.iter().zip(adds).for_each(|(key, adds)| tallies[*key][usize::from(!adds)] += 1);
-        let is_read: Vec<bool> =
-            (0..keys.len).map(|key| wanted[key] || 3 * tallies[key][1] > tallies[key][0]).collect();
-
-        let read = rows_where(keys.len, |key| is_read[key]);
-        let found = stores[1].find(&keys.take(&read)?, read.len())?;
-        let signs: ArrayRef = Arc::new(BooleanArray::from(adds.to_vec()));
-        let fresh =
-            new_batch(&self.entries, rows.columns().iter().cloned().chain([signs]).collect(), adds.len())?;
-        stores[1].append(&take_rows(&fresh, &rows_where(adds.len(), |row| !is_read[of_rows[row]]))?)?;
-
-        let joining = rows_where(adds.len(), |row| is_read[of_rows[row]]);
-        let entries = concat_rows(&[found.rows, take_rows(&fresh, &joining)?])?;
-        let of_entries = found.key_indices.iter().map(|at| read.value(*at as usize) as usize);
-        let of_entries: Vec<_> =
-            of_entries.chain(joining.values().iter().map(|row| of_rows[*row as usize])).collect();
-        let (shown, signs) = entries.columns().split_at(self.schema.fields().len());
-        let adds: Vec<bool> = signs[0].as_boolean().values().iter().collect();
-        let (left, old) = (uncancelled(&entries.project(&self.identity)?, &adds)?, found.positions.len());
-        let stays = |row: usize| adds[row] && left[row];
-        stores[1].remove((0..old).filter(|row| !stays(*row)).map(|row| found.positions[row]));
-        stores[1].append(&take_rows(&entries, &rows_where(adds.len(), |row| row >= old && stays(row)))?)?;
-        stores[1].touch(&keys.columns, keys.len)?;
-
-        read.values().iter().for_each(|key| tallies[*key as usize] = [0; 2]);
-        (0..adds.len()).filter(|row| stays(*row)).for_each(|row| tallies[of_entries[row]][0] += 1);
-        let kept = rows_where(keys.len, |key| tallies[key][0] > 0);
-        let counts = |side: usize| {
-            Arc::new(Int64Array::from_iter_values(
-                kept.values().iter().map(|key| tallies[*key as usize][side]),
-            )) as ArrayRef
-        };
-        let columns = keys.take(&kept)?.into_iter().chain([0, 1].map(counts)).collect();
-        stores[2].remove(held.positions);
-        stores[2].append(&new_batch(&self.tallies, columns, kept.len())?)?;
-
-        let asked = rows_where(adds.len(), |row| stays(row) && wanted[of_entries[row]]);
-        let of_asked = asked.values().iter().map(|row| of_entries[*row as usize]).collect();
-        Ok((take_rows(&new_batch(&self.schema, shown.to_vec(), adds.len())?, &asked)?, of_asked))
     }
+
+    /// The columns in which a retraction equals the row that it retracts.
+    pub fn identity(&self) -> &[usize] {
+        &self.identity
+    }
+
+    /// Records a micro-batch's `changes`, and then returns the live rows of the keys for which `is_requested` is true.
+    pub fn record(&mut self, keys: &DistinctKeys, changes: KeyedChanges, is_requested: &[bool]) -> Result<LiveRows> {
+        let stored_counts = keys.find_in(&mut self.counts)?;
+        let mut counts = count_entries(keys, &stored_counts, changes);
+        let is_consolidated: Vec<bool> =
+            (0..keys.len).map(|key| is_requested[key] || counts[key].mostly_cancel_out()).collect();
+
+        let consolidated = self.append_and_consolidate(keys, changes, &is_consolidated)?;
+        for key in (0..keys.len).filter(|key| is_consolidated[*key]) {
+            counts[key] = EntryCounts::default();
+        }
+        for row in (0..consolidated.is_live.len()).filter(|row| consolidated.is_live[*row]) {
+            counts[consolidated.row_keys[row]].additions += 1;
+        }
+        self.counts.remove(stored_counts.positions);
+        self.store_counts(keys, &counts)?;
+
+        let requested = indices_where(consolidated.is_live.len(), |row| {
+            consolidated.is_live[row] && is_requested[consolidated.row_keys[row]]
+        });
+        Ok(LiveRows {
+            rows: take_rows(&consolidated.rows, &requested)?,
+            row_keys: requested.values().iter().map(|row| consolidated.row_keys[*row as usize]).collect(),
+        })
+    }
+
+    /// Appends `changes` to the entries, and leaves only the live entries of the keys for which `is_consolidated` is
+    /// true. Returns the entries that those keys had.
+    fn append_and_consolidate(
+        &mut self,
+        keys: &DistinctKeys,
+        changes: KeyedChanges,
+        is_consolidated: &[bool],
+    ) -> Result<ConsolidatedEntries> {
+        let consolidated_keys = indices_where(keys.len, |key| is_consolidated[key]);
+        let stored = self.entries.find(&keys.take(&consolidated_keys)?, consolidated_keys.len())?;
+        let stored_count = stored.positions.len();
+
+        let change_count = changes.is_addition.len();
+        let mut columns = changes.rows.columns().to_vec();
+        columns.push(Arc::new(BooleanArray::from(changes.is_addition.to_vec())));
+        let new_entries = new_batch(&self.entry_schema, columns, change_count)?;
+        let only_appended = indices_where(change_count, |row| !is_consolidated[changes.row_keys[row]]);
+        self.entries.append(&take_rows(&new_entries, &only_appended)?)?;
+
+        let to_consolidate = indices_where(change_count, |row| is_consolidated[changes.row_keys[row]]);
+        let entries = concat_rows(&[stored.rows, take_rows(&new_entries, &to_consolidate)?])?;
+        let mut row_keys: Vec<usize> =
+            stored.key_indices.iter().map(|index| consolidated_keys.value(*index as usize) as usize).collect();
+        row_keys.extend(to_consolidate.values().iter().map(|row| changes.row_keys[*row as usize]));
+
+        let row_width = self.row_schema.fields().len();
+        let is_addition: Vec<bool> = entries.column(row_width).as_boolean().values().iter().collect();
+        let is_left = uncancelled_rows(&entries.project(&self.identity)?, &is_addition)?;
+        let is_live: Vec<bool> = is_addition.iter().zip(is_left).map(|(is_addition, is_left)| *is_addition && is_left).collect();
+
+        self.entries.remove((0..stored_count).filter(|row| !is_live[*row]).map(|row| stored.positions[row]));
+        let new_live_entries = indices_where(is_live.len(), |row| row >= stored_count && is_live[row]);
+        self.entries.append(&take_rows(&entries, &new_live_entries)?)?;
+        self.entries.touch(&keys.columns, keys.len)?;
+
+        let rows = new_batch(&self.row_schema, entries.columns()[..row_width].to_vec(), entries.num_rows())?;
+        Ok(ConsolidatedEntries { rows, row_keys, is_live })
+    }
+
+    /// Stores the counts of the keys that have any addition.
+    fn store_counts(&mut self, keys: &DistinctKeys, counts: &[EntryCounts]) -> Result<()> {
+        let stored_keys = indices_where(keys.len, |key| counts[key].additions > 0);
+        let stored_counts = stored_keys.values().iter().map(|key| counts[*key as usize]);
+        let mut columns = keys.take(&stored_keys)?;
+        columns.push(Arc::new(Int64Array::from_iter_values(stored_counts.clone().map(|counts| counts.additions))));
+        columns.push(Arc::new(Int64Array::from_iter_values(stored_counts.map(|counts| counts.retractions))));
+        self.counts.append(&new_batch(&self.count_schema, columns, stored_keys.len())?)
+    }
+}
+
+/// The rows of the entries that a consolidation read: first the stored ones, then those of the micro-batch.
+struct ConsolidatedEntries {
+    rows: RecordBatch,
+    /// For each row, the number of its key among the micro-batch's [`DistinctKeys`].
+    row_keys: Vec<usize>,
+    /// For each row, whether it is an addition that no retraction cancels.
+    is_live: Vec<bool>,
+}
+
+/// The number of entries that each of `keys` has, with the micro-batch's `changes` included.
+fn count_entries(keys: &DistinctKeys, stored_counts: &FoundRows, changes: KeyedChanges) -> Vec<EntryCounts> {
+    let key_width = keys.columns.len();
+    let additions = stored_counts.rows.column(key_width).as_primitive::<Int64Type>();
+    let retractions = stored_counts.rows.column(key_width + 1).as_primitive::<Int64Type>();
+    let mut counts = vec![EntryCounts::default(); keys.len];
+    for (row, key) in stored_counts.key_indices.iter().enumerate() {
+        counts[*key as usize] = EntryCounts { additions: additions.value(row), retractions: retractions.value(row) };
+    }
+    for (key, is_addition) in changes.row_keys.iter().zip(changes.is_addition) {
+        counts[*key].additions += i64::from(*is_addition);
+        counts[*key].retractions += i64::from(!*is_addition);
+    }
+    counts
 }

@@ -1,16 +1,17 @@
-//! Joins a stream with a bounded table, of which each partition has a copy.
+//! Joins a stream with a bounded table: a broadcast hash join.
 //!
-//! The table is read before the stream, whose rows then pass through in their order and are not stored.
+//! Each partition loads a copy of the table. The stream's rows then pass through in their order and are not stored.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, new_null_array};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 
-use super::probe::{JoinProbe, retract};
-use super::spec::JoinSpec;
-use crate::chunk::{Chunk, RowKind, RowWatermarks};
+use super::probe::{JoinProbe, remove_retracted_rows};
+use super::side::InputSide;
+use super::spec::{JoinSpec, MatchStatus, UnpairedRows};
+use crate::chunk::{ChangeSign, Chunk, RowKind, RowWatermarks};
 use crate::operator::event_time::time_unit_of;
 use crate::operator::{Downstream, Operator, Progress};
 use crate::state::keyed::KeyedState;
@@ -18,43 +19,50 @@ use crate::state::{Run, RunOwner, SpillDisk, StateSnapshot};
 use crate::time::{Watermark, raw_ticks, timestamp_column};
 use crate::{Error, Result};
 
-const WAITING: usize = KeyedState::TABLE_COUNT;
+/// The number of the checkpoint table that holds [`LookupJoin::waiting_runs`]. The lower numbers are the keyed state's.
+const WAITING_ROWS_TABLE: usize = KeyedState::TABLE_COUNT;
 
+/// One partition of a lookup join.
 pub struct LookupJoin {
-    pairing: Arc<JoinSpec>,
-    /// The side of the stream.
-    side: usize,
+    spec: Arc<JoinSpec>,
+    stream_side: InputSide,
+    /// The number of this partition.
     partition: usize,
+    /// The table's rows by join key.
     table: KeyedState,
-    /// The columns in which a retraction repeats a row of the table.
-    identity: Vec<usize>,
+    /// The columns in which a retraction equals the table row that it retracts.
+    table_identity: Vec<usize>,
     /// Whether a row's matches are emitted in the order of their values, rather than as the table's rows arrived.
     sorts_matches: bool,
-    is_whole: bool,
-    /// Rows that came before the table was whole, as they do when their source is a table too.
-    waiting: Vec<Run>,
-    arrived: Vec<Chunk>,
+    /// Whether the table's input has ended.
+    is_table_complete: bool,
+    /// Stream rows of this micro-batch that came before the table was complete. That happens when the stream and the
+    /// table read the same source.
+    waiting_chunks: Vec<Chunk>,
+    /// Such rows from earlier micro-batches, as [`chunk_to_run`] stores them.
+    waiting_runs: Vec<Run>,
 }
 
 impl LookupJoin {
     pub fn new(
-        pairing: Arc<JoinSpec>,
-        side: usize,
-        table: SchemaRef,
-        identity: Vec<usize>,
+        spec: Arc<JoinSpec>,
+        stream_side: impl Into<InputSide>,
+        table_schema: SchemaRef,
+        table_identity: Vec<usize>,
         partition: usize,
     ) -> Self {
-        let table = KeyedState::new(0, table, pairing.keys[1 - side].clone(), None);
+        let stream_side = stream_side.into();
+        let table = KeyedState::new(0, table_schema, spec.keys[stream_side.other()].clone(), None);
         Self {
-            pairing,
-            side,
+            spec,
+            stream_side,
             partition,
             table,
-            identity,
+            table_identity,
             sorts_matches: false,
-            is_whole: false,
-            waiting: Vec::new(),
-            arrived: Vec::new(),
+            is_table_complete: false,
+            waiting_chunks: Vec::new(),
+            waiting_runs: Vec::new(),
         }
     }
 
@@ -64,124 +72,143 @@ impl LookupJoin {
         Self { sorts_matches: true, ..self }
     }
 
-    fn load(&mut self, chunk: &Chunk) -> Result<()> {
-        let mut added = chunk.rows_that(true)?;
-        if let Some(matchable) = self.pairing.matchable(1 - self.side, &added) {
-            added = filter_record_batch(&added, &BooleanArray::new(matchable.into_inner(), None))?;
+    /// Applies a chunk of the table's input, which may be a changelog.
+    fn update_table(&mut self, chunk: &Chunk) -> Result<()> {
+        let table_side = self.stream_side.other();
+        let mut additions = chunk.rows_with_sign(ChangeSign::Addition)?;
+        if let Some(matchable) = self.spec.matchable_rows(table_side, &additions) {
+            additions = filter_record_batch(&additions, &BooleanArray::new(matchable.into_inner(), None))?;
         }
-        self.table.append(&added)?;
+        self.table.append(&additions)?;
         if chunk.row_kinds.is_some() {
-            retract(
-                &self.pairing.keys[1 - self.side],
-                &self.identity,
-                &chunk.rows_that(false)?,
-                &mut self.table,
-            )?;
+            let retractions = chunk.rows_with_sign(ChangeSign::Retraction)?;
+            remove_retracted_rows(&mut self.table, &self.spec.keys[table_side], &self.table_identity, &retractions)?;
         }
         Ok(())
     }
 
+    /// Joins a chunk of the stream with the complete table, and emits the result.
     fn look_up(&mut self, chunk: &Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let (pairing, side) = (self.pairing.as_ref(), self.side);
-        let mut probe = JoinProbe::new(pairing, side, &chunk.batch, &mut self.table)?;
-        if pairing.emits_pairs() {
+        let spec = self.spec.as_ref();
+        let side = self.stream_side;
+        let mut probe = JoinProbe::new(spec, side, &chunk.batch, &mut self.table)?;
+        if spec.emits_pairs() {
             if self.sorts_matches {
-                probe.sort_candidates_by(&self.identity)?;
+                probe.sort_candidates_by(&self.table_identity)?;
             }
-            let table = &probe.found.rows;
-            return probe
-                .pairs(|stretch, pairs| out.emit(pairing.enriched(side, (chunk, stretch), table, pairs)?));
+            return probe.for_each_match_batch(|stream_rows, pairs| {
+                out.emit(spec.enriched_rows(side, chunk, stream_rows, &probe.stored.rows, pairs)?)
+            });
         }
-        let [counts, _] = probe.count(|_| Ok(()))?;
-        let shown = (0..).zip(counts).map(|(row, count)| (row, count > 0));
-        let (rows, matched): (Vec<u32>, Vec<bool>) =
-            shown.filter(|(_, matched)| pairing.emits_alone(side, *matched)).unzip();
-        let rows = UInt32Array::from(rows);
-        let batch = pairing.alone(side, &chunk.batch, &rows, matched.into())?;
-        out.emit(chunk.with_metadata_of_rows(batch, rows.values().iter().map(|row| *row as usize)))
+        // A semi, anti or mark join only asks whether each row has a match.
+        let counts = probe.count_matches(|_| Ok(()))?.of_probe_rows;
+        let statuses = counts.iter().enumerate().map(|(row, count)| MatchStatus { row, has_match: *count > 0 });
+        let UnpairedRows { output, input_rows } = spec.unpaired_rows(side, &chunk.batch, statuses)?;
+        out.emit(chunk.with_metadata_of_rows(output, input_rows.values().iter().map(|row| *row as usize)))
     }
 }
 
-/// A chunk's rows, then whether each is added, then its mark. Either is null if the chunk has none.
-fn packed(chunk: &Chunk) -> Result<Run> {
-    let adds: BooleanArray = match &chunk.row_kinds {
-        Some(changes) => changes.iter().map(|change| change.is_addition()).collect(),
+/// Stores a chunk as its columns, then whether each row is an addition, then each row's watermark. Either added column
+/// is all null if the chunk does not have that metadata.
+fn chunk_to_run(chunk: &Chunk) -> Result<Run> {
+    let is_addition: BooleanArray = match &chunk.row_kinds {
+        Some(kinds) => kinds.iter().map(|kind| kind.is_addition()).collect(),
         None => BooleanArray::new_null(chunk.len()),
     };
-    let marks = match &chunk.watermarks {
-        Some(marks) => timestamp_column(marks.ticks.to_vec(), &DataType::Timestamp(marks.unit, None))?,
-        None => arrow::array::new_null_array(&DataType::Timestamp(TimeUnit::Millisecond, None), chunk.len()),
+    let watermarks = match &chunk.watermarks {
+        Some(watermarks) => timestamp_column(watermarks.ticks.to_vec(), &DataType::Timestamp(watermarks.unit, None))?,
+        None => new_null_array(&DataType::Timestamp(TimeUnit::Millisecond, None), chunk.len()),
     };
-    let columns = chunk.batch.columns().iter().cloned().chain([Arc::new(adds) as ArrayRef, marks]);
-    let named = columns.enumerate().map(|(index, column)| (format!("c{index}"), column, true));
-    Run::new(&RecordBatch::try_from_iter_with_nullable(named)?)
+    let mut columns = chunk.batch.columns().to_vec();
+    columns.push(Arc::new(is_addition));
+    columns.push(watermarks);
+    let nullable = true;
+    let named_columns = columns.into_iter().enumerate().map(|(index, column)| (format!("c{index}"), column, nullable));
+    Run::new(&RecordBatch::try_from_iter_with_nullable(named_columns)?)
 }
 
-fn unpacked(run: &Run) -> Result<Chunk> {
+/// The inverse of [`chunk_to_run`].
+fn run_to_chunk(run: &Run) -> Result<Chunk> {
+    let mismatch = || Error::failed("the checkpoint holds rows that do not fit the step's state");
     let mut batch = run.read_all()?;
-    let misfit = || Error::failed("the checkpoint holds rows that do not fit the step's state");
-    let width = batch.num_columns().checked_sub(2).ok_or_else(misfit)?;
-    let unit = time_unit_of(batch.schema_ref(), width + 1)?;
-    let (marks, adds) = (batch.remove_column(width + 1), batch.remove_column(width));
-    let adds = adds.as_boolean_opt().ok_or_else(misfit)?;
-    let change = |adds| if adds { RowKind::Insert } else { RowKind::Delete };
-    Ok(Chunk {
-        row_kinds: (adds.null_count() == 0).then(|| adds.values().iter().map(change).collect()),
-        watermarks: Some(RowWatermarks { ticks: raw_ticks(&marks)?, unit })
-            .filter(|_| marks.null_count() == 0),
-        ..batch.into()
-    })
+    let addition_column = batch.num_columns().checked_sub(2).ok_or_else(mismatch)?;
+    let watermark_column = addition_column + 1;
+    let unit = time_unit_of(batch.schema_ref(), watermark_column)?;
+    let watermarks = batch.remove_column(watermark_column);
+    let is_addition = batch.remove_column(addition_column);
+    let is_addition = is_addition.as_boolean_opt().ok_or_else(mismatch)?;
+
+    let mut chunk = Chunk::from(batch);
+    if is_addition.null_count() == 0 {
+        let row_kind = |is_addition| if is_addition { RowKind::Insert } else { RowKind::Delete };
+        chunk.row_kinds = Some(is_addition.values().iter().map(row_kind).collect());
+    }
+    if watermarks.null_count() == 0 {
+        chunk.watermarks = Some(RowWatermarks { ticks: raw_ticks(&watermarks)?, unit });
+    }
+    Ok(chunk)
 }
 
 impl Operator for LookupJoin {
     fn process(&mut self, input: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        match (input == self.side, self.is_whole) {
-            (false, _) => self.load(&chunk)?,
-            (true, true) => self.look_up(&chunk, out)?,
-            (true, false) => self.arrived.push(chunk),
+        if InputSide::from(input) != self.stream_side {
+            self.update_table(&chunk)?;
+        } else if self.is_table_complete {
+            self.look_up(&chunk, out)?;
+        } else {
+            self.waiting_chunks.push(chunk);
         }
         Ok(())
     }
 
     fn advance(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<Watermark> {
         self.table.compact()?;
-        self.is_whole = progress.inputs[1 - self.side] == Watermark::END;
-        if !self.is_whole {
-            for chunk in std::mem::take(&mut self.arrived) {
-                self.waiting.push(packed(&chunk)?);
+        self.is_table_complete = progress.inputs[self.stream_side.other().input_number()] == Watermark::END;
+        let waiting_chunks = std::mem::take(&mut self.waiting_chunks);
+        if !self.is_table_complete {
+            for chunk in waiting_chunks {
+                self.waiting_runs.push(chunk_to_run(&chunk)?);
             }
             return Ok(Watermark::START);
         }
-        std::mem::take(&mut self.waiting)
-            .into_iter()
-            .try_for_each(|run| self.look_up(&unpacked(&run)?, out))?;
-        std::mem::take(&mut self.arrived).iter().try_for_each(|chunk| self.look_up(chunk, out))?;
-        Ok(progress.inputs[self.side])
+        for run in std::mem::take(&mut self.waiting_runs) {
+            self.look_up(&run_to_chunk(&run)?, out)?;
+        }
+        for chunk in waiting_chunks {
+            self.look_up(&chunk, out)?;
+        }
+        Ok(progress.inputs[self.stream_side.input_number()])
     }
 
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
-        // One copy of the table is saved, for all.
+        // All partitions hold the same table. The first one saves it, and every partition restores it.
         if self.partition == 0 {
             self.table.checkpoint(snapshot)?;
-            snapshot.entries.iter_mut().for_each(|(label, _)| label.owner = RunOwner::Everyone);
+            for (label, _) in &mut snapshot.entries {
+                label.owner = RunOwner::Everyone;
+            }
         }
-        self.waiting.iter().for_each(|run| snapshot.add(WAITING, RunOwner::Partition(self.partition), run));
+        for run in &self.waiting_runs {
+            snapshot.add(WAITING_ROWS_TABLE, RunOwner::Partition(self.partition), run);
+        }
         Ok(())
     }
 
     fn restore(&mut self, table: usize, rows: RecordBatch) -> Result<()> {
-        if table == WAITING {
-            self.waiting.push(Run::new(&rows)?);
+        if table == WAITING_ROWS_TABLE {
+            self.waiting_runs.push(Run::new(&rows)?);
         }
         self.table.restore(table, &rows)
     }
 
     fn state_bytes(&self) -> usize {
-        self.table.memory_bytes() + self.waiting.iter().map(Run::memory_bytes).sum::<usize>()
+        self.table.memory_bytes() + self.waiting_runs.iter().map(Run::memory_bytes).sum::<usize>()
     }
 
     fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
-        self.waiting.iter_mut().try_for_each(|run| run.spill(disk))?;
+        for run in &mut self.waiting_runs {
+            run.spill(disk)?;
+        }
         self.table.spill(target, disk)
     }
 }

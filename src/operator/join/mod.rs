@@ -1,7 +1,15 @@
-//! Joins that take rows as they come: of two streams, and of a stream with a table or its versions.
+//! Joins.
+//!
+//! | Join | Operator | What it stores |
+//! |---|---|---|
+//! | Regular and interval joins of two streams | [`SymmetricJoin`] | The rows of both inputs that can still match |
+//! | A stream with a bounded table | [`LookupJoin`] | A copy of the table in each partition |
+//! | `FOR SYSTEM_TIME AS OF` an event time | [`TemporalJoin`] | One version of each key, and what waits for the watermark |
+//! | Window joins, and joins in batch mode | [`window::WindowJoin`] | Nothing: a window operator buffers the rows |
 
 mod lookup;
 mod probe;
+mod side;
 mod spec;
 mod symmetric;
 mod temporal;
@@ -11,6 +19,7 @@ pub mod window;
 
 pub use lookup::LookupJoin;
 pub use probe::MatchDeadline;
+pub use side::InputSide;
 pub use spec::JoinSpec;
 pub use symmetric::{SymmetricJoin, SymmetricJoinInput};
 pub use temporal::{TemporalJoin, VersionedInput};

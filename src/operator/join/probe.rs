@@ -1,4 +1,4 @@
-//! Finds the stored rows that some arriving rows match.
+//! The probe phase of a streaming hash join: finds the stored rows of one input that some rows of the other match.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -7,7 +7,8 @@ use arrow::array::{RecordBatch, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::filter_record_batch;
 
-use super::spec::{JoinSpec, Pairs, by_side};
+use super::side::InputSide;
+use super::spec::{JoinSpec, RowPairs};
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, take_rows};
 use crate::operator::event_time::time_unit_of;
@@ -16,203 +17,251 @@ use crate::operator::sort::{SortOrder, TieBreak};
 use crate::state::keyed::{FoundRows, KeyedState};
 use crate::time::{nanos_per_tick, raw_ticks};
 
-/// Up to this many rows of a key are all tried, rather than searched by time.
-const SHORT_LIST: usize = 8;
+/// If no key has more stored rows than this, trying them all is cheaper than a binary search by time.
+const MAX_UNSORTED_CANDIDATES: usize = 8;
 
-/// A term of the condition that lets a side's rows match only until some time of the other side's:
-/// `other.clock + shift <= own.column`.
+/// A time bound of an interval join, seen from one input: a row of that input can match only the other input's rows
+/// with `other_time_column + shift_nanos <= column`. Once the other input's watermark passes that, the row can be
+/// dropped from state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MatchDeadline {
+    /// A time column of this input.
     pub column: usize,
+    /// The time attribute of the other input.
     pub other_time_column: usize,
-    /// In nanoseconds.
     pub shift_nanos: i128,
-    /// The other side's time is processing time.
+    /// Whether the other input's time attribute is processing time.
     pub is_processing_time: bool,
 }
 
-/// Some rows of one side, and the other side's rows that have their keys.
-pub struct JoinProbe<'a> {
-    pairing: &'a JoinSpec,
-    side: usize,
-    rows: &'a RecordBatch,
-    pub found: FoundRows,
-    /// For each row, a stretch of `order` that holds all its partners.
+/// Some rows of one input, the **probe rows**, with the stored rows of the other input that have the same keys.
+pub(super) struct JoinProbe<'a> {
+    spec: &'a JoinSpec,
+    /// The input that the probe rows come from.
+    side: InputSide,
+    probe_rows: &'a RecordBatch,
+    /// The stored rows with the keys of the probe rows, grouped by key.
+    pub stored: FoundRows,
+    /// For each probe row, the range of stored rows that holds all its matches.
     candidates: Vec<Range<u32>>,
-    /// The found rows, if they are not taken as they lie.
-    order: Option<Vec<u32>>,
+    /// If the stored rows were sorted within each key, their indices in that order. `candidates` then index this list.
+    sorted_indices: Option<Vec<u32>>,
 }
 
-/// A column of times in nanoseconds.
-struct Times(ScalarBuffer<i64>, i128);
+/// How many matches each row of a [`JoinProbe`] has. The counts are valid only for an input whose matches the join
+/// tracks.
+pub(super) struct MatchCounts {
+    pub of_probe_rows: Vec<i64>,
+    /// The matches among the probe rows only.
+    pub of_stored_rows: Vec<i64>,
+}
 
-impl Times {
-    fn of(rows: &RecordBatch, column: usize) -> Result<Self> {
-        Ok(Self(
-            raw_ticks(rows.column(column))?,
-            nanos_per_tick(time_unit_of(rows.schema_ref(), column)?).into(),
-        ))
+/// A column of timestamps of any precision, read as nanoseconds.
+struct NanosecondTimes {
+    ticks: ScalarBuffer<i64>,
+    nanos_per_tick: i128,
+}
+
+impl NanosecondTimes {
+    fn new(rows: &RecordBatch, column: usize) -> Result<Self> {
+        let ticks = raw_ticks(rows.column(column))?;
+        let unit = time_unit_of(rows.schema_ref(), column)?;
+        Ok(Self { ticks, nanos_per_tick: nanos_per_tick(unit).into() })
     }
 
     fn at(&self, row: usize) -> i128 {
-        i128::from(self.0[row]) * self.1
+        i128::from(self.ticks[row]) * self.nanos_per_tick
     }
 }
 
-/// Removes a stored row for each of `rows` that has one like it in the `identity` columns, and
-/// returns those as they were stored.
-pub fn retract(
+/// For each of `retractions`, removes one row from `state` that equals it in the `identity` columns, if there is one.
+/// Returns the removed rows as they were stored.
+pub(super) fn remove_retracted_rows(
+    state: &mut KeyedState,
     key: &[usize],
     identity: &[usize],
-    rows: &RecordBatch,
-    store: &mut KeyedState,
+    retractions: &RecordBatch,
 ) -> Result<RecordBatch> {
-    let found = DistinctKeys::from_batches([rows], key)?.find_in(store)?;
-    let values = DistinctKeys::from_batches([rows, &found.rows], identity)?;
-    let (wanted, held) = values.row_keys.split_at(rows.num_rows());
-    let mut copies = vec![0_u32; values.len];
-    wanted.iter().for_each(|value| copies[*value] += 1);
-    let mut is_wanted = |row: &u32| {
-        let left = &mut copies[held[*row as usize]];
-        std::mem::replace(left, left.saturating_sub(1)) > 0
-    };
-    let removed: Vec<u32> = (0..held.len() as u32).filter(&mut is_wanted).collect();
-    store.remove(removed.iter().map(|row| found.positions[*row as usize]));
-    take_rows(&found.rows, &UInt32Array::from(removed))
+    let stored = DistinctKeys::from_batches([retractions], key)?.find_in(state)?;
+    let identities = DistinctKeys::from_batches([retractions, &stored.rows], identity)?;
+    let (retracted_ids, stored_ids) = identities.row_keys.split_at(retractions.num_rows());
+    let mut copies_to_remove = vec![0_u32; identities.len];
+    for id in retracted_ids {
+        copies_to_remove[*id] += 1;
+    }
+    let mut removed = Vec::new();
+    for (row, id) in (0_u32..).zip(stored_ids) {
+        if copies_to_remove[*id] > 0 {
+            copies_to_remove[*id] -= 1;
+            removed.push(row);
+        }
+    }
+    state.remove(removed.iter().map(|row| stored.positions[*row as usize]));
+    take_rows(&stored.rows, &UInt32Array::from(removed))
 }
 
 impl<'a> JoinProbe<'a> {
-    /// The store holds no row that cannot match, so a null in a strict key finds nothing.
-    pub fn new(
-        pairing: &'a JoinSpec,
-        side: usize,
-        rows: &'a RecordBatch,
-        other: &mut KeyedState,
-    ) -> Result<Self> {
-        let key = rows.project(&pairing.keys[side])?;
-        let hopeful = other.may_contain(key.columns(), key.num_rows())?;
-        let hopeful = hopeful.filter(|hopeful| hopeful.count_set_bits() < hopeful.len() / 2);
-        let sought = match &hopeful {
-            Some(hopeful) => filter_record_batch(&key, &hopeful.clone().into())?,
+    /// Looks up the keys of `probe_rows` in the other input's state. That state holds no row with a null in a
+    /// null-rejecting key, so a probe row with such a null finds nothing.
+    pub fn new(spec: &'a JoinSpec, side: InputSide, probe_rows: &'a RecordBatch, other_state: &mut KeyedState) -> Result<Self> {
+        let key = probe_rows.project(&spec.keys[side])?;
+        // Leaving out the rows that surely have no match pays off only if they are the majority.
+        let may_match = other_state.may_contain(key.columns(), key.num_rows())?;
+        let may_match = may_match.filter(|may_match| may_match.count_set_bits() < may_match.len() / 2);
+        let looked_up = match &may_match {
+            Some(may_match) => filter_record_batch(&key, &may_match.clone().into())?,
             None => key,
         };
-        let keys = DistinctKeys::from_batches([&sought], &Vec::from_iter(0..sought.num_columns()))?;
-        let found = keys.find_in(other)?;
-        let list = |key: &usize| found.rows_of_key(*key).start as u32..found.rows_of_key(*key).end as u32;
-        let lists = keys.row_keys.iter().map(list);
-        let candidates = match hopeful {
-            Some(hopeful) => {
-                let mut all = vec![0..0; rows.num_rows()];
-                hopeful.set_indices().zip(lists).for_each(|(row, list)| all[row] = list);
-                all
+        let all_columns: Vec<usize> = (0..looked_up.num_columns()).collect();
+        let keys = DistinctKeys::from_batches([&looked_up], &all_columns)?;
+        let stored = keys.find_in(other_state)?;
+
+        let ranges = keys.row_keys.iter().map(|key| {
+            let rows = stored.rows_of_key(*key);
+            rows.start as u32..rows.end as u32
+        });
+        let candidates = match may_match {
+            Some(may_match) => {
+                let mut candidates = vec![0..0; probe_rows.num_rows()];
+                for (row, range) in may_match.set_indices().zip(ranges) {
+                    candidates[row] = range;
+                }
+                candidates
             }
-            None => lists.collect(),
+            None => ranges.collect(),
         };
-        Ok(Self { pairing, side, rows, candidates, found, order: None })
+        Ok(Self { spec, side, probe_rows, stored, candidates, sorted_indices: None })
     }
 
-    /// Leaves each row only the candidates within its time bounds, so that a busy key costs no more than
-    /// its matches. The deadlines are those of these rows and of the stored ones.
-    pub fn narrow(&mut self, own: Option<MatchDeadline>, stored: Option<MatchDeadline>) -> Result<()> {
-        let Some(time) = own.map(|own| own.other_time_column).or(stored.map(|stored| stored.column)) else {
-            return Ok(());
+    /// Narrows each probe row's candidates to those within its time bounds, by binary search. A key with many stored
+    /// rows then costs no more than its matches.
+    pub fn narrow_by_time(&mut self, probe_deadline: Option<MatchDeadline>, stored_deadline: Option<MatchDeadline>) -> Result<()> {
+        let time_column = match (probe_deadline, stored_deadline) {
+            (Some(deadline), _) => deadline.other_time_column,
+            (None, Some(deadline)) => deadline.column,
+            (None, None) => return Ok(()),
         };
-        if self.candidates.iter().all(|list| list.len() <= SHORT_LIST) {
+        if self.candidates.iter().all(|range| range.len() <= MAX_UNSORTED_CANDIDATES) {
             return Ok(());
         }
-        let times = Times::of(&self.found.rows, time)?;
-        let order = self.sorted_within_keys(|a, b| times.0[a as usize].cmp(&times.0[b as usize]));
-        let before = |list: &Range<u32>, limit: i128| {
-            let rows = &order[list.start as usize..list.end as usize];
-            list.start + rows.partition_point(|row| times.at(*row as usize) < limit) as u32
+        let stored_times = NanosecondTimes::new(&self.stored.rows, time_column)?;
+        let sorted = self.sort_within_keys(|a, b| stored_times.ticks[a as usize].cmp(&stored_times.ticks[b as usize]));
+        let first_at_or_after = |range: &Range<u32>, time: i128| {
+            let rows = &sorted[range.start as usize..range.end as usize];
+            range.start + rows.partition_point(|row| stored_times.at(*row as usize) < time) as u32
         };
-        if let Some(own) = own {
-            let latest = Times::of(self.rows, own.column)?;
-            for (row, list) in self.candidates.iter_mut().enumerate() {
-                list.end = before(list, latest.at(row) - own.shift_nanos + 1);
+        if let Some(deadline) = probe_deadline {
+            let probe_times = NanosecondTimes::new(self.probe_rows, deadline.column)?;
+            for (row, range) in self.candidates.iter_mut().enumerate() {
+                let latest_match = probe_times.at(row) - deadline.shift_nanos;
+                range.end = first_at_or_after(range, latest_match + 1);
             }
         }
-        if let Some(stored) = stored.filter(|stored| stored.column == time) {
-            let earliest = Times::of(self.rows, stored.other_time_column)?;
-            for (row, list) in self.candidates.iter_mut().enumerate() {
-                list.start = before(list, earliest.at(row) + stored.shift_nanos);
+        if let Some(deadline) = stored_deadline
+            && deadline.column == time_column
+        {
+            let probe_times = NanosecondTimes::new(self.probe_rows, deadline.other_time_column)?;
+            for (row, range) in self.candidates.iter_mut().enumerate() {
+                let earliest_match = probe_times.at(row) + deadline.shift_nanos;
+                range.start = first_at_or_after(range, earliest_match);
             }
         }
-        self.order = Some(order);
+        self.sorted_indices = Some(sorted);
         Ok(())
     }
 
-    /// Orders each row's candidates by their values in these columns.
+    /// Orders each probe row's candidates by their values in these columns.
     pub fn sort_candidates_by(&mut self, columns: &[usize]) -> Result<()> {
-        if self.candidates.iter().all(|list| list.len() <= 1) {
+        if self.candidates.iter().all(|range| range.len() <= 1) {
             return Ok(());
         }
         let by_value = SortOrder { keys: Vec::new(), tie_break: TieBreak::ByValue };
-        let comparison = by_value.comparator(&self.found.rows.project(columns)?)?;
-        self.order = Some(self.sorted_within_keys(|a, b| comparison.compare(a, b)));
+        let comparator = by_value.comparator(&self.stored.rows.project(columns)?)?;
+        self.sorted_indices = Some(self.sort_within_keys(|a, b| comparator.compare(a, b)));
         Ok(())
     }
 
-    /// The indices of the found rows, with the rows of each key in a stable sort by `compare`.
-    fn sorted_within_keys(&self, compare: impl Fn(u32, u32) -> Ordering) -> Vec<u32> {
-        let keys = &self.found.key_indices;
-        let mut order: Vec<u32> = (0..keys.len() as u32).collect();
-        for list in order.chunk_by_mut(|a, b| keys[*a as usize] == keys[*b as usize]) {
-            list.sort_by(|a, b| compare(*a, *b));
+    /// The indices of the stored rows, with the rows of each key in a stable sort by `compare`.
+    fn sort_within_keys(&self, compare: impl Fn(u32, u32) -> Ordering) -> Vec<u32> {
+        let keys = &self.stored.key_indices;
+        let mut indices: Vec<u32> = (0..keys.len() as u32).collect();
+        for rows_of_key in indices.chunk_by_mut(|a, b| keys[*a as usize] == keys[*b as usize]) {
+            rows_of_key.sort_by(|a, b| compare(*a, *b));
         }
-        order
+        indices
     }
 
-    /// The left rows and the right.
-    pub fn sides(&self) -> [&RecordBatch; 2] {
-        by_side(self.side, [self.rows, &self.found.rows])
+    /// The batches that the indices in [`RowPairs`] refer to, as `[left, right]`.
+    pub fn inputs(&self) -> [&RecordBatch; 2] {
+        self.side.left_and_right(self.probe_rows, &self.stored.rows)
     }
 
-    /// Hands over the pairs that match, in the order of the rows. Each call has all those of a stretch.
-    pub fn pairs(&self, mut take: impl FnMut(Range<u32>, Pairs) -> Result<()>) -> Result<()> {
-        let mut rest = (0..).zip(&self.candidates).peekable();
-        while let Some((first, _)) = rest.peek().copied() {
-            let (mut own, mut other) = (Vec::with_capacity(CHUNK_ROWS), Vec::with_capacity(CHUNK_ROWS));
-            let mut end = first;
-            while let Some((row, list)) = rest.next_if(|_| own.len() < CHUNK_ROWS) {
-                for candidate in list.clone() {
-                    own.push(row);
-                    other.push(candidate);
+    /// Passes the matching pairs to `visit`, in the order of the probe rows and about a chunk at a time. Each call has
+    /// a range of probe rows and all their pairs.
+    pub fn for_each_match_batch(&self, mut visit: impl FnMut(Range<u32>, RowPairs) -> Result<()>) -> Result<()> {
+        let mut row = 0;
+        while row < self.candidates.len() {
+            let first_row = row;
+            let mut probe_indices = Vec::with_capacity(CHUNK_ROWS);
+            let mut stored_indices = Vec::with_capacity(CHUNK_ROWS);
+            while row < self.candidates.len() && probe_indices.len() < CHUNK_ROWS {
+                for candidate in self.candidates[row].clone() {
+                    probe_indices.push(row as u32);
+                    stored_indices.push(candidate);
                 }
-                end += 1;
+                row += 1;
             }
-            if let Some(order) = &self.order {
-                other.iter_mut().for_each(|row| *row = order[*row as usize]);
+            if let Some(sorted) = &self.sorted_indices {
+                for index in &mut stored_indices {
+                    *index = sorted[*index as usize];
+                }
             }
-            take(first..end, self.pairing.passing(self.sides(), by_side(self.side, [own, other]))?)?;
+            let equal_keys = self.side.left_and_right(probe_indices, stored_indices);
+            visit(first_row as u32..row as u32, self.spec.filter_pairs(self.inputs(), equal_keys)?)?;
         }
         Ok(())
     }
 
-    /// How many partners each of the rows has, and each of the found rows, if the join tracks either. Any
-    /// pairs that the join gives are handed over on the way.
-    pub fn count(&self, mut take: impl FnMut(Pairs) -> Result<()>) -> Result<[Vec<i64>; 2]> {
-        let mut counts = self.sides().map(|rows| vec![0; rows.num_rows()]);
-        if self.pairing.emits_pairs() || self.pairing.filter.is_some() || self.order.is_some() {
-            self.pairs(|_, pairs| {
-                for side in (0..2).filter(|side| self.pairing.tracks_matches(*side)) {
-                    pairs[side].iter().for_each(|row| counts[side][*row as usize] += 1);
+    /// Counts the matches of each row. If the join emits pairs, they are passed to `emit_pairs` on the way.
+    pub fn count_matches(&self, mut emit_pairs: impl FnMut(RowPairs) -> Result<()>) -> Result<MatchCounts> {
+        if !self.spec.emits_pairs() && self.spec.filter.is_none() && self.sorted_indices.is_none() {
+            return Ok(self.count_matches_by_key());
+        }
+        let mut counts = self.inputs().map(|rows| vec![0; rows.num_rows()]);
+        self.for_each_match_batch(|_, pairs| {
+            for side in InputSide::BOTH {
+                if self.spec.tracks_matches(side) {
+                    for row in &pairs[side] {
+                        counts[side][*row as usize] += 1;
+                    }
                 }
-                if self.pairing.emits_pairs() { take(pairs) } else { Ok(()) }
-            })?;
-            return Ok(by_side(self.side, counts));
+            }
+            if self.spec.emits_pairs() {
+                emit_pairs(pairs)?;
+            }
+            Ok(())
+        })?;
+        let [of_probe_rows, of_stored_rows] = self.side.own_and_other(counts);
+        Ok(MatchCounts { of_probe_rows, of_stored_rows })
+    }
+
+    /// Counts matches without forming pairs, for a join whose whole condition is the equality of keys.
+    fn count_matches_by_key(&self) -> MatchCounts {
+        let mut of_probe_rows = vec![0; self.probe_rows.num_rows()];
+        let mut of_stored_rows = vec![0; self.stored.rows.num_rows()];
+        for (count, range) in of_probe_rows.iter_mut().zip(&self.candidates) {
+            if !range.is_empty() {
+                *count = range.len() as i64;
+                of_stored_rows[range.start as usize] += 1;
+            }
         }
-        // The keys say all, so no pair needs to be formed.
-        let [mut own, mut other] = by_side(self.side, counts);
-        for (count, list) in own.iter_mut().zip(&self.candidates).filter(|(_, list)| !list.is_empty()) {
-            *count = list.len() as i64;
-            other[list.start as usize] += 1;
+        // Only the first stored row of each key has been counted. The key's other rows have the same matches.
+        let keys = &self.stored.key_indices;
+        for row in 1..of_stored_rows.len() {
+            if keys[row] == keys[row - 1] {
+                of_stored_rows[row] = of_stored_rows[row - 1];
+            }
         }
-        for row in
-            (1..other.len()).filter(|row| self.found.key_indices[*row] == self.found.key_indices[row - 1])
-        {
-            other[row] = other[row - 1];
-        }
-        Ok([own, other])
+        MatchCounts { of_probe_rows, of_stored_rows }
     }
 }

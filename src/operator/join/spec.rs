@@ -1,154 +1,197 @@
-//! Which pairs of rows match, and what rows a join makes of them. Side 0 is the left.
+//! The condition and the output of a streaming join, which the symmetric, lookup and temporal joins share.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::take;
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::{JoinSide, JoinType};
 use datafusion::physical_plan::joins::utils::JoinFilter;
 
+use super::side::InputSide::{self, Left, Right};
 use crate::Result;
 use crate::chunk::{Chunk, new_batch};
-use crate::operator::project::{cast_exact, evaluate};
+use crate::operator::project::rows_satisfying;
 
-/// For each pair, its row on each side.
-pub type Pairs = [Vec<u32>; 2];
+/// Pairs of rows, as two lists of the same length: the indices of the left rows, and those of the right rows.
+pub type RowPairs = [Vec<u32>; 2];
 
+/// Says which pairs of rows match, and builds a join's output rows. Each array has the left input's value first.
 pub struct JoinSpec {
     pub join_type: JoinType,
-    /// The columns of each side that must be equal.
+    /// The columns of each input that must be equal.
     pub keys: [Vec<usize>; 2],
-    /// Those of them in which a null matches nothing.
+    /// The key columns that are compared with `=`, in which a null matches nothing. The others match nulls.
     pub null_rejecting_keys: [Vec<usize>; 2],
+    /// The rest of the join condition.
     pub filter: Option<JoinFilter>,
-    /// How many columns of each side are its own. Keys and the like follow them.
+    /// How many of each input's columns can be in the output. Computed keys and other helper columns follow them.
     pub output_widths: [usize; 2],
     pub schema: SchemaRef,
 }
 
-/// `[own, other]` as left and right, where `own` is on `side`. It is its own inverse.
-pub fn by_side<T>(side: usize, [own, other]: [T; 2]) -> [T; 2] {
-    if side == 0 { [own, other] } else { [other, own] }
+/// A row of one input, and whether it has a match in the other.
+#[derive(Clone, Copy)]
+pub(super) struct MatchStatus {
+    pub row: usize,
+    pub has_match: bool,
 }
 
-/// The given rows of some columns. A null index gives nulls.
-fn gather(columns: &[ArrayRef], rows: &UInt32Array) -> Result<Vec<ArrayRef>> {
-    let first = rows.values().first().copied().unwrap_or(0);
-    let is_stretch =
-        rows.null_count() == 0 && rows.values().iter().zip(first..).all(|(row, next)| *row == next);
-    let one = |column: &ArrayRef| match column.len() {
-        0 => Ok(new_null_array(column.data_type(), rows.len())),
-        _ if is_stretch => Ok(column.slice(first as usize, rows.len())),
-        _ => Ok(take(column, rows, None)?),
-    };
-    columns.iter().map(one).collect()
+/// Output rows that each come from a single input row.
+pub(super) struct UnpairedRows {
+    pub output: RecordBatch,
+    /// For each output row, the index of its input row.
+    pub input_rows: UInt32Array,
 }
 
 impl JoinSpec {
+    /// Whether the output has a row for each matching pair. Semi, anti and mark joins emit rows of one input only.
     pub fn emits_pairs(&self) -> bool {
         matches!(self.join_type, JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full)
     }
 
-    /// Whether a row of `side` is in the result on its own, given whether it has a match.
-    pub fn emits_alone(&self, side: usize, matched: bool) -> bool {
-        use JoinType::*;
-        match (self.join_type, side) {
-            (Full, _) | (Left | LeftAnti, 0) | (Right | RightAnti, 1) => !matched,
-            (LeftSemi, 0) | (RightSemi, 1) => matched,
-            (LeftMark, 0) | (RightMark, 1) => true,
+    /// Whether a row of `side` is emitted on its own, rather than in a pair, given whether it has a match. This holds
+    /// for a null-padded row of an outer join, and for the rows of semi, anti and mark joins.
+    pub fn emits_alone(&self, side: impl Into<InputSide>, has_match: bool) -> bool {
+        match (self.join_type, side.into()) {
+            (JoinType::Full, _)
+            | (JoinType::Left | JoinType::LeftAnti, Left)
+            | (JoinType::Right | JoinType::RightAnti, Right) => !has_match,
+            (JoinType::LeftSemi, Left) | (JoinType::RightSemi, Right) => has_match,
+            (JoinType::LeftMark, Left) | (JoinType::RightMark, Right) => true,
             _ => false,
         }
     }
 
-    /// Whether it matters to the result if a row of `side` has a match.
-    pub fn tracks_matches(&self, side: usize) -> bool {
+    /// Whether the join must know for each row of `side` if it has a match.
+    pub fn tracks_matches(&self, side: impl Into<InputSide> + Copy) -> bool {
         self.emits_alone(side, true) || self.emits_alone(side, false)
     }
 
-    pub fn key(&self, side: usize, rows: &RecordBatch) -> Vec<ArrayRef> {
+    /// The key columns of `rows`, which come from `side`.
+    pub(super) fn key_columns(&self, side: InputSide, rows: &RecordBatch) -> Vec<ArrayRef> {
         self.keys[side].iter().map(|column| rows.column(*column).clone()).collect()
     }
 
-    /// Null for the rows that cannot match anything, if there are any.
-    pub fn matchable(&self, side: usize, rows: &RecordBatch) -> Option<NullBuffer> {
-        let nulls = self.null_rejecting_keys[side].iter().map(|column| rows.column(*column).logical_nulls());
-        nulls
-            .fold(None, |all, own| NullBuffer::union(all.as_ref(), own.as_ref()))
-            .filter(|all| all.null_count() > 0)
+    /// Marks as null the rows that cannot match because of a null in their key. `None` if there are no such rows.
+    pub(super) fn matchable_rows(&self, side: InputSide, rows: &RecordBatch) -> Option<NullBuffer> {
+        let mut matchable = None;
+        for column in &self.null_rejecting_keys[side] {
+            matchable = NullBuffer::union(matchable.as_ref(), rows.column(*column).logical_nulls().as_ref());
+        }
+        matchable.filter(|matchable| matchable.null_count() > 0)
     }
 
-    /// Those of the pairs, whose keys are equal, that meet the rest of the condition.
-    pub fn passing(&self, rows: [&RecordBatch; 2], pairs: Pairs) -> Result<Pairs> {
-        let Some(filter) = self.filter.as_ref().filter(|_| !pairs[0].is_empty()) else { return Ok(pairs) };
+    /// Keeps those of `pairs`, whose keys are equal, that also satisfy the rest of the join condition.
+    pub(super) fn filter_pairs(&self, inputs: [&RecordBatch; 2], pairs: RowPairs) -> Result<RowPairs> {
+        let Some(filter) = &self.filter else { return Ok(pairs) };
+        let pair_count = pairs[Left].len();
+        if pair_count == 0 {
+            return Ok(pairs);
+        }
         let pairs = pairs.map(UInt32Array::from);
         let mut columns = Vec::new();
-        for read in filter.column_indices() {
-            let side = usize::from(read.side == JoinSide::Right);
-            columns.extend(gather(&rows[side].columns()[read.index..=read.index], &pairs[side])?);
+        for column in filter.column_indices() {
+            let side = if column.side == JoinSide::Right { Right } else { Left };
+            columns.extend(gather(std::slice::from_ref(inputs[side].column(column.index)), &pairs[side])?);
         }
-        let both = new_batch(filter.schema(), columns, pairs[0].len())?;
-        let met = cast_exact(evaluate(filter.expression(), &both)?, &DataType::Boolean)?;
-        let met = met.as_boolean();
-        let met = met.nulls().map_or_else(|| met.values().clone(), |known| known.inner() & met.values());
-        Ok(pairs.map(|rows| met.set_indices().map(|pair| rows.value(pair)).collect()))
+        let filter_input = new_batch(filter.schema(), columns, pair_count)?;
+        let is_match = rows_satisfying(filter.expression(), &filter_input)?;
+        Ok(pairs.map(|rows| is_match.set_indices().map(|pair| rows.value(pair)).collect()))
     }
 
-    /// The result for some pairs, where a null stands for no row.
-    pub fn paired(&self, rows: [&RecordBatch; 2], pairs: [&UInt32Array; 2]) -> Result<RecordBatch> {
+    /// Builds an output row for each pair. A null index pads its side with nulls.
+    pub(super) fn paired_rows(&self, inputs: [&RecordBatch; 2], pairs: [&UInt32Array; 2]) -> Result<RecordBatch> {
         let mut columns = Vec::new();
-        for side in 0..2 {
-            columns.extend(gather(&rows[side].columns()[..self.output_widths[side]], pairs[side])?);
+        for side in InputSide::BOTH {
+            columns.extend(gather(&inputs[side].columns()[..self.output_widths[side]], pairs[side])?);
         }
-        new_batch(&self.schema, columns, pairs[0].len())
+        new_batch(&self.schema, columns, pairs[Left].len())
     }
 
-    /// The result for some rows of `side` that it [`Self::emits_alone`].
-    pub fn alone(
+    /// Builds the output for those of the listed rows of `input` that the join [emits alone](Self::emits_alone).
+    pub(super) fn unpaired_rows(
         &self,
-        side: usize,
-        rows: &RecordBatch,
-        picked: &UInt32Array,
-        matched: BooleanArray,
-    ) -> Result<RecordBatch> {
-        let mut columns = gather(&rows.columns()[..self.output_widths[side]], picked)?;
+        side: InputSide,
+        input: &RecordBatch,
+        statuses: impl Iterator<Item = MatchStatus>,
+    ) -> Result<UnpairedRows> {
+        let (input_rows, has_match): (Vec<u32>, Vec<bool>) = statuses
+            .filter(|status| self.emits_alone(side, status.has_match))
+            .map(|status| (status.row as u32, status.has_match))
+            .unzip();
+        let input_rows = UInt32Array::from(input_rows);
+        let mut columns = gather(&input.columns()[..self.output_widths[side]], &input_rows)?;
         if self.emits_pairs() {
-            let others = if side == 0 {
-                self.output_widths[0]..self.schema.fields().len()
-            } else {
-                0..self.output_widths[0]
-            };
-            let nulls =
-                others.map(|column| new_null_array(self.schema.field(column).data_type(), picked.len()));
-            columns = by_side(side, [columns, nulls.collect()]).concat();
+            let (left_fields, right_fields) = self.schema.fields().split_at(self.output_widths[Left]);
+            let padded_fields = [left_fields, right_fields][side.other()];
+            let padding = padded_fields.iter().map(|field| new_null_array(field.data_type(), input_rows.len()));
+            columns = side.left_and_right(columns, padding.collect()).concat();
         } else if columns.len() < self.schema.fields().len() {
-            columns.push(std::sync::Arc::new(matched));
+            // A mark join has one more column.
+            columns.push(Arc::new(BooleanArray::from(has_match)));
         }
-        new_batch(&self.schema, columns, picked.len())
+        Ok(UnpairedRows { output: new_batch(&self.schema, columns, input_rows.len())?, input_rows })
     }
 
-    /// The result for a stretch of a stream on `side`, in its order, given all its pairs with a table.
-    pub fn enriched(
+    /// Builds the output for the rows `stream_rows` of a stream that is joined with a table, given all their `pairs`.
+    /// The output is in the stream's order, with the null-padded rows of an outer join in their places, and inherits
+    /// the metadata of the stream's rows.
+    pub(super) fn enriched_rows(
         &self,
-        side: usize,
-        (stream, stretch): (&Chunk, Range<u32>),
+        stream_side: InputSide,
+        stream: &Chunk,
+        stream_rows: Range<u32>,
         table: &RecordBatch,
-        pairs: Pairs,
+        pairs: RowPairs,
     ) -> Result<Chunk> {
-        let [own, other] = by_side(side, pairs);
-        let (own, other): (UInt32Array, UInt32Array) = if self.emits_alone(side, false) {
-            let (mut all, mut next) = ((Vec::new(), Vec::new()), stretch.start);
-            for (row, partner) in own.into_iter().zip(other) {
-                all.extend((next..row).map(|row| (row, None)).chain([(row, Some(partner))]));
-                next = row + 1;
-            }
-            all.extend((next..stretch.end).map(|row| (row, None)));
-            (all.0.into(), all.1.into())
+        let [matched_rows, table_rows] = stream_side.own_and_other(pairs);
+        let [stream_indices, table_indices] = if self.emits_alone(stream_side, false) {
+            pad_unmatched_rows(stream_rows, matched_rows, table_rows)
         } else {
-            (own.into(), other.into())
+            [matched_rows.into(), table_rows.into()]
         };
-        let batch = self.paired(by_side(side, [&stream.batch, table]), by_side(side, [&own, &other]))?;
-        Ok(stream.with_metadata_of_rows(batch, own.values().iter().map(|row| *row as usize)))
+        let output = self.paired_rows(
+            stream_side.left_and_right(&stream.batch, table),
+            stream_side.left_and_right(&stream_indices, &table_indices),
+        )?;
+        Ok(stream.with_metadata_of_rows(output, stream_indices.values().iter().map(|row| *row as usize)))
     }
+}
+
+/// Adds a pair with a null table index for each of `stream_rows` that is not among the ascending `matched_rows`.
+/// Returns the stream's indices and the table's.
+fn pad_unmatched_rows(stream_rows: Range<u32>, matched_rows: Vec<u32>, table_rows: Vec<u32>) -> [UInt32Array; 2] {
+    let mut stream_indices = Vec::new();
+    let mut table_indices = Vec::new();
+    let mut next_row = stream_rows.start;
+    for (row, table_row) in matched_rows.into_iter().zip(table_rows) {
+        stream_indices.extend(next_row..row);
+        table_indices.resize(stream_indices.len(), None);
+        stream_indices.push(row);
+        table_indices.push(Some(table_row));
+        next_row = row + 1;
+    }
+    stream_indices.extend(next_row..stream_rows.end);
+    table_indices.resize(stream_indices.len(), None);
+    [stream_indices.into(), table_indices.into()]
+}
+
+/// Takes the rows at `indices` from each column, with no copy if they are consecutive. A null index yields nulls.
+fn gather(columns: &[ArrayRef], indices: &UInt32Array) -> Result<Vec<ArrayRef>> {
+    let first = indices.values().first().copied().unwrap_or(0);
+    let are_consecutive =
+        indices.null_count() == 0 && indices.values().iter().zip(first..).all(|(index, expected)| *index == expected);
+    let gather_column = |column: &ArrayRef| {
+        if column.is_empty() {
+            Ok(new_null_array(column.data_type(), indices.len()))
+        } else if are_consecutive {
+            Ok(column.slice(first as usize, indices.len()))
+        } else {
+            Ok(take(column, indices, None)?)
+        }
+    };
+    columns.iter().map(gather_column).collect()
 }

@@ -1,345 +1,428 @@
-//! Joins two streams: each row is matched with the stored rows of the other side, and stored in turn.
+//! The symmetric hash join of two streams, for Flink's regular and interval joins. Each arriving row is matched with
+//! the stored rows of the other input, and is then stored itself.
 //!
-//! A row is kept only while a partner can still come: until the other side's watermark passes its
-//! deadline if it has one, and else until that side ends.
+//! A row is stored only while a match can still come. In an interval join that is until the other input's watermark
+//! passes the row's [`MatchDeadline`]. In a regular join it is until the other input ends.
+//!
+//! The **horizon** of an input is the time before which the other input will send no more rows.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, TimeUnit};
 
-use super::probe::{JoinProbe, MatchDeadline, retract};
-use super::spec::JoinSpec;
+use super::probe::{JoinProbe, MatchDeadline, remove_retracted_rows};
+use super::side::InputSide::{self, Left, Right};
+use super::spec::{JoinSpec, MatchStatus};
 use crate::Result;
-use crate::chunk::{CHUNK_ROWS, Chunk, RowKind, concat_rows, new_batch, take_rows};
-use crate::operator::changelog::net::consolidate;
+use crate::chunk::{CHUNK_ROWS, ChangeSign, Chunk, concat_rows, new_batch, take_rows};
+use crate::operator::changelog::consolidate_chunks;
 use crate::operator::event_time::{LatenessRule, reject_late_rows, time_unit_of};
 use crate::operator::{Downstream, Operator, Progress};
-use crate::state::keyed::KeyedState;
+use crate::state::keyed::{FoundRows, KeyedState};
 use crate::state::{SpillDisk, StateSnapshot};
 use crate::time::{Watermark, raw_ticks};
 
+/// The fewest rows that probe the other input's state together, unless the micro-batch has no more.
+const MIN_PROBE_ROWS: usize = CHUNK_ROWS / 4;
+
+/// What the planner knows about one input of a symmetric join.
 #[derive(Clone)]
 pub struct SymmetricJoinInput {
     pub schema: SchemaRef,
+    /// Whether the input is a changelog.
     pub is_updating: bool,
-    /// The columns in which a retraction repeats its row.
+    /// The columns in which a retraction equals the row that it retracts.
     pub identity: Vec<usize>,
-    /// Only if neither input updates.
+    /// The time bound of this input's rows. There is none if either input is a changelog.
     pub deadline: Option<MatchDeadline>,
-    /// Its deadline's column is a time attribute of the result, so stored rows hold the watermark back.
+    /// Whether the deadline's column is a time attribute of the output. Stored rows then hold back the output's
+    /// watermark.
     pub keeps_time_attribute: bool,
     pub ttl: Option<Duration>,
 }
 
 impl SymmetricJoinInput {
-    /// Whether a join of `inputs` takes rows back.
-    pub fn output_is_updating(inputs: &[Self; 2], pairing: &JoinSpec) -> bool {
-        (0..2).any(|side| {
-            inputs[side].is_updating || pairing.emits_alone(side, false) && inputs[side].deadline.is_none()
+    /// Whether a join of `inputs` emits retractions. It does if an input does, or if it emits a row for having no
+    /// match while a match can still come.
+    pub fn output_is_updating(inputs: &[Self; 2], spec: &JoinSpec) -> bool {
+        InputSide::BOTH.into_iter().any(|side| {
+            let input = &inputs[side];
+            input.is_updating || (spec.emits_alone(side, false) && input.deadline.is_none())
         })
     }
 }
 
+/// One partition of a symmetric hash join.
 pub struct SymmetricJoin {
-    pairing: Arc<JoinSpec>,
-    sides: [Side; 2],
-    updates: bool,
-    /// No row behind this is taken, whatever its own watermark.
-    floor: Watermark,
+    spec: Arc<JoinSpec>,
+    sides: [SideState; 2],
+    output_is_updating: bool,
+    /// The watermark of the previous micro-batch. A row behind it is late, whatever the row's own watermark is.
+    previous_watermark: Watermark,
 }
 
-struct Side {
+/// The stored rows of one input, and the chunks that it has sent in this micro-batch.
+struct SideState {
     input: SymmetricJoinInput,
-    /// The input's columns, then if the join tracks this side the number of each row's partners. Where
-    /// partners are never taken back, it stops counting at the first.
-    stored: SchemaRef,
-    store: KeyedState,
-    arrived: Vec<Chunk>,
+    /// The input's columns and then, if the join tracks this input's matches, the number of each row's matches. If the
+    /// other input never retracts, that number is no longer updated once it is above 0.
+    state_schema: SchemaRef,
+    state: KeyedState,
+    new_chunks: Vec<Chunk>,
 }
 
-/// Where results go: at once if they only append, and else at the end of the micro-batch, less what cancels out.
-struct Results<'a> {
+impl SideState {
+    fn new(spec: &JoinSpec, side: InputSide, input: SymmetricJoinInput) -> Self {
+        let mut fields = input.schema.fields().to_vec();
+        if spec.tracks_matches(side) {
+            fields.push(Arc::new(Field::new("partners", DataType::Int64, true)));
+        }
+        let state_schema = Arc::new(Schema::new(fields));
+        let new_state = |ttl| KeyedState::new(side.input_number(), state_schema.clone(), spec.keys[side].clone(), ttl);
+        let state = match input.deadline {
+            Some(deadline) => new_state(None).with_due_time(deadline.column),
+            None => new_state(input.ttl),
+        };
+        Self { input, state_schema, state, new_chunks: Vec::new() }
+    }
+
+    /// Brings input rows or stored rows into the state's schema, with these numbers of matches if it has that column.
+    fn with_match_counts(&self, rows: &RecordBatch, counts: Vec<i64>) -> Result<RecordBatch> {
+        let mut columns = rows.columns()[..self.input.schema.fields().len()].to_vec();
+        if columns.len() < self.state_schema.fields().len() {
+            columns.push(Arc::new(Int64Array::from(counts)));
+        }
+        new_batch(&self.state_schema, columns, rows.num_rows())
+    }
+
+    /// The latest value of the deadline's column for which no match can come after `horizon`.
+    fn last_expired_time(&self, deadline: MatchDeadline, horizon: Watermark) -> Result<i64> {
+        let unit = time_unit_of(&self.state_schema, deadline.column)?;
+        Ok(horizon.shifted(deadline.shift_nanos - 1).ticks(unit))
+    }
+
+    /// Sets a bit for each of this input's `rows` that can still get a match after `horizon`.
+    fn can_match_later(&self, rows: &RecordBatch, horizon: Watermark) -> Result<BooleanBuffer> {
+        if horizon == Watermark::END {
+            return Ok(BooleanBuffer::new_unset(rows.num_rows()));
+        }
+        let Some(deadline) = self.input.deadline else {
+            return Ok(BooleanBuffer::new_set(rows.num_rows()));
+        };
+        let times = raw_ticks(rows.column(deadline.column))?;
+        let last_expired = self.last_expired_time(deadline, horizon)?;
+        Ok(BooleanBuffer::collect_bool(times.len(), |row| times[row] > last_expired))
+    }
+}
+
+/// The number of matches of each stored row, for an input whose matches the join tracks.
+fn stored_match_counts(stored_rows: &RecordBatch) -> &[i64] {
+    stored_rows.column(stored_rows.num_columns() - 1).as_primitive::<Int64Type>().values()
+}
+
+fn filter_rows(rows: &RecordBatch, is_kept: BooleanBuffer) -> Result<RecordBatch> {
+    Ok(filter_record_batch(rows, &BooleanArray::new(is_kept, None))?)
+}
+
+/// Collects a micro-batch's output. Append-only output is emitted at once. A changelog is buffered, so that only its
+/// net effect is emitted.
+struct JoinOutput<'a> {
+    spec: &'a JoinSpec,
     out: &'a mut dyn Downstream,
-    held: Option<Vec<Chunk>>,
+    buffered_changes: Option<Vec<Chunk>>,
 }
 
-impl Results<'_> {
-    fn give(&mut self, rows: RecordBatch, adds: bool) -> Result<()> {
-        let changes = (!adds).then(|| vec![RowKind::Delete; rows.num_rows()].into());
-        match &mut self.held {
-            Some(held) => held.push(Chunk { row_kinds: changes, ..rows.into() }),
+impl JoinOutput<'_> {
+    fn push(&mut self, rows: RecordBatch, sign: ChangeSign) -> Result<()> {
+        match &mut self.buffered_changes {
+            Some(changes) => changes.push(Chunk::with_sign(rows, sign)),
             None => self.out.emit(rows.into())?,
         }
         Ok(())
     }
 
-    /// Those of `rows` that the join shows on their own, given whether each has a match.
-    fn give_alone(
+    /// Adds or retracts those of the listed rows of `side` that the join emits without a partner row.
+    fn push_unpaired(
         &mut self,
-        (pairing, side): (&JoinSpec, usize),
+        side: InputSide,
         rows: &RecordBatch,
-        which: impl Iterator<Item = (usize, bool)>,
-        adds: bool,
+        statuses: impl Iterator<Item = MatchStatus>,
+        sign: ChangeSign,
     ) -> Result<()> {
-        let shown = which.filter(|(_, matched)| pairing.emits_alone(side, *matched));
-        let (picked, matched): (Vec<u32>, Vec<bool>) =
-            shown.map(|(row, matched)| (row as u32, matched)).unzip();
-        if picked.is_empty() {
-            return Ok(());
+        let output = self.spec.unpaired_rows(side, rows, statuses)?.output;
+        if output.num_rows() > 0 {
+            self.push(output, sign)?;
         }
-        self.give(pairing.alone(side, rows, &picked.into(), matched.into())?, adds)
-    }
-}
-
-fn only(rows: &RecordBatch, which: BooleanBuffer) -> Result<RecordBatch> {
-    Ok(filter_record_batch(rows, &BooleanArray::new(which, None))?)
-}
-
-/// The last column of stored rows.
-fn partners(stored: &RecordBatch) -> &[i64] {
-    stored.column(stored.num_columns() - 1).as_primitive::<Int64Type>().values()
-}
-
-impl Side {
-    fn new(pairing: &JoinSpec, side: usize, input: SymmetricJoinInput) -> Self {
-        let count =
-            pairing.tracks_matches(side).then(|| Arc::new(Field::new("partners", DataType::Int64, true)));
-        let stored =
-            Arc::new(Schema::new(input.schema.fields().iter().cloned().chain(count).collect::<Vec<_>>()));
-        let new = |ttl| KeyedState::new(side, stored.clone(), pairing.keys[side].clone(), ttl);
-        let store = input
-            .deadline
-            .map_or_else(|| new(input.ttl), |deadline| new(None).with_due_time(deadline.column));
-        Self { input, stored, store, arrived: Vec::new() }
+        Ok(())
     }
 
-    fn with_partners(&self, rows: &RecordBatch, counts: Vec<i64>) -> Result<RecordBatch> {
-        let mut columns = rows.columns()[..self.input.schema.fields().len()].to_vec();
-        if columns.len() < self.stored.fields().len() {
-            columns.push(Arc::new(Int64Array::from(counts)) as ArrayRef);
+    /// Emits the net effect of the buffered changes.
+    fn finish(self) -> Result<()> {
+        let all_columns: Vec<usize> = (0..self.spec.schema.fields().len()).collect();
+        for chunk in consolidate_chunks(self.buffered_changes.unwrap_or_default(), &all_columns)? {
+            self.out.emit(chunk)?;
         }
-        new_batch(&self.stored, columns, rows.num_rows())
-    }
-
-    /// The last deadline that has passed once the other side has come this far.
-    fn last_due(&self, deadline: MatchDeadline, other: Watermark) -> Result<i64> {
-        Ok(other.shifted(deadline.shift_nanos - 1).ticks(time_unit_of(&self.stored, deadline.column)?))
+        Ok(())
     }
 }
 
 impl SymmetricJoin {
-    pub fn new(pairing: Arc<JoinSpec>, inputs: &[SymmetricJoinInput; 2]) -> Self {
-        let sides = [0, 1].map(|side| Side::new(&pairing, side, inputs[side].clone()));
+    pub fn new(spec: Arc<JoinSpec>, inputs: &[SymmetricJoinInput; 2]) -> Self {
         Self {
-            updates: SymmetricJoinInput::output_is_updating(inputs, &pairing),
-            pairing,
-            sides,
-            floor: Watermark::START,
+            sides: InputSide::BOTH.map(|side| SideState::new(&spec, side, inputs[side].clone())),
+            output_is_updating: SymmetricJoinInput::output_is_updating(inputs, &spec),
+            previous_watermark: Watermark::START,
+            spec,
         }
     }
 
-    /// Takes what came on `side` in this micro-batch. No partner will come that is before `horizon`.
-    fn take_in(&mut self, side: usize, horizon: Watermark, results: &mut Results) -> Result<()> {
-        let mut arrived = std::mem::take(&mut self.sides[side].arrived);
-        if self.sides[side].input.is_updating {
-            arrived = consolidate(arrived, &self.sides[side].input.identity)?;
+    /// Joins the chunks that `side` sent in this micro-batch: first their retractions, then their additions.
+    fn join_new_chunks(&mut self, side: InputSide, horizon: Watermark, output: &mut JoinOutput) -> Result<()> {
+        let own = &mut self.sides[side];
+        let mut chunks = std::mem::take(&mut own.new_chunks);
+        if own.input.is_updating {
+            chunks = consolidate_chunks(chunks, &own.input.identity)?;
         }
-        for adds in [false, true] {
-            // Rows are matched as many at a time as they find, so that busy keys are not read again and again.
-            let (mut parts, mut rows, mut enough) = (Vec::new(), 0, CHUNK_ROWS / 4);
-            for (at, chunk) in arrived.iter().enumerate() {
-                let part = chunk.rows_that(adds)?;
-                rows += part.num_rows();
-                parts.push(part);
-                if rows >= enough || rows > 0 && at + 1 == arrived.len() {
-                    let found = self.join(side, &concat_rows(&parts)?, adds, horizon, results)?;
-                    (parts, rows, enough) = (Vec::new(), 0, found.max(CHUNK_ROWS / 4));
+        for sign in [ChangeSign::Retraction, ChangeSign::Addition] {
+            // A probe has as many rows as the previous one read from state, so that a key with many stored rows is
+            // not read again for every few input rows.
+            let mut target_row_count = MIN_PROBE_ROWS;
+            let mut batches = Vec::new();
+            let mut row_count = 0;
+            for (index, chunk) in chunks.iter().enumerate() {
+                let batch = chunk.rows_with_sign(sign)?;
+                row_count += batch.num_rows();
+                batches.push(batch);
+                let is_last = index + 1 == chunks.len();
+                if row_count >= target_row_count || (is_last && row_count > 0) {
+                    let rows_read = self.join_rows(side, concat_rows(&batches)?, sign, horizon, output)?;
+                    target_row_count = rows_read.max(MIN_PROBE_ROWS);
+                    batches.clear();
+                    row_count = 0;
                 }
             }
         }
         Ok(())
     }
 
-    /// Adds or takes back some rows, and returns how many stored rows it read.
-    fn join(
+    /// Joins rows of `side` that all have the same sign, and updates the state of both inputs. Returns the number of
+    /// stored rows that it read.
+    fn join_rows(
         &mut self,
-        side: usize,
-        rows: &RecordBatch,
-        adds: bool,
+        side: InputSide,
+        rows: RecordBatch,
+        sign: ChangeSign,
         horizon: Watermark,
-        results: &mut Results,
+        output: &mut JoinOutput,
     ) -> Result<usize> {
-        let (pairing, [left, right]) = (self.pairing.as_ref(), &mut self.sides);
-        let (own, other) = if side == 0 { (left, right) } else { (right, left) };
-        let deadline = own.input.deadline;
-        let no_deadline = deadline.and_then(|deadline| rows.column(deadline.column).logical_nulls());
-        let mut rows = rows.clone();
-        if let Some(matchable) =
-            NullBuffer::union(pairing.matchable(side, &rows).as_ref(), no_deadline.as_ref())
-        {
-            let hopeless = !matchable.inner();
-            results.give_alone(
-                (pairing, side),
-                &rows,
-                hopeless.set_indices().map(|row| (row, false)),
-                adds,
-            )?;
-            rows = only(&rows, matchable.into_inner())?;
-        }
-        let was_stored = !adds && horizon < Watermark::END;
-        if was_stored {
-            own.store.touch(&pairing.key(side, &rows), rows.num_rows())?;
-            rows = retract(&pairing.keys[side], &own.input.identity, &rows, &mut own.store)?;
+        let mut rows = self.emit_unmatchable_rows(side, rows, sign, output)?;
+        let spec = self.spec.as_ref();
+        let [own, other] = side.own_and_other(self.sides.each_mut());
+        // After the other input has ended, this input's rows are no longer stored.
+        let retracts_stored_rows = sign == ChangeSign::Retraction && horizon < Watermark::END;
+        if retracts_stored_rows {
+            own.state.touch(&spec.key_columns(side, &rows), rows.num_rows())?;
+            rows = remove_retracted_rows(&mut own.state, &spec.keys[side], &own.input.identity, &rows)?;
         }
 
-        let mut probe = JoinProbe::new(pairing, side, &rows, &mut other.store)?;
-        probe.narrow(deadline, other.input.deadline)?;
-        let [counts, gained] = probe.count(|pairs| {
-            let [left, right] = pairs.map(UInt32Array::from);
-            results.give(pairing.paired(probe.sides(), [&left, &right])?, adds)
+        let mut probe = JoinProbe::new(spec, side, &rows, &mut other.state)?;
+        probe.narrow_by_time(own.input.deadline, other.input.deadline)?;
+        let counts = probe.count_matches(|pairs| {
+            let pairs = pairs.map(UInt32Array::from);
+            output.push(spec.paired_rows(probe.inputs(), pairs.each_ref())?, sign)
         })?;
-        let found = probe.found;
-        if pairing.tracks_matches(1 - side) {
-            let (before, exact) = (partners(&found.rows), own.input.is_updating);
-            let after = |row: usize| before[row] + if adds { gained[row] } else { -gained[row] };
-            let changed: Vec<usize> =
-                (0..before.len()).filter(|row| gained[*row] != 0 && (exact || before[*row] == 0)).collect();
-            let flipped = || changed.iter().copied().filter(|row| (before[*row] > 0) != (after(*row) > 0));
-            if other.input.deadline.is_none() {
-                results.give_alone(
-                    (pairing, 1 - side),
-                    &found.rows,
-                    flipped().map(|row| (row, !adds)),
-                    false,
-                )?;
-            }
-            results.give_alone((pairing, 1 - side), &found.rows, flipped().map(|row| (row, adds)), true)?;
-            other.store.remove(changed.iter().map(|row| found.positions[*row]));
-            let moved = take_rows(&found.rows, &changed.iter().map(|row| *row as u32).collect())?;
-            other
-                .store
-                .append(&other.with_partners(&moved, changed.iter().map(|row| after(*row)).collect())?)?;
+        let stored = probe.stored;
+        if spec.tracks_matches(side.other()) {
+            self.update_match_counts(side.other(), &stored, &counts.of_stored_rows, sign, output)?;
         }
 
-        let stays = match deadline {
-            _ if horizon == Watermark::END => BooleanBuffer::new_unset(rows.num_rows()),
-            None => BooleanBuffer::new_set(rows.num_rows()),
-            Some(deadline) => {
-                let (times, due) =
-                    (raw_ticks(rows.column(deadline.column))?, own.last_due(deadline, horizon)?);
-                BooleanBuffer::collect_bool(times.len(), |row| times[row] > due)
-            }
-        };
-        if pairing.tracks_matches(side) {
-            // With a deadline, that a row has no match is said only once it is certain.
-            let matched = (if was_stored { partners(&rows) } else { &counts }).iter().map(|count| *count > 0);
-            let known = matched
-                .enumerate()
-                .filter(|(row, matched)| *matched || deadline.is_none() || !stays.value(*row));
-            results.give_alone((pairing, side), &rows, known, adds)?;
+        let own = &mut self.sides[side];
+        let can_match_later = own.can_match_later(&rows, horizon)?;
+        if self.spec.tracks_matches(side) {
+            let match_counts = if retracts_stored_rows { stored_match_counts(&rows) } else { &counts.of_probe_rows };
+            let statuses = match_counts.iter().enumerate().map(|(row, count)| MatchStatus { row, has_match: *count > 0 });
+            // An interval join never retracts, so it reports a missing match only once no match can come.
+            let is_final = |status: &MatchStatus| status.has_match || !can_match_later.value(status.row);
+            let reported = statuses.filter(|status| own.input.deadline.is_none() || is_final(status));
+            output.push_unpaired(side, &rows, reported, sign)?;
         }
-        if adds && stays.count_set_bits() > 0 {
-            own.store.append(&only(&own.with_partners(&rows, counts)?, stays)?)?;
+        if sign == ChangeSign::Addition && can_match_later.count_set_bits() > 0 {
+            let state_rows = own.with_match_counts(&rows, counts.of_probe_rows)?;
+            own.state.append(&filter_rows(&state_rows, can_match_later)?)?;
         }
-        Ok(found.rows.num_rows())
+        Ok(stored.rows.num_rows())
     }
 
-    /// Drops the rows of `side` that no partner from `horizon` on can match.
-    fn free(&mut self, side: usize, horizon: Watermark, results: &mut Results) -> Result<()> {
-        let (pairing, own) = (self.pairing.as_ref(), &mut self.sides[side]);
+    /// Reports as unmatched the rows that have a null in their key or time bound, and returns the other rows.
+    fn emit_unmatchable_rows(&self, side: InputSide, rows: RecordBatch, sign: ChangeSign, output: &mut JoinOutput) -> Result<RecordBatch> {
+        let key_nulls = self.spec.matchable_rows(side, &rows);
+        let time_nulls = self.sides[side].input.deadline.and_then(|deadline| rows.column(deadline.column).logical_nulls());
+        let Some(matchable) = NullBuffer::union(key_nulls.as_ref(), time_nulls.as_ref()) else { return Ok(rows) };
+        let unmatchable = !matchable.inner();
+        let statuses = unmatchable.set_indices().map(|row| MatchStatus { row, has_match: false });
+        output.push_unpaired(side, &rows, statuses, sign)?;
+        filter_rows(&rows, matchable.into_inner())
+    }
+
+    /// Adds `new_matches` to the match counts of the `stored` rows of `side`, or subtracts them for a retraction. Emits
+    /// the changes for the rows that gain their first match or lose their last.
+    fn update_match_counts(
+        &mut self,
+        side: InputSide,
+        stored: &FoundRows,
+        new_matches: &[i64],
+        sign: ChangeSign,
+        output: &mut JoinOutput,
+    ) -> Result<()> {
+        let needs_exact_counts = self.sides[side.other()].input.is_updating;
+        let own = &mut self.sides[side];
+        let before = stored_match_counts(&stored.rows);
+        let after = |row: usize| match sign {
+            ChangeSign::Addition => before[row] + new_matches[row],
+            ChangeSign::Retraction => before[row] - new_matches[row],
+        };
+        let changed_rows: Vec<usize> =
+            (0..before.len()).filter(|row| new_matches[*row] != 0 && (needs_exact_counts || before[*row] == 0)).collect();
+
+        let flipped_rows = changed_rows.iter().copied().filter(|row| (before[*row] > 0) != (after(*row) > 0));
+        let has_match = sign == ChangeSign::Addition;
+        // An interval join has not yet reported these rows as unmatched, so it has nothing to retract.
+        if own.input.deadline.is_none() {
+            let old_statuses = flipped_rows.clone().map(|row| MatchStatus { row, has_match: !has_match });
+            output.push_unpaired(side, &stored.rows, old_statuses, ChangeSign::Retraction)?;
+        }
+        let new_statuses = flipped_rows.map(|row| MatchStatus { row, has_match });
+        output.push_unpaired(side, &stored.rows, new_statuses, ChangeSign::Addition)?;
+
+        // Stored rows are immutable, so a row with a new count is removed and appended again.
+        own.state.remove(changed_rows.iter().map(|row| stored.positions[*row]));
+        let rows = take_rows(&stored.rows, &changed_rows.iter().map(|row| *row as u32).collect())?;
+        let recounted = own.with_match_counts(&rows, changed_rows.iter().map(|row| after(*row)).collect())?;
+        own.state.append(&recounted)
+    }
+
+    /// Drops the stored rows of `side` that can get no match after `horizon`. An outer or anti interval join emits
+    /// those that never had one.
+    fn evict(&mut self, side: InputSide, horizon: Watermark, output: &mut JoinOutput) -> Result<()> {
+        let own = &mut self.sides[side];
         if let Some(deadline) = own.input.deadline {
-            let due = own.last_due(deadline, horizon)?;
-            while let Some(rows) = own.store.take_due_batch(due)? {
-                if pairing.emits_alone(side, false) {
-                    let unmatched = partners(&rows).iter().enumerate().filter(|(_, count)| **count == 0);
-                    results.give_alone(
-                        (pairing, side),
-                        &rows,
-                        unmatched.map(|(row, _)| (row, false)),
-                        true,
-                    )?;
+            let last_expired = own.last_expired_time(deadline, horizon)?;
+            while let Some(rows) = own.state.take_due_batch(last_expired)? {
+                if self.spec.emits_alone(side, false) {
+                    let unmatched = stored_match_counts(&rows).iter().enumerate().filter(|(_, count)| **count == 0);
+                    let statuses = unmatched.map(|(row, _)| MatchStatus { row, has_match: false });
+                    output.push_unpaired(side, &rows, statuses, ChangeSign::Addition)?;
                 }
             }
         } else if horizon == Watermark::END {
-            *own = Side::new(pairing, side, own.input.clone());
+            *own = SideState::new(&self.spec, side, own.input.clone());
         }
-        own.store.compact()
+        own.state.compact()
+    }
+
+    /// The time before which the other input will send no more rows for `side` to match.
+    fn horizon(&self, side: InputSide, progress: Progress) -> Watermark {
+        let other_watermark = input_watermark(side.other(), progress);
+        let is_processing_time = self.sides[side].input.deadline.is_some_and(|deadline| deadline.is_processing_time);
+        if is_processing_time && other_watermark != Watermark::END {
+            Watermark::from_ticks(progress.now.0, TimeUnit::Millisecond)
+        } else {
+            other_watermark
+        }
+    }
+
+    /// The watermark of the output. It stays behind the stored rows whose time column is a time attribute of the
+    /// output, as these may still be emitted.
+    fn output_watermark(&self, progress: Progress) -> Watermark {
+        let mut watermark = progress.watermark;
+        for side in InputSide::BOTH {
+            let input = &self.sides[side].input;
+            if input.keeps_time_attribute
+                && let Some(deadline) = input.deadline
+            {
+                let earliest_stored = self.horizon(side, progress).shifted(deadline.shift_nanos);
+                let earliest_output = earliest_stored.min(input_watermark(side, progress));
+                watermark = watermark.min(earliest_output.shifted(-1));
+            }
+        }
+        watermark
     }
 }
 
+/// The watermark of one input. An idle input counts as having come as far as the other.
+fn input_watermark(side: InputSide, progress: Progress) -> Watermark {
+    progress.inputs[side.input_number()].max(progress.watermark)
+}
+
 impl Operator for SymmetricJoin {
-    fn process(&mut self, side: usize, mut chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        // A row behind its watermark may have partners that are already freed.
-        if let Some(deadline) =
-            self.sides[1 - side].input.deadline.filter(|deadline| !deadline.is_processing_time)
+    fn process(&mut self, input: usize, mut chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
+        let side = InputSide::from(input);
+        // The matches of a row that is behind its watermark may already have been evicted, so the row is late.
+        if let Some(deadline) = self.sides[side.other()].input.deadline
+            && !deadline.is_processing_time
         {
-            chunk = reject_late_rows(
-                chunk,
-                deadline.other_time_column,
-                LatenessRule::BeforeWatermark,
-                self.floor,
-                out,
-            )?;
+            let time_column = deadline.other_time_column;
+            chunk = reject_late_rows(chunk, time_column, LatenessRule::BeforeWatermark, self.previous_watermark, out)?;
         }
-        self.sides[side].arrived.push(chunk);
+        self.sides[side].new_chunks.push(chunk);
         Ok(())
     }
 
     fn advance(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<Watermark> {
-        // An idle input is taken to have come as far as the other.
-        let reached = [0, 1].map(|side| progress.inputs[side].max(progress.watermark));
-        let horizons = [0, 1].map(|side| match (self.sides[side].input.deadline, reached[1 - side]) {
-            (_, Watermark::END) => Watermark::END,
-            (Some(MatchDeadline { is_processing_time: true, .. }), _) => {
-                Watermark::from_ticks(progress.now.0, TimeUnit::Millisecond)
-            }
-            (_, other) => other,
-        });
-        self.sides.iter_mut().try_for_each(|side| side.store.expire(progress.now))?;
-        let mut results = Results { out, held: self.updates.then(Vec::new) };
+        for side in &mut self.sides {
+            side.state.expire(progress.now)?;
+        }
+        let spec = self.spec.clone();
+        let buffered_changes = if self.output_is_updating { Some(Vec::new()) } else { None };
+        let mut output = JoinOutput { spec: &spec, out, buffered_changes };
 
-        // The side that goes last stores only the rows that later micro-batches need, so it is the larger.
-        let rows = [0, 1].map(|side| self.sides[side].arrived.iter().map(Chunk::len).sum::<usize>());
-        let (first, last) = if rows[0] < rows[1] { (0, 1) } else { (1, 0) };
-        self.take_in(first, Watermark::START, &mut results)?;
-        self.take_in(last, horizons[last], &mut results)?;
-        (0..2).try_for_each(|side| self.free(side, horizons[side], &mut results))?;
-        let columns = Vec::from_iter(0..self.pairing.schema.fields().len());
-        consolidate(results.held.unwrap_or_default(), &columns)?
-            .into_iter()
-            .try_for_each(|chunk| out.emit(chunk))?;
+        // The input that is joined first must store all its rows for the second to find. The second stores only those
+        // that later micro-batches need, so the larger input goes second.
+        let row_counts = self.sides.each_ref().map(|side| side.new_chunks.iter().map(Chunk::len).sum::<usize>());
+        let first = if row_counts[Left] < row_counts[Right] { Left } else { Right };
+        let second = first.other();
+        self.join_new_chunks(first, Watermark::START, &mut output)?;
+        self.join_new_chunks(second, self.horizon(second, progress), &mut output)?;
+        for side in InputSide::BOTH {
+            self.evict(side, self.horizon(side, progress), &mut output)?;
+        }
+        output.finish()?;
 
-        self.floor = progress.watermark;
-        let earliest = |side: usize| {
-            let deadline =
-                self.sides[side].input.deadline.filter(|_| self.sides[side].input.keeps_time_attribute)?;
-            Some(reached[side].min(horizons[side].shifted(deadline.shift_nanos)).shifted(-1))
-        };
-        Ok((0..2).filter_map(earliest).fold(progress.watermark, Watermark::min))
+        self.previous_watermark = progress.watermark;
+        Ok(self.output_watermark(progress))
     }
 
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
-        self.sides.iter_mut().try_for_each(|side| side.store.checkpoint(snapshot))
+        for side in &mut self.sides {
+            side.state.checkpoint(snapshot)?;
+        }
+        Ok(())
     }
 
     fn restore(&mut self, table: usize, rows: RecordBatch) -> Result<()> {
-        self.sides.iter_mut().try_for_each(|side| side.store.restore(table, &rows))
+        for side in &mut self.sides {
+            side.state.restore(table, &rows)?;
+        }
+        Ok(())
     }
 
     fn resume(&mut self, progress: Progress) -> Result<()> {
-        self.floor = progress.watermark;
-        self.sides.iter_mut().try_for_each(|side| side.store.expire(progress.now))
+        self.previous_watermark = progress.watermark;
+        for side in &mut self.sides {
+            side.state.expire(progress.now)?;
+        }
+        Ok(())
     }
 
     fn state_bytes(&self) -> usize {
-        self.sides.iter().map(|side| side.store.memory_bytes()).sum()
+        self.sides.iter().map(|side| side.state.memory_bytes()).sum()
     }
 
     fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
-        KeyedState::spill_all(self.sides.iter_mut().map(|side| &mut side.store), target, disk)
+        KeyedState::spill_all(self.sides.iter_mut().map(|side| &mut side.state), target, disk)
     }
 }

@@ -1,18 +1,21 @@
-//! Joins each row of a stream with the version of a table's row that was in force at its time.
+//! The event-time temporal join, `FOR SYSTEM_TIME AS OF`: joins each row of a stream, the left input, with the version
+//! of a table's row that was valid at the row's time.
 //!
-//! Rows and changes both wait for the watermark, and are then played in the order of time. So beyond
-//! what waits, one version of each key is all that is kept.
+//! The stream's rows and the table's changes both wait for the watermark, and are then replayed together in time
+//! order. Apart from what waits, the state is therefore one version for each key.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::{filter_record_batch, is_not_null, is_null};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use super::spec::JoinSpec;
+use super::side::InputSide::{self, Left, Right};
+use super::spec::{JoinSpec, RowPairs};
 use crate::Result;
 use crate::chunk::{Chunk, RowKind, concat_rows, new_batch, take_rows};
-use crate::hash::key_interner::KeyInterner;
+use crate::hash::KeyInterner;
 use crate::operator::event_time::{EventTimeBuffer, LatenessRule, reject_late_rows, time_unit_of};
 use crate::operator::{Downstream, Operator, Progress, RejectReason};
 use crate::settings::RuntimeMode;
@@ -20,55 +23,78 @@ use crate::state::keyed::KeyedState;
 use crate::state::{SpillDisk, StateSnapshot};
 use crate::time::{Watermark, raw_ticks, timestamp_column};
 
-/// The tables of a snapshot from this one on are the rows that wait on each side.
-const WAITING: usize = KeyedState::TABLE_COUNT;
+/// The number of the checkpoint table that holds the waiting rows of the stream. The next one holds the waiting changes
+/// of the table, and the lower numbers are the keyed state's.
+const FIRST_WAITING_TABLE: usize = KeyedState::TABLE_COUNT;
 
-/// The rows on the right: each a version of its key.
+/// The right input of a temporal join: a table whose rows are versions of their keys.
 #[derive(Clone)]
 pub struct VersionedInput {
     pub schema: SchemaRef,
+    /// The event time of a version.
     pub time_column: usize,
-    /// A column that is true if the version passes the table's own filters. One that does not still ends
-    /// the one before it.
+    /// A Boolean column that is true if the version passes the query's filters on the table. A version that does not
+    /// pass matches nothing, but still replaces the version before it.
     pub visible_column: usize,
 }
 
+impl VersionedInput {
+    /// The column of a stored change that says whether it deletes its key.
+    fn delete_column(&self) -> usize {
+        self.schema.fields().len()
+    }
+
+    /// The column of a stored change with the time at which it takes effect. That is later than the version's own time
+    /// if the change was late.
+    fn effective_time_column(&self) -> usize {
+        self.delete_column() + 1
+    }
+
+    /// The schema of a stored change: the version, then the two columns above.
+    fn change_schema(&self) -> SchemaRef {
+        let time_type = self.schema.field(self.time_column).data_type().clone();
+        let mut fields = self.schema.fields().to_vec();
+        fields.push(Arc::new(Field::new("deletes", DataType::Boolean, true)));
+        fields.push(Arc::new(Field::new("since", time_type, true)));
+        Arc::new(Schema::new(fields))
+    }
+}
+
+/// One partition of a temporal join.
 pub struct TemporalJoin {
-    pairing: Arc<JoinSpec>,
+    spec: Arc<JoinSpec>,
     mode: RuntimeMode,
-    /// The column of the stream's time.
-    time: usize,
-    versions: VersionedInput,
-    /// A version, then whether it is a delete, then the time from which it counts.
-    changes: SchemaRef,
+    /// The event time of the stream's rows.
+    stream_time_column: usize,
+    table: VersionedInput,
+    change_schema: SchemaRef,
+    /// The stream's rows and the table's changes that wait for the watermark.
     waiting: [EventTimeBuffer; 2],
-    current: KeyedState,
-    /// All that is at or before this has been played.
-    played: Watermark,
+    /// For each key, the change that holds its version as of `replayed_through`.
+    current_versions: KeyedState,
+    /// All rows and changes up to and including this time have been replayed.
+    replayed_through: Watermark,
 }
 
 impl TemporalJoin {
     pub fn new(
-        pairing: Arc<JoinSpec>,
-        (stream, time): (&Schema, usize),
-        versions: VersionedInput,
+        spec: Arc<JoinSpec>,
+        (stream_schema, stream_time_column): (&Schema, usize),
+        table: VersionedInput,
         mode: RuntimeMode,
     ) -> Result<Self> {
-        let since =
-            Field::new("since", versions.schema.field(versions.time_column).data_type().clone(), true);
-        let added = [Field::new("deletes", DataType::Boolean, true), since].map(Arc::new);
-        let changes =
-            Arc::new(Schema::new(versions.schema.fields().iter().cloned().chain(added).collect::<Vec<_>>()));
+        let change_schema = table.change_schema();
         let waiting = [
-            EventTimeBuffer::new(stream, time)?,
-            EventTimeBuffer::new(&changes, changes.fields().len() - 1)?,
+            EventTimeBuffer::new(stream_schema, stream_time_column)?,
+            EventTimeBuffer::new(&change_schema, table.effective_time_column())?,
         ];
-        let current = KeyedState::new(0, changes.clone(), pairing.keys[1].clone(), None);
-        Ok(Self { pairing, mode, time, versions, changes, waiting, current, played: Watermark::START })
+        let current_versions = KeyedState::new(0, change_schema.clone(), spec.keys[Right].clone(), None);
+        let replayed_through = Watermark::START;
+        Ok(Self { spec, mode, stream_time_column, table, change_schema, waiting, current_versions, replayed_through })
     }
 
-    /// The last time that nothing more can come for.
-    fn through(&self, progress: Progress) -> Watermark {
+    /// The latest time for which no more rows or changes can come.
+    fn complete_through(&self, progress: Progress) -> Watermark {
         if self.mode == RuntimeMode::Batch && !progress.has_ended() {
             Watermark::START
         } else {
@@ -76,168 +102,220 @@ impl TemporalJoin {
         }
     }
 
-    fn add_rows(&mut self, mut chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let times = chunk.batch.column(self.time).clone();
+    /// Buffers a chunk of the stream. A row with a null time has no match, and does not wait.
+    fn add_stream_rows(&mut self, mut chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
+        let times = chunk.batch.column(self.stream_time_column).clone();
         if times.null_count() > 0 {
-            let (timeless, none) =
-                (chunk.filter(&is_null(&times)?)?, RecordBatch::new_empty(self.changes.clone()));
-            out.emit(self.pairing.enriched(
-                0,
-                (&timeless, 0..timeless.len() as u32),
-                &none,
-                Default::default(),
-            )?)?;
+            let untimed = chunk.filter(&is_null(&times)?)?;
+            let no_versions = RecordBatch::new_empty(self.change_schema.clone());
+            let all_rows = 0..untimed.len() as u32;
+            out.emit(self.spec.enriched_rows(Left, &untimed, all_rows, &no_versions, RowPairs::default())?)?;
             chunk = chunk.filter(&is_not_null(&times)?)?;
         }
-        let floor = self.played.shifted(1);
-        self.waiting[0]
-            .add(&reject_late_rows(chunk, self.time, LatenessRule::BeforeWatermark, floor, out)?.batch)
+        let earliest_allowed = self.replayed_through.shifted(1);
+        let on_time = reject_late_rows(chunk, self.stream_time_column, LatenessRule::BeforeWatermark, earliest_allowed, out)?;
+        self.waiting[Left].add(&on_time.batch)
     }
 
-    /// A change that is behind its watermark counts from that watermark, as earlier rows may have passed.
-    fn add_changes(&mut self, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let (column, unit) = (
-            chunk.batch.column(self.versions.time_column),
-            time_unit_of(&self.changes, self.versions.time_column)?,
-        );
-        let (times, floor) = (raw_ticks(column)?, self.played.ticks(unit).saturating_add(1));
-        let mark = |row: usize| {
-            chunk.watermarks.as_ref().map_or(floor, |marks| marks.at(row).ticks(unit).max(floor))
+    /// Buffers a chunk of the table. A change that is behind its watermark is counted as late and takes effect from
+    /// that watermark, because earlier rows of the stream may already have been joined.
+    fn add_table_changes(&mut self, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
+        let time_column = chunk.batch.column(self.table.time_column);
+        let unit = time_unit_of(&self.change_schema, self.table.time_column)?;
+        let times = raw_ticks(time_column)?;
+        let first_unreplayed = self.replayed_through.ticks(unit).saturating_add(1);
+        let earliest_effect = |row: usize| match &chunk.watermarks {
+            Some(watermarks) => watermarks.at(row).ticks(unit).max(first_unreplayed),
+            None => first_unreplayed,
         };
-        let change = |row: usize| chunk.row_kinds.as_ref().map_or(RowKind::Insert, |changes| changes[row]);
-        let each = |test: &dyn Fn(usize) -> bool| BooleanArray::from_iter((0..chunk.len()).map(test));
+        let rows = 0..chunk.len();
 
-        let late = each(&|row| change(row).is_addition() && column.is_valid(row) && times[row] < mark(row));
-        if late.true_count() > 0 {
-            out.reject(RejectReason::Late, &chunk.filter(&late)?)?;
+        let is_late = |row| chunk.row_kind(row).is_addition() && time_column.is_valid(row) && times[row] < earliest_effect(row);
+        let late_rows = BooleanArray::from_iter(rows.clone().map(is_late));
+        if late_rows.true_count() > 0 {
+            out.reject(RejectReason::Late, &chunk.filter(&late_rows)?)?;
         }
-        let since: Vec<i64> = (0..chunk.len()).map(|row| times[row].max(mark(row))).collect();
-        let deletes: ArrayRef = Arc::new(each(&|row| change(row) == RowKind::Delete));
-        let columns = chunk
-            .batch
-            .columns()
-            .iter()
-            .cloned()
-            .chain([deletes, timestamp_column(since, column.data_type())?]);
-        // The second half of an update ends the old version by itself.
-        let counts = each(&|row| change(row) != RowKind::UpdateBefore && column.is_valid(row));
-        self.waiting[1]
-            .add(&filter_record_batch(&new_batch(&self.changes, columns.collect(), chunk.len())?, &counts)?)
+
+        let is_delete = BooleanArray::from_iter(rows.clone().map(|row| chunk.row_kind(row) == RowKind::Delete));
+        let effective_times: Vec<i64> = rows.clone().map(|row| times[row].max(earliest_effect(row))).collect();
+        let mut columns = chunk.batch.columns().to_vec();
+        columns.push(Arc::new(is_delete));
+        columns.push(timestamp_column(effective_times, time_column.data_type())?);
+        let changes = new_batch(&self.change_schema, columns, chunk.len())?;
+
+        // The new row of an update replaces the old version by itself, so the old row is not needed.
+        let is_needed = |row| chunk.row_kind(row) != RowKind::UpdateBefore && time_column.is_valid(row);
+        self.waiting[Right].add(&filter_record_batch(&changes, &BooleanArray::from_iter(rows.map(is_needed)))?)
     }
 
-    fn play(
-        &mut self,
-        rows: Option<RecordBatch>,
-        changes: Option<RecordBatch>,
-        out: &mut dyn Downstream,
-    ) -> Result<()> {
-        let changes = changes.unwrap_or_else(|| RecordBatch::new_empty(self.changes.clone()));
-        let (key, mut changed, mut asked) = (self.pairing.key(1, &changes), Vec::new(), Vec::new());
-        let mut groups = KeyInterner::new(key.iter().map(|column| column.data_type().clone()))?;
-        groups.intern(&key, changes.num_rows(), &mut changed)?;
-        if let Some(rows) = &rows {
-            groups.intern(&self.pairing.key(0, rows), rows.num_rows(), &mut asked)?;
+    /// Replays rows of the stream and changes of the table, each sorted by time: emits the joined rows, and updates the
+    /// current versions.
+    fn replay(&mut self, stream_rows: Option<RecordBatch>, changes: Option<RecordBatch>, out: &mut dyn Downstream) -> Result<()> {
+        let changes = changes.unwrap_or_else(|| RecordBatch::new_empty(self.change_schema.clone()));
+        let change_key_columns = self.spec.key_columns(Right, &changes);
+        let mut interner = KeyInterner::new(change_key_columns.iter().map(|column| column.data_type().clone()))?;
+        let mut change_keys = Vec::new();
+        interner.intern(&change_key_columns, changes.num_rows(), &mut change_keys)?;
+        let mut stream_keys = Vec::new();
+        if let Some(rows) = &stream_rows {
+            interner.intern(&self.spec.key_columns(Left, rows), rows.num_rows(), &mut stream_keys)?;
         }
-        let keys = groups.len();
-        let found = self.current.find(&groups.take_keys()?, keys)?;
-        let mut in_force: Vec<Option<usize>> = (0..keys).map(|key| found.rows_of_key(key).next()).collect();
+        let key_count = interner.len();
+        let stored = self.current_versions.find(&interner.take_keys()?, key_count)?;
+        let stored_count = stored.rows.num_rows();
 
-        let (known, width) = (found.rows.num_rows(), self.versions.schema.fields().len());
-        let all = concat_rows(&[found.rows.clone(), changes])?;
-        let (times, since) =
-            (raw_ticks(all.column(self.versions.time_column))?, raw_ticks(all.column(width + 1))?);
-        let (deletes, visible) =
-            (all.column(width).as_boolean(), all.column(self.versions.visible_column).as_boolean());
-        let mut changes = (known..).zip(changed).peekable();
-        let mut play_through = |last: i64, in_force: &mut [Option<usize>]| {
-            while let Some((version, key)) = changes.next_if(|(version, _)| since[*version] <= last) {
-                if deletes.value(version) {
-                    in_force[key] = None;
-                } else if in_force[key].is_none_or(|old| times[old] <= times[version]) {
-                    in_force[key] = Some(version);
-                }
-            }
+        let versions = concat_rows(&[stored.rows.clone(), changes])?;
+        let mut replay = VersionReplay {
+            version_times: raw_ticks(versions.column(self.table.time_column))?,
+            effective_times: raw_ticks(versions.column(self.table.effective_time_column()))?,
+            is_delete: versions.column(self.table.delete_column()).as_boolean(),
+            next_change: stored_count,
+            remaining_keys: &change_keys,
+            valid_versions: (0..key_count).map(|key| stored.rows_of_key(key).next()).collect(),
         };
-
-        if let Some(rows) = rows {
-            let (own, matchable) = (raw_ticks(rows.column(self.time))?, self.pairing.matchable(0, &rows));
-            let units: [TimeUnit; 2] =
-                [time_unit_of(rows.schema_ref(), self.time)?, time_unit_of(&self.changes, width + 1)?];
-            let mut pairs = (Vec::new(), Vec::new());
-            for (row, key) in asked.iter().enumerate() {
-                let time = if units[0] == units[1] {
-                    own[row]
-                } else {
-                    Watermark::from_ticks(own[row], units[0]).ticks(units[1])
-                };
-                play_through(time, &mut in_force);
-                let version = in_force[*key].filter(|version| {
-                    visible.is_valid(*version)
-                        && visible.value(*version)
-                        && matchable.as_ref().is_none_or(|rows| rows.is_valid(row))
-                });
-                pairs.extend(version.map(|version| (row as u32, version as u32)));
-            }
-            let pairs = self.pairing.passing([&rows, &all], pairs.into())?;
-            out.emit(self.pairing.enriched(0, (&rows.into(), 0..asked.len() as u32), &all, pairs)?)?;
+        if let Some(rows) = stream_rows {
+            let pairs = self.pair_with_versions(&rows, &stream_keys, &versions, &mut replay)?;
+            let pairs = self.spec.filter_pairs([&rows, &versions], pairs)?;
+            let all_rows = 0..rows.num_rows() as u32;
+            out.emit(self.spec.enriched_rows(Left, &rows.into(), all_rows, &versions, pairs)?)?;
         }
-        play_through(i64::MAX, &mut in_force);
+        replay.apply_changes_through(i64::MAX);
 
-        let replaced = (0..known).filter(|old| in_force[found.key_indices[*old] as usize] != Some(*old));
-        self.current.remove(replaced.map(|old| found.positions[old]));
-        let new = in_force.iter().flatten().filter(|version| **version >= known);
-        self.current.append(&take_rows(&all, &new.map(|version| *version as u32).collect())?)
+        let valid_versions = replay.valid_versions;
+        let replaced = (0..stored_count).filter(|row| valid_versions[stored.key_indices[*row] as usize] != Some(*row));
+        self.current_versions.remove(replaced.map(|row| stored.positions[row]));
+        let new_versions = valid_versions.iter().flatten().filter(|row| **row >= stored_count);
+        self.current_versions.append(&take_rows(&versions, &new_versions.map(|row| *row as u32).collect())?)
+    }
+
+    /// Pairs each of the stream's `rows` with the visible version that its key has at its time, if there is one.
+    fn pair_with_versions(
+        &self,
+        rows: &RecordBatch,
+        row_keys: &[usize],
+        versions: &RecordBatch,
+        replay: &mut VersionReplay,
+    ) -> Result<RowPairs> {
+        let times = raw_ticks(rows.column(self.stream_time_column))?;
+        let stream_unit = time_unit_of(rows.schema_ref(), self.stream_time_column)?;
+        let table_unit = time_unit_of(&self.change_schema, self.table.effective_time_column())?;
+        let matchable = self.spec.matchable_rows(Left, rows);
+        let is_visible = versions.column(self.table.visible_column).as_boolean();
+        let mut pairs = RowPairs::default();
+        for (row, key) in row_keys.iter().enumerate() {
+            let mut time = times[row];
+            if stream_unit != table_unit {
+                time = Watermark::from_ticks(time, stream_unit).ticks(table_unit);
+            }
+            replay.apply_changes_through(time);
+            if let Some(version) = replay.valid_versions[*key]
+                && is_visible.is_valid(version)
+                && is_visible.value(version)
+                && matchable.as_ref().is_none_or(|matchable| matchable.is_valid(row))
+            {
+                pairs[Left].push(row as u32);
+                pairs[Right].push(version as u32);
+            }
+        }
+        Ok(pairs)
+    }
+}
+
+/// Applies a table's changes in time order, and tracks which version of each key is valid. Its indices refer to one
+/// batch, which has the stored versions and then the changes.
+struct VersionReplay<'a> {
+    version_times: ScalarBuffer<i64>,
+    effective_times: ScalarBuffer<i64>,
+    is_delete: &'a BooleanArray,
+    /// The index of the first change that has not been applied.
+    next_change: usize,
+    /// The keys of the changes from `next_change` on.
+    remaining_keys: &'a [usize],
+    /// For each key, the index of its valid version.
+    valid_versions: Vec<Option<usize>>,
+}
+
+impl VersionReplay<'_> {
+    /// Applies the changes that take effect at or before `time`.
+    fn apply_changes_through(&mut self, time: i64) {
+        while let Some((key, later_keys)) = self.remaining_keys.split_first()
+            && self.effective_times[self.next_change] <= time
+        {
+            let change = self.next_change;
+            let valid = &mut self.valid_versions[*key];
+            if self.is_delete.value(change) {
+                *valid = None;
+            } else if valid.is_none_or(|valid| self.version_times[valid] <= self.version_times[change]) {
+                // A late change does not replace a newer version.
+                *valid = Some(change);
+            }
+            self.next_change += 1;
+            self.remaining_keys = later_keys;
+        }
     }
 }
 
 impl Operator for TemporalJoin {
     fn process(&mut self, input: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        if input == 0 { self.add_rows(chunk, out) } else { self.add_changes(chunk, out) }
+        match InputSide::from(input) {
+            Left => self.add_stream_rows(chunk, out),
+            Right => self.add_table_changes(chunk, out),
+        }
     }
 
     fn advance(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<Watermark> {
-        let through = self.through(progress);
-        while self.played < through {
-            self.played =
-                self.waiting[0].next_batch_end(through).min(self.waiting[1].next_batch_end(through));
-            let (rows, changes) =
-                (self.waiting[0].take_through(self.played)?, self.waiting[1].take_through(self.played)?);
-            if rows.is_some() || changes.is_some() {
-                self.play(rows, changes, out)?;
+        let complete_through = self.complete_through(progress);
+        while self.replayed_through < complete_through {
+            let stream_end = self.waiting[Left].next_batch_end(complete_through);
+            let table_end = self.waiting[Right].next_batch_end(complete_through);
+            self.replayed_through = stream_end.min(table_end);
+            let stream_rows = self.waiting[Left].take_through(self.replayed_through)?;
+            let changes = self.waiting[Right].take_through(self.replayed_through)?;
+            if stream_rows.is_some() || changes.is_some() {
+                self.replay(stream_rows, changes, out)?;
             }
         }
-        self.waiting.iter_mut().try_for_each(EventTimeBuffer::merge_runs)?;
-        self.current.compact()?;
-        Ok(through)
+        for buffer in &mut self.waiting {
+            buffer.merge_runs()?;
+        }
+        self.current_versions.compact()?;
+        Ok(complete_through)
     }
 
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
-        (0..2).for_each(|side| {
-            self.waiting[side].checkpoint(WAITING + side, &self.pairing.keys[side], snapshot)
-        });
-        self.current.checkpoint(snapshot)
+        for side in InputSide::BOTH {
+            self.waiting[side].checkpoint(FIRST_WAITING_TABLE + side.input_number(), &self.spec.keys[side], snapshot);
+        }
+        self.current_versions.checkpoint(snapshot)
     }
 
     fn restore(&mut self, table: usize, rows: RecordBatch) -> Result<()> {
-        match table.checked_sub(WAITING).and_then(|side| self.waiting.get_mut(side)) {
-            Some(waiting) => waiting.add(&rows),
-            None => self.current.restore(table, &rows),
+        match table.checked_sub(FIRST_WAITING_TABLE).and_then(|input| self.waiting.get_mut(input)) {
+            Some(buffer) => buffer.add(&rows),
+            None => self.current_versions.restore(table, &rows),
         }
     }
 
+    /// Drops the restored rows that had already been replayed, which a checkpoint's runs may still hold.
     fn resume(&mut self, progress: Progress) -> Result<()> {
-        self.played = self.through(progress);
-        self.waiting.iter_mut().for_each(|waiting| waiting.discard_through(self.played));
+        self.replayed_through = self.complete_through(progress);
+        for buffer in &mut self.waiting {
+            buffer.discard_through(self.replayed_through);
+        }
         Ok(())
     }
 
     fn state_bytes(&self) -> usize {
-        self.current.memory_bytes() + self.waiting.iter().map(EventTimeBuffer::memory_bytes).sum::<usize>()
+        self.current_versions.memory_bytes() + self.waiting.iter().map(EventTimeBuffer::memory_bytes).sum::<usize>()
     }
 
+    /// Spills the waiting rows first, as the current versions are read more often.
     fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
-        let share = target.saturating_sub(self.current.memory_bytes()) / 2;
-        self.waiting.iter_mut().try_for_each(|waiting| waiting.spill(share, disk))?;
-        self.current.spill(target.saturating_sub(self.state_bytes() - self.current.memory_bytes()), disk)
+        let target_per_buffer = target.saturating_sub(self.current_versions.memory_bytes()) / 2;
+        for buffer in &mut self.waiting {
+            buffer.spill(target_per_buffer, disk)?;
+        }
+        let waiting_bytes: usize = self.waiting.iter().map(EventTimeBuffer::memory_bytes).sum();
+        self.current_versions.spill(target.saturating_sub(waiting_bytes), disk)
     }
 }

@@ -1,4 +1,4 @@
-//! Joins two complete sets of rows, such as those of the windows that close together.
+//! Joins two complete sets of rows, such as those of the windows that close together, with DataFusion's joins.
 
 use std::sync::Arc;
 
@@ -11,17 +11,22 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{HashJoinExec, JoinOn, NestedLoopJoinExec, PartitionMode};
 
+use super::side::InputSide::{self, Left, Right};
 use crate::Result;
 use crate::chunk::new_batch;
 use crate::operator::Downstream;
 use crate::operator::window::WindowEvaluator;
 
+/// A join that runs on all the rows of some windows, or of two bounded inputs. The window bounds are among its keys.
 #[derive(Clone)]
 pub struct WindowJoin {
+    /// The schemas of the left and the right input.
     pub input_schemas: [SchemaRef; 2],
     pub join_type: JoinType,
+    /// The pairs of expressions that must be equal. With none, the join is a nested loop.
     pub on: JoinOn,
     pub null_equality: NullEquality,
+    /// The rest of the join condition.
     pub filter: Option<JoinFilter>,
     /// The columns of DataFusion's result that make up `schema`.
     pub projection: Vec<usize>,
@@ -30,50 +35,58 @@ pub struct WindowJoin {
 }
 
 impl WindowJoin {
-    /// DataFusion builds its table from the left, so the smaller side is put there.
-    pub fn plan(&self, sides: &[Vec<RecordBatch>]) -> Result<Arc<dyn ExecutionPlan>> {
-        let (left, right) = (
-            memory_source(&self.input_schemas[0], &sides[0])?,
-            memory_source(&self.input_schemas[1], &sides[1])?,
-        );
-        let rows = |side: usize| sides[side].iter().map(RecordBatch::num_rows).sum::<usize>();
-        let (filter, columns) = (self.filter.clone(), Some(self.projection.clone()));
+    /// Builds the DataFusion plan that joins the batches of the left input, `inputs[0]`, with those of the right.
+    pub fn plan(&self, inputs: &[Vec<RecordBatch>]) -> Result<Arc<dyn ExecutionPlan>> {
+        let left_batches = &inputs[Left.input_number()];
+        let right_batches = &inputs[Right.input_number()];
+        let left = memory_source(&self.input_schemas[Left], left_batches)?;
+        let right = memory_source(&self.input_schemas[Right], right_batches)?;
+        let filter = self.filter.clone();
+        let projection = Some(self.projection.clone());
         if self.on.is_empty() {
-            return Ok(Arc::new(NestedLoopJoinExec::try_new(left, right, filter, &self.join_type, columns)?));
+            return Ok(Arc::new(NestedLoopJoinExec::try_new(left, right, filter, &self.join_type, projection)?));
         }
-        let (on, mode) = (self.on.clone(), PartitionMode::CollectLeft);
+
+        let mode = PartitionMode::CollectLeft;
+        let null_aware = false;
         let join = HashJoinExec::try_new(
             left,
             right,
-            on,
+            self.on.clone(),
             filter,
             &self.join_type,
-            columns,
+            projection,
             mode,
             self.null_equality,
-            false,
+            null_aware,
         )?;
-        let swappable = !matches!(self.join_type, JoinType::LeftMark | JoinType::RightMark);
-        Ok(if swappable && rows(0) > rows(1) { join.swap_inputs(mode)? } else { Arc::new(join) })
+        // DataFusion builds its hash table from the left input, which should therefore be the smaller one.
+        let can_swap = !matches!(self.join_type, JoinType::LeftMark | JoinType::RightMark);
+        if can_swap && row_count(left_batches) > row_count(right_batches) {
+            return Ok(join.swap_inputs(mode)?);
+        }
+        Ok(Arc::new(join))
     }
 }
 
 impl WindowEvaluator for WindowJoin {
+    /// An input can be joined in parts if no row of the other input is emitted for having or lacking a match.
     fn accepts_partial_input(&self, input: usize) -> bool {
-        use JoinType::*;
-        matches!(
-            (self.join_type, input),
-            (Inner, _)
-                | (Left | LeftSemi | LeftAnti | LeftMark, 0)
-                | (Right | RightSemi | RightAnti | RightMark, 1)
-        )
+        let side = InputSide::from(input);
+        match self.join_type {
+            JoinType::Inner => true,
+            JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => side == Left,
+            JoinType::Right | JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => side == Right,
+            JoinType::Full => false,
+        }
     }
 
-    fn evaluate(&mut self, sides: &[Vec<RecordBatch>], out: &mut dyn Downstream) -> Result<()> {
-        if self.join_type == JoinType::Inner && sides.iter().any(Vec::is_empty) {
+    fn evaluate(&mut self, inputs: &[Vec<RecordBatch>], out: &mut dyn Downstream) -> Result<()> {
+        if self.join_type == JoinType::Inner && inputs.iter().any(Vec::is_empty) {
             return Ok(());
         }
-        for batch in futures::executor::block_on_stream(self.plan(sides)?.execute(0, self.context.clone())?) {
+        let results = self.plan(inputs)?.execute(0, self.context.clone())?;
+        for batch in futures::executor::block_on_stream(results) {
             let batch = batch?;
             out.emit(new_batch(&self.schema, batch.columns().to_vec(), batch.num_rows())?.into())?;
         }
@@ -81,8 +94,13 @@ impl WindowEvaluator for WindowJoin {
     }
 }
 
-/// Batches as the input of a DataFusion plan.
+fn row_count(batches: &[RecordBatch]) -> usize {
+    batches.iter().map(RecordBatch::num_rows).sum()
+}
+
+/// A DataFusion plan that emits `batches` in one partition, with the field names of `schema`.
 pub fn memory_source(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<Arc<dyn ExecutionPlan>> {
-    let named = batches.iter().map(|batch| new_batch(schema, batch.columns().to_vec(), batch.num_rows()));
-    Ok(MemorySourceConfig::try_new_exec(&[named.collect::<Result<_>>()?], schema.clone(), None)?)
+    let renamed = batches.iter().map(|batch| new_batch(schema, batch.columns().to_vec(), batch.num_rows()));
+    let partition = renamed.collect::<Result<Vec<_>>>()?;
+    Ok(MemorySourceConfig::try_new_exec(&[partition], schema.clone(), None)?)
 }

@@ -1,69 +1,50 @@
-//! The different keys among the rows of a micro-batch.
+//! The distinct keys among the rows of a micro-batch.
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take;
 
 use crate::Result;
-use crate::hash::key_interner::KeyInterner;
+use crate::hash::KeyInterner;
 use crate::state::keyed::{FoundRows, KeyedState};
 
-/// Numbered in the order in which they first appear.
+/// The distinct keys of some rows, numbered from 0 in the order of their first appearance.
 pub struct DistinctKeys {
+    /// The key columns, with one row for each distinct key.
     pub columns: Vec<ArrayRef>,
+    /// The number of distinct keys. It is a field because the key may have no columns.
     pub len: usize,
-    /// The key of each row.
+    /// For each of the original rows, the number of its key.
     pub row_keys: Vec<usize>,
 }
 
 impl DistinctKeys {
-    /// `key` is columns of each of the batches, of which there is at least one.
+    /// Finds the distinct values of `key_columns` in `batches`, of which there must be at least one.
     pub fn from_batches<'a>(
         batches: impl IntoIterator<Item = &'a RecordBatch>,
-        key: &[usize],
+        key_columns: &[usize],
     ) -> Result<Self> {
         let mut batches = batches.into_iter().peekable();
-        let types =
-            batches.peek().into_iter().flat_map(|first| key.iter().map(|at| first.column(*at).data_type()));
-        let mut groups = KeyInterner::new(types.cloned())?;
-        let (mut of_rows, mut assigned) = (Vec::new(), Vec::new());
-        for batch in batches {
-            groups.intern(batch.project(key)?.columns(), batch.num_rows(), &mut assigned)?;
-            of_rows.extend_from_slice(&assigned);
+        let mut key_types = Vec::new();
+        if let Some(first) = batches.peek() {
+            key_types.extend(key_columns.iter().map(|column| first.column(*column).data_type().clone()));
         }
-        Ok(Self { len: groups.len(), columns: groups.take_keys()?, row_keys: of_rows })
+        let mut interner = KeyInterner::new(key_types)?;
+        let mut row_keys = Vec::new();
+        let mut keys_of_batch = Vec::new();
+        for batch in batches {
+            interner.intern(batch.project(key_columns)?.columns(), batch.num_rows(), &mut keys_of_batch)?;
+            row_keys.extend_from_slice(&keys_of_batch);
+        }
+        Ok(Self { len: interner.len(), columns: interner.take_keys()?, row_keys })
     }
 
-    pub fn find_in(&self, store: &mut KeyedState) -> Result<FoundRows> {
-        store.find(&self.columns, self.len)
+    /// Looks up the stored rows of each key.
+    pub fn find_in(&self, state: &mut KeyedState) -> Result<FoundRows> {
+        state.find(&self.columns, self.len)
     }
 
-    /// The columns of the keys with these numbers.
+    /// The key columns for the keys with these numbers.
     pub fn take(&self, keys: &UInt32Array) -> Result<Vec<ArrayRef>> {
         Ok(self.columns.iter().map(|column| take(column, keys, None)).collect::<Result<_, _>>()?)
-    }
-}
-
-/// The rows of each key, in their order.
-pub struct Members {
-    rows: Vec<u32>,
-    starts: Vec<usize>,
-}
-
-impl Members {
-    /// `of_rows` holds the key of each row from the row `first` on.
-    pub fn new(of_rows: &[usize], keys: usize, first: usize) -> Self {
-        let mut starts = vec![0; keys + 1];
-        of_rows.iter().for_each(|key| starts[*key] += 1);
-        (1..=keys).for_each(|key| starts[key] += starts[key - 1]);
-        let mut rows = vec![0; of_rows.len()];
-        for (row, key) in of_rows.iter().enumerate().rev() {
-            starts[*key] -= 1;
-            rows[starts[*key]] = (first + row) as u32;
-        }
-        Self { rows, starts }
-    }
-
-    pub fn of(&self, key: usize) -> &[u32] {
-        &self.rows[self.starts[key]..self.starts[key + 1]]
     }
 }

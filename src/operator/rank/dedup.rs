@@ -1,4 +1,4 @@
-//! Passes on the first row of each key, and drops the others.
+//! Deduplication that keeps the first row to arrive for each key.
 
 use std::time::Duration;
 
@@ -6,43 +6,43 @@ use arrow::array::BooleanArray;
 use arrow::datatypes::SchemaRef;
 
 use crate::Result;
-use crate::chunk::{Chunk, new_batch};
+use crate::chunk::{indices_where, new_batch};
 use crate::operator::Downstream;
-use crate::operator::changelog::changes::{batches, rows_where};
-use crate::operator::keyed::KeyedOperator;
-use crate::operator::keyed::keys::DistinctKeys;
+use crate::operator::keyed::{DistinctKeys, InputChunk, KeyedOperator, batches_of};
 use crate::state::keyed::KeyedState;
 
+/// Emits the first row of each key and drops the others, so its output is append-only. It stores only the keys.
 pub struct DedupKeepFirst {
+    /// The key columns of the input.
     pub key: Vec<usize>,
-    /// Of the key alone, which is all that it keeps.
     pub key_schema: SchemaRef,
+    /// As in Flink, the TTL counts from a key's first row: a dropped row does not restart it.
     pub ttl: Option<Duration>,
 }
 
 impl KeyedOperator for DedupKeepFirst {
-    fn create_state(&self) -> Vec<KeyedState> {
-        vec![KeyedState::new(0, self.key_schema.clone(), (0..self.key.len()).collect(), self.ttl)]
+    type State = KeyedState;
+
+    fn create_state(&self) -> KeyedState {
+        KeyedState::new(0, self.key_schema.clone(), (0..self.key.len()).collect(), self.ttl)
     }
 
-    /// As in Flink, a row that is dropped does not touch its key.
-    fn process_micro_batch(
-        &self,
-        stores: &mut [KeyedState],
-        chunks: Vec<(usize, Chunk)>,
-        out: &mut dyn Downstream,
-    ) -> Result<()> {
+    fn process_micro_batch(&self, state: &mut KeyedState, chunks: Vec<InputChunk>, out: &mut dyn Downstream) -> Result<()> {
         if chunks.is_empty() {
             return Ok(());
         }
-        let keys = DistinctKeys::from_batches(batches(&chunks), &self.key)?;
-        let found = keys.find_in(&mut stores[0])?;
-        let mut unseen: Vec<bool> = (0..keys.len).map(|key| found.rows_of_key(key).is_empty()).collect();
-        let new = rows_where(keys.len, |key| unseen[key]);
-        stores[0].append(&new_batch(&self.key_schema, keys.take(&new)?, new.len())?)?;
-        let mut firsts = keys.row_keys.iter().map(|key| std::mem::take(&mut unseen[*key]));
-        chunks.iter().try_for_each(|(_, chunk)| {
-            out.emit(chunk.filter(&BooleanArray::from_iter(firsts.by_ref().take(chunk.len())))?)
-        })
+        let keys = DistinctKeys::from_batches(batches_of(&chunks), &self.key)?;
+        let stored = keys.find_in(state)?;
+        let mut is_new: Vec<bool> = (0..keys.len).map(|key| stored.rows_of_key(key).is_empty()).collect();
+        let new_keys = indices_where(keys.len, |key| is_new[key]);
+        state.append(&new_batch(&self.key_schema, keys.take(&new_keys)?, new_keys.len())?)?;
+
+        // A new key stops being new at its first row.
+        let mut is_first_row = keys.row_keys.iter().map(|key| std::mem::replace(&mut is_new[*key], false));
+        for InputChunk { chunk, .. } in &chunks {
+            let is_kept = BooleanArray::from_iter(is_first_row.by_ref().take(chunk.len()));
+            out.emit(chunk.filter(&is_kept)?)?;
+        }
+        Ok(())
     }
 }

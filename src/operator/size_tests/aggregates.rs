@@ -1,10 +1,10 @@
-//! Aggregates that no window bounds, with their partial and `DISTINCT` steps, and upserts.
+//! Size tests of aggregates with no window, with their partial and `DISTINCT` steps, and of upserts.
 
-use super::{count, either_mode, ids, sum, values};
+use super::{count, choose_mode, ids, sum, values};
 use crate::test_harness::sizes::{KeyCount, SizeCase, cases};
 use crate::test_harness::{IntegerRow, SizedHarness, TestEvent, changelog, events, events_by_key};
 
-/// One result for each key. With no key there is a result even for no rows.
+/// Models `GROUP BY k`: the key of each group, then its `result`. With no key there is one result, even for no rows.
 fn aggregate(
     case: &SizeCase,
     events: &[TestEvent],
@@ -25,7 +25,7 @@ fn count_distinct(events: &[TestEvent]) -> Option<i64> {
 }
 
 #[test]
-fn aggregates_of_rows_that_append() {
+fn aggregates_of_an_append_only_input() {
     let sql = "SELECT [k, ]COUNT(*), SUM(v) FILTER (WHERE id > 9), MAX(v), LAST_VALUE(v), COUNT(DISTINCT v)
                FROM t[ GROUP BY k]";
     for case in cases() {
@@ -40,7 +40,7 @@ fn aggregates_of_rows_that_append() {
                 count_distinct(group),
             ]
         });
-        SizedHarness::new(case, either_mode(&case)).table("t", &events).run(sql).assert_rows(&expected);
+        SizedHarness::new(case, choose_mode(&case)).table("t", &events).run(sql).assert_rows(&expected);
     }
 }
 
@@ -52,7 +52,7 @@ fn aggregates_of_a_changelog() {
         let expected = aggregate(&case, &changelog.remaining, |group| {
             vec![sum(group), values(group).max(), count_distinct(group)]
         });
-        SizedHarness::new(case, either_mode(&case))
+        SizedHarness::new(case, choose_mode(&case))
             .changelog("t", &changelog)
             .run(sql)
             .assert_rows(&expected);
@@ -66,10 +66,10 @@ fn upserts_leave_the_last_row_of_each_key() {
         let changelog = changelog(&case);
         let mut latest = foldhash::HashMap::default();
         for (event, change) in changelog.rows.iter().zip(&changelog.changes) {
-            latest.insert(event.k, change.is_addition().then_some(*event));
+            if change.is_addition() { latest.insert(event.k, *event); } else { latest.remove(&event.k); }
         }
-        let expected: Vec<TestEvent> = latest.into_values().flatten().collect();
-        let trial = SizedHarness::new(case, either_mode(&case)).upserts("t", &changelog);
-        trial.run("SELECT id FROM t").assert_rows(&ids(&expected));
+        let expected: Vec<TestEvent> = latest.into_values().collect();
+        let harness = SizedHarness::new(case, choose_mode(&case)).upserts("t", &changelog);
+        harness.run("SELECT id FROM t").assert_rows(&ids(&expected));
     }
 }

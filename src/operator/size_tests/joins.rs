@@ -1,14 +1,15 @@
-//! Regular, lookup, interval and temporal joins, and joins of whole inputs in batch mode.
+//! Size tests of regular, lookup, interval and temporal joins, and of joins in batch mode.
 
 use std::ops::Range;
 
-use super::{either_mode, interval, model_delay, short_or_endless_delay};
+use super::{choose_mode, interval, delay_in_mode, choose_watermark_delay};
 use crate::settings::RuntimeMode;
 use crate::test_harness::sizes::{KeyCount, cases};
 use crate::test_harness::{
     IntegerRow, SizedHarness, TestEvent, changelog, events, on_time_events, watermarks,
 };
 
+/// The join types that the size tests cover.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum JoinKind {
     Inner,
@@ -38,7 +39,7 @@ impl JoinKind {
     }
 }
 
-/// The result of [`JoinKind::query`]. `candidates` gives a range of `right` that holds all partners of a row.
+/// Models the result of [`JoinKind::query`]. `candidates` returns a range of `right` that holds all matches of a row.
 pub fn join(
     kind: JoinKind,
     left: &[TestEvent],
@@ -49,15 +50,15 @@ pub fn join(
     let mut result = Vec::new();
     let mut is_matched = vec![false; right.len()];
     for row in left {
-        let mut has_partner = false;
-        for partner in candidates(row).filter(|partner| matches(row, &right[*partner])) {
-            has_partner = true;
-            is_matched[partner] = true;
+        let mut has_match = false;
+        for right_row in candidates(row).filter(|right_row| matches(row, &right[*right_row])) {
+            has_match = true;
+            is_matched[right_row] = true;
             if !matches!(kind, JoinKind::Semi | JoinKind::Anti) {
-                result.push(vec![Some(row.id), Some(right[partner].id)]);
+                result.push(vec![Some(row.id), Some(right[right_row].id)]);
             }
         }
-        match (kind, has_partner) {
+        match (kind, has_match) {
             (JoinKind::Left | JoinKind::Full, false) => result.push(vec![Some(row.id), None]),
             (JoinKind::Semi, true) | (JoinKind::Anti, false) => result.push(vec![Some(row.id)]),
             _ => {}
@@ -70,8 +71,8 @@ pub fn join(
     result
 }
 
-/// The rows with a key, among rows that are sorted by key. A null key equals none.
-fn with_key(sorted: &[TestEvent], key: Option<i64>) -> Range<usize> {
+/// The range of the rows with `key`, among rows that are sorted by key. A null key matches no row.
+fn rows_with_key(sorted: &[TestEvent], key: Option<i64>) -> Range<usize> {
     if key.is_none() {
         return 0..0;
     }
@@ -100,9 +101,10 @@ fn few_of_each_key(events: &[TestEvent]) -> Vec<TestEvent> {
 fn equi_join(kind: JoinKind, left: &[TestEvent], right: &[TestEvent]) -> Vec<IntegerRow> {
     let mut right = right.to_vec();
     right.sort_unstable_by_key(|event| event.k);
-    join(kind, left, &right, |row| with_key(&right, row.k), has_smaller_value)
+    join(kind, left, &right, |row| rows_with_key(&right, row.k), has_smaller_value)
 }
 
+/// The join condition, which [`equi_join`] models.
 const ON: &str = "[l.k = r.k AND ]l.v <= r.v";
 
 #[test]
@@ -111,15 +113,15 @@ fn regular_and_batch_joins() {
         let changelog = changelog(&case);
         let other = few_of_each_key(&changelog.rows);
         let kind = case.choose("kind", &ALL_KINDS);
-        let trial = SizedHarness::new(case, either_mode(&case)).changelog("a", &changelog).table("b", &other);
+        let harness = SizedHarness::new(case, choose_mode(&case)).changelog("a", &changelog).table("b", &other);
         if case.choose("changelog on the left", &[true, false]) {
-            trial.run(&kind.query("a l", "b r", ON)).assert_rows(&equi_join(
+            harness.run(&kind.query("a l", "b r", ON)).assert_rows(&equi_join(
                 kind,
                 &changelog.remaining,
                 &other,
             ));
         } else {
-            trial.run(&kind.query("b l", "a r", ON)).assert_rows(&equi_join(
+            harness.run(&kind.query("b l", "a r", ON)).assert_rows(&equi_join(
                 kind,
                 &other,
                 &changelog.remaining,
@@ -134,10 +136,10 @@ fn lookup_joins() {
         let stream = events(&case);
         let table = few_of_each_key(&stream);
         let kind = case.choose("kind", &[JoinKind::Inner, JoinKind::Left, JoinKind::Semi, JoinKind::Anti]);
-        let trial = SizedHarness::new(case, RuntimeMode::Streaming)
+        let harness = SizedHarness::new(case, RuntimeMode::Streaming)
             .table_with_watermark("l", &stream, 0)
             .table("r", &table);
-        let answer = trial.run(&kind.query("l", "r", ON));
+        let answer = harness.run(&kind.query("l", "r", ON));
         answer.assert_rows(&equi_join(kind, &stream, &table)).assert_only_appends();
     }
 }
@@ -149,13 +151,13 @@ fn interval_joins() {
         let right: Vec<TestEvent> =
             left.iter().step_by(3).map(|event| TestEvent { ts: event.ts + 1, ..*event }).collect();
         // Batch mode frees rows by statistics only in an inner join with a key.
-        let mode = if case.keys == KeyCount::None { RuntimeMode::Streaming } else { either_mode(&case) };
+        let mode = if case.keys == KeyCount::None { RuntimeMode::Streaming } else { choose_mode(&case) };
         let kind = if mode == RuntimeMode::Batch { JoinKind::Inner } else { case.choose("kind", &ALL_KINDS) };
-        let delay = short_or_endless_delay(&case);
+        let delay = choose_watermark_delay(&case);
         let on = format!("{ON} AND r.ts BETWEEN l.ts - {0} AND l.ts + {0}", interval(1));
 
-        let left_on_time = on_time_events(&left, model_delay(mode, delay));
-        let mut right_on_time = on_time_events(&right, model_delay(mode, delay));
+        let left_on_time = on_time_events(&left, delay_in_mode(mode, delay));
+        let mut right_on_time = on_time_events(&right, delay_in_mode(mode, delay));
         right_on_time.sort_by_key(|event| event.ts);
         let first_from = |time: i64| right_on_time.partition_point(|event| event.ts < time);
         let expected = join(
@@ -166,35 +168,35 @@ fn interval_joins() {
             |l, r| l.k.is_some() && l.k == r.k && has_smaller_value(l, r),
         );
         let late_rows = left.len() - left_on_time.len() + right.len() - right_on_time.len();
-        let trial = SizedHarness::new(case, mode)
+        let harness = SizedHarness::new(case, mode)
             .table_with_watermark("l", &left, delay)
             .table_with_watermark("r", &right, delay);
-        let answer = trial.run(&kind.query("l", "r", &on));
+        let answer = harness.run(&kind.query("l", "r", &on));
         answer.assert_rows(&expected).assert_late_rows(late_rows).assert_only_appends();
     }
 }
 
-/// The version of a key that is in force from some time on.
-struct InForce {
+/// A version of a key, which is valid from the time `since` on.
+struct ValidVersion {
     since: i64,
     version: TestEvent,
 }
 
-/// For each key, what is in force from when, in order of time.
-fn version_history(versions: &[TestEvent], delay: Option<i64>) -> foldhash::HashMap<i64, Vec<InForce>> {
-    // A version that is behind its watermark counts from that watermark.
-    let counted = |(version, watermark): (&TestEvent, i64)| InForce {
+/// For each key, the versions that become valid, in time order.
+fn version_history(versions: &[TestEvent], delay: Option<i64>) -> foldhash::HashMap<i64, Vec<ValidVersion>> {
+    // A version that is behind its watermark takes effect at that watermark.
+    let with_start = |(version, watermark): (&TestEvent, i64)| ValidVersion {
         since: version.ts.max(watermark),
         version: *version,
     };
-    let mut changes: Vec<InForce> = versions.iter().zip(watermarks(versions, delay)).map(counted).collect();
+    let mut changes: Vec<ValidVersion> = versions.iter().zip(watermarks(versions, delay)).map(with_start).collect();
     changes.sort_by_key(|change| change.since);
-    let mut history = foldhash::HashMap::<i64, Vec<InForce>>::default();
+    let mut history = foldhash::HashMap::<i64, Vec<ValidVersion>>::default();
     for change in changes {
         let Some(key) = change.version.k else { continue };
-        let own = history.entry(key).or_default();
-        if own.last().is_none_or(|last| last.version.ts <= change.version.ts) {
-            own.push(change);
+        let of_key = history.entry(key).or_default();
+        if of_key.last().is_none_or(|last| last.version.ts <= change.version.ts) {
+            of_key.push(change);
         }
     }
     history
@@ -210,18 +212,18 @@ fn temporal_joins() {
         let stream = events(&case);
         let versions: Vec<TestEvent> =
             stream.iter().map(|event| TestEvent { ts: event.ts - event.id % 3 + 1, ..*event }).collect();
-        let mode = either_mode(&case);
-        let delay = short_or_endless_delay(&case);
-        let history = version_history(&versions, model_delay(mode, delay));
+        let mode = choose_mode(&case);
+        let delay = choose_watermark_delay(&case);
+        let history = version_history(&versions, delay_in_mode(mode, delay));
         let mut expected = Vec::new();
-        for row in on_time_events(&stream, model_delay(mode, delay)) {
-            let own = row.k.and_then(|key| history.get(&key)).map_or(&[][..], Vec::as_slice);
-            let in_force = own[..own.partition_point(|change| change.since <= row.ts)].last();
-            expected.push(vec![Some(row.id), in_force.map(|change| change.version.id)]);
+        for row in on_time_events(&stream, delay_in_mode(mode, delay)) {
+            let of_key = row.k.and_then(|key| history.get(&key)).map_or(&[][..], Vec::as_slice);
+            let valid = of_key[..of_key.partition_point(|change| change.since <= row.ts)].last();
+            expected.push(vec![Some(row.id), valid.map(|change| change.version.id)]);
         }
-        let trial = SizedHarness::new(case, mode)
+        let harness = SizedHarness::new(case, mode)
             .table_with_watermark("l", &stream, delay)
             .table_with_watermark("q", &versions, delay);
-        trial.run(sql).assert_rows(&expected).assert_only_appends();
+        harness.run(sql).assert_rows(&expected).assert_only_appends();
     }
 }

@@ -1,14 +1,14 @@
-//! `FIRST_VALUE` and `LAST_VALUE` over the rows of an aggregate, a rank, an `OVER` or a join.
+//! Size tests of the order in which `FIRST_VALUE` and `LAST_VALUE` see the rows of an aggregate, a rank, an `OVER` or a join.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{either_mode, interval, model_delay, short_or_endless_delay};
+use super::{choose_mode, interval, delay_in_mode, choose_watermark_delay};
 use crate::settings::RuntimeMode;
 use crate::test_harness::sizes::cases;
 use crate::test_harness::{IntegerRow, SizedHarness, TestEvent, events, events_by_key, watermarks};
 
-/// The first and the last `n` of each group, where the groups cut across the keys of `rows`.
+/// A query for the first and the last `n` of each group of the query `rows`. The groups cut across the keys of `rows`.
 fn first_and_last_of(rows: &str) -> String {
     format!("SELECT MOD(n, 7), FIRST_VALUE(n), LAST_VALUE(n) FROM ({rows}) GROUP BY MOD(n, 7)")
 }
@@ -29,39 +29,39 @@ fn nulls_last(value: Option<i64>) -> i64 {
 }
 
 #[test]
-fn groups_are_taken_in_the_order_of_their_keys() {
+fn groups_are_aggregated_in_the_order_of_their_keys() {
     for case in cases() {
         let events = events(&case);
         let mut latest_ids = BTreeMap::new();
         for event in &events {
             latest_ids.insert((nulls_last(event.v.map(|v| v / 8)), nulls_last(event.k)), event.id);
         }
-        let trial = SizedHarness::new(case, either_mode(&case)).table("t", &events);
-        let answer = trial.run(&first_and_last_of("SELECT MAX(id) AS n FROM t GROUP BY v / 8[, k]"));
+        let harness = SizedHarness::new(case, choose_mode(&case)).table("t", &events);
+        let answer = harness.run(&first_and_last_of("SELECT MAX(id) AS n FROM t GROUP BY v / 8[, k]"));
         answer.assert_rows(&first_and_last(latest_ids.into_values()));
     }
 }
 
 #[test]
-fn distinct_values_are_taken_in_ascending_order() {
+fn distinct_values_are_aggregated_in_ascending_order() {
     for case in cases() {
         let events = events(&case);
         let values: BTreeSet<i64> = events.iter().filter_map(|event| event.v).collect();
-        let trial = SizedHarness::new(case, either_mode(&case)).table("t", &events);
-        let answer = trial.run(&first_and_last_of("SELECT DISTINCT v AS n FROM t WHERE v IS NOT NULL"));
+        let harness = SizedHarness::new(case, choose_mode(&case)).table("t", &events);
+        let answer = harness.run(&first_and_last_of("SELECT DISTINCT v AS n FROM t WHERE v IS NOT NULL"));
         answer.assert_rows(&first_and_last(values));
     }
 }
 
 #[test]
-fn windows_are_taken_in_the_order_of_their_ends() {
+fn windows_are_aggregated_in_the_order_of_their_ends() {
     const SIZE: i64 = 4;
     for case in cases() {
         let events = events(&case);
-        let mode = either_mode(&case);
-        let delay = short_or_endless_delay(&case);
+        let mode = choose_mode(&case);
+        let delay = choose_watermark_delay(&case);
         let mut latest_ids = BTreeMap::new();
-        for (event, watermark) in events.iter().zip(watermarks(&events, model_delay(mode, delay))) {
+        for (event, watermark) in events.iter().zip(watermarks(&events, delay_in_mode(mode, delay))) {
             let window_end = (event.ts.div_euclid(SIZE) + 1) * SIZE;
             if window_end - 1 > watermark {
                 latest_ids.insert((window_end, nulls_last(event.k)), event.id);
@@ -69,47 +69,47 @@ fn windows_are_taken_in_the_order_of_their_ends() {
         }
         let windows = format!("TUMBLE(TABLE t, DESCRIPTOR(ts), {})", interval(SIZE));
         let rows = format!("SELECT MAX(id) AS n FROM {windows} GROUP BY [k, ]window_start, window_end");
-        let trial = SizedHarness::new(case, mode).table_with_watermark("t", &events, delay);
-        trial.run(&first_and_last_of(&rows)).assert_rows(&first_and_last(latest_ids.into_values()));
+        let harness = SizedHarness::new(case, mode).table_with_watermark("t", &events, delay);
+        harness.run(&first_and_last_of(&rows)).assert_rows(&first_and_last(latest_ids.into_values()));
     }
 }
 
 #[test]
-fn rows_of_over_are_taken_in_its_order() {
+fn rows_of_over_are_aggregated_in_its_order() {
     for case in cases() {
         let mut events = events(&case);
-        let trial = SizedHarness::new(case, either_mode(&case)).table_with_watermark("t", &events, 1_000_000);
+        let harness = SizedHarness::new(case, choose_mode(&case)).table_with_watermark("t", &events, 1_000_000);
         events.sort_by_key(|event| (event.ts, nulls_last(event.k)));
         let counted = "SELECT id, COUNT(*) OVER ([PARTITION BY k ]ORDER BY ts) AS so_far FROM t";
         let answer =
-            trial.run(&first_and_last_of(&format!("SELECT id AS n FROM ({counted}) WHERE so_far > 0")));
+            harness.run(&first_and_last_of(&format!("SELECT id AS n FROM ({counted}) WHERE so_far > 0")));
         answer.assert_rows(&first_and_last(events.iter().map(|event| event.id)));
     }
 }
 
 #[test]
-fn leaders_are_taken_in_the_order_of_their_rank() {
+fn top_rows_are_aggregated_in_the_order_of_their_rank() {
     for case in cases() {
         let events = events(&case);
         let limit = case.choose("limit", &[1, 3, case.size / 16 + 2]);
         let order = |event: &TestEvent| Reverse(event.v.map(|v| v / 16));
-        let mut leaders = Vec::new();
+        let mut top_rows = Vec::new();
         for mut rows in events_by_key(&events).into_values() {
             rows.sort_by_key(order);
-            leaders.extend(rows.into_iter().take(limit));
+            top_rows.extend(rows.into_iter().take(limit));
         }
-        leaders.sort_by_key(|event| (order(event), nulls_last(event.k)));
+        top_rows.sort_by_key(|event| (order(event), nulls_last(event.k)));
         let ranked =
             "SELECT *, ROW_NUMBER() OVER ([PARTITION BY k ]ORDER BY v / 16 DESC NULLS LAST) AS place FROM t";
-        let trial = SizedHarness::new(case, either_mode(&case)).table("t", &events);
+        let harness = SizedHarness::new(case, choose_mode(&case)).table("t", &events);
         let answer =
-            trial.run(&first_and_last_of(&format!("SELECT id AS n FROM ({ranked}) WHERE place <= {limit}")));
-        answer.assert_rows(&first_and_last(leaders.iter().map(|event| event.id)));
+            harness.run(&first_and_last_of(&format!("SELECT id AS n FROM ({ranked}) WHERE place <= {limit}")));
+        answer.assert_rows(&first_and_last(top_rows.iter().map(|event| event.id)));
     }
 }
 
 #[test]
-fn pairs_are_taken_in_the_order_of_the_left_rows_and_then_of_the_right() {
+fn pairs_are_aggregated_in_the_order_of_the_left_rows_and_then_of_the_right() {
     const SIZE: i64 = 16;
     for case in cases() {
         let events = events(&case);
@@ -117,9 +117,9 @@ fn pairs_are_taken_in_the_order_of_the_left_rows_and_then_of_the_right() {
         let window = |event: &TestEvent| if is_windowed { event.ts.div_euclid(SIZE) } else { 0 };
         // Each row matches itself and one neighbour.
         let mut pairs = Vec::new();
-        for two in events.chunks(2) {
-            for left in two {
-                for right in two.iter().filter(|right| window(right) == window(left)) {
+        for neighbours in events.chunks(2) {
+            for left in neighbours {
+                for right in neighbours.iter().filter(|right| window(right) == window(left)) {
                     pairs.push((window(left), 3 * left.id + right.id));
                 }
             }
@@ -132,11 +132,11 @@ fn pairs_are_taken_in_the_order_of_the_left_rows_and_then_of_the_right() {
         if is_windowed {
             input = format!("(SELECT * FROM TUMBLE(TABLE t, DESCRIPTOR(ts), {}))", interval(SIZE));
             condition += " AND a.window_start = b.window_start AND a.window_end = b.window_end";
-            mode = either_mode(&case);
+            mode = choose_mode(&case);
         }
         let kind = case.choose("kind", &["INNER", "LEFT", "RIGHT", "FULL"]);
         let rows = format!("SELECT 3 * a.id + b.id AS n FROM {input} a {kind} JOIN {input} b ON {condition}");
-        let trial = SizedHarness::new(case, mode).table_with_watermark("t", &events, 1_000_000);
-        trial.run(&first_and_last_of(&rows)).assert_rows(&first_and_last(pairs.into_iter().map(|(_, n)| n)));
+        let harness = SizedHarness::new(case, mode).table_with_watermark("t", &events, 1_000_000);
+        harness.run(&first_and_last_of(&rows)).assert_rows(&first_and_last(pairs.into_iter().map(|(_, n)| n)));
     }
 }

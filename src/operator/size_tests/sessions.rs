@@ -1,21 +1,22 @@
-//! Session windows, of whole rows and of partial states.
+//! Size tests of session windows, which store either whole rows or partial states.
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::{count, either_mode, interval, model_delay, short_or_endless_delay, sum, values};
+use super::{count, choose_mode, interval, delay_in_mode, choose_watermark_delay, sum, values};
 use crate::test_harness::sizes::cases;
 use crate::test_harness::{QueryHarness, SizedHarness, TestEvent, events, integer_batch, watermarks};
 
-struct Session {
+/// A session of one key in the model, from `start` to before `end`.
+struct ModelSession {
     start: i64,
     end: i64,
     rows: Vec<TestEvent>,
 }
 
-impl Session {
-    fn absorb(&mut self, mut other: Self) {
+impl ModelSession {
+    fn merge(&mut self, mut other: Self) {
         self.start = self.start.min(other.start);
         self.end = self.end.max(other.end);
         if other.rows.len() > self.rows.len() {
@@ -26,19 +27,19 @@ impl Session {
 }
 
 /// The sessions of all keys, each with its rows in arrival order. Late rows are in none.
-fn sessions(events: &[TestEvent], gap: i64, delay: Option<i64>) -> Vec<Session> {
-    // By key and start. The sessions of a key that are in here never touch each other.
-    let mut latest: BTreeMap<(Option<i64>, i64), Session> = BTreeMap::new();
+fn sessions(events: &[TestEvent], gap: i64, delay: Option<i64>) -> Vec<ModelSession> {
+    // The sessions that may still be open, by key and start. Those of one key never touch each other.
+    let mut latest: BTreeMap<(Option<i64>, i64), ModelSession> = BTreeMap::new();
     let mut all = Vec::new();
     for (event, watermark) in events.iter().zip(watermarks(events, delay)) {
-        let mut merged = Session { start: event.ts, end: event.ts + gap, rows: vec![*event] };
-        while let Some((&place, session)) = latest.range(..=(event.k, event.ts + gap)).next_back()
-            && place.0 == event.k
+        let mut merged = ModelSession { start: event.ts, end: event.ts + gap, rows: vec![*event] };
+        while let Some((&(key, start), session)) = latest.range(..=(event.k, event.ts + gap)).next_back()
+            && key == event.k
             && session.end >= event.ts
         {
-            let session = latest.remove(&place).unwrap();
+            let session = latest.remove(&(key, start)).unwrap();
             if session.end - 1 > watermark {
-                merged.absorb(session);
+                merged.merge(session);
             } else {
                 all.push(session);
             }
@@ -59,8 +60,8 @@ fn session_aggregates() {
     for case in cases() {
         let events = events(&case);
         let gap = case.choose("gap", &[1, 5, 40]);
-        let mode = either_mode(&case);
-        let delay = short_or_endless_delay(&case);
+        let mode = choose_mode(&case);
+        let delay = choose_watermark_delay(&case);
         // With an aggregate that needs arrival order, sessions hold whole rows and not partial states.
         let needs_order = case.choose("order", &[false, true]);
         let call = if needs_order { "LAST_VALUE(v)" } else { "SUM(v)" };
@@ -71,7 +72,7 @@ fn session_aggregates() {
         );
         let mut late_rows = events.len();
         let mut expected = Vec::new();
-        for Session { start, end, rows } in sessions(&events, gap, model_delay(mode, delay)) {
+        for ModelSession { start, end, rows } in sessions(&events, gap, delay_in_mode(mode, delay)) {
             let result = if needs_order { values(&rows).next_back() } else { sum(&rows) };
             expected.push(vec![Some(start), Some(end), count(&rows), result]);
             late_rows -= rows.len();
@@ -89,8 +90,8 @@ fn sessions_that_merge_after_a_compaction_keep_the_arrival_order_of_their_rows()
     rows.extend([[1, 1016], [2, 1000], [3, 1008]].map(|row| row.map(Some)));
     let sql = "SELECT FIRST_VALUE(v), COUNT(*) FROM SESSION(TABLE t, DESCRIPTOR(ts), INTERVAL '0.01' SECOND)
                GROUP BY window_start, window_end";
-    let trial = QueryHarness::new().table_with_watermark("t", integer_batch(["v", "ts"], &rows), 100);
-    let answer = trial.run_in_micro_batches_of(closed_rows + 2, sql);
+    let harness = QueryHarness::new().table_with_watermark("t", integer_batch(["v", "ts"], &rows), 100);
+    let answer = harness.run_in_micro_batches_of(closed_rows + 2, sql);
     assert_eq!(json!(answer.rows()), json!([[0, closed_rows], [1, 3]]));
 }
 
@@ -99,7 +100,7 @@ fn rows_that_waited_in_an_earlier_step_touch_a_session_at_any_micro_batch_size()
     // Each input takes the times 0, 5 and 11. The other rows only move the watermark to the first session's end.
     let rows =
         integer_batch(["id", "ts"], &[[0, 0], [-1, 4], [-2, 5], [1, 5], [2, 11]].map(|row| row.map(Some)));
-    let trial = QueryHarness::new().table_with_watermark("events", rows, 0);
+    let harness = QueryHarness::new().table_with_watermark("events", rows, 0);
     let inputs = [
         "SELECT ts FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY id ORDER BY ts) AS n FROM t) WHERE n = 1",
         "SELECT l.ts FROM t l JOIN t r ON l.id = r.id AND l.ts = r.ts",
@@ -115,7 +116,7 @@ fn rows_that_waited_in_an_earlier_step_touch_a_session_at_any_micro_batch_size()
              GROUP BY window_start, window_end"
         );
         for rows in [1, 2, 100] {
-            let answer = trial.run_in_micro_batches_of(rows, &sql);
+            let answer = harness.run_in_micro_batches_of(rows, &sql);
             assert_eq!(json!(answer.rows()), json!([[1], [2]]), "{rows} rows at a time: {input}");
         }
     }

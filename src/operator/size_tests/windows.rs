@@ -1,46 +1,47 @@
-//! Aggregates, Top-N and joins within tumbling, hopping and cumulating windows.
+//! Size tests of aggregates, Top-N and joins within tumbling, hopping and cumulating windows.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::joins::{JoinKind, join};
-use super::{count, either_mode, interval, model_delay, short_or_endless_delay, sum, values};
+use super::{count, choose_mode, interval, delay_in_mode, choose_watermark_delay, sum, values};
 use crate::test_harness::sizes::{KeyCount, SizeCase, cases};
 use crate::test_harness::{SizedHarness, TestEvent, events, watermarks};
 
-/// Lengths are in milliseconds.
+/// The windows of a test, with their lengths in milliseconds.
 #[derive(Clone, Copy)]
-enum Shape {
+enum TestWindows {
     Tumble { size: i64 },
     Hop { size: i64, slide: i64 },
     Cumulate { size: i64, step: i64 },
 }
 
-/// The rows with one key in one window.
+/// Identifies the rows with one key in one window.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Group {
+struct WindowGroup {
     window_end: i64,
     key: Option<i64>,
 }
 
-struct Windowed {
-    groups: foldhash::HashMap<Group, Vec<TestEvent>>,
+/// The rows of each group, and the number of rows that were late for all their windows.
+struct AssignedRows {
+    groups: foldhash::HashMap<WindowGroup, Vec<TestEvent>>,
     late_rows: usize,
 }
 
-impl Shape {
-    /// A shape whose windows hold a few rows, or tens of thousands.
+impl TestWindows {
+    /// Picks windows that hold a few rows, or tens of thousands.
     fn choose(case: &SizeCase) -> Self {
         let unit = case.choose("unit", &[4, 6000]);
-        let shapes = [
+        let choices = [
             Self::Tumble { size: 4 * unit },
             Self::Hop { size: 3 * unit, slide: 2 * unit },
             Self::Cumulate { size: 4 * unit, step: 2 * unit },
         ];
-        case.choose("shape", &shapes)
+        case.choose("shape", &choices)
     }
 
-    fn over(self, table: &str) -> String {
+    fn table_function(self, table: &str) -> String {
         let input = format!("TABLE {table}, DESCRIPTOR(ts)");
         match self {
             Self::Tumble { size } => format!("TUMBLE({input}, {})", interval(size)),
@@ -62,17 +63,17 @@ impl Shape {
         }
     }
 
-    fn assign(self, events: &[TestEvent], delay: Option<i64>) -> Windowed {
-        let mut windowed = Windowed { groups: Default::default(), late_rows: 0 };
+    fn assign(self, events: &[TestEvent], delay: Option<i64>) -> AssignedRows {
+        let mut assigned = AssignedRows { groups: Default::default(), late_rows: 0 };
         for (event, watermark) in events.iter().zip(watermarks(events, delay)) {
             let mut is_late = true;
             for window_end in self.ends(event.ts).filter(|end| end - 1 > watermark) {
-                windowed.groups.entry(Group { window_end, key: event.k }).or_default().push(*event);
+                assigned.groups.entry(WindowGroup { window_end, key: event.k }).or_default().push(*event);
                 is_late = false;
             }
-            windowed.late_rows += usize::from(is_late);
+            assigned.late_rows += usize::from(is_late);
         }
-        windowed
+        assigned
     }
 }
 
@@ -80,24 +81,24 @@ impl Shape {
 fn window_aggregates() {
     for case in cases() {
         let events = events(&case);
-        let shape = Shape::choose(&case);
-        let mode = either_mode(&case);
-        let delay = short_or_endless_delay(&case);
+        let windows = TestWindows::choose(&case);
+        let mode = choose_mode(&case);
+        let delay = choose_watermark_delay(&case);
         // An aggregate that needs arrival order cannot share slices between windows.
         let needs_order = case.choose("order", &[false, false, true]);
         let call = if needs_order { "LAST_VALUE(v)" } else { "MAX(v)" };
         let sql = format!(
             "SELECT window_end, COUNT(*), SUM(v), {call} FROM {} GROUP BY [k, ]window_start, window_end",
-            shape.over("t")
+            windows.table_function("t")
         );
-        let windowed = shape.assign(&events, model_delay(mode, delay));
+        let assigned = windows.assign(&events, delay_in_mode(mode, delay));
         let mut expected = Vec::new();
-        for (group, rows) in &windowed.groups {
+        for (group, rows) in &assigned.groups {
             let result = if needs_order { values(rows).next_back() } else { values(rows).max() };
             expected.push(vec![Some(group.window_end), count(rows), sum(rows), result]);
         }
         let answer = SizedHarness::new(case, mode).table_with_watermark("t", &events, delay).run(&sql);
-        answer.assert_rows(&expected).assert_late_rows(windowed.late_rows).assert_only_appends();
+        answer.assert_rows(&expected).assert_late_rows(assigned.late_rows).assert_only_appends();
     }
 }
 
@@ -105,25 +106,25 @@ fn window_aggregates() {
 fn window_top_n() {
     for case in cases() {
         let events = events(&case);
-        let shape = Shape::choose(&case);
-        let mode = either_mode(&case);
-        let delay = short_or_endless_delay(&case);
+        let windows = TestWindows::choose(&case);
+        let mode = choose_mode(&case);
+        let delay = choose_watermark_delay(&case);
         let sql = format!(
             "SELECT window_end, id, n FROM (
                SELECT *, ROW_NUMBER() OVER (PARTITION BY [k, ]window_start, window_end ORDER BY v / 16 DESC NULLS LAST) AS n
                FROM {}) WHERE n <= 2",
-            shape.over("t")
+            windows.table_function("t")
         );
-        let windowed = shape.assign(&events, model_delay(mode, delay));
+        let assigned = windows.assign(&events, delay_in_mode(mode, delay));
         let mut expected = Vec::new();
-        for (group, mut rows) in windowed.groups {
+        for (group, mut rows) in assigned.groups {
             rows.sort_by_key(|event| Reverse(event.v.map(|v| v / 16)));
             for (event, rank) in rows.iter().zip(1..=2) {
                 expected.push(vec![Some(group.window_end), Some(event.id), Some(rank)]);
             }
         }
         let answer = SizedHarness::new(case, mode).table_with_watermark("t", &events, delay).run(&sql);
-        answer.assert_rows(&expected).assert_late_rows(windowed.late_rows).assert_only_appends();
+        answer.assert_rows(&expected).assert_late_rows(assigned.late_rows).assert_only_appends();
     }
 }
 
@@ -134,27 +135,27 @@ fn window_joins() {
         let right: Vec<TestEvent> =
             left.iter().step_by(4).map(|event| TestEvent { ts: event.ts + 1, ..*event }).collect();
         // The windows are short, as the pairs in one grow with the square of its rows.
-        let shape = case.choose("shape", &[Shape::Tumble { size: 3 }, Shape::Hop { size: 3, slide: 2 }]);
+        let windows = case.choose("shape", &[TestWindows::Tumble { size: 3 }, TestWindows::Hop { size: 3, slide: 2 }]);
         let kind = case.choose("kind", &[JoinKind::Inner, JoinKind::Left, JoinKind::Full]);
-        let mode = either_mode(&case);
-        let delay = short_or_endless_delay(&case);
+        let mode = choose_mode(&case);
+        let delay = choose_watermark_delay(&case);
         let sql = kind.query(
-            &format!("(SELECT * FROM {}) l", shape.over("a")),
-            &format!("(SELECT * FROM {}) r", shape.over("b")),
+            &format!("(SELECT * FROM {}) l", windows.table_function("a")),
+            &format!("(SELECT * FROM {}) r", windows.table_function("b")),
             "[l.k = r.k AND ]l.v <= r.v AND l.window_start = r.window_start AND l.window_end = r.window_end",
         );
-        let left_windows = shape.assign(&left, model_delay(mode, delay));
-        let mut right_windows = shape.assign(&right, model_delay(mode, delay));
+        let left_windows = windows.assign(&left, delay_in_mode(mode, delay));
+        let mut right_windows = windows.assign(&right, delay_in_mode(mode, delay));
         let matches = |l: &TestEvent, r: &TestEvent| {
             (case.keys == KeyCount::None || l.k.is_some()) && l.v.is_some() && l.v <= r.v
         };
         let mut expected = Vec::new();
         for (group, rows) in &left_windows.groups {
-            let partners = right_windows.groups.remove(group).unwrap_or_default();
-            expected.extend(join(kind, rows, &partners, |_| 0..partners.len(), matches));
+            let right_rows = right_windows.groups.remove(group).unwrap_or_default();
+            expected.extend(join(kind, rows, &right_rows, |_| 0..right_rows.len(), matches));
         }
-        for partners in right_windows.groups.values() {
-            expected.extend(join(kind, &[], partners, |_| 0..0, matches));
+        for right_rows in right_windows.groups.values() {
+            expected.extend(join(kind, &[], right_rows, |_| 0..0, matches));
         }
         let answer = SizedHarness::new(case, mode)
             .table_with_watermark("a", &left, delay)

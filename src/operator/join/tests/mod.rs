@@ -1,0 +1,5 @@
+//! Compares the streaming joins with nested loops, at any micro-batch size and parallelism and through crashes.
+
+mod model;
+mod results;
+mod state_size;
