@@ -31,7 +31,8 @@ pub fn logical_bytes(batch: &RecordBatch) -> usize {
 
 /// The rows of `batch` at these indices, which may repeat.
 pub fn take_rows(batch: &RecordBatch, indices: &UInt32Array) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().map(|column| take(column, indices, None)).collect::<Result<_, _>>()?;
+    let columns =
+        batch.columns().iter().map(|column| take(column, indices, None)).collect::<Result<_, _>>()?;
     new_batch(batch.schema_ref(), columns, indices.len())
 }
 

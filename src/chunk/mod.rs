@@ -105,8 +105,12 @@ impl Chunk {
         if self.row_kinds.is_none() && self.watermarks.is_none() && self.lineage.is_none() {
             return Ok(batch.into());
         }
-        let kept_rows: Vec<usize> =
-            predicate.iter().enumerate().filter(|(_, kept)| *kept == Some(true)).map(|(row, _)| row).collect();
+        let kept_rows: Vec<usize> = predicate
+            .iter()
+            .enumerate()
+            .filter(|(_, kept)| *kept == Some(true))
+            .map(|(row, _)| row)
+            .collect();
         Ok(self.with_metadata_of_rows(batch, kept_rows.iter().copied()))
     }
 

@@ -22,7 +22,8 @@ impl Operator for NotNullEnforcer {
             if chunk.batch.column(column).logical_null_count() > 0 {
                 let name = self.schema.field(column).name();
                 let table = &self.table;
-                let message = format!("the column {name} of {table} is NOT NULL, and the query gives it a null");
+                let message =
+                    format!("the column {name} of {table} is NOT NULL, and the query gives it a null");
                 return Err(Error::failed(message)
                     .help("leave such rows out with IS NOT NULL, or give them a value with COALESCE"));
             }

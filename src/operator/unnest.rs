@@ -36,7 +36,8 @@ impl Operator for UnnestOperator {
             elements.map(Some).chain(nulls).map(move |element| (row as u32, element))
         });
         loop {
-            let (rows, elements): (Vec<u32>, Vec<Option<u32>>) = output_rows.by_ref().take(CHUNK_ROWS).unzip();
+            let (rows, elements): (Vec<u32>, Vec<Option<u32>>) =
+                output_rows.by_ref().take(CHUNK_ROWS).unzip();
             if rows.is_empty() {
                 return Ok(());
             }

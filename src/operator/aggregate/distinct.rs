@@ -46,7 +46,8 @@ struct SeenKeys {
 impl SeenKeys {
     /// The key is the first `key_width` columns of `schema`.
     fn new(schema: &SchemaRef, key_width: usize) -> Result<Self> {
-        let keys = KeyInterner::new(schema.fields()[..key_width].iter().map(|field| field.data_type().clone()))?;
+        let keys =
+            KeyInterner::new(schema.fields()[..key_width].iter().map(|field| field.data_type().clone()))?;
         Ok(Self { keys, call_masks: Vec::new(), key_indices: Vec::new() })
     }
 
@@ -101,7 +102,9 @@ impl SeenKeys {
 fn pack_call_masks(flags_by_call: impl IntoIterator<Item = BooleanBuffer>, row_count: usize) -> Vec<u32> {
     let mut masks = vec![0; row_count];
     for (call, flags) in flags_by_call.into_iter().enumerate() {
-        for (masks_of_word, word) in masks.chunks_mut(u64::BITS as usize).zip(flags.bit_chunks().iter_padded()) {
+        for (masks_of_word, word) in
+            masks.chunks_mut(u64::BITS as usize).zip(flags.bit_chunks().iter_padded())
+        {
             for (bit, mask) in masks_of_word.iter_mut().enumerate() {
                 *mask |= ((word >> bit) as u32 & 1) << call;
             }
@@ -124,7 +127,11 @@ pub struct PartialDistinct {
 }
 
 impl PartialDistinct {
-    pub fn new(key: Vec<PhysicalExprRef>, filters: Vec<Option<PhysicalExprRef>>, schema: SchemaRef) -> Result<Self> {
+    pub fn new(
+        key: Vec<PhysicalExprRef>,
+        filters: Vec<Option<PhysicalExprRef>>,
+        schema: SchemaRef,
+    ) -> Result<Self> {
         let seen = SeenKeys::new(&schema, key.len())?;
         Ok(Self { key, filters, schema, seen, skip_probe: SkipAggregationProbe::default() })
     }
@@ -205,7 +212,12 @@ impl FinalDistinct {
     }
 
     /// Emits the rows of `input` whose keys are new according to `seen`, and adds them to `seen` and to the state.
-    fn emit_new_keys(&mut self, seen: &mut SeenKeys, input: &RecordBatch, out: &mut dyn Downstream) -> Result<()> {
+    fn emit_new_keys(
+        &mut self,
+        seen: &mut SeenKeys,
+        input: &RecordBatch,
+        out: &mut dyn Downstream,
+    ) -> Result<()> {
         let input_masks = input.column(self.key_width).as_primitive::<UInt32Type>().values();
         let MaskedKeys { key, call_masks } = seen.insert(&input.columns()[..self.key_width], input_masks)?;
         if call_masks.is_empty() {
@@ -214,7 +226,8 @@ impl FinalDistinct {
         let mut columns = key;
         let call_count = self.output_schema.fields().len() - self.key_width;
         for call in 0..call_count {
-            let flags = BooleanBuffer::collect_bool(call_masks.len(), |row| (call_masks[row] >> call) & 1 == 1);
+            let flags =
+                BooleanBuffer::collect_bool(call_masks.len(), |row| (call_masks[row] >> call) & 1 == 1);
             columns.push(Arc::new(BooleanArray::new(flags, None)));
         }
         let output = new_batch(&self.output_schema, columns, call_masks.len())?;

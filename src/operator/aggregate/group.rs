@@ -9,12 +9,12 @@ use arrow::datatypes::{FieldRef, Int64Type, Schema, SchemaRef};
 
 use super::hash::Aggregation;
 use super::recompute::{Recompute, StoredStates};
+use crate::Result;
 use crate::chunk::{concat_rows, indices_where, new_batch, take_rows};
 use crate::operator::Downstream;
 use crate::operator::changelog::{RowChange, StateWithHistory, emit_changes};
 use crate::operator::keyed::{DistinctKeys, InputChunk, KeyedOperator, batches_of};
 use crate::state::keyed::{FoundRows, KeyedState, equal_rows};
-use crate::Result;
 
 /// Keeps one row of states and results for each group, and emits how each micro-batch changes the results.
 ///
@@ -127,8 +127,10 @@ impl GroupAggregate {
         }
         state.touch(&keys.columns, keys.len)?;
 
-        let new_then_old =
-            concat_rows(&[updated.rows.project(&self.output_columns)?, stored.rows.project(&self.output_columns)?])?;
+        let new_then_old = concat_rows(&[
+            updated.rows.project(&self.output_columns)?,
+            stored.rows.project(&self.output_columns)?,
+        ])?;
         let change_of = |key: usize| RowChange {
             before: stored_row(key).map(|row| (keys.len + row) as u32),
             after: if updated.exists(key) { Some(key as u32) } else { None },
@@ -167,7 +169,10 @@ impl KeyedOperator for GroupAggregate {
         }
 
         let key_columns: Vec<usize> = (0..self.key_width).collect();
-        let keys = DistinctKeys::from_batches(batches_of(&partial_states).chain(batches_of(&changelog)), &key_columns)?;
+        let keys = DistinctKeys::from_batches(
+            batches_of(&partial_states).chain(batches_of(&changelog)),
+            &key_columns,
+        )?;
         let partial_row_count = batches_of(&partial_states).map(RecordBatch::num_rows).sum();
         let (partial_keys, changelog_keys) = keys.row_keys.split_at(partial_row_count);
         let stored = keys.find_in(&mut state.current)?;
@@ -189,7 +194,8 @@ impl KeyedOperator for GroupAggregate {
                 columns: &stored.rows.columns()[columns.len()..][..recomputed.state_schema().fields().len()],
                 row_keys: &stored.key_indices,
             };
-            let states = recomputed.update_states(history, &keys, stored_states, changelog, changelog_keys)?;
+            let states =
+                recomputed.update_states(history, &keys, stored_states, changelog, changelog_keys)?;
             results.extend(recomputed.evaluate(&states)?);
             columns.extend_from_slice(states.columns());
         }

@@ -136,8 +136,10 @@ impl Aggregation {
 
 /// A schema of nullable columns named `c0`, `c1` and so on.
 fn positional_schema(types: impl Iterator<Item = DataType>) -> SchemaRef {
-    let fields: Vec<Field> =
-        types.enumerate().map(|(index, data_type)| Field::new(format!("c{index}"), data_type, true)).collect();
+    let fields: Vec<Field> = types
+        .enumerate()
+        .map(|(index, data_type)| Field::new(format!("c{index}"), data_type, true))
+        .collect();
     Arc::new(Schema::new(fields))
 }
 
@@ -178,7 +180,12 @@ impl HashAggregate {
         for batch in batches {
             let (key, states) = batch.columns().split_at(self.aggregation.key_width);
             self.groups.intern(key, batch.num_rows(), &mut self.group_indices)?;
-            self.aggregation.merge_into(&mut self.accumulators, states, &self.group_indices, self.groups.len())?;
+            self.aggregation.merge_into(
+                &mut self.accumulators,
+                states,
+                &self.group_indices,
+                self.groups.len(),
+            )?;
         }
         Ok(())
     }

@@ -27,7 +27,11 @@ pub struct PartialAggregate {
 }
 
 impl PartialAggregate {
-    pub fn new(aggregation: &Arc<Aggregation>, key: Vec<PhysicalExprRef>, late_rows: LateRows) -> Result<Self> {
+    pub fn new(
+        aggregation: &Arc<Aggregation>,
+        key: Vec<PhysicalExprRef>,
+        late_rows: LateRows,
+    ) -> Result<Self> {
         Ok(Self { key, late_rows, table: aggregation.totals()?, skip_probe: SkipAggregationProbe::default() })
     }
 }

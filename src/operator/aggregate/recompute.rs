@@ -47,7 +47,12 @@ pub(super) struct StoredStates<'a> {
 }
 
 impl Recompute {
-    pub fn new(input_schema: SchemaRef, key_width: usize, calls: Vec<AggregateCall>, only_extremes: bool) -> Self {
+    pub fn new(
+        input_schema: SchemaRef,
+        key_width: usize,
+        calls: Vec<AggregateCall>,
+        only_extremes: bool,
+    ) -> Self {
         let call_count = calls.len();
         let aggregation = Arc::new(Aggregation::new(Vec::new(), calls));
         let mut fields = aggregation.state_schema().fields().to_vec();
@@ -112,7 +117,11 @@ impl Recompute {
         let recomputed = self.merge_changes(
             keys.len,
             StoredStates { columns: no_states.columns(), row_keys: &[] },
-            KeyedChanges { rows: &live.rows, row_keys: &live.row_keys, is_addition: &vec![true; live.row_keys.len()] },
+            KeyedChanges {
+                rows: &live.rows,
+                row_keys: &live.row_keys,
+                is_addition: &vec![true; live.row_keys.len()],
+            },
         )?;
 
         const MERGED: usize = 0;
@@ -145,7 +154,12 @@ impl Recompute {
 
     /// Merges the additions among `changes` into the stored states, and returns a row for each of `key_count` keys. A
     /// retraction only lowers the number of copies of an extreme.
-    fn merge_changes(&self, key_count: usize, stored: StoredStates, changes: KeyedChanges) -> Result<RecordBatch> {
+    fn merge_changes(
+        &self,
+        key_count: usize,
+        stored: StoredStates,
+        changes: KeyedChanges,
+    ) -> Result<RecordBatch> {
         let row_states = if changes.rows.num_rows() == 0 {
             RecordBatch::new_empty(self.aggregation.state_schema().clone())
         } else {
@@ -177,7 +191,8 @@ impl Recompute {
                 for row in rows_at_extreme(&stored.columns[call], &stored_keys, extremes)?.set_indices() {
                     copies[stored.row_keys[row] as usize] = stored_copies.value(row);
                 }
-                let changed_keys = UInt32Array::from_iter_values(changes.row_keys.iter().map(|key| *key as u32));
+                let changed_keys =
+                    UInt32Array::from_iter_values(changes.row_keys.iter().map(|key| *key as u32));
                 for row in rows_at_extreme(row_states.column(call), &changed_keys, extremes)?.set_indices() {
                     copies[changes.row_keys[row]] += if changes.is_addition[row] { 1 } else { -1 };
                 }

@@ -61,7 +61,8 @@ impl RetractingDistinct {
     ) -> Result<OccurrenceCounts> {
         let stored_counts = cast(stored.rows.column(column), &DataType::Int64)?;
         let mut before = vec![0; keys.len];
-        for (key, count) in stored.key_indices.iter().zip(stored_counts.as_primitive::<Int64Type>().values()) {
+        for (key, count) in stored.key_indices.iter().zip(stored_counts.as_primitive::<Int64Type>().values())
+        {
             before[*key as usize] += *count;
         }
 
@@ -89,7 +90,8 @@ impl RetractingDistinct {
         stored: &FoundRows,
         counts_by_call: &[OccurrenceCounts],
     ) -> Result<()> {
-        let has_changed = |key: usize| counts_by_call.iter().any(|counts| counts.before[key] != counts.after[key]);
+        let has_changed =
+            |key: usize| counts_by_call.iter().any(|counts| counts.before[key] != counts.after[key]);
         let is_present = |key: usize| counts_by_call.iter().any(|counts| counts.after[key] > 0);
         let written_keys = indices_where(keys.len, |key| has_changed(key) && is_present(key));
         let mut columns = keys.take(&written_keys)?;
@@ -97,7 +99,8 @@ impl RetractingDistinct {
             let written_counts = written_keys.values().iter().map(|key| counts.after[*key as usize]);
             columns.push(cast(&Int64Array::from_iter_values(written_counts), field.data_type())?);
         }
-        let outdated = stored.key_indices.iter().zip(&stored.positions).filter(|(key, _)| has_changed(**key as usize));
+        let outdated =
+            stored.key_indices.iter().zip(&stored.positions).filter(|(key, _)| has_changed(**key as usize));
         state.remove(outdated.map(|(_, position)| *position));
         state.append(&new_batch(&self.state_schema, columns, written_keys.len())?)?;
         state.touch(&keys.columns, keys.len)

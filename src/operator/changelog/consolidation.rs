@@ -40,7 +40,11 @@ struct ChangeCounts {
 
 /// Visits the rows in `order`, and lets each retraction cancel the first equal addition before it that is not yet
 /// cancelled. Returns for each row whether it is left over, as an addition or as a retraction that found none.
-fn cancel_in_order(rows: &RowIds, is_addition: &[bool], order: impl Iterator<Item = usize> + Clone) -> Vec<bool> {
+fn cancel_in_order(
+    rows: &RowIds,
+    is_addition: &[bool],
+    order: impl Iterator<Item = usize> + Clone,
+) -> Vec<bool> {
     let mut is_left = vec![true; is_addition.len()];
     let mut counts_by_id = vec![ChangeCounts::default(); rows.distinct_count];
     for row in order.clone() {
@@ -76,11 +80,13 @@ pub fn uncancelled_rows(rows: &RecordBatch, is_addition: &[bool]) -> Result<Vec<
 /// Reduces a changelog to its net effect, as deletes followed by inserts. Rows are equal if their `identity` columns
 /// are. Of the changes to one row, the earliest are kept.
 pub fn consolidate_chunks(chunks: Vec<Chunk>, identity: &[usize]) -> Result<Vec<Chunk>> {
-    let has_retractions = |chunk: &Chunk| chunk.row_kinds.is_some() && !chunk.addition_flags().all(|adds| adds);
+    let has_retractions =
+        |chunk: &Chunk| chunk.row_kinds.is_some() && !chunk.addition_flags().all(|adds| adds);
     if !chunks.iter().any(has_retractions) {
         return Ok(chunks);
     }
-    let identities = chunks.iter().map(|chunk| chunk.batch.project(identity)).collect::<Result<Vec<_>, _>>()?;
+    let identities =
+        chunks.iter().map(|chunk| chunk.batch.project(identity)).collect::<Result<Vec<_>, _>>()?;
     let rows = RowIds::new(&identities)?;
     let is_addition: Vec<bool> = chunks.iter().flat_map(Chunk::addition_flags).collect();
 

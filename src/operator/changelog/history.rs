@@ -92,7 +92,8 @@ impl History {
         entry_fields.push(Arc::new(Field::new("adds", DataType::Boolean, true)));
         let entry_schema = Arc::new(Schema::new(entry_fields));
 
-        let mut count_fields: Vec<_> = key.iter().map(|column| row_schema.fields()[*column].clone()).collect();
+        let mut count_fields: Vec<_> =
+            key.iter().map(|column| row_schema.fields()[*column].clone()).collect();
         count_fields.push(Arc::new(Field::new("added", DataType::Int64, true)));
         count_fields.push(Arc::new(Field::new("retracted", DataType::Int64, true)));
         let count_schema = Arc::new(Schema::new(count_fields));
@@ -113,7 +114,12 @@ impl History {
     }
 
     /// Records a micro-batch's `changes`, and then returns the live rows of the keys for which `is_requested` is true.
-    pub fn record(&mut self, keys: &DistinctKeys, changes: KeyedChanges, is_requested: &[bool]) -> Result<LiveRows> {
+    pub fn record(
+        &mut self,
+        keys: &DistinctKeys,
+        changes: KeyedChanges,
+        is_requested: &[bool],
+    ) -> Result<LiveRows> {
         let stored_counts = keys.find_in(&mut self.counts)?;
         let mut counts = count_entries(keys, &stored_counts, changes);
         let is_consolidated: Vec<bool> =
@@ -159,14 +165,18 @@ impl History {
 
         let to_consolidate = indices_where(change_count, |row| is_consolidated[changes.row_keys[row]]);
         let entries = concat_rows(&[stored.rows, take_rows(&new_entries, &to_consolidate)?])?;
-        let mut row_keys: Vec<usize> =
-            stored.key_indices.iter().map(|index| consolidated_keys.value(*index as usize) as usize).collect();
+        let mut row_keys: Vec<usize> = stored
+            .key_indices
+            .iter()
+            .map(|index| consolidated_keys.value(*index as usize) as usize)
+            .collect();
         row_keys.extend(to_consolidate.values().iter().map(|row| changes.row_keys[*row as usize]));
 
         let row_width = self.row_schema.fields().len();
         let is_addition: Vec<bool> = entries.column(row_width).as_boolean().values().iter().collect();
         let is_left = uncancelled_rows(&entries.project(&self.identity)?, &is_addition)?;
-        let is_live: Vec<bool> = is_addition.iter().zip(is_left).map(|(is_addition, is_left)| *is_addition && is_left).collect();
+        let is_live: Vec<bool> =
+            is_addition.iter().zip(is_left).map(|(is_addition, is_left)| *is_addition && is_left).collect();
 
         self.entries.remove((0..stored_count).filter(|row| !is_live[*row]).map(|row| stored.positions[row]));
         let new_live_entries = indices_where(is_live.len(), |row| row >= stored_count && is_live[row]);
@@ -182,7 +192,9 @@ impl History {
         let stored_keys = indices_where(keys.len, |key| counts[key].additions > 0);
         let stored_counts = stored_keys.values().iter().map(|key| counts[*key as usize]);
         let mut columns = keys.take(&stored_keys)?;
-        columns.push(Arc::new(Int64Array::from_iter_values(stored_counts.clone().map(|counts| counts.additions))));
+        columns.push(Arc::new(Int64Array::from_iter_values(
+            stored_counts.clone().map(|counts| counts.additions),
+        )));
         columns.push(Arc::new(Int64Array::from_iter_values(stored_counts.map(|counts| counts.retractions))));
         self.counts.append(&new_batch(&self.count_schema, columns, stored_keys.len())?)
     }
@@ -204,7 +216,8 @@ fn count_entries(keys: &DistinctKeys, stored_counts: &FoundRows, changes: KeyedC
     let retractions = stored_counts.rows.column(key_width + 1).as_primitive::<Int64Type>();
     let mut counts = vec![EntryCounts::default(); keys.len];
     for (row, key) in stored_counts.key_indices.iter().enumerate() {
-        counts[*key as usize] = EntryCounts { additions: additions.value(row), retractions: retractions.value(row) };
+        counts[*key as usize] =
+            EntryCounts { additions: additions.value(row), retractions: retractions.value(row) };
     }
     for (key, is_addition) in changes.row_keys.iter().zip(changes.is_addition) {
         counts[*key].additions += i64::from(*is_addition);

@@ -26,23 +26,36 @@ impl KeyedOperator for MaterializeChangelog {
         KeyedState::partitioned_by(0, self.schema.clone(), self.identity.clone(), &[], None)
     }
 
-    fn process_micro_batch(&self, state: &mut KeyedState, chunks: Vec<InputChunk>, _: &mut dyn Downstream) -> Result<()> {
+    fn process_micro_batch(
+        &self,
+        state: &mut KeyedState,
+        chunks: Vec<InputChunk>,
+        _: &mut dyn Downstream,
+    ) -> Result<()> {
         if chunks.is_empty() {
             return Ok(());
         }
-        let retractions =
-            chunks.iter().map(|input| input.chunk.rows_with_sign(ChangeSign::Retraction)).collect::<Result<Vec<_>>>()?;
+        let retractions = chunks
+            .iter()
+            .map(|input| input.chunk.rows_with_sign(ChangeSign::Retraction))
+            .collect::<Result<Vec<_>>>()?;
         let stored = DistinctKeys::from_batches(&retractions, &self.identity)?.find_in(state)?;
         let stored_count = stored.positions.len();
         let SignedRows { rows, is_addition } = SignedRows::concat(&stored.rows, chunks)?;
         let is_left = uncancelled_rows(&rows.project(&self.identity)?, &is_addition)?;
 
         state.remove((0..stored_count).filter(|row| !is_left[*row]).map(|row| stored.positions[row]));
-        let new_rows = indices_where(rows.num_rows(), |row| row >= stored_count && is_addition[row] && is_left[row]);
+        let new_rows =
+            indices_where(rows.num_rows(), |row| row >= stored_count && is_addition[row] && is_left[row]);
         state.append(&take_rows(&rows, &new_rows)?)
     }
 
-    fn advance(&self, state: &mut KeyedState, progress: Progress, out: &mut dyn Downstream) -> Result<Watermark> {
+    fn advance(
+        &self,
+        state: &mut KeyedState,
+        progress: Progress,
+        out: &mut dyn Downstream,
+    ) -> Result<Watermark> {
         if !progress.has_ended() {
             return Ok(Watermark::START);
         }

@@ -27,7 +27,12 @@ impl KeyedOperator for ChangelogNormalize {
         KeyedState::new(0, self.schema.clone(), self.key.clone(), self.ttl)
     }
 
-    fn process_micro_batch(&self, state: &mut KeyedState, chunks: Vec<InputChunk>, out: &mut dyn Downstream) -> Result<()> {
+    fn process_micro_batch(
+        &self,
+        state: &mut KeyedState,
+        chunks: Vec<InputChunk>,
+        out: &mut dyn Downstream,
+    ) -> Result<()> {
         if chunks.is_empty() {
             return Ok(());
         }
@@ -37,7 +42,10 @@ impl KeyedOperator for ChangelogNormalize {
 
         // Each key goes from its stored row to its last row of this micro-batch, unless that is a delete.
         let mut changes: Vec<RowChange> = (0..keys.len)
-            .map(|key| RowChange { before: stored.rows_of_key(key).next().map(|row| row as u32), after: None })
+            .map(|key| RowChange {
+                before: stored.rows_of_key(key).next().map(|row| row as u32),
+                after: None,
+            })
             .collect();
         let first_input_row = stored.positions.len();
         for (row, key) in (first_input_row..).zip(&keys.row_keys) {

@@ -25,7 +25,12 @@ impl KeyedOperator for UpsertConsolidate {
 
     fn create_state(&self) {}
 
-    fn process_micro_batch(&self, _: &mut (), chunks: Vec<InputChunk>, out: &mut dyn Downstream) -> Result<()> {
+    fn process_micro_batch(
+        &self,
+        _: &mut (),
+        chunks: Vec<InputChunk>,
+        out: &mut dyn Downstream,
+    ) -> Result<()> {
         let Some(first) = chunks.first() else { return Ok(()) };
         let no_stored_rows = RecordBatch::new_empty(first.chunk.batch.schema());
         let keys = DistinctKeys::from_batches(batches_of(&chunks), &self.key)?;
@@ -36,7 +41,8 @@ impl KeyedOperator for UpsertConsolidate {
         let mut changes = Vec::new();
         for range in rows_by_key.offsets.ranges() {
             // Pairing from the latest row backwards makes the key's last addition part of its last change.
-            let latest_first = rows_by_key.items[range].iter().rev().copied().filter(|row| is_left[*row as usize]);
+            let latest_first =
+                rows_by_key.items[range].iter().rev().copied().filter(|row| is_left[*row as usize]);
             let retracted = latest_first.clone().filter(|row| !is_addition[*row as usize]);
             let added = latest_first.filter(|row| is_addition[*row as usize]);
             let first_change = changes.len();

@@ -82,7 +82,12 @@ impl LookupJoin {
         self.table.append(&additions)?;
         if chunk.row_kinds.is_some() {
             let retractions = chunk.rows_with_sign(ChangeSign::Retraction)?;
-            remove_retracted_rows(&mut self.table, &self.spec.keys[table_side], &self.table_identity, &retractions)?;
+            remove_retracted_rows(
+                &mut self.table,
+                &self.spec.keys[table_side],
+                &self.table_identity,
+                &retractions,
+            )?;
         }
         Ok(())
     }
@@ -102,7 +107,8 @@ impl LookupJoin {
         }
         // A semi, anti or mark join only asks whether each row has a match.
         let counts = probe.count_matches(|_| Ok(()))?.of_probe_rows;
-        let statuses = counts.iter().enumerate().map(|(row, count)| MatchStatus { row, has_match: *count > 0 });
+        let statuses =
+            counts.iter().enumerate().map(|(row, count)| MatchStatus { row, has_match: *count > 0 });
         let UnpairedRows { output, input_rows } = spec.unpaired_rows(side, &chunk.batch, statuses)?;
         out.emit(chunk.with_metadata_of_rows(output, input_rows.values().iter().map(|row| *row as usize)))
     }
@@ -116,14 +122,17 @@ fn chunk_to_run(chunk: &Chunk) -> Result<Run> {
         None => BooleanArray::new_null(chunk.len()),
     };
     let watermarks = match &chunk.watermarks {
-        Some(watermarks) => timestamp_column(watermarks.ticks.to_vec(), &DataType::Timestamp(watermarks.unit, None))?,
+        Some(watermarks) => {
+            timestamp_column(watermarks.ticks.to_vec(), &DataType::Timestamp(watermarks.unit, None))?
+        }
         None => new_null_array(&DataType::Timestamp(TimeUnit::Millisecond, None), chunk.len()),
     };
     let mut columns = chunk.batch.columns().to_vec();
     columns.push(Arc::new(is_addition));
     columns.push(watermarks);
     let nullable = true;
-    let named_columns = columns.into_iter().enumerate().map(|(index, column)| (format!("c{index}"), column, nullable));
+    let named_columns =
+        columns.into_iter().enumerate().map(|(index, column)| (format!("c{index}"), column, nullable));
     Run::new(&RecordBatch::try_from_iter_with_nullable(named_columns)?)
 }
 

@@ -103,7 +103,12 @@ pub(super) fn remove_retracted_rows(
 impl<'a> JoinProbe<'a> {
     /// Looks up the keys of `probe_rows` in the other input's state. That state holds no row with a null in a
     /// null-rejecting key, so a probe row with such a null finds nothing.
-    pub fn new(spec: &'a JoinSpec, side: InputSide, probe_rows: &'a RecordBatch, other_state: &mut KeyedState) -> Result<Self> {
+    pub fn new(
+        spec: &'a JoinSpec,
+        side: InputSide,
+        probe_rows: &'a RecordBatch,
+        other_state: &mut KeyedState,
+    ) -> Result<Self> {
         let key = probe_rows.project(&spec.keys[side])?;
         // Leaving out the rows that surely have no match pays off only if they are the majority.
         let may_match = other_state.may_contain(key.columns(), key.num_rows())?;
@@ -135,7 +140,11 @@ impl<'a> JoinProbe<'a> {
 
     /// Narrows each probe row's candidates to those within its time bounds, by binary search. A key with many stored
     /// rows then costs no more than its matches.
-    pub fn narrow_by_time(&mut self, probe_deadline: Option<MatchDeadline>, stored_deadline: Option<MatchDeadline>) -> Result<()> {
+    pub fn narrow_by_time(
+        &mut self,
+        probe_deadline: Option<MatchDeadline>,
+        stored_deadline: Option<MatchDeadline>,
+    ) -> Result<()> {
         let time_column = match (probe_deadline, stored_deadline) {
             (Some(deadline), _) => deadline.other_time_column,
             (None, Some(deadline)) => deadline.column,
@@ -145,7 +154,8 @@ impl<'a> JoinProbe<'a> {
             return Ok(());
         }
         let stored_times = NanosecondTimes::new(&self.stored.rows, time_column)?;
-        let sorted = self.sort_within_keys(|a, b| stored_times.ticks[a as usize].cmp(&stored_times.ticks[b as usize]));
+        let sorted =
+            self.sort_within_keys(|a, b| stored_times.ticks[a as usize].cmp(&stored_times.ticks[b as usize]));
         let first_at_or_after = |range: &Range<u32>, time: i128| {
             let rows = &sorted[range.start as usize..range.end as usize];
             range.start + rows.partition_point(|row| stored_times.at(*row as usize) < time) as u32
@@ -198,7 +208,10 @@ impl<'a> JoinProbe<'a> {
 
     /// Passes the matching pairs to `visit`, in the order of the probe rows and about a chunk at a time. Each call has
     /// a range of probe rows and all their pairs.
-    pub fn for_each_match_batch(&self, mut visit: impl FnMut(Range<u32>, RowPairs) -> Result<()>) -> Result<()> {
+    pub fn for_each_match_batch(
+        &self,
+        mut visit: impl FnMut(Range<u32>, RowPairs) -> Result<()>,
+    ) -> Result<()> {
         let mut row = 0;
         while row < self.candidates.len() {
             let first_row = row;

@@ -103,7 +103,11 @@ impl JoinSpec {
     }
 
     /// Builds an output row for each pair. A null index pads its side with nulls.
-    pub(super) fn paired_rows(&self, inputs: [&RecordBatch; 2], pairs: [&UInt32Array; 2]) -> Result<RecordBatch> {
+    pub(super) fn paired_rows(
+        &self,
+        inputs: [&RecordBatch; 2],
+        pairs: [&UInt32Array; 2],
+    ) -> Result<RecordBatch> {
         let mut columns = Vec::new();
         for side in InputSide::BOTH {
             columns.extend(gather(&inputs[side].columns()[..self.output_widths[side]], pairs[side])?);
@@ -127,7 +131,8 @@ impl JoinSpec {
         if self.emits_pairs() {
             let (left_fields, right_fields) = self.schema.fields().split_at(self.output_widths[Left]);
             let padded_fields = [left_fields, right_fields][side.other()];
-            let padding = padded_fields.iter().map(|field| new_null_array(field.data_type(), input_rows.len()));
+            let padding =
+                padded_fields.iter().map(|field| new_null_array(field.data_type(), input_rows.len()));
             columns = side.left_and_right(columns, padding.collect()).concat();
         } else if columns.len() < self.schema.fields().len() {
             // A mark join has one more column.
@@ -163,7 +168,11 @@ impl JoinSpec {
 
 /// Adds a pair with a null table index for each of `stream_rows` that is not among the ascending `matched_rows`.
 /// Returns the stream's indices and the table's.
-fn pad_unmatched_rows(stream_rows: Range<u32>, matched_rows: Vec<u32>, table_rows: Vec<u32>) -> [UInt32Array; 2] {
+fn pad_unmatched_rows(
+    stream_rows: Range<u32>,
+    matched_rows: Vec<u32>,
+    table_rows: Vec<u32>,
+) -> [UInt32Array; 2] {
     let mut stream_indices = Vec::new();
     let mut table_indices = Vec::new();
     let mut next_row = stream_rows.start;
@@ -182,8 +191,8 @@ fn pad_unmatched_rows(stream_rows: Range<u32>, matched_rows: Vec<u32>, table_row
 /// Takes the rows at `indices` from each column, with no copy if they are consecutive. A null index yields nulls.
 fn gather(columns: &[ArrayRef], indices: &UInt32Array) -> Result<Vec<ArrayRef>> {
     let first = indices.values().first().copied().unwrap_or(0);
-    let are_consecutive =
-        indices.null_count() == 0 && indices.values().iter().zip(first..).all(|(index, expected)| *index == expected);
+    let are_consecutive = indices.null_count() == 0
+        && indices.values().iter().zip(first..).all(|(index, expected)| *index == expected);
     let gather_column = |column: &ArrayRef| {
         if column.is_empty() {
             Ok(new_null_array(column.data_type(), indices.len()))

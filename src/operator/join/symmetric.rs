@@ -82,7 +82,8 @@ impl SideState {
             fields.push(Arc::new(Field::new("partners", DataType::Int64, true)));
         }
         let state_schema = Arc::new(Schema::new(fields));
-        let new_state = |ttl| KeyedState::new(side.input_number(), state_schema.clone(), spec.keys[side].clone(), ttl);
+        let new_state =
+            |ttl| KeyedState::new(side.input_number(), state_schema.clone(), spec.keys[side].clone(), ttl);
         let state = match input.deadline {
             Some(deadline) => new_state(None).with_due_time(deadline.column),
             None => new_state(input.ttl),
@@ -181,7 +182,12 @@ impl SymmetricJoin {
     }
 
     /// Joins the chunks that `side` sent in this micro-batch: first their retractions, then their additions.
-    fn join_new_chunks(&mut self, side: InputSide, horizon: Watermark, output: &mut JoinOutput) -> Result<()> {
+    fn join_new_chunks(
+        &mut self,
+        side: InputSide,
+        horizon: Watermark,
+        output: &mut JoinOutput,
+    ) -> Result<()> {
         let own = &mut self.sides[side];
         let mut chunks = std::mem::take(&mut own.new_chunks);
         if own.input.is_updating {
@@ -243,8 +249,12 @@ impl SymmetricJoin {
         let own = &mut self.sides[side];
         let can_match_later = own.can_match_later(&rows, horizon)?;
         if self.spec.tracks_matches(side) {
-            let match_counts = if retracts_stored_rows { stored_match_counts(&rows) } else { &counts.of_probe_rows };
-            let statuses = match_counts.iter().enumerate().map(|(row, count)| MatchStatus { row, has_match: *count > 0 });
+            let match_counts =
+                if retracts_stored_rows { stored_match_counts(&rows) } else { &counts.of_probe_rows };
+            let statuses = match_counts
+                .iter()
+                .enumerate()
+                .map(|(row, count)| MatchStatus { row, has_match: *count > 0 });
             // An interval join never retracts, so it reports a missing match only once no match can come.
             let is_final = |status: &MatchStatus| status.has_match || !can_match_later.value(status.row);
             let reported = statuses.filter(|status| own.input.deadline.is_none() || is_final(status));
@@ -258,10 +268,19 @@ impl SymmetricJoin {
     }
 
     /// Reports as unmatched the rows that have a null in their key or time bound, and returns the other rows.
-    fn emit_unmatchable_rows(&self, side: InputSide, rows: RecordBatch, sign: ChangeSign, output: &mut JoinOutput) -> Result<RecordBatch> {
+    fn emit_unmatchable_rows(
+        &self,
+        side: InputSide,
+        rows: RecordBatch,
+        sign: ChangeSign,
+        output: &mut JoinOutput,
+    ) -> Result<RecordBatch> {
         let key_nulls = self.spec.matchable_rows(side, &rows);
-        let time_nulls = self.sides[side].input.deadline.and_then(|deadline| rows.column(deadline.column).logical_nulls());
-        let Some(matchable) = NullBuffer::union(key_nulls.as_ref(), time_nulls.as_ref()) else { return Ok(rows) };
+        let time_nulls =
+            self.sides[side].input.deadline.and_then(|deadline| rows.column(deadline.column).logical_nulls());
+        let Some(matchable) = NullBuffer::union(key_nulls.as_ref(), time_nulls.as_ref()) else {
+            return Ok(rows);
+        };
         let unmatchable = !matchable.inner();
         let statuses = unmatchable.set_indices().map(|row| MatchStatus { row, has_match: false });
         output.push_unpaired(side, &rows, statuses, sign)?;
@@ -285,8 +304,9 @@ impl SymmetricJoin {
             ChangeSign::Addition => before[row] + new_matches[row],
             ChangeSign::Retraction => before[row] - new_matches[row],
         };
-        let changed_rows: Vec<usize> =
-            (0..before.len()).filter(|row| new_matches[*row] != 0 && (needs_exact_counts || before[*row] == 0)).collect();
+        let changed_rows: Vec<usize> = (0..before.len())
+            .filter(|row| new_matches[*row] != 0 && (needs_exact_counts || before[*row] == 0))
+            .collect();
 
         let flipped_rows = changed_rows.iter().copied().filter(|row| (before[*row] > 0) != (after(*row) > 0));
         let has_match = sign == ChangeSign::Addition;
@@ -313,7 +333,8 @@ impl SymmetricJoin {
             let last_expired = own.last_expired_time(deadline, horizon)?;
             while let Some(rows) = own.state.take_due_batch(last_expired)? {
                 if self.spec.emits_alone(side, false) {
-                    let unmatched = stored_match_counts(&rows).iter().enumerate().filter(|(_, count)| **count == 0);
+                    let unmatched =
+                        stored_match_counts(&rows).iter().enumerate().filter(|(_, count)| **count == 0);
                     let statuses = unmatched.map(|(row, _)| MatchStatus { row, has_match: false });
                     output.push_unpaired(side, &rows, statuses, ChangeSign::Addition)?;
                 }
@@ -327,7 +348,8 @@ impl SymmetricJoin {
     /// The time before which the other input will send no more rows for `side` to match.
     fn horizon(&self, side: InputSide, progress: Progress) -> Watermark {
         let other_watermark = input_watermark(side.other(), progress);
-        let is_processing_time = self.sides[side].input.deadline.is_some_and(|deadline| deadline.is_processing_time);
+        let is_processing_time =
+            self.sides[side].input.deadline.is_some_and(|deadline| deadline.is_processing_time);
         if is_processing_time && other_watermark != Watermark::END {
             Watermark::from_ticks(progress.now.0, TimeUnit::Millisecond)
         } else {
@@ -366,7 +388,13 @@ impl Operator for SymmetricJoin {
             && !deadline.is_processing_time
         {
             let time_column = deadline.other_time_column;
-            chunk = reject_late_rows(chunk, time_column, LatenessRule::BeforeWatermark, self.previous_watermark, out)?;
+            chunk = reject_late_rows(
+                chunk,
+                time_column,
+                LatenessRule::BeforeWatermark,
+                self.previous_watermark,
+                out,
+            )?;
         }
         self.sides[side].new_chunks.push(chunk);
         Ok(())
@@ -382,7 +410,8 @@ impl Operator for SymmetricJoin {
 
         // The input that is joined first must store all its rows for the second to find. The second stores only those
         // that later micro-batches need, so the larger input goes second.
-        let row_counts = self.sides.each_ref().map(|side| side.new_chunks.iter().map(Chunk::len).sum::<usize>());
+        let row_counts =
+            self.sides.each_ref().map(|side| side.new_chunks.iter().map(Chunk::len).sum::<usize>());
         let first = if row_counts[Left] < row_counts[Right] { Left } else { Right };
         let second = first.other();
         self.join_new_chunks(first, Watermark::START, &mut output)?;

@@ -90,7 +90,16 @@ impl TemporalJoin {
         ];
         let current_versions = KeyedState::new(0, change_schema.clone(), spec.keys[Right].clone(), None);
         let replayed_through = Watermark::START;
-        Ok(Self { spec, mode, stream_time_column, table, change_schema, waiting, current_versions, replayed_through })
+        Ok(Self {
+            spec,
+            mode,
+            stream_time_column,
+            table,
+            change_schema,
+            waiting,
+            current_versions,
+            replayed_through,
+        })
     }
 
     /// The latest time for which no more rows or changes can come.
@@ -109,11 +118,23 @@ impl TemporalJoin {
             let untimed = chunk.filter(&is_null(&times)?)?;
             let no_versions = RecordBatch::new_empty(self.change_schema.clone());
             let all_rows = 0..untimed.len() as u32;
-            out.emit(self.spec.enriched_rows(Left, &untimed, all_rows, &no_versions, RowPairs::default())?)?;
+            out.emit(self.spec.enriched_rows(
+                Left,
+                &untimed,
+                all_rows,
+                &no_versions,
+                RowPairs::default(),
+            )?)?;
             chunk = chunk.filter(&is_not_null(&times)?)?;
         }
         let earliest_allowed = self.replayed_through.shifted(1);
-        let on_time = reject_late_rows(chunk, self.stream_time_column, LatenessRule::BeforeWatermark, earliest_allowed, out)?;
+        let on_time = reject_late_rows(
+            chunk,
+            self.stream_time_column,
+            LatenessRule::BeforeWatermark,
+            earliest_allowed,
+            out,
+        )?;
         self.waiting[Left].add(&on_time.batch)
     }
 
@@ -130,14 +151,20 @@ impl TemporalJoin {
         };
         let rows = 0..chunk.len();
 
-        let is_late = |row| chunk.row_kind(row).is_addition() && time_column.is_valid(row) && times[row] < earliest_effect(row);
+        let is_late = |row| {
+            chunk.row_kind(row).is_addition()
+                && time_column.is_valid(row)
+                && times[row] < earliest_effect(row)
+        };
         let late_rows = BooleanArray::from_iter(rows.clone().map(is_late));
         if late_rows.true_count() > 0 {
             out.reject(RejectReason::Late, &chunk.filter(&late_rows)?)?;
         }
 
-        let is_delete = BooleanArray::from_iter(rows.clone().map(|row| chunk.row_kind(row) == RowKind::Delete));
-        let effective_times: Vec<i64> = rows.clone().map(|row| times[row].max(earliest_effect(row))).collect();
+        let is_delete =
+            BooleanArray::from_iter(rows.clone().map(|row| chunk.row_kind(row) == RowKind::Delete));
+        let effective_times: Vec<i64> =
+            rows.clone().map(|row| times[row].max(earliest_effect(row))).collect();
         let mut columns = chunk.batch.columns().to_vec();
         columns.push(Arc::new(is_delete));
         columns.push(timestamp_column(effective_times, time_column.data_type())?);
@@ -145,15 +172,22 @@ impl TemporalJoin {
 
         // The new row of an update replaces the old version by itself, so the old row is not needed.
         let is_needed = |row| chunk.row_kind(row) != RowKind::UpdateBefore && time_column.is_valid(row);
-        self.waiting[Right].add(&filter_record_batch(&changes, &BooleanArray::from_iter(rows.map(is_needed)))?)
+        self.waiting[Right]
+            .add(&filter_record_batch(&changes, &BooleanArray::from_iter(rows.map(is_needed)))?)
     }
 
     /// Replays rows of the stream and changes of the table, each sorted by time: emits the joined rows, and updates the
     /// current versions.
-    fn replay(&mut self, stream_rows: Option<RecordBatch>, changes: Option<RecordBatch>, out: &mut dyn Downstream) -> Result<()> {
+    fn replay(
+        &mut self,
+        stream_rows: Option<RecordBatch>,
+        changes: Option<RecordBatch>,
+        out: &mut dyn Downstream,
+    ) -> Result<()> {
         let changes = changes.unwrap_or_else(|| RecordBatch::new_empty(self.change_schema.clone()));
         let change_key_columns = self.spec.key_columns(Right, &changes);
-        let mut interner = KeyInterner::new(change_key_columns.iter().map(|column| column.data_type().clone()))?;
+        let mut interner =
+            KeyInterner::new(change_key_columns.iter().map(|column| column.data_type().clone()))?;
         let mut change_keys = Vec::new();
         interner.intern(&change_key_columns, changes.num_rows(), &mut change_keys)?;
         let mut stream_keys = Vec::new();
@@ -182,7 +216,8 @@ impl TemporalJoin {
         replay.apply_changes_through(i64::MAX);
 
         let valid_versions = replay.valid_versions;
-        let replaced = (0..stored_count).filter(|row| valid_versions[stored.key_indices[*row] as usize] != Some(*row));
+        let replaced =
+            (0..stored_count).filter(|row| valid_versions[stored.key_indices[*row] as usize] != Some(*row));
         self.current_versions.remove(replaced.map(|row| stored.positions[row]));
         let new_versions = valid_versions.iter().flatten().filter(|row| **row >= stored_count);
         self.current_versions.append(&take_rows(&versions, &new_versions.map(|row| *row as u32).collect())?)
@@ -284,7 +319,11 @@ impl Operator for TemporalJoin {
 
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
         for side in InputSide::BOTH {
-            self.waiting[side].checkpoint(FIRST_WAITING_TABLE + side.input_number(), &self.spec.keys[side], snapshot);
+            self.waiting[side].checkpoint(
+                FIRST_WAITING_TABLE + side.input_number(),
+                &self.spec.keys[side],
+                snapshot,
+            );
         }
         self.current_versions.checkpoint(snapshot)
     }
@@ -306,7 +345,8 @@ impl Operator for TemporalJoin {
     }
 
     fn state_bytes(&self) -> usize {
-        self.current_versions.memory_bytes() + self.waiting.iter().map(EventTimeBuffer::memory_bytes).sum::<usize>()
+        self.current_versions.memory_bytes()
+            + self.waiting.iter().map(EventTimeBuffer::memory_bytes).sum::<usize>()
     }
 
     /// Spills the waiting rows first, as the current versions are read more often.

@@ -44,7 +44,13 @@ impl WindowJoin {
         let filter = self.filter.clone();
         let projection = Some(self.projection.clone());
         if self.on.is_empty() {
-            return Ok(Arc::new(NestedLoopJoinExec::try_new(left, right, filter, &self.join_type, projection)?));
+            return Ok(Arc::new(NestedLoopJoinExec::try_new(
+                left,
+                right,
+                filter,
+                &self.join_type,
+                projection,
+            )?));
         }
 
         let mode = PartitionMode::CollectLeft;
@@ -76,7 +82,9 @@ impl WindowEvaluator for WindowJoin {
         match self.join_type {
             JoinType::Inner => true,
             JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => side == Left,
-            JoinType::Right | JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => side == Right,
+            JoinType::Right | JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => {
+                side == Right
+            }
             JoinType::Full => false,
         }
     }

@@ -10,8 +10,8 @@ use arrow::datatypes::SchemaRef;
 use super::function::{RankFunction, select_first};
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, Chunk, concat_rows, new_batch, take_rows};
-use crate::hash::counting_sort::{SortedByGroup, sort_rows_by_group};
 use crate::hash::KeyInterner;
+use crate::hash::counting_sort::{SortedByGroup, sort_rows_by_group};
 use crate::operator::project::cast_exact;
 use crate::operator::sort::SortOrder;
 use crate::operator::window::WindowEvaluator;
@@ -34,7 +34,12 @@ pub struct RankSpec {
 
 impl RankSpec {
     /// Builds the output for the rows of `input` at `indices`, which have the given `ranks`.
-    pub(super) fn output_rows(&self, input: &RecordBatch, indices: &UInt32Array, ranks: UInt64Array) -> Result<RecordBatch> {
+    pub(super) fn output_rows(
+        &self,
+        input: &RecordBatch,
+        indices: &UInt32Array,
+        ranks: UInt64Array,
+    ) -> Result<RecordBatch> {
         let rank_column = self.schema.fields().len() - 1;
         let emitted_columns: Vec<usize> = (0..rank_column).collect();
         let mut columns = take_rows(&input.project(&emitted_columns)?, indices)?.columns().to_vec();

@@ -27,7 +27,12 @@ impl KeyedOperator for DedupKeepFirst {
         KeyedState::new(0, self.key_schema.clone(), (0..self.key.len()).collect(), self.ttl)
     }
 
-    fn process_micro_batch(&self, state: &mut KeyedState, chunks: Vec<InputChunk>, out: &mut dyn Downstream) -> Result<()> {
+    fn process_micro_batch(
+        &self,
+        state: &mut KeyedState,
+        chunks: Vec<InputChunk>,
+        out: &mut dyn Downstream,
+    ) -> Result<()> {
         if chunks.is_empty() {
             return Ok(());
         }

@@ -29,7 +29,8 @@ impl RankFunction {
         rows.sort_unstable_by(|a, b| comparator.compare(*a, *b));
         let mut rank = 0;
         for (index, row) in rows.iter().enumerate() {
-            let ties_with_previous = || index > 0 && comparator.compare_sort_keys(rows[index - 1], *row).is_eq();
+            let ties_with_previous =
+                || index > 0 && comparator.compare_sort_keys(rows[index - 1], *row).is_eq();
             rank = match self {
                 Self::Rank | Self::DenseRank if ties_with_previous() => rank,
                 Self::DenseRank => rank + 1,
@@ -44,7 +45,11 @@ impl RankFunction {
 }
 
 /// Moves the `count` rows that sort first to the front of `rows` by quickselect, and returns them, unsorted.
-pub(super) fn select_first<'a>(comparator: &RowComparator, rows: &'a mut [u32], count: usize) -> &'a mut [u32] {
+pub(super) fn select_first<'a>(
+    comparator: &RowComparator,
+    rows: &'a mut [u32],
+    count: usize,
+) -> &'a mut [u32] {
     if count >= rows.len() {
         return rows;
     }

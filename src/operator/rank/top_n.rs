@@ -89,7 +89,8 @@ impl TopN {
         if self.identity.is_none() {
             return self.rank.limit;
         }
-        let extra = if self.rank.partition_by.is_empty() { EXTRA_RESERVE_WITHOUT_KEY } else { EXTRA_RESERVE_PER_KEY };
+        let extra =
+            if self.rank.partition_by.is_empty() { EXTRA_RESERVE_WITHOUT_KEY } else { EXTRA_RESERVE_PER_KEY };
         self.rank.limit.saturating_mul(2).saturating_add(extra)
     }
 
@@ -120,7 +121,8 @@ impl TopN {
         let limit = self.rank.limit;
         let comparator = self.rank.order.comparator(&candidates.rows)?;
         let is_left = uncancelled_rows(&candidates.rows.project(history.identity())?, is_addition)?;
-        let mut is_eligible: Vec<bool> = (0..is_addition.len()).map(|row| is_addition[row] && is_left[row]).collect();
+        let mut is_eligible: Vec<bool> =
+            (0..is_addition.len()).map(|row| is_addition[row] && is_left[row]).collect();
 
         let mut needs_history = Vec::with_capacity(keys.len);
         let mut eligible_rows = Vec::new();
@@ -130,15 +132,20 @@ impl TopN {
             for row in candidates.unstored_rows(key) {
                 is_eligible[row as usize] &= last_stored.is_some_and(|last| match function {
                     RankFunction::RowNumber => comparator.compare(row, last).is_lt(),
-                    RankFunction::Rank | RankFunction::DenseRank => comparator.compare_sort_keys(row, last).is_le(),
+                    RankFunction::Rank | RankFunction::DenseRank => {
+                        comparator.compare_sort_keys(row, last).is_le()
+                    }
                 });
             }
 
             eligible_rows.clear();
-            eligible_rows.extend(stored_rows.chain(candidates.unstored_rows(key)).filter(|row| is_eligible[*row as usize]));
+            eligible_rows.extend(
+                stored_rows.chain(candidates.unstored_rows(key)).filter(|row| is_eligible[*row as usize]),
+            );
             let mut filled_ranks = eligible_rows.len();
             if function == RankFunction::DenseRank {
-                function.for_each_ranked(&comparator, &mut eligible_rows, limit, |_, rank| filled_ranks = rank);
+                function
+                    .for_each_ranked(&comparator, &mut eligible_rows, limit, |_, rank| filled_ranks = rank);
             }
             let has_too_few = filled_ranks < limit;
             needs_history.push(has_too_few);
@@ -213,19 +220,29 @@ impl TopN {
     }
 
     /// Builds the output rows for `ranked`, whose indices refer to `rows`.
-    fn output_rows(&self, rows: &RecordBatch, ranked: impl Iterator<Item = RankedRow> + Clone) -> Result<RecordBatch> {
+    fn output_rows(
+        &self,
+        rows: &RecordBatch,
+        ranked: impl Iterator<Item = RankedRow> + Clone,
+    ) -> Result<RecordBatch> {
         let indices = UInt32Array::from_iter_values(ranked.clone().map(|ranked| ranked.row));
         let ranks = UInt64Array::from_iter_values(ranked.map(|ranked| ranked.rank.into()));
         self.rank.output_rows(rows, &indices, ranks)
     }
 
     /// Arranges `ranked` into changes, key by key. Its first `retracted_count` rows are retracted, and the rest added.
-    fn changes(&self, rows: &RecordBatch, ranked: &[RankedRow], retracted_count: usize) -> Result<Vec<RowChange>> {
+    fn changes(
+        &self,
+        rows: &RecordBatch,
+        ranked: &[RankedRow],
+        retracted_count: usize,
+    ) -> Result<Vec<RowChange>> {
         let mut is_left = vec![true; ranked.len()];
         if self.identity.is_some() {
             // A row from the history is a copy of a stored row, so retracting one and adding the other changes
             // nothing. The rows to retract are in the output now, so they play the earlier additions here.
-            let is_in_old_output: Vec<bool> = (0..ranked.len()).map(|index| index < retracted_count).collect();
+            let is_in_old_output: Vec<bool> =
+                (0..ranked.len()).map(|index| index < retracted_count).collect();
             is_left = uncancelled_rows(&self.output_rows(rows, ranked.iter().copied())?, &is_in_old_output)?;
         }
         // With ranks, or with one row for each key, a new row replaces a particular old row, which makes an update.
@@ -238,7 +255,8 @@ impl TopN {
         while let Some(key) = first_key(&retracted).into_iter().chain(first_key(&added)).min() {
             let take_rows_of_key = |indices: &mut Range<usize>| {
                 let start = indices.start;
-                indices.start += ranked[indices.clone()].iter().take_while(|ranked| ranked.key == key).count();
+                indices.start +=
+                    ranked[indices.clone()].iter().take_while(|ranked| ranked.key == key).count();
                 (start..indices.start).filter(|index| is_left[*index]).map(|index| index as u32)
             };
             let retracted_of_key = take_rows_of_key(&mut retracted);
@@ -266,7 +284,12 @@ impl KeyedOperator for TopN {
         }
     }
 
-    fn process_micro_batch(&self, state: &mut StateWithHistory, chunks: Vec<InputChunk>, out: &mut dyn Downstream) -> Result<()> {
+    fn process_micro_batch(
+        &self,
+        state: &mut StateWithHistory,
+        chunks: Vec<InputChunk>,
+        out: &mut dyn Downstream,
+    ) -> Result<()> {
         if chunks.is_empty() {
             return Ok(());
         }
@@ -285,7 +308,9 @@ impl KeyedOperator for TopN {
         }
         let Reranking { is_stored, retracted, added } = self.rerank(&candidates, &stored, keys.len)?;
 
-        state.current.remove((0..stored_count).filter(|row| !is_stored[*row]).map(|row| stored.positions[row]));
+        state
+            .current
+            .remove((0..stored_count).filter(|row| !is_stored[*row]).map(|row| stored.positions[row]));
         let newly_stored = indices_where(is_stored.len(), |row| row >= stored_count && is_stored[row]);
         state.current.append(&take_rows(&candidates.rows, &newly_stored)?)?;
         state.current.touch(&keys.columns, keys.len)?;

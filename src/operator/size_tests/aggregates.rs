@@ -1,6 +1,6 @@
 //! Size tests of aggregates with no window, with their partial and `DISTINCT` steps, and of upserts.
 
-use super::{count, choose_mode, ids, sum, values};
+use super::{choose_mode, count, ids, sum, values};
 use crate::test_harness::sizes::{KeyCount, SizeCase, cases};
 use crate::test_harness::{IntegerRow, SizedHarness, TestEvent, changelog, events, events_by_key};
 
@@ -66,7 +66,11 @@ fn upserts_leave_the_last_row_of_each_key() {
         let changelog = changelog(&case);
         let mut latest = foldhash::HashMap::default();
         for (event, change) in changelog.rows.iter().zip(&changelog.changes) {
-            if change.is_addition() { latest.insert(event.k, *event); } else { latest.remove(&event.k); }
+            if change.is_addition() {
+                latest.insert(event.k, *event);
+            } else {
+                latest.remove(&event.k);
+            }
         }
         let expected: Vec<TestEvent> = latest.into_values().collect();
         let harness = SizedHarness::new(case, choose_mode(&case)).upserts("t", &changelog);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{choose_mode, interval, delay_in_mode, choose_watermark_delay};
+use super::{choose_mode, choose_watermark_delay, delay_in_mode, interval};
 use crate::settings::RuntimeMode;
 use crate::test_harness::sizes::{KeyCount, cases};
 use crate::test_harness::{
@@ -113,7 +113,8 @@ fn regular_and_batch_joins() {
         let changelog = changelog(&case);
         let other = few_of_each_key(&changelog.rows);
         let kind = case.choose("kind", &ALL_KINDS);
-        let harness = SizedHarness::new(case, choose_mode(&case)).changelog("a", &changelog).table("b", &other);
+        let harness =
+            SizedHarness::new(case, choose_mode(&case)).changelog("a", &changelog).table("b", &other);
         if case.choose("changelog on the left", &[true, false]) {
             harness.run(&kind.query("a l", "b r", ON)).assert_rows(&equi_join(
                 kind,
@@ -189,7 +190,8 @@ fn version_history(versions: &[TestEvent], delay: Option<i64>) -> foldhash::Hash
         since: version.ts.max(watermark),
         version: *version,
     };
-    let mut changes: Vec<ValidVersion> = versions.iter().zip(watermarks(versions, delay)).map(with_start).collect();
+    let mut changes: Vec<ValidVersion> =
+        versions.iter().zip(watermarks(versions, delay)).map(with_start).collect();
     changes.sort_by_key(|change| change.since);
     let mut history = foldhash::HashMap::<i64, Vec<ValidVersion>>::default();
     for change in changes {

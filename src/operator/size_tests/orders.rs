@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{choose_mode, ids, choose_watermark_delay};
+use super::{choose_mode, choose_watermark_delay, ids};
 use crate::settings::RuntimeMode;
 use crate::test_harness::sizes::{SizeCase, cases};
 use crate::test_harness::{
@@ -94,7 +94,8 @@ fn deduplication() {
         };
         let kept: Vec<TestEvent> = events_by_key(&accepted).into_values().filter_map(keep).collect();
         let ranked = format!("SELECT *, ROW_NUMBER() OVER ([PARTITION BY k ]ORDER BY {order}) AS n FROM t");
-        let harness = SizedHarness::new(case, RuntimeMode::Streaming).table_with_watermark("t", &events, delay);
+        let harness =
+            SizedHarness::new(case, RuntimeMode::Streaming).table_with_watermark("t", &events, delay);
         let answer = harness.run(&format!("SELECT id FROM ({ranked}) WHERE n = 1"));
         answer.assert_rows(&ids(&kept)).assert_late_rows(events.len() - accepted.len());
     }

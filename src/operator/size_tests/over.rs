@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{choose_mode, interval, delay_in_mode, choose_watermark_delay};
+use super::{choose_mode, choose_watermark_delay, delay_in_mode, interval};
 use crate::test_harness::sizes::cases;
 use crate::test_harness::{SizedHarness, TestEvent, events, events_by_key, watermarks};
 
@@ -61,14 +61,18 @@ fn frames_and_lag() {
         let events = events(&case);
         let mode = choose_mode(&case);
         let delay = choose_watermark_delay(&case);
-        let frame =
-            case.choose("frame", &[TestFrame::Rows(2), TestFrame::Rows(70), TestFrame::Millis(7), TestFrame::Unbounded]);
+        let frame = case.choose(
+            "frame",
+            &[TestFrame::Rows(2), TestFrame::Rows(70), TestFrame::Millis(7), TestFrame::Unbounded],
+        );
         let over = "[PARTITION BY k ]ORDER BY ts";
         let sql = format!("SELECT id, SUM(v) OVER ({over} {}), LAG(id) OVER ({over}) FROM t", frame.sql());
 
         let with_watermarks = events.iter().zip(watermarks(&events, delay_in_mode(mode, delay)));
-        let on_time: Vec<TestEvent> =
-            with_watermarks.filter(|(event, watermark)| event.ts > *watermark).map(|(event, _)| *event).collect();
+        let on_time: Vec<TestEvent> = with_watermarks
+            .filter(|(event, watermark)| event.ts > *watermark)
+            .map(|(event, _)| *event)
+            .collect();
         let mut expected = Vec::new();
         for mut partition in events_by_key(&on_time).into_values() {
             partition.sort_by_key(|event| event.ts);

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{choose_mode, interval, delay_in_mode, choose_watermark_delay};
+use super::{choose_mode, choose_watermark_delay, delay_in_mode, interval};
 use crate::settings::RuntimeMode;
 use crate::test_harness::sizes::cases;
 use crate::test_harness::{IntegerRow, SizedHarness, TestEvent, events, events_by_key, watermarks};
@@ -78,7 +78,8 @@ fn windows_are_aggregated_in_the_order_of_their_ends() {
 fn rows_of_over_are_aggregated_in_its_order() {
     for case in cases() {
         let mut events = events(&case);
-        let harness = SizedHarness::new(case, choose_mode(&case)).table_with_watermark("t", &events, 1_000_000);
+        let harness =
+            SizedHarness::new(case, choose_mode(&case)).table_with_watermark("t", &events, 1_000_000);
         events.sort_by_key(|event| (event.ts, nulls_last(event.k)));
         let counted = "SELECT id, COUNT(*) OVER ([PARTITION BY k ]ORDER BY ts) AS so_far FROM t";
         let answer =
@@ -102,8 +103,8 @@ fn top_rows_are_aggregated_in_the_order_of_their_rank() {
         let ranked =
             "SELECT *, ROW_NUMBER() OVER ([PARTITION BY k ]ORDER BY v / 16 DESC NULLS LAST) AS place FROM t";
         let harness = SizedHarness::new(case, choose_mode(&case)).table("t", &events);
-        let answer =
-            harness.run(&first_and_last_of(&format!("SELECT id AS n FROM ({ranked}) WHERE place <= {limit}")));
+        let answer = harness
+            .run(&first_and_last_of(&format!("SELECT id AS n FROM ({ranked}) WHERE place <= {limit}")));
         answer.assert_rows(&first_and_last(top_rows.iter().map(|event| event.id)));
     }
 }
@@ -137,6 +138,8 @@ fn pairs_are_aggregated_in_the_order_of_the_left_rows_and_then_of_the_right() {
         let kind = case.choose("kind", &["INNER", "LEFT", "RIGHT", "FULL"]);
         let rows = format!("SELECT 3 * a.id + b.id AS n FROM {input} a {kind} JOIN {input} b ON {condition}");
         let harness = SizedHarness::new(case, mode).table_with_watermark("t", &events, 1_000_000);
-        harness.run(&first_and_last_of(&rows)).assert_rows(&first_and_last(pairs.into_iter().map(|(_, n)| n)));
+        harness
+            .run(&first_and_last_of(&rows))
+            .assert_rows(&first_and_last(pairs.into_iter().map(|(_, n)| n)));
     }
 }

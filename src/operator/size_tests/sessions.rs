@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::{count, choose_mode, interval, delay_in_mode, choose_watermark_delay, sum, values};
+use super::{choose_mode, choose_watermark_delay, count, delay_in_mode, interval, sum, values};
 use crate::test_harness::sizes::cases;
 use crate::test_harness::{QueryHarness, SizedHarness, TestEvent, events, integer_batch, watermarks};
 

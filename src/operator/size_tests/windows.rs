@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::joins::{JoinKind, join};
-use super::{count, choose_mode, interval, delay_in_mode, choose_watermark_delay, sum, values};
+use super::{choose_mode, choose_watermark_delay, count, delay_in_mode, interval, sum, values};
 use crate::test_harness::sizes::{KeyCount, SizeCase, cases};
 use crate::test_harness::{SizedHarness, TestEvent, events, watermarks};
 
@@ -135,7 +135,8 @@ fn window_joins() {
         let right: Vec<TestEvent> =
             left.iter().step_by(4).map(|event| TestEvent { ts: event.ts + 1, ..*event }).collect();
         // The windows are short, as the pairs in one grow with the square of its rows.
-        let windows = case.choose("shape", &[TestWindows::Tumble { size: 3 }, TestWindows::Hop { size: 3, slide: 2 }]);
+        let windows =
+            case.choose("shape", &[TestWindows::Tumble { size: 3 }, TestWindows::Hop { size: 3, slide: 2 }]);
         let kind = case.choose("kind", &[JoinKind::Inner, JoinKind::Left, JoinKind::Full]);
         let mode = choose_mode(&case);
         let delay = choose_watermark_delay(&case);

@@ -31,7 +31,8 @@ pub fn output_row(parts: &[Option<&JoinRow>]) -> JsonRow {
 /// Random rows that are 2 ms apart, and then each moved back by up to `disorder` ms.
 pub fn random_rows(rng: &mut StdRng, count: i64, disorder: i64) -> Vec<JoinRow> {
     let random_row = |index: i64| {
-        let mut nullable_below = |end| if rng.random_bool(0.9) { Some(rng.random_range(0..end)) } else { None };
+        let mut nullable_below =
+            |end| if rng.random_bool(0.9) { Some(rng.random_range(0..end)) } else { None };
         let k = nullable_below(3);
         let v = nullable_below(5);
         JoinRow { k, v, ts: 1000 + 2 * index - rng.random_range(0..=disorder) }
@@ -80,7 +81,8 @@ pub enum JoinQuery {
 }
 
 impl JoinQuery {
-    pub const ALL: [Self; 7] = [Self::Inner, Self::Left, Self::Right, Self::Full, Self::Semi, Self::Anti, Self::Mark];
+    pub const ALL: [Self; 7] =
+        [Self::Inner, Self::Left, Self::Right, Self::Full, Self::Semi, Self::Anti, Self::Mark];
 
     /// The query's text, with `on` as its join condition.
     pub fn sql(self, on: &str) -> String {
@@ -96,7 +98,12 @@ impl JoinQuery {
     }
 
     /// The query's sorted result, by nested loops.
-    pub fn model(self, left: &[JoinRow], right: &[JoinRow], on: impl Fn(&JoinRow, &JoinRow) -> bool) -> Vec<JsonRow> {
+    pub fn model(
+        self,
+        left: &[JoinRow],
+        right: &[JoinRow],
+        on: impl Fn(&JoinRow, &JoinRow) -> bool,
+    ) -> Vec<JsonRow> {
         let mut output = Vec::new();
         for l in left {
             let matches: Vec<&JoinRow> = right.iter().filter(|r| on(l, r)).collect();

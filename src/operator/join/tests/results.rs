@@ -4,7 +4,8 @@ use rand::prelude::*;
 use serde_json::Value;
 
 use super::model::{
-    DELAY, JoinQuery, JoinRow, on_time_rows, output_row, random_rows, row_watermarks, sql_equal, sql_less, to_batch,
+    DELAY, JoinQuery, JoinRow, on_time_rows, output_row, random_rows, row_watermarks, sql_equal, sql_less,
+    to_batch,
 };
 use crate::chunk::RowKind;
 use crate::test_harness::{QueryHarness, sorted};
@@ -19,7 +20,10 @@ struct TestCondition {
 const REGULAR_CONDITIONS: [TestCondition; 4] = [
     TestCondition { sql: "l.k = r.k", holds: |l, r| sql_equal(l.k, r.k) },
     TestCondition { sql: "l.k = r.k AND l.v < r.v", holds: |l, r| sql_equal(l.k, r.k) && sql_less(l.v, r.v) },
-    TestCondition { sql: "l.k IS NOT DISTINCT FROM r.k AND l.v = r.v", holds: |l, r| l.k == r.k && sql_equal(l.v, r.v) },
+    TestCondition {
+        sql: "l.k IS NOT DISTINCT FROM r.k AND l.v = r.v",
+        holds: |l, r| l.k == r.k && sql_equal(l.v, r.v),
+    },
     TestCondition { sql: "l.v < r.k", holds: |l, r| sql_less(l.v, r.k) },
 ];
 
@@ -72,7 +76,10 @@ fn with_changelog(harness: QueryHarness, name: &str, rng: &mut StdRng) -> (Query
 /// A harness with two tables that have no watermark, in batch mode for even seeds and else in streaming mode.
 fn with_two_tables(seed: u64, left: &[JoinRow], right: &[JoinRow]) -> QueryHarness {
     let mode = if seed.is_multiple_of(2) { "batch" } else { "streaming" };
-    QueryHarness::new().set("execution.runtime-mode", mode).table("l", to_batch(left)).table("r", to_batch(right))
+    QueryHarness::new()
+        .set("execution.runtime-mode", mode)
+        .table("l", to_batch(left))
+        .table("r", to_batch(right))
 }
 
 #[test]
@@ -200,10 +207,16 @@ fn a_temporal_join_uses_the_version_that_is_valid_at_the_rows_time() {
             .set("execution.runtime-mode", if is_streaming { "streaming" } else { "batch" });
 
         // In streaming mode a late version takes effect at its watermark.
-        let effective_time = |(version, watermark): (&JoinRow, i64)| if is_streaming { version.ts.max(watermark) } else { version.ts };
-        let effective_times: Vec<i64> = versions.iter().zip(row_watermarks(&versions)).map(effective_time).collect();
+        let effective_time = |(version, watermark): (&JoinRow, i64)| {
+            if is_streaming { version.ts.max(watermark) } else { version.ts }
+        };
+        let effective_times: Vec<i64> =
+            versions.iter().zip(row_watermarks(&versions)).map(effective_time).collect();
         let join_row = |l: &JoinRow| {
-            let in_effect = versions.iter().zip(&effective_times).filter(|(r, since)| sql_equal(l.k, r.k) && **since <= l.ts);
+            let in_effect = versions
+                .iter()
+                .zip(&effective_times)
+                .filter(|(r, since)| sql_equal(l.k, r.k) && **since <= l.ts);
             let version = in_effect.map(|(r, _)| r).max_by_key(|r| r.ts);
             output_row(&[Some(l), version.filter(|r| r.v > Some(0) && l.v.is_some() && l.v != r.v)])
         };
@@ -223,9 +236,15 @@ fn not_in_is_unknown_where_a_null_might_match() {
     type Predicate = fn(&JoinRow, &[JoinRow]) -> bool;
     let predicates: [(&str, Predicate); 5] = [
         ("v NOT IN (SELECT v FROM r)", |l, right| sql_not_in(l.v, right.iter())),
-        ("v NOT IN (SELECT v FROM r WHERE r.k = l.k)", |l, right| sql_not_in(l.v, right.iter().filter(|r| sql_equal(r.k, l.k)))),
-        ("3 NOT IN (SELECT v FROM r WHERE r.k = l.k)", |l, right| sql_not_in(Some(3), right.iter().filter(|r| sql_equal(r.k, l.k)))),
-        ("v NOT IN (SELECT v FROM r WHERE r.k < l.k)", |l, right| sql_not_in(l.v, right.iter().filter(|r| sql_less(r.k, l.k)))),
+        ("v NOT IN (SELECT v FROM r WHERE r.k = l.k)", |l, right| {
+            sql_not_in(l.v, right.iter().filter(|r| sql_equal(r.k, l.k)))
+        }),
+        ("3 NOT IN (SELECT v FROM r WHERE r.k = l.k)", |l, right| {
+            sql_not_in(Some(3), right.iter().filter(|r| sql_equal(r.k, l.k)))
+        }),
+        ("v NOT IN (SELECT v FROM r WHERE r.k < l.k)", |l, right| {
+            sql_not_in(l.v, right.iter().filter(|r| sql_less(r.k, l.k)))
+        }),
         ("k = 0 OR v NOT IN (SELECT v FROM r)", |l, right| l.k == Some(0) || sql_not_in(l.v, right.iter())),
     ];
     for seed in 0..30 {
@@ -237,7 +256,8 @@ fn not_in_is_unknown_where_a_null_might_match() {
             fourth.v = None;
         }
         let expected = left.iter().filter(|l| holds(l, &right)).map(|l| output_row(&[Some(l)])).collect();
-        let answer = with_two_tables(seed, &left, &right).run(&format!("SELECT * FROM l WHERE {condition}"), seed);
+        let answer =
+            with_two_tables(seed, &left, &right).run(&format!("SELECT * FROM l WHERE {condition}"), seed);
         assert_eq!(answer.rows(), sorted(expected), "seed {seed}");
     }
 }
@@ -259,8 +279,13 @@ fn set_operations_with_all_count_copies() {
                 difference.push(vec![Value::from(l.v)]);
             }
         }
-        let (operation, expected) = if seed < 4 { ("INTERSECT", intersection) } else { ("EXCEPT", difference) };
+        let (operation, expected) =
+            if seed < 4 { ("INTERSECT", intersection) } else { ("EXCEPT", difference) };
         let sql = format!("SELECT v FROM l {operation} ALL SELECT v FROM r");
-        assert_eq!(with_two_tables(seed, &left, &right).run(&sql, seed).rows(), sorted(expected), "seed {seed}");
+        assert_eq!(
+            with_two_tables(seed, &left, &right).run(&sql, seed).rows(),
+            sorted(expected),
+            "seed {seed}"
+        );
     }
 }

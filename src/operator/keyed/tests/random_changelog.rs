@@ -34,7 +34,8 @@ impl RandomChangelog {
                 changelog.rows.push(row);
                 changelog.row_kinds.push(RowKind::Delete);
             } else {
-                let row = VALUE_COUNTS.map(|count| if rng.random_bool(0.9) { Some(rng.random_range(0..count)) } else { None });
+                let row = VALUE_COUNTS
+                    .map(|count| if rng.random_bool(0.9) { Some(rng.random_range(0..count)) } else { None });
                 changelog.remaining.push(row);
                 changelog.rows.push(row);
                 changelog.row_kinds.push(RowKind::Insert);

@@ -55,15 +55,15 @@ fn random_query_step(rng: &mut StdRng) -> String {
         0 => format!("SELECT b AS a, c % 4 AS b, a AS c FROM one WHERE {}", random_condition(rng)),
         1..=3 => {
             let key = one_of(rng, &COLUMNS);
-let first = random_aggregate_call(rng);
-let second = random_aggregate_call(rng);
+            let first = random_aggregate_call(rng);
+            let second = random_aggregate_call(rng);
             let groups =
                 format!("SELECT {key} AS x, {first} AS y, {second} + 0 AS z FROM one GROUP BY {key}");
             format!("SELECT x AS a, y AS b, z AS c FROM ({groups}) AS g")
         }
         4 => {
             let sets = one_of(rng, &["a, b", "ROLLUP (a, b)", "GROUPING SETS ((a), (b))"]);
-let call = random_aggregate_call(rng);
+            let call = random_aggregate_call(rng);
             let groups = format!("SELECT a, b, {call} AS z FROM one GROUP BY {sets} HAVING COUNT(*) > 0");
             format!("SELECT a, b, z AS c FROM ({groups}) AS g")
         }
@@ -75,7 +75,7 @@ let call = random_aggregate_call(rng);
         6 => "SELECT DISTINCT a, b % 2 AS b, c % 3 AS c FROM one".into(),
         7..=9 => {
             let function = one_of(rng, &["ROW_NUMBER", "ROW_NUMBER", "RANK", "DENSE_RANK"]);
-let by = random_sort_keys(rng, if function == "ROW_NUMBER" { &COLUMNS } else { &["c"] });
+            let by = random_sort_keys(rng, if function == "ROW_NUMBER" { &COLUMNS } else { &["c"] });
             let partition = one_of(rng, &["", "PARTITION BY a", "PARTITION BY a", "PARTITION BY b % 2"]);
             let selected = one_of(rng, &["b", "CAST(n AS BIGINT)"]);
             let bound = one_of(rng, &["= 1", "<= 2", "< 4", "= 2", "> 1"]);
@@ -85,7 +85,7 @@ let by = random_sort_keys(rng, if function == "ROW_NUMBER" { &COLUMNS } else { &
         }
         10 => {
             let by = random_sort_keys(rng, &COLUMNS);
-let limit = one_of(rng, &["LIMIT 1", "LIMIT 7", "LIMIT 4 OFFSET 2"]);
+            let limit = one_of(rng, &["LIMIT 1", "LIMIT 7", "LIMIT 4 OFFSET 2"]);
             format!("SELECT a, b, c FROM one ORDER BY {by} {limit}")
         }
         11 | 12 => {
@@ -119,7 +119,12 @@ impl QueryWithAnswer {
 
 /// Nests `depth` random steps over `scans`. DataFusion answers each step on its own, so that its optimizer, which
 /// sakia's planner shares, has no say in how the steps combine.
-fn random_query(rng: &mut StdRng, depth: usize, scans: &[QueryWithAnswer], context: &SessionContext) -> QueryWithAnswer {
+fn random_query(
+    rng: &mut StdRng,
+    depth: usize,
+    scans: &[QueryWithAnswer],
+    context: &SessionContext,
+) -> QueryWithAnswer {
     if depth == 0 {
         return scans.choose(rng).unwrap().clone();
     }
@@ -144,7 +149,9 @@ fn run_on_datafusion(context: &SessionContext, sql: &str) -> Vec<AbcRow> {
     for batch in batches.unwrap_or_else(|error| panic!("{sql}: {error}")) {
         let columns = [0, 1, 2].map(|column| batch.column(column).as_primitive::<Int64Type>());
         for row in 0..batch.num_rows() {
-            rows.push(columns.map(|column| if column.is_valid(row) { Some(column.value(row)) } else { None }));
+            rows.push(
+                columns.map(|column| if column.is_valid(row) { Some(column.value(row)) } else { None }),
+            );
         }
     }
     rows

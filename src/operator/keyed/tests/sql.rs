@@ -30,7 +30,9 @@ fn emitted_changes(harness: QueryHarness, sql: &str, rows_per_micro_batch: usize
         now += 10;
     }
     driver.finish().unwrap();
-    let describe = |(is_addition, row): &(bool, JsonRow)| format!("{}{}", if *is_addition { '+' } else { '-' }, json!(row));
+    let describe = |(is_addition, row): &(bool, JsonRow)| {
+        format!("{}{}", if *is_addition { '+' } else { '-' }, json!(row))
+    };
     committed.changes().iter().map(describe).collect()
 }
 
@@ -41,7 +43,8 @@ pub fn key_value_batch(rows: &[[i64; 2]]) -> RecordBatch {
 
 #[test]
 fn a_micro_batch_updates_a_group_once_and_only_if_its_result_changes() {
-    let harness = QueryHarness::new().table("t", key_value_batch(&[[1, 1], [1, 5], [2, 3], [1, 6], [1, 7], [2, 2]]));
+    let harness =
+        QueryHarness::new().table("t", key_value_batch(&[[1, 1], [1, 5], [2, 3], [1, 6], [1, 7], [2, 2]]));
     let changes = emitted_changes(harness, "SELECT k, MAX(v) FROM t GROUP BY k", 3);
     assert_eq!(changes, ["+[1,5]", "+[2,3]", "-[1,5]", "+[1,7]"]);
 }
@@ -69,7 +72,8 @@ fn a_key_starts_again_after_its_ttl_has_passed() {
 fn an_aggregate_with_no_key_always_has_its_row() {
     let sql = "SELECT COUNT(*), COUNT(DISTINCT v), SUM(v), MIN(v) FROM t";
     for seed in 0..3 {
-        let emptied = QueryHarness::new().changelog("t", key_value_batch(&[[1, 1], [1, 1]]), vec![Insert, Delete]);
+        let emptied =
+            QueryHarness::new().changelog("t", key_value_batch(&[[1, 1], [1, 1]]), vec![Insert, Delete]);
         let empty = QueryHarness::new().table("t", key_value_batch(&[]));
         for harness in [emptied, empty] {
             assert_eq!(json!(harness.run(sql, seed).rows()), json!([[0, 0, null, null]]));
@@ -81,7 +85,8 @@ fn an_aggregate_with_no_key_always_has_its_row() {
 fn distinct_calls_of_one_argument_each_count_the_values_that_pass_their_filter() {
     // There are more calls than one step can share.
     let bounds = -4..MAX_DISTINCT_CALLS as i64 - 2;
-    let calls: String = bounds.clone().map(|bound| format!(", COUNT(DISTINCT b) FILTER (WHERE c > {bound})")).collect();
+    let calls: String =
+        bounds.clone().map(|bound| format!(", COUNT(DISTINCT b) FILTER (WHERE c > {bound})")).collect();
     let sql = format!("SELECT a, SUM(DISTINCT b), COUNT(*){calls} FROM t GROUP BY a");
     for seed in 0..8 {
         let input = RandomChangelog::new(&mut StdRng::seed_from_u64(seed), 60, 0.0);
@@ -132,11 +137,22 @@ fn aggregates_in_arrival_order_forget_the_earliest_copy_of_a_deleted_row() {
             let strings = values.iter().map(i64::to_string);
             let all = strings.clone().reduce(|list, next| list + " " + &next);
             let mut seen = HashSet::new();
-            let distinct = strings.filter(|string| seen.insert(string.clone())).reduce(|list, next| list + "," + &next);
-            expected.push(vec![json!(key), json!(values.first()), json!(values.last()), json!(all), json!(distinct)]);
+            let distinct =
+                strings.filter(|string| seen.insert(string.clone())).reduce(|list, next| list + "," + &next);
+            expected.push(vec![
+                json!(key),
+                json!(values.first()),
+                json!(values.last()),
+                json!(all),
+                json!(distinct),
+            ]);
         }
         let mode = if seed % 4 == 0 { "batch" } else { "streaming" };
-        let harness = QueryHarness::new().set("execution.runtime-mode", mode).changelog("t", input.batch(), input.row_kinds.clone());
+        let harness = QueryHarness::new().set("execution.runtime-mode", mode).changelog(
+            "t",
+            input.batch(),
+            input.row_kinds.clone(),
+        );
         assert_eq!(harness.run(sql, seed).rows(), sorted(expected), "seed {seed}");
     }
 }
@@ -166,8 +182,9 @@ fn deduplication_and_order_by_event_time_follow_each_rows_watermark() {
     const DELAY: i32 = 2;
     for seed in 0..6 {
         let mut rng = StdRng::seed_from_u64(seed);
-        let rows: Vec<TimedRow> =
-            (0..60).map(|id| TimedRow { key: rng.random_range(0..15), id, time: id / 2 + rng.random_range(0..6) }).collect();
+        let rows: Vec<TimedRow> = (0..60)
+            .map(|id| TimedRow { key: rng.random_range(0..15), id, time: id / 2 + rng.random_range(0..6) })
+            .collect();
         let mut watermark = i64::MIN;
         let mut on_time = rows.clone();
         on_time.retain(|row| {

@@ -27,7 +27,8 @@ impl Downstream for EmittedChanges {
     fn emit(&mut self, chunk: Chunk) -> Result<()> {
         let keys = chunk.batch.column(0).as_primitive::<Int64Type>();
         let values = chunk.batch.column(1).as_primitive::<Int64Type>();
-        self.0.extend((0..chunk.len()).map(|row| (chunk.row_kind(row), [keys.value(row), values.value(row)])));
+        self.0
+            .extend((0..chunk.len()).map(|row| (chunk.row_kind(row), [keys.value(row), values.value(row)])));
         Ok(())
     }
 
@@ -109,7 +110,10 @@ fn consolidation_leaves_the_net_count_of_each_row_with_the_deletes_first() {
     for _ in 0..200 {
         let mut changes = vec![(Delete, [0, 0])];
         for _ in 0..rng.random_range(0..30) {
-            changes.push((*[Insert, Delete].choose(&mut rng).unwrap(), [rng.random_range(0..3), rng.random_range(0..2)]));
+            changes.push((
+                *[Insert, Delete].choose(&mut rng).unwrap(),
+                [rng.random_range(0..3), rng.random_range(0..2)],
+            ));
         }
         let mut net_counts = BTreeMap::<[i64; 2], i64>::new();
         for (kind, row) in &changes {
@@ -123,7 +127,8 @@ fn consolidation_leaves_the_net_count_of_each_row_with_the_deletes_first() {
         }
         assert!(out.0.is_sorted_by_key(|(kind, _)| kind.is_addition()));
         for (row, net_count) in net_counts {
-            let kinds: Vec<RowKind> = out.0.iter().filter(|(_, other)| *other == row).map(|(kind, _)| *kind).collect();
+            let kinds: Vec<RowKind> =
+                out.0.iter().filter(|(_, other)| *other == row).map(|(kind, _)| *kind).collect();
             let kind = if net_count > 0 { Insert } else { Delete };
             assert_eq!(kinds, vec![kind; net_count.unsigned_abs() as usize], "{changes:?}");
         }
