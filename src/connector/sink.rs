@@ -45,6 +45,11 @@ pub trait SinkConnector: Debug + Send + Sync {
         false
     }
 
+    /// Whether the sink calls code that the user wrote. A panic is then the user's failure, and not a bug in the engine.
+    fn runs_user_code(&self) -> bool {
+        false
+    }
+
     /// Creates the committer. Called once, before any writer is created.
     ///
     /// `restored` is what [`SinkCommitter::prepare`] returned for the latest checkpoint. The sink finishes that

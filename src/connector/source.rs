@@ -60,6 +60,11 @@ pub trait SourceConnector: Debug + Send + Sync {
         true
     }
 
+    /// Whether the source calls code that the user wrote. A panic is then the user's failure, and not a bug in the engine.
+    fn runs_user_code(&self) -> bool {
+        false
+    }
+
     /// Returns the warnings that readers and splits in this process have raised since the last call.
     fn take_warnings(&self) -> Vec<String> {
         Vec::new()
