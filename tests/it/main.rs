@@ -16,6 +16,7 @@ mod page;
 mod policy_windows;
 mod statements;
 mod streams;
+mod tutorial;
 mod updating;
 mod windows;
 #[cfg(feature = "cluster")]
