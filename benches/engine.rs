@@ -1,4 +1,4 @@
-//! The engine's hot paths, over rows that are already in memory.
+//! Criterion benchmarks of the exchange, windows and typed streams. `docs/performance.md` has their results.
 
 #![expect(missing_docs, reason = "criterion's macro makes a public function")]
 
@@ -12,14 +12,15 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use rand::prelude::*;
 use sakia::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, TimestampMillisecondArray};
 use sakia::prelude::*;
+use tempfile::NamedTempFile;
 
-/// That of the binary.
+/// The allocator that the `sakia` binary uses.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const ROWS: usize = 2_000_000;
 
-/// Ten rows a millisecond, each on one of the thousand newest keys.
+/// Generates ten rows for each millisecond, each with one of the thousand newest keys, as a number and as a string.
 fn events(rows: usize, seed: u64) -> RecordBatch {
     let mut rng = StdRng::seed_from_u64(seed);
     let keys: Vec<i64> = (0..rows as i64).map(|row| row / 16 + rng.random_range(0..1000)).collect();
@@ -37,27 +38,24 @@ fn events(rows: usize, seed: u64) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()
 }
 
-fn timed(job: &Job, rows: &RecordBatch) -> sakia::Result<Table> {
+fn with_event_time(job: &Job, rows: &RecordBatch) -> sakia::Result<Table> {
     job.read_batches([rows.clone()])?.event_time("ts", seconds(4))
 }
 
-/// Plans and runs a streaming job whose result is thrown away.
-fn run(query: impl Fn(&Job) -> sakia::Result<Table>) -> u64 {
+/// Plans and runs a streaming job whose result is discarded, and returns the number of its rows.
+fn run_to_blackhole(query: impl Fn(&Job) -> sakia::Result<Table>) -> u64 {
     let job = Job::new().streaming();
-    query(&job)
-        .and_then(|table| table.write(Connector::new("blackhole")))
-        .and_then(|()| job.run())
-        .unwrap()
-        .rows_written
+    query(&job).unwrap().write(Connector::new("blackhole")).unwrap();
+    job.run().unwrap().rows_written
 }
 
 fn exchange(criterion: &mut Criterion) {
     let rows = events(8192, 1);
     let mut group = criterion.benchmark_group("exchange");
     group.throughput(Throughput::Elements(8192));
-    for (name, key, partitions) in
-        [("number, 2 partitions", 1, 2), ("number, 16 partitions", 1, 16), ("text, 2 partitions", 0, 2)]
-    {
+    for (key_name, partitions) in [("k", 2), ("k", 16), ("name", 2)] {
+        let key = rows.schema().index_of(key_name).unwrap();
+        let name = format!("by {}, {partitions} partitions", rows.column(key).data_type());
         group.bench_function(name, |bench| {
             bench.iter(|| sakia::exchange_for_benchmarks(&rows, key, partitions).unwrap())
         });
@@ -75,22 +73,22 @@ fn window_aggregate(criterion: &mut Criterion) {
     ];
     for (name, window) in windows {
         let totals = |job: &Job| {
-            timed(job, &rows)?.key_by([col("k")]).window(window.clone()).aggregate([
+            with_event_time(job, &rows)?.key_by([col("k")]).window(window.clone()).aggregate([
                 count_rows(),
                 sum(col("v")),
                 max(col("v")),
             ])
         };
-        group.bench_function(name, |bench| bench.iter(|| run(totals)));
+        group.bench_function(name, |bench| bench.iter(|| run_to_blackhole(totals)));
     }
     let in_sql = |job: &Job| {
-        timed(job, &rows)?.create_view("t");
+        with_event_time(job, &rows)?.create_view("t");
         job.sql(
             "SELECT k, window_start, window_end, COUNT(*), SUM(v), MAX(v)
              FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND) GROUP BY k, window_start, window_end",
         )
     };
-    group.bench_function("tumble in SQL", |bench| bench.iter(|| run(in_sql)));
+    group.bench_function("tumble in SQL", |bench| bench.iter(|| run_to_blackhole(in_sql)));
 }
 
 fn window_join(criterion: &mut Criterion) {
@@ -99,10 +97,10 @@ fn window_join(criterion: &mut Criterion) {
     group.throughput(Throughput::Elements(ROWS as u64));
     for (name, kind) in [("inner", JoinType::Inner), ("full", JoinType::Full)] {
         let joined = |job: &Job| {
-            let keyed = |rows| Ok::<_, sakia::Error>(timed(job, rows)?.key_by([col("k")]));
+            let keyed = |rows| Ok::<_, sakia::Error>(with_event_time(job, rows)?.key_by([col("k")]));
             keyed(&left)?.window(Window::tumbling(millis(100))).join(keyed(&right)?, kind)
         };
-        group.bench_function(name, |bench| bench.iter(|| run(joined)));
+        group.bench_function(name, |bench| bench.iter(|| run_to_blackhole(joined)));
     }
 }
 
@@ -125,7 +123,9 @@ fn count_windows_in_a_loop(book: &Path) {
             black_box(std::mem::take(count));
         }
     }
-    counts.drain().for_each(|count| drop(black_box(count)));
+    for count in counts.drain() {
+        black_box(count);
+    }
 }
 
 fn count_windows_in_a_job(book: &Path) {
@@ -142,9 +142,13 @@ fn count_windows_in_a_job(book: &Path) {
 fn source_windows_in_a_loop(book: &Path) {
     let mut counts = HashMap::<String, u64>::new();
     for (number, line) in BufReader::new(std::fs::File::open(book).unwrap()).lines().enumerate() {
-        words(&line.unwrap()).into_iter().for_each(|word| *counts.entry(word).or_default() += 1);
+        for word in words(&line.unwrap()) {
+            *counts.entry(word).or_default() += 1;
+        }
         if (number + 1) % WINDOW_LINES == 0 {
-            counts.drain().for_each(|count| drop(black_box(count)));
+            for count in counts.drain() {
+                black_box(count);
+            }
         }
     }
 }
@@ -161,22 +165,33 @@ fn source_windows_in_a_job(book: &Path) {
     job.run().unwrap();
 }
 
-/// Lines of ten words out of 10,000, whose frequencies follow Zipf's law as those of a language do.
+/// Writes lines of ten words out of 10,000, whose frequencies follow Zipf's law as those of a language do.
+fn write_book() -> NamedTempFile {
+    let mut rng = StdRng::seed_from_u64(1);
+    let mut text = String::new();
+    for _ in 0..LINES {
+        for _ in 0..10 {
+            text += &format!("Word{} ", 10_000_f64.powf(rng.random()) as u32);
+        }
+        text += "\n";
+    }
+    let mut book = NamedTempFile::new().unwrap();
+    book.write_all(text.as_bytes()).unwrap();
+    book
+}
+
+/// Compares typed jobs that count words with plain loops that do the same.
 fn word_count(criterion: &mut Criterion) {
-    let (mut rng, mut book) = (StdRng::seed_from_u64(1), tempfile::NamedTempFile::new().unwrap());
-    let mut line = |_| {
-        (0..10).map(|_| format!("Word{} ", 10_000_f64.powf(rng.random()) as u32)).collect::<String>() + "\n"
-    };
-    book.write_all((0..LINES).map(&mut line).collect::<String>().as_bytes()).unwrap();
+    let book = write_book();
     let mut group = criterion.benchmark_group("word count");
     group.throughput(Throughput::Elements(10 * LINES as u64));
-    let ways = [
+    let variants = [
         ("count windows, plain loop", count_windows_in_a_loop as fn(&Path)),
         ("count windows, typed job", count_windows_in_a_job),
         ("source windows, plain loop", source_windows_in_a_loop),
         ("source windows, typed job", source_windows_in_a_job),
     ];
-    for (name, count) in ways {
+    for (name, count) in variants {
         group.bench_function(name, |bench| bench.iter(|| count(book.path())));
     }
 }
