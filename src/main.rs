@@ -1,14 +1,19 @@
-//! The `sakia` binary.
+//! The `sakia` binary. It owns the process's allocator, which the library never configures.
 
 use std::ffi::{c_int, c_long};
+use std::process::ExitCode;
 use std::sync::Once;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// `mi_option_purge_delay`, in milliseconds. Large blocks wait ten times as long.
-/// mimalloc keeps the numbers of its options from version to version.
-const PURGE_DELAY: c_int = 15;
+/// The number of `mi_option_purge_delay`: how many milliseconds mimalloc keeps freed memory before it returns
+/// that to the system. Large blocks wait ten times as long. The numbers of options are stable across versions.
+const PURGE_DELAY_OPTION: c_int = 15;
+
+/// Keeping freed memory for reuse is faster, so it is kept this long until a job is short of memory.
+const NORMAL_PURGE_DELAY_MILLIS: c_long = 500;
+const LOW_MEMORY_PURGE_DELAY_MILLIS: c_long = 2;
 
 #[expect(unsafe_code, reason = "the crate has no bindings for these, which take any argument on any thread")]
 unsafe extern "C" {
@@ -16,17 +21,17 @@ unsafe extern "C" {
     safe fn mi_collect(force: bool);
 }
 
-/// Freed memory stays with the process for half a second or more, which is faster, until a job is short of it.
-fn hoard_less() {
+/// Makes the allocator return freed memory to the system almost at once, for the rest of the process.
+fn return_freed_memory_sooner() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        mi_option_set(PURGE_DELAY, 2);
-        // No sooner purge is scheduled while one under the old delay is pending.
+        mi_option_set(PURGE_DELAY_OPTION, LOW_MEMORY_PURGE_DELAY_MILLIS);
+        // mimalloc schedules no earlier purge while one under the longer delay is pending, so that one is forced.
         mi_collect(true);
     });
 }
 
-fn main() -> std::process::ExitCode {
-    mi_option_set(PURGE_DELAY, 500);
-    sakia::cli::main(hoard_less)
+fn main() -> ExitCode {
+    mi_option_set(PURGE_DELAY_OPTION, NORMAL_PURGE_DELAY_MILLIS);
+    sakia::cli::main(return_freed_memory_sooner)
 }

@@ -1,4 +1,4 @@
-//! Text options, as in a table's `WITH` clause, and the readers of their values.
+//! Options as strings, such as those of a table's `WITH` clause, and the parsers of their values.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::closest_match;
 use crate::{Error, Result};
 
-/// Keys with text values. Values may be secrets, so `Debug` shows the keys alone.
+/// A map from keys to string values. Values may be secrets, so `Debug` shows only the keys.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Options(BTreeMap<String, String>);
 
@@ -23,30 +23,29 @@ impl Options {
         self.0.get(key).map(String::as_str)
     }
 
+    /// Each key and its value, in order of key.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
+    /// The value of `key`, or an error that says that it is missing.
     pub fn required(&self, key: &str) -> Result<&str> {
         self.get(key).ok_or_else(|| Error::invalid(format!("the option '{key}' is missing")))
     }
 
-    /// The value of `key` as `reader`, one of this module's functions, understands it.
-    pub fn get_parsed<T>(&self, key: &str, reader: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
-        self.get(key).map(|value| parse_option(key, value, reader)).transpose()
+    /// The value of `key`, if it is set, as `parse` reads it. An error names the key.
+    pub fn get_parsed<T>(&self, key: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+        self.get(key).map(|value| parse_option(key, value, parse)).transpose()
     }
 
-    /// Refuses any key that is not known. A known key that ends in `*` is a prefix.
-    pub fn allow_only(&self, known: &[&str]) -> Result<()> {
-        let is_known = |key: &str| {
-            known
-                .iter()
-                .any(|known| known.strip_suffix('*').map_or(*known == key, |head| key.starts_with(head)))
-        };
-        match self.0.keys().find(|key| !is_known(key)) {
-            Some(key) => Err(unknown_name("option", key, known.iter().copied())),
-            None => Ok(()),
+    /// Fails if a key matches none of `patterns`. See [`matches_pattern`] for their form.
+    pub fn allow_only(&self, patterns: &[&str]) -> Result<()> {
+        for key in self.0.keys() {
+            if !patterns.iter().any(|pattern| matches_pattern(pattern, key)) {
+                return Err(unknown_name("option", key, patterns.iter().copied()));
+            }
         }
+        Ok(())
     }
 }
 
@@ -62,33 +61,44 @@ impl fmt::Debug for Options {
     }
 }
 
-/// Refuses `name`, and offers the nearest of the known ones.
-pub fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
-    let error = Error::invalid(format!("unknown {what} '{name}'")).near(name);
+/// Whether `key` matches `pattern`, which is a whole key, or a prefix of keys followed by `*`.
+pub fn matches_pattern(pattern: &str, key: &str) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(prefix) => key.starts_with(prefix),
+        None => pattern == key,
+    }
+}
+
+/// The error for a `kind` of thing, such as "option", that has no `name`. It suggests the closest of `known`.
+pub fn unknown_name<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Error {
+    let error = Error::invalid(format!("unknown {kind} '{name}'")).near(name);
     match closest_match(name, known) {
-        Some(nearest) => error.help(format!("did you mean '{nearest}'?")),
+        Some(closest) => error.help(format!("did you mean '{closest}'?")),
         None => error,
     }
 }
 
-/// Reads `value`, and names its `key` if that fails.
-pub fn parse_option<T>(key: &str, value: &str, reader: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-    reader(value).map_err(|error| error.context(format!("'{key}'")).near(key))
+/// Reads `value` with `parse`, and names its `key` in any error.
+pub fn parse_option<T>(key: &str, value: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    parse(value).map_err(|error| error.context(format!("'{key}'")).near(key))
 }
 
+/// Parses `true` or `false`, in any letter case.
 pub fn parse_boolean(text: &str) -> Result<bool> {
     text.trim().to_lowercase().parse().map_err(|_| Error::invalid(format!("'{text}' is not true or false")))
 }
 
-/// A whole number of at least 1.
+/// Parses a whole number of at least 1.
 pub fn parse_count<T: FromStr + PartialOrd + From<u8>>(text: &str) -> Result<T> {
-    (text.trim().parse().ok().filter(|number| *number >= T::from(1)))
-        .ok_or_else(|| Error::invalid(format!("'{text}' is not a whole number of at least 1")))
+    match text.trim().parse::<T>() {
+        Ok(count) if count >= T::from(1) => Ok(count),
+        _ => Err(Error::invalid(format!("'{text}' is not a whole number of at least 1"))),
+    }
 }
 
-/// Such as `10s`, `500 ms` or `1 day`. A bare number is milliseconds, as in Flink.
+/// Parses a duration such as `10s`, `500 ms` or `1 day`. A bare number is milliseconds, as in Flink.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    let nanos = scaled(text, |unit| match unit {
+    let nanos = parse_with_unit(text, |unit| match unit {
         "ns" | "nano" | "nanos" | "nanosecond" | "nanoseconds" => Some(1),
         "us" | "µs" | "micro" | "micros" | "microsecond" | "microseconds" => Some(1_000),
         "" | "ms" | "milli" | "millis" | "millisecond" | "milliseconds" => Some(1_000_000),
@@ -98,13 +108,15 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
         "d" | "day" | "days" => Some(86_400_000_000_000),
         _ => None,
     });
-    (nanos.map(Duration::from_nanos))
-        .ok_or_else(|| Error::invalid(format!("'{text}' is not a duration, such as 500ms, 10s or 1h")))
+    match nanos {
+        Some(nanos) => Ok(Duration::from_nanos(nanos)),
+        None => Err(Error::invalid(format!("'{text}' is not a duration, such as 500ms, 10s or 1h"))),
+    }
 }
 
-/// Bytes, such as `512MB`. Units are powers of 1024, as in Flink.
+/// Parses a size such as `512MB`, in bytes. Units are powers of 1024, as in Flink.
 pub fn parse_size(text: &str) -> Result<u64> {
-    let bytes = scaled(text, |unit| match unit {
+    let bytes = parse_with_unit(text, |unit| match unit {
         "" | "b" | "bytes" => Some(1),
         "k" | "kb" | "kib" | "kibibytes" => Some(1 << 10),
         "m" | "mb" | "mib" | "mebibytes" => Some(1 << 20),
@@ -115,10 +127,14 @@ pub fn parse_size(text: &str) -> Result<u64> {
     bytes.ok_or_else(|| Error::invalid(format!("'{text}' is not a size, such as 64KB or 512MB")))
 }
 
-fn scaled(text: &str, scale: impl FnOnce(&str) -> Option<u64>) -> Option<u64> {
+/// Parses a whole number and a unit, and multiplies the number by what `unit_size` returns for the lowercase
+/// unit. `None` if the text is malformed, the unit is unknown or the product overflows.
+fn parse_with_unit(text: &str, unit_size: impl FnOnce(&str) -> Option<u64>) -> Option<u64> {
     let text = text.trim();
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    number.parse::<u64>().ok()?.checked_mul(scale(&unit.trim().to_lowercase())?)
+    let digit_count = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
+    let (digits, unit) = text.split_at(digit_count);
+    let number: u64 = digits.parse().ok()?;
+    number.checked_mul(unit_size(&unit.trim().to_lowercase())?)
 }
 
 #[cfg(test)]

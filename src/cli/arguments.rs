@@ -1,18 +1,21 @@
-//! The commands and their options, and the script and session that those describe.
+//! The command line: its commands and options, and the script and session that those describe.
+//!
+//! The doc comments of the variants and fields here are the text of `--help`.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::File;
-use std::io::{IsTerminal, Read};
+use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::graph::Notation;
-use super::page::Page;
+use super::diagram::DiagramNotation;
+use super::page::JobPage;
 use crate::cluster::{self, BuildInfo};
 use crate::connector::PrintStyle;
 use crate::settings::Settings;
-use crate::sql::{SCRIPT_BYTES, Script, SqlSession};
+use crate::sql::{MAX_SCRIPT_BYTES, Script, SqlSession};
 use crate::{Error, Result};
 
 const EXAMPLES: &str = "\
@@ -31,27 +34,28 @@ Exit status: 0 done or stopped cleanly, 1 the job failed, 2 the command or scrip
 /// Runs Flink SQL over files and streams, in columnar micro-batches.
 #[derive(Parser)]
 #[command(name = "sakia", version, after_help = EXAMPLES)]
-pub struct Arguments {
+pub struct CommandLine {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: SakiaCommand,
 }
 
+/// The subcommands of `sakia`.
 #[derive(Subcommand)]
-pub enum Command {
+pub enum SakiaCommand {
     /// Run a script
     #[command(after_help = EXAMPLES)]
-    Run(Run),
+    Run(RunArgs),
     /// Check a script and print its stages, exchanges and state
     #[command(after_help = EXAMPLES)]
     Explain {
         #[command(flatten)]
-        job: Job,
+        script: ScriptArgs,
         /// Print the source of a diagram instead
         #[arg(long, value_name = "NOTATION")]
-        graph: Option<Notation>,
+        graph: Option<DiagramNotation>,
     },
     /// Type statements and watch results arrive
-    Shell(Shell),
+    Shell(ShellArgs),
     /// Serve as one machine of a cluster
     #[cfg(feature = "cluster")]
     Worker(cluster::ListenOptions),
@@ -65,40 +69,45 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// The arguments of `sakia run`.
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     #[command(flatten)]
-    pub job: Job,
+    pub script: ScriptArgs,
     /// Write the run's totals there as JSON, also when it fails
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
     #[command(flatten)]
-    pub serving: Serving,
+    pub page: PageArgs,
 }
 
+/// The arguments of `sakia shell`.
 #[derive(Args)]
-pub struct Shell {
+pub struct ShellArgs {
     #[command(flatten)]
-    pub setup: Setup,
+    pub session: SessionArgs,
     #[command(flatten)]
-    pub serving: Serving,
+    pub page: PageArgs,
 }
 
+/// The option that serves a job's web page.
 #[derive(Args)]
-pub struct Serving {
+pub struct PageArgs {
     /// Serve the job's page, /metrics and /healthz there. A bare port means loopback
     #[arg(long, value_name = "ADDR")]
     ui: Option<String>,
 }
 
-impl Serving {
-    pub fn page(&self, title: &str) -> Result<Option<Page>> {
-        self.ui.as_deref().map(|address| Page::serve(address, title)).transpose()
+impl PageArgs {
+    /// Starts to serve the page, if `--ui` asks for it.
+    pub fn serve(&self, title: &str) -> Result<Option<JobPage>> {
+        self.ui.as_deref().map(|address| JobPage::serve(address, title)).transpose()
     }
 }
 
+/// A script, and the options of the session that takes it.
 #[derive(Args)]
-pub struct Job {
+pub struct ScriptArgs {
     /// The script, or - to read it from the standard input
     #[arg(value_name = "JOB.sql", required_unless_present = "sql", conflicts_with = "sql")]
     file: Option<PathBuf>,
@@ -106,24 +115,24 @@ pub struct Job {
     #[arg(short = 'e', long = "execute", value_name = "SQL", allow_hyphen_values = true)]
     sql: Option<String>,
     #[command(flatten)]
-    pub setup: Setup,
+    pub session: SessionArgs,
 }
 
-/// The options that shape a session.
+/// The options that configure a SQL session.
 #[derive(Args, Default)]
-pub struct Setup {
+pub struct SessionArgs {
     /// Partitions for each stage [default: the number of cores]
     #[arg(short, long, value_name = "N")]
     parallelism: Option<String>,
     /// Any setting. It wins over the script's SET
-    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = pair)]
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = parse_assignment)]
     settings: Vec<(String, String)>,
     /// Fill ${NAME} in the script. Inside quotes the value stays text
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = parse_assignment)]
     variables: Vec<(String, String)>,
     /// How a bare SELECT prints [default: table on a terminal, else json]
     #[arg(long)]
-    pub format: Option<Format>,
+    pub format: Option<ResultFormat>,
     /// Keep each late, unreadable or evicted row there as a JSON line
     #[arg(long, value_name = "URL")]
     pub rejects: Option<String>,
@@ -141,103 +150,119 @@ pub struct Setup {
     workers: Option<String>,
 }
 
+/// The values of `--format`.
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Format {
+pub enum ResultFormat {
     Table,
     Json,
     Csv,
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+/// Splits `NAME=VALUE`.
+fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("it has no =")?;
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 
-impl Setup {
-    pub fn style(&self) -> PrintStyle {
+impl SessionArgs {
+    /// How a bare `SELECT` prints its result.
+    pub fn print_style(&self) -> PrintStyle {
         match self.format {
-            Some(Format::Table) => PrintStyle::Table,
-            Some(Format::Csv) => PrintStyle::Csv,
-            None if std::io::stdout().is_terminal() => PrintStyle::Table,
-            Some(Format::Json) | None => PrintStyle::Json,
+            Some(ResultFormat::Table) => PrintStyle::Table,
+            Some(ResultFormat::Csv) => PrintStyle::Csv,
+            None if io::stdout().is_terminal() => PrintStyle::Table,
+            Some(ResultFormat::Json) | None => PrintStyle::Json,
         }
     }
 
+    /// The values of `--var`, by name.
     pub fn variables(&self) -> BTreeMap<String, String> {
         self.variables.iter().cloned().collect()
     }
 
-    pub fn session(&self) -> Result<SqlSession> {
-        let mut settings = Settings { rejects: self.rejects.clone(), once: self.once, ..Settings::default() };
-        let Some(workers) = &self.workers else { return self.session_with(settings) };
-        settings.workers =
-            cluster::parse_worker_urls(workers.split(',')).map_err(|error| error.at("--workers"))?;
-        let session = self.session_with(settings.clone())?;
-        if self.parallelism.is_some() {
-            return Ok(session);
+    /// The session that these options describe, on top of `defaults`. With `--workers` and no `--parallelism`,
+    /// this asks the workers for their cores.
+    pub fn new_session(&self, mut defaults: Settings) -> Result<SqlSession> {
+        defaults.rejects = self.rejects.clone();
+        defaults.once = self.once;
+        if let Some(workers) = &self.workers {
+            defaults.workers =
+                cluster::parse_worker_urls(workers.split(',')).map_err(|error| error.at("--workers"))?;
+            if self.parallelism.is_none() {
+                // The overrides can say how to reach the workers, such as with what timeout.
+                let provisional = self.session_with_overrides(defaults.clone())?;
+                defaults.parallelism =
+                    cluster::total_worker_cores(provisional.settings(), &BuildInfo::for_sql())?;
+            }
         }
-        settings.parallelism = cluster::total_worker_cores(session.settings(), &BuildInfo::for_sql())?;
-        self.session_with(settings)
+        self.session_with_overrides(defaults)
     }
 
-    fn session_with(&self, defaults: Settings) -> Result<SqlSession> {
-        let mut session = SqlSession::new(defaults, self.style());
+    fn session_with_overrides(&self, defaults: Settings) -> Result<SqlSession> {
+        let mut session = SqlSession::new(defaults, self.print_style());
+        let mut set = |option: &str, key: &str, value: &str| {
+            session.override_setting(key, value).map_err(|error| error.at(option))
+        };
         for (key, value) in &self.settings {
-            session.force(key, value).map_err(|error| error.at("--set"))?;
+            set("--set", key, value)?;
         }
-        for (option, key, value) in [
-            ("--parallelism", "parallelism.default", &self.parallelism),
-            ("--checkpoint", "execution.checkpointing.dir", &self.checkpoint),
-            ("--memory-limit", "sakia.memory-limit", &self.memory_limit),
-        ] {
-            value.iter().try_for_each(|value| session.force(key, value)).map_err(|error| error.at(option))?;
+        if let Some(parallelism) = &self.parallelism {
+            set("--parallelism", "parallelism.default", parallelism)?;
+        }
+        if let Some(url) = &self.checkpoint {
+            set("--checkpoint", "execution.checkpointing.dir", url)?;
+        }
+        if let Some(limit) = &self.memory_limit {
+            set("--memory-limit", "sakia.memory-limit", limit)?;
         }
         Ok(session)
     }
 
-    /// `text` with its variables filled in. `name` is what errors call it.
-    pub fn script(&self, name: &str, text: &str) -> Result<Script> {
+    /// `text` as a script, with the values of `--var` substituted. `name` is what errors call the script.
+    pub fn new_script(&self, name: &str, text: &str) -> Result<Script> {
         Script::new(name, text, &self.variables())
     }
 }
 
-impl Job {
-    /// What the page calls it.
+impl ScriptArgs {
+    /// The title of the job's page.
     pub fn title(&self) -> String {
-        self.file
-            .as_deref()
-            .and_then(Path::file_name)
-            .map_or("query".into(), |name| name.to_string_lossy().into())
+        match self.file.as_deref().and_then(Path::file_name) {
+            Some(name) => name.to_string_lossy().into_owned(),
+            None => "query".to_owned(),
+        }
     }
 
-    pub fn script(&self) -> Result<Script> {
+    /// The script in the file, or in the option `-e`.
+    pub fn load(&self) -> Result<Script> {
         match &self.file {
-            Some(path) => self.setup.script(&path.display().to_string(), &read(path)?),
-            None => self.setup.script("-e", self.sql.as_deref().unwrap_or_default()),
+            Some(path) => self.session.new_script(&path.display().to_string(), &read_script(path)?),
+            None => self.session.new_script("-e", self.sql.as_deref().unwrap_or_default()),
         }
     }
 }
 
-/// Reads no more than it takes to know that a script is too large.
-fn read(path: &Path) -> Result<String> {
-    let wrong = |why: &dyn std::fmt::Display| {
-        Error::invalid(format!("cannot read the script {}: {why}", path.display()))
+/// Reads and decodes the script at `path`, or for `-` on the standard input.
+fn read_script(path: &Path) -> Result<String> {
+    let cannot_read =
+        |reason: &dyn Display| Error::invalid(format!("cannot read the script {}: {reason}", path.display()));
+    let input: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path).map_err(|error| cannot_read(&error))?)
     };
-    let input: Box<dyn Read> = match path == Path::new("-") {
-        true => Box::new(std::io::stdin()),
-        false => Box::new(File::open(path).map_err(|error| wrong(&error))?),
-    };
+    // One byte past the limit is enough to know that the script is too large.
     let mut bytes = Vec::new();
-    input.take(SCRIPT_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| wrong(&error))?;
-    if bytes.len() > SCRIPT_BYTES {
-        return Err(wrong(&format!("its size is above the limit of {SCRIPT_BYTES} bytes")));
+    input.take(MAX_SCRIPT_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| cannot_read(&error))?;
+    if bytes.len() > MAX_SCRIPT_BYTES {
+        return Err(cannot_read(&format!("its size is above the limit of {MAX_SCRIPT_BYTES} bytes")));
     }
-    // A byte order mark tells of UTF-16, in which some Windows tools save text.
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        (text, encoding, true) => {
-            let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
-            Err(wrong(&format!("line {line} is not valid {}", encoding.name())))
-        }
+    // A byte order mark switches the decoder to UTF-16, in which some Windows tools save text.
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        let valid_start = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        let line = valid_start.matches('\n').count() + 1;
+        return Err(cannot_read(&format!("line {line} is not valid {}", encoding.name())));
     }
+    Ok(text.into_owned())
 }

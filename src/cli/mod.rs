@@ -1,17 +1,20 @@
-//! The `sakia` command.
+//! The `sakia` command. Only the binary calls this module, so it alone may change process-wide state, such as
+//! the panic hook and the signal handlers.
 
 mod arguments;
-mod graph;
-mod line;
+mod diagram;
+mod monitor;
+mod observer;
 mod page;
 mod results;
 mod run;
-mod screen;
 mod shell;
 mod signals;
+mod status_line;
 mod summary;
+mod terminal;
+mod units;
 mod view;
-mod watch;
 #[cfg(feature = "cluster")]
 mod worker;
 
@@ -19,49 +22,55 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use self::arguments::{Arguments, Command};
-use self::screen::say;
-use crate::runtime::{JobHandle, WHEN_SHORT};
-use crate::sql::print;
+use self::arguments::{CommandLine, SakiaCommand, ScriptArgs};
+use self::diagram::DiagramNotation;
+use crate::settings::Settings;
+use crate::sql::print_line;
 use crate::state::checkpoint;
 use crate::store::StoreRegistry;
 use crate::{ErrorKind, Result};
 
-/// Runs the command in the process's arguments. It calls `when_short` whenever a job is short of memory.
-pub fn main(when_short: fn()) -> ExitCode {
-    WHEN_SHORT.get_or_init(|| when_short);
-    let Err(error) = carry_out(Arguments::parse().command) else { return ExitCode::SUCCESS };
+/// The exit status when the command line or the script is wrong. A job that fails exits with 1.
+const USAGE_ERROR: u8 = 2;
+
+/// Runs the command in the process's arguments. Jobs call `on_memory_pressure` when they are short of memory.
+pub fn main(on_memory_pressure: fn()) -> ExitCode {
+    let defaults = Settings { on_memory_pressure: Some(on_memory_pressure), ..Settings::default() };
+    let Err(error) = execute(CommandLine::parse().command, defaults) else { return ExitCode::SUCCESS };
     if error.kind() == ErrorKind::ClosedPipe {
         return ExitCode::SUCCESS;
     }
-    say(&format!("error: {error}"));
-    ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
+    terminal::print_message(&format!("error: {error}"));
+    if error.kind() == ErrorKind::Invalid { ExitCode::from(USAGE_ERROR) } else { ExitCode::FAILURE }
 }
 
-fn carry_out(command: Command) -> Result<()> {
+/// Executes `command`. Its options are applied on top of the settings `defaults`.
+fn execute(command: SakiaCommand, defaults: Settings) -> Result<()> {
     match command {
-        Command::Run(run) => run::run(&run),
-        Command::Explain { job, graph } => {
-            let (session, script) = (job.setup.session()?, job.script()?);
-            print(&match graph {
-                Some(notation) => graph::draw(&session.plans(&script, &control())?, notation),
-                None => session.explain(&script, &control())?,
-            })
-        }
-        Command::Shell(arguments) => shell::run(&arguments),
+        SakiaCommand::Run(arguments) => run::run(&arguments, defaults),
+        SakiaCommand::Explain { script, graph } => explain(&script, graph, defaults),
+        SakiaCommand::Shell(arguments) => shell::run(&arguments, defaults),
         #[cfg(feature = "cluster")]
-        Command::Worker(listening) => worker::serve(&listening),
-        Command::Inspect { checkpoint } => {
-            print(&checkpoint::inspect(StoreRegistry::default().locate(&checkpoint)?)?)
+        SakiaCommand::Worker(options) => worker::serve(&options, defaults.on_memory_pressure),
+        SakiaCommand::Inspect { checkpoint } => {
+            print_line(&checkpoint::inspect(StoreRegistry::default().locate(&checkpoint)?)?)
         }
-        Command::Completions { shell } => {
-            let mut text = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "sakia", &mut text);
-            print(&String::from_utf8_lossy(&text))
+        SakiaCommand::Completions { shell } => {
+            let mut completions = Vec::new();
+            clap_complete::generate(shell, &mut CommandLine::command(), "sakia", &mut completions);
+            print_line(&String::from_utf8_lossy(&completions))
         }
     }
 }
 
-fn control() -> JobHandle {
-    JobHandle::new(|warning| say(&format!("warning: {warning}")))
+/// `sakia explain`: prints the plans of a script as text, or with a `notation` as the source of a diagram.
+fn explain(arguments: &ScriptArgs, notation: Option<DiagramNotation>, defaults: Settings) -> Result<()> {
+    let session = arguments.session.new_session(defaults)?;
+    let script = arguments.load()?;
+    let handle = monitor::new_job_handle();
+    let description = match notation {
+        Some(notation) => diagram::render(&session.plan_jobs(&script, &handle)?, notation),
+        None => session.explain(&script, &handle)?,
+    };
+    print_line(&description)
 }

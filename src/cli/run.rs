@@ -1,47 +1,73 @@
-//! `sakia run`: a script from start to end, then its totals.
+//! `sakia run`: runs a script from start to end, then prints and saves its totals.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 
-use super::arguments::Run;
-use super::screen::say;
-use super::watch::Watch;
-use super::{control, results, signals, summary};
-use crate::runtime::JobHandle;
+use super::arguments::RunArgs;
+use super::monitor::{RunMonitor, new_job_handle};
+use super::terminal::print_message;
+use super::{results, signals, summary};
+use crate::runtime::{JobHandle, Report};
+use crate::settings::Settings;
 use crate::{Error, Result};
 
-pub fn run(arguments: &Run) -> Result<()> {
-    let cannot_report =
-        |path: &Path, error: std::io::Error| format!("cannot write the report {}: {error}", path.display());
-    // A path that cannot be written is found now, and not after hours of work.
-    let report = (arguments.report.as_deref())
-        .map(|path| {
-            File::create(path).map(|file| (path, file)).map_err(|e| Error::invalid(cannot_report(path, e)))
-        })
-        .transpose()?;
-    let control = control();
-    let outcome = run_script(arguments, &control);
-    summary::say_closing(&outcome, &control, arguments.job.setup.rejects.is_some());
-    let reported = report.map_or(Ok(()), |(path, mut file)| {
-        let written = serde_json::to_string_pretty(&control.report())
-            .map_err(Into::into)
-            .and_then(|json| writeln!(file, "{json}"));
-        written.map_err(|error| Error::failed(cannot_report(path, error)))
-    });
-    outcome.and(reported)
+/// Runs the script of `arguments`, whose options are applied on top of `defaults`.
+pub fn run(arguments: &RunArgs, defaults: Settings) -> Result<()> {
+    // The file is created first, so that a bad path is found now and not after hours of work.
+    let report_file = arguments.report.as_deref().map(ReportFile::create).transpose()?;
+    let handle = new_job_handle();
+    let outcome = run_script(arguments, defaults, &handle);
+    summary::print_summary(&outcome, &handle, arguments.script.session.rejects.is_some());
+    let report_outcome = match report_file {
+        Some(file) => file.write(&handle.report()),
+        None => Ok(()),
+    };
+    outcome.and(report_outcome)
 }
 
-fn run_script(Run { job, serving, .. }: &Run, control: &JobHandle) -> Result<()> {
-    let (mut session, script) = (results::session(&job.setup, None)?, job.script()?);
-    let page = serving.page(&job.title())?;
-    let (stopped, mut is_second) = (control.clone(), false);
-    signals::watch(move |status| {
-        if std::mem::replace(&mut is_second, true) {
-            std::process::exit(status);
+fn run_script(arguments: &RunArgs, defaults: Settings, handle: &JobHandle) -> Result<()> {
+    let mut session = results::new_session(&arguments.script.session, defaults, None)?;
+    let script = arguments.script.load()?;
+    let page = arguments.page.serve(&arguments.script.title())?;
+    stop_on_signal(handle.clone())?;
+    let monitor = RunMonitor { handle, page: page.as_ref(), live_table: None };
+    monitor.monitor_during(|| session.run(&script, handle))
+}
+
+/// Makes the first signal stop the run cleanly, and the second exit at once.
+fn stop_on_signal(handle: JobHandle) -> Result<()> {
+    let mut is_stopping = false;
+    signals::on_signal(move |signal| {
+        if is_stopping {
+            signal.exit_process();
         }
-        stopped.stop();
-        say("stopping: committing what is finished (a second signal exits at once)");
-    })?;
-    Watch { control, page: page.as_ref(), table: None }.during(|| session.run(&script, control))
+        is_stopping = true;
+        handle.stop();
+        print_message("stopping: committing what is finished (a second signal exits at once)");
+    })
+}
+
+/// The file of `--report`.
+struct ReportFile<'a> {
+    path: &'a Path,
+    file: File,
+}
+
+impl<'a> ReportFile<'a> {
+    fn create(path: &'a Path) -> Result<Self> {
+        let file = File::create(path).map_err(|error| Error::invalid(cannot_write(path, &error)))?;
+        Ok(Self { path, file })
+    }
+
+    /// Writes `report` as JSON.
+    fn write(mut self, report: &Report) -> Result<()> {
+        let json = serde_json::to_string_pretty(report).map_err(io::Error::from);
+        json.and_then(|json| writeln!(self.file, "{json}"))
+            .map_err(|error| Error::failed(cannot_write(self.path, &error)))
+    }
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> String {
+    format!("cannot write the report {}: {error}", path.display())
 }

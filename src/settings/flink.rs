@@ -1,82 +1,98 @@
 //! Flink's settings that sakia does not implement: which may be ignored, and which must be refused.
 
-use super::SettingEffect;
+use crate::options::matches_pattern;
 use crate::{Error, Result};
 
-/// The settings that can change neither an answer nor where data goes, one name on each line.
-///
-/// A name ends in `.*` only where Flink lets the user choose the rest, as for a metric reporter.
-const HARMLESS: &str = include_str!("harmless.txt");
-
-/// A setting that can change an answer or where data goes. sakia behaves as Flink does by default.
-struct Unsupported {
-    /// It may end in `.*`.
-    name: &'static str,
-    /// The values that ask for Flink's default behaviour, and so are accepted.
-    defaults: &'static [&'static str],
+/// What setting a key did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SettingEffect {
+    /// The job behaves as the setting asks.
+    Applied,
+    /// The setting tunes Flink's JVM, cluster, client or optimizer, and means nothing here.
+    Ignored,
 }
 
-const UNSUPPORTED: &[Unsupported] = &[
-    Unsupported { name: "execution.savepoint.path", defaults: &[] },
-    Unsupported { name: "execution.state-recovery.path", defaults: &[] },
-    Unsupported { name: "fs.default-scheme", defaults: &["file:///", "file://", "file:/"] },
-    Unsupported { name: "fs.overwrite-files", defaults: &["false"] },
-    Unsupported { name: "table.column-expansion-strategy", defaults: &["[]", ""] },
-    Unsupported { name: "table.exec.emit.*", defaults: &[] },
-    Unsupported { name: "table.exec.legacy-cast-behaviour", defaults: &["DISABLED"] },
-    Unsupported { name: "table.exec.sink.nested-constraint-enforcer", defaults: &["IGNORE"] },
-    Unsupported { name: "table.exec.sink.not-null-enforcer", defaults: &["ERROR"] },
-    Unsupported { name: "table.exec.sink.type-length-enforcer", defaults: &["IGNORE"] },
-    Unsupported { name: "table.exec.sort.default-limit", defaults: &["-1"] },
-    Unsupported { name: "table.legacy-nested-row-nullability", defaults: &["false"] },
-    Unsupported { name: "table.optimizer.non-deterministic-update.strategy", defaults: &["IGNORE"] },
-    Unsupported { name: "table.sql-dialect", defaults: &["default"] },
+/// The settings that can change neither a result nor where data goes, one pattern on each line.
+///
+/// A pattern ends in `.*` only where Flink lets the user choose the rest, as for a metric reporter.
+const HARMLESS_SETTINGS: &str = include_str!("harmless.txt");
+
+/// A setting that can change a result or where data goes. sakia behaves as Flink does by default.
+struct UnsupportedSetting {
+    /// The key, or a prefix of keys that ends in `.*`.
+    pattern: &'static str,
+    /// The values that ask for Flink's default behaviour, and so are accepted.
+    accepted_values: &'static [&'static str],
+}
+
+const UNSUPPORTED_SETTINGS: &[UnsupportedSetting] = &[
+    UnsupportedSetting { pattern: "execution.savepoint.path", accepted_values: &[] },
+    UnsupportedSetting { pattern: "execution.state-recovery.path", accepted_values: &[] },
+    UnsupportedSetting { pattern: "fs.default-scheme", accepted_values: &["file:///", "file://", "file:/"] },
+    UnsupportedSetting { pattern: "fs.overwrite-files", accepted_values: &["false"] },
+    UnsupportedSetting { pattern: "table.column-expansion-strategy", accepted_values: &["[]", ""] },
+    UnsupportedSetting { pattern: "table.exec.emit.*", accepted_values: &[] },
+    UnsupportedSetting { pattern: "table.exec.legacy-cast-behaviour", accepted_values: &["DISABLED"] },
+    UnsupportedSetting {
+        pattern: "table.exec.sink.nested-constraint-enforcer",
+        accepted_values: &["IGNORE"],
+    },
+    UnsupportedSetting { pattern: "table.exec.sink.not-null-enforcer", accepted_values: &["ERROR"] },
+    UnsupportedSetting { pattern: "table.exec.sink.type-length-enforcer", accepted_values: &["IGNORE"] },
+    UnsupportedSetting { pattern: "table.exec.sort.default-limit", accepted_values: &["-1"] },
+    UnsupportedSetting { pattern: "table.legacy-nested-row-nullability", accepted_values: &["false"] },
+    UnsupportedSetting {
+        pattern: "table.optimizer.non-deterministic-update.strategy",
+        accepted_values: &["IGNORE"],
+    },
+    UnsupportedSetting { pattern: "table.sql-dialect", accepted_values: &["default"] },
 ];
 
-pub(super) fn harmless<'a>() -> impl Iterator<Item = &'a str> {
-    HARMLESS.lines()
+/// The keys, and prefixes of keys, of the settings that are ignored.
+pub(super) fn harmless_patterns<'a>() -> impl Iterator<Item = &'a str> {
+    HARMLESS_SETTINGS.lines()
 }
 
-/// What setting `key` to `value` does, or `None` if `key` is not one of Flink's known settings.
+/// What setting `key` to `value` does, or `None` if `key` is not one of the settings that this file knows.
 pub(super) fn effect_of(key: &str, value: &str) -> Result<Option<SettingEffect>> {
-    if harmless().any(|name| matches(name, key)) {
+    if is_harmless(key) {
         return Ok(Some(SettingEffect::Ignored));
     }
-    let refusal = Error::unsupported(format!("the setting '{key}'")).near(key);
-    if let Some(setting) = UNSUPPORTED.iter().find(|setting| matches(setting.name, key)) {
-        if setting.defaults.iter().any(|default| default.eq_ignore_ascii_case(value.trim())) {
+    let unsupported_key = || Error::unsupported(format!("the setting '{key}'")).near(key);
+    if let Some(setting) = find_unsupported(key) {
+        if setting.accepted_values.iter().any(|accepted| accepted.eq_ignore_ascii_case(value.trim())) {
             return Ok(Some(SettingEffect::Applied));
         }
-        return Err(match setting.defaults.first() {
+        return Err(match setting.accepted_values.first() {
             Some(default) => Error::unsupported(format!("a value of '{key}' other than {default}")).near(key),
-            None => refusal,
+            None => unsupported_key(),
         });
     }
     if key.starts_with("fs.") {
-        return Err(
-            refusal.help("stores are set up by their environment variables, such as AWS_ENDPOINT_URL")
-        );
+        let help = "stores are set up by their environment variables, such as AWS_ENDPOINT_URL";
+        return Err(unsupported_key().help(help));
     }
     Ok(None)
 }
 
-/// Whether `key` is known, with any value.
+/// Whether `key` is one of Flink's harmless or unsupported settings.
 #[cfg(feature = "sql")]
 pub(super) fn is_known(key: &str) -> bool {
-    harmless().chain(UNSUPPORTED.iter().map(|setting| setting.name)).any(|name| matches(name, key))
+    is_harmless(key) || find_unsupported(key).is_some()
 }
 
-fn matches(name: &str, key: &str) -> bool {
-    match name.strip_suffix('*') {
-        Some(prefix) => key.starts_with(prefix),
-        None => name == key,
-    }
+fn is_harmless(key: &str) -> bool {
+    harmless_patterns().any(|pattern| matches_pattern(pattern, key))
+}
+
+fn find_unsupported(key: &str) -> Option<&'static UnsupportedSetting> {
+    UNSUPPORTED_SETTINGS.iter().find(|setting| matches_pattern(setting.pattern, key))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::{KNOWN, Settings};
+    use crate::settings::{Settings, supported_keys};
 
     fn set(key: &str, value: &str) -> Result<SettingEffect> {
         Settings::default().set(key, value)
@@ -110,9 +126,8 @@ mod tests {
 
     #[test]
     fn no_harmless_name_hides_a_setting_that_matters() {
-        let implemented = KNOWN.iter().map(|(name, _)| *name);
-        for key in implemented.chain(UNSUPPORTED.iter().map(|setting| setting.name)) {
-            assert!(!harmless().any(|name| matches(name, key)), "{key}");
+        for key in supported_keys().chain(UNSUPPORTED_SETTINGS.iter().map(|setting| setting.pattern)) {
+            assert!(!is_harmless(key), "{key}");
         }
     }
 }

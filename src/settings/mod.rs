@@ -1,70 +1,79 @@
-//! The settings of a job, by their Flink names.
+//! The settings of a job, and the keys by which scripts set them. A key is Flink's wherever Flink has one.
 
 mod flink;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::timezone::Tz;
 use serde::{Deserialize, Serialize};
 
-use crate::options::{self, parse_boolean, parse_count, parse_duration, parse_size};
+pub use self::flink::SettingEffect;
+use crate::options::{parse_boolean, parse_count, parse_duration, parse_option, parse_size, unknown_name};
 use crate::state::KEY_GROUPS;
 use crate::state::checkpoint::PlanVersion;
 use crate::store::StoreRegistry;
+use crate::time::{TimeZone, ZoneSyntax};
 use crate::{Error, Result};
 
 pub const DEFAULT_WORKER_TIMEOUT: Duration = Duration::from_secs(20);
+const WORKER_TIMEOUT_RANGE: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
 
-/// Decides what is late and what is emitted.
+/// Flink's runtime execution mode. It decides which rows are late, and what is emitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RuntimeMode {
+    /// No row is late, and only final results are emitted.
     Batch,
+    /// Rows behind the watermark are late, and a result may be emitted and later updated.
     Streaming,
 }
 
-/// What became of a key given to [`Settings::set`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SettingEffect {
-    Applied,
-    /// It tunes Flink's JVM, cluster, client or optimizer, and means nothing here.
-    Ignored,
-}
-
+/// Everything that configures a job, apart from its tables and queries. A driver sends it to its workers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
-    /// `None` is automatic: batch when every source is bounded.
+    /// `None` is automatic: batch mode if every source is bounded, and otherwise streaming.
     pub mode: Option<RuntimeMode>,
+    /// The number of partitions of each parallel stage.
     pub parallelism: usize,
     /// The session's time zone, spelt as Arrow takes it. Every `TIMESTAMP_LTZ` column carries it.
     pub zone: Arc<str>,
+    /// The folder or URL of the checkpoints. Without one, the job takes none.
     pub checkpoint_dir: Option<String>,
     pub checkpoint_interval: Duration,
+    /// How long the state of an untouched key is kept. `None` is for ever.
     pub state_ttl: Option<Duration>,
+    /// A source or partition without rows for this long is idle, and does not hold back the watermark.
     pub idle_timeout: Option<Duration>,
-    /// Change events may repeat, so a changelog table is read as upserts by its primary key.
+    /// Whether change events may repeat, so that a changelog table must be read as upserts by its primary key.
     pub normalize_changelogs: bool,
-    /// `None` leaves the size of a micro-batch to the driver.
+    /// The most rows in a micro-batch. `None` leaves its size to the driver.
     pub max_rows: Option<usize>,
+    /// The longest that a row which has arrived waits for its micro-batch.
     pub max_wait: Duration,
-    /// `None` is a share of the machine's memory.
+    /// The memory budget of each process, in bytes. `None` is a share of the machine's memory.
     pub memory_limit: Option<u64>,
-    /// Where late, unreadable and evicted rows are kept.
+    /// Called when the job is short of memory, so that the program can make its allocator return freed memory
+    /// sooner. No key sets it, and it is not sent to workers.
+    #[serde(skip)]
+    pub on_memory_pressure: Option<fn()>,
+    /// The file, folder or URL in which late, unreadable and evicted rows are kept.
     pub rejects: Option<String>,
-    /// Take what unbounded sources hold now, checkpoint and stop.
+    /// Whether to read only what unbounded sources hold at the start, then checkpoint and stop.
     pub once: bool,
-    /// The URLs of the processes that run the stages. With none, this one does.
+    /// The URLs of the processes that run the stages. With none, this process runs them.
     pub workers: Vec<String>,
-    /// A worker that is silent for this long is given up.
+    /// A worker that does not answer for this long counts as lost.
     pub worker_timeout: Duration,
-    /// Without it, only the rules run that a query cannot do without.
+    /// If this is off, only the optimizer rules run without which a query cannot be planned.
     pub optimizer_enabled: bool,
-    /// No key sets it. A job that resumes takes it from its checkpoint.
+    /// The version of the planner's rules. No key sets it: a job that resumes takes it from its checkpoint.
     pub plan_version: PlanVersion,
+    /// The object stores that URLs are resolved in.
     pub stores: StoreRegistry,
 }
 
-/// The cores that this process may use.
+/// The number of cores that this process may use.
 pub fn available_cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
@@ -83,6 +92,7 @@ impl Default for Settings {
             max_rows: None,
             max_wait: Duration::from_millis(10),
             memory_limit: None,
+            on_memory_pressure: None,
             rejects: None,
             once: false,
             workers: Vec::new(),
@@ -94,91 +104,114 @@ impl Default for Settings {
     }
 }
 
-type Setter = fn(&mut Settings, &str) -> Result<()>;
+/// A key that sakia implements.
+struct SupportedSetting {
+    key: &'static str,
+    /// Parses a value, and stores it in the settings.
+    apply: fn(&mut Settings, &str) -> Result<()>,
+}
 
-const KNOWN: &[(&str, Setter)] = &[
-    ("execution.runtime-mode", |s, v| mode(v).map(|v| s.mode = v)),
-    ("parallelism.default", |s, v| parallelism(v).map(|v| s.parallelism = v)),
-    ("table.local-time-zone", |s, v| zone(v).map(|v| s.zone = v)),
-    ("execution.checkpointing.dir", checkpoint_dir),
-    ("state.checkpoints.dir", checkpoint_dir),
-    ("state.backend.fs.checkpointdir", checkpoint_dir),
-    ("execution.checkpointing.interval", |s, v| parse_duration(v).map(|v| s.checkpoint_interval = v)),
-    ("table.exec.state.ttl", |s, v| zero_is_none(v).map(|v| s.state_ttl = v)),
-    ("table.exec.source.idle-timeout", |s, v| zero_is_none(v).map(|v| s.idle_timeout = v)),
-    ("table.exec.source.cdc-events-duplicate", |s, v| parse_boolean(v).map(|v| s.normalize_changelogs = v)),
-    ("sakia.micro-batch.max-rows", |s, v| parse_count(v).map(|v| s.max_rows = Some(v))),
-    ("sakia.micro-batch.max-wait", |s, v| parse_duration(v).map(|v| s.max_wait = v)),
-    ("sakia.memory-limit", |s, v| parse_size(v).map(|v| s.memory_limit = Some(v))),
-    ("sakia.optimizer.enabled", |s, v| options::parse_boolean(v).map(|v| s.optimizer_enabled = v)),
-    ("sakia.worker-timeout", |s, v| worker_timeout(v).map(|v| s.worker_timeout = v)),
+/// The [`SupportedSetting`] whose `key` sets the field `field` to what `parse` makes of the value.
+macro_rules! setting {
+    ($key:literal, $field:ident, $parse:expr) => {
+        SupportedSetting {
+            key: $key,
+            apply: |settings, value| {
+                settings.$field = $parse(value)?;
+                Ok(())
+            },
+        }
+    };
+}
+
+const SUPPORTED_SETTINGS: &[SupportedSetting] = &[
+    setting!("execution.runtime-mode", mode, parse_runtime_mode),
+    setting!("parallelism.default", parallelism, parse_parallelism),
+    setting!("table.local-time-zone", zone, parse_time_zone),
+    setting!("execution.checkpointing.dir", checkpoint_dir, parse_checkpoint_dir),
+    setting!("state.checkpoints.dir", checkpoint_dir, parse_checkpoint_dir),
+    setting!("state.backend.fs.checkpointdir", checkpoint_dir, parse_checkpoint_dir),
+    setting!("execution.checkpointing.interval", checkpoint_interval, parse_duration),
+    setting!("table.exec.state.ttl", state_ttl, parse_duration_or_off),
+    setting!("table.exec.source.idle-timeout", idle_timeout, parse_duration_or_off),
+    setting!("table.exec.source.cdc-events-duplicate", normalize_changelogs, parse_boolean),
+    setting!("sakia.micro-batch.max-rows", max_rows, |value| parse_count(value).map(Some)),
+    setting!("sakia.micro-batch.max-wait", max_wait, parse_duration),
+    setting!("sakia.memory-limit", memory_limit, |value| parse_size(value).map(Some)),
+    setting!("sakia.optimizer.enabled", optimizer_enabled, parse_boolean),
+    setting!("sakia.worker-timeout", worker_timeout, parse_worker_timeout),
 ];
 
 impl Settings {
+    /// Sets `key` to `value`. Fails on an unknown key, an invalid value, or one of Flink's settings that sakia
+    /// does not implement and that could change a result.
     pub fn set(&mut self, key: &str, value: &str) -> Result<SettingEffect> {
-        if let Some((_, setter)) = KNOWN.iter().find(|(known, _)| *known == key) {
-            return options::parse_option(key, value, |value| setter(self, value))
-                .map(|()| SettingEffect::Applied);
+        if let Some(setting) = SUPPORTED_SETTINGS.iter().find(|setting| setting.key == key) {
+            parse_option(key, value, |value| (setting.apply)(self, value))?;
+            return Ok(SettingEffect::Applied);
         }
-        if let Some(effect) = flink::effect_of(key, value)? {
-            return Ok(effect);
-        }
-        Err(unknown_setting(key))
+        flink::effect_of(key, value)?.ok_or_else(|| unknown_setting(key))
     }
 }
 
-/// Fails unless a setting has this name.
+/// Fails unless `key` is the name of a setting, whether or not sakia implements it.
 #[cfg(feature = "sql")]
 pub fn check_name(key: &str) -> Result<()> {
-    if KNOWN.iter().any(|(known, _)| *known == key) || flink::is_known(key) {
+    if supported_keys().any(|supported| supported == key) || flink::is_known(key) {
         return Ok(());
     }
     Err(unknown_setting(key))
 }
 
-fn unknown_setting(key: &str) -> Error {
-    options::unknown_name("setting", key, KNOWN.iter().map(|(known, _)| *known).chain(flink::harmless()))
+fn supported_keys<'a>() -> impl Iterator<Item = &'a str> {
+    SUPPORTED_SETTINGS.iter().map(|setting| setting.key)
 }
 
-fn mode(text: &str) -> Result<Option<RuntimeMode>> {
-    match text.to_lowercase().as_str() {
+fn unknown_setting(key: &str) -> Error {
+    unknown_name("setting", key, supported_keys().chain(flink::harmless_patterns()))
+}
+
+fn parse_runtime_mode(value: &str) -> Result<Option<RuntimeMode>> {
+    match value.to_lowercase().as_str() {
         "automatic" => Ok(None),
         "batch" => Ok(Some(RuntimeMode::Batch)),
         "streaming" => Ok(Some(RuntimeMode::Streaming)),
-        _ => Err(Error::invalid(format!("'{text}' is not batch, streaming or automatic"))),
+        _ => Err(Error::invalid(format!("'{value}' is not batch, streaming or automatic"))),
     }
 }
 
-fn parallelism(text: &str) -> Result<usize> {
-    match parse_count(text)? {
-        partitions if partitions <= KEY_GROUPS => Ok(partitions),
-        partitions => Err(Error::invalid(format!("{partitions} is above the limit of {KEY_GROUPS}"))),
+/// Each partition must own at least one key group.
+fn parse_parallelism(value: &str) -> Result<usize> {
+    let partitions = parse_count(value)?;
+    if partitions > KEY_GROUPS {
+        return Err(Error::invalid(format!("{partitions} is above the limit of {KEY_GROUPS}")));
     }
+    Ok(partitions)
 }
 
-fn zone(text: &str) -> Result<Arc<str>> {
-    // Flink writes a fixed offset as GMT+08:00.
-    let offset = ["GMT", "UTC"].iter().find_map(|head| text.strip_prefix(head));
-    let name = offset.filter(|offset| offset.starts_with(['+', '-'])).unwrap_or(text);
-    match name.parse::<Tz>() {
-        Ok(_) => Ok(name.into()),
-        Err(_) => {
-            Err(options::unknown_name("time zone", text, chrono_tz::TZ_VARIANTS.iter().map(|tz| tz.name())))
-        }
+/// Checks the name of a time zone, and returns Arrow's spelling of it.
+fn parse_time_zone(value: &str) -> Result<Arc<str>> {
+    if TimeZone::parse(value, ZoneSyntax::Setting).is_err() {
+        return Err(unknown_name("time zone", value, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name())));
     }
+    Ok(ZoneSyntax::Setting.arrow_name(value).into())
 }
 
-fn checkpoint_dir(settings: &mut Settings, url: &str) -> Result<()> {
-    settings.checkpoint_dir = Some(url.to_owned());
-    Ok(())
+/// Accepts any value. The location is checked when a job opens it.
+fn parse_checkpoint_dir(value: &str) -> Result<Option<String>> {
+    Ok(Some(value.to_owned()))
 }
 
-fn worker_timeout(text: &str) -> Result<Duration> {
-    let within = Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
-    let timeout = Some(parse_duration(text)?).filter(|timeout| within.contains(timeout));
-    timeout.ok_or_else(|| Error::invalid(format!("'{text}' is not between 100 ms and a day")))
+fn parse_worker_timeout(value: &str) -> Result<Duration> {
+    let timeout = parse_duration(value)?;
+    if !WORKER_TIMEOUT_RANGE.contains(&timeout) {
+        return Err(Error::invalid(format!("'{value}' is not between 100 ms and a day")));
+    }
+    Ok(timeout)
 }
 
-fn zero_is_none(text: &str) -> Result<Option<Duration>> {
-    Ok(Some(parse_duration(text)?).filter(|duration| !duration.is_zero()))
+/// As in Flink, a duration of zero turns the feature off.
+fn parse_duration_or_off(value: &str) -> Result<Option<Duration>> {
+    let duration = parse_duration(value)?;
+    Ok(if duration.is_zero() { None } else { Some(duration) })
 }

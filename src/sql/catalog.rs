@@ -1,170 +1,104 @@
-//! The tables and views of a session, and what it knows of their files.
+//! The catalog: the tables and views of a session, by name.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{Ident, Query};
-use serde::{Deserialize, Serialize};
 
 use super::definition::TableDefinition;
-use super::fault::{SqlError, SqlResult};
-use super::syntax::IfExists;
-use crate::connector::{self, TableSpec};
-use crate::options::Options;
-use crate::state::ipc;
-use crate::{Error, ErrorKind};
+use super::error::{SqlError, SqlResult};
+use super::syntax::{CatalogObjectKind, IfExists, OptionHints};
+use crate::Error;
 
+/// What a name in the catalog stands for.
 pub enum CatalogEntry {
     Table(Box<TableDefinition>),
-    /// As in Flink, its names are looked up each time that it is used.
-    View {
+    /// A view from `CREATE VIEW`. As in Flink, the names in its query are looked up each time it is used.
+    SqlView {
         query: Box<Query>,
+        /// The names that the view gives the query's columns. Empty if it keeps their own.
         columns: Vec<Ident>,
-        hints: Arc<[Options]>,
+        /// The hints of the script that declared the view.
+        hints: OptionHints,
     },
-    /// A view that was not written in SQL.
-    Plan(Arc<LogicalPlan>),
+    /// A view that was built with the Rust API.
+    PlanView(Arc<LogicalPlan>),
 }
 
 impl CatalogEntry {
-    pub fn is_view(&self) -> bool {
-        !matches!(self, Self::Table(_))
-    }
-}
-
-#[derive(Clone, Default)]
-pub struct Catalog(BTreeMap<String, Arc<CatalogEntry>>);
-
-impl Catalog {
-    pub fn get(&self, name: &Ident) -> SqlResult<&CatalogEntry> {
-        let entry = self.0.get(&name.value).map(Arc::as_ref);
-        entry.ok_or_else(|| SqlError::unknown("table", name, self.0.keys().map(String::as_str)))
-    }
-
-    pub fn table(&self, name: &Ident) -> SqlResult<&TableDefinition> {
-        match self.get(name)? {
-            CatalogEntry::Table(definition) => Ok(definition),
-            _ => Err(SqlError::on(name, Error::invalid(format!("'{}' is a view, not a table", name.value)))),
+    pub fn kind(&self) -> CatalogObjectKind {
+        match self {
+            Self::Table(_) => CatalogObjectKind::Table,
+            Self::SqlView { .. } | Self::PlanView(_) => CatalogObjectKind::View,
         }
     }
 
-    /// In order of name.
-    pub fn entries(&self) -> impl Iterator<Item = (&str, &CatalogEntry)> {
-        self.0.iter().map(|(name, entry)| (name.as_str(), entry.as_ref()))
+    pub fn is_view(&self) -> bool {
+        self.kind() == CatalogObjectKind::View
+    }
+}
+
+/// The tables and views of a session. Their names are case-sensitive.
+#[derive(Clone, Default)]
+pub struct Catalog {
+    entries: BTreeMap<String, Arc<CatalogEntry>>,
+}
+
+impl Catalog {
+    /// The table or view called `name`.
+    pub fn get(&self, name: &Ident) -> SqlResult<&CatalogEntry> {
+        match self.entries.get(&name.value) {
+            Some(entry) => Ok(entry),
+            None => Err(SqlError::unknown("table", name, self.entries.keys().map(String::as_str))),
+        }
     }
 
-    /// Whether `CREATE` is to go on.
-    pub fn admits(&self, name: &Ident, taken: IfExists) -> SqlResult<bool> {
-        match (self.0.get(&name.value), taken) {
-            (None, _) => Ok(true),
-            (Some(_), IfExists::Skip) => Ok(false),
-            (Some(entry), IfExists::Replace) if entry.is_view() => Ok(true),
-            (Some(entry), _) => {
-                let message = format!("there is already a {} called '{}'", kind(entry.is_view()), name.value);
-                Err(SqlError::on(name, Error::invalid(message)))
+    /// The table called `name`. A view of that name is an error.
+    pub fn table(&self, name: &Ident) -> SqlResult<&TableDefinition> {
+        match self.get(name)? {
+            CatalogEntry::Table(definition) => Ok(definition),
+            _ => Err(SqlError::at_name(
+                name,
+                Error::invalid(format!("'{}' is a view, not a table", name.value)),
+            )),
+        }
+    }
+
+    /// Every table and view, in order of name.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &CatalogEntry)> {
+        self.entries.iter().map(|(name, entry)| (name.as_str(), entry.as_ref()))
+    }
+
+    /// Whether a `CREATE` of `name` takes effect (`true`), is skipped (`false`), or is an error.
+    pub fn should_create(&self, name: &Ident, if_exists: IfExists) -> SqlResult<bool> {
+        let Some(existing) = self.entries.get(&name.value) else { return Ok(true) };
+        match if_exists {
+            IfExists::Skip => Ok(false),
+            IfExists::Replace if existing.is_view() => Ok(true),
+            IfExists::Replace | IfExists::Fail => {
+                let message = format!("there is already a {} called '{}'", existing.kind(), name.value);
+                Err(SqlError::at_name(name, Error::invalid(message)))
             }
         }
     }
 
-    pub fn put(&mut self, name: &str, entry: CatalogEntry) {
-        self.0.insert(name.to_owned(), Arc::new(entry));
+    /// Adds an entry, in place of any that has the same name.
+    pub fn insert(&mut self, name: &str, entry: CatalogEntry) {
+        self.entries.insert(name.to_owned(), Arc::new(entry));
     }
 
-    pub fn remove(&mut self, name: &Ident, view: bool, if_exists: bool) -> SqlResult<()> {
-        if if_exists && !self.0.contains_key(&name.value) {
+    /// Carries out `DROP TABLE` or `DROP VIEW`. With `if_exists`, an unknown name is no error.
+    pub fn remove(&mut self, name: &Ident, kind: CatalogObjectKind, if_exists: bool) -> SqlResult<()> {
+        if if_exists && !self.entries.contains_key(&name.value) {
             return Ok(());
         }
-        if self.get(name)?.is_view() != view {
-            let message = format!("'{}' is a {}, not a {}", name.value, kind(!view), kind(view));
-            return Err(SqlError::on(name, Error::invalid(message)));
+        let actual_kind = self.get(name)?.kind();
+        if actual_kind != kind {
+            let message = format!("'{}' is a {actual_kind}, not a {kind}", name.value);
+            return Err(SqlError::at_name(name, Error::invalid(message)));
         }
-        self.0.remove(&name.value);
+        self.entries.remove(&name.value);
         Ok(())
     }
-}
-
-fn kind(view: bool) -> &'static str {
-    if view { "view" } else { "table" }
-}
-
-/// What is known of files while statements are planned ahead of running. Running any of them voids it.
-#[derive(Default)]
-pub struct SchemaInference {
-    inferred: RefCell<HashMap<Inference, Inferred>>,
-    /// Where the statements planned so far will write.
-    unwritten: RefCell<Vec<PathBuf>>,
-}
-
-/// A table's options, partition columns and time zone.
-type Inference = (Options, Vec<String>, String);
-
-pub type Inferences = Vec<(Inference, Inferred)>;
-
-/// What a table's files say of it.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Inferred {
-    #[serde(with = "ipc::schema")]
-    pub schema: SchemaRef,
-    pub partitioned_by: Vec<String>,
-    pub options: Options,
-}
-
-impl SchemaInference {
-    pub fn knowing(inferences: Inferences) -> Self {
-        Self { inferred: RefCell::new(inferences.into_iter().collect()), ..Self::default() }
-    }
-
-    pub fn inferences(&self) -> Inferences {
-        self.inferred.borrow().clone().into_iter().collect()
-    }
-
-    pub fn will_write(&self, options: &Options) {
-        self.unwritten.borrow_mut().extend(options.get("path").and_then(root));
-    }
-
-    pub fn infer(&self, table: &TableSpec) -> SqlResult<Inferred> {
-        let overlaps = |read: PathBuf| {
-            self.unwritten
-                .borrow()
-                .iter()
-                .any(|written| written.starts_with(&read) || read.starts_with(written))
-        };
-        if table.options.get("path").and_then(root).is_some_and(overlaps) {
-            let message = format!("the columns of {} come from files that are not written yet", table.name);
-            return Err(SqlError { waits: true, ..Error::invalid(message).near(&table.name).into() });
-        }
-        let key = (table.options.clone(), table.partitioned_by.clone(), table.zone.to_string());
-        if let Some(known) = self.inferred.borrow().get(&key) {
-            return Ok(known.clone());
-        }
-        let TableSpec { schema, partitioned_by, options, .. } =
-            connector::infer_schema(table).map_err(|error| {
-                error.with_kind(ErrorKind::Invalid).near(table.options.get("path").unwrap_or(&table.name))
-            })?;
-        let inferred = Inferred { schema, partitioned_by, options };
-        self.inferred.borrow_mut().insert(key, inferred.clone());
-        Ok(inferred)
-    }
-}
-
-/// A folder that holds everything at `path`. A URL becomes an odd path, but one that compares rightly.
-fn root(path: &str) -> Option<PathBuf> {
-    use std::path::Component;
-    let absolute = match crate::store::PathKind::parse(path).ok()? {
-        crate::store::PathKind::Local(local) => std::path::absolute(&*local).ok()?,
-        crate::store::PathKind::Remote { .. } => std::path::absolute(path).ok()?,
-    };
-    let is_plain = |part: &Component| !part.as_os_str().to_string_lossy().contains(['*', '?', '[', '{']);
-    Some(absolute.components().take_while(is_plain).fold(PathBuf::new(), |mut root, part| {
-        if part == Component::ParentDir {
-            root.pop();
-        } else {
-            root.push(part);
-        }
-        root
-    }))
 }

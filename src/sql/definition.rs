@@ -1,32 +1,40 @@
-//! A table as `CREATE TABLE` declared it. Its types wait for the time zone of the job that uses it.
+//! A table as `CREATE TABLE` declared it, and the merging of two such tables by `LIKE`.
+//!
+//! Column types stay in their SQL form here, because their Arrow types depend on the time zone of the job
+//! that uses the table.
 
 use std::collections::HashSet;
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, FieldRef, Schema};
 use datafusion::sql::sqlparser::ast::{DataType, Expr, Ident};
 
+use super::error::{SqlError, SqlResult};
 use super::expr::arrow_type;
-use super::fault::{SqlError, SqlResult};
+use super::identifier::find_column;
 use crate::Error;
 use crate::connector::{MetadataColumn, TableSpec};
 use crate::options::Options;
 use crate::settings::Settings;
 
-/// The options that start with this are the engine's and not the connector's.
-pub const WATERMARK_OPTIONS: &str = "watermark.";
+/// The options that start with this prefix are read by the engine, and are not passed to the connector.
+pub const WATERMARK_OPTION_PREFIX: &str = "watermark.";
 
+/// The clauses of a `CREATE TABLE` statement.
 #[derive(Clone, Default)]
 pub struct TableDefinition {
-    /// Physical columns that were taken from a query or from files. They come before the declared ones.
-    pub taken: Vec<FieldRef>,
-    pub columns: Vec<ColumnDefinition>,
-    pub watermark: Option<WatermarkClause>,
+    /// Physical columns that were derived from a query or from files. They come before the declared ones.
+    pub derived_columns: Vec<FieldRef>,
+    pub declared_columns: Vec<ColumnDefinition>,
+    pub watermark: Option<WatermarkDefinition>,
     pub primary_key: Vec<Ident>,
     pub partitioned_by: Vec<Ident>,
+    /// The `WITH` clause.
     pub options: Options,
 }
 
+/// One column in a `CREATE TABLE` statement.
 #[derive(Clone)]
 pub struct ColumnDefinition {
     pub name: Ident,
@@ -34,23 +42,31 @@ pub struct ColumnDefinition {
     pub not_null: bool,
 }
 
+/// Where a declared column's values come from.
 #[derive(Clone)]
 pub enum ColumnKind {
+    /// `name TYPE`: a field of the stored records.
     Physical(DataType),
+    /// `name TYPE METADATA FROM 'key'`: a property that the connector knows, such as a Kafka offset.
+    /// `VIRTUAL` makes it read-only.
     Metadata { data_type: DataType, key: String, read_only: bool },
+    /// `name AS expression`
     Computed(Box<Expr>),
 }
 
+/// `WATERMARK FOR column AS expr`
 #[derive(Clone)]
-pub struct WatermarkClause {
+pub struct WatermarkDefinition {
     pub column: Ident,
     pub expr: Expr,
 }
 
-/// What `LIKE` does with each part of the other table.
+/// What `CREATE TABLE … LIKE base (…)` does with each feature of the base table.
 #[derive(Clone, Copy)]
 pub struct LikeOptions {
+    /// For the primary key.
     pub constraints: MergeStrategy,
+    /// For computed columns.
     pub generated: MergeStrategy,
     pub metadata: MergeStrategy,
     pub options: MergeStrategy,
@@ -58,161 +74,176 @@ pub struct LikeOptions {
     pub watermarks: MergeStrategy,
 }
 
+/// Whether a table inherits one feature of the base table after `LIKE`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum MergeStrategy {
-    /// Takes it, and refuses a table that declares it again.
+    /// Inherits the feature. Declaring it again is an error.
     Including,
+    /// Does not inherit the feature.
     Excluding,
-    /// Takes it, unless the table declares its own.
+    /// Inherits the feature, unless the new table declares its own.
     Overwriting,
 }
 
 impl TableDefinition {
-    pub fn of_path(path: &str) -> Self {
+    /// The table that a quoted path stands for, as in `SELECT * FROM 'orders.csv'`.
+    pub fn for_path(path: &str) -> Self {
         Self { options: Options::from_iter([("path", path)]), ..Self::default() }
     }
 
-    /// Without physical columns it takes them from its files, or from the query that writes it.
-    pub fn has_columns(&self) -> bool {
-        !self.taken.is_empty()
-            || self.columns.iter().any(|column| matches!(column.kind, ColumnKind::Physical(_)))
+    /// A table without physical columns derives them from its files, or from the query that writes it.
+    pub fn has_physical_columns(&self) -> bool {
+        !self.derived_columns.is_empty()
+            || self.declared_columns.iter().any(|column| matches!(column.kind, ColumnKind::Physical(_)))
     }
 
-    /// The names of all its columns, in order.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        let taken = self.taken.iter().map(|field| field.name().as_str());
-        taken.chain(self.columns.iter().map(|column| column.name.value.as_str()))
+    /// The names of all columns, in order.
+    pub fn column_names(&self) -> impl Iterator<Item = &str> {
+        let declared = self.declared_columns.iter().map(|column| column.name.value.as_str());
+        self.derived_column_names().chain(declared)
     }
 
-    /// Its columns that an `INSERT` fills, in order.
-    pub fn written(&self) -> impl Iterator<Item = &str> {
-        let taken = self.taken.iter().map(|field| field.name().as_str());
-        let is_written = |column: &&ColumnDefinition| {
+    /// The names of the columns that an `INSERT` fills, in order.
+    pub fn writable_column_names(&self) -> impl Iterator<Item = &str> {
+        let writable = self.declared_columns.iter().filter(|column| {
             matches!(column.kind, ColumnKind::Physical(_) | ColumnKind::Metadata { read_only: false, .. })
-        };
-        taken.chain(self.columns.iter().filter(is_written).map(|column| column.name.value.as_str()))
+        });
+        self.derived_column_names().chain(writable.map(|column| column.name.value.as_str()))
     }
 
-    /// The columns in which it takes no null. As in Flink, those of the primary key are among them.
-    pub fn not_null(&self, spec: &TableSpec) -> Vec<String> {
-        let declared = self.columns.iter().filter(|column| column.not_null);
+    fn derived_column_names(&self) -> impl Iterator<Item = &str> {
+        self.derived_columns.iter().map(|field| field.name().as_str())
+    }
+
+    /// The names of the columns that accept no null. As in Flink, they include the primary key.
+    pub fn not_null_column_names(&self, spec: &TableSpec) -> Vec<String> {
+        let declared = self.declared_columns.iter().filter(|column| column.not_null);
         declared.map(|column| column.name.value.clone()).chain(spec.primary_key.iter().cloned()).collect()
     }
 
-    pub fn with_options(mut self, options: &Options) -> Self {
-        options.iter().for_each(|(key, value)| self.options.set(key, value));
-        self
+    /// Sets each of `options`, in place of any value that the table has for it.
+    pub fn override_options(&mut self, options: &Options) {
+        for (key, value) in options.iter() {
+            self.options.set(key, value);
+        }
     }
 
-    /// The table as its connector sees it.
-    pub fn spec(&self, name: &str, settings: &Settings) -> SqlResult<TableSpec> {
-        let mut seen: HashSet<&str> = self.taken.iter().map(|f| f.name().as_str()).collect();
-        let (mut physical, mut metadata) = (self.taken.clone(), Vec::new());
-        for ColumnDefinition { name, kind, .. } in &self.columns {
-            if !seen.insert(&name.value) {
-                return Err(SqlError::on(
-                    name,
-                    Error::invalid(format!("there are two columns called '{}'", name.value)),
-                ));
+    /// The table as its connector sees it, with Arrow types and without computed columns.
+    pub fn to_spec(&self, name: &str, settings: &Settings) -> SqlResult<TableSpec> {
+        let mut seen_names: HashSet<&str> = self.derived_column_names().collect();
+        let mut physical = self.derived_columns.clone();
+        let mut metadata = Vec::new();
+        for column in &self.declared_columns {
+            if !seen_names.insert(&column.name.value) {
+                let message = format!("there are two columns called '{}'", column.name.value);
+                return Err(SqlError::at_name(&column.name, Error::invalid(message)));
             }
-            let field = |data_type| match arrow_type(data_type, &settings.zone) {
-                Ok(data_type) => Ok(Arc::new(Field::new(&name.value, data_type, true))),
-                Err(error) => Err(SqlError::on(name, error.context(format!("the column '{}'", name.value)))),
-            };
-            match kind {
-                ColumnKind::Physical(data_type) => physical.push(field(data_type)?),
+            match &column.kind {
+                ColumnKind::Physical(data_type) => {
+                    physical.push(arrow_field(&column.name, data_type, settings)?)
+                }
                 ColumnKind::Metadata { data_type, key, read_only } => {
-                    metadata.push(MetadataColumn {
-                        key: key.clone(),
-                        field: field(data_type)?,
-                        read_only: *read_only,
-                    });
+                    let field = arrow_field(&column.name, data_type, settings)?;
+                    metadata.push(MetadataColumn { key: key.clone(), field, read_only: *read_only });
                 }
                 ColumnKind::Computed(_) => {}
             }
         }
-        let known: Vec<&str> = physical.iter().map(|field| field.name().as_str()).collect();
-        let among_physical = |names: &[Ident]| -> SqlResult<Vec<String>> {
-            let find = |name: &Ident| match known.is_empty() {
-                true => Ok(name.value.clone()),
-                false => Ok(known[position(name, &known)?].to_owned()),
-            };
-            names.iter().map(find).collect()
-        };
         Ok(TableSpec {
             name: name.to_owned(),
             metadata,
-            partitioned_by: among_physical(&self.partitioned_by)?,
-            primary_key: among_physical(&self.primary_key)?,
+            partitioned_by: resolve_columns(&self.partitioned_by, &physical)?,
+            primary_key: resolve_columns(&self.primary_key, &physical)?,
             schema: Arc::new(Schema::new(physical)),
-            options: self.options.iter().filter(|(key, _)| !key.starts_with(WATERMARK_OPTIONS)).collect(),
+            options: self
+                .options
+                .iter()
+                .filter(|(key, _)| !key.starts_with(WATERMARK_OPTION_PREFIX))
+                .collect(),
             zone: settings.zone.clone(),
             stores: settings.stores.clone(),
         })
     }
 
-    /// This table with what `LIKE base` adds to it.
-    pub fn like(mut self, base: &Self, like: LikeOptions) -> SqlResult<Self> {
-        let merge_of = |kind: &ColumnKind| match kind {
-            ColumnKind::Physical(_) => MergeStrategy::Including,
-            ColumnKind::Metadata { .. } => like.metadata,
-            ColumnKind::Computed(_) => like.generated,
-        };
-        let mut columns = Vec::new();
-        for column in base.columns.iter().filter(|column| merge_of(&column.kind) != MergeStrategy::Excluding)
-        {
-            let overwrites = |own: &ColumnDefinition| {
-                merge_of(&column.kind) == MergeStrategy::Overwriting
-                    && own.name.value == column.name.value
-                    && std::mem::discriminant(&own.kind) == std::mem::discriminant(&column.kind)
-            };
-            let own = self.columns.iter().position(overwrites);
-            columns.push(own.map_or_else(|| column.clone(), |own| self.columns.remove(own)));
-        }
-        columns.append(&mut self.columns);
+    /// This table with what it inherits by `LIKE base`.
+    pub fn inherit_from(mut self, base: &Self, like: LikeOptions) -> SqlResult<Self> {
+        self.inherit_columns(base, like);
         for (key, value) in base.options.iter() {
-            if inherits(like.options, self.options.get(key).is_some(), true, &format!("'{key}'"), "OPTIONS")?
-            {
+            if like.options.inherits(self.options.get(key).is_some(), &format!("'{key}'"), "OPTIONS")? {
                 self.options.set(key, value);
             }
         }
-        let (own, other) = (self.watermark.is_some(), base.watermark.is_some());
-        if inherits(like.watermarks, own, other, "WATERMARK", "WATERMARKS")? {
+        if base.watermark.is_some()
+            && like.watermarks.inherits(self.watermark.is_some(), "WATERMARK", "WATERMARKS")?
+        {
             self.watermark = base.watermark.clone();
         }
-        let (own, other) = (!self.primary_key.is_empty(), !base.primary_key.is_empty());
-        if inherits(like.constraints, own, other, "PRIMARY KEY", "CONSTRAINTS")? {
+        if !base.primary_key.is_empty()
+            && like.constraints.inherits(!self.primary_key.is_empty(), "PRIMARY KEY", "CONSTRAINTS")?
+        {
             self.primary_key = base.primary_key.clone();
         }
-        let (own, other) = (!self.partitioned_by.is_empty(), !base.partitioned_by.is_empty());
-        if inherits(like.partitions, own, other, "PARTITIONED BY", "PARTITIONS")? {
+        if !base.partitioned_by.is_empty()
+            && like.partitions.inherits(!self.partitioned_by.is_empty(), "PARTITIONED BY", "PARTITIONS")?
+        {
             self.partitioned_by = base.partitioned_by.clone();
         }
-        Ok(Self { taken: base.taken.clone(), columns, ..self })
+        Ok(self)
+    }
+
+    /// Puts the columns of `base` before this table's own. A column that overwrites one of them takes its place.
+    fn inherit_columns(&mut self, base: &Self, like: LikeOptions) {
+        let mut columns = Vec::new();
+        for inherited in &base.declared_columns {
+            let strategy = match inherited.kind {
+                ColumnKind::Physical(_) => MergeStrategy::Including,
+                ColumnKind::Metadata { .. } => like.metadata,
+                ColumnKind::Computed(_) => like.generated,
+            };
+            let redeclared_at = self.declared_columns.iter().position(|own| {
+                own.name.value == inherited.name.value
+                    && discriminant(&own.kind) == discriminant(&inherited.kind)
+            });
+            match (strategy, redeclared_at) {
+                (MergeStrategy::Excluding, _) => {}
+                (MergeStrategy::Overwriting, Some(index)) => {
+                    columns.push(self.declared_columns.remove(index))
+                }
+                _ => columns.push(inherited.clone()),
+            }
+        }
+        columns.append(&mut self.declared_columns);
+        self.declared_columns = columns;
+        self.derived_columns = base.derived_columns.clone();
     }
 }
 
-/// Whether a table takes `what` from its base, given which of the two declare it.
-fn inherits(merge: MergeStrategy, own: bool, base: bool, what: &str, part: &str) -> SqlResult<bool> {
-    if merge == MergeStrategy::Including && own && base {
-        let error = Error::invalid(format!("both this table and the one after LIKE declare {what}"));
-        return Err(error.help(format!("add (EXCLUDING {part}) after LIKE's table")).near(what).into());
+impl MergeStrategy {
+    /// Whether a new table inherits a `feature` that its base table has. `like_option` is the word that
+    /// stands for the feature in the parentheses after `LIKE`.
+    fn inherits(self, is_redeclared: bool, feature: &str, like_option: &str) -> SqlResult<bool> {
+        if self == Self::Including && is_redeclared {
+            let error = Error::invalid(format!("both this table and the one after LIKE declare {feature}"))
+                .help(format!("add (EXCLUDING {like_option}) after LIKE's table"));
+            return Err(error.near(feature).into());
+        }
+        Ok(self != Self::Excluding && !is_redeclared)
     }
-    Ok(merge != MergeStrategy::Excluding && base && !own)
 }
 
-/// The one spelling among `known` that an unquoted name has but for letter case.
-pub fn respelt<'a>(name: &Ident, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let lower = name.value.to_lowercase();
-    let mut alike =
-        known.into_iter().filter(|known| name.quote_style.is_none() && known.to_lowercase() == lower);
-    let first = alike.next()?;
-    alike.all(|other| other == first).then_some(first)
+fn arrow_field(name: &Ident, data_type: &DataType, settings: &Settings) -> SqlResult<FieldRef> {
+    match arrow_type(data_type, &settings.zone) {
+        Ok(data_type) => Ok(Arc::new(Field::new(&name.value, data_type, true))),
+        Err(error) => Err(SqlError::at_name(name, error.context(format!("the column '{}'", name.value)))),
+    }
 }
 
-/// Which of the columns `known` a name means.
-pub fn position(name: &Ident, known: &[&str]) -> SqlResult<usize> {
-    let index = |wanted: &str| known.iter().position(|known| *known == wanted);
-    (index(&name.value).or_else(|| index(respelt(name, known.iter().copied())?)))
-        .ok_or_else(|| SqlError::unknown("column", name, known.iter().copied()))
+/// The names of the `physical` columns that `names` refer to. While a table's columns are still to be
+/// derived, the names are taken as they are written.
+fn resolve_columns(names: &[Ident], physical: &[FieldRef]) -> SqlResult<Vec<String>> {
+    if physical.is_empty() {
+        return Ok(names.iter().map(|name| name.value.clone()).collect());
+    }
+    let known: Vec<&str> = physical.iter().map(|field| field.name().as_str()).collect();
+    names.iter().map(|name| Ok(known[find_column(name, &known)?].to_owned())).collect()
 }

@@ -1,31 +1,32 @@
 //! The SQL front end: from the text of a script to the jobs that it runs.
 //!
-//! [`Script`] holds the text, `syntax` parses it, `query` makes logical plans of it, and a [`SqlSession`]
-//! takes the statements in order.
+//! A script goes through these parts in turn:
+//!
+//! 1. [`Script`] substitutes its variables, and later points errors back into the text as it was written.
+//! 2. `syntax` parses it into Flink's statements.
+//! 3. A [`SqlSession`] takes the statements in order, and keeps their tables, views and settings.
+//! 4. `query` turns each query into a DataFusion logical plan, and `expr` gives its expressions Flink's types.
 
+mod ast;
 mod catalog;
 mod definition;
+mod error;
 mod expr;
-mod fault;
-mod group_window;
+mod identifier;
+mod inference;
 mod insert;
+mod keywords;
 mod limits;
-mod policy;
 mod query;
 mod registry;
 mod script;
 mod secret;
 mod session;
 mod show;
-mod step;
 mod syntax;
-mod table_function;
-mod temporal;
-mod unnest;
-mod window;
 
-pub use limits::SCRIPT_BYTES;
+pub use limits::MAX_SCRIPT_BYTES;
 pub use script::Script;
-pub use secret::masked;
-pub use session::{EmbeddedSession, SerializedSqlJob, SqlSession};
-pub use step::print;
+pub use secret::mask_secrets;
+pub use session::{EmbeddedSession, SerializedSqlJob, SqlSession, print_line};
+pub use syntax::is_complete_input;

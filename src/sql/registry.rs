@@ -1,6 +1,6 @@
-//! The functions that DataFusion's SQL planner may call on. Tables reach it already planned.
+//! The function registry that DataFusion's SQL planner looks names up in.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -10,74 +10,86 @@ use datafusion::functions_window::all_default_window_functions;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
 
-use super::expr;
-use crate::function;
+use super::expr::{expr_planners, type_planner};
+use crate::function::{aggregate_functions, scalar_functions};
 
-/// The user's own functions. They win over the built-in ones of the same name.
+/// The functions that the user has registered. They win over built-in functions of the same name.
 #[derive(Clone, Default)]
 pub struct UserFunctions {
     pub scalars: Vec<Arc<ScalarUDF>>,
     pub aggregates: Vec<Arc<AggregateUDF>>,
 }
 
-/// Everything in it is for one time zone.
+/// Every function by its lowercase name, and the extensions of DataFusion's planner, for one time zone.
 pub struct SqlFunctions {
     pub zone: Arc<str>,
     scalars: HashMap<String, Arc<ScalarUDF>>,
     aggregates: HashMap<String, Arc<AggregateUDF>>,
     windows: HashMap<String, Arc<WindowUDF>>,
-    planners: Vec<Arc<dyn ExprPlanner>>,
-    types: Arc<dyn TypePlanner>,
+    expr_planners: Vec<Arc<dyn ExprPlanner>>,
+    type_planner: Arc<dyn TypePlanner>,
     options: ConfigOptions,
 }
 
 impl SqlFunctions {
-    pub fn new(zone: &Arc<str>, own: &UserFunctions) -> Self {
-        let mut scalars = by_name(&function::scalar_functions(zone), ScalarUDF::name, ScalarUDF::aliases);
-        scalars.extend(by_name(&own.scalars, ScalarUDF::name, ScalarUDF::aliases));
-        let own_aggregates = by_name(&own.aggregates, AggregateUDF::name, AggregateUDF::aliases);
-        // The planner looks among the scalar functions first.
-        scalars.retain(|name, _| !own_aggregates.contains_key(name));
-        let mut aggregates =
-            by_name(&function::aggregate_functions(), AggregateUDF::name, AggregateUDF::aliases);
-        aggregates.extend(own_aggregates);
+    pub fn new(zone: &Arc<str>, user_functions: &UserFunctions) -> Self {
+        let mut scalars = index_by_name(&scalar_functions(zone), ScalarUDF::name, ScalarUDF::aliases);
+        scalars.extend(index_by_name(&user_functions.scalars, ScalarUDF::name, ScalarUDF::aliases));
+        let user_aggregates =
+            index_by_name(&user_functions.aggregates, AggregateUDF::name, AggregateUDF::aliases);
+        // The planner looks among the scalar functions first, so one of them would hide a user's aggregate.
+        scalars.retain(|name, _| !user_aggregates.contains_key(name));
+        let mut aggregates = index_by_name(&aggregate_functions(), AggregateUDF::name, AggregateUDF::aliases);
+        aggregates.extend(user_aggregates);
         let mut options = ConfigOptions::new();
         options.execution.time_zone = Some(zone.to_string());
         Self {
             zone: zone.clone(),
             scalars,
             aggregates,
-            windows: by_name(&all_default_window_functions(), WindowUDF::name, WindowUDF::aliases),
-            planners: expr::planners(zone),
-            types: expr::type_planner(zone),
+            windows: index_by_name(&all_default_window_functions(), WindowUDF::name, WindowUDF::aliases),
+            expr_planners: expr_planners(zone),
+            type_planner: type_planner(zone),
             options,
         }
     }
 
-    /// Unsorted, and a name may repeat.
-    pub fn names(&self) -> Vec<String> {
-        [self.udf_names(), self.udaf_names(), self.udwf_names()].concat()
+    /// The names and aliases of all functions.
+    pub fn names(&self) -> BTreeSet<String> {
+        self.scalars.keys().chain(self.aggregates.keys()).chain(self.windows.keys()).cloned().collect()
     }
 }
 
-/// One function's name wins over another's alias.
-fn by_name<F>(all: &[Arc<F>], name: fn(&F) -> &str, aliases: fn(&F) -> &[String]) -> HashMap<String, Arc<F>> {
-    let aliased = all.iter().flat_map(|f| aliases(f).iter().map(move |alias| (alias.as_str(), f)));
-    let named = all.iter().map(|f| (name(f), f));
-    aliased.chain(named).map(|(name, f)| (name.to_lowercase(), f.clone())).collect()
+/// Maps the lowercase name and aliases of each function to it. One function's name wins over another's alias.
+fn index_by_name<F>(
+    functions: &[Arc<F>],
+    name_of: fn(&F) -> &str,
+    aliases_of: fn(&F) -> &[String],
+) -> HashMap<String, Arc<F>> {
+    let mut index = HashMap::new();
+    for function in functions {
+        for alias in aliases_of(function) {
+            index.insert(alias.to_lowercase(), function.clone());
+        }
+    }
+    for function in functions {
+        index.insert(name_of(function).to_lowercase(), function.clone());
+    }
+    index
 }
 
 impl ContextProvider for SqlFunctions {
+    /// Knows no table, because every `FROM` clause reaches DataFusion already planned.
     fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
         plan_err!("unknown table '{name}'")
     }
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
-        &self.planners
+        &self.expr_planners
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {
-        Some(self.types.clone())
+        Some(self.type_planner.clone())
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {

@@ -1,4 +1,4 @@
-//! The text of a script: its variables filled in, and errors pointed back into what the user wrote.
+//! The text of a script: substitutes its variables, and points errors back into the text as it was written.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,212 +6,292 @@ use std::ops::Range;
 use datafusion::sql::sqlparser::tokenizer::{Location, Span};
 use unicode_width::UnicodeWidthStr;
 
-use super::fault::SqlError;
-use super::{limits, secret};
+use super::error::SqlError;
+use super::limits::{self, MAX_SCRIPT_BYTES};
+use super::secret::mask_secrets;
 use crate::error::closest_match;
 use crate::{Error, ErrorKind, Result};
 
-/// These stand for `/*+` and `*/`, so that a hint is read as tokens and a string in it may hold `*/`.
+/// Replaces the `/*+` that opens a hint, so that the hint is read as tokens and not as a comment. A string
+/// inside the hint may then hold `*/`.
 pub const HINT_START: char = '\u{1}';
+/// Replaces the `*/` that closes a hint.
 pub const HINT_END: char = '\u{2}';
 
-const OPEN_COMMENT: &str = "this comment is never closed";
+/// The message of the error for a `/*` without its `*/`.
+pub const UNCLOSED_COMMENT: &str = "this comment is never closed";
 
-/// Statements as text.
+/// An error shows at most this many characters of its line on each side of the place at fault.
+const EXCERPT_CONTEXT_CHARS: usize = 100;
+
+/// SQL statements as text, both as the user wrote them and as the parser reads them.
 pub struct Script {
+    /// What errors call the script, such as the name of its file.
     name: String,
-    written: String,
-    /// What is parsed: variables are filled in and comments are spaces.
-    text: String,
-    /// Where each variable is in `text` and in `written`. Between them the two agree byte for byte.
-    fills: Vec<(Range<usize>, Range<usize>)>,
+    /// The text as the user wrote it.
+    original: String,
+    /// The text that is parsed: variables are substituted, and comments are spaces.
+    expanded: String,
+    /// The substituted variables, in order. Between them, the two texts have the same length in bytes.
+    substitutions: Vec<Substitution>,
     ends_in_quotes: bool,
 }
 
+/// Where one variable is in each of a script's two texts, in bytes.
+struct Substitution {
+    original: Range<usize>,
+    expanded: Range<usize>,
+}
+
+/// What the text that has been expanded so far leaves open.
+#[derive(Default)]
+struct ScanState {
+    /// The quote character of an open string or quoted identifier.
+    quote: Option<char>,
+    in_hint: bool,
+}
+
 impl Script {
-    /// `name` is what errors call it. `${NAME}` takes its value from `variables`, and `$${NAME}` is
-    /// the text `${NAME}`.
+    /// `name` is what errors call the script. `${NAME}` takes its value from `variables`, and `$${NAME}` is
+    /// the literal text `${NAME}`.
     pub fn new(name: &str, text: &str, variables: &BTreeMap<String, String>) -> Result<Self> {
-        let too_large = || limits::exceeded("the size of the script in bytes", limits::SCRIPT_BYTES).at(name);
-        if text.len() > limits::SCRIPT_BYTES {
+        let too_large = || limits::exceeded("the size of the script in bytes", MAX_SCRIPT_BYTES).at(name);
+        if text.len() > MAX_SCRIPT_BYTES {
             return Err(too_large());
         }
-        let written = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let original = text.strip_prefix('\u{feff}').unwrap_or(text);
         let mut script = Self {
             name: name.to_owned(),
-            written: written.to_owned(),
-            text: String::new(),
-            fills: Vec::new(),
+            original: original.to_owned(),
+            expanded: String::new(),
+            substitutions: Vec::new(),
             ends_in_quotes: false,
         };
-        let (mut at, mut quote, mut in_hint) = (0, None, false);
-        while let Some(next) = written[at..].chars().next() {
-            let rest = &written[at..];
-            at += if let Some(name) = rest.strip_prefix('$').and_then(variable) {
-                script.fill(&rest[1..name.len() + 4], at..at + name.len() + 4)
-            } else if let Some(name) = variable(rest) {
-                let place = at..at + name.len() + 3;
-                let value = (variables.get(name))
-                    .ok_or_else(|| unfilled(name, variables).at(script.excerpt(place.clone())))?;
-                match quote {
-                    Some(quote) => script.fill(&value.replace(quote, &format!("{quote}{quote}")), place),
-                    None => script.fill(value, place),
-                }
-            } else if quote.is_none() && !in_hint && rest.starts_with("/*+") {
-                in_hint = true;
-                script.text.extend([HINT_START, ' ', ' ']);
-                3
-            } else if quote.is_none() && in_hint && rest.starts_with("*/") {
-                in_hint = false;
-                script.text.extend([HINT_END, ' ']);
-                2
-            } else if quote.is_none() && (rest.starts_with("--") || rest.starts_with("/*")) {
-                let comment = comment(rest)
-                    .ok_or_else(|| Error::invalid(OPEN_COMMENT).at(script.excerpt(at..at + 2)))?;
-                script.text.extend(comment.bytes().map(|byte| if byte == b'\n' { '\n' } else { ' ' }));
-                comment.len()
-            } else {
-                match quote {
-                    None if matches!(next, '\'' | '"' | '`') => quote = Some(next),
-                    Some(open) if open == next => quote = None,
-                    _ => {}
-                }
-                script.text.push(next);
-                next.len_utf8()
-            };
-            if script.text.len() > limits::SCRIPT_BYTES {
+        let mut state = ScanState::default();
+        let mut offset = 0;
+        while offset < original.len() {
+            offset += script.expand_next(&original[offset..], offset, &mut state, variables)?;
+            if script.expanded.len() > MAX_SCRIPT_BYTES {
                 return Err(too_large());
             }
         }
-        Ok(Self { ends_in_quotes: quote.is_some(), ..script })
+        script.ends_in_quotes = state.quote.is_some();
+        Ok(script)
     }
 
-    /// One statement of another script, as [`Self::between`] gave it.
-    pub(super) fn of_statement(text: &str) -> Self {
-        let (name, text) = ("the driver's statement".to_owned(), text.to_owned());
-        Self { name, written: text.clone(), text, fills: Vec::new(), ends_in_quotes: false }
-    }
-
-    /// Whether one who has typed `text` has come to the end of a statement. It may still be wrong.
-    pub fn is_whole(text: &str, variables: &BTreeMap<String, String>) -> bool {
-        match Self::new("", text, variables) {
-            Ok(script) => !script.ends_in_quotes && super::syntax::is_whole(&script),
-            Err(error) => error.message() != OPEN_COMMENT && text.trim_end().ends_with(';'),
+    /// A script of one statement that a driver sent to a worker. The text is already expanded.
+    pub(super) fn from_expanded_statement(text: &str) -> Self {
+        Self {
+            name: "the driver's statement".to_owned(),
+            original: text.to_owned(),
+            expanded: text.to_owned(),
+            substitutions: Vec::new(),
+            ends_in_quotes: false,
         }
     }
 
-    fn fill(&mut self, value: &str, place: Range<usize>) -> usize {
-        self.fills.push((self.text.len()..self.text.len() + value.len(), place.clone()));
-        self.text.push_str(value);
-        place.len()
+    /// Expands the variable, comment, hint delimiter or character at the start of `rest`, which is the
+    /// original text from `offset` on. Returns how many bytes of `rest` that consumed.
+    fn expand_next(
+        &mut self,
+        rest: &str,
+        offset: usize,
+        state: &mut ScanState,
+        variables: &BTreeMap<String, String>,
+    ) -> Result<usize> {
+        if let Some(name) = rest.strip_prefix('$').and_then(leading_variable) {
+            let length = "$${}".len() + name.len();
+            self.substitute(offset..offset + length, &rest[1..length]);
+            return Ok(length);
+        }
+        if let Some(name) = leading_variable(rest) {
+            let length = "${}".len() + name.len();
+            let place = offset..offset + length;
+            let Some(value) = variables.get(name) else {
+                return Err(missing_variable(name, variables).at(self.excerpt(place)));
+            };
+            match state.quote {
+                // Doubling the quote character keeps the value inside the quotes.
+                Some(quote) => self.substitute(place, &value.replace(quote, &format!("{quote}{quote}"))),
+                None => self.substitute(place, value),
+            }
+            return Ok(length);
+        }
+        if state.quote.is_none() {
+            if !state.in_hint && rest.starts_with("/*+") {
+                state.in_hint = true;
+                self.expanded.extend([HINT_START, ' ', ' ']);
+                return Ok("/*+".len());
+            }
+            if state.in_hint && rest.starts_with("*/") {
+                state.in_hint = false;
+                self.expanded.extend([HINT_END, ' ']);
+                return Ok("*/".len());
+            }
+            if rest.starts_with("--") || rest.starts_with("/*") {
+                let Some(comment) = leading_comment(rest) else {
+                    return Err(Error::invalid(UNCLOSED_COMMENT).at(self.excerpt(offset..offset + 2)));
+                };
+                self.expanded.extend(comment.bytes().map(|byte| if byte == b'\n' { '\n' } else { ' ' }));
+                return Ok(comment.len());
+            }
+        }
+        let next = rest.chars().next().unwrap_or_default();
+        match state.quote {
+            None if matches!(next, '\'' | '"' | '`') => state.quote = Some(next),
+            Some(open) if open == next => state.quote = None,
+            _ => {}
+        }
+        self.expanded.push(next);
+        Ok(next.len_utf8())
     }
 
-    pub(super) fn text(&self) -> &str {
-        &self.text
+    /// Appends `value` to the expanded text, in place of the bytes `original`.
+    fn substitute(&mut self, original: Range<usize>, value: &str) {
+        let start = self.expanded.len();
+        self.expanded.push_str(value);
+        self.substitutions.push(Substitution { original, expanded: start..self.expanded.len() });
     }
 
-    pub(super) fn between(&self, span: Span) -> &str {
-        self.text.get(self.range(span)).unwrap_or_default()
+    /// The text that is parsed. Every [`Span`] refers to this text.
+    pub(super) fn expanded_text(&self) -> &str {
+        &self.expanded
     }
 
-    /// Places a fault by its span, else by its word, else at the start of its statement.
-    pub(super) fn blame(&self, fault: SqlError, statement: Span) -> Error {
-        let statement = self.range(statement);
-        let by_word = || {
-            let word = fault.error.near_word()?;
-            // A table's options and a view's query are at fault in the statement that declared them.
-            self.mentions(word, statement.clone()).next().or(self.mentions(word, 0..statement.start).last())
+    /// Whether the script ends inside a string or a quoted identifier.
+    pub(super) fn ends_in_quotes(&self) -> bool {
+        self.ends_in_quotes
+    }
+
+    /// The part of the expanded text that `span` covers.
+    pub(super) fn text_at(&self, span: Span) -> &str {
+        self.expanded.get(self.byte_range(span)).unwrap_or_default()
+    }
+
+    /// Gives an error of `statement` an excerpt of the script. The excerpt points at the error's span, or
+    /// else at the word that the error names, or else at the start of the statement.
+    pub(super) fn locate_error(&self, error: SqlError, statement: Span) -> Error {
+        let statement = self.byte_range(statement);
+        let place = match error.span {
+            Some(span) => Some(self.byte_range(span)),
+            None => error.error.near_word().and_then(|word| self.find_word(word, &statement)),
         };
-        let place = (fault.span.map(|span| self.range(span)))
-            .or_else(by_word)
-            .unwrap_or(statement.start..statement.start);
-        let place = self.as_written(place.start)..self.as_written(place.end);
-        fault.error.with_kind(ErrorKind::Invalid).at(self.excerpt(place))
+        let place = place.unwrap_or(statement.start..statement.start);
+        let place = self.original_offset(place.start)..self.original_offset(place.end);
+        error.error.with_kind(ErrorKind::Invalid).at(self.excerpt(place))
     }
 
     /// Where a statement starts, as `file:line`.
-    pub(super) fn line_of(&self, statement: Span) -> String {
-        let before = &self.written.as_bytes()[..self.as_written(self.offset(statement.start))];
-        format!("{}:{}", self.name, before.iter().filter(|byte| **byte == b'\n').count() + 1)
+    pub(super) fn file_and_line(&self, statement: Span) -> String {
+        let start = self.original_offset(self.byte_offset(statement.start));
+        let line_breaks = self.original.as_bytes()[..start].iter().filter(|byte| **byte == b'\n').count();
+        format!("{}:{}", self.name, line_breaks + 1)
     }
 
-    fn mentions(&self, word: &str, within: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let text = self.text.as_bytes();
-        let is_name = move |at: Option<usize>| {
-            at.and_then(|at| text.get(at)).is_some_and(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+    /// The first occurrence of `word` in `statement`, or else the last one before it: a table's options and
+    /// a view's query are at fault in the earlier statement that declared them.
+    fn find_word(&self, word: &str, statement: &Range<usize>) -> Option<Range<usize>> {
+        let is_match = |start: &usize| self.has_word_at(word, *start);
+        let start = statement.clone().find(is_match).or_else(|| (0..statement.start).rfind(is_match))?;
+        Some(start..start + word.len())
+    }
+
+    /// Whether the expanded text has `word` at `start`, as a whole word and in any letter case.
+    fn has_word_at(&self, word: &str, start: usize) -> bool {
+        let text = self.expanded.as_bytes();
+        let is_word_byte = |offset: usize| {
+            text.get(offset).is_some_and(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
         };
-        within.map(|at| at..at + word.len()).filter(move |place| {
-            !place.is_empty()
-                && text.get(place.clone()).is_some_and(|there| there.eq_ignore_ascii_case(word.as_bytes()))
-                && !is_name(place.start.checked_sub(1))
-                && !is_name(Some(place.end))
-        })
+        let end = start + word.len();
+        !word.is_empty()
+            && text.get(start..end).is_some_and(|found| found.eq_ignore_ascii_case(word.as_bytes()))
+            && (start == 0 || !is_word_byte(start - 1))
+            && !is_word_byte(end)
     }
 
-    fn range(&self, span: Span) -> Range<usize> {
-        self.offset(span.start)..self.offset(span.end)
+    fn byte_range(&self, span: Span) -> Range<usize> {
+        self.byte_offset(span.start)..self.byte_offset(span.end)
     }
 
-    fn offset(&self, location: Location) -> usize {
-        let lines = self.text.split_inclusive('\n').take(location.line.saturating_sub(1) as usize);
-        let line: usize = lines.map(str::len).sum();
-        let before = self.text[line..].chars().take(location.column.saturating_sub(1) as usize);
-        line + before.map(char::len_utf8).sum::<usize>()
+    /// The offset in the expanded text of a line and column, which both count from 1.
+    fn byte_offset(&self, location: Location) -> usize {
+        let lines_before = self.expanded.split_inclusive('\n').take(location.line.saturating_sub(1) as usize);
+        let line_start: usize = lines_before.map(str::len).sum();
+        let chars_before =
+            self.expanded[line_start..].chars().take(location.column.saturating_sub(1) as usize);
+        line_start + chars_before.map(char::len_utf8).sum::<usize>()
     }
 
-    fn as_written(&self, offset: usize) -> usize {
-        match self.fills.iter().rfind(|(filled, _)| filled.start <= offset) {
-            Some((filled, written)) if offset < filled.end => written.start,
-            Some((filled, written)) => written.end + (offset - filled.end),
+    /// Maps an offset in the expanded text to the original text. An offset inside a variable's value maps
+    /// to the start of the variable.
+    fn original_offset(&self, offset: usize) -> usize {
+        match self.substitutions.iter().rfind(|substitution| substitution.expanded.start <= offset) {
+            Some(Substitution { original, expanded }) if offset < expanded.end => original.start,
+            Some(Substitution { original, expanded }) => original.end + (offset - expanded.end),
             None => offset,
         }
     }
 
-    /// `file:line:column`, then the line with carets under `place`.
+    /// `file:line:column`, then that line of the original text with carets under the bytes `place`.
     fn excerpt(&self, place: Range<usize>) -> String {
-        const AROUND: usize = 100;
-        let shown = secret::masked(&self.written);
-        let (before, after) = shown.split_at(shown.floor_char_boundary(place.start));
+        let masked = mask_secrets(&self.original);
+        let (before, after) = masked.split_at(masked.floor_char_boundary(place.start));
         let line = (before.matches('\n').count() + 1).to_string();
         let head = before.rsplit('\n').next().unwrap_or_default();
-        let tail = after.lines().next().unwrap_or_default();
         let column = head.chars().count() + 1;
 
-        let printable = |c: char| if c.is_control() { ' ' } else { c };
-        let cut = column.saturating_sub(AROUND + 1);
-        let head: String =
-            (cut > 0).then_some('…').into_iter().chain(head.chars().skip(cut)).map(printable).collect();
-        let more = tail.chars().nth(AROUND).map(|_| '…');
-        let tail: String = tail.chars().take(AROUND).chain(more).map(printable).collect();
+        let head = excerpt_head(head);
+        let tail = excerpt_tail(after.lines().next().unwrap_or_default());
         let carets = "^".repeat(tail[..tail.floor_char_boundary(place.len())].width().max(1));
-        let (margin, indent) = (" ".repeat(line.len()), " ".repeat(head.width()));
-        format!(
-            "{}:{line}:{column}\n {margin} |\n {line} | {head}{tail}\n {margin} | {indent}{carets}",
-            self.name
-        )
+        let margin = " ".repeat(line.len());
+        let indent = " ".repeat(head.width());
+        let name = &self.name;
+        format!("{name}:{line}:{column}\n {margin} |\n {line} | {head}{tail}\n {margin} | {indent}{carets}")
     }
 }
 
-/// The name in the `${NAME}` that `text` starts with.
-fn variable(text: &str) -> Option<&str> {
-    let rest = text.strip_prefix("${")?;
-    let (name, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c))?);
-    (after.starts_with('}') && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_'))
-        .then_some(name)
+/// The part of a line before the place at fault, shortened at its start and made safe to print.
+fn excerpt_head(head: &str) -> String {
+    let skipped = head.chars().count().saturating_sub(EXCERPT_CONTEXT_CHARS);
+    let mut shown = String::new();
+    if skipped > 0 {
+        shown.push('…');
+    }
+    shown.extend(head.chars().skip(skipped));
+    shown.replace(char::is_control, " ")
 }
 
-fn comment(text: &str) -> Option<&str> {
+/// The part of a line from the place at fault on, shortened at its end and made safe to print.
+fn excerpt_tail(tail: &str) -> String {
+    let mut shown: String = tail.chars().take(EXCERPT_CONTEXT_CHARS).collect();
+    if shown.len() < tail.len() {
+        shown.push('…');
+    }
+    shown.replace(char::is_control, " ")
+}
+
+/// The name in the `${NAME}` that `text` starts with, if it starts with one.
+fn leading_variable(text: &str) -> Option<&str> {
+    let rest = text.strip_prefix("${")?;
+    let name_length = rest.find(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c))?;
+    let (name, after) = rest.split_at(name_length);
+    let is_valid = after.starts_with('}') && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+    if is_valid { Some(name) } else { None }
+}
+
+/// The comment that `text` starts with, or `None` if it is a block comment that is never closed.
+fn leading_comment(text: &str) -> Option<&str> {
     let end = match text.strip_prefix("/*") {
-        Some(rest) => rest.find("*/")? + 4,
+        Some(rest) => rest.find("*/")? + "/**/".len(),
         None => text.find(['\n', '\r']).unwrap_or(text.len()),
     };
     Some(&text[..end])
 }
 
-fn unfilled(name: &str, variables: &BTreeMap<String, String>) -> Error {
+fn missing_variable(name: &str, variables: &BTreeMap<String, String>) -> Error {
     let error = Error::invalid(format!("the variable {name} has no value"));
     match closest_match(name, variables.keys().map(String::as_str)) {
-        Some(given) => error.help(format!("pass --var {name}=VALUE, or did you mean {given}?")),
+        Some(similar) => error.help(format!("pass --var {name}=VALUE, or did you mean {similar}?")),
         None => error.help(format!("pass --var {name}=VALUE")),
     }
 }
@@ -220,28 +300,26 @@ fn unfilled(name: &str, variables: &BTreeMap<String, String>) -> Error {
 mod tests {
     use super::*;
 
-    fn script(text: &str) -> Result<Script> {
-        Script::new("job.sql", text, &BTreeMap::from([("V".to_owned(), "a'b`\nc".to_owned())]))
+    fn script(text: &str) -> Script {
+        Script::new("job.sql", text, &BTreeMap::from([("V".to_owned(), "a'b`\nc".to_owned())])).unwrap()
     }
 
     #[test]
-    fn a_value_stays_inside_its_quotes() {
-        assert_eq!(
-            script("'${V}' `${V}` '$${V}' -- ${W}").unwrap().text(),
-            "'a''b`\nc' `a'b``\nc` '${V}'        "
-        );
+    fn a_substituted_value_stays_inside_its_quotes() {
+        let script = script("'${V}' `${V}` '$${V}' -- ${W}");
+        assert_eq!(script.expanded_text(), "'a''b`\nc' `a'b``\nc` '${V}'        ");
     }
 
     #[test]
-    fn a_place_is_counted_in_the_script_as_written() {
-        let script = script("/* é */ SELECT '${V}', nope").unwrap();
-        let whole = Span::new(Location::new(1, 1), Location::new(3, 1));
-        let error = script.blame(Error::failed("no").near("NOPE").into(), whole);
+    fn an_error_is_located_in_the_original_text() {
+        let script = script("/* é */ SELECT '${V}', nope");
+        let statement = Span::new(Location::new(1, 1), Location::new(3, 1));
+        let error = script.locate_error(Error::failed("no").near("NOPE").into(), statement);
         assert_eq!(error.kind(), ErrorKind::Invalid);
-        let caret = format!("{}^^^^", " ".repeat(23));
+        let carets = format!("{}^^^^", " ".repeat(23));
         assert_eq!(
             error.place().unwrap(),
-            format!("job.sql:1:24\n   |\n 1 | /* é */ SELECT '${{V}}', nope\n   | {caret}")
+            format!("job.sql:1:24\n   |\n 1 | /* é */ SELECT '${{V}}', nope\n   | {carets}")
         );
     }
 }

@@ -4,28 +4,40 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-const KEY: &str = r"(?:password|passwd|secret|token|credential|jaas|user[._-]?info|[._-]key|apikey)[\w.-]*";
+/// Matches the end of the name of an option or setting whose value is a secret.
+const SECRET_KEY: &str =
+    r"(?:password|passwd|secret|token|credential|jaas|user[._-]?info|[._-]key|apikey)[\w.-]*";
 
-/// The first group of each is a secret.
-static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+/// The first capture group of each pattern is a secret.
+static SECRET_PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let patterns = [
-        format!(r#"(?i){KEY}(?:['"]\s*[=:]*|\s*=)\s*'((?:[^']|'')*)"#),
-        format!(r#"(?i){KEY}['"]\s*[=:]*\s*"([^"]*)"#),
-        format!(r#"(?i){KEY}['"]\s*=\s*([^\s'",;)]+)"#),
-        format!(r"(?i)\bSET\s+[\w.-]*{KEY}\s*=\s*([^;'\n]+)"),
+        // A value in single quotes, even if the `=` or the closing quote is missing.
+        format!(r#"(?i){SECRET_KEY}(?:['"]\s*[=:]*|\s*=)\s*'((?:[^']|'')*)"#),
+        // A value in double quotes.
+        format!(r#"(?i){SECRET_KEY}['"]\s*[=:]*\s*"([^"]*)"#),
+        // An unquoted value after a quoted key.
+        format!(r#"(?i){SECRET_KEY}['"]\s*=\s*([^\s'",;)]+)"#),
+        // `SET key = value` without quotes.
+        format!(r"(?i)\bSET\s+[\w.-]*{SECRET_KEY}\s*=\s*([^;'\n]+)"),
+        // The password in a URL.
         r"://[^/\s':@]*:([^\s'@]+)@".to_owned(),
+        // A signature or token in the query of a URL.
         r"(?i)://[^\s']*[?&][\w-]*(?:sig|signature|token|credential)=([^\s']+)".to_owned(),
     ];
     patterns.iter().filter_map(|pattern| Regex::new(pattern).ok()).collect()
 });
 
-/// `text` with a star for each byte of a secret, so that offsets keep their meaning. It goes by
-/// patterns and not by tokens, because a script that is shown is often one that does not parse.
-pub fn masked(text: &str) -> String {
+/// `text` with a star for each byte of a secret, so that offsets and line numbers keep their meaning.
+/// Secrets are found by patterns and not by tokens, because a script that is shown often does not parse.
+pub fn mask_secrets(text: &str) -> String {
     let mut bytes = text.as_bytes().to_vec();
-    for pattern in PATTERNS.iter() {
-        for secret in pattern.captures_iter(text).filter_map(|found| found.get(1)) {
-            bytes[secret.range()].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b'*');
+    for pattern in SECRET_PATTERNS.iter() {
+        for secret in pattern.captures_iter(text).filter_map(|captures| captures.get(1)) {
+            for byte in &mut bytes[secret.range()] {
+                if *byte != b'\n' {
+                    *byte = b'*';
+                }
+            }
         }
     }
     String::from_utf8_lossy(&bytes).into_owned()
@@ -33,11 +45,11 @@ pub fn masked(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::masked;
+    use super::mask_secrets;
 
     #[test]
-    fn secrets_are_hidden_however_they_are_miswritten() {
-        for (text, shown) in [
+    fn secrets_are_masked_even_in_malformed_sql() {
+        for (text, masked) in [
             (
                 "'properties.sasl.password' = 'a''b', 'topic' = 't'",
                 "'properties.sasl.password' = '****', 'topic' = 't'",
@@ -50,7 +62,7 @@ mod tests {
             ("'az://c/x?sv=1&sig=ab'", "'az://c/x?sv=1&sig=**'"),
             ("'key.format' = 'json' ON a.order_key = b.id", "'key.format' = 'json' ON a.order_key = b.id"),
         ] {
-            assert_eq!(masked(text), shown);
+            assert_eq!(mask_secrets(text), masked);
         }
     }
 }

@@ -1,62 +1,94 @@
-//! The rows of `DESCRIBE` and `SHOW`.
+//! Builds the results of `DESCRIBE` and `SHOW`, as queries over constant rows.
 
-use arrow::datatypes::FieldRef;
+use arrow::datatypes::{Field, FieldRef};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, lit};
 
 use super::definition::{ColumnKind, TableDefinition};
-use super::fault::SqlResult;
-use super::query::{SqlPlanner, exact, renamed};
+use super::error::SqlResult;
+use super::identifier::quoted;
+use super::query::{ResolvedTable, SqlPlanner, rename_columns};
 use super::syntax::TableName;
+use crate::function::storable_fields;
 use crate::function::types::sql_name;
 
-/// A query that gives `rows` of text under `names`.
-pub fn listing<const N: usize>(names: [&str; N], rows: Vec<[Option<String>; N]>) -> SqlResult<LogicalPlan> {
-    let row = |row: [Option<String>; N]| row.map(|text| lit(ScalarValue::Utf8View(text))).to_vec();
-    // `VALUES` takes its types from its rows, so it needs one.
-    let values = match rows.is_empty() {
-        true => LogicalPlanBuilder::values(vec![row([const { None }; N])])?.filter(lit(false))?,
-        false => LogicalPlanBuilder::values(rows.into_iter().map(row).collect::<Vec<Vec<Expr>>>())?,
-    };
-    renamed(values.build()?, &names.map(exact))
+/// What `DESCRIBE` knows of a table, view or path.
+pub struct TableDescription {
+    /// Every column, in order.
+    pub fields: Vec<FieldRef>,
+    /// What a table declares. Empty for a view.
+    definition: TableDefinition,
 }
 
-/// A row for each column of a table, view or path.
-pub fn describe(planner: &mut SqlPlanner, mention: &TableName) -> SqlResult<LogicalPlan> {
-    let (fields, table) = columns(planner, mention)?;
-    let row = |field: &FieldRef| {
+impl TableDescription {
+    /// Looks up `table`, and infers its columns if it declares none. The table need not be readable.
+    pub fn new(planner: &mut SqlPlanner, table: &TableName) -> SqlResult<Self> {
+        if !table.is_path() && planner.catalog.get(&table.name)?.is_view() {
+            let view = planner.plan_table_name(table)?;
+            return Ok(Self {
+                fields: planner.result_fields(&view)?,
+                definition: TableDefinition::default(),
+            });
+        }
+        let ResolvedTable { name, mut definition } = planner.resolve_table(table)?;
+        let spec = planner.spec_for_reading(&name, &mut definition)?;
+        let unordered = planner.plan_table_columns(&definition, &spec)?.fields;
+        let ordered =
+            definition.column_names().filter_map(|name| unordered.iter().find(|field| field.name() == name));
+        let fields = storable_fields(&ordered.cloned().collect(), &planner.settings.zone);
+        Ok(Self { fields, definition })
+    }
+
+    /// The result of `DESCRIBE`: a row for each column.
+    pub fn to_plan(&self) -> SqlResult<LogicalPlan> {
+        let rows = self.fields.iter().map(|field| self.describe_column(field)).collect();
+        string_table(["name", "type", "key", "extras", "watermark"], rows)
+    }
+
+    fn describe_column(&self, field: &Field) -> [Option<String>; 5] {
         let name = field.name();
-        let key = table.primary_key.iter().map(|key| key.value.as_str()).collect::<Vec<_>>();
-        let declared = table.columns.iter().find(|column| column.name.value == *name);
-        let extras = declared.and_then(|column| match &column.kind {
-            ColumnKind::Physical(_) => None,
-            ColumnKind::Computed(expr) => Some(format!("AS {expr}")),
-            ColumnKind::Metadata { key, read_only, .. } => {
-                Some(format!("METADATA FROM '{key}'{}", if *read_only { " VIRTUAL" } else { "" }))
-            }
-        });
-        let watermark = table.watermark.as_ref().filter(|clause| clause.column.value == *name);
+        let watermark = self.definition.watermark.as_ref().filter(|clause| clause.column.value == *name);
         [
             Some(name.clone()),
             Some(sql_name(field.data_type())),
-            key.contains(&name.as_str()).then(|| format!("PRI({})", key.join(", "))),
-            extras,
+            self.describe_key(name),
+            self.describe_extras(name),
             watermark.map(|clause| clause.expr.to_string()),
         ]
-    };
-    listing(["name", "type", "key", "extras", "watermark"], fields.iter().map(row).collect())
+    }
+
+    /// The primary key, if `column` is a part of it.
+    fn describe_key(&self, column: &str) -> Option<String> {
+        let key: Vec<&str> = self.definition.primary_key.iter().map(|name| name.value.as_str()).collect();
+        if key.contains(&column) { Some(format!("PRI({})", key.join(", "))) } else { None }
+    }
+
+    /// How `column` is declared, if it is a computed or a metadata column.
+    fn describe_extras(&self, column: &str) -> Option<String> {
+        let declared =
+            self.definition.declared_columns.iter().find(|declared| declared.name.value == column)?;
+        match &declared.kind {
+            ColumnKind::Physical(_) => None,
+            ColumnKind::Computed(expr) => Some(format!("AS {expr}")),
+            ColumnKind::Metadata { key, read_only: false, .. } => Some(format!("METADATA FROM '{key}'")),
+            ColumnKind::Metadata { key, read_only: true, .. } => {
+                Some(format!("METADATA FROM '{key}' VIRTUAL"))
+            }
+        }
+    }
 }
 
-/// The columns of a table, view or path, and for a table what it declares. It need not be readable.
-pub fn columns(planner: &mut SqlPlanner, mention: &TableName) -> SqlResult<(Vec<FieldRef>, TableDefinition)> {
-    if !mention.is_path() && planner.catalog.get(&mention.name)?.is_view() {
-        let view = planner.mentioned(mention)?;
-        return Ok((planner.result_of(&view)?, TableDefinition::default()));
-    }
-    let (name, mut table) = planner.definition(mention)?;
-    let spec = planner.completed(&name, &mut table)?;
-    let fields = planner.columns(&table, &spec)?.fields;
-    let in_order = table.names().filter_map(|name| fields.iter().find(|field| field.name() == name));
-    let fields = crate::function::storable_fields(&in_order.cloned().collect(), &planner.settings.zone);
-    Ok((fields, table))
+/// A query whose result is `rows` of nullable strings, in columns called `names`.
+pub fn string_table<const N: usize>(
+    names: [&str; N],
+    rows: Vec<[Option<String>; N]>,
+) -> SqlResult<LogicalPlan> {
+    let to_literals = |row: [Option<String>; N]| row.map(|value| lit(ScalarValue::Utf8View(value))).to_vec();
+    let values = if rows.is_empty() {
+        // `VALUES` takes its types from its rows, so it gets one that is then filtered out.
+        LogicalPlanBuilder::values(vec![to_literals([const { None }; N])])?.filter(lit(false))?
+    } else {
+        LogicalPlanBuilder::values(rows.into_iter().map(to_literals).collect())?
+    };
+    rename_columns(values.build()?, &names.map(quoted))
 }

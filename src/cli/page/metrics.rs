@@ -1,85 +1,190 @@
-//! A view in Prometheus's text format.
+//! Renders the state of a run in Prometheus's text format, for `/metrics`.
 
-use crate::cli::view::{Job, Step, View, Worker};
+use crate::cli::units::millis_to_seconds;
+use crate::cli::view::{JobView, RunView, StepView, WorkerView};
+use crate::runtime::Report;
 
-/// A name, its help, and its value where it has one. A name that ends in `_total` is a counter's.
-type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
-
-const OF_RUN: &[Metric<View>] = &[
-    ("rows_read_total", "Rows that sources gave.", |view| Some(view.totals.rows_read as f64)),
-    ("rows_written_total", "Rows that sinks took.", |view| Some(view.totals.rows_written as f64)),
-    ("late_rows_total", "Rows that came after their windows closed.", |view| {
-        Some(view.totals.late_rows as f64)
-    }),
-    ("bad_records_total", "Records skipped or read with a null.", |view| {
-        Some(view.totals.bad_records as f64)
-    }),
-    ("evicted_rows_total", "Rows lost to partition eviction.", |view| Some(view.totals.evicted_rows as f64)),
-    ("micro_batches_total", "Micro-batches that ran.", |view| Some(view.totals.micro_batches as f64)),
-    ("checkpoints_total", "Checkpoints that were committed.", |view| Some(view.totals.checkpoints as f64)),
-    ("spilled_bytes_total", "State written to local disk.", |view| Some(view.totals.spilled_bytes as f64)),
-    ("shuffled_bytes_total", "What the driver and its workers sent each other.", |view| {
-        Some(view.totals.shuffled_bytes as f64)
-    }),
-    ("rollbacks_total", "Returns to a checkpoint after a worker was lost.", |view| {
-        Some(view.totals.rollbacks as f64)
-    }),
-];
-
-const OF_JOB: &[Metric<Job>] = &[
-    ("state_bytes", "State in memory.", |job| Some(job.state_bytes as f64)),
-    ("watermark_lag_seconds", "The clock less the lowest watermark of a source.", |job| job.lag),
-    ("input_read_ratio", "The share of a bounded input that has been read.", |job| job.done),
-    ("holding_sources", "Sources that keep windows from closing.", |job| Some(job.held.len() as f64)),
-    ("workers", "Workers that run the job.", |job| Some(job.workers.len() as f64)),
-    ("last_checkpoint_timestamp_seconds", "When it was cut.", |job| {
-        Some(job.checkpoints.first()?.0 as f64 / 1e3)
-    }),
-    ("last_checkpoint_duration_seconds", "How long its commit took.", |job| Some(job.checkpoints.first()?.1)),
-];
-
-const OF_STEP: &[Metric<Step>] = &[
-    ("step_rows_in_total", "Rows that the step took.", |step| Some(step.rows_in as f64)),
-    ("step_rows_out_total", "Rows that the step gave.", |step| Some(step.rows_out as f64)),
-    ("step_busy_seconds_total", "Time spent in the step, over all partitions.", |step| Some(step.busy)),
-    ("step_state_bytes", "The step's state in memory.", |step| Some(step.state_bytes? as f64)),
-    ("step_watermark_timestamp_seconds", "The step's watermark.", |step| Some(step.watermark? as f64 / 1e3)),
-];
-
-const OF_WORKER: &[Metric<Worker>] = &[
-    ("worker_rows_read_total", "Rows that the worker read.", |worker| Some(worker.rows_read as f64)),
-    ("worker_busy_seconds_total", "Time that the worker spent in steps.", |worker| Some(worker.busy)),
-    ("worker_state_bytes", "The worker's state in memory.", |worker| Some(worker.state_bytes as f64)),
-    ("worker_sent_bytes_total", "What the worker sent to others.", |worker| Some(worker.sent_bytes as f64)),
-];
-
-pub fn text(view: &View) -> String {
-    let job = Vec::from_iter(view.job.iter().map(|job| (String::new(), job)));
-    let steps = view.job.iter().flat_map(|job| &job.steps).map(|step| (label("step", &step.name), step));
-    let workers =
-        view.job.iter().flat_map(|job| &job.workers).map(|worker| (label("worker", &worker.url), worker));
-    let workers = Vec::from_iter(workers);
-    [
-        families(OF_RUN, &[(String::new(), view)]),
-        families(OF_JOB, &job),
-        families(OF_STEP, &Vec::from_iter(steps)),
-        if workers.is_empty() { String::new() } else { families(OF_WORKER, &workers) },
-    ]
-    .concat()
+/// One metric, which has a sample for each subject of the type `T`.
+struct MetricFamily<T> {
+    /// The name after `sakia_`. A counter's ends in `_total`, and any other metric is a gauge.
+    name: &'static str,
+    help: &'static str,
+    /// The subject's value, if it has one.
+    value: fn(&T) -> Option<f64>,
 }
 
-fn label(name: &str, value: &str) -> String {
-    format!("{{{name}=\"{}\"}}", value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
-}
+const RUN_METRICS: &[MetricFamily<Report>] = &[
+    MetricFamily {
+        name: "rows_read_total",
+        help: "Rows that sources emitted.",
+        value: |totals| Some(totals.rows_read as f64),
+    },
+    MetricFamily {
+        name: "rows_written_total",
+        help: "Rows that sinks received.",
+        value: |totals| Some(totals.rows_written as f64),
+    },
+    MetricFamily {
+        name: "late_rows_total",
+        help: "Rows that came after their windows closed.",
+        value: |totals| Some(totals.late_rows as f64),
+    },
+    MetricFamily {
+        name: "bad_records_total",
+        help: "Records skipped or read with a null.",
+        value: |totals| Some(totals.bad_records as f64),
+    },
+    MetricFamily {
+        name: "evicted_rows_total",
+        help: "Rows lost to partition eviction.",
+        value: |totals| Some(totals.evicted_rows as f64),
+    },
+    MetricFamily {
+        name: "micro_batches_total",
+        help: "Micro-batches that ran.",
+        value: |totals| Some(totals.micro_batches as f64),
+    },
+    MetricFamily {
+        name: "checkpoints_total",
+        help: "Checkpoints that were committed.",
+        value: |totals| Some(totals.checkpoints as f64),
+    },
+    MetricFamily {
+        name: "spilled_bytes_total",
+        help: "State written to local disk.",
+        value: |totals| Some(totals.spilled_bytes as f64),
+    },
+    MetricFamily {
+        name: "shuffled_bytes_total",
+        help: "What the driver and its workers sent each other.",
+        value: |totals| Some(totals.shuffled_bytes as f64),
+    },
+    MetricFamily {
+        name: "rollbacks_total",
+        help: "Returns to a checkpoint after a worker was lost.",
+        value: |totals| Some(totals.rollbacks as f64),
+    },
+];
 
-fn families<T>(metrics: &[Metric<T>], subjects: &[(String, &T)]) -> String {
+const JOB_METRICS: &[MetricFamily<JobView>] = &[
+    MetricFamily { name: "state_bytes", help: "State in memory.", value: |job| Some(job.state_bytes as f64) },
+    MetricFamily {
+        name: "watermark_lag_seconds",
+        help: "The clock minus the lowest watermark of a source.",
+        value: |job| job.lag_seconds,
+    },
+    MetricFamily {
+        name: "input_read_ratio",
+        help: "The share of a bounded input that has been read.",
+        value: |job| job.fraction_read,
+    },
+    MetricFamily {
+        name: "holding_sources",
+        help: "Sources that keep windows from closing.",
+        value: |job| Some(job.stalled_sources.len() as f64),
+    },
+    MetricFamily {
+        name: "workers",
+        help: "Workers that run the job.",
+        value: |job| Some(job.workers.len() as f64),
+    },
+    MetricFamily {
+        name: "last_checkpoint_timestamp_seconds",
+        help: "When the latest checkpoint was taken.",
+        value: |job| Some(millis_to_seconds(job.checkpoints.first()?.taken_at)),
+    },
+    MetricFamily {
+        name: "last_checkpoint_duration_seconds",
+        help: "How long the latest checkpoint took to commit.",
+        value: |job| Some(job.checkpoints.first()?.commit_seconds),
+    },
+];
+
+const STEP_METRICS: &[MetricFamily<StepView>] = &[
+    MetricFamily {
+        name: "step_rows_in_total",
+        help: "Rows that the step received.",
+        value: |step| Some(step.rows_in as f64),
+    },
+    MetricFamily {
+        name: "step_rows_out_total",
+        help: "Rows that the step emitted.",
+        value: |step| Some(step.rows_out as f64),
+    },
+    MetricFamily {
+        name: "step_busy_seconds_total",
+        help: "Time spent in the step, over all partitions.",
+        value: |step| Some(step.busy_seconds),
+    },
+    MetricFamily {
+        name: "step_state_bytes",
+        help: "The step's state in memory.",
+        value: |step| Some(step.state_bytes? as f64),
+    },
+    MetricFamily {
+        name: "step_watermark_timestamp_seconds",
+        help: "The step's watermark.",
+        value: |step| step.watermark.map(millis_to_seconds),
+    },
+];
+
+const WORKER_METRICS: &[MetricFamily<WorkerView>] = &[
+    MetricFamily {
+        name: "worker_rows_read_total",
+        help: "Rows that the worker read.",
+        value: |worker| Some(worker.rows_read as f64),
+    },
+    MetricFamily {
+        name: "worker_busy_seconds_total",
+        help: "Time that the worker spent in steps.",
+        value: |worker| Some(worker.busy_seconds),
+    },
+    MetricFamily {
+        name: "worker_state_bytes",
+        help: "The worker's state in memory.",
+        value: |worker| Some(worker.state_bytes as f64),
+    },
+    MetricFamily {
+        name: "worker_sent_bytes_total",
+        help: "What the worker sent to others.",
+        value: |worker| Some(worker.sent_bytes as f64),
+    },
+];
+
+/// Every metric of `view`. Those of workers appear only if the job has workers.
+pub fn render(view: &RunView) -> String {
+    let steps = view.job.as_ref().map_or(&[][..], |job| &job.steps);
+    let workers = view.job.as_ref().map_or(&[][..], |job| &job.workers);
     let mut text = String::new();
-    for (name, help, value) in metrics {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        text += &format!("# HELP sakia_{name} {help}\n# TYPE sakia_{name} {kind}\n");
-        let sample =
-            |(labels, subject): &(String, &T)| Some(format!("sakia_{name}{labels} {}\n", value(subject)?));
-        text.extend(subjects.iter().filter_map(sample));
+    append_families(&mut text, RUN_METRICS, std::slice::from_ref(&view.totals), |_| String::new());
+    append_families(&mut text, JOB_METRICS, view.job.as_slice(), |_| String::new());
+    append_families(&mut text, STEP_METRICS, steps, |step| label("step", &step.name));
+    if !workers.is_empty() {
+        append_families(&mut text, WORKER_METRICS, workers, |worker| label("worker", &worker.url));
     }
     text
+}
+
+/// Appends the header of each family, and its sample for each of `subjects`.
+fn append_families<T>(
+    text: &mut String,
+    families: &[MetricFamily<T>],
+    subjects: &[T],
+    labels_of: fn(&T) -> String,
+) {
+    for MetricFamily { name, help, value } in families {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        text.push_str(&format!("# HELP sakia_{name} {help}\n# TYPE sakia_{name} {kind}\n"));
+        for subject in subjects {
+            if let Some(sample) = value(subject) {
+                text.push_str(&format!("sakia_{name}{} {sample}\n", labels_of(subject)));
+            }
+        }
+    }
+}
+
+/// `{name="value"}`, with the value escaped.
+fn label(name: &str, value: &str) -> String {
+    let escaped = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    format!("{{{name}=\"{escaped}\"}}")
 }

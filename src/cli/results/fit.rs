@@ -1,103 +1,129 @@
-//! Prints the columns that the screen has room for, and names the others.
+//! Prints the columns of a result that the screen has room for, and names the others.
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;
-use unicode_width::UnicodeWidthStr;
 
-use super::cells;
+use super::cells::{column_cells, max_width};
 use crate::Result;
 use crate::chunk::Chunk;
-use crate::cli::screen;
+use crate::cli::terminal;
 use crate::connector::{self, Barrier, PrintStyle, SinkAttempt, SinkWriter};
 use crate::time::Millis;
 
-/// The widths come from so many of the first rows.
-const SAMPLE: usize = 1000;
-/// A few columns of long text are printed all the same, and wrap: they are what was asked for.
-const COUNTED_WIDTH: usize = 24;
-/// What a changelog's `_op` column takes.
-const OP_WIDTH: usize = 6;
+/// The widths of the columns are measured on at most this many of the first rows.
+const SAMPLE_ROWS: usize = 1000;
+/// In deciding whether all columns fit, none counts as wider than this. So a few columns of long strings are
+/// still printed, and wrap: the user asked for them.
+const MAX_COUNTED_WIDTH: usize = 24;
+/// Each column also takes a border and two spaces.
+const COLUMN_PADDING: usize = 3;
+/// The width that a changelog's `_op` column takes, with its padding.
+const OP_COLUMN_WIDTH: usize = 6;
+/// The list of the columns that are left out is truncated to this width.
+const MAX_OMITTED_NAMES_WIDTH: usize = 400;
 
-pub struct Fitting {
-    writer: Box<dyn SinkWriter>,
+/// A writer that passes on only the leading columns that fit on the screen.
+pub struct ScreenFittingWriter {
+    printer: Box<dyn SinkWriter>,
     schema: SchemaRef,
     attempt: SinkAttempt,
-    /// Chosen when the first rows come.
-    shown: Option<Vec<usize>>,
-    note: Option<String>,
+    /// The indices of the printed columns. They are chosen when the first rows arrive.
+    projection: Option<Vec<usize>>,
+    /// The message that names the omitted columns, until it has been printed.
+    omission_notice: Option<String>,
 }
 
-impl Fitting {
-    /// `whole` prints every column.
-    pub fn new(whole: Box<dyn SinkWriter>, schema: SchemaRef, attempt: &SinkAttempt) -> Self {
-        Self { writer: whole, schema, attempt: attempt.clone(), shown: None, note: None }
+impl ScreenFittingWriter {
+    /// `printer` prints every column of `schema`. It is replaced if they do not all fit.
+    pub fn new(printer: Box<dyn SinkWriter>, schema: SchemaRef, attempt: &SinkAttempt) -> Self {
+        Self { printer, schema, attempt: attempt.clone(), projection: None, omission_notice: None }
     }
 
-    fn choose(&mut self, chunk: &Chunk) -> Result<Vec<usize>> {
-        let (fields, sample) = (self.schema.fields(), chunk.batch.slice(0, chunk.len().min(SAMPLE)));
-        let width = |(field, column): (&Arc<_>, _)| {
-            Ok(cells(field, column)?.iter().map(|cell| cell.width()).max().unwrap_or(0))
-        };
-        let widths = fields.iter().zip(sample.columns()).map(width).collect::<Result<Vec<_>>>()?;
-        let room = screen::size().0.saturating_sub(if self.attempt.updating { OP_WIDTH } else { 0 });
-        let shown = Vec::from_iter(0..fitting(&widths, room));
-        if shown.len() < fields.len() {
-            let others = Vec::from_iter(fields[shown.len()..].iter().map(|field| field.name().as_str()));
-            let others = screen::cut(&others.join(", "), 400);
-            self.note = Some(format!(
-                "no room for the columns {others}\nhelp: select fewer, or pass --format table to print all"
-            ));
-            let narrow = connector::stdout_sink(Arc::new(self.schema.project(&shown)?), PrintStyle::Table)?;
-            self.writer = narrow.writer(&self.attempt, 0)?;
+    /// Chooses the columns to print by their widths in `chunk`, and makes the printer expect just those.
+    fn choose_projection(&mut self, chunk: &Chunk) -> Result<Vec<usize>> {
+        let fields = self.schema.fields();
+        let sample = chunk.batch.slice(0, chunk.len().min(SAMPLE_ROWS));
+        let mut widths = Vec::new();
+        for (field, column) in fields.iter().zip(sample.columns()) {
+            widths.push(max_width(&column_cells(field, column)?));
         }
-        Ok(shown)
+        let reserved = if self.attempt.updating { OP_COLUMN_WIDTH } else { 0 };
+        let count = count_fitting_columns(&widths, terminal::size().columns.saturating_sub(reserved));
+        let projection: Vec<usize> = (0..count).collect();
+        if count < fields.len() {
+            let omitted: Vec<&str> = fields[count..].iter().map(|field| field.name().as_str()).collect();
+            let omitted = terminal::truncate_to_width(&omitted.join(", "), MAX_OMITTED_NAMES_WIDTH);
+            self.omission_notice = Some(format!(
+                "no room for the columns {omitted}\nhelp: select fewer, or pass --format table to print all"
+            ));
+            let narrow_sink =
+                connector::stdout_sink(Arc::new(self.schema.project(&projection)?), PrintStyle::Table)?;
+            self.printer = narrow_sink.writer(&self.attempt, 0)?;
+        }
+        Ok(projection)
+    }
+
+    fn print_omission_notice(&mut self) {
+        if let Some(notice) = self.omission_notice.take() {
+            terminal::print_message(&notice);
+        }
     }
 }
 
-/// How many columns to show, from the left. Each has a border and two spaces, and one more border ends the row.
-fn fitting(widths: &[usize], room: usize) -> usize {
-    if widths.iter().map(|width| width.min(&COUNTED_WIDTH) + 3).sum::<usize>() < room {
+/// How many of the columns with these `widths` to print, from the left, and at least one. They must leave one
+/// character of `screen_width` free for the border that ends a row.
+fn count_fitting_columns(widths: &[usize], screen_width: usize) -> usize {
+    let counted_width: usize =
+        widths.iter().map(|width| width.min(&MAX_COUNTED_WIDTH) + COLUMN_PADDING).sum();
+    if counted_width < screen_width {
         return widths.len();
     }
     let mut used = 0;
-    let fits = |width: &&usize| {
-        used += *width + 3;
-        used < room
-    };
-    widths.iter().take_while(fits).count().max(1).min(widths.len())
+    for (index, width) in widths.iter().enumerate() {
+        used += width + COLUMN_PADDING;
+        if used >= screen_width {
+            return index.max(1);
+        }
+    }
+    widths.len()
 }
 
-impl SinkWriter for Fitting {
+impl SinkWriter for ScreenFittingWriter {
     fn write(&mut self, chunk: &Chunk, now: Millis) -> Result<()> {
-        let shown = match self.shown.take() {
-            Some(shown) => shown,
-            None => self.choose(chunk)?,
+        let projection = match self.projection.take() {
+            Some(projection) => projection,
+            None => self.choose_projection(chunk)?,
         };
-        let batch = chunk.batch.project(self.shown.insert(shown))?;
-        self.note.take_if(|_| !self.attempt.bounded).iter().for_each(|note| screen::say(note));
-        self.writer.write(&Chunk { batch, ..chunk.clone() }, now)
+        let batch = chunk.batch.project(self.projection.insert(projection))?;
+        // The notice follows a bounded result, but comes before a stream, which may never end.
+        if !self.attempt.bounded {
+            self.print_omission_notice();
+        }
+        self.printer.write(&Chunk { batch, ..chunk.clone() }, now)
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.writer.flush()
+        self.printer.flush()
     }
 
     fn stage(&mut self, barrier: Barrier) -> Result<Value> {
-        let staged = self.writer.stage(barrier)?;
-        self.note.take().iter().for_each(|note| screen::say(note));
+        let staged = self.printer.stage(barrier)?;
+        self.print_omission_notice();
         Ok(staged)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::fitting;
+    use super::count_fitting_columns;
 
     #[test]
-    fn many_columns_are_cut_to_the_screen_and_long_text_is_not() {
-        assert_eq!([fitting(&[7; 8], 81), fitting(&[7; 8], 80)], [8, 7]);
-        assert_eq!([fitting(&[4, 500], 80), fitting(&[500; 9], 80)], [2, 1]);
+    fn many_columns_are_cut_to_the_screen_and_a_few_long_ones_are_not() {
+        assert_eq!(count_fitting_columns(&[7; 8], 81), 8);
+        assert_eq!(count_fitting_columns(&[7; 8], 80), 7);
+        assert_eq!(count_fitting_columns(&[4, 500], 80), 2);
+        assert_eq!(count_fitting_columns(&[500; 9], 80), 1);
     }
 }

@@ -1,64 +1,66 @@
-//! A bare `SELECT` as a table on a terminal: no wider than the screen, and live if it updates.
+//! Shows the result of a bare `SELECT` on a terminal: no wider than the screen, and redrawn if it updates.
 
+mod cells;
 mod fit;
 mod live;
 
 use std::io::{IsTerminal, stdout};
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::{Field, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 
-use self::fit::Fitting;
+use self::fit::ScreenFittingWriter;
 pub use self::live::LiveTable;
-use super::arguments::Setup;
-use super::screen;
+use super::arguments::SessionArgs;
+use super::terminal;
 use crate::Result;
 use crate::connector::{
     PrintStyle, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution,
 };
-use crate::format::write::display_strings;
+use crate::settings::Settings;
 use crate::sql::SqlSession;
 
-/// The session that `setup` describes. With `table`, its updating results are shown there.
-pub fn session(setup: &Setup, table: Option<&LiveTable>) -> Result<SqlSession> {
-    let mut session = setup.session()?;
-    if setup.style() == PrintStyle::Table && stdout().is_terminal() {
-        let (fits, table) = (setup.format.is_none(), table.filter(|_| screen::is_live()).cloned());
-        session
-            .wrap_results(Arc::new(move |printer| Arc::new(Results { printer, fits, table: table.clone() })));
+/// The session that `arguments` describe, with its printed tables adapted to the terminal if there is one.
+/// Updating results go to `live_table`, if that is given and the terminal can redraw it.
+pub fn new_session(
+    arguments: &SessionArgs,
+    defaults: Settings,
+    live_table: Option<&LiveTable>,
+) -> Result<SqlSession> {
+    let mut session = arguments.new_session(defaults)?;
+    if arguments.print_style() == PrintStyle::Table && stdout().is_terminal() {
+        let fits_to_screen = arguments.format.is_none();
+        let live_table = if terminal::can_redraw() { live_table.cloned() } else { None };
+        session.set_result_sink_wrapper(Arc::new(move |printer| {
+            Arc::new(TerminalSink { printer, fits_to_screen, live_table: live_table.clone() })
+        }));
     }
     Ok(session)
 }
 
-/// A column's name, then its values.
-fn cells(field: &Field, column: &ArrayRef) -> Result<Vec<String>> {
-    let values = display_strings(column)?.into_iter().map(|value| value.unwrap_or_else(|| "NULL".into()));
-    Ok([field.name().clone()].into_iter().chain(values).collect())
-}
-
+/// Wraps the sink that prints a table, to adapt its output to a terminal.
 #[derive(Debug)]
-struct Results {
+struct TerminalSink {
     printer: Arc<dyn SinkConnector>,
-    /// Columns beyond the screen's width are left out.
-    fits: bool,
-    table: Option<LiveTable>,
+    /// Whether columns beyond the screen's width are left out.
+    fits_to_screen: bool,
+    live_table: Option<LiveTable>,
 }
 
-impl Results {
-    fn printing(&self, attempt: &SinkAttempt) -> Result<Box<dyn SinkWriter>> {
-        let whole = self.printer.writer(attempt, 0)?;
-        // Rows that a checkpoint has passed cannot be asked for again in full.
-        Ok(if self.fits && !attempt.resumable {
-            Box::new(Fitting::new(whole, self.schema(), attempt))
-        } else {
-            whole
-        })
+impl TerminalSink {
+    /// A writer that prints rows as they come.
+    fn printing_writer(&self, attempt: &SinkAttempt) -> Result<Box<dyn SinkWriter>> {
+        let writer = self.printer.writer(attempt, 0)?;
+        // With checkpoints every column is printed, because a row that has been committed is never shown again.
+        if self.fits_to_screen && !attempt.resumable {
+            return Ok(Box::new(ScreenFittingWriter::new(writer, self.schema(), attempt)));
+        }
+        Ok(writer)
     }
 }
 
-impl SinkConnector for Results {
+impl SinkConnector for TerminalSink {
     fn schema(&self) -> SchemaRef {
         self.printer.schema()
     }
@@ -88,13 +90,17 @@ impl SinkConnector for Results {
     }
 
     fn writer(&self, attempt: &SinkAttempt, _: usize) -> Result<Box<dyn SinkWriter>> {
-        // The changes after a checkpoint do not add up to the table.
-        if let Some(table) = self.table.as_ref().filter(|_| attempt.updating && !attempt.resumable) {
-            let last = self.printing(&SinkAttempt { updating: false, bounded: true, ..attempt.clone() })?;
-            if let Some(writer) = table.writer(self.schema(), last) {
+        // A job that can resume gets no live table, because the changes after a checkpoint are only part of it.
+        if attempt.updating
+            && !attempt.resumable
+            && let Some(live_table) = &self.live_table
+        {
+            let final_writer =
+                self.printing_writer(&SinkAttempt { updating: false, bounded: true, ..attempt.clone() })?;
+            if let Some(writer) = live_table.writer(self.schema(), final_writer) {
                 return Ok(writer);
             }
         }
-        self.printing(attempt)
+        self.printing_writer(attempt)
     }
 }

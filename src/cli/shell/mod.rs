@@ -1,26 +1,35 @@
-//! `sakia shell`: statements as they are typed, in one session.
+//! `sakia shell`: runs statements as they are typed or piped in, all in one session.
 
-mod editing;
+mod completion;
+mod history;
+mod input;
 
-use std::io::{BufRead, IsTerminal, stdin};
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::io::{BufRead, IsTerminal, Read, stdin};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustyline::error::ReadlineError;
-use rustyline::history::{FileHistory, History};
+use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor};
 
-use self::editing::{Editing, Entry};
-use super::arguments::{self, Setup};
-use super::page::Page;
+use self::completion::SqlEditorHelper;
+use self::history::HistoryFile;
+use self::input::ShellInput;
+use super::arguments::{SessionArgs, ShellArgs};
+use super::monitor::{RunMonitor, new_job_handle};
+use super::page::JobPage;
 use super::results::{self, LiveTable};
-use super::screen::say;
-use super::watch::Watch;
-use super::{control, signals, summary};
+use super::signals::{self, StopSignal};
+use super::summary::print_summary;
+use super::terminal::print_message;
 use crate::runtime::JobHandle;
-use crate::sql::{self, SqlSession};
+use crate::settings::Settings;
+use crate::sql::{MAX_SCRIPT_BYTES, SqlSession};
 use crate::{Error, ErrorKind, Result};
+
+const GREETING: &str =
+    concat!("sakia ", env!("CARGO_PKG_VERSION"), ". End statements with a semicolon. Type help for more.");
 
 const HELP: &str = "\
 End a statement with a semicolon. It may take several lines.
@@ -29,98 +38,98 @@ End a statement with a semicolon. It may take several lines.
 Tab completes names and paths, and Ctrl-R searches the history.
 Ctrl-C stops a query or clears the line. Ctrl-D or quit leaves.";
 
-const HISTORY_ENTRIES: usize = 1000;
-/// A second Ctrl-C sooner than this is impatience, and no wish to lose the session.
-const GRACE: Duration = Duration::from_secs(2);
+const PROMPT: &str = "sakia> ";
+const BOLD_PROMPT: &str = "\x1b[1msakia>\x1b[0m ";
 
-struct Shell<'a> {
-    setup: &'a Setup,
-    session: SqlSession,
-    page: Option<Page>,
-    table: LiveTable,
-    running: Arc<Mutex<Running>>,
+const MAX_HISTORY_ENTRIES: usize = 1000;
+/// A second Ctrl-C this soon after the first is taken for impatience, and does not end the shell.
+const STOP_GRACE_PERIOD: Duration = Duration::from_secs(2);
+
+/// Runs the shell until its input ends. Its options are applied on top of `defaults`.
+pub fn run(arguments: &ShellArgs, defaults: Settings) -> Result<()> {
+    let is_interactive = stdin().is_terminal();
+    let live_table = LiveTable::default();
+    let session = results::new_session(&arguments.session, defaults, Some(&live_table))?;
+    let page = arguments.page.serve("shell")?;
+    let interruption = Arc::new(Mutex::new(InterruptionState::default()));
+    let shared = interruption.clone();
+    signals::on_signal(move |signal| shared.lock().handle_signal(signal, is_interactive))?;
+    let mut shell = SqlShell { arguments: &arguments.session, session, page, live_table, interruption };
+    if is_interactive { shell.run_interactively() } else { shell.run_piped_input() }
 }
 
+/// What the shell shares with the thread that handles signals.
 #[derive(Default)]
-struct Running {
-    control: Option<JobHandle>,
-    stopped: Option<Instant>,
-    /// A signal has asked for the end of the shell too.
-    leaves: bool,
+struct InterruptionState {
+    /// The handle of the statements that are running, if any are.
+    running: Option<JobHandle>,
+    /// When a signal asked those statements to stop.
+    stop_requested_at: Option<Instant>,
+    /// Whether a signal has asked the shell itself to end.
+    should_exit: bool,
 }
 
-fn locked(running: &Mutex<Running>) -> MutexGuard<'_, Running> {
-    running.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub fn run(arguments: &arguments::Shell) -> Result<()> {
-    let (setup, table, is_typed) = (&arguments.setup, LiveTable::default(), stdin().is_terminal());
-    let session = results::session(setup, Some(&table))?;
-    let page = arguments.serving.page("shell")?;
-    let mut shell = Shell { setup, session, page, table, running: Arc::default() };
-    let running = shell.running.clone();
-    signals::watch(move |status| {
-        let mut running = locked(&running);
-        running.leaves |= status != signals::INTERRUPTED || !is_typed;
-        match (running.control.clone(), running.stopped) {
-            (Some(control), None) => {
-                control.stop();
-                running.stopped = Some(Instant::now());
-            }
-            (Some(_), Some(then)) if then.elapsed() < GRACE && !running.leaves => {
-                say("stopping: if this hangs, Ctrl-C again ends the shell");
-            }
-            (None, _) if !running.leaves => {}
-            _ => std::process::exit(status),
+impl InterruptionState {
+    /// Ctrl-C in an interactive shell stops only the running statements. Any other signal also ends the shell.
+    fn handle_signal(&mut self, signal: StopSignal, is_interactive: bool) {
+        if signal != StopSignal::Interrupt || !is_interactive {
+            self.should_exit = true;
         }
-    })?;
-    if is_typed { shell.converse() } else { shell.read_through() }
+        match (&self.running, self.stop_requested_at) {
+            (Some(handle), None) => {
+                handle.stop();
+                self.stop_requested_at = Some(Instant::now());
+            }
+            (Some(_), Some(requested_at))
+                if requested_at.elapsed() < STOP_GRACE_PERIOD && !self.should_exit =>
+            {
+                print_message("stopping: if this hangs, Ctrl-C again ends the shell");
+            }
+            (None, _) if !self.should_exit => {}
+            _ => signal.exit_process(),
+        }
+    }
 }
 
-impl Shell<'_> {
-    fn converse(&mut self) -> Result<()> {
-        let broken = |error: ReadlineError| Error::failed(format!("cannot use the terminal: {error}"));
-        let config = Config::builder().max_history_size(HISTORY_ENTRIES).map_err(broken)?;
+/// A shell's session, and where its runs are shown.
+struct SqlShell<'a> {
+    arguments: &'a SessionArgs,
+    session: SqlSession,
+    page: Option<JobPage>,
+    live_table: LiveTable,
+    interruption: Arc<Mutex<InterruptionState>>,
+}
+
+impl SqlShell<'_> {
+    /// The read-eval-print loop. An error in a statement is printed, and the loop goes on.
+    fn run_interactively(&mut self) -> Result<()> {
+        let config = Config::builder().max_history_size(MAX_HISTORY_ENTRIES).map_err(terminal_error)?;
         let config = config.completion_type(CompletionType::List).build();
-        let mut editor = Editor::<Editing, FileHistory>::with_config(config.clone()).map_err(broken)?;
-        let mut history = history_file();
-        if let Some(path) = history.as_ref().filter(|path| path.exists())
-            && let Err(error) = editor.load_history(path)
-        {
-            say(&format!("warning: cannot read the history in {}: {error}", path.display()));
-            history = None;
-        }
-        say(concat!(
-            "sakia ",
-            env!("CARGO_PKG_VERSION"),
-            ". End statements with a semicolon. Type help for more."
-        ));
-        while !locked(&self.running).leaves {
-            editor.set_helper(Some(Editing::new(self.session.clone(), self.setup)));
-            let text = match editor.readline(&("sakia> ", "\x1b[1msakia>\x1b[0m ")) {
+        let mut editor =
+            Editor::<SqlEditorHelper, FileHistory>::with_config(config.clone()).map_err(terminal_error)?;
+        let mut history_file = HistoryFile::load(&mut editor);
+        print_message(GREETING);
+        while !self.should_exit() {
+            editor.set_helper(Some(SqlEditorHelper::new(self.session.clone(), self.arguments)));
+            let text = match editor.readline(&(PROMPT, BOLD_PROMPT)) {
                 Ok(text) => text,
                 Err(ReadlineError::Interrupted) => continue,
                 Err(ReadlineError::Eof) => break,
-                Err(error) => return Err(broken(error)),
+                Err(error) => return Err(terminal_error(error)),
             };
-            match Entry::of(&text, self.setup) {
-                Entry::Quit => break,
-                Entry::Help => say(HELP),
-                _ if text.trim().is_empty() => {}
-                Entry::Statements | Entry::Unfinished => {
-                    editor.add_history_entry(&text).map_err(broken)?;
-                    // The editor's own history keeps the secrets, and so is never saved.
-                    let mut saved = FileHistory::with_config(&config);
-                    if let Some(path) = &history
-                        && let Err(error) = saved.add(&sql::masked(&text)).and_then(|_| saved.append(path))
-                    {
-                        say(&format!("warning: cannot save the history in {}: {error}", path.display()));
-                        history = None;
-                    }
+            if text.trim().is_empty() {
+                continue;
+            }
+            match ShellInput::classify(&text, self.arguments) {
+                ShellInput::Quit => break,
+                ShellInput::Help => print_message(HELP),
+                ShellInput::Statements | ShellInput::Incomplete => {
+                    editor.add_history_entry(&text).map_err(terminal_error)?;
+                    history_file.append(&text, &config);
                     match self.execute(&text) {
-                        Err(error) if error.kind() == ErrorKind::ClosedPipe => return Err(error),
-                        Err(error) => say(&format!("error: {error}")),
                         Ok(()) => {}
+                        Err(error) if error.kind() == ErrorKind::ClosedPipe => return Err(error),
+                        Err(error) => print_message(&format!("error: {error}")),
                     }
                 }
             }
@@ -128,45 +137,62 @@ impl Shell<'_> {
         Ok(())
     }
 
-    /// Runs each statement of a pipe as it arrives. With nobody there to mend it, an error is the end.
-    fn read_through(&mut self) -> Result<()> {
+    /// Runs each statement from a pipe as it arrives. The first error ends the shell, since nobody is there to
+    /// correct it.
+    fn run_piped_input(&mut self) -> Result<()> {
         let mut text = String::new();
         loop {
-            let (start, room) = (text.len(), (sql::SCRIPT_BYTES + 1 - text.len()) as u64);
-            let read = std::io::Read::take(stdin().lock(), room).read_line(&mut text);
-            let read =
-                read.map_err(|error| Error::invalid(format!("cannot read the standard input: {error}")))?;
-            if read > 0 && start > 0 && !text[start..].contains(';') {
+            let line_start = text.len();
+            let is_at_end = append_line_from_stdin(&mut text)? == 0;
+            // A further line without a semicolon cannot complete the statement, so it is not parsed yet.
+            if !is_at_end && line_start > 0 && !text[line_start..].contains(';') {
                 continue;
             }
-            match Entry::of(&text, self.setup) {
-                Entry::Quit => return Ok(()),
-                Entry::Help => say(HELP),
-                Entry::Unfinished if read > 0 => continue,
-                Entry::Statements | Entry::Unfinished => self.execute(&text)?,
+            match ShellInput::classify(&text, self.arguments) {
+                ShellInput::Quit => return Ok(()),
+                ShellInput::Help => print_message(HELP),
+                ShellInput::Incomplete if !is_at_end => continue,
+                ShellInput::Statements | ShellInput::Incomplete => self.execute(&text)?,
             }
-            if read == 0 || locked(&self.running).leaves {
+            if is_at_end || self.should_exit() {
                 return Ok(());
             }
             text.clear();
         }
     }
 
+    /// Runs the statements in `text`, and prints their summary.
     fn execute(&mut self, text: &str) -> Result<()> {
-        let (script, control) = (self.setup.script("input", text)?, control());
-        locked(&self.running).control = Some(control.clone());
-        let watch = Watch { control: &control, page: self.page.as_ref(), table: Some(&self.table) };
-        let outcome = watch.during(|| self.session.run(&script, &control));
-        let mut running = locked(&self.running);
-        (running.control, running.stopped) = (None, None);
-        summary::say_closing(&outcome, &control, self.setup.rejects.is_some());
+        let script = self.arguments.new_script("input", text)?;
+        let handle = new_job_handle();
+        self.interruption.lock().running = Some(handle.clone());
+        let monitor =
+            RunMonitor { handle: &handle, page: self.page.as_ref(), live_table: Some(&self.live_table) };
+        let outcome = monitor.monitor_during(|| self.session.run(&script, &handle));
+        // The lock is held until the summary is printed, so that no signal ends the process before that.
+        let mut interruption = self.interruption.lock();
+        interruption.running = None;
+        interruption.stop_requested_at = None;
+        print_summary(&outcome, &handle, self.arguments.rejects.is_some());
         outcome
+    }
+
+    fn should_exit(&self) -> bool {
+        self.interruption.lock().should_exit
     }
 }
 
-fn history_file() -> Option<PathBuf> {
-    match std::env::var_os("SAKIA_HISTORY") {
-        Some(path) => (!path.is_empty()).then(|| path.into()),
-        None => Some(std::env::home_dir()?.join(".sakia_history")),
-    }
+/// Appends a line to `text`, but lets it grow no more than one byte past the limit of a script. Returns the
+/// number of bytes that were read.
+fn append_line_from_stdin(text: &mut String) -> Result<usize> {
+    let max_bytes = MAX_SCRIPT_BYTES + 1 - text.len();
+    stdin()
+        .lock()
+        .take(max_bytes as u64)
+        .read_line(text)
+        .map_err(|error| Error::invalid(format!("cannot read the standard input: {error}")))
+}
+
+fn terminal_error(error: ReadlineError) -> Error {
+    Error::failed(format!("cannot use the terminal: {error}"))
 }

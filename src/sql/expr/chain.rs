@@ -1,4 +1,4 @@
-//! Makes long chains of one associative operator shallow.
+//! Makes long chains of one associative operator, such as `a OR b OR c …`, shallow.
 //!
 //! DataFusion works out an expression's type, and for a call also its name, from the leaves each time
 //! that it is asked. So planning costs the square or the cube of an expression's depth.
@@ -6,52 +6,59 @@
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::syntax::call;
+use crate::sql::ast::{binary, function_call, is_associative};
 
-/// A chain up to this long keeps its shape, so that a `GROUP BY` key can match the start of one.
-const SHORT: usize = 16;
+/// A chain of up to this many operands is left as it is, so that a `GROUP BY` key can match its start.
+const MAX_UNCHANGED_OPERANDS: usize = 16;
 
-pub fn is_associative(op: &BinaryOperator) -> bool {
-    matches!(op, BinaryOperator::And | BinaryOperator::Or | BinaryOperator::StringConcat)
-}
-
-/// The operands keep their order.
-pub fn shallow(mut expr: Expr) -> Expr {
+/// Turns a long chain of `AND` or `OR` into a balanced tree, and one of `||` into a call of `concat`. The
+/// operands keep their order. Any other expression is returned unchanged.
+pub(super) fn flatten_long_chain(expr: Expr) -> Expr {
     let op = match &expr {
-        Expr::BinaryOp { op, .. } if is_associative(op) => op.clone(),
+        Expr::BinaryOp { op, .. } if is_associative(op) && is_long_chain(&expr, op) => op.clone(),
         _ => return expr,
     };
-    let links = std::iter::successors(Some(&expr), |link| match link {
-        Expr::BinaryOp { left, op: own, .. } if *own == op => Some(left),
-        _ => None,
-    });
-    if links.take(SHORT + 1).count() <= SHORT {
-        return expr;
+    let operands = into_operands(expr, &op);
+    if op == BinaryOperator::StringConcat {
+        function_call("concat", Span::empty(), operands)
+    } else {
+        balanced_tree(operands, &op)
     }
-    let mut operands = Vec::new();
-    let first = loop {
+}
+
+fn is_long_chain(mut expr: &Expr, chain_op: &BinaryOperator) -> bool {
+    for _ in 0..MAX_UNCHANGED_OPERANDS {
         match expr {
-            Expr::BinaryOp { left, op: own, right } if own == op => {
+            Expr::BinaryOp { left, op, .. } if op == chain_op => expr = left,
+            _ => return false,
+        }
+    }
+    true
+}
+
+/// The operands of a left-deep chain of `chain_op`, from left to right.
+fn into_operands(mut expr: Expr, chain_op: &BinaryOperator) -> Vec<Expr> {
+    let mut operands = Vec::new();
+    loop {
+        match expr {
+            Expr::BinaryOp { left, op, right } if op == *chain_op => {
                 operands.push(*right);
                 expr = *left;
             }
-            first => break first,
+            first => {
+                operands.push(first);
+                operands.reverse();
+                return operands;
+            }
         }
-    };
-    operands.push(first);
-    operands.reverse();
-    if op == BinaryOperator::StringConcat {
-        call("concat", Span::empty(), operands)
-    } else {
-        balanced(operands, &op)
     }
 }
 
-/// `operands` is not empty.
-pub(super) fn balanced(mut operands: Vec<Expr>, op: &BinaryOperator) -> Expr {
+/// Joins `operands`, of which there must be at least one, by `op` in a tree of the least depth.
+pub(super) fn balanced_tree(mut operands: Vec<Expr>, op: &BinaryOperator) -> Expr {
     if operands.len() == 1 {
         return operands.remove(0);
     }
-    let right = Box::new(balanced(operands.split_off(operands.len() / 2), op));
-    Expr::BinaryOp { left: Box::new(balanced(operands, op)), op: op.clone(), right }
+    let right_half = operands.split_off(operands.len() / 2);
+    binary(balanced_tree(operands, op), op.clone(), balanced_tree(right_half, op))
 }

@@ -1,28 +1,23 @@
-//! Flink's types and expressions, in the terms of DataFusion's SQL planner.
+//! Flink's types and expressions, on top of DataFusion's SQL planner.
+//!
+//! `parse` and `parse_type` read the syntax that `sqlparser` lacks. `rewrite` then prepares a syntax tree for
+//! DataFusion, and `planner` applies Flink's typing rules while DataFusion plans that tree.
 
 mod chain;
 mod clauses;
 mod interval;
+mod marker;
 mod parentheses;
+mod parse;
+mod parse_type;
 mod planner;
-pub mod rewrite;
+mod rewrite;
 mod row_comparison;
-mod syntax;
+mod special_forms;
 mod types;
 
-use datafusion::sql::planner::{NullOrdering, ParserOptions};
-
-pub use chain::is_associative;
-pub use planner::planners;
-pub use rewrite::rewrite;
-pub use syntax::{call, is_next, is_word, parse_infix, parse_prefix, take};
-pub use types::{arrow_type, parse_type, type_planner};
-
-/// Names keep their case, a literal with a point is a decimal, and null is the lowest value.
-pub fn parser_options() -> ParserOptions {
-    ParserOptions::new()
-        .with_enable_ident_normalization(false)
-        .with_parse_float_as_decimal(true)
-        .with_default_null_ordering(NullOrdering::NullsMin)
-        .with_collect_spans(true)
-}
+pub use parse::{parse_is_json, parse_prefix};
+pub use parse_type::parse_type;
+pub use planner::{expr_planners, parser_options};
+pub use rewrite::rewrite_for_planning;
+pub use types::{arrow_type, type_planner};

@@ -1,9 +1,11 @@
 //! Finds the parentheses that change what an expression means, so that they can become part of its name.
 //!
-//! Needless ones are left out, since `SELECT a + 1` must still match `GROUP BY (a + 1)`.
+//! DataFusion identifies an expression by its name, which has no parentheses. Needless ones must stay out of
+//! the name, since `SELECT a + 1` must still match `GROUP BY (a + 1)`.
 
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 
+/// How tightly an operator binds, from the loosest to the tightest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Precedence {
     Or,
@@ -16,15 +18,28 @@ enum Precedence {
 }
 
 /// The operands of `expr` that would group differently without their parentheses.
-pub fn regrouped_operands(expr: &mut Expr) -> Vec<&mut Expr> {
+pub(super) fn regrouped_operands(expr: &mut Expr) -> Vec<&mut Expr> {
     let Some(outer) = precedence(expr) else { return Vec::new() };
-    let (first, later): (&mut Expr, Vec<&mut Expr>) = match expr {
+    let mut regrouped = Vec::new();
+    for (position, operand) in operands(expr).into_iter().enumerate() {
+        let Some(inner) = parenthesized_precedence(operand) else { continue };
+        // Operators associate to the left, so equal precedence changes nothing for the first operand.
+        if inner < outer || (inner == outer && position > 0) {
+            regrouped.push(operand);
+        }
+    }
+    regrouped
+}
+
+/// The operands of an operator, from left to right. The members of an `IN` list do not count.
+fn operands(expr: &mut Expr) -> Vec<&mut Expr> {
+    match expr {
         Expr::BinaryOp { left, right, .. }
         | Expr::IsDistinctFrom(left, right)
         | Expr::IsNotDistinctFrom(left, right)
         | Expr::Like { expr: left, pattern: right, .. }
-        | Expr::SimilarTo { expr: left, pattern: right, .. } => (&mut **left, vec![&mut **right]),
-        Expr::Between { expr, low, high, .. } => (&mut **expr, vec![&mut **low, &mut **high]),
+        | Expr::SimilarTo { expr: left, pattern: right, .. } => vec![left, right],
+        Expr::Between { expr, low, high, .. } => vec![expr, low, high],
         Expr::UnaryOp { expr, .. }
         | Expr::InList { expr, .. }
         | Expr::IsNull(expr)
@@ -34,27 +49,18 @@ pub fn regrouped_operands(expr: &mut Expr) -> Vec<&mut Expr> {
         | Expr::IsFalse(expr)
         | Expr::IsNotFalse(expr)
         | Expr::IsUnknown(expr)
-        | Expr::IsNotUnknown(expr) => (&mut **expr, Vec::new()),
-        _ => return Vec::new(),
-    };
-    let mut regrouped = Vec::new();
-    if enclosed_precedence(first).is_some_and(|inner| inner < outer) {
-        regrouped.push(first);
+        | Expr::IsNotUnknown(expr) => vec![expr],
+        _ => Vec::new(),
     }
-    for operand in later {
-        if enclosed_precedence(operand).is_some_and(|inner| inner <= outer) {
-            regrouped.push(operand);
-        }
-    }
-    regrouped
 }
 
-/// The precedence of the operator in the parentheses, if `operand` has both.
-fn enclosed_precedence(operand: &Expr) -> Option<Precedence> {
+/// The precedence of the operator inside the parentheses, if `operand` is an operator in parentheses.
+fn parenthesized_precedence(operand: &Expr) -> Option<Precedence> {
     let Expr::Nested(inner) = operand else { return None };
-    precedence(inner).or_else(|| enclosed_precedence(inner))
+    precedence(inner).or_else(|| parenthesized_precedence(inner))
 }
 
+/// The precedence of the operator at the top of `expr`, if there is one.
 fn precedence(expr: &Expr) -> Option<Precedence> {
     use BinaryOperator::*;
     Some(match expr {

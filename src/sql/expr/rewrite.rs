@@ -1,344 +1,276 @@
 //! Prepares a syntax tree so that DataFusion's planner gives it Flink's meaning.
 //!
-//! That planner shows an expression to its extensions, with the schema, only as an operand of a binary
-//! operator. So whatever needs Flink's typing is made the left operand of a marker operator, which
-//! [`super::planner`] removes again.
+//! On the way down, the walk expands special syntax into plain calls. On the way up, it wraps whatever needs
+//! Flink's typing in a marker operator (see [`super::marker`]), and unwraps the literals again in the
+//! clauses where DataFusion accepts only a bare literal.
 
-use std::mem::replace;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::sql::planner::ContextProvider;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryLength, BinaryOperator, CeilFloorKind, CharacterLength, DataType, DateTimeField,
-    ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr,
-    LimitClause, NamedWindowDefinition, NamedWindowExpr, OrderByKind, Query, Select, Spanned, TableFactor,
-    UnaryOperator, Value, VisitMut, VisitorMut, WindowFrameBound, WindowSpec, WindowType,
+    AccessExpr, BinaryLength, CharacterLength, DataType, ExactNumberInfo, Expr, Function, FunctionArg,
+    GroupByExpr, LimitClause, NamedWindowDefinition, NamedWindowExpr, OrderByKind, Query, Select,
+    TableFactor, UnaryOperator, Value, VisitMut, VisitorMut, WindowFrameBound, WindowSpec, WindowType,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::syntax::{call, cast, is_one_of, null, text};
-use super::types::precision_of;
-use super::{arrow_type, chain, clauses, interval, parentheses, row_comparison};
+use super::chain::flatten_long_chain;
+use super::clauses::{check_call_clauses, expand_named_windows, inherit_window_clauses};
+use super::interval::normalize_interval;
+use super::marker::{LITERAL, PARENTHESIZED, TYPED, is_marked_literal, mark, unmark_literal};
+use super::parentheses::regrouped_operands;
+use super::row_comparison::expand_row_comparison;
+use super::special_forms::{argument_value_mut, call_arguments_mut, desugar};
+use super::types::{arrow_type, time_precision};
+use crate::sql::ast::{
+    cast, function_call, number_literal, stop_on_error, string_literal_at, take_expr, walk_result,
+};
 use crate::{Error, Result};
 
-/// Marks a literal.
-pub(super) const LITERAL: &str = "AS LITERAL";
-/// Marks an operand whose parentheses change the meaning.
-pub(super) const PARENTHESIZED: &str = "AS PARENTHESIZED";
-/// Marks any other expression.
-pub(super) const TYPED: &str = "AS TYPED";
-
-/// Call it just before planning. The result is not fit to be shown to a user.
-pub fn rewrite<T: VisitMut>(tree: &mut T, zone: &Arc<str>, functions: &dyn ContextProvider) -> Result<()> {
-    tree.visit(&mut Rewriter { zone, functions, windows: Vec::new() }).break_value().map_or(Ok(()), Err)
+/// Rewrites `tree` just before DataFusion plans it. The result is not fit to be shown to a user.
+pub fn rewrite_for_planning<T: VisitMut>(
+    tree: &mut T,
+    zone: &Arc<str>,
+    functions: &dyn ContextProvider,
+) -> Result<()> {
+    walk_result(tree.visit(&mut ExprRewriter { zone, functions, named_windows: Vec::new() }))
 }
 
-struct Rewriter<'a> {
+/// The visitor that [`rewrite_for_planning`] walks a tree with.
+struct ExprRewriter<'a> {
+    /// The session time zone.
     zone: &'a Arc<str>,
     functions: &'a dyn ContextProvider,
-    /// The `WINDOW` clause of each `SELECT` that the walk is inside.
-    windows: Vec<Vec<NamedWindowDefinition>>,
+    /// The `WINDOW` clause of each `SELECT` that the walk is inside, outermost first.
+    named_windows: Vec<Vec<NamedWindowDefinition>>,
 }
 
-impl VisitorMut for Rewriter<'_> {
+impl VisitorMut for ExprRewriter<'_> {
     type Break = Error;
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        if let Expr::Function(function) = expr
-            && let Err(error) = self.settle_clauses(function)
-        {
-            return ControlFlow::Break(error);
+        if let Expr::Function(call) = expr {
+            stop_on_error(self.resolve_call_clauses(call))?;
         }
-        *expr =
-            row_comparison::by_fields(expr).unwrap_or_else(|| as_call(chain::shallow(replace(expr, null()))));
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        if let Err(error) = clauses::resolve_definitions(&mut select.named_window) {
-            return ControlFlow::Break(error);
-        }
-        self.windows.push(select.named_window.clone());
+        *expr = match expand_row_comparison(expr) {
+            Some(expanded) => expanded,
+            None => desugar(flatten_long_chain(take_expr(expr))),
+        };
         ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        for operand in parentheses::regrouped_operands(expr) {
-            *operand = mark(replace(operand, null()), PARENTHESIZED);
+        for operand in regrouped_operands(expr) {
+            *operand = mark(take_expr(operand), PARENTHESIZED);
         }
-        match self.marked(replace(expr, null())) {
-            Ok(marked) => *expr = marked,
-            Err(error) => return ControlFlow::Break(error),
-        }
+        stop_on_error(self.mark_for_typing(expr))
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        stop_on_error(expand_named_windows(&mut select.named_window))?;
+        self.named_windows.push(select.named_window.clone());
         ControlFlow::Continue(())
     }
 
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind) {
-            keys.iter_mut().for_each(|key| unmark(&mut key.expr));
-        }
-        match &mut query.limit_clause {
-            Some(LimitClause::LimitOffset { limit, offset, .. }) => {
-                limit.iter_mut().chain(offset.iter_mut().map(|offset| &mut offset.value)).for_each(unmark);
-            }
-            Some(LimitClause::OffsetCommaLimit { offset, limit }) => {
-                [offset, limit].into_iter().for_each(unmark)
-            }
-            None => {}
-        }
-        query.fetch.iter_mut().flat_map(|fetch| &mut fetch.quantity).for_each(unmark);
-        ControlFlow::Continue(())
-    }
-
+    /// Unmarks the positions in `GROUP BY` and the frame offsets in `WINDOW`.
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        self.windows.pop();
+        self.named_windows.pop();
         if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
-            let is_ordinal = |key: &Expr| {
-                matches!(key, Expr::BinaryOp { left, .. }
-                    if matches!(&**left, Expr::Value(value) if matches!(value.value, Value::Number(..))))
-            };
-            keys.iter_mut().filter(|key| is_ordinal(key)).for_each(unmark);
+            for key in keys {
+                if let Expr::BinaryOp { left, .. } = key
+                    && let Expr::Value(value) = &**left
+                    && matches!(value.value, Value::Number(..))
+                {
+                    unmark_literal(key);
+                }
+            }
         }
-        for window in &mut select.named_window {
-            if let NamedWindowExpr::WindowSpec(spec) = &mut window.1 {
-                unmark_frame(spec);
+        for NamedWindowDefinition(_, window) in &mut select.named_window {
+            if let NamedWindowExpr::WindowSpec(spec) = window {
+                unmark_frame_offsets(spec);
             }
         }
         ControlFlow::Continue(())
     }
 
+    /// Unmarks the positions in `ORDER BY`, and the counts in `LIMIT`, `OFFSET` and `FETCH`.
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        if let Some(order_by) = &mut query.order_by
+            && let OrderByKind::Expressions(keys) = &mut order_by.kind
+        {
+            for key in keys {
+                unmark_literal(&mut key.expr);
+            }
+        }
+        if let Some(clause) = &mut query.limit_clause {
+            unmark_limit_clause(clause);
+        }
+        if let Some(fetch) = &mut query.fetch
+            && let Some(quantity) = &mut fetch.quantity
+        {
+            unmark_literal(quantity);
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Unmarks the literal arguments of table functions.
     fn post_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
         match table {
-            TableFactor::TableFunction { expr, .. } => unmark_argument(expr),
-            TableFactor::Function { args, .. } => {
-                args.iter_mut().filter_map(value_of).for_each(unmark_argument)
-            }
-            TableFactor::Table { args: Some(args), .. } => {
-                args.args.iter_mut().filter_map(value_of).for_each(unmark_argument);
-            }
+            TableFactor::TableFunction { expr, .. } => unmark_nested_literals(expr),
+            TableFactor::Function { args, .. } => unmark_arguments(args),
+            TableFactor::Table { args: Some(args), .. } => unmark_arguments(&mut args.args),
             _ => {}
         }
         ControlFlow::Continue(())
     }
 }
 
-impl Rewriter<'_> {
-    /// Refuses the clauses that a function does not take, and spells out a window that builds on a named one.
-    fn settle_clauses(&self, function: &mut Function) -> Result<()> {
-        clauses::check(function, self.functions)?;
-        match &mut function.over {
-            Some(WindowType::WindowSpec(window)) => {
-                clauses::inherit(window, self.windows.last().map_or(&[], Vec::as_slice))
-            }
-            _ => Ok(()),
+impl ExprRewriter<'_> {
+    /// Rejects the clauses that a function does not take, and expands a window that builds on a named one.
+    fn resolve_call_clauses(&self, call: &mut Function) -> Result<()> {
+        check_call_clauses(call, self.functions)?;
+        if let Some(WindowType::WindowSpec(window)) = &mut call.over {
+            inherit_window_clauses(window, self.named_windows.last().map_or(&[], Vec::as_slice))?;
         }
+        Ok(())
     }
 
-    fn marked(&self, mut expr: Expr) -> Result<Expr> {
-        match &mut expr {
-            Expr::Value(value) => Ok(match &value.value {
+    /// Marks `expr` if it needs Flink's typing. Its children are already marked, and are unmarked here where
+    /// DataFusion needs their own syntax.
+    fn mark_for_typing(&self, expr: &mut Expr) -> Result<()> {
+        match expr {
+            Expr::Value(value) => match &value.value {
+                // A number with an exponent is a `DOUBLE`.
                 Value::Number(digits, _) if digits.contains(['e', 'E']) => {
-                    let digits = Value::SingleQuotedString(digits.clone()).with_span(value.span);
-                    mark(cast(Expr::Value(digits), DataType::Double(ExactNumberInfo::None)), TYPED)
+                    let digits = string_literal_at(digits.clone(), value.span);
+                    *expr = mark(cast(digits, DataType::Double(ExactNumberInfo::None)), TYPED);
                 }
                 Value::Number(..) | Value::SingleQuotedString(_) | Value::HexStringLiteral(_) => {
-                    mark(expr, LITERAL)
+                    *expr = mark(take_expr(expr), LITERAL);
                 }
-                _ => expr,
-            }),
-            Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } if is_marked(operand, LITERAL) => {
-                unmark(operand);
-                Ok(mark(expr, LITERAL))
+                _ => {}
+            },
+            // The sign belongs to the literal.
+            Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand } if is_marked_literal(operand) => {
+                unmark_literal(operand);
+                *expr = mark(take_expr(expr), LITERAL);
             }
-            Expr::CompoundFieldAccess { root, access_chain } => {
-                // Past the column's own name, DataFusion reads the name of a field only from a string.
-                let named = matches!(**root, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
-                for access in
-                    access_chain.iter_mut().skip_while(|access| named && matches!(access, AccessExpr::Dot(_)))
-                {
-                    if let AccessExpr::Dot(field) = access {
-                        unmark(field);
-                        if let Expr::Identifier(name) = field {
-                            *field = Expr::Value(
-                                Value::SingleQuotedString(name.value.clone()).with_span(name.span),
-                            );
-                        }
-                    }
-                }
-                Ok(expr)
-            }
-            Expr::Interval(literal) => {
-                unmark(&mut literal.value);
-                interval::simplify(literal)?;
-                Ok(expr)
+            Expr::CompoundFieldAccess { root, access_chain } => quote_field_names(root, access_chain),
+            Expr::Interval(interval) => {
+                unmark_literal(&mut interval.value);
+                normalize_interval(interval)?;
             }
             Expr::Cast { data_type, .. } => {
+                // This rejects a type that is invalid or unsupported.
                 arrow_type(data_type, self.zone)?;
-                let limit = limit_of(data_type);
-                let cast = mark(expr, TYPED);
-                Ok(match limit {
-                    Some((name, size)) => call(
-                        name,
-                        Span::empty(),
-                        vec![cast, Expr::value(Value::Number(size.to_string(), false))],
-                    ),
-                    None => cast,
-                })
-            }
-            Expr::Function(Function { over: Some(window), .. }) => {
-                if let WindowType::WindowSpec(spec) = window {
-                    unmark_frame(spec);
+                let size_limit = size_limit_of(data_type);
+                *expr = mark(take_expr(expr), TYPED);
+                if let Some(SizeLimit { function, size }) = size_limit {
+                    *expr =
+                        function_call(function, Span::empty(), vec![take_expr(expr), number_literal(size)]);
                 }
-                Ok(expr)
             }
-            Expr::Case { .. } => Ok(mark(expr, TYPED)),
-            _ => Ok(expr),
+            Expr::Function(Function { over: Some(WindowType::WindowSpec(spec)), .. }) => {
+                unmark_frame_offsets(spec)
+            }
+            Expr::Case { .. } => *expr = mark(take_expr(expr), TYPED),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Makes strings of the field names in a path such as `a.b[1].c`. Past the column's own dotted name,
+/// DataFusion reads the name of a field only from a string.
+fn quote_field_names(root: &Expr, access_chain: &mut [AccessExpr]) {
+    let mut in_column_name = matches!(root, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+    for access in access_chain {
+        match access {
+            AccessExpr::Dot(_) if in_column_name => {}
+            AccessExpr::Dot(field) => {
+                unmark_literal(field);
+                if let Expr::Identifier(name) = field {
+                    *field = string_literal_at(name.value.clone(), name.span);
+                }
+            }
+            AccessExpr::Subscript(_) => in_column_name = false,
         }
     }
 }
 
-/// The function that holds a cast's result to the length or precision that Arrow's type does not record.
-fn limit_of(data_type: &DataType) -> Option<(&'static str, u64)> {
+/// A length or precision of a SQL type that its Arrow type does not record, such as the 3 of `CHAR(3)`.
+struct SizeLimit {
+    /// The function that holds a value to the size.
+    function: &'static str,
+    size: u64,
+}
+
+fn size_limit_of(data_type: &DataType) -> Option<SizeLimit> {
+    /// The precisions that are exactly one of Arrow's time units.
+    const UNIT_PRECISIONS: [u64; 3] = [3, 6, 9];
+    let limit = |function, size| Some(SizeLimit { function, size });
     match data_type {
-        DataType::Char(None) => Some(("as_char", 1)),
-        DataType::Char(Some(CharacterLength::IntegerLength { length, .. })) => Some(("as_char", *length)),
+        DataType::Char(None) => limit("as_char", 1),
+        DataType::Char(Some(CharacterLength::IntegerLength { length, .. })) => limit("as_char", *length),
         DataType::Varchar(Some(CharacterLength::IntegerLength { length, .. })) => {
-            Some(("as_varchar", *length))
+            limit("as_varchar", *length)
         }
-        DataType::Binary(None) => Some(("as_binary", 1)),
-        DataType::Binary(Some(length)) => Some(("as_binary", *length)),
-        DataType::Varbinary(Some(BinaryLength::IntegerLength { length })) => Some(("as_varbinary", *length)),
-        DataType::Time(..) => precision_of(data_type).map(|digits| ("with_precision", digits)),
-        _ => precision_of(data_type)
-            .filter(|digits| ![3, 6, 9].contains(digits))
-            .map(|digits| ("with_precision", digits)),
-    }
-}
-
-/// Turns the special forms of functions into ordinary calls and casts.
-fn as_call(expr: Expr) -> Expr {
-    let rounded = |name, value: Box<Expr>, field| {
-        let span = value.span();
-        match field {
-            CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) => call(name, span, vec![*value]),
-            CeilFloorKind::DateTimeField(unit) => call(name, span, vec![*value, text(unit.to_string())]),
-            CeilFloorKind::Scale(scale) => call(name, span, vec![*value, Expr::value(scale)]),
-        }
-    };
-    match expr {
-        Expr::Floor { expr, field } => rounded("floor", expr, field),
-        Expr::Ceil { expr, field } => rounded("ceil", expr, field),
-        Expr::Extract { field, expr, .. } => {
-            call("extract", expr.span(), vec![text(field.to_string()), *expr])
-        }
-        Expr::Position { expr, r#in } => call("locate", expr.span(), vec![*expr, *r#in]),
-        Expr::Substring { expr, substring_from, substring_for, .. } => {
-            let from = substring_from.map_or(Expr::value(Value::Number("1".into(), false)), |from| *from);
-            call(
-                "substring",
-                expr.span(),
-                [*expr, from].into_iter().chain(substring_for.map(|n| *n)).collect(),
-            )
-        }
-        Expr::Overlay { expr, overlay_what, overlay_from, overlay_for } => {
-            let span = expr.span();
-            let args = [expr, overlay_what, overlay_from].into_iter().chain(overlay_for);
-            call("overlay", span, args.map(|arg| *arg).collect())
-        }
-        Expr::TypedString(mut literal) => {
-            let written = literal.value.clone().into_string().unwrap_or_default();
-            if let DataType::Timestamp(precision @ None, _) | DataType::Time(precision @ None, _) =
-                &mut literal.data_type
-            {
-                let fraction = written.split_once('.').map_or("", |(_, fraction)| fraction);
-                *precision = Some(fraction.bytes().take_while(u8::is_ascii_digit).count().min(9) as u64);
-            }
-            cast(Expr::Value(literal.value), literal.data_type)
-        }
-        Expr::BinaryOp { left, op, right } => {
-            Expr::BinaryOp { left: Box::new(as_row(*left)), op, right: Box::new(as_row(*right)) }
-        }
-        Expr::IsDistinctFrom(left, right) => {
-            Expr::IsDistinctFrom(Box::new(as_row(*left)), Box::new(as_row(*right)))
-        }
-        Expr::IsNotDistinctFrom(left, right) => {
-            Expr::IsNotDistinctFrom(Box::new(as_row(*left)), Box::new(as_row(*right)))
-        }
-        Expr::InList { expr, list, negated } => Expr::InList {
-            expr: Box::new(as_row(*expr)),
-            list: list.into_iter().map(as_row).collect(),
-            negated,
+        DataType::Binary(length) => limit("as_binary", length.unwrap_or(1)),
+        DataType::Varbinary(Some(BinaryLength::IntegerLength { length })) => limit("as_varbinary", *length),
+        DataType::Time(..) => limit("with_precision", time_precision(data_type)?),
+        _ => match time_precision(data_type) {
+            Some(precision) if !UNIT_PRECISIONS.contains(&precision) => limit("with_precision", precision),
+            _ => None,
         },
-        Expr::Function(mut function) => {
-            if is_one_of(&function, &["TIMESTAMPADD", "TIMESTAMPDIFF"])
-                && let Some(first) = arguments(&mut function).next()
-                && let Expr::Identifier(unit) = first
-            {
-                *first =
-                    Expr::Value(Value::SingleQuotedString(unit.value.to_uppercase()).with_span(unit.span));
+    }
+}
+
+fn unmark_limit_clause(clause: &mut LimitClause) {
+    match clause {
+        LimitClause::LimitOffset { limit, offset, .. } => {
+            if let Some(limit) = limit {
+                unmark_literal(limit);
             }
-            clauses::respecting_nulls(function)
+            if let Some(offset) = offset {
+                unmark_literal(&mut offset.value);
+            }
         }
-        other => other,
+        LimitClause::OffsetCommaLimit { offset, limit } => {
+            unmark_literal(offset);
+            unmark_literal(limit);
+        }
     }
 }
 
-/// Only for an operand. Elsewhere a list in parentheses may be one of keys.
-fn as_row(expr: Expr) -> Expr {
-    if let Expr::Tuple(members) = expr { call("row", Span::empty(), members) } else { expr }
-}
-
-fn mark(expr: Expr, marker: &str) -> Expr {
-    Expr::BinaryOp {
-        left: Box::new(expr),
-        op: BinaryOperator::Custom(marker.into()),
-        right: Box::new(null()),
-    }
-}
-
-fn is_marked(expr: &Expr, marker: &str) -> bool {
-    matches!(expr, Expr::BinaryOp { op: BinaryOperator::Custom(op), .. } if op == marker)
-}
-
-/// Restores a literal in a place where planners read its syntax.
-fn unmark(expr: &mut Expr) {
-    if is_marked(expr, LITERAL)
-        && let Expr::BinaryOp { left, .. } = replace(expr, null())
-    {
-        *expr = *left;
-    }
-}
-
-fn unmark_frame(spec: &mut WindowSpec) {
+fn unmark_frame_offsets(spec: &mut WindowSpec) {
     let Some(frame) = &mut spec.window_frame else { return };
-    for bound in [&mut frame.start_bound].into_iter().chain(&mut frame.end_bound) {
-        if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) = bound {
-            unmark(offset);
+    unmark_frame_bound(&mut frame.start_bound);
+    if let Some(end_bound) = &mut frame.end_bound {
+        unmark_frame_bound(end_bound);
+    }
+}
+
+fn unmark_frame_bound(bound: &mut WindowFrameBound) {
+    if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) = bound {
+        unmark_literal(offset);
+    }
+}
+
+fn unmark_arguments(arguments: &mut [FunctionArg]) {
+    for value in arguments.iter_mut().filter_map(argument_value_mut) {
+        unmark_nested_literals(value);
+    }
+}
+
+/// Unmarks `expr` if it is a literal, or the literals among its arguments at any depth if it is a call.
+fn unmark_nested_literals(expr: &mut Expr) {
+    match expr {
+        Expr::Function(call) => {
+            for argument in call_arguments_mut(call) {
+                unmark_nested_literals(argument);
+            }
         }
-    }
-}
-
-fn unmark_argument(argument: &mut Expr) {
-    match argument {
-        Expr::Function(function) => arguments(function).for_each(unmark_argument),
-        other => unmark(other),
-    }
-}
-
-fn arguments(function: &mut Function) -> impl Iterator<Item = &mut Expr> {
-    let args = match &mut function.args {
-        FunctionArguments::List(list) => list.args.as_mut_slice(),
-        _ => &mut [],
-    };
-    args.iter_mut().filter_map(value_of)
-}
-
-fn value_of(argument: &mut FunctionArg) -> Option<&mut Expr> {
-    let (FunctionArg::Named { arg, .. } | FunctionArg::ExprNamed { arg, .. } | FunctionArg::Unnamed(arg)) =
-        argument;
-    match arg {
-        FunctionArgExpr::Expr(expr) => Some(expr),
-        _ => None,
+        other => unmark_literal(other),
     }
 }

@@ -1,124 +1,165 @@
-//! The walk over a query that swaps each `FROM` for its plan and resolves the names around it.
+//! Name binding: the walk over a query that plans each `FROM` clause and resolves the names around it.
+//!
+//! Each planned `FROM` is registered with DataFusion as a `WITH` query, and the clause is replaced by a
+//! reference to that.
 
 use std::mem::take;
 use std::ops::ControlFlow;
 
 use datafusion::common::TableReference;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::planner::PlannerContext;
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, Expr, GroupByExpr, Ident, LimitClause, Query, Select, SelectItem, SetExpr, TableFactor,
-    TableWithJoins, Value, VisitMut, VisitorMut,
+    TableWithJoins, VisitMut, VisitorMut, With,
 };
 
-use super::{QueryColumnScope, SqlPlanner, exact, qualified, refuse, renamed, scope};
+use super::group_window::{apply_group_window, resolve_bound_function};
+use super::planner::{SqlPlanner, WithQuery};
+use super::rename::apply_alias;
+use super::scope::{FromRelation, NameScope, correct_letter_case, using_column_value};
+use super::select_list::expand_select_list;
+use super::unsupported;
 use crate::Error;
-use crate::sql::expr::call;
-use crate::sql::fault::{SqlError, SqlResult};
-use crate::sql::{group_window, syntax};
+use crate::plan::{without_dependencies, without_false_dependencies};
+use crate::sql::ast::{function_call, number_literal, stop_on_error, string_literal, take_expr, walk_result};
+use crate::sql::error::{SqlError, SqlResult};
+use crate::sql::identifier::quoted;
+use crate::sql::syntax::{hint_index, misplaced_hint};
 
-pub fn bind(
-    planner: &mut SqlPlanner,
-    syntax: &mut impl VisitMut,
-    context: &mut PlannerContext,
-) -> SqlResult<()> {
-    let mut binder = Binder { planner, context, queries: Vec::new(), froms: 0 };
-    syntax.visit(&mut binder).break_value().map_or(Ok(()), Err)
+impl SqlPlanner<'_> {
+    /// Resolves the names in `syntax`, and moves its `FROM` clauses as plans into `context`.
+    pub(super) fn bind_names(
+        &mut self,
+        syntax: &mut impl VisitMut,
+        context: &mut PlannerContext,
+    ) -> SqlResult<()> {
+        walk_result(syntax.visit(&mut Binder {
+            planner: self,
+            context,
+            open_queries: Vec::new(),
+            from_count: 0,
+        }))
+    }
 }
 
+/// The visitor that binds names.
 struct Binder<'a, 'p> {
     planner: &'a mut SqlPlanner<'p>,
     context: &'a mut PlannerContext,
-    /// The queries that the walk is inside.
-    queries: Vec<Open>,
-    froms: usize,
+    /// The queries that the walk is inside, outermost first.
+    open_queries: Vec<OpenQuery>,
+    /// How many `FROM` clauses have been registered in `context`.
+    from_count: usize,
 }
 
-struct Open {
-    /// How many scopes and `WITH` queries were visible before it.
-    scopes: usize,
-    with: usize,
-    /// Its body is one `SELECT`, whose scope its `ORDER BY` shares.
-    is_select: bool,
+/// A query that the walk has entered and not yet left.
+struct OpenQuery {
+    /// How many scopes were visible outside the query.
+    outer_scopes: usize,
+    /// How many `WITH` queries were visible outside the query.
+    outer_with_queries: usize,
+    /// The query's body is one `SELECT`, whose scope the query's `ORDER BY` shares.
+    is_single_select: bool,
 }
 
 impl Binder<'_, '_> {
     fn enter_query(&mut self, query: &mut Query) -> SqlResult<()> {
-        refuse::in_query(query)?;
-        let visible = &self.planner.visible;
-        let (scopes, with) = (visible.scopes.len(), visible.with.len());
-        self.queries.push(Open { scopes, with, is_select: matches!(*query.body, SetExpr::Select(_)) });
-        for named in query.with.take().into_iter().flat_map(|with| with.cte_tables) {
-            let name = named.alias.name;
-            if self.planner.visible.with[with..].iter().any(|(earlier, _)| *earlier == name.value) {
-                return Err(SqlError::on(
-                    &name,
+        unsupported::check_query(query)?;
+        self.open_queries.push(OpenQuery {
+            outer_scopes: self.planner.visible.scopes.len(),
+            outer_with_queries: self.planner.visible.with_queries.len(),
+            is_single_select: matches!(*query.body, SetExpr::Select(_)),
+        });
+        if let Some(with) = query.with.take() {
+            self.plan_with_clause(with)?;
+        }
+        replace_fetch_with_limit(query)
+    }
+
+    /// Plans each query of a `WITH` clause, and makes its name visible.
+    fn plan_with_clause(&mut self, with: With) -> SqlResult<()> {
+        let first_of_clause = self.planner.visible.with_queries.len();
+        for cte in with.cte_tables {
+            let name = &cte.alias.name;
+            let earlier = &self.planner.visible.with_queries[first_of_clause..];
+            if earlier.iter().any(|query| query.name == name.value) {
+                return Err(SqlError::at_name(
+                    name,
                     Error::invalid(format!("WITH defines '{}' twice", name.value)),
                 ));
             }
-            let columns: Vec<Ident> = named.alias.columns.into_iter().map(|column| column.name).collect();
-            let plan = qualified(renamed(self.planner.query(named.query)?, &columns)?, &name.value)?;
-            self.planner.visible.with.push((name.value, plan));
-        }
-        if let Some(fetch) = query.fetch.take() {
-            let one = || Expr::value(Value::Number("1".into(), false));
-            let offset = match query.limit_clause.take() {
-                None => None,
-                Some(LimitClause::LimitOffset { limit: None, offset, .. }) => offset,
-                Some(_) => {
-                    return Err(Error::invalid("a query has LIMIT or FETCH, not both").near("FETCH").into());
-                }
-            };
-            let limit = Some(fetch.quantity.unwrap_or_else(one));
-            query.limit_clause = Some(LimitClause::LimitOffset { limit, offset, limit_by: Vec::new() });
+            let plan = apply_alias(self.planner.plan_query(cte.query)?, &cte.alias)?;
+            self.planner.visible.with_queries.push(WithQuery { name: name.value.clone(), plan });
         }
         Ok(())
     }
 
     fn enter_select(&mut self, select: &mut Select) -> SqlResult<()> {
-        refuse::in_select(select)?;
-        let Some(from) = self.planner.from(take(&mut select.from))? else {
-            return self.open_scope(select, QueryColumnScope::default());
+        unsupported::check_select(select)?;
+        let scope = match self.planner.plan_from(take(&mut select.from))? {
+            Some(relation) => {
+                let FromRelation { plan, scope } = apply_group_window(self.planner, select, relation)?;
+                self.register_from_plan(select, plan)?;
+                scope
+            }
+            None => NameScope::default(),
         };
-        let mut scope = from.scope;
-        let (plan, window) = group_window::apply(self.planner, select, from.plan, &scope)?;
-        let mut plan = crate::plan::without_false_dependencies(plan)?;
-        if mixes_keys_and_grouping_sets(&select.group_by) {
-            plan = crate::plan::without_dependencies(plan)?;
-        }
-        scope.window = window;
-        self.froms += 1;
-        let name = format!("FROM {}", self.froms);
-        select.from.push(TableWithJoins { relation: plain_table(&name), joins: Vec::new() });
-        self.context.insert_cte(TableReference::bare(name).to_string(), plan);
-        self.open_scope(select, scope)
-    }
-
-    fn open_scope(&mut self, select: &mut Select, scope: QueryColumnScope) -> SqlResult<()> {
         self.planner.visible.scopes.push(scope);
-        select.projection = scope::named_items(&self.planner.visible.scopes, take(&mut select.projection))?;
+        select.projection = expand_select_list(&self.planner.visible.scopes, take(&mut select.projection))?;
         Ok(())
     }
 
+    /// Hands `plan` to DataFusion under a name of its own, and makes that name the `FROM` of `select`.
+    fn register_from_plan(&mut self, select: &mut Select, plan: LogicalPlan) -> SqlResult<()> {
+        let mut plan = without_false_dependencies(plan)?;
+        if mixes_keys_and_grouping_sets(&select.group_by) {
+            plan = without_dependencies(plan)?;
+        }
+        self.from_count += 1;
+        let name = format!("FROM {}", self.from_count);
+        select.from.push(TableWithJoins { relation: table_reference(&name), joins: Vec::new() });
+        self.context.insert_cte(TableReference::bare(name).to_string(), plan);
+        Ok(())
+    }
+
+    /// Closes the scope of `select`, unless an `ORDER BY` may follow. That sees the scope and the aliases too.
+    fn leave_select(&mut self, select: &Select) {
+        let scopes = &mut self.planner.visible.scopes;
+        let Some(mut scope) = scopes.pop() else { return };
+        if self.open_queries.last().is_some_and(|query| query.is_single_select) {
+            let alias_of = |item: &SelectItem| match item {
+                SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
+                _ => None,
+            };
+            scope.select_aliases = select.projection.iter().filter_map(alias_of).collect();
+            scopes.push(scope);
+        }
+    }
+
     fn enter_expr(&mut self, expr: &mut Expr) -> SqlResult<()> {
-        refuse::in_expr(expr)?;
+        unsupported::check_expr(expr)?;
         let scopes = &self.planner.visible.scopes;
         match expr {
             Expr::Identifier(name) => {
-                scope::resolve(scopes, std::slice::from_mut(name));
-                if let Some(value) = scope::shared(scopes, &name.value) {
+                correct_letter_case(scopes, std::slice::from_mut(name));
+                if let Some(value) = using_column_value(scopes, &name.value) {
                     *expr = value.clone();
                 }
             }
             Expr::CompoundIdentifier(parts) => {
-                if let Some(hint) = parts.iter().find(|part| syntax::hint_in(part).is_some()) {
-                    return Err(SqlError::at(hint.span, syntax::misplaced_hint()));
+                if let Some(hint) = parts.iter().find(|part| hint_index(part).is_some()) {
+                    return Err(SqlError::at(hint.span, misplaced_hint()));
                 }
-                scope::resolve(scopes, parts);
+                correct_letter_case(scopes, parts);
             }
-            Expr::CompoundFieldAccess { root, access_chain } => resolve_path(scopes, root, access_chain),
-            Expr::Function(call) if group_window::is_bound(call) => {
-                let scope = scopes.last().cloned().unwrap_or_default();
-                *expr = group_window::bound(self.planner, call, scope.window.as_ref(), &scope)?;
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                resolve_access_path(scopes, root, access_chain)
+            }
+            Expr::Function(call) => {
+                if let Some(column) = resolve_bound_function(self.planner, call)? {
+                    *expr = column;
+                }
             }
             _ => {}
         }
@@ -126,51 +167,109 @@ impl Binder<'_, '_> {
     }
 }
 
-/// The walk goes on to show each name of `a.b[1].c` alone, so they are quoted to stay as they are.
-fn resolve_path(scopes: &[QueryColumnScope], root: &mut Expr, chain: &mut [AccessExpr]) {
-    fn field(access: &mut AccessExpr) -> Option<&mut Ident> {
-        match access {
-            AccessExpr::Dot(Expr::Identifier(name)) => Some(name),
-            _ => None,
-        }
+impl VisitorMut for Binder<'_, '_> {
+    type Break = SqlError;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<SqlError> {
+        stop_on_error(self.enter_query(query))
     }
-    if let Expr::Identifier(first) = root {
-        let second = chain.first_mut().and_then(field);
-        let mut parts: Vec<Ident> = [&*first].into_iter().chain(second.as_deref()).cloned().collect();
-        scope::resolve(scopes, &mut parts);
-        for (name, part) in [first].into_iter().chain(second).zip(parts) {
-            *name = Ident { quote_style: Some('`'), ..part };
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<SqlError> {
+        if let Some(query) = self.open_queries.pop() {
+            self.planner.visible.scopes.truncate(query.outer_scopes);
+            self.planner.visible.with_queries.truncate(query.outer_with_queries);
         }
+        ControlFlow::Continue(())
     }
-    chain.iter_mut().filter_map(field).for_each(|name| name.quote_style = Some('`'));
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<SqlError> {
+        stop_on_error(self.enter_select(select))
+    }
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<SqlError> {
+        self.leave_select(select);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SqlError> {
+        stop_on_error(self.enter_expr(expr))
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SqlError> {
+        if let Expr::CompoundFieldAccess { root, access_chain } = expr {
+            *expr = take(access_chain).into_iter().fold(take_expr(root), apply_access);
+        }
+        ControlFlow::Continue(())
+    }
 }
 
-/// DataFusion takes `.field` only after a name, so in `a[1].b` and `f(a).b` it becomes a call.
-fn with_field_calls(root: Expr, chain: Vec<AccessExpr>) -> Expr {
-    chain.into_iter().fold(root, |value, access| match (value, access) {
-        (Expr::Identifier(first), AccessExpr::Dot(Expr::Identifier(field))) => {
-            Expr::CompoundIdentifier(vec![first, field])
+/// Rewrites `FETCH FIRST n ROWS ONLY` as `LIMIT n`.
+fn replace_fetch_with_limit(query: &mut Query) -> SqlResult<()> {
+    let Some(fetch) = query.fetch.take() else { return Ok(()) };
+    let offset = match query.limit_clause.take() {
+        None => None,
+        Some(LimitClause::LimitOffset { limit: None, offset, .. }) => offset,
+        Some(_) => return Err(Error::invalid("a query has LIMIT or FETCH, not both").near("FETCH").into()),
+    };
+    let limit = fetch.quantity.unwrap_or_else(|| number_literal(1));
+    query.limit_clause = Some(LimitClause::LimitOffset { limit: Some(limit), offset, limit_by: Vec::new() });
+    Ok(())
+}
+
+/// Corrects the letter case of the column that a path such as `a.b[1].c` starts with. Then quotes every name
+/// of the path, because the walk goes on to visit each alone and must not take it for a column.
+fn resolve_access_path(scopes: &[NameScope], root: &mut Expr, access_chain: &mut [AccessExpr]) {
+    if let Expr::Identifier(first) = root {
+        match access_chain.first_mut().and_then(field_name) {
+            Some(second) => {
+                let mut parts = [first.clone(), second.clone()];
+                correct_letter_case(scopes, &mut parts);
+                [*first, *second] = parts;
+            }
+            None => correct_letter_case(scopes, std::slice::from_mut(first)),
         }
-        (Expr::CompoundIdentifier(mut parts), AccessExpr::Dot(Expr::Identifier(field))) => {
+        first.quote_style = Some('`');
+    }
+    for name in access_chain.iter_mut().filter_map(field_name) {
+        name.quote_style = Some('`');
+    }
+}
+
+/// The name in a `.name` step of a path.
+fn field_name(access: &mut AccessExpr) -> Option<&mut Ident> {
+    match access {
+        AccessExpr::Dot(Expr::Identifier(name)) => Some(name),
+        _ => None,
+    }
+}
+
+/// Applies one step of a path to `value`. DataFusion accepts `.field` only after a name, so in `a[1].b` and
+/// `f(a).b` that step becomes a call of `get_field`.
+fn apply_access(value: Expr, access: AccessExpr) -> Expr {
+    let AccessExpr::Dot(Expr::Identifier(field)) = access else {
+        return Expr::CompoundFieldAccess { root: Box::new(value), access_chain: vec![access] };
+    };
+    match value {
+        Expr::Identifier(first) => Expr::CompoundIdentifier(vec![first, field]),
+        Expr::CompoundIdentifier(mut parts) => {
             parts.push(field);
             Expr::CompoundIdentifier(parts)
         }
-        (value, AccessExpr::Dot(Expr::Identifier(field))) => {
-            call("get_field", field.span, vec![value, Expr::value(Value::SingleQuotedString(field.value))])
-        }
-        (value, access) => Expr::CompoundFieldAccess { root: Box::new(value), access_chain: vec![access] },
-    })
+        other => function_call("get_field", field.span, vec![other, string_literal(field.value)]),
+    }
 }
 
 fn mixes_keys_and_grouping_sets(group_by: &GroupByExpr) -> bool {
     let GroupByExpr::Expressions(items, _) = group_by else { return false };
-    let is_sets = |item: &Expr| matches!(item, Expr::GroupingSets(_) | Expr::Rollup(_) | Expr::Cube(_));
-    items.iter().any(is_sets) && !items.iter().all(is_sets)
+    let is_grouping_sets =
+        |item: &Expr| matches!(item, Expr::GroupingSets(_) | Expr::Rollup(_) | Expr::Cube(_));
+    items.iter().any(is_grouping_sets) && !items.iter().all(is_grouping_sets)
 }
 
-fn plain_table(name: &str) -> TableFactor {
+/// The syntax of a bare table name in `FROM`.
+fn table_reference(name: &str) -> TableFactor {
     TableFactor::Table {
-        name: exact(name).into(),
+        name: quoted(name).into(),
         alias: None,
         args: None,
         with_hints: Vec::new(),
@@ -180,55 +279,5 @@ fn plain_table(name: &str) -> TableFactor {
         json_path: None,
         sample: None,
         index_hints: Vec::new(),
-    }
-}
-
-fn flow(result: SqlResult<()>) -> ControlFlow<SqlError> {
-    result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
-}
-
-impl VisitorMut for Binder<'_, '_> {
-    type Break = SqlError;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<SqlError> {
-        flow(self.enter_query(query))
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<SqlError> {
-        if let Some(open) = self.queries.pop() {
-            self.planner.visible.scopes.truncate(open.scopes);
-            self.planner.visible.with.truncate(open.with);
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<SqlError> {
-        flow(self.enter_select(select))
-    }
-
-    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<SqlError> {
-        let scopes = &mut self.planner.visible.scopes;
-        if let Some(mut scope) =
-            scopes.pop().filter(|_| self.queries.last().is_some_and(|open| open.is_select))
-        {
-            let alias = |item: &SelectItem| match item {
-                SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
-                _ => None,
-            };
-            scope.outputs = select.projection.iter().filter_map(alias).collect();
-            scopes.push(scope);
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SqlError> {
-        flow(self.enter_expr(expr))
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SqlError> {
-        if let Expr::CompoundFieldAccess { root, access_chain } = expr {
-            *expr = with_field_calls(std::mem::replace(root, Expr::value(Value::Null)), take(access_chain));
-        }
-        ControlFlow::Continue(())
     }
 }

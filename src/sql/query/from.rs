@@ -4,265 +4,244 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{JoinType, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, FunctionArguments, Ident, Join, JoinConstraint, JoinOperator, Query, Spanned,
-    TableAlias, TableFactor, TableVersion, TableWithJoins,
+    Expr, FunctionArguments, Join, JoinConstraint, JoinOperator, Spanned, TableAlias, TableFactor,
+    TableVersion, TableWithJoins,
 };
-use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::scope::Shared;
-use super::{QueryColumnScope, SqlPlanner, exact, qualified, refuse, renamed};
+use super::planner::SqlPlanner;
+use super::rename::apply_alias;
+use super::scope::{FromRelation, NameScope};
+use super::table_function::plan_table_function;
+use super::unnest::plan_unnest_join;
+use super::unsupported;
+use super::using::{JoinCondition, natural_condition, using_condition};
 use crate::Error;
-use crate::sql::definition::position;
-use crate::sql::expr::call;
-use crate::sql::fault::{SqlError, SqlResult};
+use crate::plan::logical::temporal::TemporalJoinNode;
+use crate::sql::error::{SqlError, SqlResult};
+use crate::sql::limits::{self, MAX_JOINS_AND_SET_OPERATIONS};
 use crate::sql::syntax::TableName;
-use crate::sql::{limits, table_function, temporal, unnest};
 
-/// Rows, and how their columns are named. Each column has a qualifier.
-pub struct FromRelation {
-    pub plan: LogicalPlan,
-    pub scope: QueryColumnScope,
-}
-
-/// The right side of a join.
-struct Side {
+/// A planned table of a `FROM` clause, which may become the right side of a join.
+struct JoinOperand {
     relation: FromRelation,
-    /// The time after `FOR SYSTEM_TIME AS OF`.
+    /// The time after `FOR SYSTEM_TIME AS OF`, which makes the join a temporal join.
     as_of: Option<Expr>,
 }
 
-impl From<LogicalPlan> for FromRelation {
-    fn from(plan: LogicalPlan) -> Self {
-        Self { scope: QueryColumnScope::of(plan.schema()), plan }
+/// The type of a join, and its `ON`, `USING` or `NATURAL`.
+struct JoinClause {
+    join_type: JoinType,
+    constraint: JoinConstraint,
+}
+
+impl JoinClause {
+    /// What a comma in `FROM` stands for.
+    const CROSS: Self = Self { join_type: JoinType::Inner, constraint: JoinConstraint::None };
+
+    fn from_operator(operator: JoinOperator) -> SqlResult<Self> {
+        let clause = |join_type, constraint| Ok(Self { join_type, constraint });
+        match operator {
+            JoinOperator::Join(on) | JoinOperator::Inner(on) | JoinOperator::CrossJoin(on) => {
+                clause(JoinType::Inner, on)
+            }
+            JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => clause(JoinType::Left, on),
+            JoinOperator::Right(on) | JoinOperator::RightOuter(on) => clause(JoinType::Right, on),
+            JoinOperator::FullOuter(on) => clause(JoinType::Full, on),
+            JoinOperator::Semi(on) | JoinOperator::LeftSemi(on) => clause(JoinType::LeftSemi, on),
+            JoinOperator::Anti(on) | JoinOperator::LeftAnti(on) => clause(JoinType::LeftAnti, on),
+            JoinOperator::RightSemi(on) => clause(JoinType::RightSemi, on),
+            JoinOperator::RightAnti(on) => clause(JoinType::RightAnti, on),
+            JoinOperator::CrossApply | JoinOperator::OuterApply => Err(SqlError::unsupported("APPLY")),
+            JoinOperator::AsOf { .. } => Err(SqlError::unsupported("ASOF")),
+            JoinOperator::StraightJoin(_) => Err(SqlError::unsupported("STRAIGHT_JOIN")),
+            JoinOperator::ArrayJoin | JoinOperator::LeftArrayJoin | JoinOperator::InnerArrayJoin => {
+                Err(SqlError::unsupported("ARRAY JOIN"))
+            }
+        }
+    }
+
+    fn into_condition(self, left: &NameScope, right: &NameScope) -> SqlResult<JoinCondition> {
+        match self.constraint {
+            JoinConstraint::On(predicate) => {
+                Ok(JoinCondition { predicate: Some(predicate), using_columns: Vec::new() })
+            }
+            JoinConstraint::Using(names) => using_condition(left, right, &names, self.join_type),
+            JoinConstraint::Natural => natural_condition(left, right, self.join_type),
+            JoinConstraint::None if self.join_type == JoinType::Inner => Ok(JoinCondition::default()),
+            JoinConstraint::None => Err(Error::invalid("this join needs ON or USING").near("JOIN").into()),
+        }
     }
 }
 
 impl SqlPlanner<'_> {
-    pub(super) fn from(&mut self, tables: Vec<TableWithJoins>) -> SqlResult<Option<FromRelation>> {
-        if tables.len() > limits::COMBINATIONS {
-            return Err(limits::exceeded("the number of tables in FROM", limits::COMBINATIONS).into());
+    /// Plans the comma-separated items of a `FROM` clause. `None` if there are no items.
+    pub(super) fn plan_from(&mut self, items: Vec<TableWithJoins>) -> SqlResult<Option<FromRelation>> {
+        if items.len() > MAX_JOINS_AND_SET_OPERATIONS {
+            return Err(limits::exceeded("the number of tables in FROM", MAX_JOINS_AND_SET_OPERATIONS).into());
         }
-        let mut all = None;
-        for table in tables {
-            all = Some(match all {
-                // `a, UNNEST(a.x)` reads the tables before it, so the joins that follow do too.
-                Some(left) if matches!(table.relation, TableFactor::UNNEST { .. }) => {
-                    let joined = self.join(left, table.relation, JoinType::Inner, JoinConstraint::None)?;
-                    self.joins(joined, table.joins)?
-                }
-                Some(left) => {
-                    let relation = self.joined(table)?;
-                    self.combine(left, Side { relation, as_of: None }, JoinType::Inner, JoinConstraint::None)?
-                }
-                None => self.joined(table)?,
-            });
-        }
-        Ok(all)
-    }
-
-    fn joined(&mut self, table: TableWithJoins) -> SqlResult<FromRelation> {
-        let first = if matches!(table.relation, TableFactor::UNNEST { .. }) {
-            let one_row = LogicalPlanBuilder::empty(true).build()?.into();
-            self.join(one_row, table.relation, JoinType::Inner, JoinConstraint::None)?
-        } else {
-            match self.table(table.relation)? {
-                Side { relation, as_of: None } => relation,
-                Side { as_of: Some(_), .. } => return Err(temporal::outside_join()),
-            }
-        };
-        self.joins(first, table.joins)
-    }
-
-    fn joins(&mut self, first: FromRelation, joins: Vec<Join>) -> SqlResult<FromRelation> {
-        joins.into_iter().try_fold(first, |left, join| {
-            use JoinOperator as J;
-            let (kind, constraint) = match join.join_operator {
-                _ if join.global => return Err(SqlError::unsupported("GLOBAL")),
-                J::Join(on) | J::Inner(on) | J::CrossJoin(on) => (JoinType::Inner, on),
-                J::Left(on) | J::LeftOuter(on) => (JoinType::Left, on),
-                J::Right(on) | J::RightOuter(on) => (JoinType::Right, on),
-                J::FullOuter(on) => (JoinType::Full, on),
-                J::Semi(on) | J::LeftSemi(on) => (JoinType::LeftSemi, on),
-                J::Anti(on) | J::LeftAnti(on) => (JoinType::LeftAnti, on),
-                J::RightSemi(on) => (JoinType::RightSemi, on),
-                J::RightAnti(on) => (JoinType::RightAnti, on),
-                J::CrossApply | J::OuterApply => return Err(SqlError::unsupported("APPLY")),
-                J::AsOf { .. } => return Err(SqlError::unsupported("ASOF")),
-                J::StraightJoin(_) => return Err(SqlError::unsupported("STRAIGHT_JOIN")),
-                J::ArrayJoin | J::LeftArrayJoin | J::InnerArrayJoin => {
-                    return Err(SqlError::unsupported("ARRAY JOIN"));
-                }
+        let mut items = items.into_iter();
+        let Some(first) = items.next() else { return Ok(None) };
+        let mut left = self.plan_from_item(first)?;
+        for item in items {
+            left = if matches!(item.relation, TableFactor::UNNEST { .. }) {
+                // `a, UNNEST(a.x)` reads the tables before it, so the joins that follow it do too.
+                let unnested = self.plan_join(left, item.relation, JoinClause::CROSS)?;
+                self.plan_joins(unnested, item.joins)?
+            } else {
+                let right = JoinOperand { relation: self.plan_from_item(item)?, as_of: None };
+                self.join_relations(left, right, JoinClause::CROSS)?
             };
-            self.join(left, join.relation, kind, constraint)
-        })
+        }
+        Ok(Some(left))
     }
 
-    fn join(
+    /// Plans a table and the joins that follow it.
+    fn plan_from_item(&mut self, item: TableWithJoins) -> SqlResult<FromRelation> {
+        let first = if matches!(item.relation, TableFactor::UNNEST { .. }) {
+            let one_row = LogicalPlanBuilder::empty(true).build()?;
+            self.plan_join(one_row.into(), item.relation, JoinClause::CROSS)?
+        } else {
+            let operand = self.plan_table_factor(item.relation)?;
+            if operand.as_of.is_some() {
+                return Err(misplaced_system_time());
+            }
+            operand.relation
+        };
+        self.plan_joins(first, item.joins)
+    }
+
+    fn plan_joins(&mut self, mut left: FromRelation, joins: Vec<Join>) -> SqlResult<FromRelation> {
+        for join in joins {
+            if join.global {
+                return Err(SqlError::unsupported("GLOBAL"));
+            }
+            left = self.plan_join(left, join.relation, JoinClause::from_operator(join.join_operator)?)?;
+        }
+        Ok(left)
+    }
+
+    fn plan_join(
         &mut self,
         left: FromRelation,
         right: TableFactor,
-        kind: JoinType,
-        on: JoinConstraint,
+        clause: JoinClause,
     ) -> SqlResult<FromRelation> {
-        refuse::in_table(&right)?;
+        unsupported::check_table(&right)?;
         if let TableFactor::UNNEST { alias, array_exprs, .. } = right {
-            let plan = unnest::join(self, &left, array_exprs, alias, kind, on)?;
-            return Ok(FromRelation {
-                scope: QueryColumnScope { schema: plan.schema().clone(), ..left.scope },
-                plan,
-            });
+            let plan =
+                plan_unnest_join(self, &left, array_exprs, alias, clause.join_type, clause.constraint)?;
+            let scope = NameScope { schema: plan.schema().clone(), ..left.scope };
+            return Ok(FromRelation { plan, scope });
         }
-        let right = self.table(right)?;
-        self.combine(left, right, kind, on)
+        let right = self.plan_table_factor(right)?;
+        self.join_relations(left, right, clause)
     }
 
-    fn combine(
+    /// Joins two sides that are already planned.
+    fn join_relations(
         &mut self,
         left: FromRelation,
-        right: Side,
-        kind: JoinType,
-        on: JoinConstraint,
+        right: JoinOperand,
+        clause: JoinClause,
     ) -> SqlResult<FromRelation> {
-        let Side { relation: right, as_of } = right;
-        let mut both = QueryColumnScope::of(&Arc::new(left.plan.schema().join(right.plan.schema())?));
-        let (condition, shared) = match on {
-            JoinConstraint::On(condition) => (Some(condition), Vec::new()),
-            JoinConstraint::None if kind == JoinType::Inner => (None, Vec::new()),
-            JoinConstraint::None => {
-                return Err(Error::invalid("this join needs ON or USING").near("JOIN").into());
-            }
-            JoinConstraint::Using(names) => {
-                let names = names.iter().map(|name| match &name.0[..] {
-                    [part] => part.as_ident().cloned(),
-                    _ => None,
-                });
-                let names = (names.collect::<Option<Vec<_>>>())
-                    .ok_or_else(|| Error::invalid("USING takes plain names of columns").near("USING"))?;
-                using(&left.scope, &right.scope, &names, kind)?
-            }
-            JoinConstraint::Natural => {
-                let theirs = right.scope.star();
-                let names = left.scope.star().into_iter().map(|(name, _)| name);
-                let common = names.filter(|name| theirs.iter().any(|(other, _)| other == name));
-                using(&left.scope, &right.scope, &common.map(|name| exact(&name)).collect::<Vec<_>>(), kind)?
-            }
+        let JoinOperand { relation: right, as_of } = right;
+        let join_type = clause.join_type;
+        let mut both_sides = NameScope::new(&Arc::new(left.plan.schema().join(right.plan.schema())?));
+        both_sides.using_columns = [&left.scope.using_columns[..], &right.scope.using_columns].concat();
+        let JoinCondition { predicate, mut using_columns } =
+            clause.into_condition(&left.scope, &right.scope)?;
+        let predicate = predicate.map(|predicate| self.plan_expr(predicate, &both_sides)).transpose()?;
+
+        let plan = if let Some(time) = as_of {
+            let time = self.plan_expr(time, &left.scope)?;
+            TemporalJoinNode::plan([left.plan, right.plan], time, join_type, predicate.unwrap_or(lit(true)))?
+        } else if predicate.is_none() && join_type == JoinType::Inner {
+            LogicalPlanBuilder::from(left.plan).cross_join(right.plan)?.build()?
+        } else {
+            let predicate = predicate.unwrap_or(lit(true));
+            LogicalPlanBuilder::from(left.plan).join_on(right.plan, join_type, [predicate])?.build()?
         };
-        both.shared = [&left.scope.shared[..], &right.scope.shared].concat();
-        let condition = condition.map(|condition| self.expr(condition, &both)).transpose()?;
-        let plan = match (as_of, condition) {
-            (Some(time), condition) => temporal::join(self, &left, right.plan, time, kind, condition)?,
-            (None, None) if kind == JoinType::Inner => {
-                LogicalPlanBuilder::from(left.plan).cross_join(right.plan)?.build()?
-            }
-            (None, condition) => {
-                let condition = condition.unwrap_or(lit(true));
-                LogicalPlanBuilder::from(left.plan).join_on(right.plan, kind, [condition])?.build()?
-            }
-        };
-        let shared = match kind {
-            JoinType::LeftSemi | JoinType::LeftAnti => left.scope.shared,
-            JoinType::RightSemi | JoinType::RightAnti => right.scope.shared,
+
+        let mut scope = NameScope::new(plan.schema());
+        scope.using_columns = match join_type {
+            JoinType::LeftSemi | JoinType::LeftAnti => left.scope.using_columns,
+            JoinType::RightSemi | JoinType::RightAnti => right.scope.using_columns,
             _ => {
-                both.shared.retain(|earlier| shared.iter().all(|new| new.name != earlier.name));
-                [shared, both.shared].concat()
+                // This join's columns come first, and replace those of the same name from earlier joins.
+                let mut earlier = both_sides.using_columns;
+                earlier.retain(|old| using_columns.iter().all(|new| new.name != old.name));
+                using_columns.append(&mut earlier);
+                using_columns
             }
         };
-        Ok(FromRelation { scope: QueryColumnScope { shared, ..QueryColumnScope::of(plan.schema()) }, plan })
+        Ok(FromRelation { plan, scope })
     }
 
-    fn table(&mut self, table: TableFactor) -> SqlResult<Side> {
-        refuse::in_table(&table)?;
+    /// Plans a table, a table function, a subquery or a join in parentheses.
+    fn plan_table_factor(&mut self, table: TableFactor) -> SqlResult<JoinOperand> {
+        unsupported::check_table(&table)?;
         let mut as_of = None;
-        let (plan, alias) = match table {
+        let relation = match table {
             TableFactor::Table { name, alias, args: None, version, .. } => {
                 if let Some(TableVersion::ForSystemTimeAsOf(time)) = version {
                     as_of = Some(time);
                 }
-                (self.mentioned(&TableName::of(&name)?)?, alias)
+                aliased_relation(self.plan_table_name(&TableName::from_object_name(&name)?)?, alias)?
             }
-            TableFactor::Table { version: Some(_), .. } => return Err(temporal::outside_join()),
+            TableFactor::Table { version: Some(_), .. } => return Err(misplaced_system_time()),
             TableFactor::Table { name, alias, args: Some(args), .. } => {
-                (table_function::plan(self, &name, args.args)?, alias)
+                aliased_relation(plan_table_function(self, &name, args.args)?, alias)?
             }
-            TableFactor::TableFunction { expr: Expr::Function(call), alias } => match call.args {
-                FunctionArguments::List(list)
-                    if list.clauses.is_empty() && list.duplicate_treatment.is_none() =>
-                {
-                    (table_function::plan(self, &call.name, list.args)?, alias)
-                }
-                _ => {
-                    return Err(SqlError::at(
-                        call.name.span(),
-                        Error::unsupported("a clause among a table function's arguments"),
-                    ));
-                }
-            },
-            TableFactor::TableFunction { expr, .. } => {
-                return Err(SqlError::at(
-                    expr.span(),
-                    Error::invalid("TABLE(…) takes a call of a table function"),
-                ));
+            TableFactor::TableFunction { expr, alias } => {
+                aliased_relation(self.plan_wrapped_call(expr)?, alias)?
             }
-            TableFactor::Derived { subquery, alias: None, .. } => (self.nameless(subquery)?, None),
-            TableFactor::Derived { subquery, alias, .. } => (self.query(subquery)?, alias),
+            TableFactor::Derived { subquery, alias: None, .. } => {
+                self.plan_unnamed_subquery(subquery)?.into()
+            }
+            TableFactor::Derived { subquery, alias, .. } => {
+                aliased_relation(self.plan_query(subquery)?, alias)?
+            }
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
-                return Ok(Side { relation: self.joined(*table_with_joins)?, as_of });
+                self.plan_from_item(*table_with_joins)?
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
-                (self.joined(*table_with_joins)?.plan, alias)
+                aliased_relation(self.plan_from_item(*table_with_joins)?.plan, alias)?
             }
-            other => return Err(refuse::table(&other)),
+            other => return Err(unsupported::table_kind_error(&other)),
         };
-        let plan = match alias {
-            Some(TableAlias { at: Some(_), .. }) => return Err(SqlError::unsupported("AT")),
-            Some(TableAlias { name, columns, .. }) => {
-                let columns: Vec<Ident> = columns.into_iter().map(|column| column.name).collect();
-                qualified(renamed(plan, &columns)?, &name.value)?
-            }
-            None => plan,
-        };
-        Ok(Side { relation: plan.into(), as_of })
+        Ok(JoinOperand { relation, as_of })
     }
 
-    /// A subquery that has no alias.
-    pub fn nameless(&mut self, query: Box<Query>) -> SqlResult<LogicalPlan> {
-        let plan = self.query(query)?;
-        qualified(plan, &self.unique("$subquery"))
+    /// Plans the call inside `TABLE(…)`.
+    fn plan_wrapped_call(&mut self, expr: Expr) -> SqlResult<LogicalPlan> {
+        let Expr::Function(call) = expr else {
+            return Err(SqlError::at(
+                expr.span(),
+                Error::invalid("TABLE(…) takes a call of a table function"),
+            ));
+        };
+        match call.args {
+            FunctionArguments::List(list)
+                if list.clauses.is_empty() && list.duplicate_treatment.is_none() =>
+            {
+                plan_table_function(self, &call.name, list.args)
+            }
+            _ => {
+                let error = Error::unsupported("a clause among a table function's arguments");
+                Err(SqlError::at(call.name.span(), error))
+            }
+        }
     }
 }
 
-/// The condition of `USING (names)`, and the columns that the two sides then share.
-fn using(
-    left: &QueryColumnScope,
-    right: &QueryColumnScope,
-    names: &[Ident],
-    kind: JoinType,
-) -> SqlResult<(Option<Expr>, Vec<Shared>)> {
-    let find = |side: &QueryColumnScope, name: &Ident| -> SqlResult<Shared> {
-        let mut star = side.star();
-        let found = position(name, &star.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>())?;
-        let (own, value) = star.swap_remove(found);
-        if star.iter().any(|(other, _)| *other == own) {
-            return Err(SqlError::on(name, Error::invalid(format!("the column '{own}' is ambiguous"))));
-        }
-        let hides = side.schema.columns_with_unqualified_name(&own);
-        Ok(Shared { name: own, value, hides })
-    };
-    let binary = |left, op, right| Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) };
-    let (mut condition, mut shared) = (None, Vec::new());
-    for name in names {
-        let (left, right) = (find(left, name)?, find(right, name)?);
-        let equal = binary(left.value.clone(), BinaryOperator::Eq, right.value.clone());
-        condition = Some(match condition {
-            Some(earlier) => binary(earlier, BinaryOperator::And, equal),
-            None => equal,
-        });
-        let value = match kind {
-            JoinType::Right => right.value,
-            JoinType::Full => call("coalesce", Span::empty(), vec![left.value, right.value]),
-            _ => left.value,
-        };
-        shared.push(Shared { name: left.name, value, hides: [left.hides, right.hides].concat() });
+fn aliased_relation(plan: LogicalPlan, alias: Option<TableAlias>) -> SqlResult<FromRelation> {
+    match alias {
+        Some(TableAlias { at: Some(_), .. }) => Err(SqlError::unsupported("AT")),
+        Some(alias) => Ok(apply_alias(plan, &alias)?.into()),
+        None => Ok(plan.into()),
     }
-    Ok((condition, shared))
+}
+
+fn misplaced_system_time() -> SqlError {
+    Error::invalid("FOR SYSTEM_TIME AS OF belongs to a table on the right of JOIN").near("SYSTEM_TIME").into()
 }

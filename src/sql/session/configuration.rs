@@ -1,85 +1,109 @@
-//! A session's settings in their three layers: the defaults, the script's, and those that win over both.
+//! A session's settings in three layers: the defaults, the script's `SET` statements, and the overrides from
+//! the command line, which win over both.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Result;
 use crate::settings::{self, SettingEffect, Settings};
 use crate::state::checkpoint::PlanVersion;
 
-type Layer = Vec<(String, String)>;
-
+/// The layers of a session's settings, and the [`Settings`] that they add up to.
 #[derive(Clone)]
-pub struct Configuration {
+pub struct LayeredSettings {
     defaults: Settings,
-    /// Neither layer keeps an ignored setting, whose value may be a secret.
-    set: Layer,
-    forced: Layer,
+    /// Keys and values in the order in which they were set. Neither this layer nor `overrides` keeps an
+    /// ignored setting, whose value may be a secret.
+    from_script: Vec<(String, String)>,
+    overrides: Vec<(String, String)>,
     current: Settings,
-    ignored: BTreeSet<String>,
+    /// The keys that were set but have no effect here, and that the user has not been warned of yet.
+    ignored_keys: BTreeSet<String>,
 }
 
-impl Configuration {
+/// A layer above the defaults.
+enum SettingsLayer {
+    Script,
+    Override,
+}
+
+impl LayeredSettings {
     pub fn new(defaults: Settings) -> Self {
         Self {
             current: defaults.clone(),
             defaults,
-            set: Vec::new(),
-            forced: Vec::new(),
-            ignored: BTreeSet::new(),
+            from_script: Vec::new(),
+            overrides: Vec::new(),
+            ignored_keys: BTreeSet::new(),
         }
     }
 
+    /// The settings that are in effect.
     pub fn current(&self) -> &Settings {
         &self.current
     }
 
+    /// Carries out `SET key = value`.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        self.put(key, value, |layers| &mut layers.set)
+        self.set_in(SettingsLayer::Script, key, value)
     }
 
-    pub fn force(&mut self, key: &str, value: &str) -> Result<()> {
-        self.put(key, value, |layers| &mut layers.forced)
+    /// Gives a setting a value that no `SET` or `RESET` changes.
+    pub fn set_override(&mut self, key: &str, value: &str) -> Result<()> {
+        self.set_in(SettingsLayer::Override, key, value)
     }
 
-    /// Applies to the next statement, so it must be given for each.
+    /// Sets the plan version for the next statement. Any change to a layer resets it, so it must be set for
+    /// each statement.
     pub fn use_plan_version(&mut self, version: PlanVersion) {
         self.current.plan_version = version;
     }
 
-    /// Takes back one `SET`, or all.
+    /// Carries out `RESET`: undoes the `SET` of `key`, or without a key every `SET`.
     pub fn reset(&mut self, key: Option<&str>) -> Result<()> {
-        if let Some(key) = key {
-            settings::check_name(key)?;
+        match key {
+            Some(key) => {
+                settings::check_name(key)?;
+                self.from_script.retain(|(set_key, _)| set_key != key);
+            }
+            None => self.from_script.clear(),
         }
-        self.set.retain(|(set, _)| key.is_some_and(|key| key != set));
-        self.settle()
+        self.recompute()
     }
 
-    /// The settings that were given a value, in order of name.
-    pub fn given(&self) -> std::collections::BTreeMap<&str, &str> {
-        self.set.iter().chain(&self.forced).map(|(key, value)| (key.as_str(), value.as_str())).collect()
+    /// The value of each setting that the script or an override has set, in order of key.
+    pub fn explicit_values(&self) -> BTreeMap<&str, &str> {
+        self.from_script
+            .iter()
+            .chain(&self.overrides)
+            .map(|(key, value)| (key.as_str(), value.as_str()))
+            .collect()
     }
 
-    /// The keys that had no effect since the last call.
-    pub fn take_ignored(&mut self) -> BTreeSet<String> {
-        std::mem::take(&mut self.ignored)
+    /// The keys that were set without effect since the last call.
+    pub fn take_ignored_keys(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.ignored_keys)
     }
 
-    fn put(&mut self, key: &str, value: &str, layer: fn(&mut Self) -> &mut Layer) -> Result<()> {
+    fn set_in(&mut self, layer: SettingsLayer, key: &str, value: &str) -> Result<()> {
+        // Trying the value on a copy leaves the layers unchanged if the value is invalid.
         if self.defaults.clone().set(key, value)? == SettingEffect::Ignored {
-            self.ignored.insert(key.to_owned());
+            self.ignored_keys.insert(key.to_owned());
             return Ok(());
         }
-        layer(self).retain(|(earlier, _)| earlier != key);
-        layer(self).push((key.to_owned(), value.to_owned()));
-        self.settle()
+        let entries = match layer {
+            SettingsLayer::Script => &mut self.from_script,
+            SettingsLayer::Override => &mut self.overrides,
+        };
+        entries.retain(|(earlier_key, _)| earlier_key != key);
+        entries.push((key.to_owned(), value.to_owned()));
+        self.recompute()
     }
 
-    fn settle(&mut self) -> Result<()> {
+    fn recompute(&mut self) -> Result<()> {
         self.current = self.defaults.clone();
-        self.set
-            .iter()
-            .chain(&self.forced)
-            .try_for_each(|(key, value)| self.current.set(key, value).map(drop))
+        for (key, value) in self.from_script.iter().chain(&self.overrides) {
+            self.current.set(key, value)?;
+        }
+        Ok(())
     }
 }

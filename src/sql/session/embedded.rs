@@ -1,4 +1,4 @@
-//! SQL as a part of a job that is built in Rust: its statements add to that job, and none runs by itself.
+//! SQL inside a job that is built with the Rust API. Its statements add to that job, and none runs by itself.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -6,54 +6,60 @@ use std::sync::Arc;
 use datafusion::logical_expr::{AggregateUDF, LogicalPlan, ScalarUDF};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::SqlSession;
-use super::configuration::Configuration;
+use super::configuration::LayeredSettings;
+use super::state::SqlSession;
 use crate::connector::PrintStyle;
-use crate::options::Options;
 use crate::plan::JobOutput;
 use crate::settings::Settings;
-use crate::sql::catalog::SchemaInference;
-use crate::sql::fault::SqlResult;
-use crate::sql::query::{Scans, SqlPlanner};
-use crate::sql::syntax::{self, FlinkStatement, TableOrigin};
-use crate::sql::{Script, insert};
+use crate::sql::error::SqlResult;
+use crate::sql::inference::TableInference;
+use crate::sql::insert::plan_inserts;
+use crate::sql::query::{PlannedScans, SqlPlanner};
+use crate::sql::script::Script;
+use crate::sql::syntax::{FlinkStatement, LocatedStatement, OptionHints, parse_script};
 use crate::stack::run_with_large_stack;
 use crate::{Error, Result};
 
-/// A catalog whose tables are each read once, however many statements mention them.
+/// The SQL session of one Rust job. Each of its tables is read once, however many statements refer to it.
 #[derive(Clone)]
 pub struct EmbeddedSession {
     session: SqlSession,
-    scans: Scans,
+    scans: PlannedScans,
 }
 
-/// What a script asks of its job.
+/// What the job must do to carry out a script.
 #[derive(Default)]
 pub struct ScriptEffects {
+    /// The key and value of each `SET`.
     pub settings: Vec<(String, String)>,
+    /// The sinks of the `INSERT` statements.
     pub outputs: Vec<JobOutput>,
 }
 
 impl Default for EmbeddedSession {
     fn default() -> Self {
-        Self { session: SqlSession::new(Settings::default(), PrintStyle::Table), scans: Scans::default() }
+        Self {
+            session: SqlSession::new(Settings::default(), PrintStyle::Table),
+            scans: PlannedScans::default(),
+        }
     }
 }
 
 impl EmbeddedSession {
-    /// Takes the job's settings as they are now, and the names that its other scans have.
-    pub fn sync_with_job(&mut self, settings: Settings, names: HashSet<String>) {
-        self.session.configuration = Configuration::new(settings);
-        self.scans.names = names;
+    /// Adopts the job's current settings, and the names that the job has already given to its scans.
+    pub fn sync_with_job(&mut self, settings: Settings, used_names: HashSet<String>) {
+        self.session.configuration = LayeredSettings::new(settings);
+        self.scans.used_names = used_names;
     }
 
-    /// Those that it was given, and those of its own scans.
+    /// The names from [`Self::sync_with_job`], and those that the session has given to scans since.
     pub fn used_names(&self) -> &HashSet<String> {
-        &self.scans.names
+        &self.scans.used_names
     }
 
+    /// Adds `plan` as a view, in place of any table or view of that name.
     pub fn register_view(&mut self, name: &str, plan: LogicalPlan) {
-        self.scans.planned.remove(name);
+        self.scans.by_name.remove(name);
         self.session.register_view(name, plan);
     }
 
@@ -65,70 +71,79 @@ impl EmbeddedSession {
         self.session.register_aggregate(function);
     }
 
+    /// The logical plan of a script that is one query.
     pub fn plan_query(&mut self, script: &Script) -> Result<LogicalPlan> {
         run_with_large_stack(|| {
-            let parsed = syntax::parse(script)?;
-            let [(FlinkStatement::Query(query), span)] = &parsed.statements[..] else {
+            let parsed = parse_script(script)?;
+            let [LocatedStatement { statement: FlinkStatement::Query(query), span }] = &parsed.statements[..]
+            else {
                 let error = Error::invalid("expected one query").help("other statements go to execute_sql");
-                return Err(script.blame(error.into(), Span::empty()));
+                return Err(script.locate_error(error.into(), Span::empty()));
             };
-            let planned = self.planning(&parsed.hints, |planner| planner.query(query.clone()));
-            planned.map_err(|fault| script.blame(fault, *span))
+            self.with_planner(&parsed.hints, |planner| planner.plan_query(query.clone()))
+                .map_err(|error| script.locate_error(error, *span))
         })
     }
 
+    /// Applies the `CREATE`, `DROP`, `SET` and `INSERT` statements of a script. Nothing runs.
     pub fn execute(&mut self, script: &Script) -> Result<ScriptEffects> {
         run_with_large_stack(|| {
-            let (parsed, mut asked) = (syntax::parse(script)?, ScriptEffects::default());
-            for (statement, span) in &parsed.statements {
-                self.take(statement, &parsed.hints, &mut asked)
-                    .map_err(|fault| script.blame(fault, *span))?;
+            let parsed = parse_script(script)?;
+            let mut effects = ScriptEffects::default();
+            for LocatedStatement { statement, span } in &parsed.statements {
+                self.execute_statement(statement, &parsed.hints, &mut effects)
+                    .map_err(|error| script.locate_error(error, *span))?;
             }
-            Ok(asked)
+            Ok(effects)
         })
     }
 
-    fn take(
+    fn execute_statement(
         &mut self,
         statement: &FlinkStatement,
-        hints: &Arc<[Options]>,
-        asked: &mut ScriptEffects,
+        hints: &OptionHints,
+        effects: &mut ScriptEffects,
     ) -> SqlResult<()> {
-        let refuse = |construct: &str, help: &str| Err(Error::unsupported(construct).help(help).into());
+        let unsupported = |construct: &str, help: &str| Err(Error::unsupported(construct).help(help).into());
         match statement {
             FlinkStatement::Inserts(inserts) => {
-                asked.outputs.extend(self.planning(hints, |planner| insert::outputs(planner, inserts))?);
+                effects.outputs.extend(self.with_planner(hints, |planner| plan_inserts(planner, inserts))?);
                 return Ok(());
             }
-            FlinkStatement::CreateTable { from: Some(TableOrigin::Query(_)), .. } => {
-                return refuse("CREATE TABLE AS in a Rust job", "create the table, then INSERT INTO it");
+            FlinkStatement::CreateTable(_) if statement.is_job() => {
+                return unsupported("CREATE TABLE AS in a Rust job", "create the table, then INSERT INTO it");
             }
-            FlinkStatement::CreateTable { .. } | FlinkStatement::CreateView { .. } => {}
-            FlinkStatement::Drop { name, .. } => drop(self.scans.planned.remove(&name.value)),
-            FlinkStatement::Set { key, value } => asked.settings.push((key.to_string(), value.to_string())),
+            FlinkStatement::CreateTable(_) | FlinkStatement::CreateView(_) => {}
+            FlinkStatement::Drop { name, .. } => {
+                self.scans.by_name.remove(&name.value);
+            }
+            FlinkStatement::Set { key, value } => effects.settings.push((key.clone(), value.clone())),
             _ => {
                 let help = "execute_sql takes CREATE, DROP, INSERT and SET, and sql takes a query";
-                return refuse("this statement in a Rust job", help);
+                return unsupported("this statement in a Rust job", help);
             }
         }
-        let zone = self.session.settings().zone.clone();
-        self.session.prepare(statement, &SchemaInference::default(), hints)?;
-        if zone != self.session.settings().zone && !self.scans.names.is_empty() {
+        let zone_before = self.session.settings().zone.clone();
+        self.session.prepare(statement, &TableInference::default(), hints)?;
+        if zone_before != self.session.settings().zone && !self.scans.used_names.is_empty() {
             return Err(Error::invalid("the time zone must be set before the job's first source").into());
         }
         Ok(())
     }
 
-    fn planning<T>(&mut self, hints: &Arc<[Options]>, work: impl FnOnce(&mut SqlPlanner) -> T) -> T {
-        let result = self.session.planning(&SchemaInference::default(), hints, |planner| {
-            planner.swap_scans(&mut self.scans);
+    /// Runs `work` with a planner that shares its scans with all earlier and later ones.
+    fn with_planner<T>(&mut self, hints: &OptionHints, work: impl FnOnce(&mut SqlPlanner) -> T) -> T {
+        let result = self.session.with_planner(&TableInference::default(), hints, |planner| {
+            planner.scans = std::mem::take(&mut self.scans);
             let result = work(planner);
-            planner.swap_scans(&mut self.scans);
+            self.scans = std::mem::take(&mut planner.scans);
             result
         });
-        // A view's names are looked up each time that it is used.
-        for (name, _) in self.session.catalog.entries().filter(|(_, entry)| entry.is_view()) {
-            self.scans.planned.remove(name);
+        // The plan of a view is not kept, because the names in a view are looked up each time it is used.
+        for (name, entry) in self.session.catalog.entries() {
+            if entry.is_view() {
+                self.scans.by_name.remove(name);
+            }
         }
         result
     }

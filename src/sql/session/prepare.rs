@@ -1,4 +1,4 @@
-//! What each statement does to the session, and the step that it leaves to run.
+//! Applies one statement to a session, and plans whatever that statement leaves to run.
 
 use std::sync::Arc;
 
@@ -6,100 +6,88 @@ use arrow::datatypes::Schema;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{Ident, Query};
 
-use super::SqlSession;
+use super::prepared::PreparedStatement;
+use super::state::SqlSession;
 use crate::Error;
 use crate::connector::{self, InsertMode};
-use crate::options::Options;
 use crate::plan::{JobOutput, Plan};
 use crate::settings::Settings;
-use crate::sql::catalog::{CatalogEntry, SchemaInference};
+use crate::sql::catalog::CatalogEntry;
 use crate::sql::definition::TableDefinition;
-use crate::sql::fault::{SqlError, SqlResult};
-use crate::sql::query::{SqlPlanner, renamed};
-use crate::sql::step::PreparedStatement;
-use crate::sql::syntax::{FlinkStatement, ShowTarget, TableOrigin};
-use crate::sql::{insert, secret, show};
-
-pub(super) type Hints = Arc<[Options]>;
+use crate::sql::error::{SqlError, SqlResult};
+use crate::sql::inference::TableInference;
+use crate::sql::insert::plan_inserts;
+use crate::sql::query::{SqlPlanner, rename_columns};
+use crate::sql::secret::mask_secrets;
+use crate::sql::show::{TableDescription, string_table};
+use crate::sql::syntax::{
+    CreateTableStatement, CreateViewStatement, FlinkStatement, OptionHints, ShowTarget, TableOrigin,
+};
 
 impl SqlSession {
+    /// Checks `statement`, applies it to the catalog and the settings, and returns what is left to run of it.
     /// On an error the session is unchanged.
     pub(super) fn prepare(
         &mut self,
         statement: &FlinkStatement,
-        files: &SchemaInference,
-        hints: &Hints,
+        inference: &TableInference,
+        hints: &OptionHints,
     ) -> SqlResult<Option<PreparedStatement>> {
         match statement {
-            FlinkStatement::CreateTable { name, taken, definition, from }
-                if self.catalog.admits(name, *taken)? =>
-            {
-                let own = definition.as_ref().clone();
-                let definition = match from {
-                    Some(TableOrigin::Query(query)) => {
-                        return self.create_as(name, own, query, files, hints).map(Some);
-                    }
-                    Some(TableOrigin::Like(base, like)) => own.like(self.catalog.table(base)?, *like)?,
-                    None => own,
-                };
-                self.planning(files, hints, |planner| check(planner, name, &definition))?;
-                self.catalog.put(&name.value, CatalogEntry::Table(Box::new(definition)));
+            FlinkStatement::CreateTable(create) => self.create_table(create, inference, hints),
+            FlinkStatement::CreateView(create) => {
+                self.create_view(create, inference, hints)?;
+                Ok(None)
             }
-            FlinkStatement::CreateView { name, taken, columns, query }
-                if self.catalog.admits(name, *taken)? =>
-            {
-                self.planning(files, hints, |planner| {
-                    let view = renamed(planner.query(query.clone())?, columns)?;
-                    planner.result_of(&view)
-                })?;
-                self.assume(statement, files, hints)?;
+            FlinkStatement::Drop { name, kind, if_exists } => {
+                self.catalog.remove(name, *kind, *if_exists)?;
+                Ok(None)
             }
-            FlinkStatement::CreateTable { .. } | FlinkStatement::CreateView { .. } => {}
-            FlinkStatement::Drop { name, view, if_exists } => self.catalog.remove(name, *view, *if_exists)?,
-            FlinkStatement::Set { key, value } => self.configuration.set(key, value)?,
-            FlinkStatement::Reset(key) => self.configuration.reset(key.as_deref())?,
+            FlinkStatement::Set { key, value } => {
+                self.configuration.set(key, value)?;
+                Ok(None)
+            }
+            FlinkStatement::Reset(key) => {
+                self.configuration.reset(key.as_deref())?;
+                Ok(None)
+            }
             FlinkStatement::Inserts(_) | FlinkStatement::Query(_) => {
-                let plan = self.plan(statement, files, hints)?;
-                self.assume(statement, files, hints)?;
-                return Ok(Some(self.job(plan)));
+                let plan = self.plan_job(statement, inference, hints)?;
+                self.apply_unchecked(statement, inference, hints)?;
+                Ok(Some(self.next_job(plan)))
             }
             FlinkStatement::Explain(job) => {
-                return Ok(Some(PreparedStatement::Text(self.plan(job, files, hints)?.to_string())));
+                let plan = self.plan_job(job, inference, hints)?;
+                Ok(Some(PreparedStatement::Explanation(plan.to_string())))
             }
             FlinkStatement::Describe(table) => {
-                let rows = self.planning(files, hints, |planner| show::describe(planner, table))?;
-                return self.listing(rows).map(Some);
+                let description =
+                    self.with_planner(inference, hints, |planner| TableDescription::new(planner, table))?;
+                self.prepare_listing(description.to_plan()?).map(Some)
             }
-            FlinkStatement::Show(listing) => return self.listing(self.rows_of(*listing)?).map(Some),
+            FlinkStatement::Show(target) => self.prepare_listing(self.plan_show(*target)?).map(Some),
         }
-        Ok(None)
     }
 
-    /// Has a statement take effect unchecked, so that later ones can be checked while it waits.
-    pub(super) fn assume(
+    /// Records the tables and views that `statement` creates and the files that it writes, without checking
+    /// it. Later statements can then be checked while this one waits for its input files.
+    pub(super) fn apply_unchecked(
         &mut self,
         statement: &FlinkStatement,
-        files: &SchemaInference,
-        hints: &Hints,
+        inference: &TableInference,
+        hints: &OptionHints,
     ) -> SqlResult<()> {
         match statement {
-            FlinkStatement::CreateTable { name, definition, .. } => {
-                files.will_write(&definition.options);
-                self.catalog.put(&name.value, CatalogEntry::Table(definition.clone()));
+            FlinkStatement::CreateTable(create) => {
+                inference.record_pending_write(&create.definition.options);
+                self.catalog.insert(&create.name.value, CatalogEntry::Table(create.definition.clone()));
             }
-            FlinkStatement::CreateView { name, columns, query, .. } => {
-                let view = CatalogEntry::View {
-                    query: query.clone(),
-                    columns: columns.clone(),
-                    hints: hints.clone(),
-                };
-                self.catalog.put(&name.value, view);
-            }
+            FlinkStatement::CreateView(create) => self.insert_view(create, hints),
             FlinkStatement::Inserts(inserts) => {
                 for insert in inserts {
-                    let (_, table) =
-                        self.planning(files, hints, |planner| planner.definition(&insert.table))?;
-                    files.will_write(&table.options);
+                    let table =
+                        self.with_planner(inference, hints, |planner| planner.resolve_table(&insert.table))?;
+                    inference.record_pending_write(&table.definition.options);
                 }
             }
             _ => {}
@@ -107,77 +95,156 @@ impl SqlSession {
         Ok(())
     }
 
-    fn plan(&self, job: &FlinkStatement, files: &SchemaInference, hints: &Hints) -> SqlResult<Plan> {
-        let outputs = self.planning(files, hints, |planner| match job {
-            FlinkStatement::Inserts(inserts) => insert::outputs(planner, inserts),
+    fn create_table(
+        &mut self,
+        create: &CreateTableStatement,
+        inference: &TableInference,
+        hints: &OptionHints,
+    ) -> SqlResult<Option<PreparedStatement>> {
+        if !self.catalog.should_create(&create.name, create.if_exists)? {
+            return Ok(None);
+        }
+        let table = self.definition_with_like(create)?;
+        if let Some(TableOrigin::Query(query)) = &create.origin {
+            return self.create_table_as(&create.name, table, query, inference, hints).map(Some);
+        }
+        self.with_planner(inference, hints, |planner| check_table(planner, &create.name, &table))?;
+        self.catalog.insert(&create.name.value, CatalogEntry::Table(Box::new(table)));
+        Ok(None)
+    }
+
+    /// The table that `create` declares, with what it inherits by any `LIKE` clause.
+    pub(super) fn definition_with_like(&self, create: &CreateTableStatement) -> SqlResult<TableDefinition> {
+        let declared = create.definition.as_ref().clone();
+        match &create.origin {
+            Some(TableOrigin::Like { base, options }) => {
+                declared.inherit_from(self.catalog.table(base)?, *options)
+            }
+            _ => Ok(declared),
+        }
+    }
+
+    /// Adds the table of `CREATE TABLE … AS query` to the catalog, and plans the job that fills it.
+    fn create_table_as(
+        &mut self,
+        name: &Ident,
+        mut table: TableDefinition,
+        query: &Query,
+        inference: &TableInference,
+        hints: &OptionHints,
+    ) -> SqlResult<PreparedStatement> {
+        if table.writable_column_names().next().is_some() {
+            let error = Error::unsupported("a stored column declared beside AS SELECT");
+            return Err(SqlError::at_name(name, error.help("the table takes its columns from the query")));
+        }
+        let output = self.with_planner(inference, hints, |planner| -> SqlResult<JobOutput> {
+            let query = planner.plan_query(Box::new(query.clone()))?;
+            table.derived_columns = planner.result_fields(&query)?;
+            check_table(planner, name, &table)?;
+            let spec = table.to_spec(&name.value, planner.settings)?;
+            let sink = connector::sink(&spec, InsertMode::Into)?;
+            let not_null = table.not_null_column_names(&spec);
+            Ok(JobOutput { name: spec.name, query, sink, not_null })
+        })?;
+        let plan = Plan::new(vec![output], self.settings())?;
+        inference.record_pending_write(&table.options);
+        self.catalog.insert(&name.value, CatalogEntry::Table(Box::new(table)));
+        Ok(self.next_job(plan))
+    }
+
+    fn create_view(
+        &mut self,
+        create: &CreateViewStatement,
+        inference: &TableInference,
+        hints: &OptionHints,
+    ) -> SqlResult<()> {
+        if !self.catalog.should_create(&create.name, create.if_exists)? {
+            return Ok(());
+        }
+        // The query is planned here only to check it.
+        self.with_planner(inference, hints, |planner| {
+            let view = rename_columns(planner.plan_query(create.query.clone())?, &create.columns)?;
+            planner.result_fields(&view)
+        })?;
+        self.insert_view(create, hints);
+        Ok(())
+    }
+
+    /// Adds a view to the catalog without checking its query.
+    pub(super) fn insert_view(&mut self, create: &CreateViewStatement, hints: &OptionHints) {
+        let view = CatalogEntry::SqlView {
+            query: create.query.clone(),
+            columns: create.columns.clone(),
+            hints: hints.clone(),
+        };
+        self.catalog.insert(&create.name.value, view);
+    }
+
+    /// Plans a query, an `INSERT` or a statement set.
+    fn plan_job(
+        &self,
+        job: &FlinkStatement,
+        inference: &TableInference,
+        hints: &OptionHints,
+    ) -> SqlResult<Plan> {
+        let outputs = self.with_planner(inference, hints, |planner| match job {
+            FlinkStatement::Inserts(inserts) => plan_inserts(planner, inserts),
             FlinkStatement::Query(query) => {
-                let query = planner.query(query.clone())?;
-                Ok(vec![self.printed(planner, query)?])
+                let query = planner.plan_query(query.clone())?;
+                Ok(vec![self.printing_output(planner, query)?])
             }
             _ => Err(Error::internal("a statement that is no job was planned as one").into()),
         })?;
         Ok(Plan::new(outputs, self.settings())?)
     }
 
-    fn job(&mut self, plan: Plan) -> PreparedStatement {
-        self.jobs += 1;
-        PreparedStatement::Job { plan, settings: self.settings().clone(), number: self.jobs, replay: None }
+    /// Makes `plan` the session's next job, with the current settings.
+    fn next_job(&mut self, plan: Plan) -> PreparedStatement {
+        self.job_count += 1;
+        PreparedStatement::Job {
+            plan,
+            settings: self.settings().clone(),
+            number: self.job_count,
+            for_workers: None,
+        }
     }
 
-    fn printed(&self, planner: &SqlPlanner, query: LogicalPlan) -> SqlResult<JobOutput> {
-        let sink = connector::stdout_sink(Arc::new(Schema::new(planner.result_of(&query)?)), self.style)?;
-        let sink = self.wrapper.iter().fold(sink, |sink, wrapper| wrapper(sink));
+    /// An output that prints the result of `query`.
+    fn printing_output(&self, planner: &SqlPlanner, query: LogicalPlan) -> SqlResult<JobOutput> {
+        let schema = Arc::new(Schema::new(planner.result_fields(&query)?));
+        let mut sink = connector::stdout_sink(schema, self.print_style)?;
+        if let Some(wrapper) = &self.result_sink_wrapper {
+            sink = wrapper(sink);
+        }
         Ok(JobOutput::new("stdout", query, sink))
     }
 
-    fn create_as(
-        &mut self,
-        name: &Ident,
-        mut table: TableDefinition,
-        query: &Query,
-        files: &SchemaInference,
-        hints: &Hints,
-    ) -> SqlResult<PreparedStatement> {
-        if table.written().next().is_some() {
-            let error = Error::unsupported("a stored column declared beside AS SELECT");
-            return Err(SqlError::on(name, error.help("the table takes its columns from the query")));
-        }
-        let output = self.planning(files, hints, |planner| {
-            let query = planner.query(Box::new(query.clone()))?;
-            table.taken = planner.result_of(&query)?;
-            check(planner, name, &table)?;
-            let spec = table.spec(&name.value, planner.settings)?;
-            let (sink, not_null) = (connector::sink(&spec, InsertMode::Into)?, table.not_null(&spec));
-            Ok::<_, SqlError>(JobOutput { name: spec.name, query, sink, not_null })
-        })?;
-        let plan = Plan::new(vec![output], self.settings())?;
-        files.will_write(&table.options);
-        self.catalog.put(&name.value, CatalogEntry::Table(Box::new(table)));
-        Ok(self.job(plan))
-    }
-
-    fn rows_of(&self, listing: ShowTarget) -> SqlResult<LogicalPlan> {
-        let names = |views_only: bool| {
-            let entries = self.catalog.entries().filter(|(_, entry)| !views_only || entry.is_view());
-            entries.map(|(name, _)| [Some(name.to_owned())]).collect()
-        };
-        match listing {
-            ShowTarget::Tables => show::listing(["table name"], names(false)),
-            ShowTarget::Views => show::listing(["view name"], names(true)),
+    /// The rows that `SHOW` lists.
+    fn plan_show(&self, target: ShowTarget) -> SqlResult<LogicalPlan> {
+        let name_row = |name: String| [Some(name)];
+        match target {
+            ShowTarget::Tables => {
+                string_table(["table name"], self.table_names().into_iter().map(name_row).collect())
+            }
+            ShowTarget::Views => {
+                let views = self.catalog.entries().filter(|(_, entry)| entry.is_view());
+                string_table(["view name"], views.map(|(name, _)| name_row(name.to_owned())).collect())
+            }
             ShowTarget::Functions => {
-                let names = self.functions();
-                show::listing(["function name"], names.into_iter().map(|name| [Some(name)]).collect())
+                string_table(["function name"], self.function_names().into_iter().map(name_row).collect())
             }
             ShowTarget::Settings => {
-                let row = |(key, value): (&str, &str)| [Some(key.to_owned()), Some(secret::masked(value))];
-                show::listing(["key", "value"], self.configuration.given().into_iter().map(row).collect())
+                let settings = self.configuration.explicit_values().into_iter();
+                let rows = settings.map(|(key, value)| [Some(key.to_owned()), Some(mask_secrets(value))]);
+                string_table(["key", "value"], rows.collect())
             }
         }
     }
 
-    fn listing(&self, rows: LogicalPlan) -> SqlResult<PreparedStatement> {
-        let output = self.planning(&SchemaInference::default(), &Hints::default(), |planner| {
-            self.printed(planner, rows)
+    /// Plans the printing of `rows` with default settings, so that it uses no checkpoint and no worker.
+    fn prepare_listing(&self, rows: LogicalPlan) -> SqlResult<PreparedStatement> {
+        let output = self.with_planner(&TableInference::default(), &OptionHints::default(), |planner| {
+            self.printing_output(planner, rows)
         })?;
         let settings = Settings { parallelism: 1, ..Settings::default() };
         Ok(PreparedStatement::Listing { plan: Plan::new(vec![output], &settings)?, settings })
@@ -185,14 +252,14 @@ impl SqlSession {
 }
 
 /// Checks what can be checked of a table before it is read or written.
-fn check(planner: &mut SqlPlanner, name: &Ident, table: &TableDefinition) -> SqlResult<()> {
-    let spec = table.spec(&name.value, planner.settings)?;
-    // One that says nowhere where its rows are can still be the base of a `LIKE`.
-    if spec.options.get("connector").or(spec.options.get("path")).is_some() {
+fn check_table(planner: &mut SqlPlanner, name: &Ident, table: &TableDefinition) -> SqlResult<()> {
+    let spec = table.to_spec(&name.value, planner.settings)?;
+    // A table with neither a connector nor a path is allowed, because it can be the base of a `LIKE`.
+    if spec.options.get("connector").is_some() || spec.options.get("path").is_some() {
         connector::check_options(&spec)?;
     }
-    if table.has_columns() {
-        planner.columns(table, &spec)?;
+    if table.has_physical_columns() {
+        planner.plan_table_columns(table, &spec)?;
     }
     Ok(())
 }

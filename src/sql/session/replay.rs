@@ -1,85 +1,74 @@
-//! What a worker needs to plan a session's job just as the session did.
+//! Records a session's statements on the driver, and replays them on a worker to plan the same job there.
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::tokenizer::Span;
-use serde::{Deserialize, Serialize};
 
-use super::SqlSession;
-use super::prepare::Hints;
+use super::prepared::PreparedStatement;
+use super::serialized::{CatalogChange, SerializedSqlJob};
+use super::state::SqlSession;
 use crate::connector::PrintStyle;
 use crate::plan::Plan;
 use crate::settings::Settings;
-use crate::sql::Script;
-use crate::sql::catalog::{CatalogEntry, Inferences, SchemaInference};
-use crate::sql::fault::SqlResult;
-use crate::sql::step::PreparedStatement;
-use crate::sql::syntax::{self, FlinkStatement, TableOrigin};
-use crate::state::ipc;
+use crate::sql::catalog::CatalogEntry;
+use crate::sql::error::SqlResult;
+use crate::sql::inference::TableInference;
+use crate::sql::script::Script;
+use crate::sql::syntax::{FlinkStatement, OptionHints, parse_script};
 use crate::{Error, Result};
 
-/// It may hold secrets.
-#[derive(Serialize, Deserialize)]
-pub struct SerializedSqlJob {
-    history: Vec<Declaration>,
-    job: String,
-    /// So that a worker reads no file to plan, and finds what the session found.
-    inferred: Inferences,
-}
-
-/// A statement that changed the catalog.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Declaration {
-    text: String,
-    /// The columns that a table took from its query.
-    #[serde(with = "ipc::schema")]
-    taken: SchemaRef,
-}
-
 impl SqlSession {
-    /// Follows each statement that has been prepared, and gives its job what the workers will need.
-    pub(super) fn remember(
+    /// To be called after each statement has been prepared, with the statement's `text`. Attaches to a job
+    /// what its workers need, and records a change to the catalog for later jobs.
+    pub(super) fn record_for_workers(
         &mut self,
         statement: &FlinkStatement,
         text: &str,
-        files: &SchemaInference,
-        step: Option<&mut PreparedStatement>,
+        inference: &TableInference,
+        prepared: Option<&mut PreparedStatement>,
     ) {
-        if let Some(PreparedStatement::Job { replay, .. }) = step {
-            let (history, inferred) = (self.history.clone(), files.inferences());
-            *replay = Some(Box::new(SerializedSqlJob { history, job: text.to_owned(), inferred }));
+        if let Some(PreparedStatement::Job { for_workers, .. }) = prepared {
+            *for_workers = Some(Box::new(SerializedSqlJob {
+                catalog_changes: self.catalog_changes.clone(),
+                statement: text.to_owned(),
+                inferred_tables: inference.snapshot(),
+            }));
         }
-        let taken = match statement {
-            FlinkStatement::CreateTable { name, .. } => {
-                self.catalog.table(name).map(|table| table.taken.clone()).ok()
-            }
-            FlinkStatement::CreateView { .. } | FlinkStatement::Drop { .. } => None,
+        let derived_columns = match statement {
+            FlinkStatement::CreateTable(create) => match self.catalog.table(&create.name) {
+                Ok(table) => table.derived_columns.clone(),
+                // `IF NOT EXISTS` found a view of that name.
+                Err(_) => Vec::new(),
+            },
+            FlinkStatement::CreateView(_) | FlinkStatement::Drop { .. } => Vec::new(),
             _ => return,
         };
-        let taken = Arc::new(Schema::new(taken.unwrap_or_default()));
-        self.history.push(Declaration { text: text.to_owned(), taken });
+        let derived_columns = Arc::new(Schema::new(derived_columns));
+        self.catalog_changes.push(CatalogChange { statement: text.to_owned(), derived_columns });
     }
 
-    /// Has a declaration take effect. It was checked when it was first made.
-    fn redo(&mut self, taken: &Schema, statement: &FlinkStatement, hints: &Hints) -> SqlResult<()> {
+    /// Applies a recorded statement to the catalog. The driver has checked it, and has run any job in it.
+    fn replay_catalog_change(
+        &mut self,
+        statement: &FlinkStatement,
+        derived_columns: &Schema,
+        hints: &OptionHints,
+    ) -> SqlResult<()> {
         match statement {
-            FlinkStatement::CreateTable { name, taken: if_taken, definition, from }
-                if self.catalog.admits(name, *if_taken)? =>
+            FlinkStatement::CreateTable(create)
+                if self.catalog.should_create(&create.name, create.if_exists)? =>
             {
-                let mut table = match from {
-                    Some(TableOrigin::Like(base, like)) => {
-                        definition.clone().like(self.catalog.table(base)?, *like)?
-                    }
-                    _ => *definition.clone(),
-                };
-                table.taken = taken.fields().to_vec();
-                self.catalog.put(&name.value, CatalogEntry::Table(Box::new(table)));
+                let mut table = self.definition_with_like(create)?;
+                table.derived_columns = derived_columns.fields().to_vec();
+                self.catalog.insert(&create.name.value, CatalogEntry::Table(Box::new(table)));
             }
-            FlinkStatement::CreateView { name, taken, .. } if self.catalog.admits(name, *taken)? => {
-                self.assume(statement, &SchemaInference::default(), hints)?
+            FlinkStatement::CreateView(create)
+                if self.catalog.should_create(&create.name, create.if_exists)? =>
+            {
+                self.insert_view(create, hints);
             }
-            FlinkStatement::Drop { name, view, if_exists } => self.catalog.remove(name, *view, *if_exists)?,
+            FlinkStatement::Drop { name, kind, if_exists } => self.catalog.remove(name, *kind, *if_exists)?,
             _ => {}
         }
         Ok(())
@@ -87,24 +76,34 @@ impl SqlSession {
 }
 
 impl SerializedSqlJob {
+    /// On a worker: rebuilds the driver's catalog, and plans the job against it.
     pub fn plan(self, settings: &Settings) -> Result<Plan> {
         let mut session = SqlSession::new(settings.clone(), PrintStyle::Json);
-        for Declaration { text, taken } in &self.history {
-            with_statement(text, |statement, hints| session.redo(taken, statement, hints))?;
+        for change in &self.catalog_changes {
+            with_parsed_statement(&change.statement, |statement, hints| {
+                session.replay_catalog_change(statement, &change.derived_columns, hints)
+            })?;
         }
-        let files = SchemaInference::knowing(self.inferred);
-        match with_statement(&self.job, |statement, hints| session.prepare(statement, &files, hints))? {
+        let inference = TableInference::from_snapshot(self.inferred_tables);
+        let prepared = with_parsed_statement(&self.statement, |statement, hints| {
+            session.prepare(statement, &inference, hints)
+        })?;
+        match prepared {
             Some(PreparedStatement::Job { plan, .. }) => Ok(plan),
             _ => Err(Error::internal("a worker was sent a statement that is no job")),
         }
     }
 }
 
-fn with_statement<T>(text: &str, work: impl FnOnce(&FlinkStatement, &Hints) -> SqlResult<T>) -> Result<T> {
-    let script = Script::of_statement(text);
-    let parsed = syntax::parse(&script)?;
-    let [(statement, _)] = &parsed.statements[..] else {
+/// Parses `text` as exactly one statement, and runs `work` on it.
+fn with_parsed_statement<T>(
+    text: &str,
+    work: impl FnOnce(&FlinkStatement, &OptionHints) -> SqlResult<T>,
+) -> Result<T> {
+    let script = Script::from_expanded_statement(text);
+    let parsed = parse_script(&script)?;
+    let [only] = &parsed.statements[..] else {
         return Err(Error::internal("a worker was sent other than one statement"));
     };
-    work(statement, &parsed.hints).map_err(|fault| script.blame(fault, Span::empty()))
+    work(&only.statement, &parsed.hints).map_err(|error| script.locate_error(error, Span::empty()))
 }

@@ -1,187 +1,213 @@
 //! Parses `CREATE TABLE` and `CREATE VIEW`.
 
+use std::collections::HashMap;
+
 use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
-use super::statement::unsupported_form;
-use super::{
-    FlinkStatement, IfExists, TableOrigin, expect, expected, expression, is_next, is_word, list, name, names,
-    options, query, string, take,
+use super::clauses::{
+    expect_word, parse_catalog_name, parse_column_list, parse_expression, parse_list, parse_object_kind,
+    parse_options, parse_query, parse_string, syntax_error,
+};
+use super::tree::{
+    CatalogObjectKind, CreateTableStatement, CreateViewStatement, FlinkStatement, IfExists, TableOrigin,
 };
 use crate::Error;
 use crate::sql::definition::{
-    ColumnDefinition, ColumnKind, LikeOptions, MergeStrategy, TableDefinition, WatermarkClause,
+    ColumnDefinition, ColumnKind, LikeOptions, MergeStrategy, TableDefinition, WatermarkDefinition,
 };
+use crate::sql::error::{SqlError, SqlResult};
 use crate::sql::expr::parse_type;
-use crate::sql::fault::{SqlError, SqlResult};
+use crate::sql::keywords::{consume_one_of, consume_word, consume_words, is_word, peek_words};
 
-/// What follows `CREATE`.
-pub fn parse(parser: &mut Parser) -> SqlResult<FlinkStatement> {
-    let replace = take(parser, &["OR", "REPLACE"]);
-    take(parser, &["TEMPORARY"]);
-    let is_view = take(parser, &["VIEW"]);
-    if !is_view && !take(parser, &["TABLE"]) {
-        return unsupported_form(parser, "CREATE", "TABLE or VIEW");
+/// The features of a base table that the options of `LIKE` can name.
+const LIKE_FEATURES: &[&str] =
+    &["ALL", "CONSTRAINTS", "GENERATED", "METADATA", "OPTIONS", "PARTITIONS", "WATERMARKS", "DISTRIBUTION"];
+
+/// Parses what follows the word `CREATE`.
+pub fn parse_create(parser: &mut Parser) -> SqlResult<FlinkStatement> {
+    let or_replace = consume_words(parser, &["OR", "REPLACE"]);
+    let kind = parse_object_kind(parser, "CREATE")?;
+    if or_replace && kind == CatalogObjectKind::Table {
+        return Err(SqlError::unsupported("CREATE OR REPLACE TABLE"));
     }
-    let taken = match replace {
-        true if is_view => IfExists::Replace,
-        true => return Err(SqlError::unsupported("CREATE OR REPLACE TABLE")),
-        false if take(parser, &["IF", "NOT", "EXISTS"]) => IfExists::Skip,
-        false => IfExists::Refuse,
+    let if_exists = if or_replace {
+        IfExists::Replace
+    } else if consume_words(parser, &["IF", "NOT", "EXISTS"]) {
+        IfExists::Skip
+    } else {
+        IfExists::Fail
     };
-    let name = name(parser)?;
-    if is_view { view(parser, name, taken) } else { table(parser, name, taken) }
+    let name = parse_catalog_name(parser)?;
+    match kind {
+        CatalogObjectKind::View => parse_view(parser, name, if_exists),
+        CatalogObjectKind::Table => parse_table(parser, name, if_exists),
+    }
 }
 
-fn view(parser: &mut Parser, name: Ident, taken: IfExists) -> SqlResult<FlinkStatement> {
-    let columns = if parser.peek_token_ref().token == Token::LParen { names(parser)? } else { Vec::new() };
-    comment(parser)?;
-    expect(parser, &["AS"])?;
-    Ok(FlinkStatement::CreateView { name, taken, columns, query: query(parser)? })
+/// Parses what follows the name of a new view.
+fn parse_view(parser: &mut Parser, name: Ident, if_exists: IfExists) -> SqlResult<FlinkStatement> {
+    let has_columns = parser.peek_token_ref().token == Token::LParen;
+    let columns = if has_columns { parse_column_list(parser)? } else { Vec::new() };
+    skip_comment_clause(parser)?;
+    expect_word(parser, "AS")?;
+    let query = parse_query(parser)?;
+    Ok(FlinkStatement::CreateView(CreateViewStatement { name, if_exists, columns, query }))
 }
 
-fn table(parser: &mut Parser, name: Ident, taken: IfExists) -> SqlResult<FlinkStatement> {
+/// Parses what follows the name of a new table.
+fn parse_table(parser: &mut Parser, name: Ident, if_exists: IfExists) -> SqlResult<FlinkStatement> {
     let mut definition = Box::<TableDefinition>::default();
-    if !parser.consume_tokens(&[Token::LParen, Token::RParen])
-        && parser.peek_token_ref().token == Token::LParen
-    {
-        list(parser, |parser| element(parser, &mut definition))?;
+    let has_empty_list = parser.consume_tokens(&[Token::LParen, Token::RParen]);
+    if !has_empty_list && parser.peek_token_ref().token == Token::LParen {
+        parse_list(parser, |parser| parse_table_element(parser, &mut definition))?;
     }
-    comment(parser)?;
-    if take(parser, &["PARTITIONED", "BY"]) {
-        definition.partitioned_by = names(parser)?;
+    skip_comment_clause(parser)?;
+    if consume_words(parser, &["PARTITIONED", "BY"]) {
+        definition.partitioned_by = parse_column_list(parser)?;
     }
-    if take(parser, &["DISTRIBUTED"]) {
+    if consume_word(parser, "DISTRIBUTED") {
         return Err(SqlError::unsupported("DISTRIBUTED"));
     }
-    if take(parser, &["WITH"]) {
-        definition.options = options(parser)?;
+    if consume_word(parser, "WITH") {
+        definition.options = parse_options(parser)?;
     }
-    let from = if take(parser, &["LIKE"]) {
-        Some(TableOrigin::Like(super::name(parser)?, like(parser)?))
-    } else if take(parser, &["AS"]) {
-        Some(TableOrigin::Query(query(parser)?))
+    let origin = if consume_word(parser, "LIKE") {
+        Some(TableOrigin::Like { base: parse_catalog_name(parser)?, options: parse_like_options(parser)? })
+    } else if consume_word(parser, "AS") {
+        Some(TableOrigin::Query(parse_query(parser)?))
     } else {
         None
     };
-    Ok(FlinkStatement::CreateTable { name, taken, definition, from })
+    Ok(FlinkStatement::CreateTable(CreateTableStatement { name, if_exists, definition, origin }))
 }
 
-fn comment(parser: &mut Parser) -> SqlResult<()> {
-    if take(parser, &["COMMENT"]) {
-        string(parser, "a comment")?;
+/// Consumes `COMMENT 'text'`, if it comes next.
+fn skip_comment_clause(parser: &mut Parser) -> SqlResult<()> {
+    if consume_word(parser, "COMMENT") {
+        parse_string(parser, "a comment")?;
     }
     Ok(())
 }
 
-fn element(parser: &mut Parser, table: &mut TableDefinition) -> SqlResult<()> {
+/// Parses one column, watermark or primary key, and adds it to `table`.
+fn parse_table_element(parser: &mut Parser, table: &mut TableDefinition) -> SqlResult<()> {
     let start = parser.peek_token_ref().span;
-    if take(parser, &["WATERMARK", "FOR"]) {
-        let column = parser.parse_identifier()?;
-        if parser.peek_token_ref().token == Token::Period {
-            let error = Error::unsupported("a WATERMARK for a nested field");
-            return Err(SqlError::on(&column, error.help("give the field a computed column of its own")));
-        }
-        expect(parser, &["AS"])?;
-        return match table.watermark.replace(WatermarkClause { column, expr: expression(parser)? }) {
-            Some(_) => Err(SqlError::at(start, Error::invalid("a table has at most one WATERMARK"))),
-            None => Ok(()),
-        };
+    if consume_words(parser, &["WATERMARK", "FOR"]) {
+        return parse_watermark(parser, table, start);
     }
-    if is_next(parser, &["UNIQUE"]) && parser.peek_nth_token_ref(1).token == Token::LParen {
+    if peek_words(parser, &["UNIQUE"]) && parser.peek_nth_token_ref(1).token == Token::LParen {
         return Err(SqlError::unsupported("UNIQUE"));
     }
-    if starts_primary_key(parser) {
-        let columns = names(parser)?;
-        return primary_key(parser, table, columns);
+    if consume_primary_key_words(parser) {
+        let columns = parse_column_list(parser)?;
+        return finish_primary_key(parser, table, columns);
     }
-    let name = parser.parse_identifier()?;
-    let column = column(parser, name)?;
-    if starts_primary_key(parser) {
-        primary_key(parser, table, vec![column.name.clone()])?;
+    let column = parse_column(parser)?;
+    if consume_primary_key_words(parser) {
+        finish_primary_key(parser, table, vec![column.name.clone()])?;
     }
-    table.columns.push(column);
-    comment(parser)
+    table.declared_columns.push(column);
+    skip_comment_clause(parser)
 }
 
-fn column(parser: &mut Parser, name: Ident) -> SqlResult<ColumnDefinition> {
-    if take(parser, &["AS"]) {
-        return Ok(ColumnDefinition {
-            name,
-            kind: ColumnKind::Computed(Box::new(expression(parser)?)),
-            not_null: false,
-        });
+/// Parses what follows the words `WATERMARK FOR`, which begin at `start`.
+fn parse_watermark(parser: &mut Parser, table: &mut TableDefinition, start: Span) -> SqlResult<()> {
+    let column = parser.parse_identifier()?;
+    if parser.peek_token_ref().token == Token::Period {
+        let error = Error::unsupported("a WATERMARK for a nested field");
+        return Err(SqlError::at_name(&column, error.help("give the field a computed column of its own")));
+    }
+    expect_word(parser, "AS")?;
+    let expr = parse_expression(parser)?;
+    if table.watermark.is_some() {
+        return Err(SqlError::at(start, Error::invalid("a table has at most one WATERMARK")));
+    }
+    table.watermark = Some(WatermarkDefinition { column, expr });
+    Ok(())
+}
+
+fn parse_column(parser: &mut Parser) -> SqlResult<ColumnDefinition> {
+    let name = parser.parse_identifier()?;
+    if consume_word(parser, "AS") {
+        let kind = ColumnKind::Computed(Box::new(parse_expression(parser)?));
+        return Ok(ColumnDefinition { name, kind, not_null: false });
     }
     let data_type = parse_type(parser)?;
-    let not_null = !take(parser, &["NULL"]) && take(parser, &["NOT", "NULL"]);
-    if !take(parser, &["METADATA"]) {
+    let not_null = !consume_word(parser, "NULL") && consume_words(parser, &["NOT", "NULL"]);
+    if !consume_word(parser, "METADATA") {
         return Ok(ColumnDefinition { name, kind: ColumnKind::Physical(data_type), not_null });
     }
-    let key = if take(parser, &["FROM"]) { string(parser, "a metadata key")? } else { name.value.clone() };
-    let kind = ColumnKind::Metadata { data_type, key, read_only: take(parser, &["VIRTUAL"]) };
-    Ok(ColumnDefinition { name, kind, not_null })
+    let key = if consume_word(parser, "FROM") {
+        parse_string(parser, "a metadata key")?
+    } else {
+        name.value.clone()
+    };
+    let read_only = consume_word(parser, "VIRTUAL");
+    Ok(ColumnDefinition { name, kind: ColumnKind::Metadata { data_type, key, read_only }, not_null })
 }
 
-/// Takes `[CONSTRAINT name] PRIMARY KEY`.
-fn starts_primary_key(parser: &mut Parser) -> bool {
-    if is_next(parser, &["CONSTRAINT"]) && is_word(&parser.peek_nth_token_ref(2).token, "PRIMARY") {
+/// Consumes `[CONSTRAINT name] PRIMARY KEY`, and returns whether it came next.
+fn consume_primary_key_words(parser: &mut Parser) -> bool {
+    if peek_words(parser, &["CONSTRAINT"]) && is_word(&parser.peek_nth_token_ref(2).token, "PRIMARY") {
         parser.advance_token();
         parser.advance_token();
     }
-    take(parser, &["PRIMARY", "KEY"])
+    consume_words(parser, &["PRIMARY", "KEY"])
 }
 
-fn primary_key(parser: &mut Parser, table: &mut TableDefinition, columns: Vec<Ident>) -> SqlResult<()> {
+/// Parses the `NOT ENFORCED` that ends a primary key, and makes `columns` the key of `table`.
+fn finish_primary_key(
+    parser: &mut Parser,
+    table: &mut TableDefinition,
+    columns: Vec<Ident>,
+) -> SqlResult<()> {
     let span = parser.get_current_token().span;
-    if !take(parser, &["NOT", "ENFORCED"]) {
+    if !consume_words(parser, &["NOT", "ENFORCED"]) {
         let error = Error::unsupported("an enforced PRIMARY KEY").help("write NOT ENFORCED after it");
         return Err(SqlError::at(span, error));
     }
-    if !std::mem::replace(&mut table.primary_key, columns).is_empty() {
+    if !table.primary_key.is_empty() {
         return Err(SqlError::at(span, Error::invalid("a table has at most one PRIMARY KEY")));
     }
+    table.primary_key = columns;
     Ok(())
 }
 
-/// `(EXCLUDING ALL INCLUDING OPTIONS …)`
-fn like(parser: &mut Parser) -> SqlResult<LikeOptions> {
-    const PARTS: [&str; 8] = [
-        "ALL",
-        "CONSTRAINTS",
-        "GENERATED",
-        "METADATA",
-        "OPTIONS",
-        "PARTITIONS",
-        "WATERMARKS",
-        "DISTRIBUTION",
-    ];
-    let merges = [
-        ("INCLUDING", MergeStrategy::Including),
-        ("EXCLUDING", MergeStrategy::Excluding),
-        ("OVERWRITING", MergeStrategy::Overwriting),
-    ];
-    let mut said = Vec::new();
+/// Parses the optional `(EXCLUDING ALL INCLUDING OPTIONS …)` after the base table of `LIKE`.
+fn parse_like_options(parser: &mut Parser) -> SqlResult<LikeOptions> {
+    let mut strategies = HashMap::new();
     if parser.consume_token(&Token::LParen) {
         while !parser.consume_token(&Token::RParen) {
-            let Some((_, merge)) = merges.into_iter().find(|(word, _)| take(parser, &[word])) else {
-                return expected(parser, "INCLUDING, EXCLUDING or OVERWRITING");
+            let strategy = parse_merge_strategy(parser)?;
+            let Some(feature) = consume_one_of(parser, LIKE_FEATURES) else {
+                return syntax_error(parser, &format!("one of {}", LIKE_FEATURES.join(", ")));
             };
-            let Some(part) = PARTS.into_iter().find(|part| take(parser, &[part])) else {
-                return expected(parser, &format!("one of {}", PARTS.join(", ")));
-            };
-            said.push((part, merge));
+            strategies.insert(feature, strategy);
             let _ = parser.consume_token(&Token::Comma);
         }
     }
-    let named = |part| said.iter().rfind(|(name, _)| *name == part).map(|(_, merge)| *merge);
-    let merge = |part, default| named(part).or(named("ALL")).unwrap_or(default);
+    let strategy_for =
+        |feature, default| strategies.get(feature).or(strategies.get("ALL")).copied().unwrap_or(default);
     Ok(LikeOptions {
-        constraints: merge("CONSTRAINTS", MergeStrategy::Including),
-        generated: merge("GENERATED", MergeStrategy::Including),
-        metadata: merge("METADATA", MergeStrategy::Including),
-        options: merge("OPTIONS", MergeStrategy::Overwriting),
-        partitions: merge("PARTITIONS", MergeStrategy::Including),
-        watermarks: merge("WATERMARKS", MergeStrategy::Including),
+        constraints: strategy_for("CONSTRAINTS", MergeStrategy::Including),
+        generated: strategy_for("GENERATED", MergeStrategy::Including),
+        metadata: strategy_for("METADATA", MergeStrategy::Including),
+        options: strategy_for("OPTIONS", MergeStrategy::Overwriting),
+        partitions: strategy_for("PARTITIONS", MergeStrategy::Including),
+        watermarks: strategy_for("WATERMARKS", MergeStrategy::Including),
     })
+}
+
+fn parse_merge_strategy(parser: &mut Parser) -> SqlResult<MergeStrategy> {
+    if consume_word(parser, "INCLUDING") {
+        Ok(MergeStrategy::Including)
+    } else if consume_word(parser, "EXCLUDING") {
+        Ok(MergeStrategy::Excluding)
+    } else if consume_word(parser, "OVERWRITING") {
+        Ok(MergeStrategy::Overwriting)
+    } else {
+        syntax_error(parser, "INCLUDING, EXCLUDING or OVERWRITING")
+    }
 }

@@ -1,4 +1,4 @@
-//! What `sqlparser` must be told to read Flink's queries.
+//! The `sqlparser` dialect for Flink's queries.
 
 use std::any::TypeId;
 use std::cell::{Cell, OnceCell};
@@ -8,50 +8,65 @@ use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
-use super::{is_next, take};
 use crate::Error;
+use crate::sql::ast::{function_call, name_parts};
+use crate::sql::keywords::{consume_word, consume_words, peek_words};
 use crate::sql::{expr, limits};
 
 /// The argument `TABLE t` is parsed as a call of this name, with `t` or a subquery as its argument.
-pub const TABLE: &str = "TABLE";
+pub const TABLE_CALL: &str = "TABLE";
 /// `input PARTITION BY (a, b)` is parsed as a call of this name, with the arguments `input, a, b`.
-pub const PARTITIONED: &str = "PARTITION BY";
+pub const PARTITION_BY_CALL: &str = "PARTITION BY";
 
+/// `PARTITION BY` binds less tightly than any operator.
+const PARTITION_BY_PRECEDENCE: u8 = 1;
+
+/// The parser may start this many expressions in any script, plus [`ATTEMPTS_PER_TOKEN`] for each token.
+const BASE_ATTEMPTS: usize = 50_000;
+const ATTEMPTS_PER_TOKEN: usize = 8;
+
+/// Teaches `sqlparser` Flink's syntax, and bounds the work that it does on one script.
 #[derive(Debug)]
 pub struct FlinkDialect {
-    /// The parser tries some expressions in two ways, which for a nested mistake takes exponential time.
+    /// How many more expressions the parser may start. It backtracks over some expressions, which takes
+    /// exponential time when a mistake is deeply nested.
     attempts_left: Cell<usize>,
-    /// The parser builds a chain of operators without recursing, so its own limit does not see it.
-    operators: Cell<usize>,
-    exceeded: OnceCell<Error>,
+    /// The operators of the current statement. The parser builds a chain of operators without recursing, so
+    /// its own recursion limit does not see them.
+    operator_count: Cell<usize>,
+    /// The error for the first limit that was exceeded.
+    exceeded_limit: OnceCell<Error>,
 }
 
 impl FlinkDialect {
-    pub fn for_tokens(tokens: usize) -> Self {
+    /// A dialect for parsing a script of `token_count` tokens.
+    pub fn new(token_count: usize) -> Self {
         Self {
-            attempts_left: Cell::new(50_000 + 8 * tokens),
-            operators: Cell::new(0),
-            exceeded: OnceCell::new(),
+            attempts_left: Cell::new(BASE_ATTEMPTS + ATTEMPTS_PER_TOKEN * token_count),
+            operator_count: Cell::new(0),
+            exceeded_limit: OnceCell::new(),
         }
     }
 
+    /// Resets the limits that apply to each statement.
     pub fn begin_statement(&self) {
-        self.operators.set(0);
+        self.operator_count.set(0);
     }
 
-    /// The limit that stopped the parser, if one did.
-    pub fn exhausted(&self) -> Option<Error> {
-        self.exceeded.get().cloned()
+    /// The error for the limit that stopped the parser, if one did.
+    pub fn exceeded_limit(&self) -> Option<Error> {
+        self.exceeded_limit.get().cloned()
     }
 
-    /// The parser gives up only on this error. After any other it may try another way.
-    fn give_up(&self, error: Error) -> Option<Result<Expr, ParserError>> {
-        self.exceeded.get_or_init(|| error);
-        Some(Err(ParserError::RecursionLimitExceeded))
+    /// Records `error`, and returns the one kind of error after which the parser does not backtrack.
+    fn abort(&self, error: Error) -> Result<Expr, ParserError> {
+        self.exceeded_limit.get_or_init(|| error);
+        Err(ParserError::RecursionLimitExceeded)
     }
 }
 
-macro_rules! supported {
+/// Implements each of these `Dialect` methods to return `true`.
+macro_rules! enable_features {
     ($($feature:ident),* $(,)?) => {
         $(fn $feature(&self) -> bool {
             true
@@ -60,7 +75,8 @@ macro_rules! supported {
 }
 
 impl Dialect for FlinkDialect {
-    /// The parser reads `UNNEST` and `CURRENT_TIMESTAMP` only for dialects that it knows.
+    /// Poses as the generic dialect, because the parser reads `UNNEST` and `CURRENT_TIMESTAMP` only for
+    /// dialects that it knows.
     fn dialect(&self) -> TypeId {
         TypeId::of::<GenericDialect>()
     }
@@ -73,7 +89,7 @@ impl Dialect for FlinkDialect {
         c.is_alphanumeric() || c == '_' || c == '$'
     }
 
-    supported!(
+    enable_features!(
         allow_extract_custom,
         supports_filter_during_aggregation,
         supports_group_by_expr,
@@ -86,20 +102,22 @@ impl Dialect for FlinkDialect {
     );
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        let Some(left) = self.attempts_left.get().checked_sub(1) else {
-            return self.give_up(Error::invalid("there is a syntax error deep inside nested expressions"));
+        let Some(attempts_left) = self.attempts_left.get().checked_sub(1) else {
+            return Some(
+                self.abort(Error::invalid("there is a syntax error deep inside nested expressions")),
+            );
         };
-        self.attempts_left.set(left);
-        let is_field = parser.get_current_token().token == Token::Period;
-        if !is_field && take(parser, &[TABLE]) {
-            Some(table_argument(parser))
+        self.attempts_left.set(attempts_left);
+        let is_field_name = parser.get_current_token().token == Token::Period;
+        if !is_field_name && consume_word(parser, "TABLE") {
+            Some(parse_table_argument(parser))
         } else {
             expr::parse_prefix(parser)
         }
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
-        is_next(parser, &["PARTITION", "BY"]).then_some(Ok(1))
+        if peek_words(parser, &["PARTITION", "BY"]) { Some(Ok(PARTITION_BY_PRECEDENCE)) } else { None }
     }
 
     fn parse_infix(
@@ -108,49 +126,57 @@ impl Dialect for FlinkDialect {
         left: &Expr,
         precedence: u8,
     ) -> Option<Result<Expr, ParserError>> {
-        self.operators.set(self.operators.get() + 1);
-        if self.operators.get() > limits::OPERATORS {
-            return self
-                .give_up(limits::exceeded("the number of operators in a statement", limits::OPERATORS));
+        self.operator_count.set(self.operator_count.get() + 1);
+        if self.operator_count.get() > limits::MAX_OPERATORS {
+            let error = limits::exceeded("the number of operators in a statement", limits::MAX_OPERATORS);
+            return Some(self.abort(error));
         }
-        let parsed = if take(parser, &["PARTITION", "BY"]) {
-            partitioned(parser, left)
+        let parsed = if consume_words(parser, &["PARTITION", "BY"]) {
+            parse_partition_by(parser, left)
         } else {
-            (expr::parse_infix(parser, left, precedence)).or_else(|| is_distinct(parser, left, precedence))?
+            expr::parse_is_json(parser, left).or_else(|| parse_is_distinct_from(parser, left, precedence))?
         };
-        // Each of these copies its left side, so a chain of them is cut short as soon as it is too long.
-        limits::check_chains(left).map_or_else(|error| self.give_up(error), |()| Some(parsed))
+        // Each of these operators copies its left side, so a chain of them is stopped as soon as it is too long.
+        if let Err(error) = limits::check_expression_depth(left) {
+            return Some(self.abort(error));
+        }
+        Some(parsed)
     }
 }
 
-/// The parser's own reading takes everything after `FROM`, with any `AND`, for the right side.
-fn is_distinct(parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
-    let negated = take(parser, &["IS", "NOT", "DISTINCT", "FROM"]);
-    if !negated && !take(parser, &["IS", "DISTINCT", "FROM"]) {
+/// Parses `IS [NOT] DISTINCT FROM right`, if it comes next. The parser's own rule would take everything
+/// after `FROM`, including any `AND`, for the right side.
+fn parse_is_distinct_from(
+    parser: &mut Parser,
+    left: &Expr,
+    precedence: u8,
+) -> Option<Result<Expr, ParserError>> {
+    let negated = consume_words(parser, &["IS", "NOT", "DISTINCT", "FROM"]);
+    if !negated && !consume_words(parser, &["IS", "DISTINCT", "FROM"]) {
         return None;
     }
     let comparison = if negated { Expr::IsNotDistinctFrom } else { Expr::IsDistinctFrom };
     Some(parser.parse_subexpr(precedence).map(|right| comparison(Box::new(left.clone()), Box::new(right))))
 }
 
-fn table_argument(parser: &mut Parser) -> Result<Expr, ParserError> {
-    let table = match parser.peek_token_ref().token {
-        Token::LParen => parser.parse_prefix()?,
-        _ => table_name(parser)?,
+/// Parses the name or subquery after the word `TABLE`, as a [`TABLE_CALL`].
+fn parse_table_argument(parser: &mut Parser) -> Result<Expr, ParserError> {
+    let table = if parser.peek_token_ref().token == Token::LParen {
+        parser.parse_prefix()?
+    } else {
+        Expr::CompoundIdentifier(name_parts(&parser.parse_object_name(false)?))
     };
-    Ok(expr::call(TABLE, Span::empty(), vec![table]))
+    Ok(function_call(TABLE_CALL, Span::empty(), vec![table]))
 }
 
-fn table_name(parser: &mut Parser) -> Result<Expr, ParserError> {
-    let name = parser.parse_object_name(false)?;
-    Ok(Expr::CompoundIdentifier(name.0.iter().filter_map(|part| part.as_ident().cloned()).collect()))
-}
-
-fn partitioned(parser: &mut Parser, input: &Expr) -> Result<Expr, ParserError> {
-    let key = |parser: &mut Parser| parser.parse_identifier().map(Expr::Identifier);
-    let keys = match parser.peek_token_ref().token {
-        Token::LParen => parser.parse_parenthesized(|parser| parser.parse_comma_separated(key))?,
-        _ => vec![key(parser)?],
-    };
-    Ok(expr::call(PARTITIONED, Span::empty(), [input.clone()].into_iter().chain(keys).collect()))
+/// Parses the keys after `input PARTITION BY`, as a [`PARTITION_BY_CALL`].
+fn parse_partition_by(parser: &mut Parser, input: &Expr) -> Result<Expr, ParserError> {
+    let parse_key = |parser: &mut Parser| parser.parse_identifier().map(Expr::Identifier);
+    let mut arguments = vec![input.clone()];
+    if parser.peek_token_ref().token == Token::LParen {
+        arguments.extend(parser.parse_parenthesized(|parser| parser.parse_comma_separated(parse_key))?);
+    } else {
+        arguments.push(parse_key(parser)?);
+    }
+    Ok(function_call(PARTITION_BY_CALL, Span::empty(), arguments))
 }

@@ -1,4 +1,4 @@
-//! Parses damaged scripts. Each gives statements or an error, never a panic.
+//! Parses damaged scripts. Each must yield statements or an error, never a panic.
 //!
 //! `SAKIA_TEST_SEED` picks other damage, and `SAKIA_TEST_ROUNDS` says how many scripts to try.
 
@@ -9,7 +9,8 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::sql::Script;
+use super::script_parser::{is_complete_input, parse_script};
+use crate::sql::script::Script;
 use crate::stack::run_with_large_stack;
 use crate::test_harness::test_env;
 use crate::{ErrorKind, Result};
@@ -42,7 +43,7 @@ const SCRIPTS: &[&str] = &[
      FROM t WINDOW w AS (ORDER BY ts);",
 ];
 
-/// What opens or closes something, and what lies at the edge of a range.
+/// Text to insert: delimiters, unusual characters, and numbers at the edge of a range.
 const FRAGMENTS: &[&str] = &[
     "'",
     "\"",
@@ -79,23 +80,24 @@ const FRAGMENTS: &[&str] = &[
     "99999999999999999999",
 ];
 
-/// A part of `text` that is at most `longest` bytes long, and may be empty.
-fn random_part(text: &str, longest: usize, random: &mut StdRng) -> Range<usize> {
+/// A part of `text` that is at most `max_bytes` bytes long, and may be empty.
+fn random_range_in(text: &str, max_bytes: usize, random: &mut StdRng) -> Range<usize> {
     let start = text.floor_char_boundary(random.random_range(0..=text.len()));
-    start..text.floor_char_boundary(start + random.random_range(0..=longest))
+    start..text.floor_char_boundary(start + random.random_range(0..=max_bytes))
 }
 
+/// One of [`SCRIPTS`] after one to three random edits.
 fn damaged_script(random: &mut StdRng) -> String {
     let mut text = SCRIPTS.choose(random).unwrap().to_string();
     for _ in 0..random.random_range(1..=3) {
-        let place = random_part(&text, 8, random);
+        let place = random_range_in(&text, 8, random);
         let other = SCRIPTS.choose(random).unwrap();
         let word = *other.split(' ').collect::<Vec<_>>().choose(random).unwrap();
         match random.random_range(0..6) {
             0 => text.truncate(place.start),
             1 => text.replace_range(place, ""),
             2 => text.replace_range(place, FRAGMENTS.choose(random).unwrap()),
-            3 => text.replace_range(place, &other[random_part(other, 60, random)]),
+            3 => text.replace_range(place, &other[random_range_in(other, 60, random)]),
             4 => text.insert_str(text[..place.start].rfind(' ').unwrap_or(0), &format!(" {word} ")),
             _ => text.insert_str(place.start, &word.repeat(random.random_range(2..300))),
         }
@@ -103,17 +105,18 @@ fn damaged_script(random: &mut StdRng) -> String {
     text
 }
 
-/// Gives the number of statements.
+/// Parses `text` as the command would, and returns the number of its statements.
 fn parse(text: &str) -> Result<usize> {
     let variables = BTreeMap::from([("DIR".to_owned(), "/dàta/it's".to_owned())]);
     // The shell asks this of every unfinished line.
-    Script::is_whole(text, &variables);
+    is_complete_input(text, &variables);
     let script = Script::new("job.sql", text, &variables)?;
-    Ok(super::parse(&script)?.statements.len())
+    Ok(parse_script(&script)?.statements.len())
 }
 
 #[test]
-fn damaged_scripts_give_statements_or_an_error() {
+/// One of [`SCRIPTS`] after one to three random edits.
+fn damaged_scripts_parse_or_fail_without_a_panic() {
     for text in SCRIPTS {
         assert!(run_with_large_stack(|| parse(text)).unwrap() > 0, "{text}");
     }

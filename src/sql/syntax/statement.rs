@@ -1,201 +1,211 @@
-//! Parses one statement.
+//! Parses one statement, by recursive descent.
 
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
-use super::{
-    FlinkStatement, InsertInto, ShowTarget, create, expect, expected, expression, is_next, is_word, list,
-    mention, name, names, query, string, take,
+use super::clauses::{
+    expect_word, parse_catalog_name, parse_column_list, parse_expression, parse_list, parse_object_kind,
+    parse_query, parse_string, parse_table_name, syntax_error, unsupported_form,
 };
+use super::create::parse_create;
+use super::tree::{FlinkStatement, InsertStatement, ShowTarget};
 use crate::Error;
 use crate::connector::InsertMode;
 use crate::error::closest_match;
-use crate::sql::Script;
-use crate::sql::fault::{SqlError, SqlResult};
+use crate::sql::error::{SqlError, SqlResult};
+use crate::sql::keywords::{consume_word, consume_words, is_word, peek_words};
+use crate::sql::script::Script;
 
-/// The words that start a statement.
-const KNOWN: &[&str] = &[
+/// The words that start a supported statement.
+const SUPPORTED_STATEMENTS: &[&str] = &[
     "BEGIN", "CREATE", "DESCRIBE", "DROP", "EXECUTE", "EXPLAIN", "INSERT", "RESET", "SELECT", "SET", "SHOW",
     "VALUES", "WITH",
 ];
 /// The words that start Flink's other statements.
-const FLINK_ONLY: &[&str] = &[
+const UNSUPPORTED_STATEMENTS: &[&str] = &[
     "ADD", "ALTER", "ANALYZE", "CALL", "COMPILE", "DELETE", "LOAD", "MERGE", "REMOVE", "REPLACE", "STOP",
     "TRUNCATE", "UNLOAD", "UPDATE", "UPSERT", "USE",
 ];
+/// The words with which Flink's `EXPLAIN` asks for more detail.
+const UNSUPPORTED_EXPLAIN_DETAILS: &[&str] =
+    &["ESTIMATED_COST", "CHANGELOG_MODE", "JSON_EXECUTION_PLAN", "PLAN_ADVICE", "ANALYZE"];
 
-/// A statement and its semicolon.
-pub fn parse(parser: &mut Parser, script: &Script) -> SqlResult<FlinkStatement> {
-    let statement = if take(parser, &["CREATE"]) {
-        create::parse(parser)?
-    } else if take(parser, &["DROP"]) {
-        drop(parser)?
-    } else if take(parser, &["SET"]) {
-        set(parser, script)?
-    } else if take(parser, &["RESET"]) {
-        FlinkStatement::Reset(if at_end(parser) {
-            None
-        } else {
-            Some(text(parser, script, &Token::SemiColon)?)
-        })
-    } else if take(parser, &["EXPLAIN"]) {
-        explain(parser)?
-    } else if take(parser, &["DESCRIBE"]) || take(parser, &["DESC"]) {
-        FlinkStatement::Describe(mention(parser)?)
-    } else if take(parser, &["SHOW"]) {
-        show(parser)?
+/// How errors describe the statements that [`parse_job`] accepts.
+const JOB_STATEMENTS: &str = "a query, an INSERT or a statement set";
+
+/// Parses a statement and its semicolon.
+pub fn parse_statement(parser: &mut Parser, script: &Script) -> SqlResult<FlinkStatement> {
+    let statement = if consume_word(parser, "CREATE") {
+        parse_create(parser)?
+    } else if consume_word(parser, "DROP") {
+        parse_drop(parser)?
+    } else if consume_word(parser, "SET") {
+        parse_set(parser, script)?
+    } else if consume_word(parser, "RESET") {
+        parse_reset(parser, script)?
+    } else if consume_word(parser, "EXPLAIN") {
+        parse_explain(parser)?
+    } else if consume_word(parser, "DESCRIBE") || consume_word(parser, "DESC") {
+        FlinkStatement::Describe(parse_table_name(parser)?)
+    } else if consume_word(parser, "SHOW") {
+        parse_show(parser)?
     } else {
-        job(parser)?
+        parse_job(parser)?
     };
-    end(parser)?;
+    expect_semicolon(parser)?;
     Ok(statement)
 }
 
-fn at_end(parser: &Parser) -> bool {
+fn is_at_statement_end(parser: &Parser) -> bool {
     matches!(parser.peek_token_ref().token, Token::SemiColon | Token::EOF)
 }
 
-fn end(parser: &mut Parser) -> SqlResult<()> {
+fn expect_semicolon(parser: &mut Parser) -> SqlResult<()> {
     if parser.consume_token(&Token::SemiColon) {
         Ok(())
     } else {
-        expected(parser, "the end of the statement")
+        syntax_error(parser, "the end of the statement")
     }
 }
 
-/// Refuses the form of a statement that the next word names.
-pub fn unsupported_form<T>(parser: &Parser, statement: &str, wanted: &str) -> SqlResult<T> {
-    let next = parser.peek_token_ref();
-    match &next.token {
-        Token::Word(word) => {
-            let error = Error::unsupported(format!("{statement} {}", word.value.to_uppercase()));
-            Err(SqlError::at(next.span, error.help(format!("{statement} takes {wanted}"))))
-        }
-        _ => expected(parser, wanted),
-    }
-}
-
-fn job(parser: &mut Parser) -> SqlResult<FlinkStatement> {
-    take(parser, &["EXECUTE"]);
-    if take(parser, &["STATEMENT", "SET"]) {
-        expect(parser, &["BEGIN"])?;
-        statement_set(parser)
-    } else if take(parser, &["BEGIN", "STATEMENT", "SET"]) {
-        end(parser)?;
-        statement_set(parser)
-    } else if is_next(parser, &["INSERT"]) {
-        Ok(FlinkStatement::Inserts(vec![insert(parser)?]))
-    } else if starts_query(parser, 0) {
-        Ok(FlinkStatement::Query(query(parser)?))
+/// Parses a query, an `INSERT` or a statement set.
+fn parse_job(parser: &mut Parser) -> SqlResult<FlinkStatement> {
+    consume_word(parser, "EXECUTE");
+    if consume_words(parser, &["STATEMENT", "SET"]) {
+        expect_word(parser, "BEGIN")?;
+        parse_statement_set(parser)
+    } else if consume_words(parser, &["BEGIN", "STATEMENT", "SET"]) {
+        expect_semicolon(parser)?;
+        parse_statement_set(parser)
+    } else if peek_words(parser, &["INSERT"]) {
+        Ok(FlinkStatement::Inserts(vec![parse_insert(parser)?]))
+    } else if starts_query(&parser.peek_token_ref().token) {
+        Ok(FlinkStatement::Query(parse_query(parser)?))
     } else {
-        let next = parser.peek_token_ref();
-        let Token::Word(word) = &next.token else { return expected(parser, "a statement") };
-        let word = word.value.to_uppercase();
-        let error = match closest_match(&word, KNOWN.iter().copied()) {
-            _ if FLINK_ONLY.contains(&word.as_str()) => Error::unsupported(format!("the statement {word}")),
-            Some(known) if known != word => {
-                Error::invalid(format!("unknown statement {word}")).help(format!("did you mean {known}?"))
-            }
-            _ => return expected(parser, "a query, an INSERT or a statement set"),
-        };
-        Err(SqlError::at(next.span, error))
+        unknown_statement(parser)
     }
 }
 
-fn starts_query(parser: &Parser, ahead: usize) -> bool {
-    let token = &parser.peek_nth_token_ref(ahead).token;
+/// Fails at the next token, which starts no statement that is allowed here.
+fn unknown_statement<T>(parser: &Parser) -> SqlResult<T> {
+    let next = parser.peek_token_ref();
+    let Token::Word(word) = &next.token else { return syntax_error(parser, "a statement") };
+    let word = word.value.to_uppercase();
+    if UNSUPPORTED_STATEMENTS.contains(&word.as_str()) {
+        return Err(SqlError::at(next.span, Error::unsupported(format!("the statement {word}"))));
+    }
+    match closest_match(&word, SUPPORTED_STATEMENTS.iter().copied()) {
+        Some(similar) if similar != word => {
+            let error =
+                Error::invalid(format!("unknown statement {word}")).help(format!("did you mean {similar}?"));
+            Err(SqlError::at(next.span, error))
+        }
+        _ => syntax_error(parser, JOB_STATEMENTS),
+    }
+}
+
+fn starts_query(token: &Token) -> bool {
     *token == Token::LParen || ["SELECT", "WITH", "VALUES"].iter().any(|word| is_word(token, word))
 }
 
-fn statement_set(parser: &mut Parser) -> SqlResult<FlinkStatement> {
+/// Parses the inserts of a statement set, and its `END`.
+fn parse_statement_set(parser: &mut Parser) -> SqlResult<FlinkStatement> {
     let mut inserts = Vec::new();
-    while inserts.is_empty() || !take(parser, &["END"]) {
-        if !is_next(parser, &["INSERT"]) {
-            let wanted = if inserts.is_empty() { "INSERT" } else { "INSERT or the END of the statement set" };
-            return expected(parser, wanted);
+    while inserts.is_empty() || !consume_word(parser, "END") {
+        if !peek_words(parser, &["INSERT"]) {
+            let expected =
+                if inserts.is_empty() { "INSERT" } else { "INSERT or the END of the statement set" };
+            return syntax_error(parser, expected);
         }
-        inserts.push(insert(parser)?);
-        end(parser)?;
+        inserts.push(parse_insert(parser)?);
+        expect_semicolon(parser)?;
     }
     Ok(FlinkStatement::Inserts(inserts))
 }
 
-fn insert(parser: &mut Parser) -> SqlResult<InsertInto> {
-    expect(parser, &["INSERT"])?;
-    let mode = if take(parser, &["INTO"]) {
+fn parse_insert(parser: &mut Parser) -> SqlResult<InsertStatement> {
+    expect_word(parser, "INSERT")?;
+    let mode = if consume_word(parser, "INTO") {
         InsertMode::Into
-    } else if take(parser, &["OVERWRITE"]) {
+    } else if consume_word(parser, "OVERWRITE") {
         InsertMode::Overwrite
     } else {
-        return expected(parser, "INTO or OVERWRITE");
+        return syntax_error(parser, "INTO or OVERWRITE");
     };
-    take(parser, &["TABLE"]);
-    let table = mention(parser)?;
-    let mut fixed = Vec::new();
-    if take(parser, &["PARTITION"]) {
-        fixed = list(parser, |parser| {
+    consume_word(parser, "TABLE");
+    let table = parse_table_name(parser)?;
+    let mut static_partition = Vec::new();
+    if consume_word(parser, "PARTITION") {
+        static_partition = parse_list(parser, |parser| {
             let column = parser.parse_identifier()?;
             parser.expect_token(&Token::Eq)?;
-            Ok((column, expression(parser)?))
+            Ok((column, parse_expression(parser)?))
         })?;
     }
-    let has_list = parser.peek_token_ref().token == Token::LParen && !starts_query(parser, 1);
-    let columns = if has_list { names(parser)? } else { Vec::new() };
-    Ok(InsertInto { table, mode, fixed, columns, query: query(parser)? })
+    let has_column_list =
+        parser.peek_token_ref().token == Token::LParen && !starts_query(&parser.peek_nth_token_ref(1).token);
+    let columns = if has_column_list { parse_column_list(parser)? } else { Vec::new() };
+    Ok(InsertStatement { table, mode, static_partition, columns, query: parse_query(parser)? })
 }
 
-fn drop(parser: &mut Parser) -> SqlResult<FlinkStatement> {
-    take(parser, &["TEMPORARY"]);
-    let view = take(parser, &["VIEW"]);
-    if !view && !take(parser, &["TABLE"]) {
-        return unsupported_form(parser, "DROP", "TABLE or VIEW");
-    }
-    let if_exists = take(parser, &["IF", "EXISTS"]);
-    Ok(FlinkStatement::Drop { name: name(parser)?, view, if_exists })
+fn parse_drop(parser: &mut Parser) -> SqlResult<FlinkStatement> {
+    let kind = parse_object_kind(parser, "DROP")?;
+    let if_exists = consume_words(parser, &["IF", "EXISTS"]);
+    Ok(FlinkStatement::Drop { name: parse_catalog_name(parser)?, kind, if_exists })
 }
 
-fn set(parser: &mut Parser, script: &Script) -> SqlResult<FlinkStatement> {
-    if at_end(parser) {
+fn parse_set(parser: &mut Parser, script: &Script) -> SqlResult<FlinkStatement> {
+    if is_at_statement_end(parser) {
         return Ok(FlinkStatement::Show(ShowTarget::Settings));
     }
-    let key = text(parser, script, &Token::Eq)?;
+    let key = parse_key_or_value(parser, script, &Token::Eq)?;
     parser.expect_token(&Token::Eq)?;
-    Ok(FlinkStatement::Set { key, value: text(parser, script, &Token::SemiColon)? })
+    let value = parse_key_or_value(parser, script, &Token::SemiColon)?;
+    Ok(FlinkStatement::Set { key, value })
 }
 
-/// A string, or as older scripts have it the bare text on this line up to `until`.
-fn text(parser: &mut Parser, script: &Script, until: &Token) -> SqlResult<String> {
+fn parse_reset(parser: &mut Parser, script: &Script) -> SqlResult<FlinkStatement> {
+    if is_at_statement_end(parser) {
+        return Ok(FlinkStatement::Reset(None));
+    }
+    Ok(FlinkStatement::Reset(Some(parse_key_or_value(parser, script, &Token::SemiColon)?)))
+}
+
+/// Parses the key or value of a setting. It is a string, or as in older Flink scripts the unquoted text on
+/// the current line up to `terminator`.
+fn parse_key_or_value(parser: &mut Parser, script: &Script, terminator: &Token) -> SqlResult<String> {
     let start = parser.peek_token_ref().span.start;
-    if at_end(parser) || matches!(parser.peek_token_ref().token, Token::SingleQuotedString(_)) {
-        return string(parser, "a key or value");
+    if is_at_statement_end(parser) || matches!(parser.peek_token_ref().token, Token::SingleQuotedString(_)) {
+        return parse_string(parser, "a key or value");
     }
     parser.advance_token();
-    while !at_end(parser)
-        && parser.peek_token_ref().token != *until
+    while !is_at_statement_end(parser)
+        && parser.peek_token_ref().token != *terminator
         && parser.peek_token_ref().span.start.line == start.line
     {
         parser.advance_token();
     }
-    Ok(script.between(Span::new(start, parser.get_current_token().span.end)).to_owned())
+    Ok(script.text_at(Span::new(start, parser.get_current_token().span.end)).to_owned())
 }
 
-fn explain(parser: &mut Parser) -> SqlResult<FlinkStatement> {
-    take(parser, &["PLAN", "FOR"]);
-    let details = ["ESTIMATED_COST", "CHANGELOG_MODE", "JSON_EXECUTION_PLAN", "PLAN_ADVICE", "ANALYZE"];
-    if details.iter().any(|detail| is_next(parser, &[detail])) {
-        return unsupported_form(parser, "EXPLAIN", "a query, an INSERT or a statement set");
+fn parse_explain(parser: &mut Parser) -> SqlResult<FlinkStatement> {
+    consume_words(parser, &["PLAN", "FOR"]);
+    if UNSUPPORTED_EXPLAIN_DETAILS.iter().any(|detail| peek_words(parser, &[detail])) {
+        return unsupported_form(parser, "EXPLAIN", JOB_STATEMENTS);
     }
-    Ok(FlinkStatement::Explain(Box::new(job(parser)?)))
+    Ok(FlinkStatement::Explain(Box::new(parse_job(parser)?)))
 }
 
-fn show(parser: &mut Parser) -> SqlResult<FlinkStatement> {
-    if take(parser, &["COLUMNS", "FROM"]) || take(parser, &["COLUMNS", "IN"]) {
-        return Ok(FlinkStatement::Describe(mention(parser)?));
-    }
-    let listings =
-        [("TABLES", ShowTarget::Tables), ("VIEWS", ShowTarget::Views), ("FUNCTIONS", ShowTarget::Functions)];
-    match listings.into_iter().find(|(word, _)| take(parser, &[word])) {
-        Some((_, listing)) => Ok(FlinkStatement::Show(listing)),
-        None => unsupported_form(parser, "SHOW", "TABLES, VIEWS, FUNCTIONS or COLUMNS FROM"),
+fn parse_show(parser: &mut Parser) -> SqlResult<FlinkStatement> {
+    if consume_words(parser, &["COLUMNS", "FROM"]) || consume_words(parser, &["COLUMNS", "IN"]) {
+        Ok(FlinkStatement::Describe(parse_table_name(parser)?))
+    } else if consume_word(parser, "TABLES") {
+        Ok(FlinkStatement::Show(ShowTarget::Tables))
+    } else if consume_word(parser, "VIEWS") {
+        Ok(FlinkStatement::Show(ShowTarget::Views))
+    } else if consume_word(parser, "FUNCTIONS") {
+        Ok(FlinkStatement::Show(ShowTarget::Functions))
+    } else {
+        unsupported_form(parser, "SHOW", "TABLES, VIEWS, FUNCTIONS or COLUMNS FROM")
     }
 }

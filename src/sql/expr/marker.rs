@@ -1,0 +1,34 @@
+//! Marker operators, which bring an expression to the attention of Flink's typing rules.
+//!
+//! DataFusion's planner shows an expression to its extensions, together with the schema, only as an operand
+//! of a binary operator. So the rewriter makes whatever needs Flink's typing the left operand of a made-up
+//! operator, as in `1 AS LITERAL NULL`, and the expression planner removes that operator again.
+
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
+
+use crate::sql::ast::{binary, null_literal, take_expr};
+
+/// The operator that marks a literal.
+pub(super) const LITERAL: &str = "AS LITERAL";
+/// The operator that marks an operand whose parentheses change the meaning.
+pub(super) const PARENTHESIZED: &str = "AS PARENTHESIZED";
+/// The operator that marks a cast or a `CASE`.
+pub(super) const TYPED: &str = "AS TYPED";
+
+/// Makes `expr` the left operand of the operator `marker`.
+pub(super) fn mark(expr: Expr, marker: &str) -> Expr {
+    binary(expr, BinaryOperator::Custom(marker.into()), null_literal())
+}
+
+pub(super) fn is_marked_literal(expr: &Expr) -> bool {
+    matches!(expr, Expr::BinaryOp { op: BinaryOperator::Custom(op), .. } if op == LITERAL)
+}
+
+/// Removes the marker from a literal, for the places where a planner needs the literal's own syntax.
+pub(super) fn unmark_literal(expr: &mut Expr) {
+    if is_marked_literal(expr)
+        && let Expr::BinaryOp { left, .. } = take_expr(expr)
+    {
+        *expr = *left;
+    }
+}

@@ -1,0 +1,75 @@
+//! Parses a whole script, and tells a shell whether its input is complete.
+
+use std::collections::BTreeMap;
+
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Span, Token};
+
+use super::dialect::FlinkDialect;
+use super::lexer::{TokenizedScript, tokenize};
+use super::statement::parse_statement;
+use super::table_name::misplaced_hint;
+use super::tree::{LocatedStatement, ParsedScript};
+use crate::Result;
+use crate::sql::keywords::is_word;
+use crate::sql::limits;
+use crate::sql::script::{Script, UNCLOSED_COMMENT};
+
+/// Parses every statement of `script`, or fails at the first syntax error.
+pub fn parse_script(script: &Script) -> Result<ParsedScript> {
+    let TokenizedScript { tokens, hints, hint_starts, ignored_hints } =
+        tokenize(script.expanded_text()).map_err(|error| script.locate_error(error, Span::empty()))?;
+    let dialect = FlinkDialect::new(tokens.len());
+    let mut parser =
+        Parser::new(&dialect).with_recursion_limit(limits::MAX_NESTING).with_tokens_with_locations(tokens);
+    let mut statements = Vec::new();
+    loop {
+        while parser.consume_token(&Token::SemiColon) {}
+        if parser.peek_token_ref().token == Token::EOF {
+            return Ok(ParsedScript { statements, hints: hints.into(), ignored_hints });
+        }
+        dialect.begin_statement();
+        let start = parser.peek_token_ref().span.start;
+        let parsed = parse_statement(&mut parser, script);
+        let span = Span::new(start, parser.get_current_token().span.end.max(start));
+        match parsed {
+            Ok(statement) => statements.push(LocatedStatement { statement, span }),
+            Err(mut error) => {
+                if let Some(exceeded_limit) = dialect.exceeded_limit() {
+                    error = exceeded_limit.into();
+                } else if error.span.is_some_and(|span| hint_starts.contains(&span.start)) {
+                    error.error = misplaced_hint();
+                }
+                return Err(script.locate_error(error, span));
+            }
+        }
+    }
+}
+
+/// Whether `text` ends at the end of a statement or of a statement set, so that a shell can run it and
+/// need not wait for another line. The statements may still be wrong.
+pub fn is_complete_input(text: &str, variables: &BTreeMap<String, String>) -> bool {
+    match Script::new("", text, variables) {
+        Ok(script) => !script.ends_in_quotes() && last_statement_is_closed(&script),
+        Err(error) => error.message() != UNCLOSED_COMMENT && text.trim_end().ends_with(';'),
+    }
+}
+
+fn last_statement_is_closed(script: &Script) -> bool {
+    let Ok(TokenizedScript { mut tokens, .. }) = tokenize(script.expanded_text()) else {
+        return script.expanded_text().trim_end().ends_with(';');
+    };
+    // The last token is the semicolon that the lexer adds.
+    tokens.pop();
+    let mut in_statement_set = false;
+    for pair in tokens.windows(2) {
+        let first = &pair[0].token;
+        let second = &pair[1].token;
+        if *first == Token::SemiColon && is_word(second, "END") {
+            in_statement_set = false;
+        } else if is_word(first, "STATEMENT") && is_word(second, "SET") {
+            in_statement_set = true;
+        }
+    }
+    !in_statement_set && tokens.last().is_none_or(|last| last.token == Token::SemiColon)
+}
