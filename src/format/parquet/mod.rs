@@ -1,4 +1,9 @@
-//! TODO: say what this module is for.
+//! The `parquet` format.
 
+mod format;
 pub mod read;
-pub mod write;
+mod statistics;
+mod write;
+
+pub use format::PARQUET;
+pub use read::{ParquetFooter, ParquetProjection, RowGroupReader};

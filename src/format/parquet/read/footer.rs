@@ -18,7 +18,7 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescPtr, SchemaDescriptor};
 use super::logical_types::{SpecialType, with_raw_leaves};
 use super::{damaged, guarded, thrift};
 use crate::Result;
-use crate::format::read::types::engine_type;
+use crate::format::schema::engine_type;
 
 /// One read of this much from its end holds the whole footer of most files.
 const TAIL: u64 = 64 << 10;

@@ -14,7 +14,7 @@ use parquet::basic::{ConvertedType, LogicalType, Type as PhysicalType};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, Type, TypePtr};
 use uuid::Uuid;
 
-use crate::format::read::types::find_field;
+use crate::format::schema::find_field;
 use crate::time::{nanos_per_tick, raw_ticks, timestamp_column};
 use crate::{Error, Result};
 

@@ -16,7 +16,7 @@ pub use footer::ParquetFooter;
 pub use projection::ParquetProjection;
 pub use row_group_reader::RowGroupReader;
 
-use crate::format::catch_panic;
+use crate::format::panics::catch_panic;
 use crate::{Error, Result};
 
 fn damaged(file: &str, cause: impl std::fmt::Display) -> Error {

@@ -12,7 +12,8 @@ use parquet::file::statistics::Statistics;
 use super::logical_types::{SpecialType, interpret};
 use super::{ParquetFooter, damaged};
 use crate::chunk::new_batch;
-use crate::format::read::types::{convert_column, find_field};
+use crate::format::convert::convert_column;
+use crate::format::schema::find_field;
 use crate::time::{Watermark, nanos_per_tick, raw_ticks, timestamp_column};
 use crate::{Error, Result};
 

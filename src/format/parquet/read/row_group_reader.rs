@@ -10,8 +10,9 @@ use super::checked_row_group::CheckedRowGroup;
 use super::primitive;
 use super::primitive::PrimitiveDecoder;
 use super::{ParquetFooter, ParquetProjection, damaged, guarded};
+use crate::baseline::{self, Component};
 use crate::chunk::CHUNK_ROWS;
-use crate::format::catch_panic;
+use crate::format::panics::catch_panic;
 use crate::{Error, Result};
 
 /// Opens the crate's decoder on some of the file's columns, at a row of the group.
@@ -43,6 +44,9 @@ impl RowGroupReader {
         let ParquetFooter { file, metadata, .. } = &projection.footer;
         let bytes = Arc::new(bytes);
         let own = |(root, leaf): (usize, usize)| {
+            if baseline::uses_library(Component::ParquetDecoder) {
+                return (root, None);
+            }
             let (chunks, of) =
                 (metadata.metadata().row_group(group).columns(), metadata.schema().field(root));
             let open = || primitive::open(chunks.get(leaf)?, of.data_type(), row, bytes.clone());

@@ -14,7 +14,9 @@ use parquet::file::writer::SerializedFileWriter;
 
 use super::{ParquetEncoding, ParquetWriter, failure};
 use crate::chunk::CHUNK_ROWS;
-use crate::format::write::file::{ByteSink, RandomAccessFile, drain};
+use crate::format::file_encoding::{ByteSink, InputFiles, RandomAccessFile, drain};
+use crate::format::parquet::statistics::file_statistics;
+use crate::format::statistics::FileStatistics;
 use crate::{Error, Result};
 
 /// Files below both sizes are encoded anew, as they would make tiny row groups.
@@ -22,19 +24,15 @@ const SMALL_BYTES: u64 = 256 << 10;
 const SMALL_ROWS: i64 = 16 * 1024;
 
 impl ParquetEncoding {
-    /// Writes the rows of files that have these columns as one file, in order.
-    pub fn concatenate(
-        &self,
-        inputs: impl Iterator<Item = Result<impl RandomAccessFile>>,
-        out: ByteSink,
-    ) -> Result<()> {
+    /// Writes the rows of files that have these columns as one file, in order, and returns its statistics.
+    pub fn concatenate_row_groups(&self, inputs: InputFiles, out: ByteSink) -> Result<FileStatistics> {
         let mut joined = ConcatenatedFile { properties: self.properties.clone(), writer: None, out };
         let mut gathered: Option<ParquetWriter> = None;
         for input in inputs {
             let input = input?;
             if input.length() >= SMALL_BYTES {
                 joined.add_gathered(gathered.take())?;
-                joined.add(&input)?;
+                joined.add(input.as_ref())?;
                 continue;
             }
             let bytes = input.read(0..input.length())?;
@@ -57,7 +55,9 @@ impl ParquetEncoding {
         }
         joined.add_gathered(gathered)?;
         let writer = joined.writer.ok_or_else(|| Error::internal("no files to join"))?;
-        (joined.out)(&writer.into_inner().map_err(failure)?)
+        let statistics = file_statistics(writer.schema_descr(), writer.flushed_row_groups());
+        (joined.out)(&writer.into_inner().map_err(failure)?)?;
+        Ok(statistics)
     }
 }
 
@@ -73,7 +73,7 @@ impl ConcatenatedFile<'_> {
         gathered.map_or(Ok(()), |writer| self.add(&writer.into_bytes()?))
     }
 
-    fn add(&mut self, input: &impl RandomAccessFile) -> Result<()> {
+    fn add(&mut self, input: &dyn RandomAccessFile) -> Result<()> {
         let metadata = footer(input)?;
         let writer = match &mut self.writer {
             Some(writer) => writer,
@@ -109,7 +109,7 @@ impl ConcatenatedFile<'_> {
     }
 }
 
-fn footer(input: &impl RandomAccessFile) -> Result<ParquetMetaData> {
+fn footer(input: &dyn RandomAccessFile) -> Result<ParquetMetaData> {
     let end = input.length().saturating_sub(8);
     let tail = FooterTail::try_from(&input.read(end..input.length())?[..]).map_err(failure)?;
     let start = end.saturating_sub(tail.metadata_length() as u64);

@@ -11,7 +11,10 @@ use super::column_chunk::ColumnChunkEncoder;
 use super::segmented_buffer::SegmentedBuffer;
 use super::{ParquetEncoding, failure};
 use crate::Result;
-use crate::format::write::file::ByteSink;
+use crate::baseline::{self, Component};
+use crate::format::file_encoding::ByteSink;
+use crate::format::parquet::statistics::file_statistics;
+use crate::format::statistics::FileStatistics;
 
 const ROW_GROUP_ROWS: usize = 256 * 1024;
 const ROW_GROUP_BYTES: usize = 16 << 20;
@@ -65,6 +68,9 @@ impl ParquetWriter {
                 std::iter::from_fn(|| leaves.next_if(|(leaf, _)| stored.get_column_root_idx(*leaf) == root))
                     .unzip();
             let own = leaves.first().map(|leaf| stored.column(*leaf)).and_then(|column| {
+                if baseline::uses_library(Component::ParquetEncoder) {
+                    return None;
+                }
                 let codec = self.file.properties().compression(column.path());
                 ColumnChunkEncoder::new(column, field.data_type(), codec)
             });
@@ -131,10 +137,14 @@ impl ParquetWriter {
         self.file.inner_mut().0.drain(..).try_for_each(|piece| out(&piece))
     }
 
-    /// Gives out the rest of the file.
-    pub fn finish(mut self, out: ByteSink) -> Result<()> {
-        let rest = self.end_group().and_then(|()| self.file.into_inner()).map_err(failure)?;
-        rest.0.into_iter().try_for_each(|piece| out(&piece))
+    /// Writes the rest of the file to `out`, and returns the file's statistics.
+    pub fn finish(mut self, out: ByteSink) -> Result<FileStatistics> {
+        self.end_group().map_err(failure)?;
+        let statistics = file_statistics(self.file.schema_descr(), self.file.flushed_row_groups());
+        for piece in self.file.into_inner().map_err(failure)?.0 {
+            out(&piece)?;
+        }
+        Ok(statistics)
     }
 
     /// All that it has not given out.

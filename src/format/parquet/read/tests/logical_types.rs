@@ -6,7 +6,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
 use super::*;
-use crate::format::write::display_strings;
+use crate::format::display_strings;
 
 /// A file of one row, with one value in each of the leaf columns that `columns` declares.
 fn one_row<T: parquet::data_type::DataType>(columns: &str, values: &[T::T]) -> Bytes {

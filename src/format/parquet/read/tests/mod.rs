@@ -22,7 +22,7 @@ use rand::prelude::*;
 use super::{ParquetFooter, ParquetProjection, RowGroupReader};
 use crate::Result;
 use crate::chunk::new_batch;
-use crate::format::read::convert_column;
+use crate::format::convert_column;
 use crate::test_harness::test_env;
 
 const FILE_NAME: &str = "t.parquet";

@@ -4,8 +4,8 @@ use arrow::array::{ArrayRef, StringViewArray};
 
 use super::tables::{any_type, scalar_types, table};
 use super::*;
-use crate::format::FormatKind;
-use crate::format::write::{FileCompression, FileEncoding};
+use crate::format::test_support::{collect_output, concatenate_files};
+use crate::format::{FileCompression, FileEncoding, PARQUET};
 
 const CODECS: [&str; 6] = ["snappy", "zstd", "none", "gzip", "brotli", "lz4"];
 /// The numbers of rows at which something changes: a packed run, a delta block, the trial of a dictionary, a
@@ -13,25 +13,14 @@ const CODECS: [&str; 6] = ["snappy", "zstd", "none", "gzip", "brotli", "lz4"];
 const SMALL_THRESHOLDS: [usize; 7] = [1, 8, 32, 128, 2048, 4096, 8192];
 const LARGE_THRESHOLDS: [usize; 4] = [16_384, 32_768, 65_536, 262_144];
 
-fn file_format(schema: SchemaRef, codec: &str) -> FileEncoding {
+fn file_format(schema: SchemaRef, codec: &str) -> Arc<dyn FileEncoding> {
     let options = [("parquet.compression", codec)].into_iter().collect();
-    FileEncoding::new(FormatKind::Parquet, schema, &options, FileCompression::None).unwrap()
-}
-
-/// Collects the bytes that `write` gives out.
-fn collected(write: impl FnOnce(&mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>) -> Bytes {
-    let mut file = Vec::new();
-    let mut append = |bytes: &[u8]| {
-        file.extend_from_slice(bytes);
-        Ok(())
-    };
-    write(&mut append).unwrap();
-    file.into()
+    PARQUET.file_encoding(schema, &options, FileCompression::None).unwrap()
 }
 
 /// Writes the rows in slices of random lengths.
 pub fn written(rows: &RecordBatch, codec: &str, rng: &mut StdRng) -> Bytes {
-    collected(|out| {
+    let (file, _) = collect_output(|out| {
         let mut encoder = file_format(rows.schema(), codec).begin_file(out)?;
         let mut start = 0;
         while start < rows.num_rows() {
@@ -41,7 +30,8 @@ pub fn written(rows: &RecordBatch, codec: &str, rng: &mut StdRng) -> Bytes {
             start += length;
         }
         encoder.finish(out)
-    })
+    });
+    file
 }
 
 fn assert_reads_back(file: &Bytes, rows: &RecordBatch, rng: &mut StdRng) {
@@ -63,8 +53,8 @@ fn round_trip(types: &[DataType], row_count: usize, codec: &str, rng: &mut StdRn
     } else {
         let middle = rng.random_range(0..=row_count);
         let halves = [rows.slice(0, middle), rows.slice(middle, row_count - middle)];
-        let pieces = halves.map(|half| Ok(written(&half, codec, rng)));
-        collected(|out| file_format(rows.schema(), codec).concatenate(pieces.into_iter(), out))
+        let pieces = halves.map(|half| written(&half, codec, rng));
+        concatenate_files(&*file_format(rows.schema(), codec), pieces.into()).0
     };
     assert_reads_back(&file, &rows, rng);
 }

@@ -1,0 +1,148 @@
+//! Fuzz tests: the CSV splitters agree with each other on any text, and with `csv-core` on well-formed text.
+
+use csv_core::{ReadFieldResult, ReaderBuilder};
+use rand::prelude::*;
+
+use super::bitmap_splitter::BitmapSplitter;
+use super::dialect::{CsvDialect, CsvField, CsvRecord};
+use crate::format::test_support::{mutate, pick, random_string, seeded_rounds};
+
+/// What random values are made of.
+const FRAGMENTS: [&str; 12] =
+    ["a", "é", "1", ",", ";", "\"", "\n", "\r\n", " ", "#", "\\", "a longer stretch of plain text"];
+
+/// The values of a record's fields.
+type RecordValues = Vec<Vec<u8>>;
+
+fn random_well_formed_csv(rng: &mut StdRng, delimiter: u8) -> Vec<u8> {
+    let delimiter = char::from(delimiter);
+    let mut text = String::new();
+    for _ in 0..rng.random_range(0..8) {
+        for field_index in 0..rng.random_range(1..6) {
+            if field_index > 0 {
+                text.push(delimiter);
+            }
+            let value = random_string(rng, &FRAGMENTS, 3);
+            if value.contains([delimiter, '"', '\n']) || rng.random_ratio(1, 8) {
+                text += &format!("\"{}\"", value.replace('"', "\"\""));
+            } else {
+                text += &value;
+            }
+        }
+        text += pick(rng, &["\n", "\n", "\r\n", "\n\n"]);
+    }
+    text.into_bytes()
+}
+
+/// All the records of a complete text, as the general splitter finds them.
+fn split_all(dialect: CsvDialect, text: &[u8]) -> Vec<CsvRecord> {
+    let mut records = Vec::new();
+    let mut record = CsvRecord::default();
+    while record.end < text.len() {
+        let start = record.end;
+        assert!(dialect.split_record(text, start, true, &mut record));
+        assert!(record.end > start);
+        records.push(record.clone());
+    }
+    records
+}
+
+fn read_with_csv_core(delimiter: u8, mut text: &[u8]) -> Vec<RecordValues> {
+    let mut reader = ReaderBuilder::new().delimiter(delimiter).build();
+    let mut field = vec![0; text.len() + 1];
+    let mut field_length = 0_usize;
+    let mut record = Vec::new();
+    let mut records = Vec::new();
+    loop {
+        let (result, bytes_read, bytes_written) = reader.read_field(text, &mut field[field_length..]);
+        text = &text[bytes_read..];
+        field_length += bytes_written;
+        match result {
+            ReadFieldResult::End => return records,
+            ReadFieldResult::Field { record_end } => {
+                record.push(field[..field_length].to_vec());
+                field_length = 0;
+                if record_end {
+                    records.push(std::mem::take(&mut record));
+                }
+            }
+            ReadFieldResult::InputEmpty => {}
+            ReadFieldResult::OutputFull => panic!("a field is longer than its text"),
+        }
+    }
+}
+
+/// Whether the text has something that sakia reads differently on purpose: `csv-core` ends a record at a lone
+/// carriage return, and keeps the spaces after a closing quote.
+fn has_known_difference(text: &[u8], records: &[CsvRecord]) -> bool {
+    let is_lone_return = |index: usize| text[index] == b'\r' && text.get(index + 1) != Some(&b'\n');
+    let has_space_after_quote = |field: &CsvField| field.is_quoted && text.get(field.end + 1) == Some(&b' ');
+    (0..text.len()).any(is_lone_return)
+        || records.iter().flat_map(|record| &record.fields).any(has_space_after_quote)
+}
+
+#[test]
+fn fields_agree_with_csv_core() {
+    seeded_rounds(500, |rng| {
+        let delimiter = pick(rng, b",;\t");
+        let dialect =
+            CsvDialect { delimiter, quote: Some(b'"'), escape: None, has_comments: false, is_padded: false };
+        let mut text = random_well_formed_csv(rng, delimiter);
+        let is_mutated: bool = rng.random();
+        if is_mutated {
+            mutate(rng, &mut text, b",;\"\"\n\r a");
+        }
+        let records = split_all(dialect, &text);
+        if records.iter().any(|record| record.syntax_error.is_some()) || has_known_difference(&text, &records)
+        {
+            assert!(is_mutated, "{}", text.escape_ascii());
+            return;
+        }
+        let value = |field| dialect.field_value(&text, field, &mut Vec::new()).to_vec();
+        let values: Vec<RecordValues> = records
+            .iter()
+            .filter(|record| !matches!(record.raw(&text), b"\n" | b"\r\n"))
+            .map(|record| record.fields.iter().map(value).collect())
+            .collect();
+        assert_eq!(values, read_with_csv_core(delimiter, &text), "{}", text.escape_ascii());
+    });
+}
+
+#[test]
+fn every_splitter_finds_the_same_records_in_any_text() {
+    seeded_rounds(500, |rng| {
+        let dialect = CsvDialect {
+            delimiter: pick(rng, b",; "),
+            quote: if rng.random_ratio(5, 6) { Some(b'"') } else { None },
+            escape: if rng.random_ratio(1, 4) { Some(b'\\') } else { None },
+            has_comments: rng.random_ratio(1, 4),
+            is_padded: rng.random_ratio(1, 4),
+        };
+        let mut text = random_well_formed_csv(rng, dialect.delimiter);
+        mutate(rng, &mut text, b",;\"\"\n\r \\#");
+        let context = format!("{dialect:?} {}", text.escape_ascii());
+        let expected = split_all(dialect, &text);
+        let end_of_first = |count: usize| expected[..count].last().map_or(0, |record| record.end);
+
+        if let Some(mut splitter) = BitmapSplitter::new(&dialect, &text) {
+            let mut actual = CsvRecord::default();
+            for record in &expected {
+                if splitter.split_record(record.start, &mut actual) {
+                    assert_eq!(&actual, record, "{context}");
+                } else {
+                    splitter.seek(record.end);
+                }
+            }
+        }
+        for max_records in [1, 3, usize::MAX] {
+            let prefix = dialect.whole_records(&text, true, max_records);
+            assert_eq!(prefix.records, expected.len().min(max_records), "{context}");
+            assert_eq!(prefix.bytes, end_of_first(prefix.records), "{context}");
+        }
+        // A block is cut from the text that has arrived, and then decoded with nothing after it.
+        let arrived = &text[..rng.random_range(0..=text.len())];
+        let prefix = dialect.whole_records(arrived, false, usize::MAX);
+        assert_eq!(prefix.bytes, end_of_first(prefix.records), "{context}");
+        assert_eq!(split_all(dialect, &text[..prefix.bytes]), expected[..prefix.records], "{context}");
+    });
+}

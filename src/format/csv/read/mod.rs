@@ -1,0 +1,21 @@
+//! Reading CSV.
+//!
+//! For each file, [`detect`] finds the delimiter and the header, and [`value_conventions`] how dates and numbers are
+//! written. [`layout`] then decodes its blocks, which [`dialect`] splits into records and fields.
+
+mod bitmap_splitter;
+mod detect;
+mod detection_warnings;
+mod dialect;
+#[cfg(test)]
+mod fuzz_tests;
+mod head;
+mod header_inference;
+mod infer;
+mod layout;
+mod options;
+mod syntax;
+mod value_conventions;
+mod values;
+
+pub use syntax::new_syntax;

@@ -1,0 +1,64 @@
+//! The `json` and `debezium-json` formats.
+
+mod read;
+mod write;
+
+pub(super) use read::push_json_value;
+pub(super) use write::JsonEncoder;
+
+use super::interface::FormatRef;
+use super::text::format::TextFormat;
+use super::text::properties::TextProperties;
+
+/// Decimals are always written plainly and a map's keys are never null, so the last three have no effect.
+const WRITE_OPTIONS: &[&str] = &[
+    "timestamp-format.standard",
+    "encode.ignore-null-fields",
+    "encode.decimal-as-plain-number",
+    "map-null-key.mode",
+    "map-null-key.literal",
+];
+
+const JSON_PROPERTIES: TextProperties = TextProperties {
+    name: "json",
+    encoding_option: "json.encoding",
+    is_changelog: false,
+    matches_columns_by_name: true,
+    record_is_bare_value: false,
+    can_ignore_parse_errors: true,
+    timestamp_pattern_advice: None,
+    decimal_comma_advice: None,
+};
+
+/// Each row is a JSON object whose keys are the names of the columns.
+pub const JSON: FormatRef = &TextFormat {
+    properties: JSON_PROPERTIES,
+    recognized_extensions: &["json", "jsonl", "ndjson"],
+    file_extension: "json",
+    read_options: &[
+        "decode.json-parser.enabled",
+        "encoding",
+        "fail-on-missing-field",
+        "ignore-parse-errors",
+        "timestamp-format.standard",
+    ],
+    write_options: WRITE_OPTIONS,
+    new_syntax: read::new_syntax,
+    new_row_encoder: write::new_row_encoder,
+};
+
+/// Each record is a Debezium change event: an operation, and the row `before` and `after` it.
+pub const DEBEZIUM_JSON: FormatRef = &TextFormat {
+    properties: TextProperties {
+        name: "debezium-json",
+        encoding_option: "debezium-json.encoding",
+        is_changelog: true,
+        ..JSON_PROPERTIES
+    },
+    recognized_extensions: &[],
+    file_extension: "json",
+    read_options: &["encoding", "schema-include", "ignore-parse-errors", "timestamp-format.standard"],
+    write_options: WRITE_OPTIONS,
+    new_syntax: read::new_syntax,
+    new_row_encoder: write::new_row_encoder,
+};

@@ -1,0 +1,16 @@
+//! Reading JSON. [`framing`] finds the records of a file, [`tape`] parses each one, and [`decoder`] adds its values to
+//! the columns.
+
+mod arrow_baseline;
+mod decoder;
+mod framing;
+#[cfg(test)]
+mod fuzz_tests;
+mod infer;
+mod options;
+mod record_rows;
+mod syntax;
+mod tape;
+
+pub use decoder::push_json_value;
+pub use syntax::new_syntax;

@@ -1,0 +1,9 @@
+//! Tests that span several formats. They use the formats through the same traits as connectors do.
+
+mod file_statistics;
+mod guesses;
+mod random_tables;
+mod reading;
+mod round_trip;
+mod value_fuzz;
+mod writing;

@@ -1,0 +1,174 @@
+//! Fuzz tests: numbers parse as in the standard library, and dates and times as in `chrono`.
+
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
+use rand::prelude::*;
+
+use crate::format::test_support::{mutate, pick, random_string, seeded_rounds};
+use crate::format::text::read::inferred_type::InferredType;
+use crate::format::text::read::number::DecimalSeparator::{Comma, Either, Point};
+use crate::format::text::read::number::{
+    is_code, parse_decimal, parse_float, parse_integer, parse_short_digits,
+};
+use crate::format::text::read::parse_options::ParseOptions;
+use crate::time::parse::{DateOrder, parse_file_datetime, parse_file_time};
+
+/// What the digits of random numbers are made of. The last is `i64::MAX` without its last digit.
+const DIGIT_FRAGMENTS: [&str; 8] = ["0", "1", "4", "5", "9", "99999999", "00000000", "922337203685477580"];
+
+/// A number in any spelling, which is sometimes damaged.
+fn random_number_text(rng: &mut StdRng) -> Vec<u8> {
+    let mut text = pick(rng, &["", "", "-", "+"]).to_owned() + &random_string(rng, &DIGIT_FRAGMENTS, 4);
+    if rng.random() {
+        text = format!("{text}.{}", random_string(rng, &DIGIT_FRAGMENTS, 4));
+    }
+    if rng.random_ratio(1, 4) {
+        text += pick(rng, &["e", "E", "e-", "E+"]);
+        text += &random_string(rng, &DIGIT_FRAGMENTS[..6], 3);
+    }
+    if rng.random_ratio(1, 30) {
+        text = pick(rng, &["NaN", "inf", "-Infinity"]).to_owned();
+    }
+    let mut text = text.into_bytes();
+    if rng.random_ratio(1, 3) {
+        mutate(rng, &mut text, b"0189.,eE+- '");
+    }
+    text
+}
+
+/// The model for decimals. It multiplies a number without an exponent by ten to the power of `scale` by moving the
+/// point in its text, and rounds half up.
+fn model_unscaled(text: &str, scale: usize) -> Option<i128> {
+    let magnitude = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let (whole, fraction) = magnitude.split_once('.').unwrap_or((magnitude, ""));
+    let fraction = format!("{fraction}{}", "0".repeat(scale + 1));
+    let truncated: i128 = format!("0{whole}{}", &fraction[..scale]).parse().ok()?;
+    let rounds_up = fraction.as_bytes()[scale] >= b'5';
+    let rounded = truncated.checked_add(rounds_up.into())?;
+    Some(if text.starts_with('-') { -rounded } else { rounded })
+}
+
+#[test]
+fn numbers_agree_with_the_standard_library() {
+    let lenient_options =
+        ParseOptions { decimal_separator: Either, ..ParseOptions::standard("UTC").unwrap() };
+    seeded_rounds(10_000, |rng| {
+        let bytes = random_number_text(rng);
+        let scale: u8 = pick(rng, &[0, 2, 18]);
+        let integer = parse_integer(&bytes, Point);
+        let double = parse_float::<f64>(&bytes, Point);
+        let decimal = parse_decimal(&bytes, 38, scale as i8, Point);
+        let inferred = InferredType::from_value(&bytes, &lenient_options);
+        let text = String::from_utf8_lossy(&bytes);
+
+        if let Ok(expected) = text.parse::<i64>() {
+            assert_eq!(integer, Some(expected), "{text}");
+            let expected_type = if is_code(&bytes) { InferredType::String } else { InferredType::Integer };
+            assert_eq!(inferred, expected_type, "{text}");
+        }
+        let previous_field = b"87654321,";
+        let record = [&previous_field[..], &bytes].concat();
+        if let Some(short) = parse_short_digits(&record, previous_field.len()..record.len()) {
+            assert_eq!(text.parse::<i64>(), Ok(short), "{text}");
+        }
+        let Ok(expected) = text.parse::<f64>() else {
+            assert!(integer.is_none() && double.is_none() && decimal.is_none(), "{text}");
+            return;
+        };
+        if expected.is_nan() {
+            assert!(double.is_some_and(f64::is_nan), "{text}");
+            return;
+        }
+        assert_eq!(double.map(f64::to_bits), Some(expected.to_bits()), "{text}");
+        assert_eq!(parse_float::<f32>(&bytes, Point), text.parse::<f32>().ok(), "{text}");
+        assert_eq!(parse_float::<f64>(text.replace('.', ",").as_bytes(), Comma), double, "{text}");
+        assert!(integer.is_none_or(|integer| integer as f64 == expected), "{text}");
+        if !text.contains(char::is_alphabetic) {
+            let exact =
+                model_unscaled(&text, scale.into()).filter(|value| value.unsigned_abs() < 10_u128.pow(38));
+            assert_eq!(decimal, exact, "{text}");
+        } else if let Some(decimal) = decimal {
+            let scaled = expected * 10_f64.powi(scale.into());
+            assert!((decimal as f64 - scaled).abs() <= 0.5 + scaled.abs() * 1e-14, "{text}");
+        }
+    });
+}
+
+/// What `chrono` reads under a pattern, in UTC.
+fn parse_with_chrono(text: &str, pattern: &str) -> Option<NaiveDateTime> {
+    if pattern.ends_with('z') {
+        return DateTime::parse_from_str(text, pattern).ok().map(|time| time.naive_utc());
+    }
+    if pattern.contains("%M") {
+        return NaiveDateTime::parse_from_str(text, pattern).ok();
+    }
+    NaiveDate::parse_from_str(text, pattern).ok()?.and_hms_opt(0, 0, 0)
+}
+
+#[test]
+fn dates_and_timestamps_agree_with_chrono() {
+    let patterns = [
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%Y-%m-%d %H:%M",
+        "%Y-%m-%d %H:%M:%S%.f",
+        "%Y-%m-%dT%H:%M:%S%.f%:z",
+        "%Y-%m-%d %H:%M:%S%z",
+        "%d.%m.%Y %H:%M:%S",
+        "%d/%m/%Y",
+        "%m/%d/%Y %I:%M %p",
+        "%d %b %Y",
+        "%B %d, %Y",
+    ];
+    seeded_rounds(5000, |rng| {
+        let pattern = pick(rng, &patterns);
+        // Only ISO 8601 has a spelling for the years outside 0 to 9999.
+        let has_any_year = pattern.starts_with("%Y-") && rng.random_ratio(1, 5);
+        let seconds: i64 = if has_any_year {
+            rng.random_range(-8_000_000_000_000..8_000_000_000_000)
+        } else {
+            rng.random_range(-60_000_000_000..250_000_000_000)
+        };
+        let any_nanos = rng.random_range(0..1_000_000_000_u32);
+        let nanos = pick(rng, &[0, any_nanos, any_nanos / 1_000_000 * 1_000_000]);
+        let quarter_hours = rng.random_range(-56..=56_i32);
+        let offset = FixedOffset::east_opt(quarter_hours * 900).unwrap();
+        let time = DateTime::from_timestamp(seconds, nanos).unwrap().with_timezone(&offset);
+        let mut bytes = time.format(pattern).to_string().into_bytes();
+        let is_mutated = rng.random_ratio(2, 3);
+        if is_mutated {
+            mutate(rng, &mut bytes, b"0123456789012-/.: TZ+apm");
+        }
+        let order = if pattern.starts_with("%m") { DateOrder::MonthFirst } else { DateOrder::DayFirst };
+        let text = String::from_utf8_lossy(&bytes);
+        let (Ok(actual), Some(expected)) =
+            (parse_file_datetime(&bytes, Some(order)), parse_with_chrono(&text, pattern))
+        else {
+            assert!(is_mutated, "{text}");
+            return;
+        };
+        assert_eq!(actual.seconds - actual.offset.unwrap_or(0), expected.and_utc().timestamp(), "{text}");
+        assert_eq!(actual.nanos, expected.nanosecond(), "{text}");
+    });
+}
+
+#[test]
+fn times_of_day_agree_with_chrono() {
+    seeded_rounds(3000, |rng| {
+        let pattern = pick(rng, &["%H:%M", "%H:%M:%S%.f", "%I:%M:%S %p"]);
+        let seconds = rng.random_range(0..86_400);
+        let time = NaiveTime::from_num_seconds_from_midnight_opt(seconds, rng.random_range(0..1_000_000_000));
+        let mut bytes = time.unwrap().format(pattern).to_string().into_bytes();
+        let is_mutated: bool = rng.random();
+        if is_mutated {
+            mutate(rng, &mut bytes, b"0123456789:., apm");
+        }
+        let text = String::from_utf8_lossy(&bytes);
+        let (Some(nanos), Ok(expected)) =
+            (parse_file_time(&bytes), NaiveTime::parse_from_str(&text, pattern))
+        else {
+            assert!(is_mutated, "{text}");
+            return;
+        };
+        assert_eq!((expected - NaiveTime::MIN).num_nanoseconds(), Some(nanos), "{text}");
+    });
+}
