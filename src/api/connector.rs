@@ -1,4 +1,4 @@
-//! Where a job's tables are read from and written to.
+//! Connectors, which say where a job's tables are read from and written to.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,17 +7,20 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
-use super::foreign::{adopted, table_schema};
-use super::{Job, Table};
+use super::job::Job;
+use super::path::path_to_str;
+use super::table::Table;
+use super::user_data::{conform_batch, table_schema};
 use crate::connector::{self, InsertMode, MemorySource, MetadataColumn, PrintStyle, TableSpec};
 use crate::options::{self, Options};
+use crate::plan::{JobOutput, SourceTable};
 use crate::settings::Settings;
 use crate::store::redact_urls;
-use crate::{Error, ErrorKind, Result, plan};
+use crate::{Error, ErrorKind, Result};
 
-/// A place to read or write: a connector with the options that SQL's `WITH` clause takes.
+/// A source or a sink: a connector, with the options that the `WITH` clause takes in SQL.
 ///
-/// [`Parquet::at`], [`Csv::at`] and [`Json::at`] make one for files.
+/// For files, use [`Parquet::at`], [`Csv::at`] or [`Json::at`].
 ///
 /// ```
 /// use sakia::arrow::datatypes::{DataType, Field, Schema};
@@ -37,18 +40,26 @@ pub struct Connector {
     name: Option<String>,
     options: Options,
     schema: Option<SchemaRef>,
-    metadata: Vec<(String, Field)>,
+    metadata: Vec<DeclaredMetadata>,
     partitioned_by: Vec<String>,
     primary_key: Vec<String>,
-    insert: InsertMode,
-    mistake: Option<Error>,
+    insert_mode: InsertMode,
+    /// An error of a builder method, which is returned when the connector is used.
+    deferred_error: Option<Error>,
+}
+
+/// A `METADATA` column as the user declared it.
+#[derive(Clone, Debug)]
+struct DeclaredMetadata {
+    key: String,
+    field: Field,
 }
 
 /// Parquet files.
 #[derive(Debug)]
 pub enum Parquet {}
 
-/// CSV files. Each one's delimiter, header and encoding are detected unless an option sets them.
+/// CSV files. The delimiter, header and encoding of each file are detected, unless options set them.
 #[derive(Debug)]
 pub enum Csv {}
 
@@ -57,118 +68,128 @@ pub enum Csv {}
 pub enum Json {}
 
 impl Parquet {
-    /// A file, folder, glob or URL to read, or a folder to write.
+    /// A connector that reads a file, folder, glob or URL, or that writes to a folder.
     pub fn at(path: impl AsRef<Path>) -> Connector {
         Connector::files(path.as_ref(), "parquet")
     }
 }
 
 impl Csv {
-    /// A file, folder, glob or URL to read, or a folder to write.
+    /// A connector that reads a file, folder, glob or URL, or that writes to a folder.
     pub fn at(path: impl AsRef<Path>) -> Connector {
         Connector::files(path.as_ref(), "csv")
     }
 }
 
 impl Json {
-    /// A file, folder, glob or URL to read, or a folder to write.
+    /// A connector that reads a file, folder, glob or URL, or that writes to a folder.
     pub fn at(path: impl AsRef<Path>) -> Connector {
         Connector::files(path.as_ref(), "json")
     }
 }
 
-pub(super) fn text_of(path: &Path) -> Result<&str> {
-    path.to_str().ok_or_else(|| Error::invalid(format!("the path {} is not UTF-8", path.display())))
-}
-
 impl Connector {
-    /// By its value of `'connector'`, such as `kafka`.
+    /// The connector with this value of the `'connector'` option, such as `kafka`.
     pub fn new(connector: &str) -> Self {
-        let (name, schema, metadata, partitioned_by, primary_key, mistake) = Default::default();
-        let (options, insert) = (Options::from_iter([("connector", connector)]), InsertMode::Into);
-        Self { name, options, schema, metadata, partitioned_by, primary_key, insert, mistake }
+        Self {
+            name: None,
+            options: Options::from_iter([("connector", connector)]),
+            schema: None,
+            metadata: Vec::new(),
+            partitioned_by: Vec::new(),
+            primary_key: Vec::new(),
+            insert_mode: InsertMode::Into,
+            deferred_error: None,
+        }
     }
 
-    /// Sets an option. An unknown one is refused when the connector is used.
+    /// Sets an option. An unknown option is an error when the connector is used.
     pub fn option(mut self, key: &str, value: impl ToString) -> Self {
         self.options.set(key, value.to_string());
         self
     }
 
-    /// The stored columns. Without this, a source takes them from its files and a sink from its table.
+    /// Declares the physical columns. By default, a source infers them from its files, and a sink takes them from
+    /// the table that is written.
     pub fn schema(self, schema: impl Into<SchemaRef>) -> Self {
         Self { schema: Some(schema.into()), ..self }
     }
 
-    /// Adds a `METADATA` column after the stored ones, such as Kafka's `offset`. A sink takes it from the
-    /// table's column of that name.
+    /// Adds a `METADATA` column, such as Kafka's `offset`, after the physical columns. A sink takes its values
+    /// from the table's column with the same name.
     pub fn metadata(mut self, key: &str, column: Field) -> Self {
-        self.metadata.push((key.to_owned(), column));
+        self.metadata.push(DeclaredMetadata { key: key.to_owned(), field: column });
         self
     }
 
-    /// The columns that `name=value` folders hold.
+    /// Declares the partition columns, whose values are in the names of `name=value` folders.
     pub fn partitioned_by(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { partitioned_by: columns.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// The key of an upsert table.
+    /// Declares the primary key of an upsert table.
     pub fn primary_key(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { primary_key: columns.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Keeps looking for new files this often, so that the table never ends.
+    /// Looks for new files at this interval, which makes the table unbounded.
     pub fn watch(self, interval: Duration) -> Self {
         self.option("source.monitor-interval", format!("{}ns", interval.as_nanos()))
     }
 
-    /// As a sink, replaces what is there, as `INSERT OVERWRITE` does.
+    /// Makes a sink replace the existing output, like `INSERT OVERWRITE`.
     pub fn overwrite(self) -> Self {
-        Self { insert: InsertMode::Overwrite, ..self }
+        Self { insert_mode: InsertMode::Overwrite, ..self }
     }
 
-    /// What plans, messages and checkpoints call it. The default comes from its path or topic.
+    /// Sets the name that appears in plans, messages and checkpoints. The default comes from the path or the topic.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
 
     fn files(path: &Path, format: &str) -> Self {
         let files = Self::new("filesystem").option("format", format).option("path", path.display());
-        Self { mistake: text_of(path).err(), ..files }
+        Self { deferred_error: path_to_str(path).err(), ..files }
     }
 
-    fn called(&self) -> String {
-        let stem = |path: &str| {
-            let path = redact_urls(path.split('?').next().unwrap_or(path));
-            let stems = path.rsplit('/').filter_map(|part| part.split('.').next());
-            stems.into_iter().find(|stem| !stem.is_empty() && !stem.contains('*')).map(str::to_owned)
-        };
-        let option = self.options.get("topic").or(self.options.get("connector")).unwrap_or_default();
-        self.name.clone().or_else(|| stem(self.options.get("path")?)).unwrap_or_else(|| option.to_owned())
-    }
-
-    fn spec(&self, stored: &Schema, settings: &Settings) -> Result<TableSpec> {
-        self.mistake.clone().map_or(Ok(()), Err)?;
-        let all =
-            stored.fields().iter().map(AsRef::as_ref).chain(self.metadata.iter().map(|(_, field)| field));
-        let all = table_schema(&Schema::new(all.cloned().collect::<Vec<_>>()), &settings.zone)?;
-        let (stored, metadata) = all.fields().split_at(stored.fields().len());
-        let names = || stored.iter().map(|field| field.name().as_str());
-        let mut keys = self.partitioned_by.iter().chain(&self.primary_key);
-        if let Some(key) = keys.find(|key| !stored.is_empty() && names().all(|name| name != *key)) {
-            return Err(options::unknown_name("column", key, names()));
+    /// The name that was set, or else one from the path, the topic or the kind of connector.
+    fn table_name(&self) -> String {
+        if let Some(name) = &self.name {
+            return name.clone();
         }
-        let metadata = self.metadata.iter().zip(metadata);
+        if let Some(name) = self.options.get("path").and_then(name_from_path) {
+            return name;
+        }
+        self.options.get("topic").or(self.options.get("connector")).unwrap_or_default().to_owned()
+    }
+
+    /// The table that `CREATE TABLE` would declare with these physical columns. With none, they are yet to be inferred.
+    fn table_spec(&self, physical: &Schema, settings: &Settings) -> Result<TableSpec> {
+        if let Some(error) = &self.deferred_error {
+            return Err(error.clone());
+        }
+        let mut fields = physical.fields().to_vec();
+        fields.extend(self.metadata.iter().map(|metadata| Arc::new(metadata.field.clone())));
+        let schema = table_schema(&Schema::new(fields), &settings.zone)?;
+        let (physical_fields, metadata_fields) = schema.fields().split_at(physical.fields().len());
+
+        let physical_names = || physical_fields.iter().map(|field| field.name().as_str());
+        if !physical_fields.is_empty() {
+            for key in self.partitioned_by.iter().chain(&self.primary_key) {
+                if physical_names().all(|name| name != key) {
+                    return Err(options::unknown_name("column", key, physical_names()));
+                }
+            }
+        }
+        let metadata = self.metadata.iter().zip(metadata_fields).map(|(declared, field)| MetadataColumn {
+            key: declared.key.clone(),
+            field: field.clone(),
+            read_only: false,
+        });
         Ok(TableSpec {
-            name: self.called(),
-            schema: Arc::new(Schema::new(stored.to_vec())),
-            metadata: metadata
-                .map(|((key, _), field)| MetadataColumn {
-                    key: key.clone(),
-                    field: field.clone(),
-                    read_only: false,
-                })
-                .collect(),
+            name: self.table_name(),
+            schema: Arc::new(Schema::new(physical_fields.to_vec())),
+            metadata: metadata.collect(),
             partitioned_by: self.partitioned_by.clone(),
             primary_key: self.primary_key.clone(),
             options: self.options.clone(),
@@ -176,71 +197,90 @@ impl Connector {
             stores: settings.stores.clone(),
         })
     }
+
+    /// The physical columns of a sink for a table with the columns `table`.
+    fn sink_schema(&self, table: &Schema) -> SchemaRef {
+        if let Some(declared) = &self.schema {
+            return declared.clone();
+        }
+        let is_metadata = |name: &String| self.metadata.iter().any(|metadata| metadata.field.name() == name);
+        let physical: Vec<_> = table.fields().iter().filter(|field| !is_metadata(field.name())).cloned().collect();
+        Arc::new(Schema::new(physical))
+    }
+
+    /// The columns that must not be null: those declared so, and the primary key.
+    fn not_null_columns(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        if let Some(schema) = &self.schema {
+            let not_nullable = schema.fields().iter().filter(|field| !field.is_nullable());
+            names.extend(not_nullable.map(|field| field.name().clone()));
+        }
+        names.extend(self.primary_key.iter().cloned());
+        names
+    }
+}
+
+/// The last part of a path or URL, without its extension, that is not empty and has no wildcard.
+fn name_from_path(path: &str) -> Option<String> {
+    let without_query = path.split('?').next().unwrap_or(path);
+    let redacted = redact_urls(without_query);
+    let mut stems = redacted.rsplit('/').filter_map(|part| part.split('.').next());
+    stems.find(|stem| !stem.is_empty() && !stem.contains('*')).map(str::to_owned)
 }
 
 impl Job {
-    /// A table of what `from` holds. Without a schema, it looks at the files now to learn their columns.
+    /// A table that reads from a connector. If the connector has no schema, this call reads from the files to infer
+    /// their columns.
     pub fn read(&self, from: Connector) -> Result<Table> {
-        let table = || {
-            if from.insert == InsertMode::Overwrite {
-                return Err(Error::invalid("overwrite is for a sink, and this connector is read"));
-            }
-            let mut spec = from.spec(from.schema.as_deref().unwrap_or(&Schema::empty()), &self.settings())?;
-            if spec.schema.fields().is_empty() {
-                spec = connector::infer_schema(&spec)?;
-            }
-            Table::scan(self, plan::SourceTable::unnamed(&spec.name, connector::source(&spec)?))
-        };
-        table().map_err(|error| error.with_kind(ErrorKind::Invalid))
+        self.scan_connector(&from).map_err(|error| error.with_kind(ErrorKind::Invalid))
     }
 
-    /// A table of batches that are in memory. There must be at least one, which may have no rows.
+    /// A table of record batches that are in memory. There must be at least one batch, which may be empty.
     pub fn read_batches(&self, batches: impl IntoIterator<Item = RecordBatch>) -> Result<Table> {
         let mut batches = batches.into_iter().peekable();
         let first =
             batches.peek().ok_or_else(|| Error::invalid("there is no batch to take the columns from"))?;
         let schema = table_schema(first.schema_ref(), &self.settings().zone)?;
-        let batches = batches.map(|batch| adopted(&batch, &schema)).collect::<Result<_>>();
+        let batches = batches.map(|batch| conform_batch(&batch, &schema)).collect::<Result<_>>();
         let batches = batches.map_err(|error| error.with_kind(ErrorKind::Invalid))?;
-        Table::scan(
-            self,
-            plan::SourceTable::unnamed("batches", Arc::new(MemorySource { schema, batches, changes: None })),
-        )
+        let source = MemorySource { schema, batches, changes: None };
+        Table::scan(self, SourceTable::unnamed("batches", Arc::new(source)))
+    }
+
+    fn scan_connector(&self, from: &Connector) -> Result<Table> {
+        if from.insert_mode == InsertMode::Overwrite {
+            return Err(Error::invalid("overwrite is for a sink, and this connector is read"));
+        }
+        let mut spec = from.table_spec(from.schema.as_deref().unwrap_or(&Schema::empty()), &self.settings())?;
+        if spec.schema.fields().is_empty() {
+            spec = connector::infer_schema(&spec)?;
+        }
+        Table::scan(self, SourceTable::unnamed(&spec.name, connector::source(&spec)?))
     }
 }
 
 impl Table {
-    /// Writes the table. If the connector has a schema, columns go to it by name, and a null in a field that
-    /// is not nullable fails the job. So does one in the primary key.
+    /// Writes the table to a connector. If the connector has a schema, columns are matched by name. A null in a
+    /// field that is not nullable, or in the primary key, fails the job.
     pub fn write(self, to: Connector) -> Result<()> {
-        let own = self.schema()?;
-        let is_stored = |name: &String| to.metadata.iter().all(|(_, field)| field.name() != name);
-        let stored = own.fields().iter().filter(|field| is_stored(field.name())).cloned();
-        let stored = to.schema.clone().unwrap_or_else(|| Arc::new(Schema::new(stored.collect::<Vec<_>>())));
-        let spec = to.spec(&stored, &self.job().settings())?;
-        let sink = connector::sink(&spec, to.insert).map_err(|error| error.with_kind(ErrorKind::Invalid))?;
-        let wanted = sink.schema();
-        if let Some(extra) = own.fields().iter().find(|field| wanted.index_of(field.name()).is_err()) {
+        let schema = self.schema()?;
+        let spec = to.table_spec(&to.sink_schema(&schema), &self.job().settings())?;
+        let sink = connector::sink(&spec, to.insert_mode).map_err(|error| error.with_kind(ErrorKind::Invalid))?;
+        let sink_schema = sink.schema();
+        if let Some(extra) = schema.fields().iter().find(|field| sink_schema.index_of(field.name()).is_err()) {
             let error = Error::invalid(format!("{} has no column '{}'", spec.name, extra.name()));
             return Err(error.help("select the columns that it has"));
         }
-        let rows = self.pick(wanted.fields().iter().map(|field| field.name()))?;
-        let declared =
-            to.schema.iter().flat_map(|schema| schema.fields()).filter(|field| !field.is_nullable());
-        let not_null = declared.map(|field| field.name().clone()).chain(spec.primary_key).collect();
-        rows.job().add_output(plan::JobOutput {
-            name: spec.name,
-            query: rows.plan().clone(),
-            sink,
-            not_null,
-        });
+        let rows = self.select_by_name(sink_schema.fields().iter().map(|field| field.name()))?;
+        let not_null = to.not_null_columns();
+        rows.job().add_output(JobOutput { name: spec.name, query: rows.plan().clone(), sink, not_null });
         Ok(())
     }
 
-    /// Prints the rows on the standard output, as a table.
+    /// Prints the rows to the standard output, formatted as a table.
     pub fn print(self) -> Result<()> {
         let sink = connector::stdout_sink(self.schema()?, PrintStyle::Table)?;
-        self.write_to("stdout", sink);
+        self.add_sink("stdout", sink);
         Ok(())
     }
 }

@@ -1,18 +1,20 @@
-//! A job as it is being built: its settings, its outputs, and the first mistake made in it.
+//! [`Job`]: the settings and the sinks of a job while it is built, and the ways to run it.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use object_store::ObjectStore;
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
-use super::connector::text_of;
 use super::metrics::{Counter, Counters};
+use super::path::path_to_str;
 use super::running::RunningJob;
+use super::user_functions::calls_unknown_function;
 use crate::cluster::{self, BuildInfo};
 use crate::plan::{JobOutput, Plan, StepKind};
 use crate::runtime::{self, JobHandle, Report};
@@ -20,12 +22,21 @@ use crate::settings::{SettingEffect, Settings};
 use crate::stack::run_with_large_stack;
 use crate::{Error, ErrorKind, Result};
 
+/// A checkpoint folder numbers the jobs of a script from 1. A Rust job is always the only one.
+pub(super) const JOB_NUMBER: usize = 1;
+
+/// The key of the setting for the parallelism.
+pub(super) const PARALLELISM_SETTING: &str = "parallelism.default";
+
+/// Settings whose keys start with this belong to the user.
+const USER_SETTING_PREFIX: &str = "user.";
+
 /// Sources, steps and sinks that run together and share their checkpoints.
 ///
-/// Give it its settings first, then read tables or streams from it and write them somewhere. Nothing is
-/// read until it runs. A clone is another handle to the same job.
+/// Configure the job first, then read tables or streams from it and write them to sinks. No rows are read until the
+/// job runs. A clone is another handle to the same job.
 ///
-/// A method that returns no `Result` keeps its mistake, and the job then refuses to start.
+/// A method that does not return a `Result` records any error in the job, which then fails to start.
 ///
 /// ```
 /// use sakia::prelude::*;
@@ -38,281 +49,318 @@ use crate::{Error, ErrorKind, Result};
 /// # Ok::<(), sakia::Error>(())
 /// ```
 #[derive(Clone, Default)]
-pub struct Job(Arc<Mutex<Draft>>);
+pub struct Job(Arc<Mutex<JobDefinition>>);
 
+/// Everything that has been declared on a [`Job`] so far.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct JobDefinition {
     pub settings: Settings,
-    /// The text of what was given to `set`, but for ignored settings, whose values may be secrets.
-    given: BTreeMap<String, String>,
+    /// The values that were passed to `set`, by key. Ignored settings are left out, since they may hold secrets.
+    explicit_settings: BTreeMap<String, String>,
     per_window: bool,
     outputs: Vec<JobOutput>,
-    /// Of its scans.
-    pub names: HashSet<String>,
+    /// The names of the job's scans and unnamed operators.
+    pub used_names: HashSet<String>,
+    /// The scalar functions that the user registered.
     pub scalars: Vec<Arc<ScalarUDF>>,
+    /// The aggregate functions that the user registered.
     pub aggregates: Vec<Arc<AggregateUDF>>,
     #[cfg(feature = "sql")]
     pub sql: crate::sql::EmbeddedSession,
     counters: Counters,
-    on_warning: Option<Listener>,
-    ignored: Vec<String>,
-    mistake: Option<Error>,
+    on_warning: Option<WarningListener>,
+    /// The keys of the settings that only tune Flink. Each run warns about them.
+    ignored_settings: Vec<String>,
+    /// The first error of a method that could not return it.
+    deferred_error: Option<Error>,
 }
 
-/// What a job was given beyond its [`Settings`], for its workers.
+/// The configuration of a job beyond its [`Settings`], which the driver sends to its workers.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Given {
-    settings: BTreeMap<String, String>,
+pub(super) struct RustJobConfig {
+    explicit_settings: BTreeMap<String, String>,
     per_window: bool,
 }
 
-type Listener = Arc<dyn Fn(&str) + Send + Sync>;
-
-/// Settings whose keys start with this are the user's own.
-const USER_SETTINGS: &str = "user.";
+/// Receives the text of each warning.
+type WarningListener = Arc<dyn Fn(&str) + Send + Sync>;
 
 impl Job {
-    /// A job with the default settings.
+    /// Creates a job with the default settings.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The number of partitions of each stage. The default is the number of cores.
+    /// Sets the number of partitions of each stage. The default is the number of cores.
     pub fn parallelism(self, partitions: usize) -> Self {
-        self.set("parallelism.default", partitions)
+        self.set(PARALLELISM_SETTING, partitions)
     }
 
-    /// Checkpoints to this folder or URL, and resumes from it if it holds a checkpoint.
+    /// Writes checkpoints to this folder or URL. If it already holds a checkpoint, the job resumes from there.
     pub fn checkpoint(self, url: impl AsRef<Path>) -> Self {
-        let url = self.defer(text_of(url.as_ref())).map(str::to_owned);
+        let url = self.ok_or_record(path_to_str(url.as_ref())).map(str::to_owned);
         self.configure(|settings| settings.checkpoint_dir = url)
     }
 
-    /// The time between checkpoints. The default is 10 seconds.
+    /// Sets the time between checkpoints. The default is 10 seconds.
     pub fn checkpoint_interval(self, interval: Duration) -> Self {
         self.configure(|settings| settings.checkpoint_interval = interval)
     }
 
-    /// Runs in streaming mode even if every source is bounded: rows can be late, and results can update.
+    /// Runs in streaming mode even if every source is bounded. Rows can then be late, and results can be updated.
     pub fn streaming(self) -> Self {
         self.set("execution.runtime-mode", "streaming")
     }
 
-    /// The budget for state and buffers. State beyond it goes to disk.
+    /// Sets the memory budget for state and buffers. State that does not fit is spilled to disk.
     pub fn memory_limit(self, bytes: u64) -> Self {
         self.configure(|settings| settings.memory_limit = Some(bytes))
     }
 
-    /// Keeps each late, unreadable or evicted row in this folder or URL, as a line of JSON.
+    /// Writes each late, unreadable or evicted row to this folder or URL, as a line of JSON.
     pub fn rejects(self, url: impl AsRef<Path>) -> Self {
-        let url = self.defer(text_of(url.as_ref())).map(str::to_owned);
+        let url = self.ok_or_record(path_to_str(url.as_ref())).map(str::to_owned);
         self.configure(|settings| settings.rejects = url)
     }
 
-    /// Takes what unbounded sources hold now, checkpoints and ends. Open windows stay open for the next run.
+    /// Makes the job read what its unbounded sources hold now, take a checkpoint and end. Open windows stay open
+    /// for the next run.
     pub fn once(self) -> Self {
         self.configure(|settings| settings.once = true)
     }
 
-    /// Serves every URL that starts with `root`, such as `s3://bucket`, from a store of your own.
+    /// Uses your own object store for every URL that starts with `root`, such as `s3://bucket`.
     pub fn object_store(self, root: &str, store: Arc<dyn ObjectStore>) -> Self {
-        self.check_unbuilt("an object store");
+        self.require_no_source_yet("an object store");
         self.configure(|settings| settings.stores.register(root, store))
     }
 
-    /// Makes `reduce` and `aggregate` of keyed streams emit one row for each key and source window, and
-    /// then forget the key.
+    /// Turns on per-window mode: `reduce` and `aggregate` of keyed streams emit one result for each key and
+    /// source window, and then forget the key.
     pub fn per_window(self) -> Self {
-        self.check_unbuilt("per-window mode");
-        self.draft().per_window = true;
+        self.require_no_source_yet("per-window mode");
+        self.definition().per_window = true;
         self
     }
 
-    /// Any setting, by the key that SQL's `SET` takes. Keys that start with `user.` are yours, for your
+    /// Changes any setting, by the key that `SET` takes in SQL. Keys that start with `user.` are free for your own
     /// operators to read.
     pub fn set(self, key: &str, value: impl fmt::Display) -> Self {
-        let zone = self.settings().zone;
-        self.defer(self.apply(key, &value.to_string()));
-        if zone != self.settings().zone {
-            self.check_unbuilt("the time zone");
+        let old_zone = self.settings().zone;
+        if let Err(error) = self.apply_setting(key, &value.to_string()) {
+            self.record_error(error);
+        }
+        if self.settings().zone != old_zone {
+            self.require_no_source_yet("the time zone");
         }
         self
     }
 
-    /// The text that [`Self::set`] was given for this key.
+    /// The value that was passed to [`Self::set`] for this key.
     pub fn setting(&self, key: &str) -> Option<String> {
-        self.draft().given.get(key).cloned()
+        self.definition().explicit_settings.get(key).cloned()
     }
 
-    /// Calls `listener` with each warning, instead of printing it to the standard error.
+    /// Calls `listener` with each warning, instead of printing the warning to the standard error.
     pub fn on_warning(self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        self.draft().on_warning = Some(Arc::new(listener));
+        self.definition().on_warning = Some(Arc::new(listener));
         self
     }
 
-    /// The counter of this name, for closures to add to. It shows in the job's [`Metrics`](crate::Metrics).
+    /// The counter with this name, which closures can add to. It appears in the job's [`Metrics`](crate::Metrics).
     pub fn counter(&self, name: &str) -> Counter {
         self.counters().get_or_create(name)
     }
 
-    /// Checks the job, and describes its stages, exchanges and state.
+    /// Validates the job, and describes its stages, exchanges and state.
     pub fn explain(&self) -> Result<String> {
         Ok(self.plan(&self.settings())?.to_string())
     }
 
-    /// Runs the job until its input ends, and blocks this thread meanwhile.
+    /// Runs the job, and blocks this thread until its input ends.
     pub fn run(&self) -> Result<Report> {
         self.start()?.wait()
     }
 
-    /// Runs the job on threads of its own, so any executor can await it. Dropping the future stops the job.
+    /// Runs the job on its own threads, so that any async executor can await it. Dropping the future stops the job.
     pub async fn run_async(&self) -> Result<Report> {
         self.start()?.wait_async().await
     }
 
-    /// Checks the job and starts it in the background.
+    /// Validates the job, and starts it in the background.
     pub fn start(&self) -> Result<RunningJob> {
-        let (mut settings, control) = (self.settings(), self.control());
-        let (own, counters) = (control.clone(), self.counters());
-        settings.plan_version = runtime::plan_version(&settings, 1)?;
+        let mut settings = self.settings();
+        let handle = self.new_handle();
+        let counters = self.counters();
+        settings.plan_version = runtime::plan_version(&settings, JOB_NUMBER)?;
         if settings.workers.is_empty() {
             let plan = self.plan(&settings)?;
-            return RunningJob::start(move || runtime::run(plan, &settings, 1, &own), control, counters);
+            let run = move |handle: &JobHandle| runtime::run(plan, &settings, JOB_NUMBER, handle);
+            return RunningJob::spawn(handle, counters, run);
         }
-        let (program, given) = (
-            BuildInfo::for_current_binary()?,
-            Given { settings: self.given_settings(), per_window: self.is_per_window() },
-        );
-        if self.setting("parallelism.default").is_none() {
-            settings.parallelism = cluster::total_worker_cores(&settings, &program)?;
+        let build = BuildInfo::for_current_binary()?;
+        let config = RustJobConfig { explicit_settings: self.explicit_settings(), per_window: self.is_per_window() };
+        if self.setting(PARALLELISM_SETTING).is_none() {
+            settings.parallelism = cluster::total_worker_cores(&settings, &build)?;
         }
         let plan = self.plan(&settings)?;
-        RunningJob::start(move || cluster::run(plan, &settings, 1, &own, &program, &given), control, counters)
+        let run = move |handle: &JobHandle| cluster::run(plan, &settings, JOB_NUMBER, handle, &build, &config);
+        RunningJob::spawn(handle, counters, run)
     }
 }
 
 impl Job {
-    /// A worker's job, before anything is built on it.
-    pub(super) fn as_given(settings: Settings, Given { settings: given, per_window }: Given) -> Self {
-        Self(Arc::new(Mutex::new(Draft { settings, given, per_window, ..Draft::default() })))
+    /// An empty job on a worker, configured as the driver's job is.
+    pub(super) fn for_worker(settings: Settings, config: RustJobConfig) -> Self {
+        let RustJobConfig { explicit_settings, per_window } = config;
+        let definition = JobDefinition { settings, explicit_settings, per_window, ..JobDefinition::default() };
+        Self(Arc::new(Mutex::new(definition)))
     }
 
-    pub(super) fn draft(&self) -> MutexGuard<'_, Draft> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Locks the definition. Most other methods of the job lock it too, so do not call them while holding the guard.
+    pub(super) fn definition(&self) -> MutexGuard<'_, JobDefinition> {
+        self.0.lock()
     }
 
     fn configure(self, change: impl FnOnce(&mut Settings)) -> Self {
-        change(&mut self.draft().settings);
+        change(&mut self.definition().settings);
         self
     }
 
-    /// Sources and steps take some settings as they are made, and would not see a later change.
-    fn check_unbuilt(&self, what: &str) {
-        if !self.draft().names.is_empty() {
-            self.refuse(Error::invalid(format!("{what} must be set before the job's first source")));
+    /// Records an error if `setting` comes too late. Sources and steps copy some settings when they are created, and
+    /// would not see the change.
+    fn require_no_source_yet(&self, setting: &str) {
+        let has_source = !self.definition().used_names.is_empty();
+        if has_source {
+            self.record_error(Error::invalid(format!("{setting} must be set before the job's first source")));
         }
     }
 
-    pub(super) fn apply(&self, key: &str, value: &str) -> Result<()> {
+    /// Changes one setting. After an error the settings are as they were.
+    pub(super) fn apply_setting(&self, key: &str, value: &str) -> Result<()> {
         let mut settings = self.settings();
-        if !key.starts_with(USER_SETTINGS) && settings.set(key, value)? == SettingEffect::Ignored {
-            self.draft().ignored.push(key.to_owned());
+        if !key.starts_with(USER_SETTING_PREFIX) && settings.set(key, value)? == SettingEffect::Ignored {
+            self.definition().ignored_settings.push(key.to_owned());
             return Ok(());
         }
-        let mut draft = self.draft();
-        draft.settings = settings;
-        draft.given.insert(key.to_owned(), value.to_owned());
+        let mut definition = self.definition();
+        definition.settings = settings;
+        definition.explicit_settings.insert(key.to_owned(), value.to_owned());
         Ok(())
     }
 
-    pub(crate) fn settings(&self) -> Settings {
-        self.draft().settings.clone()
+    pub(super) fn settings(&self) -> Settings {
+        self.definition().settings.clone()
     }
 
-    /// What was given to [`Self::set`], by key.
-    pub(crate) fn given_settings(&self) -> BTreeMap<String, String> {
-        self.draft().given.clone()
+    /// The values that were passed to [`Self::set`], by key.
+    pub(super) fn explicit_settings(&self) -> BTreeMap<String, String> {
+        self.definition().explicit_settings.clone()
     }
 
-    pub(crate) fn is_per_window(&self) -> bool {
-        self.draft().per_window
+    pub(super) fn is_per_window(&self) -> bool {
+        self.definition().per_window
     }
 
-    /// An operator may hold these. It must not hold the job, which holds it.
-    pub(crate) fn counters(&self) -> Counters {
-        self.draft().counters.clone()
+    /// The job's counters. An operator may hold these, but not the job itself, which would be a reference cycle.
+    pub(super) fn counters(&self) -> Counters {
+        self.definition().counters.clone()
     }
 
-    /// Keeps a mistake for when the job is planned. The first one stays.
-    pub(crate) fn refuse(&self, mistake: Error) {
-        self.draft().mistake.get_or_insert(mistake.with_kind(ErrorKind::Invalid));
+    /// Records an error, to be returned when the job is planned. Only the first one is kept.
+    pub(super) fn record_error(&self, error: Error) {
+        self.definition().deferred_error.get_or_insert(error.with_kind(ErrorKind::Invalid));
     }
 
-    pub(crate) fn defer<T>(&self, result: Result<T>) -> Option<T> {
-        result.map_err(|mistake| self.refuse(mistake)).ok()
-    }
-
-    pub(crate) fn check_same(&self, other: &Self) -> Result<()> {
-        match Arc::ptr_eq(&self.0, &other.0) {
-            true => Ok(()),
-            false => Err(Error::invalid("these inputs belong to different jobs")),
+    /// The value of `result`, or `None` after recording its error.
+    pub(super) fn ok_or_record<T>(&self, result: Result<T>) -> Option<T> {
+        match result {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.record_error(error);
+                None
+            }
         }
     }
 
-    /// `name`, or if the job has used it `name#2` and so on.
-    pub(crate) fn unique(&self, name: &str) -> String {
-        let names = &mut self.draft().names;
-        let numbered = (2..).map(|number| format!("{name}#{number}"));
-        [name.to_owned()]
-            .into_iter()
-            .chain(numbered)
-            .find(|name| names.insert(name.clone()))
-            .unwrap_or_default()
+    /// Fails unless `other` is a handle to this same job.
+    pub(super) fn check_same(&self, other: &Self) -> Result<()> {
+        if Arc::ptr_eq(&self.0, &other.0) {
+            Ok(())
+        } else {
+            Err(Error::invalid("these inputs belong to different jobs"))
+        }
     }
 
-    /// Sinks of one name are numbered in the order in which they are added.
-    pub(crate) fn add_output(&self, output: JobOutput) {
-        self.draft().outputs.push(output);
+    /// Reserves and returns `name`, or if it is taken the first free one of `name#2`, `name#3` and so on.
+    pub(super) fn unique_name(&self, name: &str) -> String {
+        let mut definition = self.definition();
+        let mut candidate = name.to_owned();
+        let mut number = 1;
+        while !definition.used_names.insert(candidate.clone()) {
+            number += 1;
+            candidate = format!("{name}#{number}");
+        }
+        candidate
     }
 
-    pub(crate) fn plan(&self, settings: &Settings) -> Result<Plan> {
+    /// Adds a sink. Sinks with the same name are numbered in the order in which they are added.
+    pub(super) fn add_output(&self, output: JobOutput) {
+        self.definition().outputs.push(output);
+    }
+
+    /// Plans the job with these settings, or returns the error that was recorded while it was built.
+    pub(super) fn plan(&self, settings: &Settings) -> Result<Plan> {
         let outputs = {
-            let draft = self.draft();
-            draft.mistake.clone().map_or_else(|| Ok(draft.outputs.clone()), Err)?
+            let definition = self.definition();
+            if let Some(error) = &definition.deferred_error {
+                return Err(error.clone());
+            }
+            definition.outputs.clone()
         };
         if outputs.is_empty() {
             let error = Error::invalid("the job has no sink, so it would do nothing");
             return Err(error.help("write, collect, log or consume a table or a stream"));
         }
-        let plan = run_with_large_stack(|| Plan::new(outputs, settings))?;
-        check_read_once(&plan).map(|()| plan)
+        let has_registered_functions = self.has_registered_functions();
+        let plan = run_with_large_stack(|| {
+            let calls_user_functions = has_registered_functions || calls_unknown_function(&outputs, settings)?;
+            let mut plan = Plan::new(outputs, settings)?;
+            plan.calls_user_functions = calls_user_functions;
+            Ok(plan)
+        })?;
+        check_non_replayable_sources(&plan)?;
+        Ok(plan)
     }
 
-    /// For one run.
-    pub(crate) fn control(&self) -> JobHandle {
-        let (listener, ignored) = {
-            let draft = self.draft();
-            (draft.on_warning.clone(), draft.ignored.join(", "))
-        };
-        let control = JobHandle::with_counters(self.counters(), move |warning| match &listener {
+    fn has_registered_functions(&self) -> bool {
+        let definition = self.definition();
+        !definition.scalars.is_empty() || !definition.aggregates.is_empty()
+    }
+
+    /// Creates the handle for one run, and warns through it about the ignored settings.
+    pub(super) fn new_handle(&self) -> JobHandle {
+        let listener = self.definition().on_warning.clone();
+        let ignored = self.definition().ignored_settings.join(", ");
+        let handle = JobHandle::with_counters(self.counters(), move |warning| match &listener {
             Some(listener) => listener(warning),
             None => eprintln!("warning: {warning}"),
         });
         if !ignored.is_empty() {
-            control.warn(&format!("these tune Flink itself and have no effect here: {ignored}"));
+            handle.warn(&format!("these tune Flink itself and have no effect here: {ignored}"));
         }
-        control
+        handle
     }
 }
 
-/// Two readers of a source that cannot go back would each get a part of its rows.
-fn check_read_once(plan: &Plan) -> Result<()> {
+/// Fails if the plan reads a non-replayable source twice, since each reader would get only some of its rows.
+fn check_non_replayable_sources(plan: &Plan) -> Result<()> {
     let mut sources = Vec::new();
     for step in &plan.steps {
-        let StepKind::Source(reading) = &step.kind else { continue };
-        let source = &reading.table.source;
+        let StepKind::Source(scan) = &step.kind else { continue };
+        let source = &scan.table.source;
         if !source.is_replayable() && sources.iter().any(|earlier| Arc::ptr_eq(earlier, source)) {
-            let error = Error::invalid(format!("{} can be read only once", reading.table.name));
+            let error = Error::invalid(format!("{} can be read only once", scan.table.name));
             return Err(error.help("call event_time once, before the table is cloned"));
         }
         sources.push(source.clone());
@@ -322,7 +370,7 @@ fn check_read_once(plan: &Plan) -> Result<()> {
 
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sinks: Vec<String> = self.draft().outputs.iter().map(|output| output.name.clone()).collect();
+        let sinks: Vec<String> = self.definition().outputs.iter().map(|output| output.name.clone()).collect();
         f.debug_struct("Job").field("sinks", &sinks).finish_non_exhaustive()
     }
 }

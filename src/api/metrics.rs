@@ -1,4 +1,4 @@
-//! What a program can read of its running job.
+//! The metrics that a program can read from its running job.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,57 +8,63 @@ use arrow::datatypes::TimeUnit;
 pub use crate::runtime::{Counter, Counters};
 use crate::runtime::{JobHandle, JobStatus, Report};
 
-/// A job's numbers at one moment. They start from zero in each run.
+/// A snapshot of a job's metrics. They start from zero in each run.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Metrics {
-    /// The totals so far.
+    /// The totals of the whole job so far.
     pub report: Report,
-    /// Each step, after those that feed it. Empty until the job has opened its sources and sinks.
+    /// The metrics of each step, which is listed after its inputs. Empty until the job has opened its sources and
+    /// sinks.
     pub steps: Vec<StepMetrics>,
-    /// The job's [`Counter`]s, by name.
+    /// The values of the job's [`Counter`]s, by name.
     pub counters: BTreeMap<String, i64>,
 }
 
-/// One step's numbers, summed over its partitions.
+/// The metrics of one step, summed over its partitions.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StepMetrics {
-    /// As [`Job::explain`](crate::Job::explain) shows it.
+    /// The name of the step, as [`Job::explain`](crate::Job::explain) shows it.
     pub name: String,
-    /// The number of its partitions.
+    /// The number of the step's partitions.
     pub parallelism: usize,
-    /// Rows that it took.
+    /// The number of rows that the step has received.
     pub rows_in: u64,
-    /// Rows that it gave.
+    /// The number of rows that the step has emitted.
     pub rows_out: u64,
-    /// Time spent in it.
+    /// The time spent in the step.
     pub busy: Duration,
-    /// Its state that is in memory.
+    /// The size of the step's state in memory.
     pub state_bytes: u64,
-    /// Milliseconds from the epoch: none before the first event time, and `i64::MAX` once its input has ended.
+    /// The step's watermark, in milliseconds from the epoch. It is `None` before the first event time, and
+    /// `i64::MAX` after the input has ended.
     pub watermark: Option<i64>,
 }
 
 impl Metrics {
-    pub(super) fn of(control: &JobHandle, counters: &Counters) -> Self {
+    pub(super) fn snapshot(handle: &JobHandle, counters: &Counters) -> Self {
         Self {
-            report: control.report(),
-            steps: control.status().as_ref().map(steps).unwrap_or_default(),
+            report: handle.report(),
+            steps: handle.status().as_ref().map(step_metrics).unwrap_or_default(),
             counters: counters.values(),
         }
     }
 }
 
-fn steps(status: &JobStatus) -> Vec<StepMetrics> {
-    let steps = status.plan.steps.iter().zip(&status.steps).map(|(step, seen)| StepMetrics {
-        name: step.name.clone(),
-        parallelism: step.parallelism,
-        rows_in: seen.rows_in,
-        rows_out: seen.rows_out,
-        busy: seen.busy_time,
-        state_bytes: seen.state_bytes,
-        watermark: Some(seen.watermark.ticks(TimeUnit::Millisecond)).filter(|millis| *millis != i64::MIN),
-    });
-    steps.collect()
+fn step_metrics(status: &JobStatus) -> Vec<StepMetrics> {
+    let mut metrics = Vec::new();
+    for (step, measured) in status.plan.steps.iter().zip(&status.steps) {
+        let watermark = measured.watermark.ticks(TimeUnit::Millisecond);
+        metrics.push(StepMetrics {
+            name: step.name.clone(),
+            parallelism: step.parallelism,
+            rows_in: measured.rows_in,
+            rows_out: measured.rows_out,
+            busy: measured.busy_time,
+            state_bytes: measured.state_bytes,
+            watermark: if watermark == i64::MIN { None } else { Some(watermark) },
+        });
+    }
+    metrics
 }

@@ -1,25 +1,33 @@
-//! The Rust front end: jobs, tables of columns, and streams of Rust values.
+//! The Rust front end. A [`Job`] is built from [`Table`]s, which have columns, and from typed [`stream`]s, which carry
+//! Rust values. Both become DataFusion logical plans, as SQL does.
 
+mod batch_function;
 mod connector;
 mod duration;
 mod event_time;
 pub mod expr;
-mod foreign;
+mod fallible;
 mod job;
 mod join;
 mod keyed;
+mod map_batches;
+mod map_windows;
 pub mod metrics;
+mod path;
 #[cfg(feature = "polars")]
 mod polars;
 mod rows;
 mod running;
 #[cfg(feature = "sql")]
 mod sql;
-mod step;
 pub mod stream;
 mod table;
 pub mod testing;
-pub mod window;
+mod time_column;
+mod user_data;
+mod user_functions;
+mod window;
+mod window_definition;
 mod windowed;
 #[cfg(feature = "cluster")]
 mod worker;

@@ -1,59 +1,66 @@
-//! A sink that keeps a table's rows in memory for the program to read.
+//! [`Rows`], and the sink that collects a table's rows in memory for the program to read.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use arrow::array::{RecordBatch, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::Table;
-use super::foreign::check_distinct;
+use super::table::Table;
+use super::user_data::{check_distinct_names, column_names};
 use crate::chunk::{Chunk, RowKind, new_batch};
 use crate::connector::{Barrier, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution};
 use crate::format::write::json_objects;
 use crate::time::Millis;
 use crate::{Error, Result};
 
-/// The rows of a table, which arrive while its job runs. A clone sees the same rows.
+/// The column of a collected changelog that holds the kind of each change.
+const ROW_KIND_COLUMN: &str = "_op";
+
+/// The collected rows of a table, which arrive while the job runs. A clone sees the same rows.
 ///
-/// They are here as soon as they are computed, as on the standard output. Running the job again first
-/// removes those that came after its last checkpoint.
+/// Rows appear as soon as they are computed, without waiting for a checkpoint. Running the job again first removes
+/// the rows that arrived after its last checkpoint.
 #[derive(Clone, Debug)]
 pub struct Rows {
     schema: SchemaRef,
-    held: Arc<Mutex<Held>>,
+    buffer: Arc<Mutex<CollectedBatches>>,
 }
 
+/// The batches behind a [`Rows`] and its clones.
 #[derive(Debug)]
-struct Held {
-    /// Tells this memory from that of another process, whose checkpoint says nothing about it.
+struct CollectedBatches {
+    /// Identifies this buffer in checkpoints. A checkpoint of another process says nothing about it.
     id: String,
     batches: Vec<RecordBatch>,
-    /// The number of batches before these.
-    taken: usize,
+    /// The number of earlier batches that [`Rows::take`] has removed.
+    taken_count: usize,
 }
 
-const CHANGE_COLUMN: &str = "_op";
-
 impl Table {
-    /// Keeps the rows in memory. A table that updates its results needs [`Self::collect_changes`].
+    /// Collects the rows in memory. For a table whose results are updated, use [`Self::collect_changes`].
     pub fn collect(self) -> Result<Rows> {
-        self.keep(None)
+        self.add_collect_sink(false)
     }
 
-    /// Keeps a changelog in memory. Its last column, `_op`, is `+I`, `-U`, `+U` or `-D`.
+    /// Collects a changelog in memory. Its last column, `_op`, is `+I`, `-U`, `+U` or `-D`.
     pub fn collect_changes(self) -> Result<Rows> {
-        self.keep(Some(Arc::new(Field::new(CHANGE_COLUMN, DataType::Utf8View, true))))
+        self.add_collect_sink(true)
     }
 
-    fn keep(self, change: Option<Arc<Field>>) -> Result<Rows> {
-        let input = self.schema()?;
-        let schema = Schema::new(input.fields().iter().cloned().chain(change).collect::<Vec<_>>());
-        check_distinct(schema.fields().iter().map(|field| field.name().as_str()))?;
-        let held = Held { id: uuid::Uuid::new_v4().to_string(), batches: Vec::new(), taken: 0 };
-        let rows = Rows { schema: Arc::new(schema), held: Arc::new(Mutex::new(held)) };
-        self.write_to("collect", Arc::new(Keeper { input, rows: rows.clone() }));
+    fn add_collect_sink(self, is_changelog: bool) -> Result<Rows> {
+        let input_schema = self.schema()?;
+        let mut fields = input_schema.fields().to_vec();
+        if is_changelog {
+            fields.push(Arc::new(Field::new(ROW_KIND_COLUMN, DataType::Utf8View, true)));
+        }
+        let schema = Arc::new(Schema::new(fields));
+        check_distinct_names(column_names(&schema))?;
+        let buffer = CollectedBatches { id: uuid::Uuid::new_v4().to_string(), batches: Vec::new(), taken_count: 0 };
+        let rows = Rows { schema, buffer: Arc::new(Mutex::new(buffer)) };
+        self.add_sink("collect", Arc::new(CollectSink { input_schema, is_changelog, rows: rows.clone() }));
         Ok(rows)
     }
 }
@@ -64,39 +71,39 @@ impl Rows {
         self.schema.clone()
     }
 
-    /// The number of rows that are here.
+    /// The number of rows that have arrived and have not been taken.
     pub fn len(&self) -> usize {
-        self.held().batches.iter().map(RecordBatch::num_rows).sum()
+        self.buffer.lock().batches.iter().map(RecordBatch::num_rows).sum()
     }
 
-    /// Whether no row is here.
+    /// Whether there are no rows.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// The rows that are here, in the order in which they came. It copies no values.
+    /// The rows, in arrival order. Their values are not copied.
     pub fn batches(&self) -> Vec<RecordBatch> {
-        self.held().batches.clone()
+        self.buffer.lock().batches.clone()
     }
 
-    /// Removes the rows that are here, and returns them.
+    /// Removes and returns the rows that have arrived so far.
     pub fn take(&self) -> Vec<RecordBatch> {
-        let mut held = self.held();
-        held.taken += held.batches.len();
-        std::mem::take(&mut held.batches)
+        let mut buffer = self.buffer.lock();
+        buffer.taken_count += buffer.batches.len();
+        std::mem::take(&mut buffer.batches)
     }
 
     /// Each row as a JSON object, as `sakia run --format json` prints it.
     pub fn to_json(&self) -> Result<Vec<String>> {
-        Ok(self.batches().iter().map(json_objects).collect::<Result<Vec<_>>>()?.concat())
-    }
-
-    fn held(&self) -> MutexGuard<'_, Held> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+        let mut objects = Vec::new();
+        for batch in self.batches() {
+            objects.extend(json_objects(&batch)?);
+        }
+        Ok(objects)
     }
 }
 
-/// As a table with borders.
+/// Formats the rows as a table with borders.
 impl fmt::Display for Rows {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match arrow::util::pretty::pretty_format_batches_with_schema(self.schema(), &self.batches()) {
@@ -106,15 +113,20 @@ impl fmt::Display for Rows {
     }
 }
 
+/// The sink that appends to a [`Rows`]. It is also its own writer and committer.
+///
+/// Its checkpointed state is the id of the buffer, and the number of batches that were ever appended to it.
 #[derive(Clone, Debug)]
-struct Keeper {
-    input: SchemaRef,
+struct CollectSink {
+    input_schema: SchemaRef,
+    /// Whether the kind of each change is appended as a column.
+    is_changelog: bool,
     rows: Rows,
 }
 
-impl SinkConnector for Keeper {
+impl SinkConnector for CollectSink {
     fn schema(&self) -> SchemaRef {
-        self.input.clone()
+        self.input_schema.clone()
     }
 
     fn describe(&self) -> String {
@@ -126,7 +138,7 @@ impl SinkConnector for Keeper {
     }
 
     fn accepts_changelog(&self) -> bool {
-        self.rows.schema.fields().len() > self.input.fields().len()
+        self.is_changelog
     }
 
     fn is_driver_only(&self) -> bool {
@@ -137,13 +149,16 @@ impl SinkConnector for Keeper {
         WriterDistribution::Single
     }
 
+    /// Removes the batches that arrived after the restored checkpoint.
     fn open(&self, _: &SinkAttempt, restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
-        let mut held = self.rows.held();
-        let own = restored.filter(|restored| restored["id"] == held.id.as_str());
-        let committed = own.and_then(|restored| restored["batches"].as_u64()).unwrap_or(0) as usize;
-        held.taken = held.taken.min(committed);
-        let kept = committed - held.taken;
-        held.batches.truncate(kept);
+        let mut buffer = self.rows.buffer.lock();
+        let committed_count = match restored {
+            Some(state) if state["id"] == buffer.id.as_str() => state["batches"].as_u64().unwrap_or(0) as usize,
+            _ => 0,
+        };
+        buffer.taken_count = buffer.taken_count.min(committed_count);
+        let kept_count = committed_count - buffer.taken_count;
+        buffer.batches.truncate(kept_count);
         Ok(Box::new(self.clone()))
     }
 
@@ -152,28 +167,26 @@ impl SinkConnector for Keeper {
     }
 }
 
-impl SinkWriter for Keeper {
+impl SinkWriter for CollectSink {
     fn write(&mut self, chunk: &Chunk, _: Millis) -> Result<()> {
         let mut columns = chunk.batch.columns().to_vec();
-        if self.accepts_changelog() {
-            let change = |row: usize| {
-                chunk.row_kinds.as_ref().map_or(RowKind::Insert, |changes| changes[row]).symbol()
-            };
-            columns
-                .push(Arc::new(StringViewArray::from_iter_values((0..chunk.len()).map(change))) as ArrayRef);
+        if self.is_changelog {
+            let row_kind = |row: usize| chunk.row_kinds.as_ref().map_or(RowKind::Insert, |kinds| kinds[row]);
+            let symbols = (0..chunk.len()).map(|row| row_kind(row).symbol());
+            columns.push(Arc::new(StringViewArray::from_iter_values(symbols)));
         }
         let batch = new_batch(&self.rows.schema, columns, chunk.len())?;
-        self.rows.held().batches.push(batch);
+        self.rows.buffer.lock().batches.push(batch);
         Ok(())
     }
 
     fn stage(&mut self, _: Barrier) -> Result<Value> {
-        let held = self.rows.held();
-        Ok(json!({"id": held.id, "batches": held.taken + held.batches.len()}))
+        let buffer = self.rows.buffer.lock();
+        Ok(json!({"id": buffer.id, "batches": buffer.taken_count + buffer.batches.len()}))
     }
 }
 
-impl SinkCommitter for Keeper {
+impl SinkCommitter for CollectSink {
     fn prepare(&mut self, mut staged: Vec<Value>, _: Barrier) -> Result<Value> {
         Ok(staged.pop().unwrap_or_default())
     }

@@ -1,4 +1,4 @@
-//! The handle of a job that runs in the background.
+//! The public handle on a job that runs in the background.
 
 use std::fmt;
 use std::thread::JoinHandle;
@@ -10,34 +10,36 @@ use crate::runtime::{JobHandle, Report};
 use crate::stack::{large_stack_thread, thread_spawn_error};
 use crate::{Error, Result};
 
-/// A job that has been started. Dropping it stops the job, without waiting for it.
+/// A job that has been started. Dropping this handle stops the job, without waiting for it to end.
 #[must_use = "the job stops when its handle is dropped"]
 pub struct RunningJob {
-    control: JobHandle,
+    handle: JobHandle,
     counters: Counters,
-    /// Closed when the thread has nothing left to do, however it ends.
+    /// Resolves when the thread drops the sender, which it does however it ends.
     ended: oneshot::Receiver<()>,
-    /// Taken by whoever waits for it.
+    /// The driver's thread. `None` once it has been joined.
     thread: Option<JoinHandle<Result<()>>>,
 }
 
 impl RunningJob {
-    pub(super) fn start(
-        run: impl FnOnce() -> Result<()> + Send + 'static,
-        control: JobHandle,
+    /// Calls `run` on a new thread.
+    pub(super) fn spawn(
+        handle: JobHandle,
         counters: Counters,
+        run: impl FnOnce(&JobHandle) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
-        let (alive, ended) = oneshot::channel();
+        let (end_signal, ended) = oneshot::channel();
+        let thread_handle = handle.clone();
         let thread = large_stack_thread().spawn(move || {
-            let _alive = alive;
-            run()
+            let _end_signal = end_signal;
+            run(&thread_handle)
         });
-        Ok(Self { control, counters, ended, thread: Some(thread.map_err(thread_spawn_error)?) })
+        Ok(Self { handle, counters, ended, thread: Some(thread.map_err(thread_spawn_error)?) })
     }
 
-    /// Asks the job to checkpoint, commit its output and end. It returns at once.
+    /// Asks the job to take a checkpoint, commit its output and end. It returns without waiting.
     pub fn stop(&self) {
-        self.control.stop();
+        self.handle.stop();
     }
 
     /// Whether the job has ended, so that [`Self::wait`] would not block.
@@ -45,9 +47,9 @@ impl RunningJob {
         self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
-    /// What the job has done, as of its last micro-batch.
+    /// The metrics of the job, as of its last micro-batch.
     pub fn metrics(&self) -> Metrics {
-        Metrics::of(&self.control, &self.counters)
+        Metrics::snapshot(&self.handle, &self.counters)
     }
 
     /// Blocks until the job has finished, stopped or failed.
@@ -55,12 +57,14 @@ impl RunningJob {
         if let Some(thread) = self.thread.take() {
             thread.join().map_err(|_| Error::internal("the job's thread panicked"))??;
         }
-        Ok(self.control.report())
+        Ok(self.handle.report())
     }
 
-    /// [`Self::wait`] for any executor. Dropping the future stops the job.
+    /// Like [`Self::wait`], for any async executor. Dropping the future stops the job.
     pub async fn wait_async(mut self) -> Result<Report> {
-        (&mut self.ended).await.ok();
+        let ended = &mut self.ended;
+        // Nothing is ever sent, so the result is always "cancelled".
+        ended.await.ok();
         self.wait()
     }
 }
@@ -73,6 +77,6 @@ impl Drop for RunningJob {
 
 impl fmt::Debug for RunningJob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RunningJob").field("report", &self.control.report()).finish_non_exhaustive()
+        f.debug_struct("RunningJob").field("report", &self.handle.report()).finish_non_exhaustive()
     }
 }

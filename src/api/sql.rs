@@ -1,12 +1,13 @@
-//! The bridge between a job's tables and SQL.
+//! Lets a Rust job use SQL, and lets that SQL use the job's tables.
 
-use super::{Job, Table};
+use super::job::Job;
+use super::table::Table;
 use crate::Result;
 use crate::sql::{EmbeddedSession, Script};
 
 impl Job {
-    /// The result of one SQL query, as a table. It may mention the job's views, the tables of
-    /// [`Self::execute_sql`], and paths.
+    /// The result of one SQL query, as a table. The query can refer to the job's views, to the tables that
+    /// [`Self::execute_sql`] created, and to paths.
     ///
     /// ```
     /// use sakia::prelude::*;
@@ -20,33 +21,40 @@ impl Job {
     /// ```
     pub fn sql(&self, query: &str) -> Result<Table> {
         let script = Script::new("sql", query, &Default::default())?;
-        Table::new(self.clone(), self.in_sql(|sql| sql.plan_query(&script))?).checked()
+        let plan = self.with_sql_session(|session| session.plan_query(&script))?;
+        Table::new(self.clone(), plan).validated()
     }
 
-    /// Takes `CREATE`, `DROP`, `SET` and `INSERT` statements. Nothing runs yet: each `INSERT` becomes one
-    /// more sink of this job, so it cannot read what another writes. After an error, none has had an effect.
+    /// Applies `CREATE`, `DROP`, `SET` and `INSERT` statements to this job. If any of them fails, none takes effect.
+    ///
+    /// Nothing runs yet. Each `INSERT` becomes another sink of this job, so it cannot read what another one writes.
     pub fn execute_sql(&self, statements: &str) -> Result<()> {
         let script = Script::new("sql", statements, &Default::default())?;
-        let asked = self.in_sql(|sql| sql.execute(&script))?;
-        asked.settings.iter().try_for_each(|(key, value)| self.apply(key, value))?;
-        asked.outputs.into_iter().for_each(|output| self.add_output(output));
+        let effects = self.with_sql_session(|session| session.execute(&script))?;
+        for (key, value) in &effects.settings {
+            self.apply_setting(key, value)?;
+        }
+        for output in effects.outputs {
+            self.add_output(output);
+        }
         Ok(())
     }
 
-    /// Keeps what `work` did only if it succeeds.
-    fn in_sql<T>(&self, work: impl FnOnce(&mut EmbeddedSession) -> Result<T>) -> Result<T> {
-        let mut draft = self.draft();
-        let mut sql = draft.sql.clone();
-        sql.sync_with_job(draft.settings.clone(), draft.names.clone());
-        let result = work(&mut sql)?;
-        (draft.names, draft.sql) = (sql.used_names().clone(), sql);
+    /// Calls `action` on a copy of the job's SQL session, which replaces the session only if `action` succeeds.
+    fn with_sql_session<T>(&self, action: impl FnOnce(&mut EmbeddedSession) -> Result<T>) -> Result<T> {
+        let mut definition = self.definition();
+        let mut session = definition.sql.clone();
+        session.sync_with_job(definition.settings.clone(), definition.used_names.clone());
+        let result = action(&mut session)?;
+        definition.used_names = session.used_names().clone();
+        definition.sql = session;
         Ok(result)
     }
 }
 
 impl Table {
-    /// Lets the job's SQL mention this table by `name`, in place of any table or view of that name.
+    /// Registers this table as a view for the job's SQL. It replaces any table or view with that name.
     pub fn create_view(self, name: &str) {
-        self.job().draft().sql.register_view(name, self.plan().clone());
+        self.job().definition().sql.register_view(name, self.plan().clone());
     }
 }

@@ -1,4 +1,4 @@
-//! Tests a job step by step, on a clock that the test moves.
+//! Runs a job step by step in a test, with a clock that the test controls.
 //!
 //! ```
 //! use sakia::arrow::datatypes::{DataType, Field, Schema};
@@ -31,72 +31,69 @@
 //! ```
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use object_store::memory::InMemory;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::foreign::{adopted, table_schema};
-use super::{Job, Metrics, Table};
+use super::job::{JOB_NUMBER, Job, PARALLELISM_SETTING};
+use super::metrics::Metrics;
+use super::table::Table;
+use super::user_data::{conform_batch, table_schema};
 use crate::connector::{
-    InputStatus, MemorySource, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector,
-    SourceReader,
+    InputStatus, MemorySource, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector, SourceReader,
 };
+use crate::plan::SourceTable;
 use crate::runtime::{Driver, JobHandle, MicroBatchOutcome};
 use crate::settings::Settings;
 use crate::state::StateSnapshot;
 use crate::time::Millis;
-use crate::{Error, ErrorKind, Result, plan};
+use crate::{Error, ErrorKind, Result};
 
-/// A source that never ends until it is closed, and that a test pushes rows into. It keeps every row, so
-/// that a restore can read them again.
+/// A source that a test pushes rows into. It is unbounded, and ends only when it is closed. It keeps every row, so
+/// that a restored job can read them again.
 #[derive(Clone, Debug)]
 pub struct Input {
-    log: Log,
+    source: PushSource,
     table: Table,
 }
 
-#[derive(Clone, Debug)]
-struct Log {
-    schema: SchemaRef,
-    pushed: Arc<Mutex<Pushed>>,
-}
-
-#[derive(Debug, Default)]
-struct Pushed {
-    batches: Vec<RecordBatch>,
-    closed: bool,
-}
-
 impl Input {
-    /// A source of `job` with these columns.
+    /// Adds a source with these columns to `job`.
     pub fn new(job: &Job, schema: impl Into<SchemaRef>) -> Result<Self> {
-        let log = Log { schema: table_schema(&schema.into(), &job.settings().zone)?, pushed: Arc::default() };
-        Ok(Self { table: Table::scan(job, plan::SourceTable::unnamed("input", Arc::new(log.clone())))?, log })
+        let schema = table_schema(&schema.into(), &job.settings().zone)?;
+        let source = PushSource { schema, pushed: Arc::default() };
+        let table = Table::scan(job, SourceTable::unnamed("input", Arc::new(source.clone())))?;
+        Ok(Self { source, table })
     }
 
-    /// Its rows.
+    /// The table of the pushed rows.
     pub fn table(&self) -> Table {
         self.table.clone()
     }
 
-    /// Adds structs or maps whose fields are its columns. One that is missing is null, and a timestamp is
-    /// text or a number of its units.
+    /// Pushes structs or maps whose fields are named like the columns. A missing field is null. A timestamp is a
+    /// string, or a number in the column's unit.
     pub fn push<T: Serialize>(&self, rows: &[T]) -> Result<()> {
-        let builder = arrow::json::ReaderBuilder::new(self.log.schema.clone()).with_strict_mode(true);
+        let builder = arrow::json::ReaderBuilder::new(self.source.schema.clone()).with_strict_mode(true);
         let mut decoder = builder.build_decoder()?;
         decoder.serialize(rows)?;
-        decoder.flush()?.map_or(Ok(()), |batch| self.push_batch(&batch))
+        match decoder.flush()? {
+            Some(batch) => self.push_batch(&batch),
+            None => Ok(()),
+        }
     }
 
-    /// Adds a batch that has its columns.
+    /// Pushes a batch that has the input's columns.
     pub fn push_batch(&self, batch: &RecordBatch) -> Result<()> {
-        let (batch, mut pushed) = (adopted(batch, &self.log.schema)?, self.log.pushed());
-        if pushed.closed {
+        let batch = conform_batch(batch, &self.source.schema)?;
+        let mut pushed = self.source.pushed.lock();
+        if pushed.is_closed {
             return Err(Error::invalid("the input is closed"));
         }
         pushed.batches.push(batch);
@@ -105,17 +102,25 @@ impl Input {
 
     /// Ends the input, which closes every window.
     pub fn close(&self) {
-        self.log.pushed().closed = true;
+        self.source.pushed.lock().is_closed = true;
     }
 }
 
-impl Log {
-    fn pushed(&self) -> MutexGuard<'_, Pushed> {
-        self.pushed.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+/// The source connector behind an [`Input`]. Clones share the pushed rows.
+#[derive(Clone, Debug)]
+struct PushSource {
+    schema: SchemaRef,
+    pushed: Arc<Mutex<PushedBatches>>,
 }
 
-impl SourceConnector for Log {
+/// Everything that has been pushed into an [`Input`].
+#[derive(Debug, Default)]
+struct PushedBatches {
+    batches: Vec<RecordBatch>,
+    is_closed: bool,
+}
+
+impl SourceConnector for PushSource {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -133,36 +138,32 @@ impl SourceConnector for Log {
     }
 
     fn open(&self, request: ScanRequest, resume: Option<ResumePoint>) -> Result<Box<dyn SourceReader>> {
-        Ok(Box::new(Tail {
-            log: self.clone(),
-            request,
-            position: resume.map_or(0.into(), |resume| resume.position),
-        }))
+        let position = resume.map_or(0.into(), |resume| resume.position);
+        Ok(Box::new(PushSourceReader { source: self.clone(), request, position }))
     }
 }
 
-/// Reads what has been pushed so far as batches in memory are read.
-struct Tail {
-    log: Log,
+/// Reads a [`PushSource`]. Each poll resumes a [`MemorySource`] over the batches that have been pushed so far.
+struct PushSourceReader {
+    source: PushSource,
     request: ScanRequest,
+    /// The position of the memory source after the last poll.
     position: Value,
 }
 
-impl SourceReader for Tail {
+impl SourceReader for PushSourceReader {
     fn poll(&mut self, budget: PollBudget, now: Millis) -> Result<PollResult> {
-        let pushed = self.log.pushed();
-        let so_far =
-            MemorySource { schema: self.log.schema(), batches: pushed.batches.clone(), changes: None };
+        let pushed = self.source.pushed.lock();
+        let so_far = MemorySource { schema: self.source.schema(), batches: pushed.batches.clone(), changes: None };
         let resume = ResumePoint { position: self.position.clone(), runs: Vec::new() };
         let mut reader = so_far.open(self.request.clone(), Some(resume))?;
-        let poll = reader.poll(budget, now)?;
+        let mut poll = reader.poll(budget, now)?;
         self.position = reader.checkpoint(&mut StateSnapshot::default())?;
-        let supply = match poll.status {
-            InputStatus::Ended if !pushed.closed && self.request.once => InputStatus::Paused,
-            InputStatus::Ended if !pushed.closed => InputStatus::CaughtUp,
-            other => other,
-        };
-        Ok(PollResult { status: supply, fraction_read: None, ..poll })
+        if poll.status == InputStatus::Ended && !pushed.is_closed {
+            poll.status = if self.request.once { InputStatus::Paused } else { InputStatus::CaughtUp };
+        }
+        poll.fraction_read = None;
+        Ok(poll)
     }
 
     fn checkpoint(&mut self, _: &mut StateSnapshot) -> Result<Value> {
@@ -170,66 +171,81 @@ impl SourceReader for Tail {
     }
 }
 
-/// Runs a job on the test's thread, and only when told to.
+/// A step ends after this many consecutive micro-batches without a backlog. One is not enough, because a source that
+/// was ahead in event time may have been waiting for another's backlog.
+const QUIET_MICRO_BATCHES: usize = 2;
+
+/// Runs a job on the test's thread, and only when the test tells it to.
 ///
-/// The clock starts at the epoch. Checkpoints are taken only on request, and are kept in memory whatever
-/// the job's own folder for them. Its sources and sinks are the real ones.
+/// The clock starts at the epoch. Checkpoints are taken only on request, and are kept in memory even if the job has
+/// a checkpoint folder. The job's real sources and sinks are used.
 pub struct Harness {
     job: Job,
     settings: Settings,
-    control: JobHandle,
-    /// None once the job has finished or failed.
+    handle: JobHandle,
+    /// `None` after the job has finished or failed.
     driver: Option<Driver>,
     has_finished: bool,
     now: Millis,
 }
 
 impl Harness {
-    /// Checks the job, and opens its sources and sinks.
+    /// Validates the job, and opens its sources and sinks.
     pub fn new(job: &Job) -> Result<Self> {
         let mut settings = job.settings();
         settings.stores.register("memory://harness", Arc::new(InMemory::new()));
         settings.checkpoint_dir = Some("memory://harness/checkpoints".into());
-        let (job, control, parallelism) = (job.clone(), job.control(), settings.parallelism);
-        let mut harness = Self { job, settings, control, driver: None, has_finished: false, now: Millis(0) };
-        harness.restore(parallelism).map(|()| harness)
+        let parallelism = settings.parallelism;
+        let mut harness = Self {
+            job: job.clone(),
+            settings,
+            handle: job.new_handle(),
+            driver: None,
+            has_finished: false,
+            now: Millis(0),
+        };
+        harness.restore(parallelism)?;
+        Ok(harness)
     }
 
-    /// Runs until the sources have nothing more for now. Once they have all ended, it commits the output.
+    /// Runs the job until its sources have no more rows for now. If they have all ended, commits the output.
     pub fn step(&mut self) -> Result<()> {
-        // A source that was ahead may have waited for another's backlog, so one quiet round proves nothing.
-        let mut quiet = 0;
-        while quiet < 2 && !self.has_finished {
+        let mut quiet_count = 0;
+        while quiet_count < QUIET_MICRO_BATCHES && !self.has_finished {
             let now = self.now;
-            match self.drive(|driver| driver.run_micro_batch(now))? {
-                MicroBatchOutcome::Backlog => quiet = 0,
-                MicroBatchOutcome::CaughtUp => quiet += 1,
+            match self.with_driver(|driver| driver.run_micro_batch(now))? {
+                MicroBatchOutcome::Backlog => quiet_count = 0,
+                MicroBatchOutcome::CaughtUp => quiet_count += 1,
                 MicroBatchOutcome::Done => {
-                    self.drive(Driver::finish)?;
-                    (self.driver, self.has_finished) = (None, true);
+                    self.with_driver(Driver::finish)?;
+                    self.driver = None;
+                    self.has_finished = true;
                 }
             }
         }
         Ok(())
     }
 
-    /// Moves the clock on, then takes a [`step`](Self::step). Rows that were pushed since the last step
-    /// arrive at the new time.
+    /// Advances the clock, and then takes a [`step`](Self::step). Rows that were pushed since the last step arrive
+    /// at the new time.
     pub fn advance(&mut self, by: Duration) -> Result<()> {
         self.now = self.now.after(by);
         self.step()
     }
 
-    /// Takes a checkpoint and commits the output so far.
+    /// Takes a checkpoint, and commits the output so far.
     pub fn checkpoint(&mut self) -> Result<()> {
-        if self.has_finished { Ok(()) } else { self.drive(Driver::checkpoint) }
+        if self.has_finished { Ok(()) } else { self.with_driver(Driver::checkpoint) }
     }
 
-    /// Crashes the job, and starts it again from its last checkpoint with this parallelism.
+    /// Simulates a crash, and restarts the job from its last checkpoint with this parallelism.
     pub fn restore(&mut self, parallelism: usize) -> Result<()> {
-        self.settings.set("parallelism.default", &parallelism.to_string())?;
-        (self.driver, self.has_finished) = (None, false);
-        self.driver = Some(Driver::start(self.job.plan(&self.settings)?, &self.settings, 1, &self.control)?);
+        self.settings.set(PARALLELISM_SETTING, &parallelism.to_string())?;
+        // The old driver must be gone before the new one opens the sources and sinks.
+        self.driver = None;
+        self.has_finished = false;
+        let plan = self.job.plan(&self.settings)?;
+        self.driver = Some(Driver::start(plan, &self.settings, JOB_NUMBER, &self.handle)?);
         Ok(())
     }
 
@@ -238,15 +254,21 @@ impl Harness {
         self.has_finished
     }
 
-    /// The totals count every attempt, so rows that a restore reads again count twice.
+    /// The metrics of the job. The totals include every attempt, so rows that are read again after a restore count
+    /// twice.
     pub fn metrics(&self) -> Metrics {
-        Metrics::of(&self.control, &self.job.counters())
+        Metrics::snapshot(&self.handle, &self.job.counters())
     }
 
-    fn drive<T>(&mut self, work: impl FnOnce(&mut Driver) -> Result<T>) -> Result<T> {
-        let failed = || Error::failed("the job has failed").help("restore it to go on");
-        let result = work(self.driver.as_mut().ok_or_else(failed)?);
-        self.driver.take_if(|_| result.is_err());
+    /// Calls `action` on the driver. An error fails the job, until it is restored.
+    fn with_driver<T>(&mut self, action: impl FnOnce(&mut Driver) -> Result<T>) -> Result<T> {
+        let Some(driver) = &mut self.driver else {
+            return Err(Error::failed("the job has failed").help("restore it to go on"));
+        };
+        let result = action(driver);
+        if result.is_err() {
+            self.driver = None;
+        }
         result.map_err(|error| error.with_kind(ErrorKind::Failed))
     }
 }

@@ -1,104 +1,76 @@
-//! Polars frames as a job's sources, results and steps.
+//! Polars data frames as the sources, results and steps of a job.
 
 mod columns;
+mod frames;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use polars::prelude::{self as pl, DataFrame, PolarsResult};
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Field, Schema};
-use polars::prelude::{self as pl, CompatLevel, DataFrame, PolarsError, PolarsResult, Series};
-
+use self::columns::polars_error;
+use self::frames::{batch_to_frame, frame_to_batch, frame_to_batches};
+use super::fallible::AnyError;
 use super::{Job, Rows, Table, WindowedTable};
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 impl Job {
-    /// A table of a frame's rows. Numbers, times and strings are not copied.
+    /// A table of the rows of a data frame. Numbers, times and strings are not copied.
     pub fn read_frame(&self, frame: &DataFrame) -> Result<Table> {
-        self.read_batches(batches_of(frame.clone()).map_err(|error| error.with_kind(ErrorKind::Invalid))?)
+        let batches = frame_to_batches(frame.clone()).map_err(|error| error.with_kind(ErrorKind::Invalid))?;
+        self.read_batches(batches)
     }
 }
 
 impl Rows {
-    /// The rows that are here, as a frame with a chunk for each batch.
+    /// The rows as a data frame, which has one chunk for each batch.
     pub fn to_frame(&self) -> Result<DataFrame> {
-        let mut frame = frame_of(&RecordBatch::new_empty(self.schema()))?;
+        let mut frame = batch_to_frame(&RecordBatch::new_empty(self.schema()))?;
         for batch in self.batches() {
-            frame.vstack_mut_owned(frame_of(&batch)?).map_err(failed)?;
+            frame.vstack_mut_owned(batch_to_frame(&batch)?).map_err(polars_error)?;
         }
         Ok(frame)
     }
 }
 
 impl Table {
-    /// [`map_batches`](Self::map_batches) with a frame for each batch. `schema` is that of the results.
+    /// Like [`map_batches`](Self::map_batches), with each batch as a data frame. `schema` describes the results.
     pub fn map_frames<F>(self, schema: &pl::Schema, function: F) -> Result<Self>
     where
         F: Fn(DataFrame) -> PolarsResult<DataFrame> + Send + Sync + 'static,
     {
-        let schema = checked(&self, schema)?;
-        self.map_batches(schema, move |batch| Ok(batch_of(function(frame_of(&batch)?)?)?))
+        let schema = result_schema(&self, schema)?;
+        self.map_batches(schema, move |batch| call_on_batch(&function, &batch))
     }
 }
 
 impl WindowedTable {
-    /// [`map_windows`](Self::map_windows) with a frame for each key and window. `schema` is that of the results.
+    /// Like [`map_windows`](Self::map_windows), with the rows of each key and window as a data frame. `schema`
+    /// describes the results.
     pub fn map_frames<F>(self, schema: &pl::Schema, function: F) -> Result<Table>
     where
         F: Fn(DataFrame) -> PolarsResult<DataFrame> + Send + Sync + 'static,
     {
-        let schema = checked(&self.input.0.clone()?.table, schema)?;
-        self.map_windows(schema, move |batch| Ok(batch_of(function(frame_of(&batch)?)?)?))
+        let schema = result_schema(&self.input.0.clone()?.table, schema)?;
+        self.map_windows(schema, move |batch| call_on_batch(&function, &batch))
     }
 }
 
-fn failed(error: PolarsError) -> Error {
-    Error::failed(error.to_string())
+/// Calls a function over data frames on a record batch.
+fn call_on_batch(
+    function: impl Fn(DataFrame) -> PolarsResult<DataFrame>,
+    batch: &RecordBatch,
+) -> Result<RecordBatch, AnyError> {
+    let result = function(batch_to_frame(batch)?)?;
+    Ok(frame_to_batch(result)?)
 }
 
-/// The results' schema in Arrow's terms, once columns are known to cross in both directions.
-fn checked(input: &Table, results: &pl::Schema) -> Result<Arc<Schema>> {
-    let crossed = frame_of(&RecordBatch::new_empty(input.schema()?))
-        .and(batch_of(DataFrame::empty_with_schema(results)));
-    crossed.map(|batch| batch.schema()).map_err(|error| error.with_kind(ErrorKind::Invalid))
-}
-
-fn frame_of(batch: &RecordBatch) -> Result<DataFrame> {
-    let column = |(field, values): (&Arc<Field>, _)| {
-        let series = columns::to_polars(values)
-            .and_then(|values| Series::from_arrow(field.name().into(), values).map_err(failed));
-        series.map(pl::Column::from).map_err(|error| error.context(format!("the column {}", field.name())))
-    };
-    let columns =
-        batch.schema_ref().fields().iter().zip(batch.columns()).map(column).collect::<Result<_>>()?;
-    DataFrame::new(batch.num_rows(), columns).map_err(failed)
-}
-
-/// At least one, and one for each of the frame's chunks.
-fn batches_of(mut frame: DataFrame) -> Result<Vec<RecordBatch>> {
-    frame.align_chunks();
-    let mut series: Vec<Series> =
-        frame.columns().iter().map(|column| column.as_materialized_series().clone()).collect();
-    // A constant column is one chunk, however the others are cut.
-    if series.windows(2).any(|pair| !pair[0].chunk_lengths().eq(pair[1].chunk_lengths())) {
-        series = series.iter().map(|series| series.rechunk()).collect();
-    }
-    let batch = |chunk: usize| {
-        let (mut fields, mut all) = (Vec::new(), Vec::new());
-        for series in &series {
-            let values = columns::to_arrow(series.to_arrow(chunk, CompatLevel::newest()).as_ref());
-            let values = values.map_err(|error| error.context(format!("the column {}", series.name())))?;
-            fields.push(Field::new(series.name().as_str(), values.data_type().clone(), true));
-            all.push(values);
-        }
-        let rows = RecordBatchOptions::new()
-            .with_row_count(Some(all.first().map_or(frame.height(), |all| all.len())));
-        Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), all, &rows)?)
-    };
-    (0..series.first().map_or(1, |series| series.n_chunks())).map(batch).collect()
-}
-
-fn batch_of(frame: DataFrame) -> Result<RecordBatch> {
-    crate::chunk::concat_rows(&batches_of(frame)?)
+/// Converts the schema of a function's results to Arrow. Fails if a column of the input or of the results has a type
+/// that cannot be converted.
+fn result_schema(input: &Table, results: &pl::Schema) -> Result<SchemaRef> {
+    let as_invalid = |error: crate::Error| error.with_kind(ErrorKind::Invalid);
+    batch_to_frame(&RecordBatch::new_empty(input.schema()?)).map_err(as_invalid)?;
+    let empty_results = frame_to_batch(DataFrame::empty_with_schema(results)).map_err(as_invalid)?;
+    Ok(empty_results.schema())
 }

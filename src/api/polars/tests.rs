@@ -1,4 +1,4 @@
-//! Columns cross to Polars and back unchanged.
+//! Tests that columns survive the conversion to Polars and back, and that jobs can use data frames.
 
 use std::sync::Arc;
 
@@ -6,15 +6,16 @@ use arrow::array::*;
 use arrow::datatypes::{DataType, Field, Int32Type};
 use polars::prelude::{self as pl, ChunkCompareIneq, df};
 
-use super::{batch_of, frame_of};
+use super::frames::{batch_to_frame, frame_to_batch};
 use crate::ErrorKind;
-use crate::api::foreign::adopted;
+use crate::api::user_data::conform_batch;
 use crate::prelude::*;
 
-const LONG: &str = "a string that is too long to stand in its view";
+const LONG_STRING: &str = "a string that is too long to stand in its view";
 
+/// Four rows with a column of each kind of type.
 fn every_type() -> RecordBatch {
-    let text: ArrayRef = Arc::new(StringViewArray::from(vec![Some("x"), Some(LONG), None, Some("")]));
+    let text: ArrayRef = Arc::new(StringViewArray::from(vec![Some("x"), Some(LONG_STRING), None, Some("")]));
     let lists = [Some(vec![Some(1)]), Some(vec![Some(2), None]), None, Some(vec![])];
     let ticks = || TimestampMillisecondArray::from(vec![Some(0), Some(-1), None, Some(1 << 40)]);
     let decimals = Decimal128Array::from(vec![Some(1), Some(-250), None, Some(0)]);
@@ -25,7 +26,7 @@ fn every_type() -> RecordBatch {
         ("tiny", Arc::new(Int8Array::from(vec![1, 2, 3, 4]))),
         ("double", Arc::new(Float64Array::from(vec![0.5, -1.0, f64::MAX, 0.0]))),
         ("flag", Arc::new(BooleanArray::from(vec![Some(true), Some(false), None, Some(true)]))),
-        ("bytes", Arc::new(BinaryViewArray::from_iter_values([&b"\xff"[..], LONG.as_bytes(), b"", b"z"]))),
+        ("bytes", Arc::new(BinaryViewArray::from_iter_values([&b"\xff"[..], LONG_STRING.as_bytes(), b"", b"z"]))),
         ("day", Arc::new(Date32Array::from(vec![0, -1, 20_000, 3]))),
         ("time", Arc::new(ticks())),
         ("instant", Arc::new(ticks().with_timezone("UTC"))),
@@ -37,14 +38,14 @@ fn every_type() -> RecordBatch {
 }
 
 #[test]
-fn every_type_crosses_and_comes_back_whole_sliced_or_empty() {
+fn every_type_round_trips_whole_sliced_or_empty() {
     for (start, rows) in [(0, 4), (1, 3), (3, 1), (2, 0)] {
         let expected = every_type().slice(start, rows);
-        // The batches that the frames were made of are gone by the time that they are read.
-        let sliced_here = frame_of(&every_type().slice(start, rows)).unwrap();
-        let sliced_there = frame_of(&every_type()).unwrap().slice(start as i64, rows);
-        for frame in [sliced_here, sliced_there] {
-            assert_eq!(adopted(&batch_of(frame).unwrap(), expected.schema_ref()).unwrap(), expected);
+        // The source batches are dropped before the frames are read, so the frames must keep their buffers alive.
+        let sliced_in_arrow = batch_to_frame(&every_type().slice(start, rows)).unwrap();
+        let sliced_in_polars = batch_to_frame(&every_type()).unwrap().slice(start as i64, rows);
+        for frame in [sliced_in_arrow, sliced_in_polars] {
+            assert_eq!(conform_batch(&frame_to_batch(frame).unwrap(), expected.schema_ref()).unwrap(), expected);
         }
     }
 }
@@ -52,17 +53,17 @@ fn every_type_crosses_and_comes_back_whole_sliced_or_empty() {
 #[test]
 fn numbers_and_strings_are_not_copied() {
     let batch = every_type();
-    let back = batch_of(frame_of(&batch).unwrap()).unwrap();
+    let back = frame_to_batch(batch_to_frame(&batch).unwrap()).unwrap();
     for column in 0..2 {
-        let places = |batch: &RecordBatch| {
-            Vec::from_iter(batch.column(column).to_data().buffers().iter().map(|b| b.as_ptr()))
+        let addresses = |batch: &RecordBatch| {
+            batch.column(column).to_data().buffers().iter().map(|buffer| buffer.as_ptr()).collect::<Vec<_>>()
         };
-        assert_eq!(places(&back), places(&batch));
+        assert_eq!(addresses(&back), addresses(&batch));
     }
 }
 
 #[test]
-fn frames_go_in_through_steps_and_out() {
+fn frames_are_read_mapped_and_collected() {
     let mut frame = df!("key" => ["a", "b", "a"], "n" => [1_i64, 2, 3]).unwrap();
     frame.vstack_mut(&df!("key" => ["b", "a"], "n" => [4_i64, -5]).unwrap()).unwrap();
     let job = Job::new().parallelism(2);
@@ -81,11 +82,13 @@ fn frames_go_in_through_steps_and_out() {
 }
 
 #[test]
-fn a_frame_that_breaks_its_promise_fails_the_job() {
-    let (job, frame) = (Job::new(), df!("n" => [1_i64]).unwrap());
-    let promised = pl::Schema::from_iter([pl::Field::new("n".into(), pl::DataType::String)]);
-    job.read_frame(&frame).unwrap().map_frames(&promised, Ok).unwrap().name("same").collect().unwrap();
+fn a_result_with_another_type_than_declared_fails_the_job() {
+    let job = Job::new();
+    let frame = df!("n" => [1_i64]).unwrap();
+    let declared = pl::Schema::from_iter([pl::Field::new("n".into(), pl::DataType::String)]);
+    job.read_frame(&frame).unwrap().map_frames(&declared, Ok).unwrap().name("same").collect().unwrap();
     let error = job.run().unwrap_err();
-    assert_eq!((error.kind(), error.place()), (ErrorKind::Failed, Some("same")));
+    assert_eq!(error.kind(), ErrorKind::Failed);
+    assert_eq!(error.place(), Some("same"));
     assert_eq!(error.message(), "a batch's column n is BIGINT, not STRING");
 }

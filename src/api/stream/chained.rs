@@ -1,21 +1,23 @@
-//! A chain of joins among named streams within one window, by the names of their fields.
+//! The builder of a chained join: several named streams, joined one after another within a window, by field names.
 
-use std::collections::HashMap;
+use std::ops::Range;
 
 use arrow::datatypes::{DataType, Field};
-use serde_json::Value;
 
-use super::{Element, Stream};
+use super::chained_plan::{ChainedJoinPlan, FieldPosition, JoinCondition, TaggedElement};
+use super::handle::Stream;
 use crate::api::{Job, Window};
-use crate::operator::typed::codec::{trace, unreadable, unwritable};
+use crate::operator::typed::element::{Element, deserialize_error, serialize_error};
 use crate::operator::typed::exact;
+use crate::operator::typed::fields::trace_field;
 use crate::operator::typed::fold::Fold;
 use crate::{Error, Result, options};
 
-/// A first stream and its key, then any number of inner or left joins, then a selection of fields.
+/// A join of several streams within a window. It has a first stream and its key, then any number of inner or left
+/// joins, and then a selection of fields.
 ///
-/// A field is `name`, `a.b.c` within nested values, or `stream:name`. Without a stream it is the first
-/// that is not null, in the order of the joins. A null key matches nothing.
+/// A field is written as `name`, as `a.b.c` inside nested values, or as `stream:name`. A field without a stream
+/// takes the first value that is not null, in the order of the joins. A null key matches nothing.
 ///
 /// ```
 /// use sakia::{Job, Window};
@@ -41,277 +43,254 @@ use crate::{Error, Result, options};
 #[must_use = "a chained join does nothing until it selects"]
 pub struct ChainedJoin {
     job: Job,
-    links: Vec<Link>,
-    producers: Vec<Producer>,
+    /// One for each named stream, in the order of the joins. A stream's position here is its index.
+    clauses: Vec<JoinClause>,
+    inputs: Vec<ChainedInput>,
 }
 
-struct Link {
+/// One named stream of the chain, and how it is joined to the streams before it.
+struct JoinClause {
     stream: String,
+    /// The paths of the fields of the stream's key.
     key: Vec<String>,
-    keeps_unmatched: bool,
-    /// The earlier stream that it is joined to, and the fields of that one's if they are not its own key.
-    against: Option<(String, Option<Vec<String>>)>,
+    is_left_join: bool,
+    /// The earlier stream that the key is compared with. The default is the previous one.
+    against_stream: Option<String>,
+    /// The fields of that stream that the key is compared with. The default is that stream's own key.
+    against_fields: Option<Vec<String>>,
 }
 
-/// An element as the index of its stream and the values of the fields that the join reads.
-type Tagged = (usize, Vec<Value>);
+/// Given the index of its stream and the paths of the fields to read, converts an input to tagged elements.
+type TagFn = Box<dyn FnOnce(usize, Vec<String>) -> Stream<TaggedElement> + Send>;
 
-struct Producer {
+/// A stream of elements that was added under a name. Several inputs may have the same name.
+struct ChainedInput {
     stream: String,
-    /// `None` where the type does not tell its fields.
-    fields: Option<Field>,
-    tagged: Box<dyn FnOnce(usize, Vec<String>) -> Stream<Tagged> + Send>,
+    /// The Arrow field of the element type. `None` if it cannot be derived, in which case any field may exist.
+    element_field: Option<Field>,
+    tag: TagFn,
 }
 
-/// A stream's index, and a field's among those that are read of it.
-type Place = (usize, usize);
-
-#[derive(Default)]
-struct Chain {
-    /// For each stream, the fields that are read.
-    fields: Vec<Vec<String>>,
-    /// For each stream after the first: its key, the one that it must equal, and whether it is a left join.
-    joins: Vec<(Vec<Place>, Vec<Place>, bool)>,
-    selected: Vec<Vec<Place>>,
-}
-
-fn owned(names: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
+fn to_strings(names: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
     names.into_iter().map(|name| name.as_ref().to_owned()).collect()
 }
 
 impl Job {
-    /// Starts a chained join with the name of its first stream, and the fields of that stream's key.
+    /// Starts a chained join, given the name of its first stream and the fields of that stream's key.
     pub fn chained_join(&self, stream: &str, key: impl IntoIterator<Item: AsRef<str>>) -> ChainedJoin {
-        ChainedJoin { job: self.clone(), links: Vec::new(), producers: Vec::new() }.join(stream, key)
+        ChainedJoin { job: self.clone(), clauses: Vec::new(), inputs: Vec::new() }.join(stream, key)
     }
 }
 
 impl ChainedJoin {
-    /// Joins a stream by its `key`, which must equal the key of the stream before it.
+    /// Adds an inner join with a stream, whose `key` must equal the key of the previous stream.
     pub fn join(self, stream: &str, key: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.link(stream, owned(key), false)
+        self.add_clause(stream, to_strings(key), false)
     }
 
-    /// As [`join`](Self::join), and keeps the rows that match nothing in this stream.
+    /// Like [`join`](Self::join), but keeps the rows that have no match in this stream.
     pub fn left_join(self, stream: &str, key: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.link(stream, owned(key), true)
+        self.add_clause(stream, to_strings(key), true)
     }
 
-    /// Has the last join compare with the key of this earlier stream.
+    /// Makes the last join compare its key with the key of this earlier stream.
     pub fn against(self, stream: &str) -> Self {
-        self.compared(stream, None)
+        self.compare_last_with(stream, None)
     }
 
-    /// Has the last join compare with these fields of this earlier stream.
+    /// Makes the last join compare its key with these fields of this earlier stream.
     pub fn against_fields(self, stream: &str, fields: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        self.compared(stream, Some(owned(fields)))
+        self.compare_last_with(stream, Some(to_strings(fields)))
     }
 
-    /// Adds a stream under the [name](Stream::name) of its last step, or of its [branch](crate::Split).
-    /// Streams of one name are one input.
+    /// Supplies a stream under the [name](Stream::name) of its last step, or of its [branch](crate::Split).
+    /// Streams with the same name are merged.
     pub fn input<T: Element>(self, stream: Stream<T>) -> Self {
         let Some(name) = stream.label.clone() else {
             let error = Error::invalid("an input of a chained join has no name");
-            self.job.refuse(error.help("name its last step, or use input_as"));
+            self.job.record_error(error.help("name its last step, or use input_as"));
             return self;
         };
         self.input_as(&name, stream)
     }
 
-    /// Adds a stream under this name. Streams of one name are one input.
+    /// Supplies a stream under this name. Streams with the same name are merged.
     pub fn input_as<T: Element>(mut self, name: &str, stream: Stream<T>) -> Self {
-        let tagged = |index: usize, fields: Vec<String>| {
+        let tag = |stream_index: usize, paths: Vec<String>| {
             stream.try_map(move |element| {
-                Ok::<_, Error>((index, exact::fields_to_json(&element, &fields).map_err(unwritable::<T>)?))
+                let fields = exact::fields_to_json(&element, &paths).map_err(serialize_error::<T>)?;
+                Ok::<_, Error>((stream_index, fields))
             })
         };
-        self.producers.push(Producer { stream: name.into(), fields: trace::<T>(), tagged: Box::new(tagged) });
+        self.inputs.push(ChainedInput { stream: name.into(), element_field: trace_field::<T>(), tag: Box::new(tag) });
         self
     }
 
-    /// Joins the elements of each window, which is one for all the streams, and gives these fields of each
-    /// row. They fill `O` by position: it may be a tuple, a struct or a `Vec<serde_json::Value>`.
+    /// Joins the elements in each window, and emits these fields of each joined row. All the streams share one
+    /// window. The fields fill `O` by position, so it can be a tuple, a struct or a `Vec<serde_json::Value>`.
     pub fn select<O: Element>(
         self,
         fields: impl IntoIterator<Item: AsRef<str>>,
         window: Window,
     ) -> Stream<O> {
-        let chain = match self.resolve(&owned(fields)) {
-            Ok(chain) => chain,
-            Err(mistake) => {
-                self.job.refuse(mistake.clone());
-                return Stream::planned(&self.job, None, Err(mistake));
+        let plan = match self.resolve(&to_strings(fields)) {
+            Ok(plan) => plan,
+            Err(error) => {
+                self.job.record_error(error.clone());
+                return Stream::planned(&self.job, None, Err(error));
             }
         };
-        let mut inputs = Vec::new();
-        let mut roles = Vec::new();
-        for Producer { stream, tagged, .. } in self.producers {
-            let index = self.links.iter().position(|link| link.stream == stream).unwrap_or_default();
-            inputs.push(tagged(index, chain.fields[index].clone()));
-            roles.push(format!("stream {index} with [{}]", chain.fields[index].join(", ")));
+        let mut tagged_inputs = Vec::new();
+        let mut input_roles = Vec::new();
+        for ChainedInput { stream, tag, .. } in self.inputs {
+            let index = self.clauses.iter().position(|clause| clause.stream == stream).unwrap_or_default();
+            let paths = &plan.read_paths[index];
+            tagged_inputs.push(tag(index, paths.clone()));
+            input_roles.push(format!("stream {index} with [{}]", paths.join(", ")));
         }
-        let all = inputs.remove(0);
-        self.job.defer(self.job.check_same(&all.job));
-        let windows = all.union_all(inputs, roles).key_by(|_| ()).window(window).gather(
-            "chained join",
-            Fold::list(),
-            Ok,
-        );
-        windows.expanded("join", move |row, window, take| {
-            chain.rows(&window.value, |values| {
-                take(row, exact::from_json_fields(values).map_err(unreadable::<O>)?)
+        let first = tagged_inputs.remove(0);
+        if let Err(error) = self.job.check_same(&first.job) {
+            self.job.record_error(error);
+        }
+        let all_elements = first.union_all(tagged_inputs, input_roles).key_by(|_| ());
+        let windows = all_elements.window(window).fold_windows("chained join", Fold::list(), Ok);
+        windows.extend_last_step("join", move |row, window, collect| {
+            plan.join_window(&window.value, |fields| {
+                collect(row, exact::from_json_fields(fields).map_err(deserialize_error::<O>)?)
             })
         })
     }
 }
 
 impl ChainedJoin {
-    fn link(mut self, stream: &str, key: Vec<String>, keeps_unmatched: bool) -> Self {
-        self.links.push(Link { stream: stream.into(), key, keeps_unmatched, against: None });
+    fn add_clause(mut self, stream: &str, key: Vec<String>, is_left_join: bool) -> Self {
+        let stream = stream.into();
+        self.clauses.push(JoinClause { stream, key, is_left_join, against_stream: None, against_fields: None });
         self
     }
 
-    fn compared(mut self, stream: &str, fields: Option<Vec<String>>) -> Self {
-        if let Some(link) = self.links.last_mut() {
-            link.against = Some((stream.into(), fields));
+    fn compare_last_with(mut self, stream: &str, fields: Option<Vec<String>>) -> Self {
+        if let Some(clause) = self.clauses.last_mut() {
+            clause.against_stream = Some(stream.into());
+            clause.against_fields = fields;
         }
         self
     }
 
-    /// Among the first `introduced` streams.
-    fn index_of(&self, stream: &str, introduced: usize) -> Result<usize> {
-        match self.links.iter().position(|link| link.stream == stream) {
-            Some(index) if index < introduced => Ok(index),
-            Some(_) => Err(Error::invalid(format!("the stream '{stream}' is named before it is joined"))),
-            None => Err(options::unknown_name("stream", stream, self.links.iter().map(|link| &*link.stream))),
+    /// Checks the names of streams and fields, and resolves them to indices.
+    fn resolve(&self, selected: &[String]) -> Result<ChainedJoinPlan> {
+        let stream_count = self.clauses.len();
+        let mut plan = ChainedJoinPlan::new(stream_count);
+        for input in &self.inputs {
+            self.stream_index(&input.stream, stream_count)?;
         }
-    }
-
-    fn has_field(&self, stream: usize, path: &str) -> bool {
-        let mut producers =
-            self.producers.iter().filter(|producer| producer.stream == self.links[stream].stream);
-        producers.any(|producer| producer.fields.as_ref().is_none_or(|whole| leads_somewhere(whole, path)))
-    }
-
-    /// Where a field may be, among these streams.
-    fn places(&self, field: &str, streams: std::ops::Range<usize>, chain: &mut Chain) -> Result<Vec<Place>> {
-        let (streams, path) = match field.split_once(':') {
-            Some((stream, path)) => match self.index_of(stream, streams.end)? {
-                index if streams.contains(&index) => (index..index + 1, path),
-                _ => return Err(Error::invalid(format!("the key field '{field}' is of another stream"))),
-            },
-            None => (streams, field),
-        };
-        let place = |stream: usize| {
-            let read = &mut chain.fields[stream];
-            let at = read.iter().position(|known| known == path).unwrap_or(read.len());
-            read.extend((at == read.len()).then(|| path.to_owned()));
-            (stream, at)
-        };
-        let places: Vec<Place> =
-            streams.clone().filter(|stream| self.has_field(*stream, path)).map(place).collect();
-        if places.is_empty() {
-            let names: Vec<&str> = self.links[streams].iter().map(|link| &*link.stream).collect();
-            return Err(Error::invalid(format!("there is no field '{path}' in {}", names.join(" or "))));
-        }
-        Ok(places)
-    }
-
-    fn resolve(&self, selected: &[String]) -> Result<Chain> {
-        let streams = self.links.len();
-        let mut chain = Chain { fields: vec![Vec::new(); streams], ..Chain::default() };
-        self.producers.iter().try_for_each(|producer| self.index_of(&producer.stream, streams).map(drop))?;
-        for (index, Link { stream, key, keeps_unmatched, against }) in self.links.iter().enumerate() {
-            if self.index_of(stream, streams)? < index {
-                return Err(Error::invalid(format!("the stream '{stream}' is joined twice")));
-            }
-            if !self.producers.iter().any(|producer| producer.stream == *stream) {
-                return Err(Error::invalid(format!("the chained join has no input named '{stream}'")));
-            }
-            let mut key_of = |stream: usize, fields: &[String]| {
-                let places = fields.iter().map(|field| self.places(field, stream..stream + 1, &mut chain));
-                places.collect::<Result<Vec<_>>>().map(|places| places.concat())
-            };
-            let own = key_of(index, key)?;
-            let (earlier, fields) = match against {
-                Some((earlier, fields)) => (self.index_of(earlier, index)?, fields.as_ref()),
-                None if index == 0 => continue,
-                None => (index - 1, None),
-            };
-            let theirs = key_of(earlier, fields.unwrap_or(&self.links[earlier].key))?;
-            if own.len() != theirs.len() || own.is_empty() {
-                let earlier = &self.links[earlier].stream;
-                let why = format!(
-                    "the key of '{stream}' has {} fields, and that of '{earlier}' has {}",
-                    own.len(),
-                    theirs.len()
-                );
-                return Err(Error::invalid(why));
-            }
-            chain.joins.push((own, theirs, *keeps_unmatched));
+        for index in 0..stream_count {
+            self.resolve_clause(index, &mut plan)?;
         }
         for field in selected {
-            let places = self.places(field, 0..streams, &mut chain)?;
-            chain.selected.push(places);
+            let candidates = self.resolve_field(field, 0..stream_count, &mut plan)?;
+            plan.selected.push(candidates);
         }
-        Ok(chain)
+        Ok(plan)
+    }
+
+    /// Checks the clause at `index`, and adds its condition to `plan` unless it is the first.
+    fn resolve_clause(&self, index: usize, plan: &mut ChainedJoinPlan) -> Result<()> {
+        let clause = &self.clauses[index];
+        let stream = &clause.stream;
+        if self.stream_index(stream, self.clauses.len())? < index {
+            return Err(Error::invalid(format!("the stream '{stream}' is joined twice")));
+        }
+        if !self.inputs.iter().any(|input| input.stream == *stream) {
+            return Err(Error::invalid(format!("the chained join has no input named '{stream}'")));
+        }
+        let right_key = self.resolve_key(index, &clause.key, plan)?;
+        let earlier_index = match &clause.against_stream {
+            Some(earlier) => self.stream_index(earlier, index)?,
+            None if index == 0 => return Ok(()),
+            None => index - 1,
+        };
+        let earlier = &self.clauses[earlier_index];
+        let left_fields = clause.against_fields.as_ref().unwrap_or(&earlier.key);
+        let left_key = self.resolve_key(earlier_index, left_fields, plan)?;
+        if right_key.len() != left_key.len() || right_key.is_empty() {
+            return Err(Error::invalid(format!(
+                "the key of '{stream}' has {} fields, and that of '{}' has {}",
+                right_key.len(),
+                earlier.stream,
+                left_key.len()
+            )));
+        }
+        plan.joins.push(JoinCondition { left_key, right_key, is_left_join: clause.is_left_join });
+        Ok(())
+    }
+
+    /// Resolves the fields of a key, which must all belong to one stream.
+    fn resolve_key(&self, stream: usize, fields: &[String], plan: &mut ChainedJoinPlan) -> Result<Vec<FieldPosition>> {
+        let mut positions = Vec::new();
+        for field in fields {
+            positions.extend(self.resolve_field(field, stream..stream + 1, plan)?);
+        }
+        Ok(positions)
+    }
+
+    /// The positions that `field` may have in these streams. Each is added to the fields that `plan` reads.
+    fn resolve_field(
+        &self,
+        field: &str,
+        mut streams: Range<usize>,
+        plan: &mut ChainedJoinPlan,
+    ) -> Result<Vec<FieldPosition>> {
+        let mut path = field;
+        if let Some((stream, rest)) = field.split_once(':') {
+            let index = self.stream_index(stream, streams.end)?;
+            if !streams.contains(&index) {
+                return Err(Error::invalid(format!("the key field '{field}' is of another stream")));
+            }
+            streams = index..index + 1;
+            path = rest;
+        }
+        let mut positions = Vec::new();
+        for stream in streams.clone() {
+            if self.may_have_field(stream, path) {
+                positions.push(plan.read_field(stream, path));
+            }
+        }
+        if positions.is_empty() {
+            let names: Vec<&str> = self.clauses[streams].iter().map(|clause| clause.stream.as_str()).collect();
+            return Err(Error::invalid(format!("there is no field '{path}' in {}", names.join(" or "))));
+        }
+        Ok(positions)
+    }
+
+    /// The index of the stream with this name, which must be among the first `visible` streams.
+    fn stream_index(&self, name: &str, visible: usize) -> Result<usize> {
+        match self.clauses.iter().position(|clause| clause.stream == name) {
+            Some(index) if index < visible => Ok(index),
+            Some(_) => Err(Error::invalid(format!("the stream '{name}' is named before it is joined"))),
+            None => {
+                let known_names = self.clauses.iter().map(|clause| clause.stream.as_str());
+                Err(options::unknown_name("stream", name, known_names))
+            }
+        }
+    }
+
+    /// Whether the elements of any input of this stream can have a field at `path`.
+    fn may_have_field(&self, stream: usize, path: &str) -> bool {
+        let name = &self.clauses[stream].stream;
+        let mut inputs = self.inputs.iter().filter(|input| input.stream == *name);
+        inputs.any(|input| input.element_field.as_ref().is_none_or(|element| may_contain_path(element, path)))
     }
 }
 
-/// Whether a value of this field can have something at `path`.
-fn leads_somewhere(field: &Field, path: &str) -> bool {
-    let (first, rest) = path.split_once('.').map_or((path, None), |(first, rest)| (first, Some(rest)));
+/// Whether a value of `field` can have something at the dotted `path`.
+fn may_contain_path(field: &Field, path: &str) -> bool {
     match field.data_type() {
-        DataType::Struct(fields) => {
-            fields.find(first).is_some_and(|(_, inner)| rest.is_none_or(|rest| leads_somewhere(inner, rest)))
-        }
+        DataType::Struct(children) => match path.split_once('.') {
+            Some((first, rest)) => children.find(first).is_some_and(|(_, child)| may_contain_path(child, rest)),
+            None => children.find(path).is_some(),
+        },
         DataType::Map(..) | DataType::Union(..) => true,
         _ => false,
     }
-}
-
-impl Chain {
-    /// Hands on the selected values of each joined row of one window.
-    fn rows(&self, elements: &[Tagged], mut take: impl FnMut(Vec<Value>) -> Result<()>) -> Result<()> {
-        let of = |stream: usize| {
-            elements.iter().filter(move |element| element.0 == stream).map(|element| &element.1[..])
-        };
-        // For each stream so far, the row's element of it.
-        let mut rows: Vec<Vec<Option<&[Value]>>> = of(0).map(|element| vec![Some(element)]).collect();
-        for (stream, (own, theirs, keeps_unmatched)) in (1..).zip(&self.joins) {
-            let mut by_key: HashMap<Vec<Value>, Vec<_>> = HashMap::new();
-            for element in of(stream) {
-                if let Some(key) = key(own.iter().map(|place| element.get(place.1)))? {
-                    by_key.entry(key).or_default().push(Some(element));
-                }
-            }
-            let unmatched: &[_] = if *keeps_unmatched { &[None] } else { &[] };
-            let mut joined = Vec::new();
-            for row in rows {
-                let key = key(theirs.iter().map(|place| value_at(&row, *place)))?;
-                let partners = key.and_then(|key| by_key.get(&key)).map_or(unmatched, Vec::as_slice);
-                joined.extend(partners.iter().map(|partner| [&row[..], &[*partner]].concat()));
-            }
-            rows = joined;
-        }
-        rows.iter().try_for_each(|row| {
-            let first = |places: &Vec<Place>| {
-                let mut values = places.iter().filter_map(|place| value_at(row, *place));
-                let not_null = values.clone().find(|value| !exact::is_null_field(value));
-                // If every stream's field is null, a `Some(None)` is preferred to a plain null.
-                not_null.or_else(|| values.find(|value| !value.is_null())).cloned()
-            };
-            take(self.selected.iter().map(|places| first(places).unwrap_or_default()).collect())
-        })
-    }
-}
-
-fn value_at<'a>(row: &[Option<&'a [Value]>], (stream, field): Place) -> Option<&'a Value> {
-    row[stream]?.get(field)
-}
-
-/// `None` if any part matches nothing, as a null does.
-fn key<'a>(parts: impl Iterator<Item = Option<&'a Value>>) -> Result<Option<Vec<Value>>> {
-    let part = |value: Option<&Value>| value.map_or(Ok(None), exact::join_key).map_err(unreadable::<Value>);
-    Ok(parts.map(part).collect::<Result<Vec<_>>>()?.into_iter().collect())
 }

@@ -1,56 +1,55 @@
-//! Which partition of the next step gets an element. Markers pass only `global`.
+//! Groupings, which choose the partition of the next step that gets each element. Only `global` passes markers on.
 
-use std::sync::Arc;
-
-use arrow::array::UInt32Array;
-use arrow::datatypes::DataType;
-
-use super::flow::{Ending, Flow, Rows, pass};
-use super::{Element, Key, Stream};
+use super::handle::Stream;
+use super::logical::{LogicalStream, RowEncoding};
+use super::planned_rows::{PlannedRows, pass_through};
 use crate::Result;
-use crate::operator::typed::codec::Codec;
-use crate::operator::typed::rows::{KEY, Layout, VALUE, field};
+use crate::operator::typed::element::{Element, Key};
+use crate::operator::typed::rows::{Addressed, ElementLayout, KEY_COLUMN};
 use crate::plan::Routing;
-use crate::plan::logical::custom::CustomOperatorSpec;
 
 impl<T: Element> Stream<T> {
-    /// Deals the elements evenly among the partitions of the next step. It does not keep their order.
+    /// Distributes the elements evenly among the partitions of the next step. Their order is not preserved.
     pub fn shuffle(self) -> Self {
-        self.routed(Routing::RoundRobin)
+        self.route(Routing::RoundRobin)
     }
 
-    /// Sends all the elements with one key to one partition of the next step, in order.
+    /// Sends all the elements with the same key to the same partition of the next step, in order.
     pub fn partition_by<K: Key>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
-        self.grouped(move |flow| {
-            flow.fused("partition_by", move |row, one, take| take(row, (key(&one), one))).by_key()
+        self.add_grouping(move |input| {
+            let keyed =
+                input.fuse("partition_by", move |row, element, collect| collect(row, (key(&element), element)));
+            keyed.partition_by_key()
         })
     }
 
     /// Sends each element to every partition of the next step.
     pub fn broadcast(self) -> Self {
-        self.routed(Routing::Broadcast)
+        self.route(Routing::Broadcast)
     }
 
-    /// Sends every element to partition 0, in order. The steps after it have one partition until the
+    /// Sends every element to partition 0, in order. The following steps have one partition until the
     /// parallelism is set again.
     pub fn global(self) -> Self {
-        self.routed(Routing::Key(Vec::new())).parallelism(1)
+        self.route(Routing::GATHER).parallelism(1)
     }
 
-    /// Sends each element to the partition that `target` picks, modulo the parallelism of the next step.
+    /// Sends each element to the partition that `target` returns, modulo the parallelism of the next step.
     pub fn direct(self, target: impl Fn(&T) -> u32 + Send + Sync + 'static) -> Self {
-        self.grouped(move |flow| {
-            addressed(flow.fused("direct", move |row, one, take| take(row, (target(&one), one))))
+        self.add_grouping(move |input| {
+            route_to_targets(input.fuse("direct", move |row, element, collect| {
+                collect(row, Addressed { target: target(&element), element })
+            }))
         })
     }
 
-    /// Deals the elements evenly among so many partitions.
+    /// Distributes the elements evenly among this many partitions.
     pub fn repartition(self, partitions: usize) -> Self {
         self.shuffle().parallelism(partitions)
     }
 
-    /// Sends each element to every partition that `targets` gives, each modulo `partitions`. With none,
-    /// the element is dropped.
+    /// Sends a copy of each element to every partition that `targets` returns, modulo `partitions`. If
+    /// `targets` returns none, the element is dropped.
     ///
     /// ```
     /// let job = sakia::Job::new();
@@ -67,52 +66,51 @@ impl<T: Element> Stream<T> {
         partitions: usize,
         targets: impl Fn(&T) -> I + Send + Sync + 'static,
     ) -> Self {
-        let grouped = self.grouped(move |flow| {
-            addressed(flow.fused("repartition_with", move |row, one, take| {
-                let mut targets = targets(&one).into_iter().map(|target| (target % partitions.max(1)) as u32);
-                targets.try_for_each(|target| take(row, (target, one.clone())))
+        let grouped = self.add_grouping(move |input| {
+            route_to_targets(input.fuse("repartition_with", move |row, element, collect| {
+                for target in targets(&element) {
+                    let target = (target % partitions.max(1)) as u32;
+                    collect(row, Addressed { target, element: element.clone() })?;
+                }
+                Ok(())
             }))
         });
         grouped.parallelism(partitions)
     }
 
-    fn routed(self, routing: Routing) -> Self {
-        self.grouped(move |flow| {
-            let keeps_markers = routing == Routing::Key(Vec::new());
-            let is_ready = flow.is_plain
-                && flow.rows.routing == Routing::Forward
-                && (keeps_markers || flow.rows.punctuation.is_empty());
-            let ending = Ending { keeps_markers, ..flow.ending(Layout::plain) };
-            Ok(Rows { routing, ..if is_ready { flow.rows } else { flow.end(ending, None)? } })
+    /// Adds a grouping that does not look at the elements.
+    fn route(self, routing: Routing) -> Self {
+        self.add_grouping(move |input| {
+            let keeps_markers = routing == Routing::GATHER;
+            let must_drop_markers = !keeps_markers && !input.rows.marker_switches.is_empty();
+            let rows = if input.is_plain && input.rows.routing == Routing::Forward && !must_drop_markers {
+                input.rows
+            } else {
+                let encoding = RowEncoding::new(input.rows.time, ElementLayout::plain);
+                input.encode(encoding.with_markers(keeps_markers))?
+            };
+            Ok(PlannedRows { routing, ..rows })
         })
     }
 
-    /// `route` gives rows whose value column holds the elements.
-    fn grouped(self, route: impl FnOnce(Flow<T>) -> Result<Rows> + Send + 'static) -> Self {
-        self.then(|flow, options| {
-            let rows = route(flow)?.at(options.parallelism);
-            let (clock, name) = (rows.clock, options.name);
-            let named =
-                CustomOperatorSpec { name, ..pass("exchange", Layout::<T>::plain(clock.is_timed()).schema) };
-            Ok(Flow::plain(if named.name.is_some() { rows.step(named, clock)? } else { rows }))
+    /// Adds a grouping. `route` returns routed rows whose value column holds the elements. The grouping is a step of
+    /// its own only if it is given a name.
+    fn add_grouping(self, route: impl FnOnce(LogicalStream<T>) -> Result<PlannedRows> + Send + 'static) -> Self {
+        self.add_step(|input, options| {
+            let mut rows = route(input)?.with_parallelism(options.parallelism);
+            if options.name.is_some() {
+                let time = rows.time;
+                let mut spec = pass_through("exchange", ElementLayout::<T>::plain(time.is_timed()).schema);
+                spec.name = options.name;
+                rows = rows.add_step(spec, time)?;
+            }
+            Ok(LogicalStream::plain(rows))
         })
     }
 }
 
-/// Values with a number beside each.
-pub(super) fn numbered<T: Element>(timed: bool) -> Layout<(u32, T)> {
-    let codec = Codec::<T>::new();
-    Layout::new(
-        timed,
-        [field(VALUE, codec.data_type()), field(KEY, DataType::UInt32)],
-        move |pairs: &[(u32, T)]| {
-            let numbers = UInt32Array::from_iter_values(pairs.iter().map(|pair| pair.0));
-            Ok(vec![codec.encode(pairs.iter().map(|pair| &pair.1))?, Arc::new(numbers)])
-        },
-    )
-}
-
-fn addressed<T: Element>(flow: Flow<(u32, T)>) -> Result<Rows> {
-    let ending = Ending { keeps_markers: false, ..flow.ending(numbered) };
-    Ok(Rows { routing: Routing::Direct(KEY), ..flow.end(ending, None)? })
+/// Encodes the elements, and routes each to the partition that it is addressed to.
+fn route_to_targets<T: Element>(input: LogicalStream<Addressed<T>>) -> Result<PlannedRows> {
+    let encoding = RowEncoding::new(input.rows.time, ElementLayout::addressed).without_markers();
+    Ok(PlannedRows { routing: Routing::Direct(KEY_COLUMN), ..input.encode(encoding)? })
 }

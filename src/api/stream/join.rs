@@ -1,15 +1,20 @@
-//! Joins of two keyed streams within windows.
+//! Window joins of two keyed streams.
 
-use super::{Element, Key, KeyedStream, Stream, Windowed};
+use super::handle::Stream;
+use super::keyed::KeyedStream;
 use crate::api::Window;
-use crate::operator::typed::fold::Fold;
+use crate::operator::typed::element::{Element, Key};
+use crate::operator::typed::fold::{Fold, Windowed};
 
-/// The left and the right values of one key.
-type Sides<L, R> = (Vec<L>, Vec<R>);
+/// The left values and the right values of one key. Checkpoints store it as this tuple.
+type JoinSides<L, R> = (Vec<L>, Vec<R>);
 
 impl<K: Key, V: Element> KeyedStream<K, V> {
-    /// One result for each pair of values with equal keys in one window. A count window counts both sides
-    /// together, and sliding windows repeat a pair in each window that holds it.
+    /// An inner join: emits one result for each pair of a left and a right value that have equal keys and are in
+    /// the same window.
+    ///
+    /// A count window counts the values of both sides together. With sliding windows, a pair is emitted once for
+    /// each window that contains it.
     ///
     /// ```
     /// use sakia::{Job, Window};
@@ -30,40 +35,42 @@ impl<K: Key, V: Element> KeyedStream<K, V> {
         window: Window,
         join: impl Fn(&V, &W) -> O + Send + Sync + 'static,
     ) -> Stream<Windowed<K, O>> {
-        self.joined(right, window, move |left, right| Some(join(left?, right?)))
+        self.window_join(right, window, move |left, right| Some(join(left?, right?)))
     }
 
-    /// As [`join`](Self::join), and one result for each left value with no right one.
+    /// Like [`join`](Self::join), and also emits one result for each left value without a match.
     pub fn left_join<W: Element, O: Element>(
         self,
         right: KeyedStream<K, W>,
         window: Window,
         join: impl Fn(&V, Option<&W>) -> O + Send + Sync + 'static,
     ) -> Stream<Windowed<K, O>> {
-        self.joined(right, window, move |left, right| Some(join(left?, right)))
+        self.window_join(right, window, move |left, right| Some(join(left?, right)))
     }
 
-    /// As [`join`](Self::join), and one result for each right value with no left one.
+    /// Like [`join`](Self::join), and also emits one result for each right value without a match.
     pub fn right_join<W: Element, O: Element>(
         self,
         right: KeyedStream<K, W>,
         window: Window,
         join: impl Fn(Option<&V>, &W) -> O + Send + Sync + 'static,
     ) -> Stream<Windowed<K, O>> {
-        self.joined(right, window, move |left, right| Some(join(left, right?)))
+        self.window_join(right, window, move |left, right| Some(join(left, right?)))
     }
 
-    /// As [`join`](Self::join), and one result for each value of either side that has no partner.
+    /// Like [`join`](Self::join), and also emits one result for each value of either side without a match.
     pub fn full_join<W: Element, O: Element>(
         self,
         right: KeyedStream<K, W>,
         window: Window,
         join: impl Fn(Option<&V>, Option<&W>) -> O + Send + Sync + 'static,
     ) -> Stream<Windowed<K, O>> {
-        self.joined(right, window, move |left, right| Some(join(left, right)))
+        self.window_join(right, window, move |left, right| Some(join(left, right)))
     }
 
-    fn joined<W: Element, O: Element>(
+    /// Collects both sides of each key and window, then calls `join` on each pair of a full outer join. `join` returns
+    /// `None` for a pair that its kind of join leaves out.
+    fn window_join<W: Element, O: Element>(
         self,
         right: KeyedStream<K, W>,
         window: Window,
@@ -72,17 +79,15 @@ impl<K: Key, V: Element> KeyedStream<K, V> {
         let left = self.pairs.map(|(key, value)| (key, (vec![value], Vec::new())));
         let right = right.pairs.map(|(key, value)| (key, (Vec::new(), vec![value])));
         let both = left.union_all(vec![right], vec!["left".into(), "right".into()]);
-        let append = |own: &mut Sides<V, W>, more: Sides<V, W>| {
-            own.0.extend(more.0);
-            own.1.extend(more.1);
-        };
-        let sides =
-            KeyedStream::of(both).window(window).gather("window join", Fold::new(|one| one, append), Ok);
-        sides.expanded("join", move |row, sides, take| {
-            let ((left, right), window) = sides.open();
-            for left in or_none(&left) {
-                for result in or_none(&right).filter_map(|right| join(left, right)) {
-                    take(row, window.clone().with(result))?;
+        let collect_sides = Fold::new(|sides| sides, append_sides::<V, W>);
+        let windows = KeyedStream::new(both).window(window).fold_windows("window join", collect_sides, Ok);
+        windows.extend_last_step("join", move |row, windowed, collect| {
+            let ((left_values, right_values), window) = windowed.split_value();
+            for left in values_or_none(&left_values) {
+                for right in values_or_none(&right_values) {
+                    if let Some(result) = join(left, right) {
+                        collect(row, window.clone().with_value(result))?;
+                    }
                 }
             }
             Ok(())
@@ -90,7 +95,14 @@ impl<K: Key, V: Element> KeyedStream<K, V> {
     }
 }
 
-/// Each value, or one `None` if there is none.
-fn or_none<V>(values: &[V]) -> impl Iterator<Item = Option<&V>> {
-    values.iter().map(Some).chain(values.is_empty().then_some(None))
+fn append_sides<L, R>(sides: &mut JoinSides<L, R>, more: JoinSides<L, R>) {
+    let (left, right) = sides;
+    let (more_left, more_right) = more;
+    left.extend(more_left);
+    right.extend(more_right);
+}
+
+/// Each value of one side, or a single `None` if the side is empty.
+fn values_or_none<V>(values: &[V]) -> impl Iterator<Item = Option<&V>> {
+    (0..values.len().max(1)).map(|index| values.get(index))
 }

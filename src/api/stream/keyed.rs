@@ -1,25 +1,22 @@
-//! Streams of keys and values, and their running results.
+//! Keyed streams, and their running aggregates.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::flow::{Clock, Flow, Options, Rows};
-use super::gathering::{Fixed, Gathering};
-use super::{Element, Key, Stream};
-use crate::operator::typed::OperatorContext;
-use crate::operator::typed::codec::key_check;
-use crate::operator::typed::fold::{Add, Fold};
-use crate::operator::typed::kept::Kept;
-use crate::operator::typed::keyed::{Keyed, Logic, Running};
-use crate::operator::typed::rows::{Layout, Outbox, Punctuation};
-use crate::plan::logical::custom::CustomOperatorSpec;
+use super::handle::Stream;
+use super::keyed_step::KeyedStep;
+use super::window_plan::{FixedWindows, WindowAggregation};
+use crate::operator::typed::codec::key_validator;
+use crate::operator::typed::element::{Element, Key};
+use crate::operator::typed::fold::{AddFn, Fold, Windowed};
+use crate::operator::typed::running::RunningFold;
 use crate::plan::{StateRetention, StepNeeds};
 use crate::{Error, Result};
 
-/// Values with a key. Each key's values reach the next step in arrival order.
+/// A stream of values that each have a key. The values of one key reach the next step in arrival order.
 ///
-/// Its results are running ones, unless the job is in [per-window mode](crate::Job::per_window): each of
-/// them then gives one pair for each key and [source window](Stream::source_windows), and forgets it.
+/// Its aggregates are running ones. In [per-window mode](crate::Job::per_window), each of them instead emits one
+/// pair for each key and [source window](Stream::source_windows), and then forgets the key.
 ///
 /// ```
 /// let job = sakia::Job::new().parallelism(1);
@@ -31,29 +28,39 @@ use crate::{Error, Result};
 #[derive(Clone, Debug)]
 #[must_use = "a stream does nothing until it reaches a sink"]
 pub struct KeyedStream<K: Key, V: Element> {
+    /// The keys and values, which are not partitioned by key yet.
     pub(super) pairs: Stream<(K, V)>,
+    /// Whether the next aggregate is a running one even in per-window mode.
     materialized: bool,
 }
 
-/// An aggregate of your own: it gathers values of `V` into a state `A`, whose result is an `R`.
+/// An aggregate function that you define. It adds values of type `V` to an accumulator of type `A`, from which it
+/// computes a result of type `R`.
 ///
 /// ```
 /// let mean = sakia::Aggregate::new(
 ///     || (0.0, 0_u64),
-///     |(sum, count), value: f64| (*sum, *count) = (*sum + value, *count + 1),
+///     |(sum, count), value: f64| {
+///         *sum += value;
+///         *count += 1;
+///     },
 ///     |(sum, count)| sum / *count as f64,
 /// )
-/// .merge(|own, other| *own = (own.0 + other.0, own.1 + other.1));
+/// .merge(|(sum, count), (other_sum, other_count)| {
+///     *sum += other_sum;
+///     *count += other_count;
+/// });
 /// ```
 pub struct Aggregate<V, A, R> {
     create: Arc<dyn Fn() -> A + Send + Sync>,
-    add: Add<A, V>,
-    merge: Option<Add<A, A>>,
+    add: AddFn<A, V>,
+    merge: Option<AddFn<A, A>>,
     pub(super) result: Arc<dyn Fn(&A) -> R + Send + Sync>,
 }
 
 impl<V: Element, A: Element, R: Element> Aggregate<V, A, R> {
-    /// `create` makes a state of no values, and `add` gets each value in arrival order.
+    /// `create` returns an empty accumulator, `add` is called for each value in arrival order, and `result`
+    /// computes the result from the accumulator.
     pub fn new(
         create: impl Fn() -> A + Send + Sync + 'static,
         add: impl Fn(&mut A, V) + Send + Sync + 'static,
@@ -62,105 +69,120 @@ impl<V: Element, A: Element, R: Element> Aggregate<V, A, R> {
         Self { create: Arc::new(create), add: Arc::new(add), merge: None, result: Arc::new(result) }
     }
 
-    /// Lets values be gathered before the exchange, which is much faster. `merge` gets a state and that of
-    /// some later values, and must have the effect of adding those values.
+    /// Allows values to be pre-aggregated before the exchange, which is much faster. `merge` gets an accumulator
+    /// and the accumulator of some later values. It must have the same effect as adding those values.
     pub fn merge(self, merge: impl Fn(&mut A, A) + Send + Sync + 'static) -> Self {
         Self { merge: Some(Arc::new(merge)), ..self }
     }
 
-    pub(super) fn fold(&self) -> Fold<V, A> {
-        let (create, add) = (self.create.clone(), self.add.clone());
-        let start = move |value| {
-            let mut state = create();
-            add(&mut state, value);
-            state
+    pub(super) fn to_fold(&self) -> Fold<V, A> {
+        let create = self.create.clone();
+        let add = self.add.clone();
+        let init = move |value| {
+            let mut accumulator = create();
+            add(&mut accumulator, value);
+            accumulator
         };
-        Fold { start: Arc::new(start), add: self.add.clone(), merge: self.merge.clone(), commutes: false }
+        Fold { init: Arc::new(init), add: self.add.clone(), merge: self.merge.clone(), is_commutative: false }
     }
 }
 
-impl<V: Element, A: Element> Aggregate<V, A, A> {
-    pub(super) fn folding(initial: A, add: impl Fn(&mut A, V) + Send + Sync + 'static) -> Fold<V, A> {
-        Self::new(move || initial.clone(), add, A::clone).fold()
-    }
+/// The fold that adds values to a copy of `initial`.
+pub(super) fn fold_from<V: Element, A: Element>(
+    initial: A,
+    add: impl Fn(&mut A, V) + Send + Sync + 'static,
+) -> Fold<V, A> {
+    Aggregate::new(move || initial.clone(), add, A::clone).to_fold()
+}
+
+/// The one value in the accumulator of [`Fold::reduce`].
+pub(super) fn reduced_value<V>(mut accumulator: Vec<V>) -> Result<V> {
+    accumulator.pop().ok_or_else(no_value_error)
+}
+
+fn no_value_error() -> Error {
+    Error::internal("a key has no value")
 }
 
 impl<T: Element> Stream<T> {
-    /// Gives each element a key.
+    /// Keys the stream by the result of `key`.
     pub fn key_by<K: Key>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> KeyedStream<K, T> {
         self.key_by_with(key, |element| element)
     }
 
-    /// Gives each element a key, and replaces it with a value.
+    /// Keys the stream by the result of `key`, and replaces each element with the result of `value`.
     pub fn key_by_with<K: Key, V: Element>(
         self,
         key: impl Fn(&T) -> K + Send + Sync + 'static,
         value: impl Fn(T) -> V + Send + Sync + 'static,
     ) -> KeyedStream<K, V> {
-        let check = key_check::<K>();
-        KeyedStream::of(self.fuse("key_by", move |row, element, take| {
+        let validator = key_validator::<K>();
+        KeyedStream::new(self.add_closure("key_by", move |row, element, collect| {
             let key = key(&element);
-            if let Some(check) = check {
-                check(&key)?;
+            if let Some(validate) = validator {
+                validate(&key)?;
             }
-            take(row, (key, value(element)))
+            collect(row, (key, value(element)))
         }))
     }
 }
 
 impl<K: Key, V: Element> KeyedStream<K, V> {
-    /// Keeps the next result running even though the job is in per-window mode.
+    /// Makes the next aggregate a running one, even if the job is in per-window mode.
     pub fn materialize(self) -> Self {
         Self { materialized: true, ..self }
     }
 
-    /// For each element, its key and the reduction of that key's values so far.
+    /// For each element, emits its key and the reduction of that key's values so far.
     pub fn reduce(self, reduce: impl Fn(V, V) -> V + Send + Sync + 'static) -> Stream<(K, V)> {
-        self.running("reduce", Fold::reducing(reduce), only)
+        self.fold_by_key("reduce", Fold::reduce(reduce), reduced_value)
     }
 
-    /// For each element, its key and a copy of `initial` to which that key's values so far were added.
+    /// For each element, emits its key and the result of adding that key's values so far to a copy of `initial`.
     pub fn fold<A: Element>(
         self,
         initial: A,
         add: impl Fn(&mut A, V) + Send + Sync + 'static,
     ) -> Stream<(K, A)> {
-        self.running("fold", Aggregate::folding(initial, add), Ok)
+        self.fold_by_key("fold", fold_from(initial, add), Ok)
     }
 
-    /// For each element, its key and the number of that key's elements so far.
+    /// For each element, emits its key and the number of that key's elements so far.
     pub fn count(self) -> Stream<(K, u64)> {
-        self.running("count", Fold::count(), Ok)
+        self.fold_by_key("count", Fold::count(), Ok)
     }
 
-    /// At the end of each source window, each key that it touched and the result over all that key's values.
+    /// At the end of each source window, emits each key that occurred in the window, with the result over all of
+    /// that key's values so far.
     pub fn aggregate<A: Element, R: Element>(self, aggregate: Aggregate<V, A, R>) -> Stream<(K, R)> {
-        let (fold, result) = (aggregate.fold(), aggregate.result);
+        let fold = aggregate.to_fold();
+        let result = aggregate.result;
         if self.is_per_window() {
-            return self.running("aggregate", fold, move |state| Ok(result(&state)));
+            return self.fold_by_key("aggregate", fold, move |accumulator| Ok(result(&accumulator)));
         }
-        // A union's windows may overtake each other, so each is gathered apart and added when it ends.
+        // The windows of a union's inputs may overtake each other. So each window is accumulated separately, and is
+        // added to the total when it ends.
         match fold.merge.clone() {
-            Some(merge) => self.cumulative(fold, result, move |total, part| match total {
-                Some(total) => merge(total, part),
-                empty => *empty = Some(part),
+            Some(merge) => self.total_over_source_windows(fold, result, move |total, partial| match total {
+                Some(total) => merge(total, partial),
+                None => *total = Some(partial),
             }),
-            None => self.cumulative(Fold::list(), result, move |total, values| {
+            None => self.total_over_source_windows(Fold::list(), result, move |total, values| {
                 for value in values {
-                    fold.gather(total, value);
+                    fold.accumulate(total, value);
                 }
             }),
         }
     }
 
-    /// The keys and values, each in the partition of its key.
+    /// The pairs of keys and values as a plain stream, partitioned by key.
     pub fn into_stream(self) -> Stream<(K, V)> {
-        self.pairs.partition_by(|pair| pair.0.clone())
+        self.pairs.partition_by(|(key, _)| key.clone())
     }
 }
 
 impl<K: Key, V: Element> KeyedStream<K, V> {
-    pub(super) fn of(pairs: Stream<(K, V)>) -> Self {
+    pub(super) fn new(pairs: Stream<(K, V)>) -> Self {
         Self { pairs, materialized: false }
     }
 
@@ -168,90 +190,66 @@ impl<K: Key, V: Element> KeyedStream<K, V> {
         self.pairs.job.is_per_window() && !self.materialized
     }
 
-    fn running<A: Element, R: Element>(
+    /// Adds a running fold, or in per-window mode a fold of each source window. Plans show the step as `kind`.
+    fn fold_by_key<A: Element, R: Element>(
         self,
         kind: &'static str,
         fold: Fold<V, A>,
         result: impl Fn(A) -> Result<R> + Send + Sync + 'static,
     ) -> Stream<(K, R)> {
         if self.is_per_window() {
-            let gathering = Gathering::new(kind, fold, move |part| Ok((part.key, result(part.value)?)));
-            return self
-                .pairs
-                .then(|flow, options| Fixed::of_source(&flow)?.gather(flow, gathering, options));
+            let aggregation =
+                WindowAggregation::new(kind, fold, move |window| Ok((window.key, result(window.value)?)));
+            return self.aggregate_source_windows(aggregation);
         }
         let result: Arc<dyn Fn(A) -> Result<R> + Send + Sync> = Arc::new(result);
-        self.pairs.then(move |flow, options| {
-            let (clock, rows) = (flow.rows.clock, flow.by_key()?);
+        self.pairs.add_step(move |input, options| {
             let step = KeyedStep {
                 kind,
                 detail: "running".into(),
-                lifetime: StateRetention::Forever,
+                retention: StateRetention::Forever,
                 needs: StepNeeds::default(),
-                clock,
+                output_time: input.rows.time,
             };
-            let running = move |_: &OperatorContext| {
-                Ok(Running { fold: fold.clone(), result: result.clone(), key: PhantomData })
-            };
-            let mut flow = step.plan(rows, options, running)?;
-            flow.rows.punctuation.clear();
-            Ok(flow)
+            let mut output = step.plan(input.partition_by_key()?, options, move |_| {
+                Ok(RunningFold { fold: fold.clone(), result: result.clone(), key_type: PhantomData })
+            })?;
+            // A running fold emits no markers.
+            output.rows.marker_switches.clear();
+            Ok(output)
         })
     }
 
-    fn cumulative<P: Element, A: Element, R: Element>(
+    /// Folds each source window into a `P`. When the window ends, adds that to the key's total, and emits the result
+    /// of the total.
+    fn total_over_source_windows<P: Element, A: Element, R: Element>(
         self,
         fold: Fold<V, P>,
         result: Arc<dyn Fn(&A) -> R + Send + Sync>,
-        add: impl Fn(&mut Option<A>, P) + Send + Sync + 'static,
+        add_to_total: impl Fn(&mut Option<A>, P) + Send + Sync + 'static,
     ) -> Stream<(K, R)> {
-        let finish = move |part: super::Windowed<K, P>, kept: &mut Vec<A>| {
-            let mut total = kept.pop();
-            add(&mut total, part.value);
-            kept.extend(total);
-            Ok((part.key, result(only(kept.iter().collect())?)))
+        let update_total = move |window: Windowed<K, P>, stored_total: &mut Vec<A>| {
+            let mut total = stored_total.pop();
+            add_to_total(&mut total, window.value);
+            let total = total.ok_or_else(no_value_error)?;
+            let result = result(&total);
+            stored_total.push(total);
+            Ok((window.key, result))
         };
-        let gathering = Gathering { kind: "aggregate", fold, finish: Arc::new(finish), keeps_totals: true };
-        self.pairs.then(|flow, options| Fixed::of_source(&flow)?.gather(flow, gathering, options))
+        self.aggregate_source_windows(WindowAggregation {
+            kind: "aggregate",
+            fold,
+            result: Arc::new(update_total),
+            retention: StateRetention::Forever,
+        })
     }
-}
 
-pub(super) fn only<V>(mut list: Vec<V>) -> Result<V> {
-    list.pop().ok_or_else(|| Error::internal("a key has no value"))
-}
-
-/// A step that keeps state by key.
-pub(super) struct KeyedStep {
-    pub kind: &'static str,
-    pub detail: String,
-    pub lifetime: StateRetention,
-    pub needs: StepNeeds,
-    /// Of its output.
-    pub clock: Clock,
-}
-
-impl KeyedStep {
-    pub fn plan<L: Logic>(
+    fn aggregate_source_windows<A: Element, C: Element, O: Element>(
         self,
-        rows: Rows,
-        options: Options,
-        logic: impl Fn(&OperatorContext) -> Result<L> + Send + Sync + 'static,
-    ) -> Result<Flow<L::Output>> {
-        let (layout, punctuation) = (Layout::plain(self.clock.is_timed()), Punctuation::default());
-        let shape = format!("{} {} keeping {}", self.kind, self.detail, Kept::<L::Key, L::State>::shape());
-        let own = punctuation.clone();
-        let keyed = CustomOperatorSpec {
-            name: options.name,
-            detail: self.detail,
-            state: Some((shape, self.lifetime)),
-            needs: self.needs,
-            ..CustomOperatorSpec::new(self.kind, layout.schema.clone(), move |site| {
-                Ok(Keyed::new(logic(site)?, Outbox::new(layout.clone(), own.is_wanted())))
-            })
-        };
-        Ok(Flow::plain(Rows {
-            punctuation: vec![punctuation],
-            ..rows.at(options.parallelism).step(keyed, self.clock)?
-        }))
+        aggregation: WindowAggregation<K, V, A, C, O>,
+    ) -> Stream<O> {
+        self.pairs.add_step(|input, options| {
+            FixedWindows::source_windows(input.rows.time)?.plan(input, aggregation, options)
+        })
     }
 }

@@ -1,27 +1,22 @@
-//! Operators of the user's own: what they implement, and how they are wired into a job.
+//! The public interface of a user's own operator: the [`Operator`] trait, and the [`Context`] that its methods get.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::UInt32Type;
+use crate::api::fallible::Fallible;
+use super::scope::StateScope;
+use crate::api::metrics::{Counter, Counters};
+use crate::operator::typed::OperatorContext;
+use crate::operator::typed::element::{Element, Key};
+use crate::operator::typed::event_time::checked_time;
+use crate::operator::typed::output::ElementBuffer;
+use crate::operator::typed::rows::{Addressed, ElementTime};
+use crate::operator::typed::timers::TimerClock;
+use crate::{Error, Result, options};
 
-use super::context::{Scope, Surroundings};
-use super::flow::{Clock, Flow, Options, Rows};
-use super::grouping::numbered;
-use super::host::{self, Delivery, Host};
-use super::{Context, Element, Fallible, Key, KeyedStream, Split, Stream, Timer};
-use crate::api::Job;
-use crate::operator::typed::codec::Codec;
-use crate::operator::typed::kept::Kept;
-use crate::operator::typed::rows::{KEY, Outbox, Punctuation, Take, VALUE, elements};
-use crate::plan::logical::custom::CustomOperatorSpec;
-use crate::plan::{StateRetention, StepNeeds};
-use crate::settings::RuntimeMode;
-use crate::{Error, Result};
-
-/// One partition of a step of your own. Each of its inputs has a handler, which is usually a method.
+/// A step that you implement. Each partition has its own instance. Each input has a handler for its elements,
+/// which is usually a method.
 ///
-/// Its own fields are not checkpointed. What must outlast a crash goes in [`Context::state`].
+/// The fields of the operator are not checkpointed. Keep whatever must survive a crash in [`Context::state`].
 ///
 /// ```
 /// use sakia::{Context, Fallible, Job, Operator};
@@ -50,219 +45,231 @@ use crate::{Error, Result};
 /// # Ok::<(), sakia::Error>(())
 /// ```
 pub trait Operator: Sized + Send + 'static {
-    /// The key of its keyed inputs, or `()` if it has none.
+    /// The key of the keyed inputs, or `()` if there are none.
     type Key: Key;
-    /// What it keeps for each key, and for each partition.
+    /// The state that is kept for each key, and for each partition.
     type State: Element + Default;
-    /// What it emits.
+    /// The type of the elements that the operator emits.
     type Output: Element;
 
-    /// Called once in each run, after its state is restored and before anything else.
+    /// Called once in each run, after the state is restored and before any element or timer.
     fn setup(&mut self, _context: &mut Context<Self>) -> Fallible {
         Ok(())
     }
 
-    /// Called for each timer that [`Context::set_timer`] set.
+    /// Called when a timer that was set with [`Context::set_timer`] fires.
     fn on_timer(&mut self, _timer: Timer, _context: &mut Context<Self>) -> Fallible {
         Ok(())
     }
 
-    /// Called once all its inputs have ended. It may still emit.
+    /// Called after all the inputs have ended. The operator may still emit elements.
     fn finish(&mut self, _context: &mut Context<Self>) -> Fallible {
         Ok(())
     }
 
-    /// Called when a run that set it up ends, in any way.
+    /// Called at the end of a run that called [`setup`](Self::setup), whether the run finished, was stopped or
+    /// failed.
     fn cleanup(&mut self) {}
 
-    /// Adds another partition's state to its own, when a job resumes with fewer partitions. The state of
-    /// keys needs no merging.
+    /// Merges the state of another partition into this partition's, when a job resumes with fewer partitions.
+    /// The state of a key never needs merging.
     fn merge(&mut self, _own: &mut Self::State, _other: Self::State) -> Fallible {
         Err("the states of two partitions must become one, and the operator does not implement merge".into())
     }
 }
 
-/// Plans the closures before an input, given the parallelism of the operator.
-type PlanInput<O> = Box<dyn FnOnce(Option<usize>) -> Result<(Rows, Delivery<O>)> + Send + Sync>;
-
-struct Input<O: Operator> {
-    /// The parallelism that its stream hands down.
-    parallelism: Option<usize>,
-    plan: PlanInput<O>,
+/// A time at which [`Operator::on_timer`] is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Timer {
+    /// Fires when the watermark reaches this many milliseconds from the epoch, or when the source window with this
+    /// number ends. It fires before any element whose own watermark has reached it. At the end of the input, all
+    /// event timers fire.
+    Event(i64),
+    /// Fires at the end of the micro-batch in which the clock reaches this many milliseconds from the epoch.
+    Processing(i64),
 }
 
-/// An [`Operator`] that is being given its inputs and outputs.
-#[must_use = "an operator does nothing until its output reaches a sink"]
-pub struct OperatorBuilder<O: Operator> {
-    job: Job,
-    make: Arc<dyn Fn() -> O + Send + Sync>,
-    options: Options,
-    inputs: Vec<(String, Result<Input<O>>)>,
-}
+impl Timer {
+    pub(super) fn new(clock: TimerClock, time: i64) -> Self {
+        match clock {
+            TimerClock::Event => Self::Event(time),
+            TimerClock::Processing => Self::Processing(time),
+        }
+    }
 
-impl Job {
-    /// Starts a step of your own with any number of inputs and outputs. `make` is called for each partition.
-    pub fn apply_operator<O: Operator>(
-        &self,
-        make: impl Fn() -> O + Send + Sync + 'static,
-    ) -> OperatorBuilder<O> {
-        OperatorBuilder {
-            job: self.clone(),
-            make: Arc::new(make),
-            options: Options::default(),
-            inputs: Vec::new(),
+    pub(super) fn clock(self) -> TimerClock {
+        match self {
+            Self::Event(_) => TimerClock::Event,
+            Self::Processing(_) => TimerClock::Processing,
+        }
+    }
+
+    pub(super) fn time(self) -> i64 {
+        match self {
+            Self::Event(time) | Self::Processing(time) => time,
         }
     }
 }
 
-impl<T: Element> Stream<T> {
-    /// Runs an [`Operator`] with this stream as its one input. Its state is that of each partition.
-    pub fn transform<O: Operator>(
-        self,
-        make: impl Fn() -> O + Send + Sync + 'static,
-        handle: impl Fn(&mut O, T, &mut Context<O>) -> Fallible + Send + Sync + 'static,
-    ) -> Stream<O::Output> {
-        let name = self.label.clone().unwrap_or_else(|| DEFAULT.into());
-        self.job.apply_operator(make).input(&name, self, handle).output()
-    }
+/// The facts about one partition of an operator that stay the same throughout a run.
+pub(super) struct OperatorEnvironment {
+    pub context: OperatorContext,
+    pub step_name: String,
+    pub output_names: Vec<String>,
+    /// The settings that were passed to `Job::set`, by key.
+    pub settings: BTreeMap<String, String>,
+    pub counters: Counters,
+    /// Whether every input has event time, or every input has source windows.
+    pub is_timed: bool,
+    /// Whether event timers can fire before the input ends. Event time has no watermark in batch mode.
+    pub has_watermarks: bool,
 }
 
-impl<K: Key, V: Element> KeyedStream<K, V> {
-    /// Runs an [`Operator`] with these values as its one input. Its state and timers are those of each key.
-    pub fn transform<O: Operator<Key = K>>(
-        self,
-        make: impl Fn() -> O + Send + Sync + 'static,
-        handle: impl Fn(&mut O, V, &mut Context<O>) -> Fallible + Send + Sync + 'static,
-    ) -> Stream<O::Output> {
-        let name = self.pairs.label.clone().unwrap_or_else(|| DEFAULT.into());
-        self.pairs.job.apply_operator(make).keyed_input(&name, self, handle).output()
-    }
+/// The circumstances of one call into the user's operator.
+#[derive(Clone, Copy)]
+pub(super) struct Invocation<'a> {
+    /// The name of the input, if the call handles an element or a marker.
+    pub input_name: Option<&'a str>,
+    /// The timer, if the call handles one.
+    pub timer: Option<Timer>,
+    /// The time and the watermark of the elements that the call emits.
+    pub output_time: ElementTime,
+    /// The processing time, in milliseconds from the epoch.
+    pub now: i64,
+    /// Whether the input has ended, so that a timer set by this call could never fire.
+    pub input_has_ended: bool,
 }
 
-/// The name of a stream that was given none.
-const DEFAULT: &str = "default";
+/// The key that a call handles, with its state and timers.
+pub(super) struct CurrentKey<'a, O: Operator> {
+    pub key: &'a O::Key,
+    pub scope: &'a mut StateScope<O::State>,
+}
 
-impl<O: Operator> OperatorBuilder<O> {
-    /// Adds an input, whose elements go to `handle` in whichever partition its grouping picks.
-    pub fn input<T: Element>(
-        mut self,
-        name: &str,
-        stream: Stream<T>,
-        handle: impl Fn(&mut O, T, &mut Context<O>) -> Fallible + Send + Sync + 'static,
-    ) -> Self {
-        let stream_name = name.to_owned();
-        let input = stream.flow_in(&self.job).map(|flow| Input {
-            parallelism: flow.rows.parallelism,
-            plan: Box::new(move |parallelism| {
-                let flow = flow.routed_among(parallelism).shared()?;
-                Ok((flow.rows, host::plain(stream_name, flow.feed, handle)))
-            }),
-        });
-        self.inputs.push((name.into(), input));
-        self
+/// Gives an [`Operator`] access to its outputs, its state and timers, and its place in the job.
+pub struct Context<'a, O: Operator> {
+    pub(super) environment: &'a OperatorEnvironment,
+    pub(super) output: &'a mut ElementBuffer<Addressed<O::Output>>,
+    pub(super) partition_scope: &'a mut StateScope<O::State>,
+    pub(super) current_key: Option<CurrentKey<'a, O>>,
+    pub(super) invocation: Invocation<'a>,
+}
+
+impl<O: Operator> Context<'_, O> {
+    /// Emits an element to the operator's first output.
+    pub fn emit(&mut self, element: O::Output) {
+        self.output.push(self.invocation.output_time, Addressed { target: 0, element });
     }
 
-    /// Adds an input, whose values go to `handle` with the state of their key.
-    pub fn keyed_input<V: Element>(
-        mut self,
-        name: &str,
-        stream: KeyedStream<O::Key, V>,
-        handle: impl Fn(&mut O, V, &mut Context<O>) -> Fallible + Send + Sync + 'static,
-    ) -> Self {
-        let rows = stream.pairs.flow_in(&self.job).and_then(Flow::by_key);
-        let delivery = host::keyed(name.into(), handle);
-        let input = rows.map(|rows| Input {
-            parallelism: rows.parallelism,
-            plan: Box::new(move |_| Ok((rows, delivery))),
-        });
-        self.inputs.push((name.into(), input));
-        self
-    }
-
-    /// As [`Stream::name`].
-    pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.options.name = Some(name.into());
-        self
-    }
-
-    /// As [`Stream::parallelism`]. The default is that of the first input.
-    pub fn parallelism(mut self, partitions: usize) -> Self {
-        self.options.parallelism = Some(partitions);
-        self
-    }
-
-    /// Its one output.
-    pub fn output(mut self) -> Stream<O::Output> {
-        let (job, own) = (self.job.clone(), self.options.clone());
-        let label = own.name.clone();
-        let stream = Stream::open(&job, move |options| {
-            self.options = options;
-            self.plan(vec![DEFAULT.into()])
-        });
-        Stream { label, ..stream.with_options(|options| *options = own) }
-    }
-
-    /// Its outputs, by the names that [`Context::emit_to`] takes.
-    pub fn outputs(self, names: impl IntoIterator<Item: Into<String>>) -> Split<O::Output> {
-        let (job, names): (_, Vec<String>) = (self.job.clone(), names.into_iter().map(Into::into).collect());
-        let all = self.plan(names.clone()).inspect_err(|mistake| job.refuse(mistake.clone()));
-        (0..).zip(names).fold(Split::new(&job, all), |split, (output, name)| {
-            split.with_branch(name, |all| {
-                let codec = Codec::<O::Output>::new();
-                let feed = move |batch: &RecordBatch, take: Take<O::Output>| {
-                    let outputs = batch.column(KEY).as_primitive::<UInt32Type>();
-                    codec.each(
-                        batch.column(VALUE),
-                        elements(batch).filter(|row| outputs.value(*row) == output),
-                        take,
-                    )
-                };
-                Flow { rows: all.rows, feed: Arc::new(feed), closures: vec!["with_stream"], is_plain: false }
-            })
-        })
-    }
-
-    fn plan(self, outputs: Vec<String>) -> Result<Flow<O::Output>> {
-        let Self { job, make, options, inputs } = self;
-        let (names, inputs): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
-        let inputs = inputs.into_iter().collect::<Result<Vec<_>>>()?;
-        let parallelism = options.parallelism.or(inputs.first().and_then(|first| first.parallelism));
-        let planned = inputs.into_iter().map(|input| (input.plan)(parallelism));
-        let (mut rows, deliveries): (Vec<Rows>, Vec<_>) = planned.collect::<Result<_>>()?;
-        if rows.is_empty() || outputs.is_empty() {
-            return Err(Error::invalid("an operator needs an input and an output"));
-        }
-        let clock = Clock::of_all(&rows.iter().map(|rows| rows.clock).collect::<Vec<_>>())?;
-        let is_replicated = rows.iter().all(|rows| rows.is_replicated_among(parallelism));
-        let (layout, punctuation) = (numbered::<O::Output>(clock.is_timed()), Punctuation::default());
-        let upstream: Vec<_> =
-            rows.iter().flat_map(|rows| rows.punctuation.clone()).chain([punctuation.clone()]).collect();
-        let (deliveries, settings, counters) =
-            (Arc::<[_]>::from(deliveries), job.given_settings(), job.counters());
-        let name = options.name.clone().unwrap_or_else(|| job.unique("operator"));
-        let host = CustomOperatorSpec {
-            name: options.name,
-            detail: format!("from [{}] to [{}]", names.join(", "), outputs.join(", ")),
-            state: Some((Kept::<O::Key, Scope<O::State>>::shape(), StateRetention::Forever)),
-            needs: StepNeeds::CLOCK
-                | StepNeeds::ALL_ROW_WATERMARKS.only_if(clock == Clock::Event)
-                | StepNeeds::LAST_WATERMARK.only_if(clock.is_timed()),
-            ..CustomOperatorSpec::new("operator", layout.schema.clone(), move |site| {
-                let around = Surroundings {
-                    site: site.clone(),
-                    name: name.clone(),
-                    outputs: outputs.clone(),
-                    settings: settings.clone(),
-                    counters: counters.clone(),
-                    is_timed: clock.is_timed(),
-                    has_watermarks: clock == Clock::SourceWindows
-                        || (clock == Clock::Event && site.mode == RuntimeMode::Streaming),
-                };
-                let outbox = Outbox::new(layout.clone(), punctuation.is_wanted());
-                Ok(Host::new(make(), deliveries.clone(), around, is_replicated, outbox))
-            })
+    /// Emits an element to the output with this name.
+    pub fn emit_to(&mut self, output: &str, element: O::Output) -> Result<()> {
+        let names = &self.environment.output_names;
+        let Some(index) = names.iter().position(|name| name == output) else {
+            return Err(options::unknown_name("output", output, names.iter().map(String::as_str)));
         };
-        let rows = rows.remove(0).at(options.parallelism).step_with(rows, host, clock)?;
-        Ok(Flow::plain(Rows { punctuation: upstream, ..rows }))
+        self.output.push(self.invocation.output_time, Addressed { target: index as u32, element });
+        Ok(())
+    }
+
+    /// Emits a marker to every output. A marker flushes the windows of [`Policy::marker`](crate::Policy::marker).
+    pub fn punctuate(&mut self) {
+        self.output.push_marker(self.invocation.output_time);
+    }
+
+    /// The key of the current element or timer, if it has one.
+    pub fn key(&self) -> Option<&O::Key> {
+        self.current_key.as_ref().map(|current| current.key)
+    }
+
+    /// The checkpointed state of the current [key](Self::key), or of the partition if there is no key.
+    pub fn state(&mut self) -> &mut O::State {
+        self.scope().state_mut()
+    }
+
+    /// The checkpointed state of the partition, even if there is a current key.
+    pub fn partition_state(&mut self) -> &mut O::State {
+        self.partition_scope.state_mut()
+    }
+
+    /// Deletes the state that [`state`](Self::state) returns.
+    pub fn clear_state(&mut self) {
+        self.scope().clear_state();
+    }
+
+    /// Sets a timer for the current key, or for the partition if there is no key. Setting the same timer again has
+    /// no effect.
+    ///
+    /// A timer that is set while another one on the same clock is firing is moved, if necessary, to just after
+    /// that one. A timer that is set after the end of the input never fires.
+    pub fn set_timer(&mut self, timer: Timer) -> Result<()> {
+        let clock = timer.clock();
+        if clock == TimerClock::Event && !self.environment.is_timed {
+            return Err(Error::failed("an event timer needs event time or source windows on every input"));
+        }
+        let mut time = checked_time(timer.time())?;
+        if let Some(firing) = self.invocation.timer
+            && firing.clock() == clock
+        {
+            time = time.max(firing.time() + 1);
+        }
+        if !self.invocation.input_has_ended {
+            self.scope().timers_mut(clock).insert(time);
+        }
+        Ok(())
+    }
+
+    /// Deletes a timer of the current key, or of the partition if there is no key.
+    pub fn cancel_timer(&mut self, timer: Timer) {
+        self.scope().timers_mut(timer.clock()).remove(&timer.time());
+    }
+
+    /// The event time, or the number of the source window, of the elements that this call emits. It is `None` if
+    /// the inputs have neither.
+    pub fn time(&self) -> Option<i64> {
+        if self.environment.is_timed { Some(self.invocation.output_time.time) } else { None }
+    }
+
+    /// The processing time, in milliseconds from the epoch.
+    pub fn now(&self) -> i64 {
+        self.invocation.now
+    }
+
+    /// The name of the input that the current element came from.
+    pub fn stream_name(&self) -> Option<&str> {
+        self.invocation.input_name
+    }
+
+    /// The index of this partition, from 0.
+    pub fn partition(&self) -> usize {
+        self.environment.context.partition
+    }
+
+    /// The number of the step's partitions.
+    pub fn parallelism(&self) -> usize {
+        self.environment.context.parallelism
+    }
+
+    /// The name of the step and the index of the partition, such as `enrich/3`. It is unique within the job.
+    pub fn task_id(&self) -> String {
+        format!("{}/{}", self.environment.step_name, self.partition())
+    }
+
+    /// The value that was passed to [`Job::set`](crate::Job::set) for this key.
+    pub fn setting(&self, key: &str) -> Option<&str> {
+        self.environment.settings.get(key).map(String::as_str)
+    }
+
+    /// The job's counter with this name. Keeping the counter is cheaper than looking it up again.
+    pub fn counter(&self, name: &str) -> Counter {
+        self.environment.counters.get_or_create(name)
+    }
+
+    /// The state and timers of the current key, or of the partition if there is no key.
+    pub(super) fn scope(&mut self) -> &mut StateScope<O::State> {
+        match &mut self.current_key {
+            Some(current) => current.scope,
+            None => self.partition_scope,
+        }
     }
 }

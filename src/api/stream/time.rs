@@ -1,34 +1,50 @@
-//! Gives a stream its time: source windows, or event time.
+//! Gives a stream a notion of time: source windows, or event time.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::datatypes::{Schema, SchemaRef};
-
-use super::flow::{Clock, Ending, Flow, Options, Rows};
-use super::{Element, Stream};
-use crate::operator::typed::clock::{Cut, Cuts, Watermarks, checked_time};
-use crate::operator::typed::rows::{Layout, MILLIS, TIME, field};
+use super::handle::Stream;
+use super::logical::{LogicalStream, RowEncoding};
+use super::planned_rows::{PlannedRows, StepOptions, StreamTime};
+use crate::api::duration::whole_millis;
+use crate::operator::typed::element::Element;
+use crate::operator::typed::event_time::{BoundedOutOfOrderness, checked_time};
+use crate::operator::typed::rows::{ElementLayout, with_time_type};
+use crate::operator::typed::source_windows::{SourceWindowAssigner, SourceWindowSize};
 use crate::plan::logical::custom::CustomOperatorSpec;
 use crate::plan::{Routing, StateRetention, StepNeeds};
 use crate::settings::RuntimeMode;
 use crate::{Error, Result};
 
-/// How a source is cut. Every step after it sees the same cuts.
+/// How [`Stream::source_windows`] cuts a stream into windows. Every later step sees the same windows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SourceWindow {
-    /// After every so many elements. The short last window counts.
+    /// Each window has this many elements. The last window is emitted even if it has fewer.
     Count(u64),
-    /// After every so much processing time, from the job's start.
+    /// Each window lasts this long in processing time, counted from the start of the job.
     Time(Duration),
-    /// One window for everything.
+    /// One window holds the whole stream.
     All,
 }
 
+impl SourceWindow {
+    fn validated_size(self) -> Result<SourceWindowSize> {
+        match self {
+            Self::Count(0) => Err(Error::invalid("a source window holds at least 1 element")),
+            Self::Count(elements) => Ok(SourceWindowSize::Count(i64::try_from(elements).unwrap_or(i64::MAX))),
+            Self::Time(length) => match whole_millis("a source window", length)? {
+                0 => Err(Error::invalid("a source window lasts at least 1 ms")),
+                millis => Ok(SourceWindowSize::Millis(millis)),
+            },
+            Self::All => Ok(SourceWindowSize::Unlimited),
+        }
+    }
+}
+
 impl<T: Element> Stream<T> {
-    /// Cuts the stream into numbered windows, which take the place of any event time. Elements are
-    /// counted here, so call it right on a source to count that source's own records.
+    /// Cuts the stream into numbered windows, which replace any event time. Elements are counted at this point
+    /// of the stream, so call it directly on a source to count that source's own records.
     ///
     /// ```
     /// use sakia::{Job, SourceWindow};
@@ -40,82 +56,57 @@ impl<T: Element> Stream<T> {
     /// # Ok::<(), sakia::Error>(())
     /// ```
     pub fn source_windows(self, window: SourceWindow) -> Self {
-        self.then(move |flow, options| {
-            let cut = match window {
-                SourceWindow::Count(0) => {
-                    return Err(Error::invalid("a source window holds at least 1 element"));
-                }
-                SourceWindow::Count(size) => Cut::Count(i64::try_from(size).unwrap_or(i64::MAX)),
-                SourceWindow::Time(length) => match whole_millis("a source window", length)? {
-                    0 => return Err(Error::invalid("a source window lasts at least 1 ms")),
-                    length => Cut::Millis(length),
-                },
-                SourceWindow::All => Cut::Never,
-            };
-            let flow = flow.shared()?;
-            let (rows, described) = (exchanged(flow.rows)?, format!("{cut:?}").to_lowercase());
-            let schema = with_millis(&rows.schema());
-            let cuts = CustomOperatorSpec {
-                detail: described.clone(),
-                state: Some((described, StateRetention::Bounded)),
-                needs: StepNeeds::CLOCK.only_if(matches!(cut, Cut::Millis(_))),
-                ..CustomOperatorSpec::new("source windows", schema.clone(), move |_| {
-                    Ok(Cuts { cut, schema: schema.clone(), base: None })
-                })
-            };
-            Ok(Flow { rows: in_order(rows, cuts, options, Clock::SourceWindows)?, ..flow })
+        self.add_step(move |input, options| {
+            let size = window.validated_size()?;
+            let input = input.run_pending_closures()?;
+            let mut rows = input.rows;
+            // A pending grouping must take effect first, since it may copy rows.
+            if rows.routing != Routing::Forward {
+                rows = rows.add_exchange()?;
+            }
+            let schema = with_time_type(&rows.schema());
+            let mut spec = CustomOperatorSpec::new("source windows", schema.clone(), move |_| {
+                Ok(SourceWindowAssigner::new(size, schema.clone()))
+            });
+            spec.detail = size.to_string();
+            spec = spec.with_state(size.to_string(), StateRetention::Bounded);
+            if matches!(size, SourceWindowSize::Millis(_)) {
+                spec.needs = StepNeeds::CLOCK;
+            }
+            let rows = add_single_partition_step(rows, spec, options, StreamTime::SourceWindows)?;
+            Ok(LogicalStream { rows, ..input })
         })
     }
 
-    /// Gives each element an event time, in milliseconds from the epoch. An element's watermark is the
-    /// latest time before it, less `delay`. In batch mode nothing is late.
+    /// Assigns each element an event time, in milliseconds from the epoch. The watermark of an element is the
+    /// latest time among the elements before it, minus `delay`. In batch mode no element is late.
     pub fn event_time(self, time: impl Fn(&T) -> i64 + Send + Sync + 'static, delay: Duration) -> Self {
-        self.then(move |flow, options| {
+        self.add_step(move |input, options| {
             let delay = whole_millis("a watermark's delay", delay)?;
-            let (layout, clock) = (Layout::plain(true), Clock::Event);
-            let ending = Ending {
-                layout,
-                clock,
-                time: Some(Arc::new(move |one| checked_time(time(one)))),
-                keeps_markers: true,
-            };
-            let rows = flow.end(ending, None)?;
-            let watermarks = CustomOperatorSpec {
-                detail: format!("{delay} ms behind"),
-                state: Some(("a watermark".into(), StateRetention::Bounded)),
-                ..CustomOperatorSpec::new("event time", rows.schema(), move |site| {
-                    Ok(Watermarks {
-                        delay: (site.mode == RuntimeMode::Streaming).then_some(delay),
-                        mark: i64::MIN,
-                    })
-                })
-            };
-            in_order(rows, watermarks, options, clock).map(Flow::plain)
+            let encoding = RowEncoding::new(StreamTime::Event, ElementLayout::plain)
+                .with_timestamps(Arc::new(move |element| checked_time(time(element))));
+            let rows = input.encode(encoding)?;
+            let mut spec = CustomOperatorSpec::new("event time", rows.schema(), move |context| {
+                let delay = if context.mode == RuntimeMode::Streaming { Some(delay) } else { None };
+                Ok(BoundedOutOfOrderness::new(delay))
+            });
+            spec.detail = format!("{delay} ms behind");
+            spec = spec.with_state("a watermark".into(), StateRetention::Bounded);
+            add_single_partition_step(rows, spec, options, StreamTime::Event).map(LogicalStream::plain)
         })
     }
 }
 
-/// Adds a step of one partition, which sees every row in arrival order.
-fn in_order(rows: Rows, definition: CustomOperatorSpec, options: Options, clock: Clock) -> Result<Rows> {
-    let definition = CustomOperatorSpec { name: options.name, parallelism: Some(1), ..definition };
-    Ok(Rows { routing: Routing::Key(Vec::new()), ..rows }.step(definition, clock)?.at(options.parallelism))
-}
-
-/// The rows after any grouping that they are waiting for, since one may copy them.
-fn exchanged(rows: Rows) -> Result<Rows> {
-    let (clock, exchange) = (rows.clock, super::flow::pass("exchange", rows.schema()));
-    if rows.routing == Routing::Forward { Ok(rows) } else { rows.step(exchange, clock) }
-}
-
-pub(super) fn with_millis(schema: &Schema) -> SchemaRef {
-    let mut fields = schema.fields().to_vec();
-    fields[TIME] = Arc::new(field(TIME, MILLIS));
-    Arc::new(Schema::new(fields))
-}
-
-fn whole_millis(what: &str, length: Duration) -> Result<i64> {
-    match length.subsec_nanos() % 1_000_000 {
-        0 => Ok(i64::try_from(length.as_millis()).unwrap_or(i64::MAX)),
-        _ => Err(Error::invalid(format!("{what} is in whole milliseconds, and {length:?} is not"))),
-    }
+/// Adds a step with one partition, which sees every row in arrival order. The parallelism in `options` applies to the
+/// steps after it.
+fn add_single_partition_step(
+    mut input: PlannedRows,
+    mut spec: CustomOperatorSpec,
+    options: StepOptions,
+    output_time: StreamTime,
+) -> Result<PlannedRows> {
+    spec.name = options.name;
+    spec.parallelism = Some(1);
+    input.routing = Routing::GATHER;
+    Ok(input.add_step(spec, output_time)?.with_parallelism(options.parallelism))
 }

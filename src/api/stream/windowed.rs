@@ -1,26 +1,26 @@
-//! Results by key and window.
+//! Keyed streams in windows, and the results for each key and window.
 
 use std::marker::PhantomData;
 
-use super::flow::{Clock, Flow};
-use super::gathering::{
-    Fixed, Gathering, check_event_time, clock_of, combined, only_late, policy_rows, session_rows,
-};
-use super::keyed::{KeyedStep, only};
-use super::{Aggregate, Element, Key, KeyedStream, Stream, Windowed};
+use super::handle::Stream;
+use super::keyed::{Aggregate, KeyedStream, fold_from, reduced_value};
+use super::keyed_step::KeyedStep;
+use super::logical::LogicalStream;
+use super::planned_rows::StreamTime;
+use super::window_plan::{FixedWindows, WindowAggregation, late_row_filter, plan_combiner, require_event_time};
 use crate::api::Window;
-use crate::api::window::{PolicyWindow, Rule, Shape};
+use crate::api::window_definition::WindowDefinition;
 use crate::operator::typed::combine::Slicing;
-use crate::operator::typed::firings::Labels;
-use crate::operator::typed::fold::Fold;
-use crate::operator::typed::keyed::Tally;
-use crate::operator::typed::rows::{MILLIS, TIME};
+use crate::operator::typed::count_windows::CountWindowCounter;
+use crate::operator::typed::element::{Element, Key};
+use crate::operator::typed::fold::{Fold, Windowed};
+use crate::operator::typed::rows::{TIME_COLUMN, TIME_TYPE};
 use crate::plan::logical::custom::CustomOperatorSpec;
 use crate::plan::{StateRetention, StepNeeds};
 use crate::{Error, Result};
 
-/// A keyed stream in windows. Each of its results is one [`Windowed`] for each key and firing, and is
-/// followed by a marker.
+/// A keyed stream whose values are grouped into windows. Each aggregate emits one [`Windowed`] for each key each
+/// time that a window fires, followed by a marker.
 ///
 /// ```
 /// use sakia::{Job, Window, seconds};
@@ -43,122 +43,116 @@ use crate::{Error, Result};
 pub struct WindowedStream<K: Key, V: Element> {
     pairs: Stream<(K, V)>,
     /// `None` stands for the stream's source windows.
-    shape: Result<Option<Shape>>,
+    window: Result<Option<WindowDefinition>>,
 }
 
 impl<K: Key, V: Element> KeyedStream<K, V> {
-    /// Gathers each key's values into windows.
+    /// Groups each key's values into windows.
     ///
-    /// The expressions of a [`Policy`](crate::Policy) name the fields of the value, or the whole of it as
-    /// `value`.
+    /// The expressions of a [`Policy`](crate::Policy) refer to the fields of the value by name, or to the whole
+    /// value as `value`.
     pub fn window(self, window: Window) -> WindowedStream<K, V> {
-        WindowedStream { pairs: self.pairs, shape: window.shape().map(Some) }
+        WindowedStream { pairs: self.pairs, window: window.definition().map(Some) }
     }
 
-    /// Gathers each key's values by the stream's [source windows](Stream::source_windows).
+    /// Groups each key's values by the stream's [source windows](Stream::source_windows).
     pub fn in_source_windows(self) -> WindowedStream<K, V> {
-        WindowedStream { pairs: self.pairs, shape: Ok(None) }
+        WindowedStream { pairs: self.pairs, window: Ok(None) }
     }
 }
 
 impl<K: Key, V: Element> WindowedStream<K, V> {
-    /// Reduces the values in arrival order.
+    /// Reduces the values of each window, in arrival order.
     pub fn reduce(self, reduce: impl Fn(V, V) -> V + Send + Sync + 'static) -> Stream<Windowed<K, V>> {
-        self.gather("window reduce", Fold::reducing(reduce), only)
+        self.fold_windows("window reduce", Fold::reduce(reduce), reduced_value)
     }
 
-    /// Adds the values, in arrival order, to a copy of `initial`.
+    /// Adds the values of each window, in arrival order, to a copy of `initial`.
     pub fn fold<A: Element>(
         self,
         initial: A,
         add: impl Fn(&mut A, V) + Send + Sync + 'static,
     ) -> Stream<Windowed<K, A>> {
-        self.gather("window fold", Aggregate::folding(initial, add), Ok)
+        self.fold_windows("window fold", fold_from(initial, add), Ok)
     }
 
-    /// Counts the values.
+    /// Counts the values of each window.
     pub fn count(self) -> Stream<Windowed<K, u64>> {
-        let tally = match &self.shape {
-            Ok(Some(Shape::Policy(window))) => match **window {
-                PolicyWindow {
-                    size: Rule::Count(size),
-                    every: None,
-                    eviction: None,
-                    across_keys: false,
-                    partial,
-                    ..
-                } => Some((size, partial)),
-                _ => None,
-            },
-            _ => None,
-        };
-        let Some((size, partial)) = tally else { return self.gather("window count", Fold::count(), Ok) };
-        self.pairs.then(move |flow, options| {
-            let (detail, needs) = (format!("of {size} elements"), StepNeeds::default());
-            let step = KeyedStep {
-                kind: "window count",
-                detail,
-                lifetime: StateRetention::Forever,
-                needs,
-                clock: Clock::None,
-            };
-            let parts = combined(flow, Fold::count(), Slicing::ByClock, Clock::None)?;
-            step.plan(parts, options, move |_| Ok(Tally { size, partial, key: PhantomData }))
-        })
+        if let Ok(Some(WindowDefinition::Policy(window))) = &self.window
+            && let Some(window_size) = window.plain_tumbling_count()
+        {
+            let emits_partial = window.emits_partial;
+            return self.count_without_storing(window_size, emits_partial);
+        }
+        self.fold_windows("window count", Fold::count(), Ok)
     }
 
-    /// Computes an aggregate of your own.
+    /// Computes your own aggregate over the values of each window.
     pub fn aggregate<A: Element, R: Element>(self, aggregate: Aggregate<V, A, R>) -> Stream<Windowed<K, R>> {
-        self.gather("window aggregate", aggregate.fold(), move |state| Ok((aggregate.result)(&state)))
+        let fold = aggregate.to_fold();
+        self.fold_windows("window aggregate", fold, move |accumulator| Ok((aggregate.result)(&accumulator)))
     }
 
-    /// Lists the values in arrival order. This is how an input of an [`Operator`](crate::Operator) gets a
-    /// window of its own.
+    /// Collects the values of each window into a list, in arrival order. Use it to give one input of an
+    /// [`Operator`](crate::Operator) its own window.
     pub fn elements(self) -> Stream<Windowed<K, Vec<V>>> {
-        self.gather("window elements", Fold::list(), Ok)
+        self.fold_windows("window elements", Fold::list(), Ok)
     }
 
-    /// The keys and values that came too late for all their windows, allowed lateness included. It is for
-    /// tumbling, hopping and cumulating windows of event time.
+    /// The keys and values that arrived too late for all their windows, even with the allowed lateness. The
+    /// windows must be tumbling, hopping or cumulating windows of event time.
     pub fn late(&self) -> Stream<(K, V)> {
-        let shape = self.shape.clone();
-        self.pairs.clone().then(move |flow, options| {
-            let window = shape?.ok_or_else(|| Error::invalid("no element is late for a source window"))?;
-            let late = only_late(&window, TIME, &MILLIS)?;
-            check_event_time(&flow)?;
-            let (schema, name) = (flow.rows.schema(), options.name);
-            let step = CustomOperatorSpec {
-                name,
-                needs: StepNeeds::WATERMARK,
-                ..CustomOperatorSpec::new("late", schema, move |_| Ok(late.clone()))
-            };
-            Ok(Flow { rows: flow.rows.at(options.parallelism).step(step, Clock::Event)?, ..flow })
+        let window = self.window.clone();
+        self.pairs.clone().add_step(move |input, options| {
+            let window = window?.ok_or_else(|| Error::invalid("no element is late for a source window"))?;
+            let filter = late_row_filter(&window, TIME_COLUMN, &TIME_TYPE)?;
+            require_event_time(input.rows.time)?;
+            let mut spec = CustomOperatorSpec::new("late", input.rows.schema(), move |_| Ok(filter.clone()));
+            spec.name = options.name;
+            spec.needs = StepNeeds::WATERMARK;
+            let rows = input.rows.with_parallelism(options.parallelism).add_step(spec, StreamTime::Event)?;
+            Ok(LogicalStream { rows, ..input })
         })
     }
 
-    pub(super) fn gather<A: Element, R: Element>(
+    /// Folds the values of each key and window, and emits the `result` of the accumulator. Plans show the step as
+    /// `kind`.
+    pub(super) fn fold_windows<A: Element, R: Element>(
         self,
         kind: &'static str,
         fold: Fold<V, A>,
         result: impl Fn(A) -> Result<R> + Send + Sync + 'static,
     ) -> Stream<Windowed<K, R>> {
-        let gathering = Gathering::new(kind, fold, move |part| {
-            let (gathered, window) = part.open();
-            Ok(window.with(result(gathered)?))
+        let aggregation = WindowAggregation::new(kind, fold, move |windowed| {
+            let (accumulator, window) = windowed.split_value();
+            Ok(window.with_value(result(accumulator)?))
         });
-        self.pairs.then(move |flow, options| match self.shape? {
-            None => Fixed::of_source(&flow)?.gather(flow, gathering, options),
-            Some(Shape::Policy(window)) => {
-                gathering.of_firings(policy_rows(flow, &window)?, Labels::Policy, options)
+        self.pairs.add_step(move |input, options| match self.window? {
+            None => FixedWindows::source_windows(input.rows.time)?.plan(input, aggregation, options),
+            Some(WindowDefinition::Policy(window)) => aggregation.plan_policy_windows(input, &window, options),
+            Some(WindowDefinition::Time(window)) if window.kind.is_session() => {
+                aggregation.plan_sessions(input, &window, options)
             }
-            Some(Shape::Time(window)) if window.kind.is_session() => {
-                gathering.of_firings(session_rows(flow, &window)?, Labels::Session, options)
+            Some(WindowDefinition::Time(window)) => {
+                FixedWindows::new(input.rows.time, &window)?.plan(input, aggregation, options)
             }
-            Some(Shape::Time(window)) => {
-                let (clock, lateness) = (clock_of(&flow, &window)?, window.allowed_lateness.as_millis());
-                let lateness = i64::try_from(lateness).unwrap_or(i64::MAX);
-                Fixed { kind: window.kind, clock, lateness }.gather(flow, gathering, options)
-            }
+        })
+    }
+
+    /// Counts tumbling count windows from counts that are taken before the exchange, so no value is stored.
+    fn count_without_storing(self, window_size: u64, emits_partial: bool) -> Stream<Windowed<K, u64>> {
+        self.pairs.add_step(move |input, options| {
+            let step = KeyedStep {
+                kind: "window count",
+                detail: format!("of {window_size} elements"),
+                retention: StateRetention::Forever,
+                needs: StepNeeds::default(),
+                output_time: StreamTime::None,
+            };
+            let partial_counts = plan_combiner(input, Fold::count(), Slicing::ProcessingTime, StreamTime::None)?;
+            step.plan(partial_counts, options, move |_| {
+                Ok(CountWindowCounter { window_size, emits_partial, key_type: PhantomData })
+            })
         })
     }
 }

@@ -1,277 +1,269 @@
-//! Rust values as one Arrow column, and back.
+//! Encodes Rust values as one Arrow column, and decodes them again.
 
-use std::any::Any;
-use std::hash::Hash;
+use std::any::{Any, TypeId, type_name};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, StringViewBuilder};
 use arrow::datatypes::{DataType, Field, FieldRef};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_arrow::schema::{SchemaLike, TracingOptions};
-use serde_arrow::utils::Item;
 use serde_arrow::{ArrayBuilder, Deserializer};
 
-use super::enum_columns::{retyped, with_nullable_unions};
+use super::element::{Element, Key, deserialize_error, serialize_error};
+use super::enum_columns::{reinterpret_as, with_nullable_unions};
+use super::fields::{any_field, is_union, trace_field};
 use super::{exact, nested_options};
 use crate::{Error, Result};
 
-/// What a stream can carry and a step can keep: any owned type that serde can write and read back.
-///
-/// Between steps it is Arrow columns. A type whose columns cannot be told from the type alone, such as
-/// `serde_json::Value`, travels as text. Either way each value comes back exactly as it was.
-pub trait Element: Serialize + DeserializeOwned + Clone + Send + Sync + 'static {}
-
-impl<T: Serialize + DeserializeOwned + Clone + Send + Sync + 'static> Element for T {}
-
-/// What a stream can be keyed by. Two keys must be equal exactly when they serialize alike.
-pub trait Key: Element + Hash + Eq {}
-
-impl<T: Element + Hash + Eq> Key for T {}
-
-pub struct Codec<T> {
-    form: Form,
-    of: PhantomData<fn(T) -> T>,
+/// Converts between values of `T` and an Arrow column, without loss.
+pub struct ElementCodec<T> {
+    representation: Representation,
+    element_type: PhantomData<fn(T) -> T>,
 }
 
+/// How the column of an [`ElementCodec`] holds its values.
 #[derive(Clone)]
-enum Form {
-    Columns(FieldRef),
-    /// See [`nested_options`].
-    ColumnsAndText(FieldRef),
-    /// JSON, as [`exact`] writes it.
-    ValueText,
-    KeyText,
+enum Representation {
+    /// As the Arrow type of this field.
+    Native(FieldRef),
+    /// As the Arrow type of this field, with a string for each value that it cannot hold. See [`nested_options`].
+    NativeWithFallback(FieldRef),
+    /// As JSON, written by [`exact::value_text`].
+    ValueJson,
+    /// As JSON, written by [`exact::key_text`].
+    KeyJson,
 }
 
-impl<T> Clone for Codec<T> {
+impl<T> Clone for ElementCodec<T> {
     fn clone(&self) -> Self {
-        Self { form: self.form.clone(), of: PhantomData }
+        Self { representation: self.representation.clone(), element_type: PhantomData }
     }
 }
 
-/// The column that values of `T` fill, if the type alone tells it.
-pub fn trace<T: DeserializeOwned>() -> Option<Field> {
-    let options = TracingOptions::new()
-        .allow_null_fields(true)
-        .map_as_struct(false)
-        .sequence_as_large_list(false)
-        .enums_without_data_as_strings(true)
-        .from_type_budget(1000);
-    let fields = Vec::<FieldRef>::from_type::<Item<T>>(options).ok()?;
-    Some(rewritten(fields.first()?, &|field| match field.data_type() {
-        DataType::LargeUtf8 | DataType::Dictionary(..) => {
-            Field::new(field.name(), DataType::Utf8View, field.is_nullable())
-        }
-        DataType::LargeBinary => field.with_data_type(DataType::BinaryView),
-        _ => field,
-    }))
-}
-
-/// Applies `change` to a field and to all within it.
-pub fn rewritten(field: &Field, change: &dyn Fn(Field) -> Field) -> Field {
-    let inner = |field: &FieldRef| Arc::new(rewritten(field, change));
-    change(field.clone().with_data_type(match field.data_type() {
-        DataType::List(item) => DataType::List(inner(item)),
-        DataType::Map(entries, sorted) => DataType::Map(inner(entries), *sorted),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
-        DataType::Union(variants, mode) => {
-            DataType::Union(variants.iter().map(|(id, variant)| (id, inner(variant))).collect(), *mode)
-        }
-        other => other.clone(),
-    }))
-}
-
-/// Whether a field, or any within it, meets `test`.
-pub fn holds(field: &Field, test: &dyn Fn(&Field) -> bool) -> bool {
-    test(field)
-        || match field.data_type() {
-            DataType::List(inner) | DataType::Map(inner, _) => holds(inner, test),
-            DataType::Struct(fields) => fields.iter().any(|field| holds(field, test)),
-            DataType::Union(variants, _) => variants.iter().any(|(_, variant)| holds(variant, test)),
-            _ => false,
-        }
-}
-
-pub fn is_union(field: &Field) -> bool {
-    matches!(field.data_type(), DataType::Union(..))
-}
-
-/// Arrow has no null of a union, and no rows of a struct without fields.
-fn is_beyond_arrow(field: &Field) -> bool {
-    fn needs_a_variant(field: &Field) -> bool {
-        match field.data_type() {
-            DataType::Struct(fields) => fields.iter().any(|field| needs_a_variant(field)),
-            _ => is_union(field),
-        }
-    }
-    field.is_nullable() && needs_a_variant(field)
-        || matches!(field.data_type(), DataType::Struct(fields) if fields.is_empty())
-}
-
-/// Lines and keys mostly are, and they need no serde.
-fn is_text<T: 'static>() -> bool {
-    std::any::TypeId::of::<T>() == std::any::TypeId::of::<String>()
-}
-
-pub fn unwritable<T>(cause: impl std::fmt::Display) -> Error {
-    Error::failed(format!("cannot serialize a {}: {cause}", std::any::type_name::<T>()))
-}
-
-pub fn unreadable<T>(cause: impl std::fmt::Display) -> Error {
-    Error::failed(format!("cannot deserialize a {}: {cause}", std::any::type_name::<T>()))
-}
-
-/// The columns of a key's type, if they can be hashed and compared.
-fn key_columns<K: DeserializeOwned>() -> Option<Field> {
-    let is_opaque =
-        |field: &Field| matches!(field.data_type(), DataType::Null | DataType::Map(..) | DataType::Union(..));
-    trace::<K>().filter(|field| !holds(field, &|field| is_opaque(field) || is_beyond_arrow(field)))
-}
-
-type KeyCheck<K> = fn(&K) -> Result<()>;
-
-/// A check that refuses a key which its columns cannot tell from another, if the type has such keys. Keys cannot take
-/// the form of [`nested_options`], since that would move them to other key groups.
-pub fn key_check<K: Key>() -> Option<KeyCheck<K>> {
-    if key_columns::<K>().is_none() || !exact::may_nest_options::<K>() {
-        return None;
-    }
-    Some(|key| {
-        if exact::text_if_options_nest(key).map_err(unwritable::<K>)?.is_none() {
-            return Ok(());
-        }
-        let name = std::any::type_name::<K>();
-        let error =
-            Error::failed(format!("a key of type {name} holds Some(None), which would be taken for None"));
-        Err(error.help("use an enum in place of the nested options"))
-    })
-}
-
-fn item(field: Field) -> FieldRef {
-    Arc::new(field.with_name("item"))
-}
-
-impl<T: Element> Codec<T> {
+impl<T: Element> ElementCodec<T> {
+    /// The codec for elements and state.
     pub fn new() -> Self {
-        let form = match trace::<T>().filter(|field| !holds(field, &is_beyond_arrow)) {
-            Some(field) if exact::may_nest_options::<T>() => Form::ColumnsAndText(item(field)),
-            Some(field) => Form::Columns(item(field)),
-            None => Form::ValueText,
-        };
-        Self { form, of: PhantomData }
-    }
-
-    /// One whose column can be hashed and compared.
-    pub fn for_key() -> Self {
-        Self { form: key_columns::<T>().map(item).map_or(Form::KeyText, Form::Columns), of: PhantomData }
-    }
-
-    /// For a column of a table.
-    pub fn of(field: Field) -> Self {
-        Self { form: Form::Columns(item(field)), of: PhantomData }
-    }
-
-    pub fn data_type(&self) -> DataType {
-        match &self.form {
-            Form::Columns(field) => with_nullable_unions(field.data_type()),
-            Form::ColumnsAndText(field) => {
-                nested_options::data_type(&with_nullable_unions(field.data_type()))
+        let field = trace_field::<T>().filter(|field| !any_field(field, &is_unrepresentable));
+        Self::with_representation(match field {
+            Some(field) if exact::may_nest_options::<T>() => {
+                Representation::NativeWithFallback(as_item(field))
             }
-            Form::ValueText | Form::KeyText => DataType::Utf8View,
+            Some(field) => Representation::Native(as_item(field)),
+            None => Representation::ValueJson,
+        })
+    }
+
+    /// The codec for keys, whose column can be hashed and compared.
+    pub fn for_key() -> Self {
+        match key_field::<T>() {
+            Some(field) => Self::for_field(field),
+            None => Self::with_representation(Representation::KeyJson),
+        }
+    }
+
+    /// The codec for a column whose type is given, such as a column of a table.
+    pub fn for_field(field: Field) -> Self {
+        Self::with_representation(Representation::Native(as_item(field)))
+    }
+
+    fn with_representation(representation: Representation) -> Self {
+        Self { representation, element_type: PhantomData }
+    }
+
+    /// The type of the encoded column.
+    pub fn data_type(&self) -> DataType {
+        match &self.representation {
+            Representation::Native(field) => with_nullable_unions(field.data_type()),
+            Representation::NativeWithFallback(field) => {
+                nested_options::wrapper_type(&with_nullable_unions(field.data_type()))
+            }
+            Representation::ValueJson | Representation::KeyJson => DataType::Utf8View,
         }
     }
 
     pub fn encode<'a>(&self, values: impl IntoIterator<Item = &'a T>) -> Result<ArrayRef> {
         let values = values.into_iter();
-        match &self.form {
-            Form::Columns(field) => Self::encode_columns(field, values),
-            Form::ColumnsAndText(field) => {
+        match &self.representation {
+            Representation::Native(field) => Self::encode_native(field, values),
+            Representation::NativeWithFallback(field) => {
                 let values: Vec<&T> = values.collect();
-                let texts = values.iter().map(exact::text_if_options_nest);
-                let texts = texts.collect::<Result<StringViewArray, _>>().map_err(unwritable::<T>)?;
-                nested_options::column(Self::encode_columns(field, values.into_iter())?, texts)
+                let fallback: Result<StringViewArray, _> =
+                    values.iter().map(exact::text_if_options_nest).collect();
+                let fallback = fallback.map_err(serialize_error::<T>)?;
+                nested_options::wrap(Self::encode_native(field, values.into_iter())?, fallback)
             }
-            Form::ValueText => Self::encode_texts(values.map(exact::value_text)),
-            Form::KeyText => Self::encode_texts(values.map(exact::key_text)),
+            Representation::ValueJson => Self::encode_json(values.map(exact::value_text)),
+            Representation::KeyJson => Self::encode_json(values.map(exact::key_text)),
         }
     }
 
-    fn encode_texts(texts: impl Iterator<Item = serde_json::Result<String>>) -> Result<ArrayRef> {
-        let mut column = StringViewBuilder::new();
-        for text in texts {
-            column.append_value(text.map_err(unwritable::<T>)?);
+    fn encode_json(documents: impl Iterator<Item = serde_json::Result<String>>) -> Result<ArrayRef> {
+        let mut builder = StringViewBuilder::new();
+        for document in documents {
+            builder.append_value(document.map_err(serialize_error::<T>)?);
         }
-        Ok(Arc::new(column.finish()))
+        Ok(Arc::new(builder.finish()))
     }
 
-    fn encode_columns<'a>(field: &FieldRef, mut values: impl Iterator<Item = &'a T>) -> Result<ArrayRef> {
-        if is_text::<T>() && *field.data_type() == DataType::Utf8View {
-            let mut texts = StringViewBuilder::with_capacity(values.size_hint().0);
+    fn encode_native<'a>(field: &FieldRef, values: impl Iterator<Item = &'a T>) -> Result<ArrayRef> {
+        if is_string::<T>() && *field.data_type() == DataType::Utf8View {
+            let mut builder = StringViewBuilder::with_capacity(values.size_hint().0);
             for value in values {
-                texts.append_option((value as &dyn Any).downcast_ref::<String>());
+                let value: &dyn Any = value;
+                builder.append_option(value.downcast_ref::<String>());
             }
-            return Ok(Arc::new(texts.finish()));
+            return Ok(Arc::new(builder.finish()));
         }
-        let mut column = ArrayBuilder::from_arrow(std::slice::from_ref(field)).map_err(unwritable::<T>)?;
-        column.reserve(values.size_hint().0);
-        values.try_for_each(|value| column.push((value,))).map_err(unwritable::<T>)?;
-        let column = column.into_arrow().map_err(unwritable::<T>)?.pop();
-        let column = column.ok_or_else(|| Error::internal("no column was built"))?;
-        if holds(field, &is_union) {
-            retyped(&column, &with_nullable_unions(field.data_type()))
+        let mut builder =
+            ArrayBuilder::from_arrow(std::slice::from_ref(field)).map_err(serialize_error::<T>)?;
+        builder.reserve(values.size_hint().0);
+        for value in values {
+            builder.push((value,)).map_err(serialize_error::<T>)?;
+        }
+        let mut columns = builder.into_arrow().map_err(serialize_error::<T>)?;
+        let column = columns.pop().ok_or_else(|| Error::internal("no column was built"))?;
+        if any_field(field, &is_union) {
+            reinterpret_as(&column, &with_nullable_unions(field.data_type()))
         } else {
             Ok(column)
         }
     }
 
-    /// Hands on the value of each of `rows`.
-    pub fn each(
-        &self,
-        column: &ArrayRef,
-        mut rows: impl Iterator<Item = usize>,
-        mut take: impl FnMut(usize, T) -> Result<()>,
-    ) -> Result<()> {
-        let from_text = |text: &str| exact::from_text::<T>(text).map_err(unreadable::<T>);
-        let (field, column, exact_texts) = match &self.form {
-            Form::Columns(field) => (field, column, None),
-            Form::ColumnsAndText(field) => {
-                let both = column.as_struct();
-                (field, both.column(0), Some(both.column(1).as_string_view()))
-            }
-            Form::ValueText | Form::KeyText => {
-                let texts = column.as_string_view();
-                return rows.try_for_each(|row| take(row, from_text(texts.value(row))?));
-            }
-        };
-        if let Some(texts) =
-            column.as_string_view_opt().filter(|texts| is_text::<T>() && texts.null_count() == 0)
-        {
-            return rows.try_for_each(|row| {
-                let text: &mut dyn Any = &mut Some(texts.value(row).to_owned());
-                text.downcast_mut().and_then(Option::take).map_or(Ok(()), |text| take(row, text))
-            });
-        }
-        let columns =
-            [if holds(field, &is_union) { retyped(column, field.data_type())? } else { column.clone() }];
-        let values =
-            Deserializer::from_arrow(std::slice::from_ref(field), &columns).map_err(unreadable::<T>)?;
-        rows.try_for_each(|row| {
-            if let Some(texts) = exact_texts.filter(|texts| texts.is_valid(row)) {
-                return take(row, from_text(texts.value(row))?);
-            }
-            let value = values.get(row).ok_or_else(|| Error::internal("a row is beyond its column"))?;
-            take(row, <(T,)>::deserialize(value).map_err(unreadable::<T>)?.0)
-        })
-    }
-
+    /// Decodes every row of `column`.
     pub fn decode(&self, column: &ArrayRef) -> Result<Vec<T>> {
         let mut values = Vec::with_capacity(column.len());
-        self.each(column, 0..column.len(), |_, value| {
+        self.decode_each(column, 0..column.len(), |_, value| {
             values.push(value);
             Ok(())
         })?;
         Ok(values)
     }
+
+    /// Decodes the given rows of `column`, and calls `collect` with the index and the value of each.
+    pub fn decode_each(
+        &self,
+        column: &ArrayRef,
+        rows: impl Iterator<Item = usize>,
+        mut collect: impl FnMut(usize, T) -> Result<()>,
+    ) -> Result<()> {
+        match &self.representation {
+            Representation::Native(field) => Self::decode_native(field, column, None, rows, collect),
+            Representation::NativeWithFallback(field) => {
+                let (native, fallback) = nested_options::split(column);
+                Self::decode_native(field, native, Some(fallback), rows, collect)
+            }
+            Representation::ValueJson | Representation::KeyJson => {
+                let documents = column.as_string_view();
+                for row in rows {
+                    collect(row, Self::decode_json(documents.value(row))?)?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn decode_json(document: &str) -> Result<T> {
+        exact::from_text(document).map_err(deserialize_error::<T>)
+    }
+
+    /// Decodes rows of a native column. Where `fallback` is not null, the row's value is read from there instead.
+    fn decode_native(
+        field: &FieldRef,
+        column: &ArrayRef,
+        fallback: Option<&StringViewArray>,
+        rows: impl Iterator<Item = usize>,
+        mut collect: impl FnMut(usize, T) -> Result<()>,
+    ) -> Result<()> {
+        if is_string::<T>()
+            && let Some(strings) = column.as_string_view_opt()
+            && strings.null_count() == 0
+        {
+            for row in rows {
+                // `T` is `String`, and the downcast tells the compiler so.
+                let string: &mut dyn Any = &mut Some(strings.value(row).to_owned());
+                if let Some(value) = string.downcast_mut::<Option<T>>().and_then(Option::take) {
+                    collect(row, value)?;
+                }
+            }
+            return Ok(());
+        }
+        let column = if any_field(field, &is_union) {
+            reinterpret_as(column, field.data_type())?
+        } else {
+            column.clone()
+        };
+        let columns = [column];
+        let deserializer = Deserializer::from_arrow(std::slice::from_ref(field), &columns)
+            .map_err(deserialize_error::<T>)?;
+        for row in rows {
+            if let Some(fallback) = fallback
+                && fallback.is_valid(row)
+            {
+                collect(row, Self::decode_json(fallback.value(row))?)?;
+                continue;
+            }
+            let record = deserializer.get(row).ok_or_else(|| Error::internal("a row is beyond its column"))?;
+            let (value,) = <(T,)>::deserialize(record).map_err(deserialize_error::<T>)?;
+            collect(row, value)?;
+        }
+        Ok(())
+    }
+}
+
+/// Names a field as the single item of a `serde_arrow` record.
+fn as_item(field: Field) -> FieldRef {
+    Arc::new(field.with_name("item"))
+}
+
+/// Whether `T` is `String`. Most lines and keys are, and they are copied without going through serde.
+fn is_string<T: 'static>() -> bool {
+    TypeId::of::<T>() == TypeId::of::<String>()
+}
+
+/// Whether Arrow cannot hold the values of `field`: a union cannot be null, and a struct without fields has no rows.
+fn is_unrepresentable(field: &Field) -> bool {
+    let is_nullable_union = field.is_nullable() && always_holds_a_union(field);
+    let is_empty_struct = matches!(field.data_type(), DataType::Struct(fields) if fields.is_empty());
+    is_nullable_union || is_empty_struct
+}
+
+/// Whether `field` is a union, or a struct with a union that no list or map encloses.
+fn always_holds_a_union(field: &Field) -> bool {
+    match field.data_type() {
+        DataType::Struct(fields) => fields.iter().any(|field| always_holds_a_union(field)),
+        _ => is_union(field),
+    }
+}
+
+/// The Arrow field of a key type, or `None` if the engine could not hash and compare such a column.
+fn key_field<K: DeserializeOwned>() -> Option<Field> {
+    let is_unusable = |field: &Field| {
+        matches!(field.data_type(), DataType::Null | DataType::Map(..) | DataType::Union(..))
+            || is_unrepresentable(field)
+    };
+    trace_field::<K>().filter(|field| !any_field(field, &is_unusable))
+}
+
+/// A function that fails if a key cannot be used.
+type KeyValidator<K> = fn(&K) -> Result<()>;
+
+/// A check that rejects keys holding `Some(None)`, which the key column cannot tell from `None`. Returns `None` if
+/// `K` has no such keys.
+///
+/// Keys cannot use the fallback of [`nested_options`], since that would move them to other key groups.
+pub fn key_validator<K: Key>() -> Option<KeyValidator<K>> {
+    if key_field::<K>().is_none() || !exact::may_nest_options::<K>() {
+        return None;
+    }
+    Some(reject_nested_options)
+}
+
+fn reject_nested_options<K: Key>(key: &K) -> Result<()> {
+    if exact::text_if_options_nest(key).map_err(serialize_error::<K>)?.is_none() {
+        return Ok(());
+    }
+    let name = type_name::<K>();
+    let message = format!("a key of type {name} holds Some(None), which would be taken for None");
+    Err(Error::failed(message).help("use an enum in place of the nested options"))
 }

@@ -1,27 +1,24 @@
-//! The nullability of the columns of enums.
+//! Corrects the nullability of the columns that hold Rust enums.
 //!
-//! An enum with data is a union, and Arrow counts its unit variants, and variants that hold `None`, as nulls. Its kernels
-//! panic if the union's field is not nullable, which is how `serde_arrow` declares it. The key of a map cannot be
-//! nullable, so a map with such keys is kept as the list of its entries, which has the same buffers.
+//! An enum with data is an Arrow union. Arrow counts unit variants, and variants that hold `None`, as nulls, and its
+//! kernels panic if such a union's field is not nullable. `serde_arrow` declares it not nullable, so the engine changes
+//! the type. The key of a map cannot be nullable, so a map with such keys becomes a list of its entries, which has the
+//! same buffers.
 
 use arrow::array::{ArrayData, ArrayRef, make_array};
 use arrow::datatypes::{DataType, Field};
 
-use super::codec::{is_union, rewritten};
+use super::fields::{is_union, transform_fields};
 use crate::Result;
 
 /// The name that `serde_arrow` gives to the entries of a map, and never to the items of a list.
-const ENTRIES: &str = "entries";
+const MAP_ENTRIES: &str = "entries";
 
-fn change_fields(data_type: &DataType, change: &dyn Fn(Field) -> Field) -> DataType {
-    rewritten(&Field::new("", data_type.clone(), true), change).data_type().clone()
-}
-
-/// The type that Arrow's kernels need for a column of `serde_arrow`.
+/// Converts a type that `serde_arrow` derived into the type that Arrow's kernels need.
 pub fn with_nullable_unions(data_type: &DataType) -> DataType {
-    let holds_nulls = |variant: &Field| variant.is_nullable() || variant.data_type().is_null();
-    change_fields(data_type, &|field| match field.data_type().clone() {
-        DataType::Union(variants, _) if variants.iter().any(|(_, variant)| holds_nulls(variant)) => {
+    let may_be_null = |variant: &Field| variant.is_nullable() || variant.data_type().is_null();
+    transform_type(data_type, &|field| match field.data_type().clone() {
+        DataType::Union(variants, _) if variants.iter().any(|(_, variant)| may_be_null(variant)) => {
             field.with_nullable(true)
         }
         DataType::Map(entries, _) if has_nullable_key(&entries) => {
@@ -31,58 +28,70 @@ pub fn with_nullable_unions(data_type: &DataType) -> DataType {
     })
 }
 
-fn has_nullable_key(entries: &Field) -> bool {
-    matches!(entries.data_type(), DataType::Struct(fields) if is_union(&fields[0]) && fields[0].is_nullable())
-}
-
 /// The inverse of [`with_nullable_unions`].
 pub fn without_nullable_unions(data_type: &DataType) -> DataType {
-    change_fields(data_type, &|field| match field.data_type().clone() {
+    transform_type(data_type, &|field| match field.data_type().clone() {
         DataType::Union(..) => field.with_nullable(false),
-        DataType::List(entries) if entries.name() == ENTRIES => {
+        DataType::List(entries) if entries.name() == MAP_ENTRIES => {
             field.with_data_type(DataType::Map(entries, false))
         }
         _ => field,
     })
 }
 
-/// The same column as a type that differs from its own only as [`with_nullable_unions`] changes types.
-pub fn retyped(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    if column.data_type() == to {
-        return Ok(column.clone());
-    }
-    Ok(make_array(retyped_data(column.to_data(), to)?))
+/// Applies `transform` to every field nested in a type.
+fn transform_type(data_type: &DataType, transform: &dyn Fn(Field) -> Field) -> DataType {
+    let root = Field::new("", data_type.clone(), true);
+    transform_fields(&root, transform).data_type().clone()
 }
 
-fn retyped_data(data: ArrayData, to: &DataType) -> Result<ArrayData> {
-    if data.data_type() == to {
+/// Whether the entries of a map have a nullable union as their key.
+fn has_nullable_key(entries: &Field) -> bool {
+    let DataType::Struct(key_and_value) = entries.data_type() else { return false };
+    let key = &key_and_value[0];
+    is_union(key) && key.is_nullable()
+}
+
+/// Gives `column` the type `target` without copying its values. The two types may differ only in the ways that
+/// [`with_nullable_unions`] changes a type.
+pub fn reinterpret_as(column: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
+    if column.data_type() == target {
+        return Ok(column.clone());
+    }
+    Ok(make_array(reinterpret_data(column.to_data(), target)?))
+}
+
+fn reinterpret_data(data: ArrayData, target: &DataType) -> Result<ArrayData> {
+    if data.data_type() == target {
         return Ok(data);
     }
-    let child_types: Vec<&DataType> = match to {
-        DataType::List(inner) | DataType::Map(inner, _) => vec![inner.data_type()],
+    let child_types: Vec<&DataType> = match target {
+        DataType::List(child) | DataType::Map(child, _) => vec![child.data_type()],
         DataType::Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
         DataType::Union(variants, _) => variants.iter().map(|(_, variant)| variant.data_type()).collect(),
         _ => Vec::new(),
     };
-    let children = data.child_data().iter().zip(child_types);
-    let children = children.map(|(child, to)| retyped_data(child.clone(), to)).collect::<Result<Vec<_>>>()?;
-    Ok(data.into_builder().data_type(to.clone()).child_data(children).build()?)
+    let mut children = Vec::with_capacity(child_types.len());
+    for (child, child_type) in data.child_data().iter().zip(child_types) {
+        children.push(reinterpret_data(child.clone(), child_type)?);
+    }
+    Ok(data.into_builder().data_type(target.clone()).child_data(children).build()?)
 }
 
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
 
-    use super::super::codec::trace;
+    use super::super::fields::trace_field;
     use super::*;
 
-    /// A checkpoint's shape names the type without nullable unions.
+    /// A fingerprint names the type without nullable unions, so the conversion must be reversible.
     #[test]
-    fn a_map_with_nullable_keys_keeps_its_type_in_shapes() {
+    fn a_map_with_nullable_keys_keeps_its_type_in_fingerprints() {
         type Nested = Vec<BTreeMap<std::result::Result<u32, ()>, BTreeMap<u8, u8>>>;
-        let traced = trace::<Nested>().unwrap();
-        let changed = with_nullable_unions(traced.data_type());
-        assert!(matches!(&changed, DataType::List(item) if matches!(item.data_type(), DataType::List(_))));
-        assert_eq!(without_nullable_unions(&changed), *traced.data_type());
+        let traced = trace_field::<Nested>().unwrap();
+        let converted = with_nullable_unions(traced.data_type());
+        assert!(matches!(&converted, DataType::List(item) if matches!(item.data_type(), DataType::List(_))));
+        assert_eq!(without_nullable_unions(&converted), *traced.data_type());
     }
 }

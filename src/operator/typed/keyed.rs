@@ -1,180 +1,152 @@
-//! A step that keeps a Rust value for each key, and the two simplest things to do with one.
-
-use std::marker::PhantomData;
-use std::sync::Arc;
+//! The operator behind the built-in stateful steps of a keyed stream.
+//!
+//! [`KeyedFunctionOperator`] manages each key's state and timer. A [`KeyedFunction`] says what to do with them, as a
+//! `KeyedProcessFunction` does in Flink.
 
 use arrow::array::RecordBatch;
 
-use super::codec::{Element, Key};
-use super::fold::{Fold, Windowed};
-use super::kept::Kept;
-use super::rows::{Outbox, Pairs, Stamp, Stamps};
+use super::element::{Element, Key};
+use super::output::ElementBuffer;
+use super::rows::{ChunkTimes, ElementTime, KeyedRowDecoder};
+use super::timers::{DueKeys, NextTimers, TimerClock};
+use super::value_state::KeyedValueState;
 use crate::Result;
 use crate::chunk::Chunk;
 use crate::operator::{Downstream, Operator, Progress, RejectReason};
 use crate::state::{SpillDisk, StateSnapshot};
 use crate::time::Watermark;
 
-/// What happens to a key's state.
-pub trait Logic: Send + 'static {
+/// Updates the state of one key for each of its values, and when its timer fires. A key has at most one timer.
+pub trait KeyedFunction: Send + 'static {
     type Key: Key;
     type Value: Element;
     type State: Element;
     type Output: Element;
 
-    /// Returns whether it took the value, which is late otherwise.
-    fn take(&self, entry: Entry<Self>, stamp: Stamp, value: Self::Value) -> Result<bool>;
+    /// Handles one value of the key.
+    fn on_value(&self, context: KeyContext<Self>, time: ElementTime, value: Self::Value) -> Result<ValueOutcome>;
 
-    /// When the key is next due, by the clock of [`Self::advance`].
-    fn due(_: &Self::State) -> Option<i64> {
+    /// When the timer of a key with this state is due, on the clock of [`TimeAdvance::timers_due_through`].
+    fn next_timer(_: &Self::State) -> Option<i64> {
         None
     }
 
-    fn wake(&self, _: Entry<Self>, _time: i64) -> Result<()> {
+    /// Handles the key's timer.
+    fn on_timer(&self, _: KeyContext<Self>, _time: i64) -> Result<()> {
         Ok(())
     }
 
-    /// Returns the time that its clock has reached, and the watermark of its output.
-    fn advance(&mut self, progress: Progress) -> (i64, Watermark) {
-        (if progress.has_ended() { i64::MAX } else { i64::MIN }, progress.watermark)
+    /// Called at the end of each micro-batch, and on a resume. By default, timers fire at the end of the input.
+    fn advance(&mut self, progress: Progress) -> TimeAdvance {
+        let timers_due_through = if progress.has_ended() { i64::MAX } else { i64::MIN };
+        TimeAdvance { timers_due_through, output_watermark: progress.watermark }
     }
 }
 
-pub struct Entry<'a, L: Logic + ?Sized> {
-    pub key: &'a L::Key,
-    pub state: &'a mut Option<L::State>,
-    pub outbox: &'a mut Outbox<L::Output>,
+/// What a [`KeyedFunction`] did with a value.
+#[derive(PartialEq, Eq)]
+pub enum ValueOutcome {
+    Accepted,
+    /// The value came too late, and is counted among the job's rejected rows.
+    Late,
 }
 
-pub struct Keyed<L: Logic> {
-    logic: L,
-    pairs: Pairs<L::Key, L::Value>,
-    kept: Kept<L::Key, L::State>,
-    outbox: Outbox<L::Output>,
+/// How far time has come for a [`KeyedFunction`] at the end of a micro-batch.
+pub struct TimeAdvance {
+    /// The timers up to and including this time fire.
+    pub timers_due_through: i64,
+    pub output_watermark: Watermark,
 }
 
-impl<L: Logic> Keyed<L> {
-    pub fn new(logic: L, outbox: Outbox<L::Output>) -> Self {
-        Self { logic, pairs: Pairs::new(), kept: Kept::new(|state| [L::due(state), None]), outbox }
+/// The key that a [`KeyedFunction`] is called for, its state, and the buffer for results.
+pub struct KeyContext<'a, F: KeyedFunction + ?Sized> {
+    pub key: &'a F::Key,
+    /// Setting this to `None` deletes the key's state.
+    pub state: &'a mut Option<F::State>,
+    pub output: &'a mut ElementBuffer<F::Output>,
+}
+
+/// Runs a [`KeyedFunction`] on rows in the keyed layout.
+pub struct KeyedFunctionOperator<F: KeyedFunction> {
+    function: F,
+    decoder: KeyedRowDecoder<F::Key, F::Value>,
+    state: KeyedValueState<F::Key, F::State>,
+    output: ElementBuffer<F::Output>,
+}
+
+impl<F: KeyedFunction> KeyedFunctionOperator<F> {
+    pub fn new(function: F, output: ElementBuffer<F::Output>) -> Self {
+        // The function has one clock of its own, whose timers are queued as event timers.
+        let state = KeyedValueState::new(|state| NextTimers { event: F::next_timer(state), processing: None });
+        Self { function, decoder: KeyedRowDecoder::new(), state, output }
     }
-}
 
-impl<L: Logic> Operator for Keyed<L> {
-    fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let (keys, stamps, mut late) = (self.pairs.keys(&chunk.batch)?, Stamps::of(&chunk), Vec::new());
-        self.kept.load(&keys)?;
-        self.pairs.values(&chunk.batch, |row, value| {
-            let (key, outbox) = (&keys[row], &mut self.outbox);
-            if !self
-                .kept
-                .update(key, |state| self.logic.take(Entry { key, state, outbox }, stamps.at(row), value))?
-            {
-                late.push(row as u32);
+    /// Fires the timer of `key`, unless it is no longer set for `time`.
+    fn fire_timer(&mut self, key: &F::Key, time: i64) -> Result<()> {
+        let output = &mut self.output;
+        self.state.update(key, |state| {
+            if state.as_ref().and_then(F::next_timer) != Some(time) {
+                return Ok(());
             }
-            self.outbox.send_if_full(out)
+            self.function.on_timer(KeyContext { key, state, output }, time)
+        })
+    }
+}
+
+impl<F: KeyedFunction> Operator for KeyedFunctionOperator<F> {
+    fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
+        let keys = self.decoder.keys(&chunk.batch)?;
+        let times = ChunkTimes::new(&chunk);
+        let mut late_rows = Vec::new();
+        self.state.load(&keys)?;
+        self.decoder.for_each_value(&chunk.batch, |row, value| {
+            let key = &keys[row];
+            let output = &mut self.output;
+            let outcome = self.state.update(key, |state| {
+                self.function.on_value(KeyContext { key, state, output }, times.get(row), value)
+            })?;
+            if outcome == ValueOutcome::Late {
+                late_rows.push(row as u32);
+            }
+            self.output.flush_if_full(out)
         })?;
-        if late.is_empty() { Ok(()) } else { out.reject(RejectReason::Late, &chunk.take(&late.into())?) }
+        if !late_rows.is_empty() {
+            out.reject(RejectReason::Late, &chunk.take(&late_rows.into())?)?;
+        }
+        Ok(())
     }
 
     fn advance(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<Watermark> {
-        let (reached, watermark) = self.logic.advance(progress);
-        while let Some((time, keys)) = self.kept.next_due(0, reached)? {
+        let TimeAdvance { timers_due_through, output_watermark } = self.function.advance(progress);
+        while let Some(DueKeys { time, keys }) = self.state.pop_due(TimerClock::Event, timers_due_through)? {
             for key in &keys {
-                let outbox = &mut self.outbox;
-                self.kept.update(key, |state| match state.as_ref().and_then(L::due) == Some(time) {
-                    true => self.logic.wake(Entry { key, state, outbox }, time),
-                    false => Ok(()),
-                })?;
-                self.outbox.send_if_full(out)?;
+                self.fire_timer(key, time)?;
+                self.output.flush_if_full(out)?;
             }
         }
-        self.kept.settle();
-        self.outbox.send(out).map(|()| watermark)
+        self.state.refresh_size_estimate();
+        self.output.flush(out)?;
+        Ok(output_watermark)
     }
 
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
-        self.kept.checkpoint(snapshot)
+        self.state.checkpoint(snapshot)
     }
 
     fn restore(&mut self, table: usize, rows: RecordBatch) -> Result<()> {
-        self.kept.restore(table, &rows)
+        self.state.restore(table, &rows)
     }
 
     fn resume(&mut self, progress: Progress) -> Result<()> {
-        self.logic.advance(progress);
-        self.kept.resume()
+        self.function.advance(progress);
+        self.state.resume()
     }
 
     fn state_bytes(&self) -> usize {
-        self.kept.bytes()
+        self.state.memory_bytes()
     }
 
     fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
-        self.kept.spill(target, disk)
-    }
-}
-
-/// Gives a key's result so far for each of its values.
-pub struct Running<K, V, A, R> {
-    pub fold: Fold<V, A>,
-    pub result: Arc<dyn Fn(A) -> Result<R> + Send + Sync>,
-    pub key: PhantomData<K>,
-}
-
-impl<K: Key, V: Element, A: Element, R: Element> Logic for Running<K, V, A, R> {
-    type Key = K;
-    type Value = V;
-    type State = A;
-    type Output = (K, R);
-
-    fn take(&self, Entry { key, state, outbox }: Entry<Self>, stamp: Stamp, value: V) -> Result<bool> {
-        outbox.push(stamp, (key.clone(), (self.result)(self.fold.gather(state, value).clone())?));
-        Ok(true)
-    }
-}
-
-/// The count of each key's tumbling count windows. It needs no element, only how many there were, so it
-/// takes counts that were made before the exchange.
-pub struct Tally<K> {
-    pub size: u64,
-    /// Whether what is left at the end of the input is a window.
-    pub partial: bool,
-    pub key: PhantomData<K>,
-}
-
-impl<K: Key> Tally<K> {
-    fn fire(key: &K, count: u64, outbox: &mut Outbox<Windowed<K, u64>>) {
-        outbox.push(Stamp::at(0), Windowed::new(key.clone(), count, None, count));
-        outbox.punctuate(Stamp::at(0));
-    }
-}
-
-impl<K: Key> Logic for Tally<K> {
-    type Key = K;
-    type Value = (u64, u64);
-    type State = u64;
-    type Output = Windowed<K, u64>;
-
-    fn take(
-        &self,
-        Entry { key, state, outbox }: Entry<Self>,
-        _: Stamp,
-        (more, _): (u64, u64),
-    ) -> Result<bool> {
-        let count = state.unwrap_or(0) + more;
-        (0..count / self.size).for_each(|_| Self::fire(key, self.size, outbox));
-        *state = Some(count % self.size);
-        Ok(true)
-    }
-
-    fn due(_: &u64) -> Option<i64> {
-        Some(i64::MAX)
-    }
-
-    fn wake(&self, Entry { key, state, outbox }: Entry<Self>, _: i64) -> Result<()> {
-        if let Some(count) = state.take().filter(|count| self.partial && *count > 0) {
-            Self::fire(key, count, outbox);
-        }
-        Ok(())
+        self.state.spill(target, disk)
     }
 }

@@ -1,40 +1,44 @@
-//! The columns of Rust values as the first release stored them: with no text for nested options, and with no nullable
-//! unions. Shapes still name those types, so that its checkpoints fit.
+//! Compatibility with the way that the first release stored columns of Rust values.
+//!
+//! That legacy layout has no fallback string for nested options, and no nullable unions. Fingerprints name the legacy
+//! types, so that the first release's checkpoints still match, and restored columns are upgraded.
 
 use arrow::array::{RecordBatch, StringViewArray};
 use arrow::datatypes::{DataType, Schema};
 
-use super::enum_columns::{retyped, without_nullable_unions};
+use super::enum_columns::{reinterpret_as, without_nullable_unions};
 use super::nested_options;
 use crate::Result;
 
-/// The type by which a checkpoint's shape knows a column.
+/// The type that a fingerprint names for a column of `data_type`, which is its type in the legacy layout.
 pub fn fingerprint_type(data_type: &DataType) -> DataType {
-    without_nullable_unions(nested_options::columns_within(data_type).unwrap_or(data_type))
+    let native_type = nested_options::native_type(data_type).unwrap_or(data_type);
+    without_nullable_unions(native_type)
 }
 
-/// Brings each restored column that has the first layout to its type in `schema`.
+/// Converts each restored column that is in the legacy layout to its type in `schema`.
 pub fn upgrade_columns(rows: RecordBatch, schema: &Schema) -> Result<RecordBatch> {
     let mut columns = rows.columns().to_vec();
-    let mut is_changed = false;
+    let mut is_upgraded = false;
     for (column, field) in columns.iter_mut().zip(schema.fields()) {
-        let wanted = field.data_type();
-        if column.data_type() == wanted || *column.data_type() != fingerprint_type(wanted) {
+        let target = field.data_type();
+        let is_legacy = column.data_type() != target && *column.data_type() == fingerprint_type(target);
+        if !is_legacy {
             continue;
         }
-        *column = match nested_options::columns_within(wanted) {
-            Some(inner) => {
-                nested_options::column(retyped(column, inner)?, StringViewArray::new_null(rows.num_rows()))?
+        *column = match nested_options::native_type(target) {
+            Some(native_type) => {
+                let no_fallback = StringViewArray::new_null(rows.num_rows());
+                nested_options::wrap(reinterpret_as(column, native_type)?, no_fallback)?
             }
-            None => retyped(column, wanted)?,
+            None => reinterpret_as(column, target)?,
         };
-        is_changed = true;
+        is_upgraded = true;
     }
-    if !is_changed {
+    if !is_upgraded {
         return Ok(rows);
     }
     let names = rows.schema_ref().fields().iter().map(|field| field.name());
-    Ok(RecordBatch::try_from_iter_with_nullable(
-        names.zip(columns).map(|(name, column)| (name, column, true)),
-    )?)
+    let nullable_columns = names.zip(columns).map(|(name, column)| (name, column, true));
+    Ok(RecordBatch::try_from_iter_with_nullable(nullable_columns)?)
 }

@@ -1,32 +1,38 @@
-//! Operators that run the user's own Rust code.
+//! The operators of typed streams, which run the user's own Rust code on Rust values.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | [`element`], [`codec`], [`fields`], [`exact`], [`nested_options`] | Convert Rust values to Arrow columns and back |
+//! | [`rows`], [`output`], [`pipeline`] | The rows that carry elements between steps |
+//! | [`stateless`], [`source_windows`], [`event_time`] | Steps without keyed state |
+//! | [`value_state`], [`timers`], [`keyed`] | A Rust value for each key, and the operator that updates it |
+//! | [`fold`], [`combine`], [`running`], [`fixed_windows`], [`count_windows`], [`firings`] | Aggregation |
+//! | [`legacy_layout`], [`type_name`] | Compatibility with stored checkpoints |
 
-pub mod clock;
 pub mod codec;
 pub mod combine;
-pub mod convert;
+mod context;
+pub mod count_windows;
+pub mod element;
 mod enum_columns;
+pub mod event_time;
 pub mod exact;
+pub mod fields;
 pub mod firings;
+pub mod fixed_windows;
 pub mod fold;
-pub mod kept;
 pub mod keyed;
 pub mod legacy_layout;
 pub mod nested_options;
-pub mod panes;
+pub mod output;
+pub mod pipeline;
 pub mod rows;
+pub mod running;
+mod scalar_state;
+pub mod source_windows;
+pub mod stateless;
+pub mod timers;
+pub mod type_name;
+pub mod value_state;
 
-use std::sync::Arc;
-
-use super::window::TimeDomain;
-use crate::settings::{RuntimeMode, Settings};
-
-/// Where one partition of an operator stands in its job.
-#[derive(Clone)]
-pub struct OperatorContext {
-    pub partition: usize,
-    pub parallelism: usize,
-    pub mode: RuntimeMode,
-    pub settings: Arc<Settings>,
-    /// For each column of each input, the time that it is, if any.
-    pub domains: Vec<Vec<Option<TimeDomain>>>,
-}
+pub use context::OperatorContext;

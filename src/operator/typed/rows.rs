@@ -1,264 +1,220 @@
-//! The rows that carry a stream's elements between steps: a time, a marker flag, then the payload.
+//! The layout of the rows that carry a stream's elements between steps: a time, a marker flag, then the payload.
+//!
+//! A *marker* is a row without an element. It is the punctuation that flushes a window of `Policy::marker`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, NullArray, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
-use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 
-use super::codec::{Codec, Element, Key};
+use super::codec::ElementCodec;
+use super::element::{Element, Key};
 use crate::Result;
-use crate::chunk::{CHUNK_ROWS, Chunk, RowWatermarks, new_batch};
-use crate::operator::Downstream;
+use crate::chunk::Chunk;
 use crate::time::{raw_ticks, timestamp_column};
 
-/// The event time or the number of the source window. It has no type in a stream with neither.
-pub const TIME: usize = 0;
-/// True in a row that is a punctuation marker, whose payload means nothing.
-pub const MARKER: usize = 1;
-pub const VALUE: usize = 2;
-/// The key, or whatever else says where the row goes.
-pub const KEY: usize = 3;
-pub const NAMES: [&str; 4] = ["__time", "__marker", "__value", "__key"];
-pub const MILLIS: DataType = DataType::Timestamp(TimeUnit::Millisecond, None);
+/// The column of the event time, or of the source window's number. Its type is `Null` in a stream with neither.
+pub const TIME_COLUMN: usize = 0;
+/// The column that is true in a marker. The payload of a marker means nothing.
+pub const MARKER_COLUMN: usize = 1;
+/// The first column of the payload, which holds the element, or the value of a keyed element.
+pub const VALUE_COLUMN: usize = 2;
+/// The column that routes the row, if there is one: a key, a target partition or the index of an output.
+pub const KEY_COLUMN: usize = 3;
+/// The names of the columns above. Checkpoints store them.
+pub const COLUMN_NAMES: [&str; 4] = ["__time", "__marker", "__value", "__key"];
+/// The type of the time column in a stream that has time.
+pub const TIME_TYPE: DataType = DataType::Timestamp(TimeUnit::Millisecond, None);
 
-/// Takes an element, and the index of the row that it came from.
-pub type Take<'a, T> = &'a mut dyn FnMut(usize, T) -> Result<()>;
-
-/// Decodes a batch and runs its elements through any number of closures, one at a time.
-pub type Feed<T> = Arc<dyn Fn(&RecordBatch, Take<T>) -> Result<()> + Send + Sync>;
-
-/// The rows that are no markers.
-pub fn elements(batch: &RecordBatch) -> impl Iterator<Item = usize> {
-    let markers = batch.column(MARKER).as_boolean().values();
-    (0..batch.num_rows()).filter(|row| !markers.value(*row))
+/// The field of one of the four standard columns.
+fn standard_field(column: usize, data_type: DataType) -> Field {
+    Field::new(COLUMN_NAMES[column], data_type, true)
 }
 
-pub fn values<T: Element>(codec: Codec<T>) -> Feed<T> {
-    Arc::new(move |batch, take| codec.each(batch.column(VALUE), elements(batch), take))
+/// `schema` with [`TIME_TYPE`] as the type of its time column.
+pub fn with_time_type(schema: &Schema) -> SchemaRef {
+    let mut fields = schema.fields().to_vec();
+    fields[TIME_COLUMN] = Arc::new(standard_field(TIME_COLUMN, TIME_TYPE));
+    Arc::new(Schema::new(fields))
 }
 
-/// Runs a feed, with a `None` in the place of each marker.
-pub fn with_markers<T>(
-    feed: &Feed<T>,
-    batch: &RecordBatch,
-    mut take: impl FnMut(usize, Option<T>) -> Result<()>,
-) -> Result<()> {
-    let mut markers = batch.column(MARKER).as_boolean().values().set_indices().peekable();
-    feed(batch, &mut |row, element| {
-        while let Some(marker) = markers.next_if(|marker| *marker < row) {
-            take(marker, None)?;
-        }
-        take(row, Some(element))
-    })?;
-    markers.try_for_each(|marker| take(marker, None))
+/// `chunk` with `times` in its time column, and with `schema` as its schema.
+pub fn replace_times(chunk: Chunk, schema: &SchemaRef, times: Vec<i64>) -> Result<Chunk> {
+    let mut columns = chunk.batch.columns().to_vec();
+    columns[TIME_COLUMN] = timestamp_column(times, &TIME_TYPE)?;
+    chunk.with_columns(schema, columns)
 }
 
-/// Whether a step emits its markers. A window that wants them turns it on as the job is built.
-#[derive(Clone, Debug, Default)]
-pub struct Punctuation(Arc<AtomicBool>);
-
-impl Punctuation {
-    pub fn want(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    pub fn is_wanted(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
+/// For each row of `batch`, whether it is a marker.
+pub fn marker_flags(batch: &RecordBatch) -> &BooleanBuffer {
+    batch.column(MARKER_COLUMN).as_boolean().values()
 }
 
-/// An element's time and its own watermark, in milliseconds.
+/// The indices of the rows that hold elements, and not markers.
+pub fn element_rows(batch: &RecordBatch) -> impl Iterator<Item = usize> {
+    let is_marker = marker_flags(batch);
+    (0..batch.num_rows()).filter(|row| !is_marker.value(*row))
+}
+
+/// The time of an element and the watermark at which it arrived, both in milliseconds.
 #[derive(Clone, Copy, Debug)]
-pub struct Stamp {
+pub struct ElementTime {
     pub time: i64,
-    pub mark: i64,
+    /// The element's own watermark, or [`Self::NO_WATERMARK`].
+    pub watermark: i64,
 }
 
-impl Stamp {
-    /// Of an element that is ahead of its watermark.
-    pub fn at(time: i64) -> Self {
-        Self { time, mark: i64::MIN }
+impl ElementTime {
+    /// Stands for the watermark of an element that is known to be ahead of it.
+    pub const NO_WATERMARK: i64 = i64::MIN;
+
+    /// The placeholder for an element of a stream without time.
+    pub const UNTIMED: Self = Self::on_time(0);
+
+    /// The time of an element that is ahead of its watermark.
+    pub const fn on_time(time: i64) -> Self {
+        Self { time, watermark: Self::NO_WATERMARK }
+    }
+
+    pub fn has_watermark(self) -> bool {
+        self.watermark != Self::NO_WATERMARK
     }
 }
 
-pub struct Stamps {
+/// Reads the [`ElementTime`] of each row of a chunk.
+pub struct ChunkTimes {
+    /// `None` in a stream without time.
     times: Option<ScalarBuffer<i64>>,
-    marks: Option<ScalarBuffer<i64>>,
+    /// `None` in a stream without time, and if every row is ahead of its watermark.
+    watermarks: Option<ScalarBuffer<i64>>,
 }
 
-impl Stamps {
-    pub fn of(chunk: &Chunk) -> Self {
-        let times = raw_ticks(chunk.batch.column(TIME)).ok();
-        Self {
-            marks: chunk.watermarks.as_ref().filter(|_| times.is_some()).map(|marks| marks.ticks.clone()),
-            times,
-        }
+impl ChunkTimes {
+    pub fn new(chunk: &Chunk) -> Self {
+        let Ok(times) = raw_ticks(chunk.batch.column(TIME_COLUMN)) else {
+            return Self { times: None, watermarks: None };
+        };
+        let watermarks = chunk.watermarks.as_ref().map(|watermarks| watermarks.ticks.clone());
+        Self { times: Some(times), watermarks }
     }
 
     #[inline]
-    pub fn at(&self, row: usize) -> Stamp {
-        Stamp {
+    pub fn get(&self, row: usize) -> ElementTime {
+        ElementTime {
             time: self.times.as_ref().map_or(0, |times| times[row]),
-            mark: self.marks.as_ref().map_or(i64::MIN, |marks| marks[row]),
+            watermark: self.watermarks.as_ref().map_or(ElementTime::NO_WATERMARK, |ticks| ticks[row]),
         }
     }
 }
 
-type Encode<T> = Arc<dyn Fn(&[T]) -> Result<Vec<ArrayRef>> + Send + Sync>;
+/// Encodes elements as the payload columns of their rows.
+type PayloadEncoder<T> = Arc<dyn Fn(&[T]) -> Result<Vec<ArrayRef>> + Send + Sync>;
 
-/// How elements become rows.
-pub struct Layout<T> {
+/// The schema of a stream's rows, and the way that elements of `T` are encoded in it.
+pub struct ElementLayout<T> {
     pub schema: SchemaRef,
-    encode: Encode<T>,
+    encoder: PayloadEncoder<T>,
 }
 
-impl<T> Clone for Layout<T> {
+impl<T> Clone for ElementLayout<T> {
     fn clone(&self) -> Self {
-        Self { schema: self.schema.clone(), encode: self.encode.clone() }
+        Self { schema: self.schema.clone(), encoder: self.encoder.clone() }
     }
 }
 
-impl<T> Layout<T> {
+impl<T> ElementLayout<T> {
+    /// A layout with these payload columns, which `encoder` fills.
     pub fn new(
-        timed: bool,
+        is_timed: bool,
         payload: impl IntoIterator<Item = Field>,
-        encode: impl Fn(&[T]) -> Result<Vec<ArrayRef>> + Send + Sync + 'static,
+        encoder: impl Fn(&[T]) -> Result<Vec<ArrayRef>> + Send + Sync + 'static,
     ) -> Self {
-        let own =
-            [field(TIME, if timed { MILLIS } else { DataType::Null }), field(MARKER, DataType::Boolean)];
-        Self {
-            schema: Arc::new(Schema::new(own.into_iter().chain(payload).collect::<Vec<_>>())),
-            encode: Arc::new(encode),
-        }
+        let time_type = if is_timed { TIME_TYPE } else { DataType::Null };
+        let mut fields =
+            vec![standard_field(TIME_COLUMN, time_type), standard_field(MARKER_COLUMN, DataType::Boolean)];
+        fields.extend(payload);
+        Self { schema: Arc::new(Schema::new(fields)), encoder: Arc::new(encoder) }
+    }
+
+    pub fn is_timed(&self) -> bool {
+        !self.schema.field(TIME_COLUMN).data_type().is_null()
+    }
+
+    /// The payload columns for these elements.
+    pub fn encode(&self, elements: &[T]) -> Result<Vec<ArrayRef>> {
+        (self.encoder)(elements)
     }
 }
 
-pub fn field(column: usize, of: DataType) -> Field {
-    Field::new(NAMES[column], of, true)
-}
-
-impl<T: Element> Layout<T> {
-    pub fn plain(timed: bool) -> Self {
-        let codec = Codec::<T>::new();
-        Self::new(timed, [field(VALUE, codec.data_type())], move |values| Ok(vec![codec.encode(values)?]))
+impl<T: Element> ElementLayout<T> {
+    /// The layout whose payload is the element, in the value column.
+    pub fn plain(is_timed: bool) -> Self {
+        let codec = ElementCodec::<T>::new();
+        let payload = [standard_field(VALUE_COLUMN, codec.data_type())];
+        Self::new(is_timed, payload, move |elements| Ok(vec![codec.encode(elements)?]))
     }
 }
 
-impl<K: Key, V: Element> Layout<(K, V)> {
-    pub fn keyed(timed: bool) -> Self {
-        let (keys, values) = (Codec::<K>::for_key(), Codec::<V>::new());
-        Self::new(timed, [field(VALUE, values.data_type()), field(KEY, keys.data_type())], move |pairs| {
-            Ok(vec![
-                values.encode(pairs.iter().map(|pair| &pair.1))?,
-                keys.encode(pairs.iter().map(|pair| &pair.0))?,
-            ])
+impl<K: Key, V: Element> ElementLayout<(K, V)> {
+    /// The layout whose payload is a value and its key. [`KeyedRowDecoder`] reads it.
+    pub fn keyed(is_timed: bool) -> Self {
+        let key_codec = ElementCodec::<K>::for_key();
+        let value_codec = ElementCodec::<V>::new();
+        let payload = [
+            standard_field(VALUE_COLUMN, value_codec.data_type()),
+            standard_field(KEY_COLUMN, key_codec.data_type()),
+        ];
+        Self::new(is_timed, payload, move |pairs| {
+            let values = value_codec.encode(pairs.iter().map(|(_, value)| value))?;
+            let keys = key_codec.encode(pairs.iter().map(|(key, _)| key))?;
+            Ok(vec![values, keys])
         })
     }
 }
 
-/// Reads what [`Layout::keyed`] wrote without markers.
-pub struct Pairs<K, V>(Codec<K>, Codec<V>);
+/// An element with the index of its destination, which is a partition or an output of an operator.
+pub struct Addressed<T> {
+    pub target: u32,
+    pub element: T,
+}
 
-impl<K: Key, V: Element> Pairs<K, V> {
+impl<T: Element> ElementLayout<Addressed<T>> {
+    /// The layout with the element in the value column, and its target in the key column.
+    pub fn addressed(is_timed: bool) -> Self {
+        let codec = ElementCodec::<T>::new();
+        let payload =
+            [standard_field(VALUE_COLUMN, codec.data_type()), standard_field(KEY_COLUMN, DataType::UInt32)];
+        Self::new(is_timed, payload, move |rows| {
+            let elements = codec.encode(rows.iter().map(|row| &row.element))?;
+            let targets = UInt32Array::from_iter_values(rows.iter().map(|row| row.target));
+            Ok(vec![elements, Arc::new(targets)])
+        })
+    }
+}
+
+/// Decodes batches that are in the [keyed layout](ElementLayout::keyed) and have no markers.
+pub struct KeyedRowDecoder<K, V> {
+    key_codec: ElementCodec<K>,
+    value_codec: ElementCodec<V>,
+}
+
+impl<K: Key, V: Element> KeyedRowDecoder<K, V> {
     pub fn new() -> Self {
-        Self(Codec::for_key(), Codec::new())
+        Self { key_codec: ElementCodec::for_key(), value_codec: ElementCodec::new() }
     }
 
+    /// The key of each row.
     pub fn keys(&self, batch: &RecordBatch) -> Result<Vec<K>> {
-        self.0.decode(batch.column(KEY))
+        self.key_codec.decode(batch.column(KEY_COLUMN))
     }
 
-    pub fn values(&self, batch: &RecordBatch, take: impl FnMut(usize, V) -> Result<()>) -> Result<()> {
-        self.1.each(batch.column(VALUE), 0..batch.num_rows(), take)
-    }
-}
-
-/// Elements and markers on their way to becoming a chunk.
-pub struct Outbox<T> {
-    layout: Layout<T>,
-    punctuates: bool,
-    values: Vec<T>,
-    stamps: Vec<Stamp>,
-    /// Indices into the stamps.
-    markers: Vec<usize>,
-}
-
-impl<T> Outbox<T> {
-    pub fn new(layout: Layout<T>, punctuates: bool) -> Self {
-        Self { layout, punctuates, values: Vec::new(), stamps: Vec::new(), markers: Vec::new() }
-    }
-
-    #[inline]
-    pub fn push(&mut self, stamp: Stamp, value: T) {
-        self.values.push(value);
-        self.stamps.push(stamp);
-    }
-
-    pub fn punctuate(&mut self, stamp: Stamp) {
-        if self.punctuates {
-            self.markers.push(self.stamps.len());
-            self.stamps.push(stamp);
-        }
-    }
-
-    pub fn len(&self) -> usize {
-        self.stamps.len()
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.len() >= CHUNK_ROWS
-    }
-
-    #[inline]
-    pub fn send_if_full(&mut self, out: &mut dyn Downstream) -> Result<()> {
-        if self.is_full() { self.send(out) } else { Ok(()) }
-    }
-
-    pub fn send(&mut self, out: &mut dyn Downstream) -> Result<()> {
-        if self.stamps.is_empty() { Ok(()) } else { out.emit(self.take()?) }
-    }
-
-    pub fn take(&mut self) -> Result<Chunk> {
-        let (schema, rows) = (&self.layout.schema, self.len());
-        let (payload, markers) = if self.markers.is_empty() {
-            ((self.layout.encode)(&self.values)?, BooleanBuffer::new_unset(rows))
-        } else {
-            let markers = BooleanBuffer::collect_bool(rows, |row| self.markers.binary_search(&row).is_ok());
-            (self.around(&markers)?, markers)
-        };
-        let (times, marks) = match schema.field(TIME).data_type() {
-            DataType::Null => (Arc::new(NullArray::new(rows)) as ArrayRef, None),
-            timed => {
-                let has_marks = self.stamps.iter().any(|stamp| stamp.mark > i64::MIN);
-                let marks = has_marks.then(|| self.stamps.iter().map(|stamp| stamp.mark).collect());
-                (
-                    timestamp_column(self.stamps.iter().map(|stamp| stamp.time).collect::<Vec<_>>(), timed)?,
-                    marks,
-                )
-            }
-        };
-        let columns =
-            [times, Arc::new(BooleanArray::new(markers, None))].into_iter().chain(payload).collect();
-        let marks = marks.map(|ticks| RowWatermarks { ticks, unit: TimeUnit::Millisecond });
-        let chunk = Chunk { watermarks: marks, ..new_batch(schema, columns, rows)?.into() };
-        self.values.clear();
-        self.stamps.clear();
-        self.markers.clear();
-        Ok(chunk)
-    }
-
-    /// The payload, with a copy of the first value in each marker's row, since not every type has a null.
-    fn around(&self, markers: &BooleanBuffer) -> Result<Vec<ArrayRef>> {
-        if self.values.is_empty() {
-            let payload = self.layout.schema.fields()[VALUE..].iter();
-            return Ok(payload.map(|field| new_null_array(field.data_type(), markers.len())).collect());
-        }
-        let mut next = 0..;
-        let rows = markers.iter().map(|is_marker| if is_marker { 0 } else { next.next().unwrap_or(0) });
-        let rows = UInt32Array::from_iter_values(rows);
-        (self.layout.encode)(&self.values)?.iter().map(|column| Ok(take(column, &rows, None)?)).collect()
+    /// Calls `collect` with the index and the value of each row.
+    pub fn for_each_value(
+        &self,
+        batch: &RecordBatch,
+        collect: impl FnMut(usize, V) -> Result<()>,
+    ) -> Result<()> {
+        self.value_codec.decode_each(batch.column(VALUE_COLUMN), 0..batch.num_rows(), collect)
     }
 }

@@ -1,8 +1,8 @@
-//! JSON for Rust values that gives back exactly what went in.
+//! Lossless JSON for Rust values.
 //!
-//! A value is ordinary JSON if that loses nothing. Otherwise, as with a NaN, an infinity or `Some(None)`, it is the
-//! object `{"$sakia.exact": TEXT}`, whose text is the value's [`Tree`] as CBOR in Base64. Both forms are in checkpoints,
-//! and the text of a key decides its key group, so neither may change.
+//! A value is written as ordinary JSON if that loses nothing. Otherwise, as with a NaN, an infinity or `Some(None)`, it
+//! is written in the *exact form*: the object `{"$sakia.exact": TEXT}`, whose text is the value's [`ValueTree`] as CBOR in
+//! Base64. Checkpoints store both forms, and the text of a key decides its key group, so neither form may change.
 
 mod probe;
 mod read;
@@ -16,31 +16,32 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde_json::{Error, Result, Value, json};
 
 pub use self::probe::may_nest_options;
-use self::tree::Tree;
+use self::tree::{EXACT_FORM_KEY, ValueTree};
+use self::write::to_tree;
 
-const TAG: &str = "$sakia.exact";
-/// How the text of an exact form starts.
-const OPENING: &str = "{\"$sakia.exact\":";
-/// A level of a value takes up to four levels of CBOR, and `serde_json` reads 128 levels.
-const MOST_CBOR_LEVELS: usize = 512;
+/// The start of the JSON text of every exact form.
+const EXACT_FORM_PREFIX: &str = "{\"$sakia.exact\":";
+/// The deepest CBOR that is read. `serde_json` reads 128 levels of nesting, and each takes up to four levels of CBOR.
+const MAX_CBOR_DEPTH: usize = 512;
 
 /// The JSON text of an element or a state.
 pub fn value_text(value: &impl Serialize) -> Result<String> {
-    let tree = Tree::of(value)?;
-    // JSON would give bytes back as a list of numbers, which not every type of bytes takes.
-    if tree.contains(&|node| matches!(node, Tree::Bytes(_))) {
+    let tree = to_tree(value)?;
+    // Ordinary JSON holds bytes as a list of numbers, which not every byte type can deserialize.
+    if tree.contains(&|node| matches!(node, ValueTree::Bytes(_))) {
         return Ok(exact_form(&tree)?.to_string());
     }
-    text(value, &tree)
+    lossless_text(value, &tree)
 }
 
 /// The JSON text of a key.
 pub fn key_text(key: &impl Serialize) -> Result<String> {
-    text(key, &Tree::of(key)?)
+    lossless_text(key, &to_tree(key)?)
 }
 
-fn text(value: &impl Serialize, tree: &Tree) -> Result<String> {
-    // JSON refuses some values, such as a map whose keys are tuples.
+/// The text of `value`, whose tree is `tree`: ordinary JSON if that is lossless, and otherwise the exact form.
+fn lossless_text(value: &impl Serialize, tree: &ValueTree) -> Result<String> {
+    // `serde_json` rejects some values, such as a map whose keys are tuples.
     if tree.survives_json()
         && let Ok(text) = serde_json::to_string(value)
     {
@@ -51,20 +52,22 @@ fn text(value: &impl Serialize, tree: &Tree) -> Result<String> {
 
 /// The text of a value's exact form, if it holds an option that Arrow cannot tell from `None`.
 pub fn text_if_options_nest(value: &impl Serialize) -> Result<Option<String>> {
-    let tree = Tree::of(value)?;
-    if tree.contains(&Tree::is_some_null) { Ok(Some(exact_form(&tree)?.to_string())) } else { Ok(None) }
+    let tree = to_tree(value)?;
+    if tree.contains(&ValueTree::is_some_null) { Ok(Some(exact_form(&tree)?.to_string())) } else { Ok(None) }
 }
 
+/// Reads what [`value_text`], [`key_text`] or [`text_if_options_nest`] wrote.
 pub fn from_text<T: DeserializeOwned>(text: &str) -> Result<T> {
-    if text.starts_with(OPENING) {
+    if text.starts_with(EXACT_FORM_PREFIX) {
         from_json(serde_json::from_str(text)?)
     } else {
         serde_json::from_str(text)
     }
 }
 
+/// Converts `value` to ordinary JSON if that is lossless, and otherwise to the exact form.
 pub fn to_json(value: &impl Serialize) -> Result<Value> {
-    let tree = Tree::of(value)?;
+    let tree = to_tree(value)?;
     if tree.survives_json()
         && let Ok(json) = serde_json::to_value(value)
     {
@@ -73,53 +76,67 @@ pub fn to_json(value: &impl Serialize) -> Result<Value> {
     exact_form(&tree)
 }
 
+/// Reads what [`to_json`] wrote.
 pub fn from_json<T: DeserializeOwned>(json: Value) -> Result<T> {
-    T::deserialize(tree_of_json(json)?)
+    T::deserialize(json_to_tree(json)?)
 }
 
-/// The fields of a value at these paths, such as `a.b`. A field that it lacks is null.
+/// Extracts the fields of `value` at these paths, such as `a.b`, as lossless JSON. A missing field is null.
 pub fn fields_to_json(value: &impl Serialize, paths: &[String]) -> Result<Vec<Value>> {
-    let tree = Tree::of(value)?;
+    let tree = to_tree(value)?;
     if tree.survives_json()
         && let Ok(whole) = serde_json::to_value(value)
     {
-        let field = |path: &String| path.split('.').try_fold(&whole, |json, name| json.get(name)).cloned();
-        return Ok(paths.iter().map(|path| field(path).unwrap_or_default()).collect());
+        return Ok(paths.iter().map(|path| json_at_path(&whole, path)).collect());
     }
-    let field = |path: &String| match path.split('.').try_fold(&tree, Tree::field) {
-        Some(field) => field.to_json().map_or_else(|| exact_form(field), Ok),
-        None => Ok(Value::Null),
-    };
-    paths.iter().map(field).collect()
+    paths.iter().map(|path| tree_at_path(&tree, path)).collect()
 }
 
-/// Fills a value by position from some of the results of [`fields_to_json`].
+fn json_at_path(whole: &Value, path: &str) -> Value {
+    let field = path.split('.').try_fold(whole, |json, name| json.get(name));
+    field.cloned().unwrap_or(Value::Null)
+}
+
+fn tree_at_path(whole: &ValueTree, path: &str) -> Result<Value> {
+    let Some(field) = path.split('.').try_fold(whole, ValueTree::field) else { return Ok(Value::Null) };
+    match field.to_json() {
+        Some(json) => Ok(json),
+        None => exact_form(field),
+    }
+}
+
+/// Builds a `T`, by position, from fields that [`fields_to_json`] extracted.
 pub fn from_json_fields<T: DeserializeOwned>(fields: Vec<Value>) -> Result<T> {
-    if fields.iter().all(|field| field.get(TAG).is_none()) {
+    if fields.iter().all(|field| field.get(EXACT_FORM_KEY).is_none()) {
         return serde_json::from_value(Value::Array(fields));
     }
-    let tree =
-        |fields: Vec<Value>| fields.into_iter().map(tree_of_json).collect::<Result<_>>().map(Tree::List);
-    // A type with fewer options than the field has no place for `Some(None)`, and takes it as `None`.
-    T::deserialize(tree(fields.clone())?).or_else(|_| T::deserialize(tree(fields)?.with_flat_nulls()))
+    let to_list =
+        |fields: Vec<Value>| fields.into_iter().map(json_to_tree).collect::<Result<_>>().map(ValueTree::List);
+    if let Ok(value) = T::deserialize(to_list(fields.clone())?) {
+        return Ok(value);
+    }
+    // A type with fewer levels of `Option` than the field cannot hold `Some(None)`, so it gets `None`.
+    T::deserialize(to_list(fields)?.with_flat_nulls())
 }
 
-/// Whether a result of [`fields_to_json`] is a null, also one inside options.
+/// Whether a field that [`fields_to_json`] extracted is null. A null inside options, such as `Some(None)`, counts.
 pub fn is_null_field(field: &Value) -> bool {
-    let is_exact = field.get(TAG).is_some();
-    field.is_null() || is_exact && tree_of_json(field.clone()).is_ok_and(|tree| tree.is_some_null())
+    if field.get(EXACT_FORM_KEY).is_none() {
+        return field.is_null();
+    }
+    json_to_tree(field.clone()).is_ok_and(|tree| tree.is_some_null())
 }
 
-/// A field as the key of a join, or `None` if it matches nothing, as a null or a NaN does.
-/// A number is the same key whatever its type.
+/// Normalizes a field for use as a join key, so that equal numbers are equal keys whatever their types.
+/// Returns `None` for a null or a NaN, which match nothing.
 pub fn join_key(field: &Value) -> Result<Option<Value>> {
     let float = match field {
         Value::Null => return Ok(None),
         Value::Number(number) if number.is_f64() => number.as_f64(),
-        _ if field.get(TAG).is_some() => match tree_of_json(field.clone())?.inside_options() {
-            Tree::Null => return Ok(None),
-            Tree::F32(bits) => Some(f32::from_bits(*bits).into()),
-            Tree::F64(bits) => Some(f64::from_bits(*bits)),
+        _ if field.get(EXACT_FORM_KEY).is_some() => match json_to_tree(field.clone())?.inside_options() {
+            ValueTree::Null => return Ok(None),
+            ValueTree::F32(bits) => Some(f32::from_bits(*bits).into()),
+            ValueTree::F64(bits) => Some(f64::from_bits(*bits)),
             other => return exact_form(other).map(Some),
         },
         _ => None,
@@ -134,16 +151,18 @@ pub fn join_key(field: &Value) -> Result<Option<Value>> {
     }
 }
 
-fn exact_form(tree: &Tree) -> Result<Value> {
+/// Encodes a tree as `{"$sakia.exact": TEXT}`.
+fn exact_form(tree: &ValueTree) -> Result<Value> {
     let mut bytes = Vec::new();
     ciborium::into_writer(tree, &mut bytes).map_err(Error::custom)?;
-    Ok(json!({ TAG: BASE64_STANDARD.encode(bytes) }))
+    Ok(json!({ EXACT_FORM_KEY: BASE64_STANDARD.encode(bytes) }))
 }
 
-fn tree_of_json(json: Value) -> Result<Tree> {
-    let Some(text) = json.get(TAG).and_then(Value::as_str) else { return Ok(Tree::Json(json)) };
+/// Decodes an exact form, or wraps ordinary JSON.
+fn json_to_tree(json: Value) -> Result<ValueTree> {
+    let Some(text) = json.get(EXACT_FORM_KEY).and_then(Value::as_str) else { return Ok(ValueTree::Json(json)) };
     let bytes = BASE64_STANDARD.decode(text).map_err(Error::custom)?;
-    ciborium::de::from_reader_with_recursion_limit(&bytes[..], MOST_CBOR_LEVELS).map_err(Error::custom)
+    ciborium::de::from_reader_with_recursion_limit(&bytes[..], MAX_CBOR_DEPTH).map_err(Error::custom)
 }
 
 #[cfg(test)]
@@ -154,7 +173,7 @@ mod tests {
 
     /// The text of a key decides its key group.
     #[test]
-    fn a_key_that_json_holds_keeps_its_json_text() {
+    fn a_key_that_fits_json_is_written_as_ordinary_json() {
         let key = (u128::MAX, Some('é'), None::<u8>, BTreeMap::from([(2, ())]));
         assert_eq!(
             key_text(&key).unwrap(),
@@ -170,8 +189,8 @@ mod tests {
     }
 
     #[test]
-    fn a_value_that_looks_like_the_exact_form_comes_back() {
-        let value = json!({ TAG: "text" });
+    fn a_value_that_looks_like_the_exact_form_round_trips() {
+        let value = json!({ EXACT_FORM_KEY: "text" });
         assert_eq!(from_text::<Value>(&value_text(&value).unwrap()).unwrap(), value);
     }
 

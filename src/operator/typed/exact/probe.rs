@@ -1,7 +1,7 @@
-//! Finds out from a type alone whether it has an option directly around another option or a unit.
+//! Detects whether a Rust type has an `Option` directly around another `Option` or a unit.
 //!
-//! It deserializes made-up values of the type, in which every option is `Some` and every collection has one item,
-//! until each variant of each enum has been made.
+//! The probe deserializes sample values of the type, in which every option is `Some` and every collection has one item,
+//! until it has visited each variant of each enum.
 
 use std::collections::HashMap;
 
@@ -12,47 +12,52 @@ use serde::de::{
 };
 use serde::forward_to_deserialize_any;
 
-const MOST_VALUES: usize = 10_000;
+/// The probe gives up after this many sample values.
+const MAX_SAMPLES: usize = 10_000;
 
-/// True also if it cannot tell. `T` must not be recursive.
+/// Whether `T` has nested options. Also returns true if the probe cannot tell. `T` must not be recursive.
 pub fn may_nest_options<T: DeserializeOwned>() -> bool {
     let mut enums = HashMap::new();
-    for _ in 0..MOST_VALUES {
-        if T::deserialize(Probe { enums: &mut enums, path: Vec::new(), is_in_option: false }).is_err() {
+    for _ in 0..MAX_SAMPLES {
+        let probe = OptionProbe { enums: &mut enums, path: Vec::new(), is_in_option: false };
+        if T::deserialize(probe).is_err() {
             return true;
         }
-        if enums.values().all(|seen| seen.visits >= seen.variants) {
+        if enums.values().all(|seen| seen.visits >= seen.variant_count) {
             return false;
         }
     }
     true
 }
 
+/// How far the probe has explored one enum. Each visit picks the next variant.
 struct EnumVisits {
-    variants: usize,
+    variant_count: usize,
     visits: usize,
 }
 
-/// Makes the value at one place in the type. It fails at a nested option.
-struct Probe<'a> {
-    /// By their paths.
+/// A deserializer that makes the sample value at one position in the type. It fails when it meets a nested option.
+struct OptionProbe<'a> {
+    /// The enums found so far, by their paths.
     enums: &'a mut HashMap<Vec<usize>, EnumVisits>,
-    /// The numbers of the fields and variants that lead here.
+    /// The indices of the fields and variants that lead to this position.
     path: Vec<usize>,
+    /// Whether this position is directly inside an `Option`.
     is_in_option: bool,
 }
 
-impl Probe<'_> {
-    fn child(&mut self, number: usize) -> Probe<'_> {
-        let path = [&self.path[..], &[number]].concat();
-        Probe { enums: self.enums, path, is_in_option: false }
+impl OptionProbe<'_> {
+    fn child(&mut self, index: usize) -> OptionProbe<'_> {
+        let path = [&self.path[..], &[index]].concat();
+        OptionProbe { enums: self.enums, path, is_in_option: false }
     }
 
-    fn refuse_in_option(&self) -> Result<(), Error> {
+    fn fail_if_in_option(&self) -> Result<(), Error> {
         if self.is_in_option { Err(Error::custom("options nest")) } else { Ok(()) }
     }
 }
 
+/// Implements deserializer methods that produce the type's default value.
 macro_rules! make_default {
     ($($method:ident => $visit:ident),*) => {
         $(fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -61,7 +66,7 @@ macro_rules! make_default {
     };
 }
 
-impl<'de> Deserializer<'de> for Probe<'_> {
+impl<'de> Deserializer<'de> for OptionProbe<'_> {
     type Error = Error;
 
     make_default!(
@@ -73,12 +78,12 @@ impl<'de> Deserializer<'de> for Probe<'_> {
     forward_to_deserialize_any! { i8 i16 i32 i64 u8 u16 u32 u64 identifier ignored_any }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        self.refuse_in_option()?;
+        self.fail_if_in_option()?;
         visitor.visit_some(Self { is_in_option: true, ..self })
     }
 
     fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        self.refuse_in_option()?;
+        self.fail_if_in_option()?;
         visitor.visit_unit()
     }
 
@@ -103,7 +108,7 @@ impl<'de> Deserializer<'de> for Probe<'_> {
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_seq(Children { parent: self, left: len })
+        visitor.visit_seq(ProbedChildren { parent: self, remaining: len })
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(
@@ -116,7 +121,7 @@ impl<'de> Deserializer<'de> for Probe<'_> {
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_map(Children { parent: self, left: 1 })
+        visitor.visit_map(ProbedChildren { parent: self, remaining: 1 })
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -135,59 +140,61 @@ impl<'de> Deserializer<'de> for Probe<'_> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         let seen =
-            self.enums.entry(self.path.clone()).or_insert(EnumVisits { variants: variants.len(), visits: 0 });
-        let number =
+            self.enums.entry(self.path.clone()).or_insert(EnumVisits { variant_count: variants.len(), visits: 0 });
+        let index =
             seen.visits.checked_rem(variants.len()).ok_or_else(|| Error::custom("an enum is empty"))?;
         seen.visits += 1;
-        visitor.visit_enum(Variant { name: variants[number], content: self.child(number) })
+        visitor.visit_enum(ProbedVariant { name: variants[index], content: self.child(index) })
     }
 }
 
-struct Children<'a> {
-    parent: Probe<'a>,
-    left: usize,
+/// Makes the items of a sequence, the fields of a struct, or the one entry of a map.
+struct ProbedChildren<'a> {
+    parent: OptionProbe<'a>,
+    remaining: usize,
 }
 
-impl<'de> SeqAccess<'de> for Children<'_> {
+impl<'de> SeqAccess<'de> for ProbedChildren<'_> {
     type Error = Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
-        if self.left == 0 {
+        if self.remaining == 0 {
             return Ok(None);
         }
-        self.left -= 1;
-        seed.deserialize(self.parent.child(self.left)).map(Some)
+        self.remaining -= 1;
+        seed.deserialize(self.parent.child(self.remaining)).map(Some)
     }
 }
 
-impl<'de> MapAccess<'de> for Children<'_> {
+impl<'de> MapAccess<'de> for ProbedChildren<'_> {
     type Error = Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
         self.next_element_seed(seed)
     }
 
-    /// The only key was child 0.
+    /// The map's only key is child 0, so its value is child 1.
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
         seed.deserialize(self.parent.child(1))
     }
 }
 
-struct Variant<'a> {
+/// The enum variant that the probe has picked for this sample.
+struct ProbedVariant<'a> {
     name: &'static str,
-    content: Probe<'a>,
+    content: OptionProbe<'a>,
 }
 
-impl<'de, 'a> EnumAccess<'de> for Variant<'a> {
+impl<'de, 'a> EnumAccess<'de> for ProbedVariant<'a> {
     type Error = Error;
-    type Variant = Probe<'a>;
+    type Variant = OptionProbe<'a>;
 
-    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Probe<'a>), Error> {
+    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, OptionProbe<'a>), Error> {
         Ok((seed.deserialize(StrDeserializer::<Error>::new(self.name))?, self.content))
     }
 }
 
-impl<'de> VariantAccess<'de> for Probe<'_> {
+impl<'de> VariantAccess<'de> for OptionProbe<'_> {
     type Error = Error;
 
     fn unit_variant(self) -> Result<(), Error> {

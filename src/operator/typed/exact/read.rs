@@ -1,13 +1,13 @@
-//! Deserializes a value from a [`Tree`].
+//! Deserializes a value from a [`ValueTree`].
 
 use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
 use serde_json::{Error, Result};
 
-use super::tree::Tree;
+use super::tree::ValueTree;
 
-impl IntoDeserializer<'_, Error> for Tree {
+impl IntoDeserializer<'_, Error> for ValueTree {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -15,9 +15,9 @@ impl IntoDeserializer<'_, Error> for Tree {
     }
 }
 
-/// As in JSON, a type may read a value with more or fewer options around it than it was written with.
-/// Only `Some(None)` needs all its options: see [`Tree::with_flat_nulls`].
-impl<'de> Deserializer<'de> for Tree {
+/// As in JSON, a value can be read into a type with more or fewer levels of `Option` than it was written with.
+/// Only `Some(None)` needs all its levels: see [`ValueTree::with_flat_nulls`].
+impl<'de> Deserializer<'de> for ValueTree {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -26,7 +26,7 @@ impl<'de> Deserializer<'de> for Tree {
             Self::Some(inner) if matches!(inner.inside_options(), Self::Null) => visitor.visit_some(*inner),
             Self::Some(inner) => inner.deserialize_any(visitor),
             Self::Bool(flag) => visitor.visit_bool(flag),
-            // Many visitors take no 128-bit integers.
+            // Many visitors do not accept 128-bit integers.
             Self::Unsigned(number) => match u64::try_from(number) {
                 Ok(narrow) => visitor.visit_u64(narrow),
                 Err(_) => visitor.visit_u128(number),

@@ -1,57 +1,59 @@
-//! A value as serde sees it, with nothing left out.
+//! A value in serde's data model, as a tree that keeps everything that JSON would lose.
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::TAG;
-use super::write::TreeWriter;
+/// The only key of the JSON object that holds an encoded [`ValueTree`]. Checkpoints store it.
+pub const EXACT_FORM_KEY: &str = "$sakia.exact";
 
-/// Structs and enums have the forms that they have in JSON. The names of the variants are in checkpoints.
+/// Any serializable value. Structs and enums are represented as they are in JSON.
+///
+/// Checkpoints store the names of the variants, so they must not change.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Tree {
+pub enum ValueTree {
     /// `None`, or a unit.
     Null,
-    Some(Box<Tree>),
+    Some(Box<ValueTree>),
     Bool(bool),
     Unsigned(u128),
     Negative(i128),
-    /// A float's bits.
+    /// The bits of an `f32`.
     F32(u32),
+    /// The bits of an `f64`.
     F64(u64),
     Text(Cow<'static, str>),
     Bytes(Vec<u8>),
-    List(Vec<Tree>),
-    Map(Vec<(Tree, Tree)>),
+    List(Vec<ValueTree>),
+    Map(Vec<(ValueTree, ValueTree)>),
     /// A value that is being read from ordinary JSON.
     #[serde(skip)]
     Json(Value),
 }
 
-impl Tree {
-    pub fn of(value: &(impl Serialize + ?Sized)) -> serde_json::Result<Self> {
-        value.serialize(TreeWriter)
-    }
-
-    /// Whether it or any value within it meets `test`.
-    pub fn contains(&self, test: &impl Fn(&Self) -> bool) -> bool {
-        test(self)
-            || match self {
-                Self::Some(inner) => inner.contains(test),
-                Self::List(items) => items.iter().any(|item| item.contains(test)),
+impl ValueTree {
+    /// Whether this value, or any value nested in it, satisfies `predicate`.
+    pub fn contains(&self, predicate: &impl Fn(&Self) -> bool) -> bool {
+        if predicate(self) {
+            return true;
+        }
+        match self {
+                Self::Some(inner) => inner.contains(predicate),
+                Self::List(items) => items.iter().any(|item| item.contains(predicate)),
                 Self::Map(entries) => {
-                    entries.iter().any(|(key, value)| key.contains(test) || value.contains(test))
+                    entries.iter().any(|(key, value)| key.contains(predicate) || value.contains(predicate))
                 }
                 _ => false,
             }
     }
 
+    /// The value without the `Some`s around it.
     pub fn inside_options(&self) -> &Self {
         if let Self::Some(inner) = self { inner.inside_options() } else { self }
     }
 
-    /// Whether it is such as `Some(None)` or `Some(())`, which JSON and Arrow write as they write `None`.
+    /// Whether this is a null inside options, such as `Some(None)` or `Some(())`. JSON and Arrow write those as `None`.
     pub fn is_some_null(&self) -> bool {
         matches!(self, Self::Some(inner) if matches!(inner.inside_options(), Self::Null))
     }
@@ -69,29 +71,30 @@ impl Tree {
         }
     }
 
-    /// False if `serde_json` would write it without an error, and yet another value would be read back.
+    /// False if `serde_json` would write this value without an error, but read back a different one.
     pub fn survives_json(&self) -> bool {
         !self.contains(&|node| match node {
             Self::F32(bits) => !f32::from_bits(*bits).is_finite(),
             Self::F64(bits) => !f64::from_bits(*bits).is_finite(),
             Self::Map(entries) => {
-                entries.iter().any(|(key, _)| matches!(key, Self::Text(name) if name == TAG))
+                entries.iter().any(|(key, _)| matches!(key, Self::Text(name) if name == EXACT_FORM_KEY))
             }
             other => other.is_some_null(),
         })
     }
 
-    /// The field of a struct, or the entry of a map, that JSON would give this name.
+    /// The field of a struct, or the entry of a map, whose name in JSON is `name`.
     pub fn field(&self, name: &str) -> Option<&Self> {
         let Self::Map(entries) = self.inside_options() else { return None };
-        entries.iter().find(|(key, _)| key.to_name().as_deref() == Some(name)).map(|(_, value)| value)
+        entries.iter().find(|(key, _)| key.to_object_key().as_deref() == Some(name)).map(|(_, value)| value)
     }
 
-    /// `None` if ordinary JSON cannot hold it.
+    /// Converts this value to ordinary JSON, or returns `None` if that would lose something.
     pub fn to_json(&self) -> Option<Value> {
-        self.survives_json().then(|| self.to_lossy_json())?
+        if self.survives_json() { self.to_lossy_json() } else { None }
     }
 
+    /// Converts this value as `serde_json` would. Returns `None` for wide integers and for unsupported map keys.
     fn to_lossy_json(&self) -> Option<Value> {
         Some(match self {
             Self::Null => Value::Null,
@@ -107,7 +110,7 @@ impl Tree {
             Self::Map(entries) => {
                 let mut object = Map::new();
                 for (key, value) in entries {
-                    object.insert(key.to_name()?.into_owned(), value.to_lossy_json()?);
+                    object.insert(key.to_object_key()?.into_owned(), value.to_lossy_json()?);
                 }
                 Value::Object(object)
             }
@@ -115,8 +118,8 @@ impl Tree {
         })
     }
 
-    /// As the key of a JSON object.
-    fn to_name(&self) -> Option<Cow<'_, str>> {
+    /// This value as the key of a JSON object, if it can be one.
+    fn to_object_key(&self) -> Option<Cow<'_, str>> {
         match self {
             Self::Text(text) => Some(Cow::Borrowed(text.as_ref())),
             Self::Bool(flag) => Some(flag.to_string().into()),
