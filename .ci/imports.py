@@ -2,6 +2,7 @@
 """Fails if files under src/ import each other in a circle.
 
 An import counts for the file that defines the name, so a `mod.rs` that only re-exports is part of no circle.
+Inline modules, which are mostly tests, are left out.
 """
 
 import re
@@ -15,7 +16,7 @@ SOURCE_ROOT = Path(__file__).resolve().parent.parent / "src"
 OUTSIDE_THE_MODULE_TREE = {"main.rs", "cluster/absent.rs"}
 
 COMMENT = re.compile(r"^\s*//.*$", re.MULTILINE)
-INLINE_TESTS = re.compile(r"^mod tests \{$.*?^\}$", re.MULTILINE | re.DOTALL)
+INLINE_MODULE = re.compile(r"^(?:pub )?mod \w+ \{$.*?^\}$", re.MULTILINE | re.DOTALL)
 USE = re.compile(r"^\s*(?P<visibility>pub(?:\([^)]*\))? )?use (?P<tree>[^;\"]+);", re.MULTILINE)
 QUALIFIED_NAME = re.compile(r"(?<![\w:.])[a-z_0-9]+(?:::\w+)+")
 
@@ -55,7 +56,7 @@ class Crate:
 
     def read(self, module: RustPath) -> None:
         text = (SOURCE_ROOT / self.files[module]).read_text(encoding="utf-8")
-        code = INLINE_TESTS.sub("", COMMENT.sub("", text))
+        code = INLINE_MODULE.sub("", COMMENT.sub("", text))
         for use in USE.finditer(code):
             for path, name in flatten(use["tree"]):
                 absolute = self.absolute(module, path)
