@@ -6,6 +6,8 @@
 mod blackhole;
 mod datagen;
 mod factory;
+mod file_names;
+mod file_writer;
 mod filesystem;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -13,8 +15,8 @@ mod memory;
 mod print;
 mod registry;
 mod rejects;
-pub mod sink;
-pub mod source;
+mod sink;
+mod source;
 mod split_rows;
 mod table_spec;
 
@@ -31,4 +33,4 @@ pub use source::{
 };
 pub use table_spec::{InsertMode, MetadataColumn, TableSpec};
 
-pub use crate::format::read::{BadRecord, DecodedRows};
+pub use crate::format::{BadRecord, DecodedRows};

@@ -1,8 +1,11 @@
-//! Where late, unreadable and evicted rows are kept: a folder of files, or one local file that grows.
+//! The sink for rejected rows: those that were late, unreadable or evicted.
+//!
+//! A URL that names a local JSON file gets one file that grows with each commit. Any other URL gets a folder of files,
+//! from the ordinary file sink.
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,24 +13,28 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Barrier, InsertMode, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, TableSpec};
+use super::{
+    Barrier, InsertMode, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, TableSpec, registry,
+};
 use crate::chunk::Chunk;
-use crate::format::FormatKind;
-use crate::format::write::LineEncoder;
+use crate::format::{self, LineEncoder};
 use crate::options::Options;
 use crate::store::{Checksum, FileUpload, Location, StagingFolder, StoreRegistry, sync_parent_folder};
 use crate::time::Millis;
 use crate::{Error, Result};
 
-/// Keeps rejected rows at `url`. It takes one `Utf8View` column of finished JSON lines.
+/// The endings of a URL that names a single file, and not a folder.
+const LOG_EXTENSIONS: [&str; 3] = [".json", ".jsonl", ".ndjson"];
+
+/// Creates the sink that keeps rejected rows at `url`. It takes one `Utf8View` column of finished JSON lines.
 pub fn rejects_sink(url: &str, stores: &StoreRegistry) -> Result<Arc<dyn SinkConnector>> {
     let schema = Arc::new(Schema::new(vec![Field::new("line", DataType::Utf8View, true)]));
-    let file = stores.locate(url)?;
-    if let Some(path) = file.local_path.clone()
-        && [".json", ".jsonl", ".ndjson"].iter().any(|end| url.to_lowercase().ends_with(end))
+    let location = stores.locate(url)?;
+    if let Some(path) = location.local_path.clone()
+        && LOG_EXTENSIONS.iter().any(|extension| url.to_lowercase().ends_with(extension))
         && let Some(folder) = path.parent().and_then(Path::to_str)
     {
-        return Ok(Arc::new(Log { folder: stores.locate(folder)?, file, path, schema }));
+        return Ok(Arc::new(RejectsLog { folder: stores.locate(folder)?, file: location, path, schema }));
     }
     let table = TableSpec {
         name: "rejects".into(),
@@ -39,88 +46,107 @@ pub fn rejects_sink(url: &str, stores: &StoreRegistry) -> Result<Arc<dyn SinkCon
         zone: "UTC".into(),
         stores: stores.clone(),
     };
-    super::sink(&table, InsertMode::Into)
+    registry::sink(&table, InsertMode::Into)
 }
 
-/// One local file, to which each commit appends.
+/// A sink that appends lines to one local file, exactly once. Writers stage their lines in files beside the log, and
+/// each commit appends those files.
 #[derive(Clone, Debug)]
-struct Log {
+struct RejectsLog {
+    /// The folder that holds the log and the staging folder.
     folder: Location,
     file: Location,
+    /// The local path of `file`.
     path: PathBuf,
     schema: SchemaRef,
 }
 
-/// Staged files, and the length of the log before them.
+/// What one commit appends to the log. A checkpoint stores it, under the names of checkpoint format 1.
 #[derive(Default, Serialize, Deserialize)]
-struct Entry {
+struct PendingAppend {
+    /// The length of the log before the append.
     offset: u64,
+    /// The names of the staged files to append, in order.
     files: Vec<String>,
-    /// For each of the files. An older checkpoint has none.
-    #[serde(default)]
-    contents: Vec<Contents>,
+    /// A digest for each of `files`. An older checkpoint has none.
+    #[serde(default, rename = "contents")]
+    digests: Vec<StagedDigest>,
 }
 
+/// The size and checksum with which a staged file was written.
 #[derive(Serialize, Deserialize)]
-struct Contents {
+struct StagedDigest {
     size: u64,
     checksum: Checksum,
 }
 
-/// A file as its writer reports it.
+/// A staged file, as its writer reports it to the committer.
 #[derive(Serialize, Deserialize)]
 struct StagedLines {
     name: String,
-    contents: Contents,
+    digest: StagedDigest,
 }
 
-impl Log {
+impl RejectsLog {
     fn staging(&self, attempt: &SinkAttempt) -> Result<StagingFolder> {
         StagingFolder::new(&self.folder, &attempt.id, attempt.number, attempt.resumable)
     }
 
-    /// Appends what the log does not hold at the entry's offset already.
-    fn append(&self, entry: &Entry, staging: &StagingFolder) -> Result<()> {
-        for (name, contents) in entry.files.iter().zip(&entry.contents) {
-            staging.verify_size(name, Some(contents.size))?;
-            staging.verify_checksum(name, 0..contents.size, contents.checksum)?;
+    /// Verifies the staged files, and appends those of their lines that the log does not yet hold. Creates the log if
+    /// it is missing. Repeating the call after a crash appends no line twice.
+    fn append(&self, pending: &PendingAppend, staging: &StagingFolder) -> Result<()> {
+        for (name, digest) in pending.files.iter().zip(&pending.digests) {
+            staging.verify_size(name, Some(digest.size))?;
+            staging.verify_checksum(name, 0..digest.size, digest.checksum)?;
         }
-        let files = entry.files.iter().map(|name| staging.locate_file(name)).collect::<Result<Vec<_>>>()?;
-        let append = || {
-            let mut log = File::options().append(true).create(true).open(&self.path)?;
-            log.lock()?;
-            let mut present = BufReader::new(File::open(&self.path)?);
-            present.seek(SeekFrom::Start(entry.offset))?;
-            let mut matching = true;
-            for path in files.iter().filter_map(|file| file.local_path.as_ref()) {
-                let mut lines = BufReader::new(File::open(path)?);
-                matching = matching && skip_common(&mut lines, &mut present, &mut log)?;
-                io::copy(&mut lines, &mut log)?;
+        let mut staged_paths = Vec::new();
+        for name in &pending.files {
+            staged_paths.extend(staging.locate_file(name)?.local_path);
+        }
+        self.append_files(&staged_paths, pending.offset).map_err(|error| self.file.io_error("write", error))
+    }
+
+    /// Appends the files at `staged_paths`, except for the lines that the log already holds from `offset` on.
+    fn append_files(&self, staged_paths: &[PathBuf], offset: u64) -> io::Result<()> {
+        let mut log = File::options().append(true).create(true).open(&self.path)?;
+        log.lock()?;
+        let mut logged = BufReader::new(File::open(&self.path)?);
+        logged.seek(SeekFrom::Start(offset))?;
+        let mut all_logged_so_far = true;
+        for path in staged_paths {
+            let mut staged = BufReader::new(File::open(path)?);
+            if all_logged_so_far {
+                all_logged_so_far = skip_logged_lines(&mut staged, &mut logged, &mut log)?;
             }
-            log.sync_all()?;
-            sync_parent_folder(&self.path)
-        };
-        append().map_err(|error: io::Error| self.file.io_error("write", error))
+            io::copy(&mut staged, &mut log)?;
+        }
+        log.sync_all()?;
+        sync_parent_folder(&self.path)
     }
 }
 
-/// Reads past the lines that `present` starts with, and tells whether that was all of them. The
-/// first other line goes to `log`, less any part of it that a crash left at the log's end.
-fn skip_common(lines: &mut impl BufRead, present: &mut impl BufRead, log: &mut File) -> io::Result<bool> {
-    let (mut line, mut there) = (Vec::new(), Vec::new());
-    while lines.read_until(b'\n', &mut line)? > 0 {
-        present.read_until(b'\n', &mut there)?;
-        if line != there {
-            io::Write::write_all(log, line.strip_prefix(&there[..]).unwrap_or(&line))?;
+/// Reads past the lines that `staged` and `logged` both start with, and returns whether those were all of `staged`.
+/// The first line that differs is written to `log`, minus any start of it that a crash left at the log's end.
+fn skip_logged_lines(
+    staged: &mut impl BufRead,
+    logged: &mut impl BufRead,
+    log: &mut File,
+) -> io::Result<bool> {
+    let mut staged_line = Vec::new();
+    let mut logged_line = Vec::new();
+    while staged.read_until(b'\n', &mut staged_line)? > 0 {
+        logged.read_until(b'\n', &mut logged_line)?;
+        if staged_line != logged_line {
+            log.write_all(staged_line.strip_prefix(&logged_line[..]).unwrap_or(&staged_line))?;
             return Ok(false);
         }
-        line.clear();
-        there.clear();
+        staged_line.clear();
+        logged_line.clear();
     }
     Ok(true)
 }
 
-impl SinkConnector for Log {
+impl SinkConnector for RejectsLog {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -139,92 +165,114 @@ impl SinkConnector for Log {
 
     fn open(&self, attempt: &SinkAttempt, restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
         let staging = self.staging(attempt)?;
-        let entry: Entry = (restored.map(serde_json::from_value).transpose())
-            .map_err(|error| Error::failed(format!("the record of staged rejects is damaged: {error}")))?
-            .unwrap_or_default();
-        // Staged files are removed only after all of them are in the log.
-        let staged = staging.list_names()?;
-        let unfinished = entry.files.iter().all(|name| staged.contains(name));
+        let mut unfinished = match restored {
+            Some(restored) => serde_json::from_value(restored).map_err(|error| {
+                Error::failed(format!("the record of staged rejects is damaged: {error}"))
+            })?,
+            None => PendingAppend::default(),
+        };
+        // Staged files are removed only after all of them are in the log, so a missing one means that nothing is left.
+        let staged_names = staging.list_names()?;
+        if !unfinished.files.iter().all(|name| staged_names.contains(name)) {
+            unfinished = PendingAppend::default();
+        }
         staging.create_and_lock()?;
-        let appender =
-            Appender { log: self.clone(), staging, resumable: attempt.resumable, entry: Entry::default() };
-        self.append(if unfinished { &entry } else { &appender.entry }, &appender.staging)?;
-        appender.staging.remove_earlier_attempts(&BTreeSet::new())?;
-        Ok(Box::new(appender))
+        // The committer exists before the append, so that after an error its drop removes an empty staging folder.
+        let committer = RejectsLogCommitter {
+            log: self.clone(),
+            staging,
+            is_resumable: attempt.resumable,
+            pending: PendingAppend::default(),
+        };
+        self.append(&unfinished, &committer.staging)?;
+        committer.staging.remove_earlier_attempts(&BTreeSet::new())?;
+        Ok(Box::new(committer))
     }
 
-    fn writer(&self, attempt: &SinkAttempt, _: usize) -> Result<Box<dyn SinkWriter>> {
-        let encoder = LineEncoder::new(FormatKind::Raw, self.schema(), &Options::default())?;
-        Ok(Box::new(Lines { staging: self.staging(attempt)?, encoder, file: None }))
+    fn writer(&self, attempt: &SinkAttempt, _partition: usize) -> Result<Box<dyn SinkWriter>> {
+        let encoder = format::RAW.line_encoder(self.schema(), &Options::default())?;
+        Ok(Box::new(RejectsLogWriter { staging: self.staging(attempt)?, encoder, staged_file: None }))
     }
 }
 
-struct Lines {
+/// The writer of a [`RejectsLog`]. It writes the lines between two barriers to one staged file.
+struct RejectsLogWriter {
     staging: StagingFolder,
     encoder: LineEncoder,
-    file: Option<(String, FileUpload)>,
+    /// The name and the upload of the staged file, once there has been a line since the last barrier.
+    staged_file: Option<(String, FileUpload)>,
 }
 
-impl SinkWriter for Lines {
-    fn write(&mut self, chunk: &Chunk, _: Millis) -> Result<()> {
-        let mut text = Vec::new();
-        self.encoder.encode(chunk, &mut text)?;
-        match &mut self.file {
-            _ if text.is_empty() => Ok(()),
-            Some((_, upload)) => upload.write(&text),
-            none => none.insert(self.staging.create_file()?).1.write(&text),
+impl SinkWriter for RejectsLogWriter {
+    fn write(&mut self, chunk: &Chunk, _now: Millis) -> Result<()> {
+        let mut lines = Vec::new();
+        self.encoder.encode(chunk, &mut lines)?;
+        if lines.is_empty() {
+            return Ok(());
         }
+        let (_, upload) = match &mut self.staged_file {
+            Some(staged_file) => staged_file,
+            vacant => vacant.insert(self.staging.create_file()?),
+        };
+        upload.write(&lines)
     }
 
-    fn stage(&mut self, _: Barrier) -> Result<Value> {
-        let Some((name, mut upload)) = self.file.take() else { return Ok(Value::Null) };
-        let contents = Contents { size: upload.length(), checksum: upload.take_checksum() };
+    fn stage(&mut self, _barrier: Barrier) -> Result<Value> {
+        let Some((name, mut upload)) = self.staged_file.take() else { return Ok(Value::Null) };
+        let digest = StagedDigest { size: upload.length(), checksum: upload.take_checksum() };
         upload.finish()?;
-        Ok(json!(StagedLines { name, contents }))
+        Ok(json!(StagedLines { name, digest }))
     }
 }
 
-struct Appender {
-    log: Log,
+/// The committer of a [`RejectsLog`].
+struct RejectsLogCommitter {
+    log: RejectsLog,
     staging: StagingFolder,
-    resumable: bool,
+    /// Whether the job takes checkpoints, so that a later attempt may need the pending files.
+    is_resumable: bool,
     /// What was prepared and is not yet committed.
-    entry: Entry,
+    pending: PendingAppend,
 }
 
-impl SinkCommitter for Appender {
-    fn prepare(&mut self, staged: Vec<Value>, _: Barrier) -> Result<Value> {
+impl SinkCommitter for RejectsLogCommitter {
+    fn prepare(&mut self, staged: Vec<Value>, _barrier: Barrier) -> Result<Value> {
         let mut files = Vec::new();
-        let mut contents = Vec::new();
+        let mut digests = Vec::new();
         for report in staged.into_iter().filter(|report| !report.is_null()) {
             let lines: StagedLines =
                 serde_json::from_value(report).map_err(|error| Error::internal(error.to_string()))?;
             files.push(lines.name);
-            contents.push(lines.contents);
+            digests.push(lines.digest);
         }
         if !files.is_empty() {
-            files.iter().try_for_each(|name| self.staging.sync_file(name))?;
+            for name in &files {
+                self.staging.sync_file(name)?;
+            }
             self.staging.sync_folder()?;
         }
-        self.entry = Entry { offset: self.log.path.metadata().map_or(0, |log| log.len()), files, contents };
-        Ok(json!(self.entry))
+        let offset = self.log.path.metadata().map_or(0, |metadata| metadata.len());
+        self.pending = PendingAppend { offset, files, digests };
+        Ok(json!(self.pending))
     }
 
     fn commit(&mut self) -> Result<()> {
-        if !self.entry.files.is_empty() {
-            self.log.append(&self.entry, &self.staging)?;
+        if !self.pending.files.is_empty() {
+            self.log.append(&self.pending, &self.staging)?;
         }
-        self.staging.remove(&std::mem::take(&mut self.entry).files)
+        let appended = std::mem::take(&mut self.pending);
+        self.staging.remove(&appended.files)
     }
 
     fn abort(&mut self) {
-        let needed = self.entry.files.iter().filter(|_| self.resumable).cloned().collect();
+        let needed =
+            if self.is_resumable { self.pending.files.iter().cloned().collect() } else { BTreeSet::new() };
         let _ = self.staging.remove_own_attempt(&needed);
         self.staging.remove_if_empty();
     }
 }
 
-impl Drop for Appender {
+impl Drop for RejectsLogCommitter {
     fn drop(&mut self) {
         self.staging.remove_if_empty();
     }
@@ -235,34 +283,43 @@ mod tests {
     use arrow::array::{RecordBatch, StringViewArray};
 
     use super::*;
+    use crate::connector::BarrierKind;
 
-    fn prepared(
-        url: &Path,
-        number: u64,
-    ) -> (Arc<dyn SinkConnector>, SinkAttempt, Box<dyn SinkCommitter>, Value) {
-        let sink = rejects_sink(url.to_str().unwrap(), &StoreRegistry::default()).unwrap();
-        let attempt = SinkAttempt { id: "r".into(), number, resumable: true, updating: false, bounded: true };
-        let (mut committer, mut writer) =
-            (sink.open(&attempt, None).unwrap(), sink.writer(&attempt, 0).unwrap());
+    /// A sink that has prepared the lines `[1]` and `[2]`, and has not committed them.
+    struct PreparedSink {
+        sink: Arc<dyn SinkConnector>,
+        committer: Box<dyn SinkCommitter>,
+        manifest: Value,
+    }
+
+    fn attempt(number: u64) -> SinkAttempt {
+        SinkAttempt { id: "r".into(), number, resumable: true, updating: false, bounded: true }
+    }
+
+    fn prepare_two_lines(path: &Path) -> PreparedSink {
+        let sink = rejects_sink(path.to_str().unwrap(), &StoreRegistry::default()).unwrap();
+        let mut committer = sink.open(&attempt(1), None).unwrap();
+        let mut writer = sink.writer(&attempt(1), 0).unwrap();
         let lines = Arc::new(StringViewArray::from(vec!["[1]", "[2]"]));
         writer.write(&RecordBatch::try_new(sink.schema(), vec![lines]).unwrap().into(), Millis(0)).unwrap();
-        let barrier = Barrier { now: Millis(0), last: true, finished: true };
+        let barrier = Barrier::new(Millis(0), Some(1), BarrierKind::EndOfInput);
         let manifest = committer.prepare(vec![writer.stage(barrier).unwrap()], barrier).unwrap();
-        (sink, attempt, committer, manifest)
+        PreparedSink { sink, committer, manifest }
     }
 
     #[test]
     fn one_file_gets_each_line_once_wherever_appending_stopped() {
-        let whole = "[0]\n[1]\n[2]\n";
-        for stop in 4..=whole.len() {
+        let whole_log = "[0]\n[1]\n[2]\n";
+        for stop in 4..=whole_log.len() {
             let folder = tempfile::tempdir().unwrap();
             let path = folder.path().join("rejects.jsonl");
-            std::fs::write(&path, &whole[..4]).unwrap();
-            let (sink, attempt, _, manifest) = prepared(&path, 1);
-            std::fs::write(&path, &whole[..stop]).unwrap();
+            std::fs::write(&path, &whole_log[..4]).unwrap();
+            let PreparedSink { sink, committer, manifest } = prepare_two_lines(&path);
+            drop(committer);
+            std::fs::write(&path, &whole_log[..stop]).unwrap();
             for number in [2, 3] {
-                sink.open(&SinkAttempt { number, ..attempt.clone() }, Some(manifest.clone())).unwrap();
-                assert_eq!(std::fs::read_to_string(&path).unwrap(), whole);
+                sink.open(&attempt(number), Some(manifest.clone())).unwrap();
+                assert_eq!(std::fs::read_to_string(&path).unwrap(), whole_log);
             }
             assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
         }
@@ -272,10 +329,11 @@ mod tests {
     fn damaged_staged_lines_are_not_appended() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("rejects.jsonl");
-        let (sink, attempt, _committer, manifest) = prepared(&path, 1);
-        let staged = format!("_sakia-staged-r/{}.staged", manifest["files"][0].as_str().unwrap());
-        std::fs::write(folder.path().join(staged), "[1]\n[3]\n").unwrap();
-        let error = sink.open(&SinkAttempt { number: 2, ..attempt }, Some(manifest)).err().unwrap();
+        let prepared = prepare_two_lines(&path);
+        let staged_path =
+            format!("_sakia-staged-r/{}.staged", prepared.manifest["files"][0].as_str().unwrap());
+        std::fs::write(folder.path().join(staged_path), "[1]\n[3]\n").unwrap();
+        let error = prepared.sink.open(&attempt(2), Some(prepared.manifest)).err().unwrap();
         assert!(error.message().contains("checksum"), "{error}");
         assert_eq!(std::fs::read_to_string(&path).unwrap(), "");
     }
@@ -283,9 +341,10 @@ mod tests {
     #[test]
     fn a_folder_gets_json_files() {
         let folder = tempfile::tempdir().unwrap();
-        prepared(folder.path(), 1).2.commit().unwrap();
+        prepare_two_lines(folder.path()).committer.commit().unwrap();
         let files: Vec<_> = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-        assert_eq!((files.len(), files[0].extension().unwrap().to_str()), (1, Some("json")));
+        assert_eq!(files.len(), 1);
+        assert_eq!(files[0].extension().unwrap(), "json");
         assert_eq!(std::fs::read_to_string(&files[0]).unwrap(), "[1]\n[2]\n");
     }
 }

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::format::read::DecodedRows;
+use crate::format::DecodedRows;
 use crate::settings::RuntimeMode;
 use crate::state::StateSnapshot;
 use crate::time::{Millis, Watermark};

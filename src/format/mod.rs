@@ -51,6 +51,8 @@ pub use parquet::PARQUET;
 pub use raw::RAW;
 pub use registry::{all, by_magic_bytes, by_name, by_path};
 pub use schema::merge_fields;
+#[cfg(test)]
+pub use statistics::ColumnBound;
 pub use statistics::FileStatistics;
 pub use text::read::column::parse_column;
 pub use text::read::inferred_type::InferredType;

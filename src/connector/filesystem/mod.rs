@@ -1,34 +1,32 @@
-//! The `filesystem` connector: files, folders and globs in any store, and the standard streams.
+//! The `filesystem` connector: files, folders and globs in any object store, and the standard input and output.
 
-mod names;
+mod path_options;
 mod sink;
 mod source;
 mod table_formats;
 
 use super::TableSpec;
 use super::factory::ConnectorFactory;
-use crate::Result;
-use crate::format::FormatKind;
+use super::file_writer::RollingPolicy;
+use crate::{Result, format};
 
 pub(super) const FACTORY: ConnectorFactory = ConnectorFactory {
     name: "filesystem",
-    option_keys: options,
-    infer_schema: Some(source::infer),
-    create_source: Some(source::new),
-    create_sink: Some(sink::new),
+    option_keys,
+    infer_schema: Some(source::infer_schema),
+    create_source: Some(source::create_source),
+    create_sink: Some(sink::create_sink),
 };
 
-/// The format that the table's options or its path's extension name. Failing both, a source goes by
-/// the files that it finds.
-fn stated_format(table: &TableSpec) -> Result<Option<FormatKind>> {
-    match table.options.get("format") {
-        Some(name) => FormatKind::named(name).map(Some),
-        None => Ok(FormatKind::of_path(table.options.required("path")?)),
+/// Lists the options of a table of files. While the format is not known, the options of every format are allowed.
+fn option_keys(table: &TableSpec) -> Result<Vec<String>> {
+    let common_keys = ["path", "format", "partition.default-name"];
+    let connector_keys =
+        [&common_keys[..], &source::OPTIONS, &RollingPolicy::OPTIONS, &sink::OPTIONS].concat();
+    let mut keys: Vec<String> = connector_keys.into_iter().map(String::from).collect();
+    match path_options::declared_format(table)? {
+        Some(format) => keys.extend(format.option_keys()),
+        None => keys.extend(format::all().flat_map(|format| format.option_keys())),
     }
-}
-
-fn options(table: &TableSpec) -> Result<Vec<String>> {
-    let formats = stated_format(table)?.map_or(FormatKind::ALL.to_vec(), |format| vec![format]);
-    let own = ["path", "format", "partition.default-name"].iter().chain(source::OPTIONS).chain(sink::OPTIONS);
-    Ok(own.map(|key| key.to_string()).chain(formats.into_iter().flat_map(FormatKind::options)).collect())
+    Ok(keys)
 }

@@ -1,80 +1,119 @@
-//! Turns a block of messages into rows of the table: value, key and metadata side by side.
+//! Decodes Kafka messages into rows of a table, whose columns come from the value, the key and the metadata.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, LargeBinaryArray, UInt32Array, new_null_array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::take;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 
-use super::block::Block;
-use super::layout::{Half, Layout};
-use super::metadata::{self, Key};
-use super::offsets::Partition;
-use crate::chunk::{CHUNK_ROWS, Chunk, RowKind, RowPositions, new_batch};
+use super::layout::{MessageLayout, MessagePart};
+use super::message_batch::MessageBatch;
+use super::metadata::{KafkaMetadataColumn, KafkaMetadataKey};
+use super::partition::TopicPartition;
+use crate::chunk::{Chunk, RowKind, RowPositions, new_batch};
+use crate::connector::split_rows::cut_into_chunks;
 use crate::connector::{BadRecord, DecodedRows, SourceSplit, SplitDescriptor, SplitDeserializer, TableSpec};
-use crate::format::FormatKind;
-use crate::format::read::MessageDecoder;
+use crate::format::{DecodedMessages, MessageDecoder};
 use crate::{Error, Result};
 
-/// Where a wanted column comes from.
+/// Says how the columns that a job reads are decoded from messages. All the splits of a reader share it.
 #[derive(Debug)]
-enum Origin {
-    Key(usize),
-    Value(usize),
-    Metadata(metadata::Column),
-}
-
-#[derive(Debug)]
-pub struct Decoder {
+pub struct KafkaRowDecoder {
+    /// The columns that the job reads.
     schema: SchemaRef,
-    origins: Vec<Origin>,
-    key: Option<MessageDecoder>,
-    value: MessageDecoder,
-    format: FormatKind,
-    upsert: bool,
+    /// Where each column of `schema` comes from.
+    origins: Vec<ColumnOrigin>,
+    /// `None` if keys need not be decoded.
+    key_decoder: Option<Box<dyn MessageDecoder>>,
+    value_decoder: Box<dyn MessageDecoder>,
+    is_upsert: bool,
+    /// Whether a message with a null value is a row: a delete in an upsert table, or a null in a format that has one.
+    null_value_is_row: bool,
+    rows_per_message: usize,
 }
 
-/// A decoder for `half` that gives at least its `wanted` columns, and the columns that it gives.
-fn decoder(half: &Half, wanted: &[usize], zone: &str) -> Result<(MessageDecoder, Vec<usize>)> {
-    let by_name = matches!(half.format, FormatKind::Json | FormatKind::DebeziumJson);
-    let kept: Vec<usize> =
-        (0..half.columns.len()).filter(|it| !by_name || wanted.contains(&half.columns[*it])).collect();
-    let decoder =
-        MessageDecoder::new(half.format, Arc::new(half.schema.project(&kept)?), &half.options, zone)?;
-    Ok((decoder, kept.into_iter().map(|it| half.columns[it]).collect()))
+/// Where a column of a [`KafkaRowDecoder`] comes from.
+#[derive(Debug)]
+enum ColumnOrigin {
+    /// The column with this index in the decoded keys.
+    Key(usize),
+    /// The column with this index in the decoded values.
+    Value(usize),
+    Metadata(KafkaMetadataColumn),
 }
 
-impl Decoder {
-    /// `wanted` are indices into the physical columns followed by the metadata columns.
-    pub fn new(table: &TableSpec, layout: &Layout, wanted: &[usize]) -> Result<Self> {
-        let physical = table.schema.fields();
-        let fields = physical.iter().chain(table.metadata.iter().map(|metadata| &metadata.field));
-        let schema = Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()).project(wanted)?);
+/// The decoder of the keys or of the values, and the table's columns that it emits, in order.
+struct PartDecoder {
+    decoder: Box<dyn MessageDecoder>,
+    columns: Vec<usize>,
+}
 
-        // A column that is in both comes from the value, unless a tombstone must be able to give it.
-        let in_key = |column: &usize| match layout.upsert {
-            true => layout.primary_key.contains(column),
-            false => *column < physical.len() && !layout.value.columns.contains(column),
+impl PartDecoder {
+    /// The decoder emits at least those of the table's `needed_columns` that are in `part`.
+    fn new(part: &MessagePart, needed_columns: &[usize], zone: &str) -> Result<Self> {
+        let format = part.message_format()?;
+        let mut projection: Vec<usize> = (0..part.columns.len()).collect();
+        if format.matches_columns_by_name() {
+            projection.retain(|&index| needed_columns.contains(&part.columns[index]));
+        }
+        let decoder = format.decoder(Arc::new(part.schema.project(&projection)?), &part.options, zone)?;
+        Ok(Self { decoder, columns: projection.into_iter().map(|index| part.columns[index]).collect() })
+    }
+
+    /// The index in the decoder's output of the table's column `column`.
+    fn index_of(&self, column: usize) -> Option<usize> {
+        self.columns.iter().position(|&emitted| emitted == column)
+    }
+}
+
+impl KafkaRowDecoder {
+    /// `columns` are indices into the table's physical columns followed by its metadata columns.
+    pub fn new(table: &TableSpec, layout: &MessageLayout, columns: &[usize]) -> Result<Self> {
+        let physical_count = table.schema.fields().len();
+        let schema = Arc::new(table.schema_with_metadata().project(columns)?);
+
+        // A column that is in both parts comes from the value, except in an upsert table, whose deletes have no value.
+        let comes_from_key = |column: &usize| {
+            if layout.is_upsert {
+                layout.primary_key.contains(column)
+            } else {
+                *column < physical_count && !layout.value.columns.contains(column)
+            }
         };
-        let (keyed, rest): (Vec<usize>, Vec<usize>) = wanted.iter().copied().partition(in_key);
-        let (value, value_columns) = decoder(&layout.value, &rest, &table.zone)?;
-        let key = layout.key.as_ref().filter(|_| layout.upsert || !keyed.is_empty());
-        let (key, key_columns) = key.map(|key| decoder(key, &keyed, &table.zone)).transpose()?.unzip();
+        let (key_columns, other_columns): (Vec<usize>, Vec<usize>) =
+            columns.iter().copied().partition(comes_from_key);
+        let value = PartDecoder::new(&layout.value, &other_columns, &table.zone)?;
+        let key = match &layout.key {
+            Some(part) if layout.is_upsert || !key_columns.is_empty() => {
+                Some(PartDecoder::new(part, &key_columns, &table.zone)?)
+            }
+            _ => None,
+        };
 
-        let origin = |column: &usize| {
-            let among = |columns: &[usize]| {
-                (columns.iter().position(|it| it == column))
-                    .ok_or_else(|| Error::internal("a column is in no part of a message"))
+        let mut origins = Vec::new();
+        for &column in columns {
+            let origin = if column >= physical_count {
+                let metadata =
+                    KafkaMetadataColumn::new(&table.metadata[column - physical_count], &table.zone)?;
+                Some(ColumnOrigin::Metadata(metadata))
+            } else if comes_from_key(&column) {
+                key.as_ref().and_then(|key| key.index_of(column)).map(ColumnOrigin::Key)
+            } else {
+                value.index_of(column).map(ColumnOrigin::Value)
             };
-            Ok(match column.checked_sub(physical.len()) {
-                Some(index) => Origin::Metadata(metadata::Column::new(&table.metadata[index], &table.zone)?),
-                None if in_key(column) => Origin::Key(among(key_columns.as_deref().unwrap_or_default())?),
-                None => Origin::Value(among(&value_columns)?),
-            })
-        };
-        let origins = wanted.iter().map(origin).collect::<Result<_>>()?;
-        Ok(Self { schema, origins, key, value, format: layout.value.format, upsert: layout.upsert })
+            origins.push(origin.ok_or_else(|| Error::internal("a column is in no part of a message"))?);
+        }
+        let value_format = layout.value.message_format()?;
+        Ok(Self {
+            schema,
+            origins,
+            key_decoder: key.map(|key| key.decoder),
+            value_decoder: value.decoder,
+            is_upsert: layout.is_upsert,
+            null_value_is_row: layout.is_upsert || value_format.null_message_is_row(),
+            rows_per_message: value_format.rows_per_message(),
+        })
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -82,181 +121,236 @@ impl Decoder {
     }
 
     pub fn skips_bad_records(&self) -> bool {
-        self.value.skips_bad_records()
+        self.value_decoder.skips_bad_records()
     }
 
+    /// Whether the job reads the headers of messages.
     pub fn reads_headers(&self) -> bool {
-        self.origins.iter().any(|origin| matches!(origin, Origin::Metadata(it) if it.key == Key::Headers))
+        self.origins
+            .iter()
+            .any(|origin| matches!(origin, ColumnOrigin::Metadata(column) if column.key == KafkaMetadataKey::Headers))
     }
 
-    /// The most that a message usually gives.
+    /// The most rows that a message usually decodes to.
     pub fn rows_per_message(&self) -> usize {
-        if self.format == FormatKind::DebeziumJson { 2 } else { 1 }
+        self.rows_per_message
     }
 }
 
-pub struct Messages {
-    pub decoder: Arc<Decoder>,
-    pub name: Arc<str>,
-    pub partition: Partition,
-    pub block: Block,
+impl SplitDeserializer for Arc<KafkaRowDecoder> {
+    fn deserialize(&mut self, descriptor: SplitDescriptor) -> Result<Box<dyn SourceSplit>> {
+        let partition: TopicPartition = descriptor.parse_description()?;
+        let messages = descriptor.payload.as_ref().and_then(MessageBatch::from_record_batch);
+        let messages = messages.ok_or_else(|| Error::internal("a split descriptor holds no messages"))?;
+        let partition_name = partition.to_string().into();
+        Ok(Box::new(KafkaSplit { decoder: self.clone(), partition_name, partition, messages }))
+    }
 }
 
-/// The rows of the keys or of the values of a block.
-struct Rows {
-    chunk: Chunk,
-    /// For each row, its message.
-    messages: Vec<u32>,
-    bad: Vec<BadRecord>,
+/// Consecutive messages of one Kafka partition, ready to be decoded.
+pub struct KafkaSplit {
+    pub decoder: Arc<KafkaRowDecoder>,
+    /// `partition` as a string, which is the name of the source partition.
+    pub partition_name: Arc<str>,
+    pub partition: TopicPartition,
+    pub messages: MessageBatch,
 }
 
-fn place(partition: &str, offset: i64) -> String {
-    format!("{partition}:{offset}")
+/// Where one row of a split's output comes from. Output rows are sorted by this.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct OutputRow {
+    /// The index of the message in the split.
+    message: u32,
+    /// The index of the row in the decoded values. `None` if the message's value is null.
+    value_row: Option<u32>,
 }
 
-impl Messages {
-    fn place(&self, message: u32) -> String {
-        place(&self.name, self.block.offsets[message as usize])
+impl KafkaSplit {
+    /// The position that errors show for the message with this index in the split.
+    fn position(&self, message: u32) -> String {
+        describe_position(&self.partition_name, self.messages.offsets[message as usize])
     }
 
-    fn rows(&self, decoder: &MessageDecoder, bytes: &LargeBinaryArray) -> Result<Rows> {
+    /// Decodes the keys or the values that are not null. The result's message indices count all the split's messages.
+    fn decode_part(&self, decoder: &dyn MessageDecoder, part: &LargeBinaryArray) -> Result<DecodedMessages> {
         let (present, bytes): (Vec<u32>, Vec<&[u8]>) =
-            (0..).zip(bytes).filter_map(|(index, it)| Some((index, it?))).unzip();
-        let decoded = decoder.decode(&bytes, &|index| self.place(present[index]))?;
-        let messages = decoded.message_indices.iter().map(|&index| present[index as usize]).collect();
-        Ok(Rows { chunk: decoded.chunk, messages, bad: decoded.bad_records })
-    }
-
-    /// The message and the value's row of each row of the table. A null value is a row only where it
-    /// means something: a delete, or a null in the `raw` format.
-    fn pairs(&self, values: &Rows) -> Vec<(u32, Option<u32>)> {
-        let mut pairs: Vec<_> = values.messages.iter().copied().zip((0..).map(Some)).collect();
-        if self.decoder.upsert || self.decoder.format == FormatKind::Raw {
-            pairs.extend(
-                (0..)
-                    .zip(&self.block.values)
-                    .filter(|(_, value)| value.is_none())
-                    .map(|(message, _)| (message, None)),
-            );
-            pairs.sort();
+            (0..).zip(part).filter_map(|(message, bytes)| Some((message, bytes?))).unzip();
+        let mut decoded = decoder.decode(&bytes, &|index| self.position(present[index]))?;
+        for index in &mut decoded.message_indices {
+            *index = present[*index as usize];
         }
-        pairs
+        Ok(decoded)
     }
 
-    /// An upsert without a key is a bad record.
-    fn keyless(&self, message: u32, skips: bool) -> Result<BadRecord> {
-        let (position, cause) = (self.place(message), "a message of an upsert-kafka table has no key");
-        if !skips {
-            return Err(Error::failed(cause).at(position));
+    /// For each message, the index of its row in the decoded `keys`, if it has one.
+    fn key_row_of_each_message(&self, keys: Option<&DecodedMessages>) -> Result<Vec<Option<u32>>> {
+        let mut key_rows = vec![None; self.messages.len()];
+        let Some(keys) = keys else { return Ok(key_rows) };
+        for (row, &message) in (0..).zip(&keys.message_indices) {
+            if key_rows[message as usize].replace(row).is_some() {
+                return Err(
+                    Error::failed("the key of a message holds several rows").at(self.position(message))
+                );
+            }
         }
-        let text = String::from_utf8_lossy(self.block.values.value(message as usize)).into_owned();
-        Ok(BadRecord { position, cause: cause.into(), text, row: None })
+        Ok(key_rows)
+    }
+
+    /// Lists the output rows: one for each row of the decoded `values`, and one for each null value if that is a row.
+    fn output_rows(&self, values: &DecodedMessages) -> Vec<OutputRow> {
+        let value_rows = (0..).zip(&values.message_indices);
+        let mut rows: Vec<_> =
+            value_rows.map(|(row, &message)| OutputRow { message, value_row: Some(row) }).collect();
+        if self.decoder.null_value_is_row {
+            for (message, value) in (0..).zip(&self.messages.values) {
+                if value.is_none() {
+                    rows.push(OutputRow { message, value_row: None });
+                }
+            }
+            rows.sort();
+        }
+        rows
+    }
+
+    /// Removes from the rows of an upsert table those without a key, and returns them as bad records. Fails instead
+    /// if `key_decoder` does not skip bad records.
+    fn remove_keyless_rows(
+        &self,
+        rows: &mut Vec<OutputRow>,
+        key_rows: &[Option<u32>],
+        key_decoder: &dyn MessageDecoder,
+    ) -> Result<Vec<BadRecord>> {
+        const CAUSE: &str = "a message of an upsert-kafka table has no key";
+        let has_key = |row: &OutputRow| key_rows[row.message as usize].is_some();
+        let mut bad_records = Vec::new();
+        for row in rows.iter().filter(|row| !has_key(row)) {
+            let position = self.position(row.message);
+            if !key_decoder.skips_bad_records() {
+                return Err(Error::failed(CAUSE).at(position));
+            }
+            // A key that is present and does not parse has been reported by its format.
+            if self.messages.keys.value(row.message as usize).is_empty() {
+                let text =
+                    String::from_utf8_lossy(self.messages.values.value(row.message as usize)).into_owned();
+                bad_records.push(BadRecord { position, cause: CAUSE.into(), text, row: None });
+            }
+        }
+        rows.retain(has_key);
+        Ok(bad_records)
     }
 }
 
-/// The given rows of `column`, without a copy where they are all of its rows in order.
-fn pick(column: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef> {
-    if column.is_empty() {
-        return Ok(new_null_array(column.data_type(), rows.len()));
-    }
-    let whole = rows.len() == column.len()
-        && rows.nulls().is_none()
-        && rows.values().iter().copied().eq(0..rows.len() as u32);
-    Ok(if whole { column.clone() } else { take(column, rows, None)? })
-}
-
-impl SplitDeserializer for Arc<Decoder> {
-    fn deserialize(&mut self, ticket: SplitDescriptor) -> Result<Box<dyn SourceSplit>> {
-        let (partition, block): (Partition, _) =
-            (ticket.parse_description()?, ticket.payload.as_ref().and_then(Block::from_batch));
-        let block = block.ok_or_else(|| Error::internal("a ticket holds no messages"))?;
-        Ok(Box::new(Messages { decoder: self.clone(), name: partition.to_string().into(), partition, block }))
-    }
-}
-
-impl SourceSplit for Messages {
+impl SourceSplit for KafkaSplit {
     fn partition(&self) -> Arc<str> {
-        self.name.clone()
+        self.partition_name.clone()
     }
 
     fn descriptor(&self) -> Option<SplitDescriptor> {
-        SplitDescriptor::new(&self.partition, Some(self.block.to_batch().ok()?))
+        SplitDescriptor::new(&self.partition, Some(self.messages.to_record_batch().ok()?))
     }
 
     fn decode(self: Box<Self>) -> Result<DecodedRows> {
-        let (decoder, block) = (&self.decoder, &self.block);
-        let values = self.rows(&decoder.value, &block.values)?;
-        let keys = decoder.key.as_ref().map(|key| self.rows(key, &block.keys)).transpose()?;
-        let mut key_rows = vec![None; block.len()];
-        for (row, &message) in (0..).zip(keys.iter().flat_map(|keys| &keys.messages)) {
-            if key_rows[message as usize].replace(row).is_some() {
-                return Err(Error::failed("the key of a message holds several rows").at(self.place(message)));
-            }
-        }
-
-        let (mut pairs, mut bad) = (self.pairs(&values), Vec::new());
-        if let (true, Some(key)) = (decoder.upsert, &decoder.key) {
-            for &(message, _) in pairs.iter().filter(|(message, _)| key_rows[*message as usize].is_none()) {
-                let record = self.keyless(message, key.skips_bad_records())?;
-                // A key that is there and does not parse has been reported by its format.
-                bad.extend(block.keys.value(message as usize).is_empty().then_some(record));
-            }
-            pairs.retain(|(message, _)| key_rows[*message as usize].is_some());
-        }
-        let messages = UInt32Array::from_iter_values(pairs.iter().map(|pair| pair.0));
-        let value_rows = UInt32Array::from_iter(pairs.iter().map(|pair| pair.1));
-        let key_rows = UInt32Array::from_iter(pairs.iter().map(|pair| key_rows[pair.0 as usize]));
-
-        let column = |origin: &Origin| match (origin, &keys) {
-            (Origin::Key(column), Some(keys)) => pick(keys.chunk.batch.column(*column), &key_rows),
-            (Origin::Key(_), None) => Err(Error::internal("keys were not decoded")),
-            (Origin::Value(column), _) => pick(values.chunk.batch.column(*column), &value_rows),
-            (Origin::Metadata(metadata), _) => pick(&metadata.read(&self.partition, block)?, &messages),
+        let decoder = &self.decoder;
+        let values = self.decode_part(&*decoder.value_decoder, &self.messages.values)?;
+        let keys = match &decoder.key_decoder {
+            Some(key_decoder) => Some(self.decode_part(&**key_decoder, &self.messages.keys)?),
+            None => None,
         };
-        let columns = decoder.origins.iter().map(column).collect::<Result<_>>()?;
-        let upsert =
-            |pair: &(u32, Option<u32>)| if pair.1.is_some() { RowKind::UpdateAfter } else { RowKind::Delete };
-        let changes = if decoder.upsert {
-            Some(pairs.iter().map(upsert).collect())
+        let key_rows = self.key_row_of_each_message(keys.as_ref())?;
+        let mut rows = self.output_rows(&values);
+        let mut bad_records = Vec::new();
+        if decoder.is_upsert
+            && let Some(key_decoder) = &decoder.key_decoder
+        {
+            bad_records = self.remove_keyless_rows(&mut rows, &key_rows, &**key_decoder)?;
+        }
+
+        let message_indices = UInt32Array::from_iter_values(rows.iter().map(|row| row.message));
+        let value_indices = UInt32Array::from_iter(rows.iter().map(|row| row.value_row));
+        let key_indices = UInt32Array::from_iter(rows.iter().map(|row| key_rows[row.message as usize]));
+        let gather_column = |origin: &ColumnOrigin| match (origin, &keys) {
+            (ColumnOrigin::Key(column), Some(keys)) => gather(keys.chunk.batch.column(*column), &key_indices),
+            (ColumnOrigin::Key(_), None) => Err(Error::internal("keys were not decoded")),
+            (ColumnOrigin::Value(column), _) => gather(values.chunk.batch.column(*column), &value_indices),
+            (ColumnOrigin::Metadata(column), _) => {
+                gather(&column.read(&self.partition, &self.messages)?, &message_indices)
+            }
+        };
+        let columns = decoder.origins.iter().map(gather_column).collect::<Result<_>>()?;
+        let row_kinds = if decoder.is_upsert {
+            let upsert_kind = |row: &OutputRow| {
+                if row.value_row.is_some() { RowKind::UpdateAfter } else { RowKind::Delete }
+            };
+            Some(rows.iter().map(upsert_kind).collect())
         } else {
             values.chunk.row_kinds.clone()
         };
-        let chunk = Chunk { row_kinds: changes, ..new_batch(&decoder.schema, columns, pairs.len())?.into() };
+        let chunk = Chunk { row_kinds, ..new_batch(&decoder.schema, columns, rows.len())?.into() };
 
-        for (rows, is_value) in keys.map(|keys| (keys, false)).into_iter().chain([(values, true)]) {
-            let table_row = |row: usize| {
-                let wanted = (*rows.messages.get(row)?, is_value.then_some(row as u32));
-                let found = pairs.partition_point(|pair| *pair < wanted);
-                (pairs.get(found)?.0 == wanted.0).then_some(found)
-            };
-            bad.extend(
-                rows.bad
-                    .into_iter()
-                    .map(|record| BadRecord { row: record.row.and_then(table_row), ..record }),
-            );
+        if let Some(keys) = keys {
+            bad_records.extend(renumber_bad_records(keys, &rows, |_key_row| None));
         }
-        let starts = (0..chunk.len()).step_by(CHUNK_ROWS);
-        Ok(DecodedRows {
-            chunks: starts.map(|first| chunk.slice(first, CHUNK_ROWS.min(chunk.len() - first))).collect(),
-            positions: Arc::new(Places { name: self.name.clone(), offsets: block.offsets.clone(), messages }),
-            bad_records: bad,
-        })
+        bad_records.extend(renumber_bad_records(values, &rows, Some));
+        let positions = MessagePositions {
+            partition_name: self.partition_name.clone(),
+            offsets: self.messages.offsets.clone(),
+            message_indices,
+        };
+        Ok(DecodedRows { chunks: cut_into_chunks(&chunk), positions: Arc::new(positions), bad_records })
     }
 }
 
-#[derive(Debug)]
-struct Places {
-    name: Arc<str>,
-    offsets: ScalarBuffer<i64>,
-    /// For each row, its message.
-    messages: UInt32Array,
+/// Takes the bad records of the decoded keys or values, with each record's row changed from a row of that part to an
+/// index into `output_rows`. `value_row_of` maps a row of the part to its row in the decoded values, if it is one.
+fn renumber_bad_records(
+    part: DecodedMessages,
+    output_rows: &[OutputRow],
+    value_row_of: impl Fn(u32) -> Option<u32>,
+) -> Vec<BadRecord> {
+    let output_index = |part_row: usize| {
+        let message = *part.message_indices.get(part_row)?;
+        let wanted = OutputRow { message, value_row: value_row_of(part_row as u32) };
+        let index = output_rows.partition_point(|row| *row < wanted);
+        if output_rows.get(index)?.message == message { Some(index) } else { None }
+    };
+    let mut records = part.bad_records;
+    for record in &mut records {
+        record.row = record.row.and_then(output_index);
+    }
+    records
 }
 
-impl RowPositions for Places {
+/// The rows of `column` at `indices`, and nulls at null indices. Makes no copy if these are all its rows in order.
+fn gather(column: &ArrayRef, indices: &UInt32Array) -> Result<ArrayRef> {
+    if column.is_empty() {
+        return Ok(new_null_array(column.data_type(), indices.len()));
+    }
+    let is_whole_column = indices.len() == column.len()
+        && indices.nulls().is_none()
+        && indices.values().iter().copied().eq(0..indices.len() as u32);
+    Ok(if is_whole_column { column.clone() } else { take(column, indices, None)? })
+}
+
+/// A message's position as errors show it: `topic-partition:offset`.
+fn describe_position(partition_name: &str, offset: i64) -> String {
+    format!("{partition_name}:{offset}")
+}
+
+/// The positions of the rows that a [`KafkaSplit`] has decoded.
+#[derive(Debug)]
+struct MessagePositions {
+    partition_name: Arc<str>,
+    /// The offset of each message of the split.
+    offsets: ScalarBuffer<i64>,
+    /// For each row, the index of its message.
+    message_indices: UInt32Array,
+}
+
+impl RowPositions for MessagePositions {
     fn describe(&self, row: usize) -> String {
-        match self.messages.values().get(row) {
-            Some(&message) => place(&self.name, self.offsets[message as usize]),
-            None => self.name.to_string(),
+        match self.message_indices.values().get(row) {
+            Some(&message) => describe_position(&self.partition_name, self.offsets[message as usize]),
+            None => self.partition_name.to_string(),
         }
     }
 }

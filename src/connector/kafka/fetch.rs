@@ -1,291 +1,348 @@
-//! The thread that takes messages from the Kafka client, a bounded way ahead of the job.
+//! The thread that consumes messages from the Kafka client, a bounded distance ahead of the job.
+//!
+//! The thread also discovers new partitions, and commits offsets to the consumer group.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rdkafka::consumer::{CommitMode, Consumer};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as ErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
-use super::block::{Block, BlockBuilder};
-use super::client::is_passing;
-use super::offsets::{self, Kafka, Offsets, Partition, Point, Topics};
+use super::client::{KafkaConsumer, is_transient, spawn_thread};
+use super::message_batch::{MessageBatch, MessageBatchBuilder};
+use super::offset_spec::{OffsetSpec, check_offsets_exist};
+use super::partition::{PartitionOffsets, TopicPartition, to_native_list};
+use super::topics::TopicSelection;
 use crate::{Error, Result};
 
-/// A delivery ends with the message that takes it to this size.
-const DELIVERY_BYTES: usize = 1 << 20;
-const DELIVERIES_AHEAD: usize = 32;
-/// How long a message may wait for others to share its delivery.
+/// The thread hands messages to the reader in rounds. A round ends with the message that takes it to this size.
+const ROUND_BYTES: usize = 1 << 20;
+/// The thread blocks when this many rounds wait for the reader, which is how backpressure reaches the client.
+const MAX_ROUNDS_AHEAD: usize = 32;
+/// How long the first message of a round may wait for others.
 const LINGER: Duration = Duration::from_millis(2);
+/// The shortest wait that the client can time.
+const MIN_WAIT: Duration = Duration::from_millis(1);
+/// How long a round waits for its first message, and how often the thread asks the client for its positions.
 const IDLE_WAIT: Duration = Duration::from_millis(50);
-/// How long the end of a job waits for its last commit to the group.
-const CLOSING_WAIT: Duration = Duration::from_secs(3);
+/// How long the end of a job waits for its last commit to the consumer group.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(2);
+/// The timeout of the requests that explain why an offset is out of range.
+const DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What is new in one partition. The first for a discovered partition has only its start.
-pub struct Progress {
-    pub partition: Partition,
-    pub block: Option<Block>,
-    /// The offset to read after it, which is past any transaction markers.
-    pub next: i64,
+/// What one round has fetched from one partition. The first update of a partition may have only its start offset.
+pub struct PartitionUpdate {
+    pub partition: TopicPartition,
+    pub messages: Option<MessageBatch>,
+    /// The offset to read after `messages`, which is past any transaction markers.
+    pub next_offset: i64,
 }
 
-/// What to fetch.
-pub struct Orders {
-    pub starts: Offsets,
-    pub stops: Offsets,
-    pub headers: bool,
-    pub topics: Topics,
-    /// How often to look for new partitions.
-    pub discovery: Option<Duration>,
+/// What the thread is to fetch.
+pub struct FetchPlan {
+    pub start_offsets: PartitionOffsets,
+    /// A partition is not fetched from this offset on. One that is missing here has no end.
+    pub stop_offsets: PartitionOffsets,
+    pub keeps_headers: bool,
+    pub topics: TopicSelection,
+    /// How often to look for new partitions. `None` for never.
+    pub discovery_interval: Option<Duration>,
 }
 
+/// What the reader asks of the thread.
 #[derive(Default)]
-struct Requests {
-    commit: Mutex<Option<Offsets>>,
-    close: AtomicBool,
+struct FetcherRequests {
+    /// The latest offsets to commit to the consumer group, until the thread takes them.
+    offsets_to_commit: Mutex<Option<PartitionOffsets>>,
+    should_close: AtomicBool,
 }
 
-/// The job's end of the thread. Dropping it closes the client.
-pub struct Feed {
-    deliveries: Option<Receiver<Result<Vec<Progress>>>>,
-    requests: Arc<Requests>,
-    /// Disconnects when the client has closed.
+/// The reader's handle on the fetching thread. Dropping the handle ends the thread and closes the client.
+pub struct FetcherHandle {
+    /// `None` only while the handle is being dropped.
+    rounds: Option<Receiver<Result<Vec<PartitionUpdate>>>>,
+    requests: Arc<FetcherRequests>,
+    /// Nothing is sent here. The channel disconnects when the client has closed.
     closed: Receiver<()>,
 }
 
-impl Feed {
-    pub fn start(kafka: Arc<Kafka>, orders: Orders) -> Result<Self> {
-        let (sender, deliveries) = mpsc::sync_channel(DELIVERIES_AHEAD);
-        let (closing, closed) = mpsc::channel();
-        let requests = Arc::new(Requests::default());
-        let shared = requests.clone();
-        let work = move || {
-            let mut fetcher =
-                Fetcher { kafka: &kafka, orders, lanes: BTreeMap::new(), sender, committed: None };
-            if let Err(error) = fetcher.run(&shared) {
-                let _ = fetcher.sender.send(Err(error));
-            }
-            fetcher.commit(&shared, CommitMode::Sync);
-            drop(fetcher);
-            drop(kafka);
-            drop(closing);
+impl FetcherHandle {
+    pub fn start(consumer: Arc<KafkaConsumer>, plan: FetchPlan) -> Result<Self> {
+        let (round_sender, rounds) = mpsc::sync_channel(MAX_ROUNDS_AHEAD);
+        let (closed_sender, closed) = mpsc::channel();
+        let requests = Arc::new(FetcherRequests::default());
+        let mut fetcher = KafkaFetcher {
+            consumer,
+            plan,
+            partitions: BTreeMap::new(),
+            rounds: round_sender,
+            requests: requests.clone(),
+            last_committed: None,
         };
-        (std::thread::Builder::new().name("sakia-kafka".into()).spawn(work))
-            .map_err(|error| Error::failed(format!("cannot start a thread for Kafka: {error}")))?;
-        Ok(Self { deliveries: Some(deliveries), requests, closed })
+        spawn_thread("sakia-kafka", move || {
+            if let Err(error) = fetcher.run() {
+                let _ = fetcher.rounds.send(Err(error));
+            }
+            fetcher.commit_on_close();
+            drop(fetcher);
+            drop(closed_sender);
+        })?;
+        Ok(Self { rounds: Some(rounds), requests, closed })
     }
 
-    /// The next delivery, if one is ready.
-    pub fn next(&self) -> Result<Option<Vec<Progress>>> {
-        match self.deliveries.as_ref().map(Receiver::try_recv) {
-            Some(Ok(delivery)) => delivery.map(Some),
+    /// Takes the updates of the next round, if one is ready. Never waits.
+    pub fn try_next(&self) -> Result<Option<Vec<PartitionUpdate>>> {
+        match self.rounds.as_ref().map(Receiver::try_recv) {
+            Some(Ok(round)) => Ok(Some(round?)),
             Some(Err(TryRecvError::Empty)) => Ok(None),
             _ => Err(Error::internal("the thread that reads Kafka has stopped")),
         }
     }
 
-    pub fn commit(&self, offsets: Offsets) {
-        *self.requests.commit.lock().unwrap_or_else(PoisonError::into_inner) = Some(offsets);
+    /// Asks the thread to commit these offsets to the consumer group, in place of any that it has not yet taken.
+    pub fn commit(&self, offsets: PartitionOffsets) {
+        *self.requests.offsets_to_commit.lock() = Some(offsets);
     }
 }
 
-impl Drop for Feed {
+impl Drop for FetcherHandle {
     fn drop(&mut self) {
-        self.requests.close.store(true, Ordering::Release);
-        self.deliveries = None;
-        let _ = self.closed.recv_timeout(CLOSING_WAIT);
+        self.requests.should_close.store(true, Ordering::Release);
+        // Dropping the receiver wakes a thread that is blocked by backpressure.
+        self.rounds = None;
+        let _ = self.closed.recv_timeout(CLOSE_TIMEOUT);
     }
 }
 
-/// A partition that is being fetched.
-struct Lane {
-    next: i64,
-    stop: i64,
-    /// The `next` that the job has been told of.
-    told: Option<i64>,
-    block: Option<BlockBuilder>,
+/// The progress of the thread in one partition.
+struct FetchedPartition {
+    next_offset: i64,
+    stop_offset: i64,
+    /// The `next_offset` that the reader was last told.
+    reported_offset: Option<i64>,
+    /// The messages of the current round.
+    messages: Option<MessageBatchBuilder>,
 }
 
-struct Fetcher<'a> {
-    kafka: &'a Kafka,
-    orders: Orders,
-    lanes: BTreeMap<Arc<str>, BTreeMap<i32, Lane>>,
-    sender: SyncSender<Result<Vec<Progress>>>,
-    committed: Option<Offsets>,
+impl FetchedPartition {
+    fn has_stopped(&self) -> bool {
+        self.next_offset >= self.stop_offset
+    }
 }
 
-impl Fetcher<'_> {
-    fn run(&mut self, requests: &Requests) -> Result<()> {
-        let starts = std::mem::take(&mut self.orders.starts);
-        self.assign(&starts).map_err(|error| self.failure(&error))?;
-        let (mut discovered, mut positioned) = (Instant::now(), Instant::now());
-        while !requests.close.load(Ordering::Acquire) {
-            self.gather()?;
-            if positioned.elapsed() >= IDLE_WAIT {
-                self.pass_markers().map_err(|error| self.failure(&error))?;
-                positioned = Instant::now();
+/// The state of the fetching thread.
+struct KafkaFetcher {
+    consumer: Arc<KafkaConsumer>,
+    plan: FetchPlan,
+    /// By topic and then by number, so that a message finds its partition without an allocation.
+    partitions: BTreeMap<Arc<str>, BTreeMap<i32, FetchedPartition>>,
+    rounds: SyncSender<Result<Vec<PartitionUpdate>>>,
+    requests: Arc<FetcherRequests>,
+    /// The offsets of the last asynchronous commit.
+    last_committed: Option<PartitionOffsets>,
+}
+
+impl KafkaFetcher {
+    fn run(&mut self) -> Result<()> {
+        let start_offsets = std::mem::take(&mut self.plan.start_offsets);
+        self.assign(&start_offsets).map_err(|error| self.read_error(&error))?;
+        // The messages of a round borrow from the consumer while the fetcher changes, so the loop has its own reference.
+        let consumer = self.consumer.clone();
+        let mut last_discovery = Instant::now();
+        let mut last_position_check = Instant::now();
+        while !self.requests.should_close.load(Ordering::Acquire) {
+            self.consume_round(&consumer)?;
+            if last_position_check.elapsed() >= IDLE_WAIT {
+                self.skip_transaction_markers().map_err(|error| self.read_error(&error))?;
+                last_position_check = Instant::now();
             }
-            if self.orders.discovery.is_some_and(|interval| discovered.elapsed() >= interval) {
-                // Brokers that do not answer now are asked again the next time.
-                if let Ok(found) = self.discover() {
-                    self.assign(&found).map_err(|error| self.failure(&error))?;
+            if self.plan.discovery_interval.is_some_and(|interval| last_discovery.elapsed() >= interval) {
+                // Brokers that do not answer are asked again at the next interval.
+                if let Ok(new_partitions) = self.discover_partitions() {
+                    self.assign(&new_partitions).map_err(|error| self.read_error(&error))?;
                 }
-                discovered = Instant::now();
+                last_discovery = Instant::now();
             }
-            self.deliver();
-            self.commit(requests, CommitMode::Async);
+            self.send_round();
+            self.commit_if_requested();
         }
         Ok(())
     }
 
-    fn assign(&mut self, starts: &Offsets) -> KafkaResult<()> {
-        let mut wanted = Vec::new();
-        for (partition, &next) in starts {
-            let stop = self.orders.stops.get(partition).copied().unwrap_or(i64::MAX);
-            let lane = Lane { next, stop, told: None, block: None };
-            self.lanes.entry(partition.topic.clone()).or_default().insert(partition.number, lane);
-            wanted.extend((next < stop).then_some((partition, Offset::Offset(next))));
+    /// Starts to fetch more partitions, each at its offset.
+    fn assign(&mut self, start_offsets: &PartitionOffsets) -> KafkaResult<()> {
+        let mut to_assign = Vec::new();
+        for (partition, &next_offset) in start_offsets {
+            let stop_offset = self.plan.stop_offsets.get(partition).copied().unwrap_or(i64::MAX);
+            let state = FetchedPartition { next_offset, stop_offset, reported_offset: None, messages: None };
+            if !state.has_stopped() {
+                to_assign.push((partition, Offset::Offset(next_offset)));
+            }
+            self.partitions.entry(partition.topic.clone()).or_default().insert(partition.number, state);
         }
-        if wanted.is_empty() { Ok(()) } else { self.kafka.incremental_assign(&offsets::list(wanted)?) }
+        if to_assign.is_empty() {
+            return Ok(());
+        }
+        self.consumer.incremental_assign(&to_native_list(to_assign)?)
     }
 
-    /// Takes messages until they fill a delivery or no more are ready.
-    fn gather(&mut self) -> Result<()> {
-        let (kafka, mut wait, mut taken) = (self.kafka, IDLE_WAIT, 0);
-        let mut first = None;
-        while taken < DELIVERY_BYTES {
-            match kafka.poll(wait) {
-                Some(Ok(message)) => taken += self.take(&message)?,
-                // The group hears of offsets only for the sake of monitoring.
-                Some(Err(KafkaError::MessageConsumption(Code::GroupAuthorizationFailed))) => break,
-                Some(Err(error)) if is_passing(&error) => break,
-                Some(Err(error)) => return Err(self.failure(&error)),
+    /// Consumes messages until they fill a round, or until no more come within the linger time.
+    fn consume_round(&mut self, consumer: &KafkaConsumer) -> Result<()> {
+        let mut wait = IDLE_WAIT;
+        let mut round_bytes = 0;
+        let mut first_message_at: Option<Instant> = None;
+        while round_bytes < ROUND_BYTES {
+            match consumer.poll(wait) {
+                Some(Ok(message)) => {
+                    round_bytes += self.add_message(&message)?;
+                    first_message_at.get_or_insert_with(Instant::now);
+                    wait = Duration::ZERO;
+                }
+                // Offsets are committed to the group only for the sake of monitoring.
+                Some(Err(KafkaError::MessageConsumption(ErrorCode::GroupAuthorizationFailed))) => break,
+                Some(Err(error)) if is_transient(&error) => break,
+                Some(Err(error)) => return Err(self.read_error(&error)),
+                // The client's queue is empty, so the next poll waits for the rest of the linger time.
                 None if wait.is_zero() => {
                     wait =
-                        first.map_or(Duration::ZERO, |first: Instant| LINGER.saturating_sub(first.elapsed()));
-                    if wait >= Duration::from_millis(1) {
-                        continue;
+                        first_message_at.map_or(Duration::ZERO, |time| LINGER.saturating_sub(time.elapsed()));
+                    if wait < MIN_WAIT {
+                        break;
                     }
-                    break;
                 }
                 None => break,
             }
-            first.get_or_insert_with(Instant::now);
-            wait = Duration::ZERO;
         }
         Ok(())
     }
 
-    /// Returns the bytes that the message adds to the delivery.
-    fn take(&mut self, message: &BorrowedMessage<'_>) -> Result<usize> {
-        let lane = self.lanes.get_mut(message.topic()).and_then(|topic| topic.get_mut(&message.partition()));
-        let Some(lane) = lane.filter(|lane| lane.next < lane.stop) else { return Ok(0) };
-        lane.next = lane.stop.min(message.offset() + 1);
-        if message.offset() >= lane.stop {
+    /// Adds a message to the round, unless it lies beyond its partition's stop offset. Returns the bytes added.
+    fn add_message(&mut self, message: &BorrowedMessage<'_>) -> Result<usize> {
+        let keeps_headers = self.plan.keeps_headers;
+        let Some(partition) = self.partition_mut(message.topic(), message.partition()) else { return Ok(0) };
+        if partition.has_stopped() {
             return Ok(0);
         }
-        lane.block.get_or_insert_with(|| BlockBuilder::new(self.orders.headers)).push(message)
+        partition.next_offset = partition.stop_offset.min(message.offset() + 1);
+        if message.offset() >= partition.stop_offset {
+            return Ok(0);
+        }
+        partition.messages.get_or_insert_with(|| MessageBatchBuilder::new(keeps_headers)).push(message)
     }
 
-    /// The markers of transactions take up offsets and are never handed over, so a partition that
-    /// ends in one is seen to reach its end only by the client's position.
-    fn pass_markers(&mut self) -> KafkaResult<()> {
-        let list = self.kafka.position()?;
+    fn partition_mut(&mut self, topic: &str, number: i32) -> Option<&mut FetchedPartition> {
+        self.partitions.get_mut(topic)?.get_mut(&number)
+    }
+
+    /// Advances each partition to the client's position, and stops fetching those that have reached their end.
+    ///
+    /// Transaction markers take up offsets and are never handed to a consumer. So only the client's position shows that
+    /// a partition which ends in a marker has been read to its end.
+    fn skip_transaction_markers(&mut self) -> KafkaResult<()> {
+        let positions = self.consumer.position()?;
         let mut stopped = Vec::new();
-        for entry in list.elements() {
-            let lane = self.lanes.get_mut(entry.topic()).and_then(|topic| topic.get_mut(&entry.partition()));
-            let Some(lane) = lane else { continue };
+        for entry in positions.elements() {
+            let Some(partition) = self.partition_mut(entry.topic(), entry.partition()) else { continue };
             if let Offset::Offset(position) = entry.offset() {
-                lane.next = lane.next.max(position.min(lane.stop));
+                partition.next_offset = partition.next_offset.max(position.min(partition.stop_offset));
             }
-            if lane.next >= lane.stop {
-                stopped.push(Partition { topic: entry.topic().into(), number: entry.partition() });
+            if partition.has_stopped() {
+                stopped.push(TopicPartition { topic: entry.topic().into(), number: entry.partition() });
             }
         }
         if stopped.is_empty() {
             return Ok(());
         }
-        self.kafka.incremental_unassign(&offsets::list(stopped.iter().map(|it| (it, Offset::Invalid)))?)
+        let to_unassign = to_native_list(stopped.iter().map(|partition| (partition, Offset::Invalid)))?;
+        self.consumer.incremental_unassign(&to_unassign)
     }
 
-    /// The partitions that have no lane yet, and their first offsets.
-    fn discover(&self) -> KafkaResult<Offsets> {
-        let timeout = Duration::from_secs(2);
-        let mut found = self.orders.topics.partitions(self.kafka, timeout)?.unwrap_or_default();
-        found.retain(|it| !self.lanes.get(&it.topic).is_some_and(|topic| topic.contains_key(&it.number)));
-        Point::Earliest.find(self.kafka, &found, timeout)
+    /// Finds the partitions that are not yet being fetched, and their earliest offsets.
+    fn discover_partitions(&self) -> KafkaResult<PartitionOffsets> {
+        let is_known = |partition: &TopicPartition| {
+            self.partitions.get(&partition.topic).is_some_and(|topic| topic.contains_key(&partition.number))
+        };
+        let mut partitions =
+            self.plan.topics.fetch_partitions(&self.consumer, DISCOVERY_TIMEOUT)?.unwrap_or_default();
+        partitions.retain(|partition| !is_known(partition));
+        OffsetSpec::Earliest.resolve(&self.consumer, &partitions, DISCOVERY_TIMEOUT)
     }
 
-    /// Blocks while the job is behind.
-    fn deliver(&mut self) {
-        let mut delivery = Vec::new();
-        for (topic, lanes) in &mut self.lanes {
-            for (&number, lane) in lanes {
-                if lane.told.replace(lane.next) != Some(lane.next) || lane.block.is_some() {
-                    let (partition, block) = (Partition { topic: topic.clone(), number }, lane.block.take());
-                    delivery.push(Progress {
-                        partition,
-                        block: block.map(BlockBuilder::finish),
-                        next: lane.next,
+    /// Sends the reader an update for each partition that has advanced. Blocks under backpressure.
+    fn send_round(&mut self) {
+        let mut updates = Vec::new();
+        for (topic, partitions) in &mut self.partitions {
+            for (&number, state) in partitions {
+                if state.reported_offset != Some(state.next_offset) || state.messages.is_some() {
+                    state.reported_offset = Some(state.next_offset);
+                    updates.push(PartitionUpdate {
+                        partition: TopicPartition { topic: topic.clone(), number },
+                        messages: state.messages.take().map(MessageBatchBuilder::finish),
+                        next_offset: state.next_offset,
                     });
                 }
             }
         }
-        if !delivery.is_empty() {
-            // It fails only once the job has asked to close.
-            let _ = self.sender.send(Ok(delivery));
+        if !updates.is_empty() {
+            // Sending fails only once the reader has asked the thread to close.
+            let _ = self.rounds.send(Ok(updates));
         }
     }
 
-    /// The checkpoint holds the offsets that count, so a commit that fails is let go. The closing
-    /// one repeats the last, which may still be on its way.
-    fn commit(&mut self, requests: &Requests, mode: CommitMode) {
-        let fresh = requests.commit.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let offsets = if matches!(mode, CommitMode::Sync) { fresh.or(self.committed.take()) } else { fresh };
-        let Some(offsets) = offsets.filter(|offsets| !offsets.is_empty()) else { return };
-        let list =
-            offsets::list(offsets.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))));
-        let _ = list.and_then(|list| self.kafka.commit(&list, mode));
-        self.committed = Some(offsets);
-    }
-
-    fn failure(&self, error: &KafkaError) -> Error {
-        let failure = self.kafka.context().failure(format!("cannot read {}", self.orders.topics), error);
-        if error.rdkafka_error_code() != Some(Code::AutoOffsetReset) {
-            return failure;
+    fn commit_if_requested(&mut self) {
+        let requested = self.requests.offsets_to_commit.lock().take();
+        if let Some(offsets) = requested {
+            self.commit(offsets, CommitMode::Async);
         }
-        let lanes = self.lanes.iter().flat_map(|(topic, lanes)| lanes.iter().map(move |lane| (topic, lane)));
-        let open = lanes.filter(|(_, (_, lane))| lane.next < lane.stop);
-        let next: Offsets = open
-            .map(|(topic, (&number, lane))| (Partition { topic: topic.clone(), number }, lane.next))
-            .collect();
-        let partitions: Vec<_> = next.keys().cloned().collect();
-        let find =
-            |point: Point| point.find(self.kafka, &partitions, Duration::from_secs(5)).unwrap_or_default();
-        check_retained(&next, &find(Point::Earliest), &find(Point::Latest)).err().unwrap_or(failure)
     }
-}
 
-/// Refuses to go on from an offset that its partition does not have.
-pub fn check_retained(next: &Offsets, earliest: &Offsets, latest: &Offsets) -> Result<()> {
-    for (partition, next) in next {
-        let cause = match (earliest.get(partition), latest.get(partition)) {
-            (Some(first), _) if next < first => {
-                format!("retention has removed the messages before offset {first}")
+    /// Commits the latest offsets and waits for the answer. The last asynchronous commit is repeated if there are no
+    /// newer offsets, because it may still be on its way.
+    fn commit_on_close(&mut self) {
+        let requested = self.requests.offsets_to_commit.lock().take();
+        if let Some(offsets) = requested.or(self.last_committed.take()) {
+            self.commit(offsets, CommitMode::Sync);
+        }
+    }
+
+    /// Commits offsets to the consumer group. A failure is ignored, because the checkpoint holds the offsets that count.
+    fn commit(&mut self, offsets: PartitionOffsets, mode: CommitMode) {
+        if offsets.is_empty() {
+            return;
+        }
+        let pairs = offsets.iter().map(|(partition, &offset)| (partition, Offset::Offset(offset)));
+        if let Ok(list) = to_native_list(pairs) {
+            let _ = self.consumer.commit(&list, mode);
+        }
+        self.last_committed = Some(offsets);
+    }
+
+    /// The job's error for a failure of the client. For an offset out of range, it names the partition and the cause.
+    fn read_error(&self, error: &KafkaError) -> Error {
+        let general_error =
+            self.consumer.context().request_error(format!("cannot read {}", self.plan.topics), error);
+        if error.rdkafka_error_code() != Some(ErrorCode::AutoOffsetReset) {
+            return general_error;
+        }
+        let mut next_offsets = PartitionOffsets::new();
+        for (topic, partitions) in &self.partitions {
+            for (&number, state) in partitions.iter().filter(|(_, state)| !state.has_stopped()) {
+                next_offsets.insert(TopicPartition { topic: topic.clone(), number }, state.next_offset);
             }
-            (_, Some(end)) if next > end => format!("the partition ends at offset {end}"),
-            _ => continue,
+        }
+        let partitions: Vec<_> = next_offsets.keys().cloned().collect();
+        let resolve = |spec: OffsetSpec| {
+            spec.resolve(&self.consumer, &partitions, DIAGNOSIS_TIMEOUT).unwrap_or_default()
         };
-        return Err(Error::failed(format!(
-            "cannot read offset {next} of the Kafka partition {partition}: {cause}"
-        ))
-        .help(
-            "to go on without those messages, start with a new checkpoint folder and a 'scan.startup.mode'",
-        ));
+        let check =
+            check_offsets_exist(&next_offsets, &resolve(OffsetSpec::Earliest), &resolve(OffsetSpec::Latest));
+        check.err().unwrap_or(general_error)
     }
-    Ok(())
 }

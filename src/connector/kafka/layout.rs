@@ -1,132 +1,211 @@
-//! Which of a table's columns are in a message's key and which in its value, and in what formats.
+//! Which of a table's columns are in a message's key and which are in its value, and in what formats.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 
 use crate::connector::TableSpec;
-use crate::format::FormatKind;
-use crate::options::{self, Options};
+use crate::format::{self, FormatRef, MessageFormat};
+use crate::options::{Options, unknown_name};
 use crate::{Error, Result};
 
-#[derive(Clone, Debug)]
-pub struct Layout {
-    pub key: Option<Half>,
-    pub value: Half,
-    pub primary_key: Vec<usize>,
-    pub upsert: bool,
+/// Whether the table uses the `upsert-kafka` connector, and not `kafka`.
+pub fn is_upsert(table: &TableSpec) -> bool {
+    table.options.get("connector") == Some("upsert-kafka")
 }
 
-/// The key or the value.
+/// Lists the options of the table's key format and value format, such as `key.json.ignore-parse-errors`.
+pub fn format_option_keys(table: &TableSpec) -> Result<Vec<String>> {
+    let formats = DeclaredFormats::from_options(&table.options)?;
+    let mut keys = formats.key.map(DeclaredFormat::option_keys).unwrap_or_default();
+    keys.extend(formats.value.option_keys());
+    Ok(keys)
+}
+
+/// How the rows of a Kafka table are stored in messages.
 #[derive(Clone, Debug)]
-pub struct Half {
-    pub format: FormatKind,
-    /// Indices into the table's physical columns.
+pub struct MessageLayout {
+    /// `None` if the table has no `'key.format'`.
+    pub key: Option<MessagePart>,
+    pub value: MessagePart,
+    /// The indices of the primary key among the table's physical columns.
+    pub primary_key: Vec<usize>,
+    /// Whether a message replaces the earlier one with its key, and a null value deletes that key.
+    pub is_upsert: bool,
+}
+
+impl MessageLayout {
+    pub fn new(table: &TableSpec) -> Result<Self> {
+        let options = &table.options;
+        let is_upsert = is_upsert(table);
+        let formats = DeclaredFormats::from_options(options)?;
+        let primary_key = column_indices(table, table.primary_key.iter().map(String::as_str))?;
+        let key_columns = match options.get("key.fields") {
+            Some(names) => column_indices(table, names.split(';').map(str::trim))?,
+            None if is_upsert => primary_key.clone(),
+            None => Vec::new(),
+        };
+        let value_excludes_key =
+            options.get_parsed("value.fields-include", parse_is_except_key)?.unwrap_or(false);
+        let key_prefix = options.get("key.fields-prefix").unwrap_or("");
+
+        let has_changelog_value = formats.value.format.is_changelog();
+        let problem = if !table.partitioned_by.is_empty() {
+            Some("cannot be PARTITIONED BY")
+        } else if is_upsert && primary_key.is_empty() {
+            Some("needs a PRIMARY KEY")
+        } else if is_upsert && has_changelog_value {
+            Some("cannot have a changelog format")
+        } else if !is_upsert && !primary_key.is_empty() && !has_changelog_value {
+            Some("cannot keep a PRIMARY KEY, as 'upsert-kafka' does")
+        } else if formats.key.is_none() && (value_excludes_key || !key_columns.is_empty()) {
+            Some("needs 'key.format'")
+        } else if formats.key.is_some() && key_columns.is_empty() {
+            Some("needs 'key.fields' for its 'key.format'")
+        } else if formats.key.is_some_and(|key| key.format.is_changelog()) {
+            Some("cannot have a changelog format for its key")
+        } else if !key_prefix.is_empty() && !value_excludes_key {
+            Some("needs 'value.fields-include' = 'EXCEPT_KEY' for its 'key.fields-prefix'")
+        } else {
+            None
+        };
+        if let Some(problem) = problem {
+            let message = format!("the {} table {} {problem}", connector_name(is_upsert), table.name);
+            return Err(Error::invalid(message).near(&table.name));
+        }
+
+        let mut value_columns: Vec<usize> = (0..table.schema.fields().len()).collect();
+        if value_excludes_key {
+            value_columns.retain(|column| !key_columns.contains(column));
+        }
+        let value = MessagePart::new(table, formats.value, value_columns, "")?;
+        let key = formats.key.map(|key| MessagePart::new(table, key, key_columns, key_prefix)).transpose()?;
+        Ok(Self { key, value, primary_key, is_upsert })
+    }
+
+    /// Whether the topic holds updates and deletes as well as inserts.
+    pub fn is_changelog(&self) -> bool {
+        self.is_upsert || self.value.format.is_changelog()
+    }
+
+    /// The table's value of the `'connector'` option.
+    pub fn connector_name(&self) -> &'static str {
+        connector_name(self.is_upsert)
+    }
+}
+
+fn connector_name(is_upsert: bool) -> &'static str {
+    if is_upsert { "upsert-kafka" } else { "kafka" }
+}
+
+/// The key or the value of a table's messages.
+#[derive(Clone, Debug)]
+pub struct MessagePart {
+    pub format: FormatRef,
+    /// The indices of the part's columns among the table's physical columns.
     pub columns: Vec<usize>,
-    /// Those columns, by their names in the message.
+    /// Those columns, under the names that they have in a message.
     pub schema: SchemaRef,
-    /// The format's options, each starting with the format's name.
+    /// The format's options without `key.` or `value.`, so that each starts with the format's name.
     pub options: Options,
 }
 
-/// The format in the option `{prefix}format`, and that prefix, which its own options share.
-type Declared = (FormatKind, &'static str);
-
-fn formats(options: &Options) -> Result<(Option<Declared>, Declared)> {
-    let declared = |prefix: &'static str| -> Result<Option<Declared>> {
-        let Some(name) = options.get(&format!("{prefix}format")) else { return Ok(None) };
-        match FormatKind::named(name)? {
-            FormatKind::Parquet => Err(Error::unsupported("the parquet format in Kafka messages").near(name)),
-            format => Ok(Some((format, prefix))),
-        }
-    };
-    match (declared("")?, declared("value.")?) {
-        (Some(value), None) | (None, Some(value)) => Ok((declared("key.")?, value)),
-        _ => Err(Error::invalid("a Kafka table needs exactly one of 'format' and 'value.format'")),
-    }
-}
-
-pub fn format_options(table: &TableSpec) -> Result<Vec<String>> {
-    let (key, value) = formats(&table.options)?;
-    let keys = |(format, prefix): Declared| format.options().map(move |key| format!("{prefix}{key}"));
-    Ok(key.into_iter().chain([value]).flat_map(keys).collect())
-}
-
-fn column(table: &TableSpec, name: &str) -> Result<usize> {
-    let names = table.schema.fields().iter().map(|field| field.name().as_str());
-    table.schema.index_of(name).map_err(|_| options::unknown_name("physical column", name, names))
-}
-
-impl Half {
-    /// `strip` is taken off the front of each column's name.
-    fn new(table: &TableSpec, (format, prefix): Declared, columns: Vec<usize>, strip: &str) -> Result<Self> {
-        let field = |&index: &usize| {
+impl MessagePart {
+    /// `column_prefix` starts the name of each column in the table, and is left out in a message.
+    fn new(
+        table: &TableSpec,
+        declared: DeclaredFormat,
+        columns: Vec<usize>,
+        column_prefix: &str,
+    ) -> Result<Self> {
+        let mut fields = Vec::new();
+        for &index in &columns {
             let field = table.schema.field(index);
-            let name = field.name().strip_prefix(strip).ok_or_else(|| {
-                Error::invalid(format!("the key column {} does not start with '{strip}'", field.name()))
-                    .near("key.fields-prefix")
-            })?;
-            Ok(field.clone().with_name(name))
-        };
-        let schema = Arc::new(Schema::new(columns.iter().map(field).collect::<Result<Vec<_>>>()?));
-        let options =
-            table.options.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value)));
-        let options = options.filter(|(key, _)| key.starts_with(format.name())).collect();
-        Ok(Self { format, columns, schema, options })
+            let Some(name) = field.name().strip_prefix(column_prefix) else {
+                let message =
+                    format!("the key column {} does not start with '{column_prefix}'", field.name());
+                return Err(Error::invalid(message).near("key.fields-prefix"));
+            };
+            fields.push(field.clone().with_name(name));
+        }
+        let mut options = Options::default();
+        for (key, value) in table.options.iter() {
+            if let Some(key) = key.strip_prefix(declared.option_prefix)
+                && key.starts_with(declared.format.name())
+            {
+                options.set(key, value);
+            }
+        }
+        Ok(Self { format: declared.format, columns, schema: Arc::new(Schema::new(fields)), options })
+    }
+
+    /// The side of the part's format that decodes and encodes messages.
+    pub fn message_format(&self) -> Result<&'static dyn MessageFormat> {
+        message_format(self.format)
     }
 }
 
-impl Layout {
-    pub fn new(table: &TableSpec) -> Result<Self> {
-        let (options, upsert) = (&table.options, super::is_upsert(table));
-        let (key, value) = formats(options)?;
-        let primary_key =
-            table.primary_key.iter().map(|name| column(table, name)).collect::<Result<Vec<_>>>()?;
-        let key_columns = match options.get("key.fields") {
-            Some(names) => names.split(';').map(|name| column(table, name.trim())).collect::<Result<_>>()?,
-            None if upsert => primary_key.clone(),
-            None => Vec::new(),
-        };
-        let except_key =
-            options.get_parsed("value.fields-include", |text| match text.to_uppercase().as_str() {
-                "ALL" => Ok(false),
-                "EXCEPT_KEY" => Ok(true),
-                _ => Err(Error::invalid(format!("'{text}' is not ALL or EXCEPT_KEY"))),
-            })?;
-        let (except_key, prefix) = (except_key == Some(true), options.get("key.fields-prefix").unwrap_or(""));
-        let is_changelog = |declared: Declared| declared.0 == FormatKind::DebeziumJson;
+/// Fails for a format that exists only as files.
+fn message_format(format: FormatRef) -> Result<&'static dyn MessageFormat> {
+    let name = format.name();
+    format
+        .message_format()
+        .ok_or_else(|| Error::unsupported(format!("the {name} format in Kafka messages")).near(name))
+}
 
-        let rules = [
-            (!table.partitioned_by.is_empty(), "cannot be PARTITIONED BY"),
-            (upsert && primary_key.is_empty(), "needs a PRIMARY KEY"),
-            (upsert && is_changelog(value), "cannot have a changelog format"),
-            (
-                !upsert && !primary_key.is_empty() && !is_changelog(value),
-                "cannot keep a PRIMARY KEY, as 'upsert-kafka' does",
-            ),
-            (key.is_none() && (except_key || !key_columns.is_empty()), "needs 'key.format'"),
-            (key.is_some() && key_columns.is_empty(), "needs 'key.fields' for its 'key.format'"),
-            (key.is_some_and(is_changelog), "cannot have a changelog format for its key"),
-            (
-                !prefix.is_empty() && !except_key,
-                "needs 'value.fields-include' = 'EXCEPT_KEY' for its 'key.fields-prefix'",
-            ),
-        ];
-        if let Some((_, rule)) = rules.iter().find(|(broken, _)| *broken) {
-            let connector = if upsert { "upsert-kafka" } else { "kafka" };
-            return Err(
-                Error::invalid(format!("the {connector} table {} {rule}", table.name)).near(&table.name)
-            );
-        }
-        let value_columns =
-            (0..table.schema.fields().len()).filter(|it| !(except_key && key_columns.contains(it)));
-        let value = Half::new(table, value, value_columns.collect(), "")?;
-        let key = key.map(|key| Half::new(table, key, key_columns, prefix)).transpose()?;
-        Ok(Self { key, value, primary_key, upsert })
+/// The formats that a table's options name.
+struct DeclaredFormats {
+    key: Option<DeclaredFormat>,
+    value: DeclaredFormat,
+}
+
+impl DeclaredFormats {
+    fn from_options(options: &Options) -> Result<Self> {
+        let unprefixed = DeclaredFormat::from_options(options, "")?;
+        let prefixed = DeclaredFormat::from_options(options, "value.")?;
+        let Some(value) = unprefixed.xor(prefixed) else {
+            return Err(Error::invalid("a Kafka table needs exactly one of 'format' and 'value.format'"));
+        };
+        Ok(Self { key: DeclaredFormat::from_options(options, "key.")?, value })
+    }
+}
+
+/// The format in the option `<option_prefix>format`.
+#[derive(Clone, Copy)]
+struct DeclaredFormat {
+    format: FormatRef,
+    /// `key.`, `value.` or nothing. The format's own options have the same prefix.
+    option_prefix: &'static str,
+}
+
+impl DeclaredFormat {
+    /// Reads the option, if it is set. Fails if the format cannot be used for messages.
+    fn from_options(options: &Options, option_prefix: &'static str) -> Result<Option<Self>> {
+        let Some(name) = options.get(&format!("{option_prefix}format")) else { return Ok(None) };
+        let format = format::by_name(name)?;
+        message_format(format)?;
+        Ok(Some(Self { format, option_prefix }))
     }
 
-    /// Whether the topic is a changelog.
-    pub fn updates(&self) -> bool {
-        self.upsert || self.value.format == FormatKind::DebeziumJson
+    fn option_keys(self) -> Vec<String> {
+        self.format.option_keys().iter().map(|key| format!("{}{key}", self.option_prefix)).collect()
+    }
+}
+
+/// Finds columns by their names among the table's physical columns.
+fn column_indices<'a>(table: &TableSpec, names: impl Iterator<Item = &'a str>) -> Result<Vec<usize>> {
+    let index_of = |name: &str| {
+        let known_names = table.schema.fields().iter().map(|field| field.name().as_str());
+        table.schema.index_of(name).map_err(|_| unknown_name("physical column", name, known_names))
+    };
+    names.map(index_of).collect()
+}
+
+/// Parses `'value.fields-include'`, and returns whether the value leaves out the columns of the key.
+fn parse_is_except_key(text: &str) -> Result<bool> {
+    match text.to_uppercase().as_str() {
+        "ALL" => Ok(false),
+        "EXCEPT_KEY" => Ok(true),
+        _ => Err(Error::invalid(format!("'{text}' is not ALL or EXCEPT_KEY"))),
     }
 }

@@ -1,19 +1,27 @@
-//! The `kafka` and `upsert-kafka` connectors.
+//! The `kafka` and `upsert-kafka` connectors, on librdkafka.
+//!
+//! Reading: `source` finds the offsets to start and stop at, `fetch` consumes messages on a background thread,
+//! `reader` hands them out as splits, and `decode` turns them into rows. Writing is in `sink`. Both directions share
+//! `layout`, which maps a table's columns to the key and the value of a message.
 
-mod block;
 mod client;
 mod decode;
 mod fetch;
 mod layout;
+mod message_batch;
 mod metadata;
 mod monitor;
-mod offsets;
+mod offset_spec;
+mod partition;
+mod position;
 mod properties;
+mod reader;
 mod sink;
 mod source;
 #[cfg(test)]
 mod tests;
 mod topic_id;
+mod topics;
 
 use super::TableSpec;
 use super::factory::ConnectorFactory;
@@ -21,14 +29,16 @@ use crate::Result;
 
 pub(super) const FACTORY: ConnectorFactory = ConnectorFactory {
     name: "kafka",
-    option_keys: options,
+    option_keys,
     infer_schema: None,
-    create_source: Some(source::source),
-    create_sink: Some(sink::sink),
+    create_source: Some(source::create_source),
+    create_sink: Some(sink::create_sink),
 };
+
 pub(super) const UPSERT_FACTORY: ConnectorFactory = ConnectorFactory { name: "upsert-kafka", ..FACTORY };
 
-const OPTIONS: &[&str] = &[
+/// The options of both connectors, apart from those of their formats.
+const COMMON_OPTIONS: &[&str] = &[
     "topic",
     "topic-pattern",
     "properties.*",
@@ -47,8 +57,8 @@ const OPTIONS: &[&str] = &[
     "sink.transactional-id-prefix",
 ];
 
-/// An upsert table is keyed by its primary key, and is right only when read from its start.
-const NOT_FOR_UPSERTS: &[&str] = &[
+/// The options that `upsert-kafka` lacks: it is keyed by its primary key, and is right only when read from its start.
+const NON_UPSERT_OPTIONS: &[&str] = &[
     "key.fields",
     "scan.startup.mode",
     "scan.startup.specific-offsets",
@@ -56,25 +66,11 @@ const NOT_FOR_UPSERTS: &[&str] = &[
     "sink.partitioner",
 ];
 
-fn is_upsert(table: &TableSpec) -> bool {
-    table.options.get("connector") == Some("upsert-kafka")
-}
-
-fn options(table: &TableSpec) -> Result<Vec<String>> {
-    let own = OPTIONS.iter().chain(if is_upsert(table) { &[] } else { NOT_FOR_UPSERTS });
-    Ok(own.map(|key| key.to_string()).chain(layout::format_options(table)?).collect())
-}
-
-/// The names in the `topic` option, in order.
-fn topics(text: &str) -> Result<Vec<String>> {
-    let legal = |name: &str| {
-        (1..250).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-    };
-    let names: std::collections::BTreeSet<&str> = text.split(';').map(str::trim).collect();
-    match names.iter().find(|name| !legal(name)) {
-        Some(name) => Err(crate::Error::invalid(format!("'{name}' cannot be the name of a topic"))
-            .help("separate several topics with ';'")
-            .near("topic")),
-        None => Ok(names.into_iter().map(String::from).collect()),
+fn option_keys(table: &TableSpec) -> Result<Vec<String>> {
+    let mut keys: Vec<String> = COMMON_OPTIONS.iter().map(|key| key.to_string()).collect();
+    if !layout::is_upsert(table) {
+        keys.extend(NON_UPSERT_OPTIONS.iter().map(|key| key.to_string()));
     }
+    keys.extend(layout::format_option_keys(table)?);
+    Ok(keys)
 }

@@ -1,18 +1,22 @@
-//! Turns a table's `properties.*` into librdkafka's settings, from the Java client's names too.
+//! Turns a table's `properties.*` options into librdkafka's settings. The Java client's names are accepted too.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 use regex::Regex;
 
-use crate::options::{self, Options, parse_count};
+use crate::options::{Options, parse_count, parse_option};
 use crate::{Error, Result};
 
-/// The Java client's names, and librdkafka's for the same thing.
-const RENAMED: &[(&str, &str)] = &[
+const DEFAULT_API_TIMEOUT_MILLIS: u32 = 10_000;
+
+/// Pairs of a name that a table may use and librdkafka's name for the same setting.
+const ALIASES: &[(&str, &str)] = &[
+    // These are the Java client's names.
     ("fetch.max.wait.ms", "fetch.wait.max.ms"),
     ("max.request.size", "message.max.bytes"),
     ("receive.buffer.bytes", "socket.receive.buffer.bytes"),
@@ -21,186 +25,259 @@ const RENAMED: &[(&str, &str)] = &[
     ("ssl.keystore.key", "ssl.key.pem"),
     ("ssl.truststore.certificates", "ssl.ca.pem"),
     ("ssl.truststore.location", "ssl.ca.location"),
-    // librdkafka has two names for each of these. With one, a table's value replaces our default.
+    // librdkafka has two names for each of these. Using only one lets a table's value replace the connector's default.
     ("request.required.acks", "acks"),
     ("max.in.flight.requests.per.connection", "max.in.flight"),
     ("metadata.broker.list", "bootstrap.servers"),
 ];
 
-const RUNS_CODE: &str = "a script may not load or run other programs";
-const OURS: &str = "the connector sets it";
+const RUNS_OTHER_CODE: &str = "a script may not load or run other programs";
+const SET_BY_CONNECTOR: &str = "the connector sets it";
 
-const REFUSED: &[(&str, &str)] = &[
-    ("plugin.library.paths", RUNS_CODE),
-    ("sasl.kerberos.kinit.cmd", RUNS_CODE),
-    ("ssl.engine.location", RUNS_CODE),
-    ("ssl.providers", RUNS_CODE),
-    ("auto.commit.enable", OURS),
-    ("delivery.report.only.error", OURS),
-    ("enable.auto.offset.store", OURS),
-    ("enable.partition.eof", OURS),
+/// The settings that a table may not have, each with the reason or the remedy.
+const REFUSED_SETTINGS: &[(&str, &str)] = &[
+    ("plugin.library.paths", RUNS_OTHER_CODE),
+    ("sasl.kerberos.kinit.cmd", RUNS_OTHER_CODE),
+    ("ssl.engine.location", RUNS_OTHER_CODE),
+    ("ssl.providers", RUNS_OTHER_CODE),
+    ("auto.commit.enable", SET_BY_CONNECTOR),
+    ("delivery.report.only.error", SET_BY_CONNECTOR),
+    ("enable.auto.offset.store", SET_BY_CONNECTOR),
+    ("enable.partition.eof", SET_BY_CONNECTOR),
     ("test.mock.num.brokers", "name a broker in 'properties.bootstrap.servers'"),
     ("transactional.id", "the sink is at-least-once, and uses no transactions"),
 ];
 
-/// Values may be secrets, so `Debug` shows none and messages pass through [`Self::scrub`].
+/// A setting whose name contains one of these has a secret value.
+const SECRET_MARKERS: [&str; 5] = ["password", "secret", "passphrase", "key.pem", "oauthbearer.config"];
+
+/// The settings of a table's Kafka clients. Values may be secrets, so `Debug` shows none, and error messages pass
+/// through [`Self::redact`].
 #[derive(Clone)]
-pub struct Properties {
-    native: BTreeMap<String, String>,
-    /// Where a partition with no committed offset starts. The client itself never resets an offset.
-    pub reset: Option<String>,
+pub struct KafkaProperties {
+    /// By librdkafka's names.
+    settings: BTreeMap<String, String>,
+    /// Where a partition with no committed offset starts. The connector applies this: the client never resets an offset.
+    pub auto_offset_reset: Option<String>,
     /// How long the brokers have to answer when the job starts.
-    pub patience: Duration,
+    pub api_timeout: Duration,
 }
 
-impl fmt::Debug for Properties {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.native.keys()).finish()
+impl fmt::Debug for KafkaProperties {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_set().entries(self.settings.keys()).finish()
     }
 }
 
-fn refuse(key: &str, why: &str) -> Error {
-    let key = format!("properties.{key}");
-    Error::invalid(format!("'{key}' is not supported as it is given")).help(why).near(key)
-}
-
-impl Properties {
-    pub fn new(options: &Options) -> Result<Self> {
+impl KafkaProperties {
+    pub fn from_options(options: &Options) -> Result<Self> {
         options.required("properties.bootstrap.servers")?;
-        let given = options.iter().filter_map(|(key, value)| Some((key.strip_prefix("properties.")?, value)));
-        let mut given: BTreeMap<&str, &str> = given.collect();
-        let mut native = BTreeMap::new();
-        let mut set = |key: &str, value: &str| native.insert(key.to_owned(), value.to_owned());
+        let properties =
+            options.iter().filter_map(|(key, value)| Some((key.strip_prefix("properties.")?, value)));
+        let mut translator =
+            PropertyTranslator { untranslated: properties.collect(), settings: BTreeMap::new() };
 
-        let reset = given.remove("auto.offset.reset").map(String::from);
-        let patience = given.remove("default.api.timeout.ms");
-        let patience = patience
-            .map(|text| options::parse_option("properties.default.api.timeout.ms", text, parse_count::<u32>));
-        // A micro-batch's budget takes its place.
-        given.remove("max.poll.records");
-        if given.remove("enable.auto.commit").is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
-            return Err(refuse(
-                "enable.auto.commit",
-                "offsets are committed to the group after each checkpoint",
-            ));
-        }
-        if let Some(bytes) = given.remove("buffer.memory") {
-            let bytes = options::parse_option("properties.buffer.memory", bytes, parse_count::<u64>)?;
-            set("queue.buffering.max.kbytes", &bytes.div_ceil(1024).to_string());
-        }
-        if let Some(config) = given.remove("sasl.jaas.config") {
-            let (username, password) = login(config).ok_or_else(|| {
-                refuse(
-                    "sasl.jaas.config",
-                    "it must be a PlainLoginModule or ScramLoginModule with a username and a password",
-                )
-            })?;
-            set("sasl.username", &username);
-            set("sasl.password", &password);
-        }
-        if given.get("ssl.endpoint.identification.algorithm") == Some(&"") {
-            given.insert("ssl.endpoint.identification.algorithm", "none");
-        }
-        let trust = given.remove("ssl.truststore.type");
-        let is_pem = |kind: &str| kind.eq_ignore_ascii_case("PEM");
-        if !trust.map_or(!given.contains_key("ssl.truststore.location"), is_pem) {
-            return Err(refuse(
-                "ssl.truststore.location",
-                "export it as PEM, and set 'properties.ssl.truststore.type' = 'PEM'",
-            ));
-        }
-        match given.remove("ssl.keystore.type") {
-            Some(kind) if is_pem(kind) => {
-                if let Some(file) = given.remove("ssl.keystore.location") {
-                    set("ssl.key.location", file);
-                    set("ssl.certificate.location", file);
-                }
-            }
-            Some(kind) if !kind.eq_ignore_ascii_case("PKCS12") => {
-                return Err(refuse("ssl.keystore.type", "convert the key store to PKCS12 or PEM"));
-            }
-            _ => {}
-        }
-        for (key, value) in given {
-            let name = RENAMED.iter().find(|(java, _)| *java == key).map_or(key, |(_, name)| name);
-            // librdkafka also takes any topic setting with this prefix.
-            let bare = name.trim_start_matches("topic.");
-            if let Some((_, why)) = REFUSED.iter().find(|(refused, _)| *refused == bare) {
-                return Err(refuse(key, why));
-            }
-            if bare != name && ["auto.offset.reset", "acks", "request.required.acks"].contains(&bare) {
-                return Err(refuse(key, "leave out 'topic.'"));
-            }
-            check(key, name, value)?;
-            set(name, value);
-        }
-        let patience = Duration::from_millis(patience.transpose()?.unwrap_or(10_000).into());
-        Ok(Self { native, reset, patience })
+        let auto_offset_reset = translator.take("auto.offset.reset").map(String::from);
+        let api_timeout = translator.take("default.api.timeout.ms");
+        translator.translate_batching()?;
+        translator.translate_login()?;
+        translator.translate_tls()?;
+        let settings = translator.finish()?;
+
+        let api_timeout_millis = match api_timeout {
+            Some(text) => parse_option("properties.default.api.timeout.ms", text, parse_count::<u32>)?,
+            None => DEFAULT_API_TIMEOUT_MILLIS,
+        };
+        Ok(Self {
+            settings,
+            auto_offset_reset,
+            api_timeout: Duration::from_millis(api_timeout_millis.into()),
+        })
     }
 
-    pub fn get(&self, key: &str) -> Option<&str> {
-        self.native.get(key).map(String::as_str)
+    /// The table's value for a setting, by librdkafka's name.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.settings.get(name).map(String::as_str)
+    }
+
+    /// Whether the table names a consumer group.
+    pub fn has_group(&self) -> bool {
+        self.settings.contains_key("group.id")
     }
 
     /// Makes a producer keep each partition's messages in order through retries.
     ///
-    /// Idempotence does that, and is on unless the table turns it off or asks for fewer acknowledgements
-    /// than it needs. Without it, only one request may be in flight.
-    pub fn keep_order(&mut self) {
+    /// Idempotence does that, and is on unless the table turns it off or asks for fewer acknowledgements than it needs.
+    /// Without idempotence, only one request may be in flight.
+    pub fn preserve_order(&mut self) {
         let is_idempotent = match self.get("enable.idempotence") {
             Some(value) => ["true", "t", "1"].contains(&value.to_lowercase().as_str()),
             None => matches!(self.get("acks"), None | Some("all" | "-1")),
         };
-        self.native.insert("enable.idempotence".into(), is_idempotent.to_string());
+        self.settings.insert("enable.idempotence".into(), is_idempotent.to_string());
         if !is_idempotent {
-            self.native.insert("max.in.flight".into(), "1".into());
+            self.settings.insert("max.in.flight".into(), "1".into());
         }
     }
 
-    /// The table's settings over `defaults`.
-    pub fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+    /// The configuration of a client, in which the table's settings override `defaults`.
+    pub fn client_config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let defaults = [("client.id", "sakia"), ("log_level", "0")].iter().chain(defaults);
-        defaults.map(|(key, value)| (key.to_string(), value.to_string())).chain(self.native.clone()).collect()
+        let defaults = defaults.map(|(name, value)| (name.to_string(), value.to_string()));
+        defaults.chain(self.settings.clone()).collect()
     }
 
-    /// `text` without any secret that a library or a broker has quoted in it.
-    pub fn scrub(&self, text: &str) -> String {
-        let is_secret = |key: &str| {
-            ["password", "secret", "passphrase", "key.pem", "oauthbearer.config"]
-                .iter()
-                .any(|word| key.contains(word))
-        };
-        let secrets = self.native.iter().filter(|(key, value)| is_secret(key) && !value.is_empty());
-        secrets.fold(text.to_owned(), |text, (_, secret)| text.replace(secret, "***"))
+    /// Replaces with `***` any secret that a library or a broker has quoted in `text`.
+    pub fn redact(&self, text: &str) -> String {
+        let mut redacted = text.to_owned();
+        for (name, value) in &self.settings {
+            if !value.is_empty() && SECRET_MARKERS.iter().any(|marker| name.contains(marker)) {
+                redacted = redacted.replace(value, "***");
+            }
+        }
+        redacted
     }
 }
 
-/// Has librdkafka judge one setting. Its own message is left out, as it quotes the value.
-fn check(key: &str, name: &str, value: &str) -> Result<()> {
-    use rdkafka::error::KafkaError::ClientConfig as Wrong;
-    let key = format!("properties.{key}");
+/// Translates a table's properties into librdkafka's settings, a few at a time.
+struct PropertyTranslator<'a> {
+    /// The properties that are left, without the prefix `properties.`.
+    untranslated: BTreeMap<&'a str, &'a str>,
+    settings: BTreeMap<String, String>,
+}
+
+impl<'a> PropertyTranslator<'a> {
+    /// Removes a property that is not passed to librdkafka as it is, and returns its value.
+    fn take(&mut self, key: &str) -> Option<&'a str> {
+        self.untranslated.remove(key)
+    }
+
+    fn set(&mut self, name: &str, value: &str) {
+        self.settings.insert(name.to_owned(), value.to_owned());
+    }
+
+    /// Translates the Java client's settings for polls, commits and buffers.
+    fn translate_batching(&mut self) -> Result<()> {
+        // A micro-batch's budget takes the place of this limit.
+        self.take("max.poll.records");
+        if self.take("enable.auto.commit").is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
+            return Err(refusal(
+                "enable.auto.commit",
+                "offsets are committed to the group after each checkpoint",
+            ));
+        }
+        if let Some(text) = self.take("buffer.memory") {
+            let bytes = parse_option("properties.buffer.memory", text, parse_count::<u64>)?;
+            self.set("queue.buffering.max.kbytes", &bytes.div_ceil(1024).to_string());
+        }
+        Ok(())
+    }
+
+    /// Translates the Java client's JAAS entry.
+    fn translate_login(&mut self) -> Result<()> {
+        let Some(entry) = self.take("sasl.jaas.config") else { return Ok(()) };
+        let Some(login) = parse_jaas_entry(entry) else {
+            let help = "it must be a PlainLoginModule or ScramLoginModule with a username and a password";
+            return Err(refusal("sasl.jaas.config", help));
+        };
+        self.set("sasl.username", &login.username);
+        self.set("sasl.password", &login.password);
+        Ok(())
+    }
+
+    /// Translates the Java client's trust store and key store. librdkafka cannot read Java's own JKS format.
+    fn translate_tls(&mut self) -> Result<()> {
+        // The Java client turns the check of the host name off with an empty value.
+        if let Some(algorithm) = self.untranslated.get_mut("ssl.endpoint.identification.algorithm")
+            && algorithm.is_empty()
+        {
+            *algorithm = "none";
+        }
+        let is_trust_store_readable = match self.take("ssl.truststore.type") {
+            Some(store_type) => store_type.eq_ignore_ascii_case("PEM"),
+            None => !self.untranslated.contains_key("ssl.truststore.location"),
+        };
+        if !is_trust_store_readable {
+            let help = "export it as PEM, and set 'properties.ssl.truststore.type' = 'PEM'";
+            return Err(refusal("ssl.truststore.location", help));
+        }
+        let Some(key_store_type) = self.take("ssl.keystore.type") else { return Ok(()) };
+        if key_store_type.eq_ignore_ascii_case("PEM") {
+            if let Some(file) = self.take("ssl.keystore.location") {
+                self.set("ssl.key.location", file);
+                self.set("ssl.certificate.location", file);
+            }
+        } else if !key_store_type.eq_ignore_ascii_case("PKCS12") {
+            return Err(refusal("ssl.keystore.type", "convert the key store to PKCS12 or PEM"));
+        }
+        Ok(())
+    }
+
+    /// Checks the properties that are left, passes them on under librdkafka's names, and returns all the settings.
+    fn finish(mut self) -> Result<BTreeMap<String, String>> {
+        for (key, value) in std::mem::take(&mut self.untranslated) {
+            let name = ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |(_, name)| name);
+            // librdkafka also takes any topic setting with this prefix.
+            let unprefixed = name.trim_start_matches("topic.");
+            if let Some((_, help)) = REFUSED_SETTINGS.iter().find(|(refused, _)| *refused == unprefixed) {
+                return Err(refusal(key, help));
+            }
+            if unprefixed != name
+                && ["auto.offset.reset", "acks", "request.required.acks"].contains(&unprefixed)
+            {
+                return Err(refusal(key, "leave out 'topic.'"));
+            }
+            check_with_librdkafka(key, name, value)?;
+            self.set(name, value);
+        }
+        Ok(self.settings)
+    }
+}
+
+/// The error for the option `properties.<key>`. It never quotes the value.
+fn refusal(key: &str, help: &str) -> Error {
+    let option = format!("properties.{key}");
+    Error::invalid(format!("'{option}' is not supported as it is given")).help(help).near(option)
+}
+
+/// Has librdkafka check the setting `name`, which the table wrote as `properties.<key>`. librdkafka's own message is
+/// left out of the error, because it quotes the value.
+fn check_with_librdkafka(key: &str, name: &str, value: &str) -> Result<()> {
+    let option = format!("properties.{key}");
     let message = match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) => return Ok(()),
-        Err(Wrong(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => format!("unknown option '{key}'"),
-        Err(_) => format!("the Kafka client does not take '{key}' with this value"),
+        Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
+            format!("unknown option '{option}'")
+        }
+        Err(_) => format!("the Kafka client does not take '{option}' with this value"),
     };
-    Err(Error::invalid(message).help("'properties.*' are librdkafka's settings").near(key))
+    Err(Error::invalid(message).help("'properties.*' are librdkafka's settings").near(option))
 }
 
-/// The username and password of a JAAS entry that has nothing else.
-fn login(config: &str) -> Option<(String, String)> {
+/// The credentials for SASL's PLAIN or SCRAM mechanism.
+struct SaslLogin {
+    username: String,
+    password: String,
+}
+
+/// Parses an entry such as `PlainLoginModule required username="a" password="b";`. `None` if it has anything else.
+fn parse_jaas_entry(entry: &str) -> Option<SaslLogin> {
+    // A value is in double quotes, in single quotes, or bare.
     const PAIR: &str = r#"\s+(username|password)\s*=\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s;"']+)"#;
-    let entry =
+    let entry_pattern =
         Regex::new(&format!(r"^\s*[\w.]*(?:Plain|Scram)LoginModule\s+required{PAIR}{PAIR}\s*;?\s*$")).ok()?;
-    let escape = Regex::new(r"\\(.)").ok()?;
-    let (_, [first_key, first, second_key, second]) = entry.captures(config)?.extract();
-    let [first, second] = [first, second].map(|value| match value.starts_with(['"', '\'']) {
-        true => escape.replace_all(&value[1..value.len() - 1], "$1").into_owned(),
-        false => value.to_owned(),
-    });
-    match (first_key, second_key) {
-        ("username", "password") => Some((first, second)),
-        ("password", "username") => Some((second, first)),
+    let escape_pattern = Regex::new(r"\\(.)").ok()?;
+    let unquote = |value: &str| {
+        if value.starts_with(['"', '\'']) {
+            escape_pattern.replace_all(&value[1..value.len() - 1], "$1").into_owned()
+        } else {
+            value.to_owned()
+        }
+    };
+    match entry_pattern.captures(entry)?.extract() {
+        (_, ["username", username, "password", password] | ["password", password, "username", username]) => {
+            Some(SaslLogin { username: unquote(username), password: unquote(password) })
+        }
         _ => None,
     }
 }
@@ -209,9 +286,12 @@ fn login(config: &str) -> Option<(String, String)> {
 mod tests {
     use super::*;
 
-    fn properties(given: &[(&str, &str)]) -> Result<Properties> {
-        let given = [("bootstrap.servers", "broker:9092")].iter().chain(given);
-        Properties::new(&given.map(|(key, value)| (format!("properties.{key}"), *value)).collect())
+    /// Reads these properties, which lack their prefix, together with a bootstrap server.
+    fn properties(pairs: &[(&str, &str)]) -> Result<KafkaProperties> {
+        let pairs = [("bootstrap.servers", "broker:9092")].iter().chain(pairs);
+        KafkaProperties::from_options(
+            &pairs.map(|(key, value)| (format!("properties.{key}"), *value)).collect(),
+        )
     }
 
     #[test]
@@ -226,26 +306,26 @@ mod tests {
             ("ssl.endpoint.identification.algorithm", ""),
         ])
         .unwrap();
-        let keys =
+        let names =
             ["sasl.username", "sasl.password", "ssl.ca.location", "ssl.endpoint.identification.algorithm"];
-        assert_eq!(keys.map(|key| properties.get(key).unwrap()), ["ada", "hun\"ter 2", "ca.pem", "none"]);
-        assert_eq!(properties.scrub("refused hun\"ter 2"), "refused ***");
+        assert_eq!(names.map(|name| properties.get(name).unwrap()), ["ada", "hun\"ter 2", "ca.pem", "none"]);
+        assert_eq!(properties.redact("refused hun\"ter 2"), "refused ***");
         assert!(!format!("{properties:?}").contains("ter 2"));
     }
 
     #[test]
     fn a_producer_without_idempotence_has_one_request_in_flight() {
-        let in_flight = |given: &[(&str, &str)]| {
-            let mut properties = properties(given).unwrap();
-            properties.keep_order();
+        let max_in_flight = |pairs: &[(&str, &str)]| {
+            let mut properties = properties(pairs).unwrap();
+            properties.preserve_order();
             properties.get("max.in.flight").map(String::from)
         };
-        let several = ("max.in.flight.requests.per.connection", "5");
-        assert_eq!(in_flight(&[]), None);
-        assert_eq!(in_flight(&[several]).unwrap(), "5");
-        assert_eq!(in_flight(&[("enable.idempotence", "false")]).unwrap(), "1");
-        assert_eq!(in_flight(&[("enable.idempotence", "FALSE"), several]).unwrap(), "1");
-        assert_eq!(in_flight(&[("acks", "1"), several]).unwrap(), "1");
+        let five_in_flight = ("max.in.flight.requests.per.connection", "5");
+        assert_eq!(max_in_flight(&[]), None);
+        assert_eq!(max_in_flight(&[five_in_flight]).unwrap(), "5");
+        assert_eq!(max_in_flight(&[("enable.idempotence", "false")]).unwrap(), "1");
+        assert_eq!(max_in_flight(&[("enable.idempotence", "FALSE"), five_in_flight]).unwrap(), "1");
+        assert_eq!(max_in_flight(&[("acks", "1"), five_in_flight]).unwrap(), "1");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! A topic as an at-least-once sink: a checkpoint waits until the brokers have every earlier row.
+//! A Kafka topic as an at-least-once sink: a checkpoint waits until the brokers have every earlier row.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,127 +6,166 @@ use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, AsArray, MapArray, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef, TimestampMillisecondType};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as ErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::producer::{BaseRecord, Producer};
 use serde_json::Value;
 
-use super::client::{self, Listener, undelivered};
-use super::layout::{Half, Layout};
-use super::metadata::{self, Key};
-use super::properties::Properties;
+use super::client::{KafkaProducer, create_client, write_error};
+use super::layout::{MessageLayout, MessagePart};
+use super::metadata::{KafkaMetadataColumn, KafkaMetadataKey};
+use super::properties::KafkaProperties;
+use super::topics::parse_topic_names;
 use crate::chunk::{Chunk, RowKind, new_batch};
+use crate::connector::sink::NoopCommitter;
 use crate::connector::{
     Barrier, InsertMode, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, TableSpec, WriterDistribution,
 };
-use crate::format::write::{EncodedMessages, MessageEncoder};
+use crate::format::{EncodedMessages, MessageEncoder};
+use crate::options::{Options, unknown_name};
 use crate::time::Millis;
-use crate::{Error, Result, options};
+use crate::{Error, Result};
 
-const WAIT: Duration = Duration::from_millis(1);
+/// The producer's settings where the table's `properties.*` do not override them.
+const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
+    ("delivery.report.only.error", "true"),
+    // This picks the same partition for a key as the Java client does.
+    ("partitioner", "murmur2_random"),
+    ("queue.buffering.max.kbytes", "32768"),
+];
 
-#[derive(Clone, Debug)]
-struct Topic {
-    name: String,
-    schema: SchemaRef,
-    layout: Layout,
-    /// They follow the physical columns.
-    metadata: Vec<metadata::Column>,
-    properties: Properties,
-}
+/// How long each poll of the producer waits while its queue is full or is being drained.
+const POLL_WAIT: Duration = Duration::from_millis(1);
 
-pub fn sink(table: &TableSpec, insert: InsertMode) -> Result<Arc<dyn SinkConnector>> {
-    let options = &table.options;
-    if insert == InsertMode::Overwrite {
+/// A message to send, which borrows its key and its value.
+type OutgoingMessage<'a> = BaseRecord<'a, [u8], [u8]>;
+
+pub fn create_sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn SinkConnector>> {
+    if mode == InsertMode::Overwrite {
         return Err(Error::unsupported("INSERT OVERWRITE into a Kafka topic").near("OVERWRITE"));
     }
+    let properties = producer_properties(&table.options)?;
+    let Ok([topic]) = <[String; 1]>::try_from(parse_topic_names(table.options.required("topic")?)?) else {
+        return Err(Error::unsupported("writing to several topics").near("topic"));
+    };
+
+    let mut fields = table.schema.fields().to_vec();
+    let mut metadata_columns = Vec::new();
+    for declared in table.metadata.iter().filter(|declared| !declared.read_only) {
+        let column = KafkaMetadataColumn::new(declared, &table.zone)?;
+        if !matches!(column.key, KafkaMetadataKey::Timestamp | KafkaMetadataKey::Headers) {
+            let error = Error::invalid(format!("Kafka's {} cannot be written", declared.key));
+            return Err(error.help("declare the column VIRTUAL").near(declared.field.name()));
+        }
+        fields.push(declared.field.clone());
+        metadata_columns.push(column);
+    }
+
+    let layout = MessageLayout::new(table)?;
+    let partitioner = properties.get("partitioner").or(properties.get("topic.partitioner"));
+    if layout.is_changelog() && partitioner == Some("random") {
+        return Err(Error::invalid("'properties.partitioner' = 'random' would reorder the changes of a key")
+            .help("remove it, so that each key goes to one partition"));
+    }
+    // Creating the encoders checks the formats' options when the job is planned.
+    if let Some(key) = &layout.key {
+        PartEncoder::new(key)?;
+    }
+    PartEncoder::new(&layout.value)?;
+    Ok(Arc::new(KafkaSink {
+        topic,
+        schema: Arc::new(Schema::new(fields)),
+        layout,
+        metadata_columns,
+        properties,
+    }))
+}
+
+/// Reads the producer's properties, and checks that they and the `sink.*` options ask for a guarantee that can be kept.
+fn producer_properties(options: &Options) -> Result<KafkaProperties> {
     let guarantee = options.get("sink.delivery-guarantee").map(str::to_lowercase);
-    match guarantee.as_deref() {
-        None | Some("at-least-once" | "none") => {}
+    let may_lose_rows = match guarantee.as_deref() {
+        None | Some("at-least-once") => false,
+        Some("none") => true,
         Some("exactly-once") => {
             return Err(Error::unsupported("'sink.delivery-guarantee' = 'exactly-once'")
                 .help("use 'at-least-once'; with 'upsert-kafka', a row that is repeated does no harm")
                 .near("sink.delivery-guarantee"));
         }
-        Some(other) => {
-            return Err(options::unknown_name("delivery guarantee", other, ["at-least-once", "none"]));
-        }
-    }
+        Some(other) => return Err(unknown_name("delivery guarantee", other, ["at-least-once", "none"])),
+    };
     if let Some(partitioner) = options.get("sink.partitioner").filter(|name| *name != "default") {
         return Err(
             Error::unsupported(format!("'sink.partitioner' = '{partitioner}'")).near("sink.partitioner")
         );
     }
-    let mut properties = Properties::new(options)?;
-    properties.keep_order();
-    if properties.get("acks") == Some("0") && guarantee.as_deref() != Some("none") {
+    let mut properties = KafkaProperties::from_options(options)?;
+    properties.preserve_order();
+    if properties.get("acks") == Some("0") && !may_lose_rows {
         return Err(Error::invalid("'properties.acks' = '0' can lose rows")
             .help("also set 'sink.delivery-guarantee' = 'none'"));
     }
-    let Ok([name]) = <[String; 1]>::try_from(super::topics(options.required("topic")?)?) else {
-        return Err(Error::unsupported("writing to several topics").near("topic"));
-    };
-
-    let mut fields = table.schema.fields().to_vec();
-    let mut metadata = Vec::new();
-    for declared in table.metadata.iter().filter(|declared| !declared.read_only) {
-        let column = metadata::Column::new(declared, &table.zone)?;
-        if !matches!(column.key, Key::Timestamp | Key::Headers) {
-            let error = Error::invalid(format!("Kafka's {} cannot be written", declared.key));
-            return Err(error.help("declare the column VIRTUAL").near(declared.field.name()));
-        }
-        fields.push(declared.field.clone());
-        metadata.push(column);
-    }
-    let layout = Layout::new(table)?;
-    let partitioner = properties.get("partitioner").or(properties.get("topic.partitioner"));
-    if layout.updates() && partitioner == Some("random") {
-        return Err(Error::invalid("'properties.partitioner' = 'random' would reorder the changes of a key")
-            .help("remove it, so that each key goes to one partition"));
-    }
-    layout.key.iter().chain([&layout.value]).try_for_each(|half| Encoder::new(half).map(drop))?;
-    Ok(Arc::new(Topic { name, schema: Arc::new(Schema::new(fields)), layout, metadata, properties }))
+    Ok(properties)
 }
 
-impl Topic {
-    /// A producer that has heard from the brokers.
-    fn producer(&self) -> Result<BaseProducer<Listener>> {
-        let defaults = [
-            ("delivery.report.only.error", "true"),
-            // The Java client's choice of partition for a key.
-            ("partitioner", "murmur2_random"),
-            ("queue.buffering.max.kbytes", "32768"),
-        ];
-        let producer: BaseProducer<Listener> = client::create(&self.properties, &defaults)?;
-        let found = producer.context().ask(
-            format!("topic {}", self.name),
+/// A sink that writes one Kafka topic.
+#[derive(Clone, Debug)]
+struct KafkaSink {
+    topic: String,
+    /// The physical columns, then the metadata columns that are written.
+    schema: SchemaRef,
+    layout: MessageLayout,
+    /// The last columns of `schema`.
+    metadata_columns: Vec<KafkaMetadataColumn>,
+    properties: KafkaProperties,
+}
+
+impl KafkaSink {
+    /// Creates a producer, and waits until the brokers have answered it.
+    fn connect(&self) -> Result<KafkaProducer> {
+        let producer: KafkaProducer = create_client(&self.properties, PRODUCER_DEFAULTS)?;
+        let metadata = producer.context().request_with_retries(
+            format!("topic {}", self.topic),
             || producer.poll(Duration::from_millis(20)),
-            |timeout| producer.client().fetch_metadata(Some(&self.name), timeout),
+            |timeout| producer.client().fetch_metadata(Some(&self.topic), timeout),
         )?;
         // A topic that is not known may be one that the broker is creating.
-        match found.topics().iter().find_map(|topic| topic.error()).map(Code::from) {
-            None | Some(Code::LeaderNotAvailable | Code::UnknownTopicOrPartition) => Ok(producer),
-            Some(code) => Err(undelivered(&self.name, &KafkaError::MetadataFetch(code))),
+        match metadata.topics().iter().find_map(|topic| topic.error()).map(ErrorCode::from) {
+            None | Some(ErrorCode::LeaderNotAvailable | ErrorCode::UnknownTopicOrPartition) => Ok(producer),
+            Some(code) => Err(write_error(&self.topic, &KafkaError::MetadataFetch(code))),
         }
+    }
+
+    /// The values in `batch` of the metadata column with this key, in Kafka's type. `None` if there is no such column.
+    fn metadata_values(&self, batch: &RecordBatch, key: KafkaMetadataKey) -> Result<Option<ArrayRef>> {
+        let Some(index) = self.metadata_columns.iter().position(|column| column.key == key) else {
+            return Ok(None);
+        };
+        let physical_count = batch.num_columns() - self.metadata_columns.len();
+        Ok(Some(self.metadata_columns[index].to_native(batch.column(physical_count + index))?))
+    }
+
+    /// The error "a row for the topic … has `problem`".
+    fn row_error(&self, problem: &str) -> Error {
+        Error::failed(format!("a row for the topic {} has {problem}", self.topic))
     }
 }
 
-impl SinkConnector for Topic {
+impl SinkConnector for KafkaSink {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
 
     fn describe(&self) -> String {
-        let connector = if self.layout.upsert { "upsert-kafka" } else { "kafka" };
-        format!("{connector} topic {}, {}", self.name, self.layout.value.format.name())
+        format!("{} topic {}, {}", self.layout.connector_name(), self.topic, self.layout.value.format.name())
     }
 
     fn identity(&self) -> String {
-        format!("kafka topic {}", self.name)
+        format!("kafka topic {}", self.topic)
     }
 
     fn accepts_changelog(&self) -> bool {
-        self.layout.updates()
+        self.layout.is_changelog()
     }
 
     fn distribution(&self) -> WriterDistribution {
@@ -135,161 +174,156 @@ impl SinkConnector for Topic {
             None if !self.layout.primary_key.is_empty() => {
                 WriterDistribution::Key(self.layout.primary_key.clone())
             }
-            None if self.layout.updates() => WriterDistribution::Single,
+            None if self.layout.is_changelog() => WriterDistribution::Single,
             None => WriterDistribution::Any,
         }
     }
 
+    /// Rows are visible as soon as they are sent, so there is nothing to commit.
     fn open(&self, _attempt: &SinkAttempt, _restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
-        Ok(Box::new(Published))
+        Ok(Box::new(NoopCommitter))
     }
 
     fn writer(&self, _attempt: &SinkAttempt, _partition: usize) -> Result<Box<dyn SinkWriter>> {
-        Ok(Box::new(Sender {
-            key: self.layout.key.as_ref().map(Encoder::new).transpose()?,
-            value: Encoder::new(&self.layout.value)?,
-            producer: self.producer()?,
-            topic: self.clone(),
-            retracted: BTreeSet::new(),
+        Ok(Box::new(KafkaWriter {
+            key_encoder: self.layout.key.as_ref().map(PartEncoder::new).transpose()?,
+            value_encoder: PartEncoder::new(&self.layout.value)?,
+            producer: self.connect()?,
+            sink: self.clone(),
+            retracted_keys: BTreeSet::new(),
         }))
     }
 }
 
-/// Rows are seen as soon as they are sent, so there is nothing to commit.
-struct Published;
+/// Encodes the keys or the values of messages from the rows of a table.
+struct PartEncoder {
+    part: MessagePart,
+    encoder: Box<dyn MessageEncoder>,
+}
 
-impl SinkCommitter for Published {
-    fn prepare(&mut self, _staged: Vec<Value>, _barrier: Barrier) -> Result<Value> {
-        Ok(Value::Null)
+impl PartEncoder {
+    fn new(part: &MessagePart) -> Result<Self> {
+        let encoder = part.message_format()?.encoder(part.schema.clone(), &part.options)?;
+        Ok(Self { part: part.clone(), encoder })
     }
 
-    fn commit(&mut self) -> Result<()> {
-        Ok(())
+    /// Encodes the part's columns of each row. A changelog format also encodes the `row_kinds`.
+    fn encode(&self, batch: &RecordBatch, row_kinds: Option<Arc<[RowKind]>>) -> Result<EncodedMessages> {
+        let columns = self.part.columns.iter().map(|&column| batch.column(column).clone()).collect();
+        let part_batch = new_batch(&self.part.schema, columns, batch.num_rows())?;
+        self.encoder.encode(&Chunk { row_kinds, ..part_batch.into() })
     }
 }
 
-struct Encoder(Half, MessageEncoder);
-
-impl Encoder {
-    fn new(half: &Half) -> Result<Self> {
-        Ok(Self(half.clone(), MessageEncoder::new(half.format, half.schema.clone(), &half.options)?))
-    }
-
-    fn encode(&self, batch: &RecordBatch, changes: Option<Arc<[RowKind]>>) -> Result<EncodedMessages> {
-        let columns = self.0.columns.iter().map(|&column| batch.column(column).clone()).collect();
-        self.1.encode(&Chunk {
-            row_kinds: changes,
-            ..new_batch(&self.0.schema, columns, batch.num_rows())?.into()
-        })
-    }
+/// The writer of a [`KafkaSink`], with a producer of its own.
+struct KafkaWriter {
+    sink: KafkaSink,
+    key_encoder: Option<PartEncoder>,
+    value_encoder: PartEncoder,
+    producer: KafkaProducer,
+    /// In an upsert table, the keys of this micro-batch's `-U` rows that no later row has replaced. If a filter has
+    /// dropped the `+U` row, or the update changed the key, then no row will, and the key gets a tombstone.
+    retracted_keys: BTreeSet<Vec<u8>>,
 }
 
-struct Sender {
-    topic: Topic,
-    key: Option<Encoder>,
-    value: Encoder,
-    producer: BaseProducer<Listener>,
-    /// The keys of this micro-batch's `-U` rows that no row has replaced yet. When a filter has
-    /// dropped the `+U`, or the update changed the key, none will, and the key must be deleted.
-    retracted: BTreeSet<Vec<u8>>,
-}
-
-type Record<'a> = BaseRecord<'a, [u8], [u8]>;
-
-impl Sender {
-    /// Blocks while the client's queue is full.
-    fn send(&self, mut record: Record<'_>) -> Result<()> {
+impl KafkaWriter {
+    /// Queues a message in the producer. Blocks while the producer's queue is full.
+    fn send(&self, mut message: OutgoingMessage<'_>) -> Result<()> {
         loop {
-            match self.producer.send(record) {
-                Ok(()) => return Ok(()),
-                Err((KafkaError::MessageProduction(Code::QueueFull), back))
-                    if self.producer.in_flight_count() > 0 =>
-                {
-                    record = back
-                }
-                Err((error, _)) => return Err(undelivered(&self.topic.name, &error)),
+            let Err((error, returned_message)) = self.producer.send(message) else { return Ok(()) };
+            let is_queue_full = matches!(error, KafkaError::MessageProduction(ErrorCode::QueueFull));
+            // A message that does not fit into an empty queue never will.
+            if !is_queue_full || self.producer.in_flight_count() <= 0 {
+                return Err(write_error(&self.sink.topic, &error));
             }
-            self.serve(WAIT)?;
+            message = returned_message;
+            self.poll_deliveries(POLL_WAIT)?;
         }
     }
 
-    fn serve(&self, wait: Duration) -> Result<()> {
+    /// Lets the producer report deliveries for up to `wait`. Fails if it has given up on any message.
+    fn poll_deliveries(&self, wait: Duration) -> Result<()> {
         self.producer.poll(wait);
-        self.producer.context().delivered()
-    }
-
-    fn metadata(&self, batch: &RecordBatch, key: Key) -> Result<Option<ArrayRef>> {
-        let columns = &batch.columns()[batch.num_columns() - self.topic.metadata.len()..];
-        let found = self.topic.metadata.iter().zip(columns).find(|(metadata, _)| metadata.key == key);
-        found.map(|(metadata, column)| metadata.write(column)).transpose()
+        self.producer.context().check_deliveries()
     }
 }
 
-fn headers(maps: &MapArray, row: usize) -> OwnedHeaders {
-    let (names, values) = (maps.keys().as_string_view(), maps.values().as_binary_view());
-    let entries = maps.value_offsets()[row] as usize..maps.value_offsets()[row + 1] as usize;
-    entries.fold(OwnedHeaders::new(), |headers, entry| {
-        headers.insert(Header {
-            key: names.value(entry),
-            value: values.is_valid(entry).then(|| values.value(entry)),
-        })
-    })
-}
-
-impl SinkWriter for Sender {
+impl SinkWriter for KafkaWriter {
     fn write(&mut self, chunk: &Chunk, _now: Millis) -> Result<()> {
-        let (batch, upsert) = (&chunk.batch, self.topic.layout.upsert);
-        let keys = self.key.as_ref().map(|key| key.encode(batch, None)).transpose()?;
-        let values = self.value.encode(batch, chunk.row_kinds.clone().filter(|_| !upsert))?;
-        let (times, maps) = (self.metadata(batch, Key::Timestamp)?, self.metadata(batch, Key::Headers)?);
-        let times = times.as_ref().map(|times| times.as_primitive::<TimestampMillisecondType>());
-        let maps = maps.as_ref().map(|maps| maps.as_map());
+        let batch = &chunk.batch;
+        let is_upsert = self.sink.layout.is_upsert;
+        let keys = self.key_encoder.as_ref().map(|encoder| encoder.encode(batch, None)).transpose()?;
         let key_of = |row| keys.as_ref().and_then(|keys| keys.get(row));
+        // An upsert table shows a row's kind by the message itself, and not inside the value.
+        let encoded_row_kinds = if is_upsert { None } else { chunk.row_kinds.clone() };
+        let values = self.value_encoder.encode(batch, encoded_row_kinds)?;
+        let timestamps = self.sink.metadata_values(batch, KafkaMetadataKey::Timestamp)?;
+        let timestamps = timestamps.as_ref().map(|array| array.as_primitive::<TimestampMillisecondType>());
+        let header_maps = self.sink.metadata_values(batch, KafkaMetadataKey::Headers)?;
+        let header_maps = header_maps.as_ref().map(|array| array.as_map());
 
         for row in 0..chunk.len() {
-            let (key, mut payload) = (key_of(row), values.get(row));
-            if upsert {
-                let key = key.ok_or_else(|| {
-                    Error::failed(format!("a row for the topic {} has a null key", self.topic.name))
-                })?;
-                match chunk.row_kinds.as_ref().map(|changes| changes[row]) {
+            let key = key_of(row);
+            let mut payload = values.get(row);
+            if is_upsert {
+                let key = key.ok_or_else(|| self.sink.row_error("a null key"))?;
+                match chunk.row_kinds.as_ref().map(|kinds| kinds[row]) {
                     Some(RowKind::UpdateBefore) => {
-                        if row + 1 == chunk.len() || key_of(row + 1) != Some(key) {
-                            self.retracted.insert(key.to_vec());
+                        let is_replaced_at_once = row + 1 < chunk.len() && key_of(row + 1) == Some(key);
+                        if !is_replaced_at_once {
+                            self.retracted_keys.insert(key.to_vec());
                         }
                         continue;
                     }
                     Some(RowKind::Delete) => payload = None,
                     _ => {}
                 }
-                self.retracted.remove(key);
+                self.retracted_keys.remove(key);
             }
-            let timestamp = times.filter(|times| times.is_valid(row)).map(|times| times.value(row));
+            let timestamp = timestamps.filter(|array| array.is_valid(row)).map(|array| array.value(row));
             // librdkafka would take 0 for the current time.
             if timestamp.is_some_and(|millis| millis <= 0) {
-                return Err(Error::failed(format!(
-                    "a row for the topic {} has a timestamp at or before the epoch",
-                    self.topic.name
-                )));
+                return Err(self.sink.row_error("a timestamp at or before the epoch"));
             }
-            let headers = maps.filter(|maps| maps.is_valid(row)).map(|maps| headers(maps, row));
-            self.send(Record { key, payload, timestamp, headers, ..Record::to(&self.topic.name) })?;
+            let headers = header_maps.filter(|maps| maps.is_valid(row)).map(|maps| headers_of_row(maps, row));
+            self.send(OutgoingMessage {
+                key,
+                payload,
+                timestamp,
+                headers,
+                ..OutgoingMessage::to(&self.sink.topic)
+            })?;
         }
         Ok(())
     }
 
+    /// Sends a tombstone for each key that was retracted and not replaced.
     fn flush(&mut self) -> Result<()> {
-        for key in std::mem::take(&mut self.retracted) {
-            self.send(Record::to(&self.topic.name).key(&key))?;
+        for key in std::mem::take(&mut self.retracted_keys) {
+            self.send(OutgoingMessage::to(&self.sink.topic).key(&key))?;
         }
-        self.serve(Duration::ZERO)
+        self.poll_deliveries(Duration::ZERO)
     }
 
+    /// Waits until the brokers have acknowledged every message.
     fn stage(&mut self, _barrier: Barrier) -> Result<Value> {
         self.flush()?;
         while self.producer.in_flight_count() > 0 {
-            self.serve(WAIT)?;
+            self.poll_deliveries(POLL_WAIT)?;
         }
         Ok(Value::Null)
     }
+}
+
+/// Turns the map in one row of a `headers` column into the headers of a message.
+fn headers_of_row(maps: &MapArray, row: usize) -> OwnedHeaders {
+    let names = maps.keys().as_string_view();
+    let values = maps.values().as_binary_view();
+    let offsets = maps.value_offsets();
+    let mut headers = OwnedHeaders::new();
+    for entry in offsets[row] as usize..offsets[row + 1] as usize {
+        let value = if values.is_valid(entry) { Some(values.value(entry)) } else { None };
+        headers = headers.insert(Header { key: names.value(entry), value });
+    }
+    headers
 }

@@ -1,33 +1,31 @@
-//! A topic as a source: each Kafka partition is a source partition, and its offset is its position.
+//! A Kafka table as a source: reads its options, and finds the offsets at which a reader starts and stops.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use rdkafka::consumer::Consumer;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::client;
-use super::decode::{Decoder, Messages};
-use super::fetch::{Feed, Orders, Progress, check_retained};
-use super::layout::Layout;
-use super::monitor::Monitor;
-use super::offsets::{Kafka, Offsets, Partition, Point, Topics};
-use super::properties::Properties;
+use super::client::{KafkaConsumer, create_client};
+use super::decode::KafkaRowDecoder;
+use super::fetch::FetchPlan;
+use super::layout::MessageLayout;
+use super::offset_spec::{OffsetSpec, check_offsets_exist};
+use super::partition::{PartitionOffsets, TopicPartition};
+use super::position::{BoundedEnd, KafkaPosition};
+use super::properties::KafkaProperties;
+use super::reader::{KafkaReader, KafkaReaderSetup};
 use super::topic_id::{self, TopicIds};
+use super::topics::TopicSelection;
 use crate::connector::{
-    InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector, SourceReader,
-    SourceSplit, SplitDeserializer, TableSpec,
+    ResumePoint, ScanRequest, SourceConnector, SourceReader, SplitDeserializer, TableSpec,
 };
-use crate::options::{self, parse_duration};
-use crate::state::StateSnapshot;
-use crate::time::{Millis, Watermark};
+use crate::options::{parse_duration, unknown_name};
 use crate::{Error, Result};
 
-const CONSUMER: &[(&str, &str)] = &[
-    // librdkafka assigns partitions only to a member of a group. This one is never joined or committed to.
+/// The consumer's settings where the table's `properties.*` do not override them.
+const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
+    // librdkafka assigns partitions only to a member of a group. This group is never joined or committed to.
     ("group.id", "sakia"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -37,133 +35,148 @@ const CONSUMER: &[(&str, &str)] = &[
     ("fetch.wait.max.ms", "100"),
 ];
 
-#[derive(Debug)]
-struct Topic {
-    table: TableSpec,
-    layout: Layout,
-    schema: SchemaRef,
-    skips_bad_records: bool,
-    properties: Properties,
-    topics: Topics,
-    start: Point,
-    /// Where a partition starts if `start` does not say.
-    fallback: Option<Point>,
-    stop: Option<Point>,
-    discovery: Option<Duration>,
-}
+const DEFAULT_DISCOVERY_INTERVAL: Duration = Duration::from_secs(300);
 
-pub fn source(table: &TableSpec) -> Result<Arc<dyn SourceConnector>> {
-    let (options, layout) = (&table.options, Layout::new(table)?);
-    let (properties, topics) = (Properties::new(options)?, Topics::new(options)?);
-    let start = if layout.upsert { Point::Earliest } else { Point::start(options)? };
-    let stop = Point::stop(options)?;
-    for point in stop.iter().chain([&start]) {
-        match (point, &topics) {
-            (Point::Group, _) if properties.get("group.id").is_none() => {
-                return Err(Error::invalid("the mode 'group-offsets' needs 'properties.group.id'").help(
-                    "set it, or choose another mode, such as 'scan.startup.mode' = 'earliest-offset'",
-                ));
-            }
-            (Point::Specific(_), Topics::Named(names)) if names.len() == 1 => {}
-            (Point::Specific(_), _) => return Err(Error::invalid("'specific-offsets' needs a single topic")),
-            _ => {}
-        }
+pub fn create_source(table: &TableSpec) -> Result<Arc<dyn SourceConnector>> {
+    let options = &table.options;
+    let layout = MessageLayout::new(table)?;
+    let properties = KafkaProperties::from_options(options)?;
+    let topics = TopicSelection::from_options(options)?;
+    let start =
+        if layout.is_upsert { OffsetSpec::Earliest } else { OffsetSpec::from_startup_options(options)? };
+    let end = OffsetSpec::from_bounded_options(options)?;
+    if let Some(end) = &end {
+        check_offset_spec(end, &topics, &properties)?;
     }
-    let fallback = match properties.reset.as_deref().map(str::to_lowercase).as_deref() {
-        Some("earliest" | "smallest" | "beginning") => Some(Point::Earliest),
-        Some("latest" | "largest" | "end") => Some(Point::Latest),
-        None => matches!(start, Point::Specific(_)).then_some(Point::Earliest),
-        Some("none" | "error") => None,
-        Some(other) => {
-            return Err(options::unknown_name("auto.offset.reset", other, ["earliest", "latest", "none"]));
-        }
-    };
-    let discovery = options.get_parsed("scan.topic-partition-discovery.interval", parse_duration)?;
-    let discovery =
-        Some(discovery.unwrap_or(Duration::from_secs(300))).filter(|interval| !interval.is_zero());
-    let all: Vec<usize> = (0..table.schema.fields().len() + table.metadata.len()).collect();
-    let decoder = Decoder::new(table, &layout, &all)?;
-    let (schema, skips_bad_records) = (decoder.schema(), decoder.skips_bad_records());
-    let table = table.clone();
-    Ok(Arc::new(Topic {
-        table,
+    check_offset_spec(&start, &topics, &properties)?;
+    let fallback_start = fallback_start(&start, &properties)?;
+    let discovery_interval =
+        match options.get_parsed("scan.topic-partition-discovery.interval", parse_duration)? {
+            None => Some(DEFAULT_DISCOVERY_INTERVAL),
+            Some(Duration::ZERO) => None,
+            interval => interval,
+        };
+    // A decoder for every column checks the formats' options and the metadata columns.
+    let all_columns: Vec<usize> = (0..table.schema.fields().len() + table.metadata.len()).collect();
+    let decoder = KafkaRowDecoder::new(table, &layout, &all_columns)?;
+    Ok(Arc::new(KafkaSource {
+        table: table.clone(),
         layout,
-        schema,
-        skips_bad_records,
+        schema: decoder.schema(),
+        skips_bad_records: decoder.skips_bad_records(),
         properties,
         topics,
         start,
-        fallback,
-        stop,
-        discovery,
+        fallback_start,
+        end,
+        discovery_interval,
     }))
 }
 
-/// What a checkpoint holds.
-#[derive(Default, Serialize, Deserialize)]
-struct Position {
-    /// The next offset to read.
-    offsets: Offsets,
-    /// A bounded table's end as it was asked for and as it was found, so that a resume keeps it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    until: Option<(Point, Offsets)>,
-    /// The ids of the topics that the offsets belong to, where the brokers give ids.
-    #[serde(default, skip_serializing_if = "TopicIds::is_empty")]
-    topic_ids: TopicIds,
-}
-
-impl Topic {
-    fn starts(&self, kafka: &Kafka, partitions: &[Partition]) -> Result<Offsets> {
-        let mut points = vec![&self.start];
-        if matches!(self.start, Point::Specific(_)) && self.properties.get("group.id").is_some() {
-            points.push(&Point::Group);
+/// Fails if the table lacks what `spec` needs: a consumer group, or a single topic.
+fn check_offset_spec(spec: &OffsetSpec, topics: &TopicSelection, properties: &KafkaProperties) -> Result<()> {
+    let is_single_topic = matches!(topics, TopicSelection::Named(names) if names.len() == 1);
+    match spec {
+        OffsetSpec::Group if !properties.has_group() => {
+            Err(Error::invalid("the mode 'group-offsets' needs 'properties.group.id'")
+                .help("set it, or choose another mode, such as 'scan.startup.mode' = 'earliest-offset'"))
         }
-        points.extend(&self.fallback);
-        find(kafka, partitions, &points, "start")
+        OffsetSpec::Specific(_) if !is_single_topic => {
+            Err(Error::invalid("'specific-offsets' needs a single topic"))
+        }
+        _ => Ok(()),
     }
 }
 
-fn serve(kafka: &Kafka) {
-    // Nothing is assigned yet, so it hands over only errors, which the listener has heard.
-    for _ in 0..100 {
-        if kafka.poll(Duration::from_millis(20)).is_none() {
-            break;
-        }
+/// Where a partition starts if `start` picks no offset in it, according to `auto.offset.reset`.
+fn fallback_start(start: &OffsetSpec, properties: &KafkaProperties) -> Result<Option<OffsetSpec>> {
+    match properties.auto_offset_reset.as_deref().map(str::to_lowercase).as_deref() {
+        Some("earliest" | "smallest" | "beginning") => Ok(Some(OffsetSpec::Earliest)),
+        Some("latest" | "largest" | "end") => Ok(Some(OffsetSpec::Latest)),
+        None if matches!(start, OffsetSpec::Specific(_)) => Ok(Some(OffsetSpec::Earliest)),
+        None | Some("none" | "error") => Ok(None),
+        Some(other) => Err(unknown_name("auto.offset.reset", other, ["earliest", "latest", "none"])),
     }
 }
 
-/// For each partition, the offset of the first of `points` that has one.
-fn find(kafka: &Kafka, partitions: &[Partition], points: &[&Point], what: &str) -> Result<Offsets> {
-    let (mut found, mut left) = (Offsets::new(), partitions.to_vec());
-    for point in points {
-        if let Point::Specific(given) = point
-            && let Some((number, _)) =
-                given.iter().find(|(number, _)| partitions.iter().all(|it| it.number != *number))
-        {
+/// A source that reads Kafka topics. Each Kafka partition is a source partition, with a watermark of its own.
+#[derive(Debug)]
+struct KafkaSource {
+    table: TableSpec,
+    layout: MessageLayout,
+    /// The physical columns, then the metadata columns.
+    schema: SchemaRef,
+    skips_bad_records: bool,
+    properties: KafkaProperties,
+    topics: TopicSelection,
+    /// Where a job without a checkpoint starts.
+    start: OffsetSpec,
+    /// Where a partition starts if `start` picks no offset in it.
+    fallback_start: Option<OffsetSpec>,
+    /// Where a bounded table ends.
+    end: Option<OffsetSpec>,
+    /// How often to look for new partitions. `None` for never.
+    discovery_interval: Option<Duration>,
+}
+
+impl KafkaSource {
+    fn decoder(&self, request: &ScanRequest) -> Result<Arc<KafkaRowDecoder>> {
+        Ok(Arc::new(KafkaRowDecoder::new(&self.table, &self.layout, &request.columns)?))
+    }
+
+    fn parse_position(&self, resume: ResumePoint) -> Result<KafkaPosition> {
+        serde_json::from_value(resume.position).map_err(|error| {
+            Error::failed(format!("the checkpoint's position in {} is not Kafka's: {error}", self.topics))
+        })
+    }
+
+    /// The offsets at which a job without a checkpoint starts.
+    fn start_offsets(&self, brokers: &BrokerLookup) -> Result<PartitionOffsets> {
+        let mut specs = vec![&self.start];
+        if matches!(self.start, OffsetSpec::Specific(_)) && self.properties.has_group() {
+            specs.push(&OffsetSpec::Group);
+        }
+        specs.extend(&self.fallback_start);
+        brokers.offsets(&specs, OffsetRole::Start)
+    }
+
+    /// Fits a new or restored position to the partitions that exist, whose first offsets are `earliest`. Also finds the
+    /// end of a bounded table.
+    fn reconcile(
+        &self,
+        position: &mut KafkaPosition,
+        brokers: &BrokerLookup,
+        earliest: &PartitionOffsets,
+    ) -> Result<()> {
+        // A topic that a pattern selected may have been deleted since.
+        if matches!(self.topics, TopicSelection::Matching(_)) {
+            position
+                .offsets
+                .retain(|old, _| brokers.partitions.iter().any(|partition| partition.topic == old.topic));
+        }
+        if let Some(gone) = position.offsets.keys().find(|old| !earliest.contains_key(old)) {
             return Err(Error::failed(format!(
-                "'specific-offsets' names partition {number}, which the topic does not have"
+                "the Kafka partition {gone} of the checkpoint no longer exists"
             )));
         }
-        found.extend(kafka.context().ask(
-            "offsets",
-            || serve(kafka),
-            |timeout| point.find(kafka, &left, timeout),
-        )?);
-        left.retain(|partition| !found.contains_key(partition));
-    }
-    let Some(partition) = left.first() else { return Ok(found) };
-    let error = Error::failed(format!("there is no offset to {what} at in the Kafka partition {partition}"));
-    Err(match points {
-        [Point::Group] if what == "start" => {
-            error.help("the group has committed none: set 'properties.auto.offset.reset'")
+        position.end = match (&self.end, position.end.take()) {
+            (None, _) => None,
+            (Some(spec), Some(restored_end)) if restored_end.spec == *spec => Some(restored_end),
+            (Some(spec), _) => {
+                Some(BoundedEnd { spec: spec.clone(), offsets: brokers.offsets(&[spec], OffsetRole::Stop)? })
+            }
+        };
+        // A partition that is newer than the checkpoint is read from its start, unless it is also newer than the end.
+        for (partition, &first_offset) in earliest {
+            if position.end_offsets().is_none_or(|ends| ends.contains_key(partition)) {
+                position.offsets.entry(partition.clone()).or_insert(first_offset);
+            }
         }
-        [Point::Group] => error.help("the group has committed none"),
-        [Point::Specific(_), ..] => error.help("name every partition in 'specific-offsets'"),
-        _ => error,
-    })
+        Ok(())
+    }
 }
 
-impl SourceConnector for Topic {
+impl SourceConnector for KafkaSource {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -173,19 +186,19 @@ impl SourceConnector for Topic {
     }
 
     fn identity(&self) -> String {
-        format!("{} {}", if self.layout.upsert { "upsert-kafka" } else { "kafka" }, self.topics)
+        format!("{} {}", self.layout.connector_name(), self.topics)
     }
 
     fn is_bounded(&self) -> bool {
-        self.stop.is_some()
+        self.end.is_some()
     }
 
     fn is_changelog(&self) -> bool {
-        self.layout.updates()
+        self.layout.is_changelog()
     }
 
     fn upsert_key(&self) -> Option<Vec<usize>> {
-        self.layout.upsert.then(|| self.layout.primary_key.clone())
+        if self.layout.is_upsert { Some(self.layout.primary_key.clone()) } else { None }
     }
 
     fn skips_bad_records(&self) -> bool {
@@ -197,199 +210,156 @@ impl SourceConnector for Topic {
     }
 
     fn split_deserializer(&self, request: &ScanRequest) -> Result<Option<Box<dyn SplitDeserializer>>> {
-        Ok(Some(Box::new(Arc::new(Decoder::new(&self.table, &self.layout, &request.columns)?))))
+        Ok(Some(Box::new(self.decoder(request)?)))
     }
 
     fn open(&self, request: ScanRequest, resume: Option<ResumePoint>) -> Result<Box<dyn SourceReader>> {
-        let decoder = Arc::new(Decoder::new(&self.table, &self.layout, &request.columns)?);
-        let resumed: Option<Position> =
-            (resume.map(|resume| serde_json::from_value(resume.position)).transpose()).map_err(|error| {
-                Error::failed(format!("the checkpoint's position in {} is not Kafka's: {error}", self.topics))
-            })?;
-        let kafka: Arc<Kafka> = Arc::new(client::create(&self.properties, CONSUMER)?);
-        let partitions = kafka.context().ask(
-            &self.topics,
-            || serve(&kafka),
-            |timeout| self.topics.partitions(&kafka, timeout),
-        )??;
-        let topic_ids = current_topic_ids(&kafka, &partitions, resumed.as_ref())?;
-        let earliest = find(&kafka, &partitions, &[&Point::Earliest], "start")?;
-
-        let mut position = match resumed {
-            None => Position { offsets: self.starts(&kafka, &partitions)?, until: None, topic_ids },
-            Some(position) => Position { topic_ids, ..position },
+        let decoder = self.decoder(&request)?;
+        let restored = resume.map(|resume| self.parse_position(resume)).transpose()?;
+        let consumer: Arc<KafkaConsumer> = Arc::new(create_client(&self.properties, CONSUMER_DEFAULTS)?);
+        let brokers = BrokerLookup::connect(&consumer, &self.topics)?;
+        let topic_ids = brokers.topic_ids(restored.as_ref())?;
+        let earliest = brokers.offsets(&[&OffsetSpec::Earliest], OffsetRole::Start)?;
+        let mut position = match restored {
+            Some(position) => KafkaPosition { topic_ids, ..position },
+            None => KafkaPosition { offsets: self.start_offsets(&brokers)?, end: None, topic_ids },
         };
-        if matches!(self.topics, Topics::Matching(_)) {
-            position.offsets.retain(|old, _| partitions.iter().any(|partition| partition.topic == old.topic));
-        }
-        if let Some(gone) = position.offsets.keys().find(|old| !earliest.contains_key(old)) {
-            return Err(Error::failed(format!(
-                "the Kafka partition {gone} of the checkpoint no longer exists"
-            )));
-        }
-        position.until = match (&self.stop, position.until) {
-            (None, _) => None,
-            (Some(stop), Some(until)) if until.0 == *stop => Some(until),
-            (Some(stop), _) => Some((stop.clone(), find(&kafka, &partitions, &[stop], "stop")?)),
-        };
-        let ends = position.until.as_ref().map(|(_, ends)| ends);
-        for (partition, first) in &earliest {
-            if ends.is_none_or(|ends| ends.contains_key(partition)) {
-                position.offsets.entry(partition.clone()).or_insert(*first);
-            }
-        }
+        self.reconcile(&mut position, &brokers, &earliest)?;
 
-        let latest = find(&kafka, &partitions, &[&Point::Latest], "stop")?;
-        let stop = |partition: &Partition| {
-            let end = ends.map(|ends| ends.get(partition).copied().unwrap_or(0));
-            end.into_iter().chain(latest.get(partition).copied().filter(|_| request.once)).min()
-        };
-        let stops: Offsets = position.offsets.keys().filter_map(|it| Some((it.clone(), stop(it)?))).collect();
-        let mut unread = position.offsets.clone();
-        unread.retain(|partition, next| {
-            ends.and_then(|ends| ends.get(partition)).is_none_or(|end| *next < *end)
-        });
-        // An offset past the end fails the first fetch, which a `once` run would not make.
-        check_retained(&unread, &earliest, &if request.once { latest } else { Offsets::new() })?;
+        let latest = brokers.offsets(&[&OffsetSpec::Latest], OffsetRole::Stop)?;
+        // A job that reads once pauses at the partitions' present ends. Any other job ignores them: an offset past
+        // the end fails its first fetch.
+        let pause_offsets = if request.once { latest } else { PartitionOffsets::new() };
+        check_offsets_exist(&unfinished_offsets(&position), &earliest, &pause_offsets)?;
 
-        let finite = request.once || self.is_bounded();
-        let orders = Orders {
-            starts: position.offsets.clone(),
-            stops: stops.clone(),
-            headers: decoder.reads_headers(),
+        let is_finite = request.once || self.is_bounded();
+        let plan = FetchPlan {
+            start_offsets: position.offsets.clone(),
+            stop_offsets: stop_offsets(&position, &pause_offsets),
+            keeps_headers: decoder.reads_headers(),
             topics: self.topics.clone(),
-            discovery: self.discovery.filter(|_| !finite),
+            discovery_interval: if is_finite { None } else { self.discovery_interval },
         };
-        Ok(Box::new(Consumption {
-            monitor: Monitor::start(&kafka, position.offsets.keys().cloned(), position.topic_ids.clone())?,
-            feed: Feed::start(kafka, orders)?,
-            decoder,
-            waiting: VecDeque::new(),
-            names: position.offsets.keys().map(|it| (it.clone(), it.to_string().into())).collect(),
-            total: remaining(&position.offsets, &stops),
-            stops: finite.then_some(stops),
-            commits: self.properties.get("group.id").is_some(),
-            position,
-        }))
+        let commits_to_group = self.properties.has_group();
+        let setup = KafkaReaderSetup { decoder, position, plan, is_finite, commits_to_group };
+        Ok(Box::new(KafkaReader::start(consumer, setup)?))
     }
 }
 
-/// The ids of the partitions' topics, which must be those of the checkpoint.
-fn current_topic_ids(
-    kafka: &Kafka,
-    partitions: &[Partition],
-    resumed: Option<&Position>,
-) -> Result<TopicIds> {
-    let describe = |timeout| topic_id::describe(kafka, partitions, timeout);
-    let Some(resumed) = resumed.filter(|resumed| !resumed.topic_ids.is_empty()) else {
-        // Some services that speak Kafka's protocol do not describe topics. They are read without ids.
-        return Ok(describe(topic_id::TIMEOUT).unwrap_or_default());
-    };
-    let current = kafka.context().ask("the topics' ids", || serve(kafka), describe)?;
-    topic_id::check_unchanged(&resumed.topic_ids, &current)?;
-    Ok(current)
+/// The next offset of each partition that has not reached the end of a bounded table.
+fn unfinished_offsets(position: &KafkaPosition) -> PartitionOffsets {
+    let mut offsets = position.offsets.clone();
+    if let Some(ends) = position.end_offsets() {
+        offsets.retain(|partition, next| ends.get(partition).is_none_or(|end| *next < *end));
+    }
+    offsets
 }
 
-/// How many offsets lie between `next` and `stops`.
-fn remaining(next: &Offsets, stops: &Offsets) -> i64 {
-    let left = |(partition, next): (&Partition, &i64)| {
-        stops.get(partition).map_or(0, |stop| stop.saturating_sub(*next).max(0))
-    };
-    next.iter().map(left).fold(0, i64::saturating_add)
-}
-
-struct Consumption {
-    monitor: Monitor,
-    feed: Feed,
-    decoder: Arc<Decoder>,
-    /// Fetched, and not yet given.
-    waiting: VecDeque<Progress>,
-    position: Position,
-    names: BTreeMap<Partition, Arc<str>>,
-    /// Where this run ends or pauses.
-    stops: Option<Offsets>,
-    total: i64,
-    commits: bool,
-}
-
-impl Consumption {
-    /// Whether anything is waiting, once the feed has been asked.
-    fn refill(&mut self) -> Result<bool> {
-        if self.waiting.is_empty() {
-            self.waiting.extend(self.feed.next()?.unwrap_or_default());
+/// The offset at which this attempt stops in each partition: the earlier of the table's end and the offset at which
+/// the job pauses. A partition that has neither is left out.
+fn stop_offsets(position: &KafkaPosition, pause_offsets: &PartitionOffsets) -> PartitionOffsets {
+    let mut stops = PartitionOffsets::new();
+    for partition in position.offsets.keys() {
+        let end = position.end_offsets().map(|ends| ends.get(partition).copied().unwrap_or(0));
+        let pause = pause_offsets.get(partition).copied();
+        if let Some(stop) = [end, pause].into_iter().flatten().min() {
+            stops.insert(partition.clone(), stop);
         }
-        Ok(!self.waiting.is_empty())
     }
+    stops
 }
 
-impl SourceReader for Consumption {
-    fn poll(&mut self, budget: PollBudget, _now: Millis) -> Result<PollResult> {
-        self.monitor.check()?;
-        let (mut rows, mut bytes) = (budget.rows, budget.bytes.max(1));
-        let mut splits: Vec<Box<dyn SourceSplit>> = Vec::new();
-        while rows > 0 && bytes > 0 && self.refill()? {
-            let Some(Progress { partition, block, mut next }) = self.waiting.pop_front() else { break };
-            let name = self.names.entry(partition.clone()).or_insert_with(|| {
-                self.monitor.watch(partition.clone());
-                partition.to_string().into()
-            });
-            if let Some(mut block) = block {
-                let most = (rows / self.decoder.rows_per_message()).max(1);
-                if block.len() > most {
-                    let rest = Some(block.slice(most, block.len() - most));
-                    self.waiting.push_front(Progress { partition: partition.clone(), block: rest, next });
-                    (next, block) = (block.offsets[most], block.slice(0, most));
-                }
-                rows = rows.saturating_sub(block.len() * self.decoder.rows_per_message());
-                bytes = bytes.saturating_sub(block.bytes());
-                let (decoder, name, partition) = (self.decoder.clone(), name.clone(), partition.clone());
-                splits.push(Box::new(Messages { decoder, name, partition, block }));
+/// What offsets are looked up for. It changes only the error for a partition that has no such offset.
+#[derive(Clone, Copy, PartialEq)]
+enum OffsetRole {
+    Start,
+    Stop,
+}
+
+/// Makes the requests that opening a reader needs, with retries, for all the partitions of a table.
+struct BrokerLookup<'a> {
+    /// No partition has been assigned to this consumer yet.
+    consumer: &'a KafkaConsumer,
+    partitions: Vec<TopicPartition>,
+}
+
+impl<'a> BrokerLookup<'a> {
+    /// Waits for the brokers, and lists the partitions of `topics`.
+    fn connect(consumer: &'a KafkaConsumer, topics: &TopicSelection) -> Result<Self> {
+        let request = |timeout| topics.fetch_partitions(consumer, timeout);
+        let partitions =
+            consumer.context().request_with_retries(topics, || poll_errors(consumer), request)??;
+        Ok(Self { consumer, partitions })
+    }
+
+    /// The ids of the topics. Fails if they differ from those of the `restored` position.
+    fn topic_ids(&self, restored: Option<&KafkaPosition>) -> Result<TopicIds> {
+        let request = |timeout| topic_id::fetch_topic_ids(self.consumer, &self.partitions, timeout);
+        let Some(restored) = restored.filter(|restored| !restored.topic_ids.is_empty()) else {
+            // Some services that speak Kafka's protocol do not describe topics. They are read without ids.
+            return Ok(request(topic_id::TIMEOUT).unwrap_or_default());
+        };
+        let context = self.consumer.context();
+        let current_ids =
+            context.request_with_retries("the topics' ids", || poll_errors(self.consumer), request)?;
+        topic_id::check_unchanged(&restored.topic_ids, &current_ids)?;
+        Ok(current_ids)
+    }
+
+    /// For each partition, the offset of the first of `specs` that picks one. Fails if none does.
+    fn offsets(&self, specs: &[&OffsetSpec], role: OffsetRole) -> Result<PartitionOffsets> {
+        let mut offsets = PartitionOffsets::new();
+        let mut unresolved = self.partitions.clone();
+        for spec in specs {
+            self.check_partitions_exist(spec)?;
+            let request = |timeout| spec.resolve(self.consumer, &unresolved, timeout);
+            let context = self.consumer.context();
+            offsets.extend(context.request_with_retries(
+                "offsets",
+                || poll_errors(self.consumer),
+                request,
+            )?);
+            unresolved.retain(|partition| !offsets.contains_key(partition));
+        }
+        match unresolved.first() {
+            Some(partition) => Err(no_offset_error(partition, specs, role)),
+            None => Ok(offsets),
+        }
+    }
+
+    /// Fails if `spec` lists an offset for a partition that does not exist.
+    fn check_partitions_exist(&self, spec: &OffsetSpec) -> Result<()> {
+        let OffsetSpec::Specific(pairs) = spec else { return Ok(()) };
+        for &(number, _) in pairs {
+            if self.partitions.iter().all(|partition| partition.number != number) {
+                let message =
+                    format!("'specific-offsets' names partition {number}, which the topic does not have");
+                return Err(Error::failed(message));
             }
-            self.position.offsets.insert(partition, next);
         }
+        Ok(())
+    }
+}
 
-        let backlog = self.refill()?;
-        let (next, ends) = (&self.position.offsets, self.position.until.as_ref().map(|(_, ends)| ends));
-        let left = self.stops.as_ref().map(|stops| remaining(next, stops));
-        let supply = match left {
-            Some(0) if ends.is_some_and(|ends| remaining(next, ends) == 0) => InputStatus::Ended,
-            Some(0) => InputStatus::Paused,
-            _ if backlog => InputStatus::Backlog,
-            _ => InputStatus::CaughtUp,
-        };
-        if matches!(supply, InputStatus::Ended | InputStatus::Paused) {
-            self.monitor.check_now()?;
+fn no_offset_error(partition: &TopicPartition, specs: &[&OffsetSpec], role: OffsetRole) -> Error {
+    let verb = if role == OffsetRole::Start { "start" } else { "stop" };
+    let error = Error::failed(format!("there is no offset to {verb} at in the Kafka partition {partition}"));
+    match specs {
+        [OffsetSpec::Group] if role == OffsetRole::Start => {
+            error.help("the group has committed none: set 'properties.auto.offset.reset'")
         }
-        let is_open =
-            |partition: &Partition| ends.is_none_or(|ends| next.get(partition) < ends.get(partition));
-        Ok(PollResult {
-            splits,
-            status: supply,
-            partitions: self
-                .names
-                .iter()
-                .filter(|(it, _)| is_open(it))
-                .map(|(_, name)| name.clone())
-                .collect(),
-            statistics_watermark: Watermark::START,
-            fraction_read: left.map(|left| 1.0 - left as f64 / self.total.max(1) as f64),
-        })
+        [OffsetSpec::Group] => error.help("the group has committed none"),
+        [OffsetSpec::Specific(_), ..] => error.help("name every partition in 'specific-offsets'"),
+        _ => error,
     }
+}
 
-    fn is_caught_up(&self, partition: &str) -> bool {
-        let Ok(partition) = Partition::try_from(partition.to_owned()) else { return false };
-        let next = self.position.offsets.get(&partition);
-        self.monitor.end_offset(&partition).is_some_and(|end| next.is_some_and(|next| *next >= end))
-    }
-
-    fn checkpoint(&mut self, _snapshot: &mut StateSnapshot) -> Result<Value> {
-        self.position.topic_ids = self.monitor.topic_ids();
-        serde_json::to_value(&self.position).map_err(|error| Error::internal(error.to_string()))
-    }
-
-    fn notify_committed(&mut self, position: &Value) {
-        if let (true, Ok(position)) = (self.commits, Position::deserialize(position)) {
-            self.feed.commit(position.offsets);
+/// Polls a consumer that has no partitions yet, so that its context receives the errors that have queued up.
+fn poll_errors(consumer: &KafkaConsumer) {
+    const MAX_ERRORS: usize = 100;
+    for _ in 0..MAX_ERRORS {
+        if consumer.poll(Duration::from_millis(20)).is_none() {
+            break;
         }
     }
 }

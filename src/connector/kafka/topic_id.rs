@@ -1,6 +1,6 @@
-//! Topic ids, which tell a topic from an earlier one of the same name.
+//! Topic ids, which distinguish a topic from an earlier one of the same name.
 //!
-//! librdkafka goes on at its old offsets in a topic that was deleted and made again, and so skips the
+//! librdkafka continues at its old offsets in a topic that was deleted and created again, and so skips the
 //! first messages of the new one. Only the id shows that this has happened.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use rdkafka::bindings as sys;
 use rdkafka::consumer::Consumer;
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as ErrorCode};
 
-use super::offsets::{Kafka, Partition};
+use super::client::KafkaConsumer;
+use super::partition::TopicPartition;
 use crate::{Error, Result};
 
 /// How long the brokers have to describe topics, where the job can go on without their answer.
@@ -21,9 +22,10 @@ pub const TIMEOUT: Duration = Duration::from_secs(2);
 /// The id of each topic by its name, in hexadecimal.
 pub type TopicIds = BTreeMap<String, String>;
 
-/// Fails if a topic that is in both has two different ids.
+/// Fails if a topic has one id in `known` and another in `current`.
 pub fn check_unchanged(known: &TopicIds, current: &TopicIds) -> Result<()> {
-    let has_changed = |(topic, id): &(&String, &String)| current.get(*topic).is_some_and(|now| now != *id);
+    let has_changed =
+        |(topic, id): &(&String, &String)| current.get(*topic).is_some_and(|current_id| current_id != *id);
     let Some((topic, _)) = known.iter().find(has_changed) else { return Ok(()) };
     let message = format!(
         "the Kafka topic {topic} was deleted and made again, so the job's offsets do not belong to it"
@@ -33,24 +35,28 @@ pub fn check_unchanged(known: &TopicIds, current: &TopicIds) -> Result<()> {
 
 /// Asks the brokers for the ids of the partitions' topics. A topic that is missing or has no id is left out.
 #[expect(unsafe_code, reason = "the rdkafka crate does not wrap DescribeTopics")]
-pub fn describe(kafka: &Kafka, partitions: &[Partition], timeout: Duration) -> KafkaResult<TopicIds> {
+pub fn fetch_topic_ids(
+    consumer: &KafkaConsumer,
+    partitions: &[TopicPartition],
+    timeout: Duration,
+) -> KafkaResult<TopicIds> {
     let topics: BTreeSet<&str> = partitions.iter().map(|partition| &*partition.topic).collect();
     let names = topics.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>()?;
-    let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
-    let Some(first) = partitions.first() else { return Ok(TopicIds::new()) };
-    let broker = live_broker(kafka, &first.topic, timeout)?;
-    let client = kafka.client().native_ptr();
-    let millis = c_int::try_from(timeout.as_millis()).unwrap_or(c_int::MAX);
+    let mut name_pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
+    let Some(first_partition) = partitions.first() else { return Ok(TopicIds::new()) };
+    let broker = live_broker_id(consumer, &first_partition.topic, timeout)?;
+    let client = consumer.client().native_ptr();
+    let timeout_millis = c_int::try_from(timeout.as_millis()).unwrap_or(c_int::MAX);
 
     // SAFETY: `client` and `names` outlive these calls, and librdkafka copies the names. Each object is
-    // destroyed once, by its `Owned`. The descriptions belong to `event`, and are read while it lives.
+    // destroyed once, by its `NativeObject`. The descriptions belong to `event`, and are read while it lives.
     unsafe {
-        let queue = Owned::new(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy)?;
-        let request = Owned::new(
-            sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len()),
+        let queue = NativeObject::new(sys::rd_kafka_queue_new(client), sys::rd_kafka_queue_destroy)?;
+        let request = NativeObject::new(
+            sys::rd_kafka_TopicCollection_of_topic_names(name_pointers.as_mut_ptr(), name_pointers.len()),
             sys::rd_kafka_TopicCollection_destroy,
         )?;
-        let options = Owned::new(
+        let options = NativeObject::new(
             sys::rd_kafka_AdminOptions_new(
                 client,
                 sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
@@ -59,10 +65,12 @@ pub fn describe(kafka: &Kafka, partitions: &[Partition], timeout: Duration) -> K
         )?;
         sys::rd_kafka_AdminOptions_set_broker(options.as_ptr(), broker, std::ptr::null_mut(), 0);
         sys::rd_kafka_DescribeTopics(client, request.as_ptr(), options.as_ptr(), queue.as_ptr());
-        let event =
-            Owned::new(sys::rd_kafka_queue_poll(queue.as_ptr(), millis), sys::rd_kafka_event_destroy)?;
-        let code = Code::from(sys::rd_kafka_event_error(event.as_ptr()));
-        if code != Code::NoError {
+        let event = NativeObject::new(
+            sys::rd_kafka_queue_poll(queue.as_ptr(), timeout_millis),
+            sys::rd_kafka_event_destroy,
+        )?;
+        let code = ErrorCode::from(sys::rd_kafka_event_error(event.as_ptr()));
+        if code != ErrorCode::NoError {
             return Err(KafkaError::MetadataFetch(code));
         }
 
@@ -89,24 +97,24 @@ pub fn describe(kafka: &Kafka, partitions: &[Partition], timeout: Duration) -> K
 
 /// The id of a broker that is up. Any broker can describe topics, but librdkafka would ask the controller,
 /// which not every cluster names.
-fn live_broker(kafka: &Kafka, topic: &str, timeout: Duration) -> KafkaResult<i32> {
-    let metadata = kafka.fetch_metadata(Some(topic), timeout)?;
+fn live_broker_id(consumer: &KafkaConsumer, topic: &str, timeout: Duration) -> KafkaResult<i32> {
+    let metadata = consumer.fetch_metadata(Some(topic), timeout)?;
     // A bootstrap server answers with a negative id.
-    let answered = Some(metadata.orig_broker_id()).filter(|id| *id >= 0);
-    let listed = metadata.brokers().first().map(|broker| broker.id());
-    answered.or(listed).ok_or(KafkaError::MetadataFetch(Code::BrokerNotAvailable))
+    let answering_broker = Some(metadata.orig_broker_id()).filter(|id| *id >= 0);
+    let first_listed_broker = metadata.brokers().first().map(|broker| broker.id());
+    answering_broker.or(first_listed_broker).ok_or(KafkaError::MetadataFetch(ErrorCode::BrokerNotAvailable))
 }
 
-/// An object of librdkafka's, which is destroyed on drop.
-struct Owned<T> {
+/// Owns an object that librdkafka has allocated, and destroys it on drop.
+struct NativeObject<T> {
     pointer: NonNull<T>,
     destroy: unsafe extern "C" fn(*mut T),
 }
 
-impl<T> Owned<T> {
-    /// Of the calls made here, only a poll that times out returns null.
+impl<T> NativeObject<T> {
+    /// Fails with a timeout if `pointer` is null: of the calls made here, only a poll that times out returns null.
     fn new(pointer: *mut T, destroy: unsafe extern "C" fn(*mut T)) -> KafkaResult<Self> {
-        let pointer = NonNull::new(pointer).ok_or(KafkaError::MetadataFetch(Code::OperationTimedOut))?;
+        let pointer = NonNull::new(pointer).ok_or(KafkaError::MetadataFetch(ErrorCode::OperationTimedOut))?;
         Ok(Self { pointer, destroy })
     }
 
@@ -115,7 +123,7 @@ impl<T> Owned<T> {
     }
 }
 
-impl<T> Drop for Owned<T> {
+impl<T> Drop for NativeObject<T> {
     #[expect(unsafe_code, reason = "the object is librdkafka's")]
     fn drop(&mut self) {
         // SAFETY: `destroy` is the destructor of this object, which nothing else owns.

@@ -1,4 +1,5 @@
-//! Sinks that print: the `print` connector, a bare `SELECT`, and a file table whose path is `-`.
+//! Sinks that write to the standard output: the `print` connector, the result of a bare `SELECT`, and a table of files
+//! whose path is `-`.
 
 mod table;
 
@@ -9,99 +10,126 @@ use arrow::array::{ArrayRef, StringViewArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde_json::Value;
 
+use self::table::TableRenderer;
 use super::factory::ConnectorFactory;
 use super::sink::NoopCommitter;
 use super::{
     Barrier, InsertMode, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, TableSpec, WriterDistribution,
 };
 use crate::chunk::{Chunk, RowKind, new_batch};
-use crate::format::FormatKind;
-use crate::format::write::LineEncoder;
+use crate::format::{FormatRef, LineEncoder};
+use crate::options::parse_boolean;
 use crate::time::Millis;
-use crate::{Error, Result, options};
-use table::Table;
+use crate::{Error, Result};
 
 pub(super) const FACTORY: ConnectorFactory = ConnectorFactory {
     name: "print",
-    option_keys: |_| Ok(["print-identifier", "standard-error", "sink.parallelism"].map(String::from).into()),
+    option_keys: |_table| {
+        Ok(["print-identifier", "standard-error", "sink.parallelism"].map(String::from).into())
+    },
     infer_schema: None,
     create_source: None,
-    create_sink: Some(print),
+    create_sink: Some(create_print_sink),
 };
 
-/// Prints rows of `schema` on the standard output.
-pub fn stdout_sink(schema: SchemaRef, style: PrintStyle) -> Result<Arc<dyn SinkConnector>> {
-    Ok(Arc::new(Printer { schema, look: Look::Result(style), stream: Stream::Output, takes_updates: true }))
+/// How the result of a bare `SELECT` is printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PrintStyle {
+    /// An aligned table with borders.
+    Table,
+    /// One JSON object on each line.
+    Json,
+    /// CSV with a header.
+    Csv,
 }
 
-/// Writes a file format on the standard output.
-pub(super) fn piped(table: &TableSpec, format: FormatKind) -> Result<Arc<dyn SinkConnector>> {
-    Ok(Arc::new(Printer {
-        schema: table.schema.clone(),
-        look: Look::Lines(LineEncoder::new(format, table.schema.clone(), &table.options)?),
-        stream: Stream::Output,
-        takes_updates: format == FormatKind::DebeziumJson,
+/// Creates the sink that prints the result of a bare `SELECT` on the standard output.
+pub fn stdout_sink(schema: SchemaRef, style: PrintStyle) -> Result<Arc<dyn SinkConnector>> {
+    Ok(Arc::new(PrintSink {
+        schema,
+        encoding: PrintEncoding::QueryResult(style),
+        stream: StandardStream::Stdout,
+        accepts_changelog: true,
     }))
 }
 
-fn print(table: &TableSpec, insert: InsertMode) -> Result<Arc<dyn SinkConnector>> {
-    if insert == InsertMode::Overwrite {
+/// Creates the sink that writes a table's rows on the standard output, as a file of `format` would hold them.
+pub(super) fn formatted_stdout_sink(table: &TableSpec, format: FormatRef) -> Result<Arc<dyn SinkConnector>> {
+    Ok(Arc::new(PrintSink {
+        schema: table.schema.clone(),
+        encoding: PrintEncoding::Lines(format.line_encoder(table.schema.clone(), &table.options)?),
+        stream: StandardStream::Stdout,
+        accepts_changelog: format.is_changelog(),
+    }))
+}
+
+/// Creates the sink of the `print` connector, which prints rows as Flink does: `+I[a, 1]`.
+fn create_print_sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn SinkConnector>> {
+    if mode == InsertMode::Overwrite {
         return Err(Error::unsupported("INSERT OVERWRITE on a print table").near("OVERWRITE"));
     }
     let prefix = table.options.get("print-identifier").map(|name| format!("{name}> ")).unwrap_or_default();
-    let to_errors = table.options.get_parsed("standard-error", options::parse_boolean)?.unwrap_or(false);
-    Ok(Arc::new(Printer {
+    let uses_stderr = table.options.get_parsed("standard-error", parse_boolean)?.unwrap_or(false);
+    Ok(Arc::new(PrintSink {
         schema: table.schema.clone(),
-        look: Look::Lines(LineEncoder::printed(table.schema.clone(), prefix)),
-        stream: if to_errors { Stream::Errors } else { Stream::Output },
-        takes_updates: true,
+        encoding: PrintEncoding::Lines(LineEncoder::printed(table.schema.clone(), prefix)),
+        stream: if uses_stderr { StandardStream::Stderr } else { StandardStream::Stdout },
+        accepts_changelog: true,
     }))
 }
 
+/// A sink that prints its rows from a single writer in the driver's process.
 #[derive(Debug)]
-struct Printer {
+struct PrintSink {
     schema: SchemaRef,
-    look: Look,
-    stream: Stream,
-    takes_updates: bool,
+    encoding: PrintEncoding,
+    stream: StandardStream,
+    accepts_changelog: bool,
 }
 
+/// How a [`PrintSink`] turns rows into text.
 #[derive(Debug)]
-enum Look {
-    Result(PrintStyle),
+enum PrintEncoding {
+    /// The result of a bare `SELECT`. If it is a changelog, it gets a first column `_op` with each row's kind.
+    QueryResult(PrintStyle),
+    /// One line for each row, from an encoder that shows the row's kind itself if it needs to.
     Lines(LineEncoder),
 }
 
+/// The stream of this process that a [`PrintSink`] writes to.
 #[derive(Clone, Copy, Debug)]
-enum Stream {
-    Output,
-    Errors,
+enum StandardStream {
+    Stdout,
+    Stderr,
 }
 
-impl Stream {
-    /// Writes whole lines under the stream's lock, so that those of two sinks never mix.
-    fn send(self, lines: &[u8]) -> Result<()> {
-        let send = |stream: &mut dyn Write| stream.write_all(lines).and_then(|()| stream.flush());
-        let sent = match self {
-            Self::Output => send(&mut io::stdout().lock()),
-            Self::Errors => send(&mut io::stderr().lock()),
+impl StandardStream {
+    /// Writes whole lines under the stream's lock, so that the lines of two sinks never mix.
+    fn write_lines(self, lines: &[u8]) -> Result<()> {
+        let write = |stream: &mut dyn Write| {
+            stream.write_all(lines)?;
+            stream.flush()
         };
-        sent.map_err(|error| match error.kind() {
+        let outcome = match self {
+            Self::Stdout => write(&mut io::stdout().lock()),
+            Self::Stderr => write(&mut io::stderr().lock()),
+        };
+        outcome.map_err(|error| match error.kind() {
             io::ErrorKind::BrokenPipe => Error::closed_pipe(),
-            _ => Error::failed(format!("cannot print: {error}")),
+            _ => Error::failed(format!("cannot print: {error}")).with_source(error),
         })
     }
 }
 
-impl SinkConnector for Printer {
+impl SinkConnector for PrintSink {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
 
     fn describe(&self) -> String {
         match self.stream {
-            Stream::Output => "stdout".into(),
-            Stream::Errors => "stderr".into(),
+            StandardStream::Stdout => "stdout".into(),
+            StandardStream::Stderr => "stderr".into(),
         }
     }
 
@@ -110,7 +138,7 @@ impl SinkConnector for Printer {
     }
 
     fn accepts_changelog(&self) -> bool {
-        self.takes_updates
+        self.accepts_changelog
     }
 
     fn is_driver_only(&self) -> bool {
@@ -121,94 +149,100 @@ impl SinkConnector for Printer {
         WriterDistribution::Single
     }
 
-    fn open(&self, _: &SinkAttempt, _: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
+    fn open(&self, _attempt: &SinkAttempt, _restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
         Ok(Box::new(NoopCommitter))
     }
 
     fn writer(&self, attempt: &SinkAttempt, partition: usize) -> Result<Box<dyn SinkWriter>> {
-        let labelled = (attempt.updating && matches!(self.look, Look::Result(_))).then(|| {
-            let op = Arc::new(Field::new("_op", DataType::Utf8View, true));
-            Arc::new(Schema::new([&[op], &self.schema.fields()[..]].concat()))
-        });
-        let schema = labelled.clone().unwrap_or_else(|| self.schema.clone());
-        let layout = match &self.look {
-            Look::Result(PrintStyle::Table) => Layout::Table(Table::new(&schema, attempt.bounded)),
-            Look::Result(PrintStyle::Json) => Layout::Lines(LineEncoder::shown_json(schema)),
-            Look::Result(PrintStyle::Csv) => Layout::Lines(LineEncoder::shown_csv(schema)?),
-            Look::Lines(encoder) => Layout::Lines(encoder.clone()),
+        let mut schema_with_op = None;
+        if attempt.updating && matches!(self.encoding, PrintEncoding::QueryResult(_)) {
+            let op_field = Arc::new(Field::new("_op", DataType::Utf8View, true));
+            schema_with_op = Some(Arc::new(Schema::new([&[op_field], &self.schema.fields()[..]].concat())));
+        }
+        let schema = schema_with_op.as_ref().unwrap_or(&self.schema).clone();
+        let renderer = match &self.encoding {
+            PrintEncoding::QueryResult(PrintStyle::Table) => {
+                RowRenderer::Table(TableRenderer::new(&schema, attempt.bounded))
+            }
+            PrintEncoding::QueryResult(PrintStyle::Json) => {
+                RowRenderer::Lines(LineEncoder::shown_json(schema))
+            }
+            PrintEncoding::QueryResult(PrintStyle::Csv) => {
+                RowRenderer::Lines(LineEncoder::shown_csv(schema)?)
+            }
+            PrintEncoding::Lines(encoder) => RowRenderer::Lines(encoder.clone()),
         };
-        let text = match &layout {
-            Layout::Lines(encoder) if partition == 0 => encoder.header()?,
+        let buffer = match &renderer {
+            RowRenderer::Lines(encoder) if partition == 0 => encoder.header()?,
             _ => Vec::new(),
         };
-        Ok(Box::new(Printing { layout, labelled, stream: self.stream, text }))
+        Ok(Box::new(PrintWriter { renderer, schema_with_op, stream: self.stream, buffer }))
     }
 }
 
-enum Layout {
+/// The part of a [`PrintWriter`] that turns rows into text.
+enum RowRenderer {
     Lines(LineEncoder),
-    Table(Table),
+    Table(TableRenderer),
 }
 
-struct Printing {
-    layout: Layout,
-    /// The columns with `_op` before them, if a changelog is printed that way.
-    labelled: Option<SchemaRef>,
-    stream: Stream,
-    /// What is not sent yet.
-    text: Vec<u8>,
+/// The writer of a [`PrintSink`].
+struct PrintWriter {
+    renderer: RowRenderer,
+    /// The sink's columns with `_op` before them, if the rows are printed with that column.
+    schema_with_op: Option<SchemaRef>,
+    stream: StandardStream,
+    /// The text that has not been written to the stream yet.
+    buffer: Vec<u8>,
 }
 
-impl Printing {
-    fn send(&mut self) -> Result<()> {
-        if !self.text.is_empty() {
-            self.stream.send(&self.text)?;
-            self.text.clear();
+impl PrintWriter {
+    fn write_buffer(&mut self) -> Result<()> {
+        if !self.buffer.is_empty() {
+            self.stream.write_lines(&self.buffer)?;
+            self.buffer.clear();
         }
         Ok(())
     }
 }
 
-fn label(chunk: &Chunk, schema: &SchemaRef) -> Result<Chunk> {
-    let change = |row: usize| chunk.row_kinds.as_ref().map_or(RowKind::Insert, |changes| changes[row]);
-    let ops = StringViewArray::from_iter_values((0..chunk.len()).map(|row| change(row).symbol()));
-    let columns = [&[Arc::new(ops) as ArrayRef], chunk.batch.columns()].concat();
-    Ok(new_batch(schema, columns, chunk.len())?.into())
-}
-
-impl SinkWriter for Printing {
-    fn write(&mut self, chunk: &Chunk, _: Millis) -> Result<()> {
-        let labelled = self.labelled.as_ref().map(|schema| label(chunk, schema)).transpose()?;
-        let chunk = labelled.as_ref().unwrap_or(chunk);
-        match &mut self.layout {
-            Layout::Lines(encoder) => encoder.encode(chunk, &mut self.text)?,
-            Layout::Table(table) => table.add(&chunk.batch, &mut self.text)?,
+impl SinkWriter for PrintWriter {
+    fn write(&mut self, chunk: &Chunk, _now: Millis) -> Result<()> {
+        let chunk = match &self.schema_with_op {
+            Some(schema) => &with_op_column(chunk, schema)?,
+            None => chunk,
+        };
+        match &mut self.renderer {
+            RowRenderer::Lines(encoder) => encoder.encode(chunk, &mut self.buffer)?,
+            RowRenderer::Table(table) => table.add(&chunk.batch, &mut self.buffer)?,
         }
-        self.send()
+        self.write_buffer()
     }
 
     fn flush(&mut self) -> Result<()> {
-        if let Layout::Table(table) = &mut self.layout {
-            table.draw_if_due(&mut self.text);
+        if let RowRenderer::Table(table) = &mut self.renderer {
+            table.draw_if_due(&mut self.buffer);
         }
-        self.send()
+        self.write_buffer()
     }
 
-    /// Rows that a checkpoint has passed are not read again, so none may be held back.
+    /// Prints every held row, because the rows before a checkpoint are not read again after a resume.
     fn stage(&mut self, barrier: Barrier) -> Result<Value> {
-        match &mut self.layout {
-            Layout::Table(table) if barrier.last => table.finish(&mut self.text),
-            Layout::Table(table) => table.draw(&mut self.text),
-            Layout::Lines(_) => {}
+        match &mut self.renderer {
+            RowRenderer::Table(table) if barrier.is_last() => table.finish(&mut self.buffer),
+            RowRenderer::Table(table) => table.draw(&mut self.buffer),
+            RowRenderer::Lines(_) => {}
         }
-        self.send().map(|()| Value::Null)
+        self.write_buffer()?;
+        Ok(Value::Null)
     }
 }
 
-/// How a bare `SELECT` prints.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PrintStyle {
-    Table,
-    Json,
-    Csv,
+/// Turns the kind of each row into a first column with a symbol such as `+I`. `schema` includes that column.
+fn with_op_column(chunk: &Chunk, schema: &SchemaRef) -> Result<Chunk> {
+    let kind_of = |row: usize| chunk.row_kinds.as_ref().map_or(RowKind::Insert, |kinds| kinds[row]);
+    let symbols = (0..chunk.len()).map(|row| kind_of(row).symbol());
+    let op_column: ArrayRef = Arc::new(StringViewArray::from_iter_values(symbols));
+    let columns = [&[op_column], chunk.batch.columns()].concat();
+    Ok(new_batch(schema, columns, chunk.len())?.into())
 }

@@ -1,103 +1,71 @@
-//! Sorts the files of a watched folder's listing into new ones, changed ones and those that were read.
+//! Classifies the files in the listing of a watched folder as new, changed, or already read.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::listing::File;
-use super::version::ReadFile;
+use super::file::ListedFile;
+use super::read_record::{ReadRecord, add_local_checksum};
 
-/// The endings that writers, browsers and copying tools give to a file until it is whole.
-const IN_PROGRESS_ENDINGS: [&str; 17] = [
-    ".tmp",
-    ".temp",
-    ".part",
-    ".partial",
-    ".filepart",
-    ".inprogress",
-    ".in-progress",
-    ".in_progress",
-    ".incomplete",
-    ".pending",
-    ".writing",
-    ".uploading",
-    ".download",
-    ".crdownload",
-    "._copying_",
-    ".swp",
-    "~",
-];
-
-/// Whether the name of a file, or of a folder on its path, says that it will be renamed when it is whole.
-/// An ending that the table's `glob` names is not taken for such a mark.
-pub fn is_in_progress(path: &str, glob: &str) -> bool {
-    let path = path.to_ascii_lowercase();
-    let glob = glob.to_ascii_lowercase();
-    let is_marked = |name: &str| {
-        IN_PROGRESS_ENDINGS
-            .iter()
-            .any(|ending| name.ends_with(ending) && !glob.split('/').any(|level| level.ends_with(ending)))
-    };
-    let (folder, file) = path.rsplit_once('/').unwrap_or(("", &path));
-    is_marked(file) || folder.split('/').any(|level| !level.contains('=') && is_marked(level))
-}
-
+/// The files of one listing that are not exactly as they were last seen.
 #[derive(Default)]
-pub struct Arrivals {
+pub struct FileArrivals {
     /// Files to read.
-    pub new: Vec<File>,
-    /// Files that are not the ones that were read under their names. They are reported.
-    pub changed: Vec<File>,
-    /// Files that were read and have since been touched or renamed. Only their records change.
-    pub unchanged: Vec<File>,
+    pub new: Vec<ListedFile>,
+    /// Files that were written to or replaced after they were read. They are reported, and not read again.
+    pub changed: Vec<ListedFile>,
+    /// Files that were read and have since only been touched or renamed. Only their records change.
+    pub unchanged: Vec<ListedFile>,
 }
 
-/// The files that a watcher has passed on, in this run or an earlier one.
+/// The files that the watcher of a folder has passed on, in this attempt of the job or an earlier one.
 pub struct SeenFiles {
-    by_name: HashMap<Arc<str>, ReadFile>,
-    /// The local files that have an identity, by which they are known after a rename.
-    by_identity: HashMap<u64, ReadFile>,
+    by_name: HashMap<Arc<str>, ReadRecord>,
+    /// The local files that have an identity, by which they are recognized after a rename.
+    by_identity: HashMap<u64, ReadRecord>,
 }
 
 impl SeenFiles {
-    pub fn new(by_name: HashMap<Arc<str>, ReadFile>) -> Self {
-        let mut by_identity = HashMap::<u64, ReadFile>::default();
-        for read in by_name.values().filter(|read| read.identity() != 0) {
-            let latest = by_identity.entry(read.identity()).or_insert(*read);
-            if latest.modified < read.modified {
-                *latest = *read;
+    pub fn new(by_name: HashMap<Arc<str>, ReadRecord>) -> Self {
+        let mut by_identity = HashMap::<u64, ReadRecord>::default();
+        for record in by_name.values() {
+            let Some(identity) = record.identity() else { continue };
+            let latest = by_identity.entry(identity).or_insert(*record);
+            if latest.modified < record.modified {
+                *latest = *record;
             }
         }
         Self { by_name, by_identity }
     }
 
-    pub fn is_untouched(&self, file: &File) -> bool {
-        self.by_name.get(&file.name).is_some_and(|read| read.is_untouched(file))
+    /// Whether the listing alone shows that `file` has been seen under this name, and not touched since.
+    pub fn is_untouched(&self, file: &ListedFile) -> bool {
+        self.by_name.get(&file.name).is_some_and(|record| record.is_untouched(file))
     }
 
-    /// Sorts `files` and records them.
-    pub fn sort(&mut self, files: Vec<File>) -> Arrivals {
-        let mut arrivals = Arrivals::default();
-        for file in files {
-            let mut file = file.with_checksum();
+    /// Classifies `files`, and records them as seen.
+    pub fn classify(&mut self, files: Vec<ListedFile>) -> FileArrivals {
+        let mut arrivals = FileArrivals::default();
+        for mut file in files {
+            add_local_checksum(&mut file);
             let same_identity = self.by_identity.get(&file.version.identity);
-            let kind = match same_identity.or(self.by_name.get(&file.name)) {
+            let class = match same_identity.or(self.by_name.get(&file.name)) {
                 None => &mut arrivals.new,
                 Some(earlier) if earlier.is_same_as(&file) => &mut arrivals.unchanged,
                 Some(_) => {
-                    // No row of a replacement has been read, so under another name it is a new file.
+                    // No row of a replacement has been read, so after a rename it must count as a new file.
                     if same_identity.is_none() {
                         file.version.identity = 0;
                     }
                     &mut arrivals.changed
                 }
             };
-            let read = ReadFile::of(&file);
-            self.by_name.insert(file.name.clone(), read);
-            if read.identity() != 0 {
-                self.by_identity.insert(read.identity(), read);
+            let record = ReadRecord::new(&file);
+            self.by_name.insert(file.name.clone(), record);
+            if let Some(identity) = record.identity() {
+                self.by_identity.insert(identity, record);
             }
-            kind.push(file);
+            class.push(file);
         }
         arrivals
     }

@@ -1,6 +1,8 @@
-//! Gets the bytes of listed files: with plain calls on this machine, and ahead of need from a store.
+//! Reads the bytes of listed files: with blocking calls from a local disk, and with concurrent range requests from an
+//! object store.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
@@ -12,184 +14,225 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use rayon::prelude::*;
 
-use super::listing::{File, Place};
+use super::file::{FileStorage, ListedFile};
 use super::stdin;
-use crate::format::read::InputStream;
-use crate::store::{self, IoTask};
+use crate::format::InputStream;
+use crate::store::{IoTask, redact_urls, spawn_io, with_source_unless_secret};
 use crate::{Error, Result};
 
-/// One request costs about as much as this many more bytes in another.
-const REMOTE_GAP: u64 = 512 << 10;
-const REMOTE_PIECE: u64 = 4 << 20;
-const REMOTE_REQUESTS: usize = 4;
-const REMOTE_FILES: usize = 32;
+/// Ranges that lie this close are fetched in one request. A request costs about as much as this many bytes.
+const COALESCE_GAP_BYTES: u64 = 512 << 10;
+/// The size of each request when an object is read in sequence.
+const SEQUENTIAL_REQUEST_BYTES: u64 = 4 << 20;
+/// How many requests for one object are in flight at once.
+const CONCURRENT_REQUESTS: usize = 4;
+/// How many objects [`map_files`] reads at once.
+const CONCURRENT_OBJECTS: usize = 32;
 
-fn failed(file: &str, cause: impl std::fmt::Display) -> Error {
-    Error::failed(format!("cannot read {file}: {}", store::redact_urls(&cause.to_string())))
+fn read_error(display_path: &str, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    let error = Error::failed(format!("cannot read {display_path}: {}", redact_urls(&cause.to_string())));
+    with_source_unless_secret(error, cause)
 }
 
-fn open(file: &File, path: &Path) -> Result<std::fs::File> {
-    std::fs::File::open(path).map_err(|error| failed(&file.shown, error))
+fn file_changed_error(display_path: &str) -> Error {
+    Error::failed(format!("cannot read {display_path}: it has changed since it was listed"))
 }
 
-/// Opens a local file, provided that it still has the size that was listed.
-pub fn as_listed(file: &File, path: &Path) -> Result<std::fs::File> {
-    let opened = open(file, path)?;
-    match opened.metadata().map_err(|error| failed(&file.shown, error))?.len() == file.size {
-        true => Ok(opened),
-        false => Err(failed(&file.shown, "it has changed since it was listed")),
+fn open_local(file: &ListedFile, path: &Path) -> Result<File> {
+    File::open(path).map_err(|error| read_error(&file.display_path, error))
+}
+
+/// Opens the local `file` at `path`, and fails if it no longer has the size that was listed.
+pub fn open_unchanged(file: &ListedFile, path: &Path) -> Result<File> {
+    let opened = open_local(file, path)?;
+    let metadata = opened.metadata().map_err(|error| read_error(&file.display_path, error))?;
+    if metadata.len() != file.size {
+        return Err(file_changed_error(&file.display_path));
     }
+    Ok(opened)
 }
 
-/// Parts of a file that are in memory, in order, each with its offset.
-#[derive(Clone)]
-pub struct Parts(Vec<(u64, Bytes)>);
-
-/// Reads these parts of a local file on this thread.
-pub fn local(file: &File, path: &Path, ranges: &[Range<u64>]) -> Result<Parts> {
-    let mut opened = as_listed(file, path)?;
-    let mut read = |range: &Range<u64>| {
-        // Filling spare capacity saves clearing it first.
+/// Reads ranges of the local `file` at `path`, on the calling thread.
+pub fn read_local_ranges(file: &ListedFile, path: &Path, ranges: &[Range<u64>]) -> Result<FetchedRanges> {
+    let mut opened = open_unchanged(file, path)?;
+    let mut read = |range: &Range<u64>| -> io::Result<FetchedRange> {
+        // Reading into spare capacity saves zeroing the buffer first.
         let mut bytes = Vec::with_capacity((range.end - range.start) as usize);
         opened.seek(SeekFrom::Start(range.start))?;
         opened.by_ref().take(range.end - range.start).read_to_end(&mut bytes)?;
-        Ok((range.start, bytes.into()))
+        Ok(FetchedRange { start: range.start, bytes: bytes.into() })
     };
-    let parts = ranges.iter().map(&mut read).collect::<io::Result<_>>();
-    Ok(Parts(parts.map_err(|error| failed(&file.shown, error))?))
+    let fetched: io::Result<_> = ranges.iter().map(&mut read).collect();
+    Ok(FetchedRanges { ranges: fetched.map_err(|error| read_error(&file.display_path, error))? })
 }
 
-/// Starts to fetch these parts of a file in a store, provided that it is still the one that was listed.
-pub fn remote(file: &File, ranges: &[Range<u64>]) -> IoTask<Parts> {
-    let mut merged: Vec<Range<u64>> = Vec::new();
-    for range in ranges.iter().filter(|range| !range.is_empty()) {
-        match merged.last_mut() {
-            Some(last) if range.start <= last.end + REMOTE_GAP => last.end = last.end.max(range.end),
-            _ => merged.push(range.clone()),
-        }
-    }
-    let File { place, shown, .. } = file.clone();
-    store::spawn_io(async move {
-        let Place::Remote(store, object) = &place else {
+/// Starts to fetch ascending ranges of a file in an object store. The task fails if the object's ETag is no longer
+/// the one that was listed.
+pub fn start_remote_fetch(file: &ListedFile, ranges: &[Range<u64>]) -> IoTask<FetchedRanges> {
+    let requests = coalesce(ranges);
+    let ListedFile { storage, display_path, .. } = file.clone();
+    spawn_io(async move {
+        let FileStorage::Remote(store, object) = &storage else {
             return Err(Error::internal("a local file was fetched"));
         };
         let get = |range: Range<u64>| async move {
+            let start = range.start;
             let options = GetOptions {
                 if_match: object.e_tag.clone(),
-                range: Some(range.clone().into()),
+                range: Some(range.into()),
                 ..Default::default()
             };
-            Ok((range.start, store.get_opts(&object.location, options).await?.bytes().await?))
+            let bytes = store.get_opts(&object.location, options).await?.bytes().await?;
+            Ok(FetchedRange { start, bytes })
         };
-        let parts = futures::stream::iter(merged).map(get).buffered(REMOTE_REQUESTS).try_collect().await;
-        parts.map(Parts).map_err(|error| match error {
-            object_store::Error::Precondition { .. } => failed(&shown, "it has changed since it was listed"),
-            other => failed(&shown, other),
-        })
+        match futures::stream::iter(requests).map(get).buffered(CONCURRENT_REQUESTS).try_collect().await {
+            Ok(ranges) => Ok(FetchedRanges { ranges }),
+            Err(object_store::Error::Precondition { .. }) => Err(file_changed_error(&display_path)),
+            Err(error) => Err(read_error(&display_path, error)),
+        }
     })
 }
 
-pub fn range(file: &File, range: Range<u64>) -> Result<Bytes> {
+/// Joins ascending ranges that lie close to each other, and drops the empty ones.
+fn coalesce(ranges: &[Range<u64>]) -> Vec<Range<u64>> {
+    let mut coalesced: Vec<Range<u64>> = Vec::new();
+    for range in ranges.iter().filter(|range| !range.is_empty()) {
+        match coalesced.last_mut() {
+            Some(last) if range.start <= last.end + COALESCE_GAP_BYTES => last.end = last.end.max(range.end),
+            _ => coalesced.push(range.clone()),
+        }
+    }
+    coalesced
+}
+
+/// Reads one range of a local or remote file, and waits for it.
+pub fn read_range(file: &ListedFile, range: Range<u64>) -> Result<Bytes> {
     let ranges = std::slice::from_ref(&range);
-    let parts = match &file.place {
-        Place::Local(path) => local(file, path, ranges)?,
-        _ => remote(file, ranges).wait()?,
+    let fetched = match &file.storage {
+        FileStorage::Local(path) => read_local_ranges(file, path, ranges)?,
+        _ => start_remote_fetch(file, ranges).wait()?,
     };
-    Ok(parts.into_first())
+    Ok(fetched.into_first())
 }
 
-impl Parts {
+/// Some ranges of a file, held in memory. The Parquet reader can use them in place of the file.
+#[derive(Clone)]
+pub struct FetchedRanges {
+    /// In ascending order.
+    ranges: Vec<FetchedRange>,
+}
+
+/// The bytes of a file from the offset `start` on.
+#[derive(Clone)]
+struct FetchedRange {
+    start: u64,
+    bytes: Bytes,
+}
+
+impl FetchedRanges {
+    /// The bytes of the first range, or no bytes if there is no range.
     pub fn into_first(self) -> Bytes {
-        self.0.into_iter().next().map(|(_, bytes)| bytes).unwrap_or_default()
+        self.ranges.into_iter().next().map(|range| range.bytes).unwrap_or_default()
     }
 
-    /// What is held from `start` on, which is at least `least` bytes.
-    fn rest(&self, start: u64, least: usize) -> parquet::errors::Result<Bytes> {
-        let part = self.0[..self.0.partition_point(|(offset, _)| *offset <= start)].last();
-        let part = part.map(|(offset, bytes)| ((start - offset) as usize, bytes));
-        let part = part.filter(|(skipped, bytes)| skipped.saturating_add(least) <= bytes.len());
-        part.map(|(skipped, bytes)| bytes.slice(skipped..))
-            .ok_or_else(|| ParquetError::EOF("a page lies outside its column".into()))
+    /// The bytes from the file offset `start` to the end of the range that holds it. Fails if they are fewer than
+    /// `min_length`.
+    fn bytes_from(&self, start: u64, min_length: usize) -> parquet::errors::Result<Bytes> {
+        let begun = self.ranges.partition_point(|range| range.start <= start);
+        if let Some(range) = self.ranges[..begun].last() {
+            let skipped = (start - range.start) as usize;
+            if skipped.saturating_add(min_length) <= range.bytes.len() {
+                return Ok(range.bytes.slice(skipped..));
+            }
+        }
+        Err(ParquetError::EOF("a page lies outside its column".into()))
     }
 }
 
-impl Length for Parts {
+impl Length for FetchedRanges {
     fn len(&self) -> u64 {
-        self.0.last().map_or(0, |(offset, bytes)| offset + bytes.len() as u64)
+        self.ranges.last().map_or(0, |range| range.start + range.bytes.len() as u64)
     }
 }
 
-impl ChunkReader for Parts {
+impl ChunkReader for FetchedRanges {
     type T = bytes::buf::Reader<Bytes>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(self.rest(start, 0)?.reader())
+        Ok(self.bytes_from(start, 0)?.reader())
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        Ok(self.rest(start, length)?.slice(..length))
+        Ok(self.bytes_from(start, length)?.slice(..length))
     }
 }
 
-/// Runs `work`, which reads a little of each item's file, on all items at once. The first error wins.
-pub fn for_each<T: Send, R: Send>(
+/// Applies `work`, which reads a little of each item's file, to all items in parallel. Returns the results in the
+/// order of the items, or else the error of the first item that failed.
+pub fn map_files<T: Send, R: Send>(
     items: Vec<T>,
-    file: impl Fn(&T) -> &File,
+    file_of: impl Fn(&T) -> &ListedFile,
     work: impl Fn(T) -> Result<R> + Send + Sync,
 ) -> Result<Vec<R>> {
-    let (count, is_remote) =
-        (items.len(), items.first().is_some_and(|item| matches!(file(item).place, Place::Remote(..))));
-    if count < 2 {
+    if items.len() < 2 {
         return items.into_iter().map(work).collect();
     }
-    let all = || items.into_par_iter().map(work).collect::<Vec<_>>().into_iter().collect();
-    // Threads that wait for a store need no cores.
-    match is_remote.then(|| rayon::ThreadPoolBuilder::new().num_threads(count.min(REMOTE_FILES)).build()) {
-        Some(Ok(waiters)) => waiters.install(all),
-        _ => all(),
+    let is_remote = file_of(&items[0]).is_remote();
+    let thread_count = items.len().min(CONCURRENT_OBJECTS);
+    let map_all = || {
+        let results: Vec<Result<R>> = items.into_par_iter().map(work).collect();
+        results.into_iter().collect()
+    };
+    // Threads that wait for a store need no cores, so they get a larger pool of their own.
+    if is_remote && let Ok(pool) = rayon::ThreadPoolBuilder::new().num_threads(thread_count).build() {
+        return pool.install(map_all);
     }
+    map_all()
 }
 
-/// A file from the byte `start` on.
-pub fn input(file: &File, start: u64) -> Result<InputStream> {
-    let reader: Box<dyn Read + Send> = match &file.place {
-        Place::Stdin => return Ok(stdin::input()),
-        Place::Local(path) => {
-            let mut opened = open(file, path)?;
-            opened.seek(SeekFrom::Start(start)).map_err(|error| failed(&file.shown, error))?;
+/// Opens a file for reading in sequence, from the byte `start` on.
+pub fn open_stream(file: &ListedFile, start: u64) -> Result<InputStream> {
+    let reader: Box<dyn Read + Send> = match &file.storage {
+        FileStorage::Stdin => return Ok(stdin::open()),
+        FileStorage::Local(path) => {
+            let mut opened = open_local(file, path)?;
+            opened.seek(SeekFrom::Start(start)).map_err(|error| read_error(&file.display_path, error))?;
             Box::new(opened)
         }
-        Place::Remote(..) => Box::new(Download {
+        FileStorage::Remote(..) => Box::new(SequentialDownload {
             file: file.clone(),
-            asked: start,
-            ahead: VecDeque::new(),
-            piece: Cursor::default(),
+            requested_until: start,
+            in_flight: VecDeque::new(),
+            current: Cursor::default(),
         }),
     };
     Ok(InputStream { reader, is_live: false })
 }
 
-/// Reads in ranges, so that no connection has to outlast a slow job.
-struct Download {
-    file: File,
-    asked: u64,
-    ahead: VecDeque<IoTask<Parts>>,
-    piece: Cursor<Bytes>,
+/// Reads an object in sequence with a few range requests in flight, so that no connection has to outlast a slow job.
+struct SequentialDownload {
+    file: ListedFile,
+    /// The offset at which the next request starts.
+    requested_until: u64,
+    in_flight: VecDeque<IoTask<FetchedRanges>>,
+    /// The response that is being read.
+    current: Cursor<Bytes>,
 }
 
-impl Read for Download {
+impl Read for SequentialDownload {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if !self.piece.has_remaining() {
-            // A sample needs no more than the first piece.
-            let requests = if self.asked == 0 { 1 } else { REMOTE_REQUESTS };
-            while self.ahead.len() < requests && self.asked < self.file.size {
-                let range = self.asked..self.file.size.min(self.asked + REMOTE_PIECE);
-                self.asked = range.end;
-                self.ahead.push_back(remote(&self.file, &[range]));
+        if !self.current.has_remaining() {
+            // A caller that only samples the file needs no more than the first response.
+            let max_in_flight = if self.requested_until == 0 { 1 } else { CONCURRENT_REQUESTS };
+            while self.in_flight.len() < max_in_flight && self.requested_until < self.file.size {
+                let start = self.requested_until;
+                self.requested_until = self.file.size.min(start + SEQUENTIAL_REQUEST_BYTES);
+                let range = start..self.requested_until;
+                self.in_flight.push_back(start_remote_fetch(&self.file, &[range]));
             }
-            let Some(next) = self.ahead.pop_front() else { return Ok(0) };
-            self.piece = Cursor::new(next.wait().map_err(io::Error::other)?.into_first());
+            let Some(request) = self.in_flight.pop_front() else { return Ok(0) };
+            self.current = Cursor::new(request.wait().map_err(io::Error::other)?.into_first());
         }
-        self.piece.read(buffer)
+        self.current.read(buffer)
     }
 }

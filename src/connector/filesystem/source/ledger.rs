@@ -1,198 +1,162 @@
-//! The record of which files have been read, and how far, as a checkpoint keeps it.
+//! Records which files a reader has read and how far, and saves and restores that record with checkpoints.
+//!
+//! The few files that are partly read go into the checkpoint's manifest. The finished files may be millions, so they
+//! go into runs, of which a checkpoint uploads only the new ones.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringViewArray, UInt64Array};
-use arrow::compute::concat_batches;
 use arrow::datatypes::UInt64Type;
-use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::listing::{File, Root};
-use super::version::{ReadFile, Version};
+use super::file::{FileVersion, ListedFile};
+use super::history::{FileProgress, ReadHistory, StartedFile};
+use super::read_record::ReadRecord;
 use crate::connector::ResumePoint;
-use crate::format::read::RecordOffset;
-use crate::state::{Run, RunOwner, StateSnapshot};
+use crate::state::{Run, RunList, RunOwner, StateSnapshot};
 use crate::{Error, Result};
 
-/// How much of a file has been given.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Progress {
-    Text(RecordOffset),
-    /// The rows given of each row group.
-    RowGroups(Vec<usize>),
-}
+/// All the runs of a file source are in one state table. The number of columns tells the two kinds of run apart.
+const STATE_TABLE: usize = 0;
+const RUN_OWNER: RunOwner = RunOwner::Partition(0);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Begun {
-    shown: String,
-    size: u64,
-    modified: i64,
-    pub progress: Progress,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Position {
-    /// The number of entries in the runs of files that were read.
-    files_read: usize,
-    begun: BTreeMap<String, Begun>,
-}
-
-/// What earlier runs have read.
+/// The progress of a reader through its files.
 #[derive(Default)]
-pub struct History {
-    /// The files that were read whole, by name.
-    pub read: HashMap<Arc<str>, ReadFile>,
-    pub begun: BTreeMap<String, Begun>,
-    /// The files that a bounded table had still to read when the last run started.
-    due: Option<HashSet<Arc<str>>>,
-}
-
-impl History {
-    /// Keeps those of a bounded table's files that are still to be read. The table is what its first
-    /// listing found: a later file may be the job's own output, or hold rows of windows that have closed.
-    pub fn keep_due(&self, files: &mut Vec<File>, root: &Root) -> Result<()> {
-        files.retain(|file| !self.read.contains_key(&file.name));
-        let Some(due) = &self.due else { return Ok(()) };
-        files.retain(|file| due.contains(&file.name));
-        let is_listed = |name: &Arc<str>| files.binary_search_by(|file| file.name.cmp(name)).is_ok();
-        match due.iter().filter(|name| !self.read.contains_key(*name) && !is_listed(name)).min() {
-            None => Ok(()),
-            Some(name) => {
-                Err(Error::failed(format!("the job has yet to read {}, which is gone", root.shown(name)))
-                    .help("put the file back, or start with a new checkpoint"))
-            }
-        }
-    }
-
-    /// Refuses to go on in a file that is no longer the one that was begun.
-    pub fn check(&self, files: &[File]) -> Result<()> {
-        for (name, begun) in &self.begun {
-            let file = files.binary_search_by(|file| (*file.name).cmp(name)).map(|at| &files[at]);
-            let fate = match file {
-                Ok(file) if (file.size, file.modified) == (begun.size, begun.modified) => continue,
-                Ok(_) => "has changed since",
-                Err(_) => "is gone",
-            };
-            return Err(Error::failed(format!(
-                "the checkpoint is in the middle of {}, which {fate}",
-                begun.shown
-            ))
-            .help(
-                "put the file back as it was, with its modification time, or start with a new checkpoint",
-            ));
-        }
-        Ok(())
-    }
-}
-
-#[derive(Default)]
-pub struct Ledger {
-    position: Position,
-    /// The records of the files read whole. Each run is over twice as long as the next, so there are
-    /// few, and a checkpoint writes little but what is new.
-    runs: Vec<Run>,
-    fresh: Vec<(Arc<str>, ReadFile)>,
+pub struct FileLedger {
+    position: FileSourcePosition,
+    /// The files that were finished before the last checkpoint. A later row for a name supersedes an earlier one.
+    finished_runs: RunList,
+    /// The files that were finished since the last checkpoint.
+    newly_finished: Vec<FinishedEntry>,
     /// The names of the files that a bounded table is to read, until the first checkpoint makes a run of them.
-    pub due: Vec<Arc<str>>,
-    due_run: Option<Run>,
+    planned_names: Vec<Arc<str>>,
+    planned_run: Option<Run>,
 }
 
-fn column_of<'a>(names: impl Iterator<Item = &'a Arc<str>>) -> ArrayRef {
+/// The part of a [`FileLedger`] that a manifest stores. The serialized names are those of checkpoint format 1.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct FileSourcePosition {
+    /// The number of rows in the runs of finished files.
+    files_read: usize,
+    /// The files that are partly read, by name.
+    #[serde(rename = "begun")]
+    started: BTreeMap<String, StartedFile>,
+}
+
+/// One row of a run of finished files.
+struct FinishedEntry {
+    /// The file's path relative to the table's root.
+    name: Arc<str>,
+    record: ReadRecord,
+}
+
+impl FileLedger {
+    /// Restores the ledger from a checkpoint, or else starts an empty one. Also returns what the checkpoint says has
+    /// been read.
+    pub fn restore(resume: Option<ResumePoint>) -> Result<(Self, ReadHistory)> {
+        let Some(ResumePoint { position, runs }) = resume else { return Ok(Default::default()) };
+        let mismatch = || Error::failed("the checkpoint's position is not that of a table of files");
+        let position: FileSourcePosition = serde_json::from_value(position).map_err(|_| mismatch())?;
+        let mut history = ReadHistory { started: position.started.clone(), ..ReadHistory::default() };
+        let mut finished_runs = RunList::default();
+        for run in &runs {
+            let names =
+                run.columns().first().and_then(|names| names.as_string_view_opt()).ok_or_else(mismatch)?;
+            let names = names.iter().flatten().map(Arc::from);
+            let is_planned_run = run.num_columns() == 1;
+            if is_planned_run {
+                history.planned = Some(names.collect());
+                continue;
+            }
+            let mut entries = Vec::with_capacity(run.num_rows());
+            for (row, name) in names.enumerate() {
+                entries.push(FinishedEntry { name, record: record_at(run, row).ok_or_else(mismatch)? });
+            }
+            // The run is built anew, because a run from an older checkpoint has fewer columns.
+            finished_runs.push(Run::new(&finished_batch(&entries)?)?, ());
+            history.finished.extend(entries.into_iter().map(|entry| (entry.name, entry.record)));
+        }
+        Ok((Self { position, finished_runs, ..Self::default() }, history))
+    }
+
+    /// Records the names of the files that a bounded table is to read, so that a resume reads no others.
+    pub fn record_planned(&mut self, names: Vec<Arc<str>>) {
+        self.planned_names = names;
+    }
+
+    /// The progress in `file`, for the caller to advance. A file that was not yet started gets the `initial` progress.
+    pub fn progress_mut(
+        &mut self,
+        file: &ListedFile,
+        initial: impl FnOnce() -> FileProgress,
+    ) -> &mut FileProgress {
+        let entry = self.position.started.entry(file.name.to_string());
+        &mut entry.or_insert_with(|| StartedFile::new(file, initial())).progress
+    }
+
+    /// Records that `file`, in the version that was listed, needs no more reading.
+    pub fn record_finished(&mut self, file: &ListedFile) {
+        self.position.started.remove(&*file.name);
+        self.position.files_read += 1;
+        self.newly_finished.push(FinishedEntry { name: file.name.clone(), record: ReadRecord::new(file) });
+    }
+
+    /// Adds the ledger's runs to `snapshot`, and returns the position for the manifest.
+    pub fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<Value> {
+        if !self.newly_finished.is_empty() {
+            let batch = finished_batch(&take(&mut self.newly_finished))?;
+            self.finished_runs.push_and_merge(Run::new(&batch)?, usize::MAX)?;
+        }
+        if !self.planned_names.is_empty() {
+            let names = name_column(take(&mut self.planned_names).iter());
+            self.planned_run = Some(Run::new(&RecordBatch::try_from_iter([("name", names)])?)?);
+        }
+        self.finished_runs.checkpoint(STATE_TABLE, &RUN_OWNER, snapshot);
+        if let Some(run) = &self.planned_run {
+            snapshot.add(STATE_TABLE, RUN_OWNER, run);
+        }
+        serde_json::to_value(&self.position).map_err(|error| Error::internal(error.to_string()))
+    }
+}
+
+fn name_column<'a>(names: impl Iterator<Item = &'a Arc<str>>) -> ArrayRef {
     Arc::new(StringViewArray::from_iter_values(names))
 }
 
-/// A run of the records of files. The columns after `size` are null for a file that has no version.
-fn batch_of_records(records: &[(Arc<str>, ReadFile)]) -> Result<RecordBatch> {
-    let column = |value: fn(&ReadFile) -> Option<u64>| -> ArrayRef {
-        Arc::new(records.iter().map(|(_, read)| value(read)).collect::<UInt64Array>())
+/// Builds the rows of a run of finished files. The columns after `size` are null for a file that has no version.
+fn finished_batch(entries: &[FinishedEntry]) -> Result<RecordBatch> {
+    let column = |value: fn(&ReadRecord) -> Option<u64>| -> ArrayRef {
+        Arc::new(entries.iter().map(|entry| value(&entry.record)).collect::<UInt64Array>())
     };
     Ok(RecordBatch::try_from_iter_with_nullable([
-        ("name", column_of(records.iter().map(|(name, _)| name)), false),
-        ("size", column(|read| Some(read.size)), false),
-        ("modified", column(|read| read.version.map(|_| read.modified.cast_unsigned())), true),
-        ("identity", column(|read| Some(read.version?.identity)), true),
-        ("status_changed", column(|read| Some(read.version?.status_changed)), true),
-        ("checksum", column(|read| Some(read.version?.checksum)), true),
+        ("name", name_column(entries.iter().map(|entry| &entry.name)), false),
+        ("size", column(|record| Some(record.size)), false),
+        ("modified", column(|record| record.version.map(|_| record.modified.cast_unsigned())), true),
+        ("identity", column(|record| Some(record.version?.identity)), true),
+        ("status_changed", column(|record| Some(record.version?.status_changed)), true),
+        ("checksum", column(|record| Some(record.version?.checksum)), true),
     ])?)
 }
 
-/// The record in one row of a run. An older checkpoint's runs end after `size`.
-fn record_at(run: &RecordBatch, row: usize) -> Option<ReadFile> {
+/// Reads the record in one row of a run of finished files. The runs of an older checkpoint end after the column `size`.
+fn record_at(run: &RecordBatch, row: usize) -> Option<ReadRecord> {
     let value = |name: &str| {
         let column = run.column_by_name(name)?.as_primitive_opt::<UInt64Type>()?;
-        column.is_valid(row).then(|| column.value(row))
+        if column.is_valid(row) { Some(column.value(row)) } else { None }
     };
     let version = || {
-        Some(Version {
+        Some(FileVersion {
             identity: value("identity")?,
             status_changed: value("status_changed")?,
             checksum: value("checksum")?,
         })
     };
-    Some(ReadFile {
+    Some(ReadRecord {
         size: value("size")?,
         modified: value("modified").unwrap_or(0).cast_signed(),
         version: version(),
     })
-}
-
-impl Ledger {
-    pub fn resume(resume: Option<ResumePoint>) -> Result<(Self, History)> {
-        let Some(ResumePoint { position, runs }) = resume else { return Ok(Default::default()) };
-        let unfit = || Error::failed("the checkpoint's position is not that of a table of files");
-        let position: Position = serde_json::from_value(position).map_err(|_| unfit())?;
-        let (mut history, mut read) =
-            (History { begun: position.begun.clone(), ..History::default() }, Vec::new());
-        for run in &runs {
-            let names =
-                run.columns().first().and_then(|names| names.as_string_view_opt()).ok_or_else(unfit)?;
-            let names = names.iter().flatten().map(Arc::from);
-            if run.num_columns() == 1 {
-                history.due = Some(names.collect());
-                continue;
-            }
-            let records = names.enumerate().map(|(row, name)| Some((name, record_at(run, row)?)));
-            let records: Vec<(Arc<str>, ReadFile)> = records.collect::<Option<_>>().ok_or_else(unfit)?;
-            read.push(Run::new(&batch_of_records(&records)?)?);
-            history.read.extend(records);
-        }
-        Ok((Self { position, runs: read, ..Self::default() }, history))
-    }
-
-    /// How far a file has been given, for the caller to move on. `start` stands in if it is not yet begun.
-    pub fn progress(&mut self, file: &File, start: impl FnOnce() -> Progress) -> &mut Progress {
-        let begun = || Begun {
-            shown: file.shown.to_string(),
-            size: file.size,
-            modified: file.modified,
-            progress: start(),
-        };
-        &mut self.position.begun.entry(file.name.to_string()).or_insert_with(begun).progress
-    }
-
-    pub fn finish(&mut self, file: &File) {
-        self.position.begun.remove(&*file.name);
-        self.position.files_read += 1;
-        self.fresh.push((file.name.clone(), ReadFile::of(file)));
-    }
-
-    pub fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<Value> {
-        if !self.fresh.is_empty() {
-            let mut newest = batch_of_records(&std::mem::take(&mut self.fresh))?;
-            while let Some(older) = self.runs.pop_if(|older| older.num_rows() <= 2 * newest.num_rows()) {
-                newest = concat_batches(&newest.schema(), [&older.read_all()?, &newest])?;
-            }
-            self.runs.push(Run::new(&newest)?);
-        }
-        if !self.due.is_empty() {
-            let names = column_of(std::mem::take(&mut self.due).iter());
-            self.due_run = Some(Run::new(&RecordBatch::try_from_iter([("name", names)])?)?);
-        }
-        self.runs.iter().chain(&self.due_run).for_each(|run| snapshot.add(0, RunOwner::Partition(0), run));
-        serde_json::to_value(&self.position).map_err(|error| Error::internal(error.to_string()))
-    }
 }

@@ -1,130 +1,112 @@
-//! Finds the data files under a path or glob.
+//! Finds the data files under a path or glob, on a local disk or in an object store.
 
+use std::ffi::OsStr;
 use std::fs::Metadata;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::OnceLock;
 
 use futures::TryStreamExt;
 use glob::{MatchOptions, Pattern};
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStoreExt};
 use percent_encoding::percent_decode_str;
 
-use super::arrivals::is_in_progress;
-use super::version::Version;
-use crate::connector::filesystem::names::{is_hidden_folder, is_hidden_path};
+use super::file::{FileStorage, FileVersion, ListedFile, nanos_since_epoch};
+use super::temporary_names::is_temporary_path;
+use crate::connector::file_names::{is_hidden_folder, is_hidden_path};
 use crate::connector::filesystem::table_formats::TableFolder;
-use crate::store::{self, Location, PathKind, StoreRegistry};
+use crate::store::{Location, PathKind, StoreRegistry, spawn_io};
 use crate::{Error, Result};
 
-const GLOB: MatchOptions = MatchOptions {
+/// The characters that make a path a glob.
+pub const WILDCARDS: [char; 3] = ['*', '?', '['];
+
+const GLOB_OPTIONS: MatchOptions = MatchOptions {
     case_sensitive: true,
     require_literal_separator: true,
     require_literal_leading_dot: false,
 };
 
+/// Where a table's files are: one file, a folder, or a folder and a glob below it.
 #[derive(Clone, Debug)]
-pub enum Place {
-    Local(PathBuf),
-    Remote(Arc<dyn ObjectStore>, Box<ObjectMeta>),
-    Stdin,
-}
-
-#[derive(Clone, Debug)]
-pub struct File {
-    /// Its path below the root, which is empty where the root is the file.
-    pub name: Arc<str>,
-    pub shown: Arc<str>,
-    pub place: Place,
-    pub size: u64,
-    /// Nanoseconds from the epoch.
-    pub modified: i64,
-    pub version: Version,
-}
-
-pub fn nanos(time: SystemTime) -> i64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos().try_into().unwrap_or(i64::MAX))
-}
-
-impl File {
-    pub fn stdin() -> Self {
-        Self {
-            name: "".into(),
-            shown: "stdin".into(),
-            place: Place::Stdin,
-            size: 0,
-            modified: 0,
-            version: Version::default(),
-        }
-    }
-
-    pub fn matches(&self, metadata: &Metadata) -> bool {
-        self.size == metadata.len() && self.modified == metadata.modified().map_or(0, nanos)
-    }
-}
-
-/// Where a table's files are.
-#[derive(Clone, Debug)]
-pub struct Root {
-    /// As it is shown, glob included.
-    shown: String,
+pub struct TableRoot {
+    /// The path as messages show it, including any glob.
+    display_path: String,
+    /// The file or folder. For a glob, the deepest folder whose path has no wildcard.
     pub location: Location,
-    /// What a file, or a folder above it, must match below the location.
+    /// The pattern that a file, or a folder above the file, must match below `location`.
     glob: Option<Pattern>,
-    /// Set once the folders above the location are known to hold no table with a log.
+    /// Set once the folders above `location` are known to belong to no table format.
     is_outside_tables: OnceLock<()>,
 }
 
-/// What lies at a location.
+/// What a listing found below a [`TableRoot`].
 #[derive(Default)]
-struct Found {
-    files: Vec<File>,
+struct FolderContents {
+    files: Vec<ListedFile>,
+    /// The folders that belong to a table format such as Delta Lake.
     tables: Vec<TableFolder>,
 }
 
-impl Root {
+/// A local file or folder that a listing has yet to look at.
+struct UnvisitedEntry {
+    /// The path relative to the root. Empty for the root itself.
+    name: String,
+    path: PathBuf,
+    /// Whether a symbolic link below the root leads to the entry.
+    is_behind_link: bool,
+}
+
+impl TableRoot {
+    /// Parses the `'path'` option. A local path that exists is never a glob, even if it contains a wildcard.
     pub fn new(path: &str, stores: &StoreRegistry) -> Result<Self> {
-        let is_outside_tables = OnceLock::new();
-        let local = match PathKind::parse(path) {
-            Ok(PathKind::Local(local)) => Some(local),
+        let local_path = match PathKind::parse(path) {
+            Ok(PathKind::Local(local_path)) => Some(local_path),
             _ => None,
         };
-        let exists = || local.as_ref().is_some_and(|local| stores.local_path(local).exists());
-        let Some(wild) = path.find(['*', '?', '[']).filter(|_| !exists()) else {
-            let location = stores.locate(path)?;
-            return Ok(Self { shown: location.to_string(), location, glob: None, is_outside_tables });
+        let exists = || local_path.as_ref().is_some_and(|local_path| stores.local_path(local_path).exists());
+        let first_wildcard = match path.find(WILDCARDS) {
+            Some(offset) if !exists() => offset,
+            _ => {
+                let location = stores.locate(path)?;
+                let display_path = location.to_string();
+                return Ok(Self { display_path, location, glob: None, is_outside_tables: OnceLock::new() });
+            }
         };
-        let (folder, glob) = path.split_at(path[..wild].rfind('/').map_or(0, |slash| slash + 1));
+        let glob_start = path[..first_wildcard].rfind('/').map_or(0, |slash| slash + 1);
+        let (folder, glob) = path.split_at(glob_start);
         let location = stores.locate(if folder.is_empty() { "." } else { folder })?;
         // Only a `file:` URL differs from its local path, and its glob is percent-encoded as its folder is.
-        let is_file_url = local.is_some_and(|local| local != path);
+        let is_file_url = local_path.is_some_and(|local_path| local_path != path);
         let pattern = if is_file_url { percent_decode_str(glob).decode_utf8_lossy() } else { glob.into() };
         let pattern = Pattern::new(pattern.trim_end_matches('/'))
             .map_err(|error| Error::invalid(format!("'{glob}' is not a glob: {}", error.msg)))?;
-        let shown = if folder.is_empty() { glob.to_owned() } else { format!("{location}{glob}") };
-        Ok(Self { shown, location, glob: Some(pattern), is_outside_tables })
+        let display_path = if folder.is_empty() { glob.to_owned() } else { format!("{location}{glob}") };
+        Ok(Self { display_path, location, glob: Some(pattern), is_outside_tables: OnceLock::new() })
     }
 
-    pub fn missing(&self) -> Error {
-        let what = if self.glob.is_some() { "no file matches" } else { "there is no file or folder at" };
-        Error::failed(format!("{what} {}", self.shown))
+    /// The error for a listing that found nothing.
+    pub fn not_found_error(&self) -> Error {
+        let problem = if self.glob.is_some() { "no file matches" } else { "there is no file or folder at" };
+        Error::failed(format!("{problem} {}", self.display_path))
     }
 
-    /// Whether finding nothing shows no mistake: a store has no empty folders, and a glob may match later.
-    pub fn may_fill(&self) -> bool {
+    /// Whether files may still appear where a listing found nothing, so that the path need not be a mistake. An object
+    /// store has no empty folders, and a glob in an existing folder may match later.
+    pub fn may_get_files(&self) -> bool {
         self.location.local_path.as_ref().is_none_or(|folder| folder.is_dir())
     }
 
-    /// In the byte order of their paths, without the empty ones. `None` if nothing is there.
-    pub fn list(&self) -> Result<Option<Vec<File>>> {
-        let found = match &self.location.local_path {
+    /// Lists the data files in the byte order of their paths, without the empty ones. `None` if the path does not
+    /// exist or the glob matches nothing.
+    pub fn list(&self) -> Result<Option<Vec<ListedFile>>> {
+        let contents = match &self.location.local_path {
             Some(path) => self.list_local(path)?,
             None => self.list_remote()?,
         };
-        let Some(found) = found else { return Ok(None) };
-        self.refuse_tables(&found)?;
-        let mut files = found.files;
+        let Some(contents) = contents else { return Ok(None) };
+        self.refuse_table_formats(&contents)?;
+        let mut files = contents.files;
         if self.glob.is_some() && files.is_empty() {
             return Ok(None);
         }
@@ -133,15 +115,33 @@ impl Root {
         Ok(Some(files))
     }
 
-    /// Fails if a listed file belongs to a table with a log. A path that names one file may still read it.
-    fn refuse_tables(&self, found: &Found) -> Result<()> {
-        for table in &found.tables {
-            if self.glob.is_none() || found.files.iter().any(|file| table.holds(&file.name)) {
+    /// Whether the name of a listed file says that its writer will rename it.
+    pub fn has_temporary_name(&self, file: &ListedFile) -> bool {
+        is_temporary_path(&file.name, self.glob.as_ref().map_or("", Pattern::as_str))
+    }
+
+    /// The path that messages show for the file with this `name` relative to the root.
+    pub fn display_path_of(&self, name: &str) -> String {
+        let root = self.location.to_string();
+        if name.is_empty() {
+            root
+        } else if root == "." {
+            name.to_owned()
+        } else {
+            format!("{}/{name}", root.trim_end_matches('/'))
+        }
+    }
+
+    /// Fails if a listed file belongs to a table format. A path that names a single file may still read that file.
+    fn refuse_table_formats(&self, contents: &FolderContents) -> Result<()> {
+        for table in &contents.tables {
+            if self.glob.is_none() || contents.files.iter().any(|file| table.contains(&file.name)) {
                 return Err(table.refusal("read", &self.location));
             }
         }
-        if self.is_outside_tables.get().is_none() && found.files.iter().any(|file| !file.name.is_empty()) {
-            if let Some(table) = TableFolder::above(&self.location)? {
+        let reads_a_folder = contents.files.iter().any(|file| !file.name.is_empty());
+        if reads_a_folder && self.is_outside_tables.get().is_none() {
+            if let Some(table) = TableFolder::find_above(&self.location)? {
                 return Err(table.refusal("read", &self.location));
             }
             let _ = self.is_outside_tables.set(());
@@ -149,121 +149,159 @@ impl Root {
         Ok(())
     }
 
-    /// Whether the name of a listed file says that its writer will rename it.
-    pub fn is_in_progress(&self, file: &File) -> bool {
-        is_in_progress(&file.name, self.glob.as_ref().map_or("", Pattern::as_str))
-    }
-
-    fn takes(&self, name: &str) -> bool {
-        let mut ends = name.match_indices('/').map(|(at, _)| at).chain([name.len()]);
-        self.glob.as_ref().is_none_or(|glob| ends.any(|end| glob.matches_with(&name[..end], GLOB)))
-    }
-
-    /// Whether a folder can hold a match, so that `*.csv` does not walk a whole tree.
-    fn enters(&self, folder: &str) -> bool {
-        let Some(glob) = &self.glob else { return true };
-        let levels = glob.as_str().split('/').take_while(|level| *level != "**");
-        let fits = |(level, name): (&str, &str)| {
-            Pattern::new(level).map_or(true, |level| level.matches_with(name, GLOB))
-        };
-        levels.zip(folder.split('/')).all(fits)
-    }
-
-    /// A file's path in messages.
-    pub fn shown(&self, name: &str) -> String {
-        match self.location.to_string() {
-            root if name.is_empty() => root,
-            root if root == "." => name.to_owned(),
-            root => format!("{}/{name}", root.trim_end_matches('/')),
+    /// Whether a file is data of the table: it is not hidden, and any glob matches it or a folder above it.
+    fn is_data_file(&self, name: &str) -> bool {
+        if is_hidden_path(name) {
+            return false;
         }
+        let Some(glob) = &self.glob else { return true };
+        let mut prefix_ends = name.match_indices('/').map(|(slash, _)| slash).chain([name.len()]);
+        prefix_ends.any(|end| glob.matches_with(&name[..end], GLOB_OPTIONS))
     }
 
-    fn file(&self, name: &str, place: Place, size: u64, modified: i64, version: Version) -> File {
-        File { name: name.into(), shown: self.shown(name).into(), place, size, modified, version }
+    /// Whether the glob can match `name` or something below it, so that `*.csv` does not walk a whole tree.
+    fn may_lead_to_match(&self, name: &str) -> bool {
+        let Some(glob) = &self.glob else { return true };
+        let glob_levels = glob.as_str().split('/').take_while(|level| *level != "**");
+        glob_levels.zip(name.split('/')).all(|(glob_level, name_level)| {
+            Pattern::new(glob_level).map_or(true, |pattern| pattern.matches_with(name_level, GLOB_OPTIONS))
+        })
     }
 
-    fn list_local(&self, root: &Path) -> Result<Option<Found>> {
-        let failed = |path: &Path, error| Error::failed(format!("cannot list {}: {error}", path.display()));
-        let mut found = Found::default();
-        let mut ahead = vec![Entry { name: String::new(), path: root.to_owned(), is_link: false }];
-        while let Some(Entry { name, path, is_link }) = ahead.pop() {
-            // Links are followed. The system refuses a loop of them once it is deep enough.
-            let metadata = match std::fs::metadata(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound && name.is_empty() => return Ok(None),
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                other => other.map_err(|error| failed(&path, error))?,
+    /// Walks the tree below `root`, depth first. Entries that vanish during the walk are skipped.
+    fn list_local(&self, root: &Path) -> Result<Option<FolderContents>> {
+        let mut contents = FolderContents::default();
+        let mut unvisited =
+            vec![UnvisitedEntry { name: String::new(), path: root.to_owned(), is_behind_link: false }];
+        while let Some(entry) = unvisited.pop() {
+            let is_root = entry.name.is_empty();
+            // Links are followed. The operating system refuses a loop of links once it is deep enough.
+            let metadata = match std::fs::metadata(&entry.path) {
+                Ok(metadata) => metadata,
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return Err(list_error(&entry.path, error));
+                }
+                Err(_) if is_root => return Ok(None),
+                Err(_) => continue,
             };
-            if metadata.is_file() && self.takes(&name) && !is_hidden_path(&name) {
-                let modified = metadata.modified().map_or(0, nanos);
-                let mut version = Version::of_local(&metadata);
-                if is_link {
-                    // Each link to a file is one more file of the table, and not a new name of the first.
-                    version.identity = 0;
+            if metadata.is_file() {
+                if self.is_data_file(&entry.name) {
+                    contents.files.push(self.local_file(entry, &metadata));
                 }
-                found.files.push(self.file(&name, Place::Local(path), metadata.len(), modified, version));
             } else if metadata.is_dir() {
-                let entries = match std::fs::read_dir(&path) {
-                    Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                    other => other.map_err(|error| failed(&path, error))?,
-                };
-                for entry in entries {
-                    let entry = entry.map_err(|error| failed(&path, error))?;
-                    let own = entry.file_name();
-                    let own = own
-                        .to_str()
-                        .map_or_else(|| own.as_encoded_bytes().escape_ascii().to_string(), str::to_owned);
-                    let below = if name.is_empty() { own.clone() } else { format!("{name}/{own}") };
-                    found.tables.extend(TableFolder::of_local_entry(&path, &name, &own));
-                    if !is_hidden_folder(&own) && self.enters(&below) {
-                        let is_link = is_link || entry.file_type().is_ok_and(|kind| kind.is_symlink());
-                        ahead.push(Entry { name: below, path: entry.path(), is_link });
-                    }
-                }
-            } else if name.is_empty() && !metadata.is_file() {
-                let error = Error::failed(format!("{} is not a file or a folder", self.shown));
+                self.visit_folder(&entry, &mut unvisited, &mut contents.tables)
+                    .map_err(|error| list_error(&entry.path, error))?;
+            } else if is_root {
+                let error = Error::failed(format!("{} is not a file or a folder", self.display_path));
                 return Err(error.help("to read a pipe, send it to the standard input and set 'path' = '-'"));
             }
         }
-        Ok(Some(found))
+        Ok(Some(contents))
     }
 
-    fn list_remote(&self) -> Result<Option<Found>> {
-        let (root, may_be_file) = (self.location.clone(), self.glob.is_none() && !self.shown.ends_with('/'));
-        let found: Vec<ObjectMeta> = store::spawn_io(async move {
-            let failed = |error| root.io_error("list", error);
-            let below: Vec<_> = root.store.list(Some(&root.path)).try_collect().await.map_err(failed)?;
-            if !below.is_empty() || !may_be_file || root.path.as_ref().is_empty() {
-                return Ok(below);
+    /// Adds the children of a local folder to `unvisited`. If one is the log of a table format, adds that to `tables`.
+    fn visit_folder(
+        &self,
+        folder: &UnvisitedEntry,
+        unvisited: &mut Vec<UnvisitedEntry>,
+        tables: &mut Vec<TableFolder>,
+    ) -> io::Result<()> {
+        let children = match std::fs::read_dir(&folder.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            children => children?,
+        };
+        for child in children {
+            let child = child?;
+            let file_name = name_to_string(&child.file_name());
+            tables.extend(TableFolder::from_local_entry(&folder.path, &folder.name, &file_name));
+            if is_hidden_folder(&file_name) {
+                continue;
+            }
+            let name =
+                if folder.name.is_empty() { file_name } else { format!("{}/{file_name}", folder.name) };
+            if self.may_lead_to_match(&name) {
+                let is_behind_link =
+                    folder.is_behind_link || child.file_type().is_ok_and(|kind| kind.is_symlink());
+                unvisited.push(UnvisitedEntry { name, path: child.path(), is_behind_link });
+            }
+        }
+        Ok(())
+    }
+
+    fn local_file(&self, entry: UnvisitedEntry, metadata: &Metadata) -> ListedFile {
+        let mut version = FileVersion::from_local(metadata);
+        if entry.is_behind_link {
+            // Each link to a file is one more file of the table, and not a new name of the first.
+            version.identity = 0;
+        }
+        ListedFile {
+            display_path: self.display_path_of(&entry.name).into(),
+            name: entry.name.into(),
+            storage: FileStorage::Local(entry.path),
+            size: metadata.len(),
+            modified: metadata.modified().map_or(0, nanos_since_epoch),
+            version,
+        }
+    }
+
+    fn list_remote(&self) -> Result<Option<FolderContents>> {
+        let objects = self.list_objects()?;
+        if objects.is_empty() {
+            return Ok(None);
+        }
+        let files = objects.iter().filter_map(|object| self.remote_file(object)).collect();
+        let tables = TableFolder::find_among(objects.iter().filter_map(|object| self.relative_name(object)));
+        Ok(Some(FolderContents { files, tables }))
+    }
+
+    /// Lists all objects below the root. If there are none, the root may itself be the key of an object.
+    fn list_objects(&self) -> Result<Vec<ObjectMeta>> {
+        let root = self.location.clone();
+        let may_be_object =
+            self.glob.is_none() && !self.display_path.ends_with('/') && !root.path.as_ref().is_empty();
+        let listing = spawn_io(async move {
+            let list_error = |error| root.io_error("list", error);
+            let objects: Vec<_> =
+                root.store.list(Some(&root.path)).try_collect().await.map_err(list_error)?;
+            if !objects.is_empty() || !may_be_object {
+                return Ok(objects);
             }
             match root.store.head(&root.path).await {
-                Err(object_store::Error::NotFound { .. }) => Ok(below),
-                found => Ok(vec![found.map_err(failed)?]),
+                Ok(object) => Ok(vec![object]),
+                Err(object_store::Error::NotFound { .. }) => Ok(Vec::new()),
+                Err(error) => Err(list_error(error)),
             }
-        })
-        .wait()?;
-        let file = |object: &ObjectMeta| {
-            let name = self.name_of(object)?;
-            let modified = object.last_modified.timestamp_nanos_opt().unwrap_or(0);
-            let place = Place::Remote(self.location.store.clone(), Box::new(object.clone()));
-            (!is_hidden_path(name) && self.takes(name))
-                .then(|| self.file(name, place, object.size, modified, Version::of_object(object)))
-        };
-        let files = found.iter().filter_map(file).collect();
-        let tables = TableFolder::among(found.iter().filter_map(|object| self.name_of(object)));
-        Ok((!found.is_empty()).then_some(Found { files, tables }))
+        });
+        listing.wait()
     }
 
-    /// The path of an object from the location.
-    fn name_of<'a>(&self, object: &'a ObjectMeta) -> Option<&'a str> {
+    /// Describes an object as a file of the table. `None` if the object is not data of the table.
+    fn remote_file(&self, object: &ObjectMeta) -> Option<ListedFile> {
+        let name = self.relative_name(object).filter(|name| self.is_data_file(name))?;
+        Some(ListedFile {
+            name: name.into(),
+            display_path: self.display_path_of(name).into(),
+            storage: FileStorage::Remote(self.location.store.clone(), Box::new(object.clone())),
+            size: object.size,
+            modified: object.last_modified.timestamp_nanos_opt().unwrap_or(0),
+            version: FileVersion::from_object(object),
+        })
+    }
+
+    /// The key of an object, relative to the root.
+    fn relative_name<'a>(&self, object: &'a ObjectMeta) -> Option<&'a str> {
         Some(object.location.as_ref().strip_prefix(self.location.path.as_ref())?.trim_start_matches('/'))
     }
 }
 
-/// A local file or folder that a listing has yet to look at.
-struct Entry {
-    /// Its path from the root.
-    name: String,
-    path: PathBuf,
-    /// Whether a symbolic link below the root leads to it.
-    is_link: bool,
+/// Converts the name of a local file to a string, with ASCII escapes if it is not UTF-8.
+fn name_to_string(name: &OsStr) -> String {
+    match name.to_str() {
+        Some(name) => name.to_owned(),
+        None => name.as_encoded_bytes().escape_ascii().to_string(),
+    }
+}
+
+fn list_error(path: &Path, error: io::Error) -> Error {
+    Error::failed(format!("cannot list {}: {error}", path.display())).with_source(error)
 }

@@ -1,4 +1,4 @@
-//! A listed Parquet file: its footer, and the extent of each row group.
+//! A listed Parquet file whose footer has been read: its row groups, and the projection that decodes them.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -6,90 +6,127 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 
+use super::constant_columns::ConstantColumns;
 use super::fetch;
-use super::listing::File;
-use super::partition::Constants;
+use super::file::ListedFile;
 use crate::Result;
-use crate::format::parquet::read::{ParquetFooter, ParquetProjection};
+use crate::format::FormatRef;
+use crate::format::parquet::{ParquetFooter, ParquetProjection};
 use crate::time::Watermark;
 
-/// Footers beyond this much memory are read again when their turn comes.
-const FOOTER_MEMORY: usize = 64 << 20;
+/// The footers of one listing are kept in memory up to this total. Further footers are read again when they are needed.
+const MAX_CACHED_FOOTER_BYTES: usize = 64 << 20;
 
-/// What is wanted of the files of one folder.
-pub struct Wanted {
+/// What a job reads from the Parquet files of one folder.
+pub struct ParquetScan {
+    pub format: FormatRef,
+    /// The columns to decode, with the types that the table declares.
     pub schema: SchemaRef,
-    /// The event time's place in `schema`.
-    pub time: Option<usize>,
+    /// The index of the event time in `schema`.
+    pub event_time_column: Option<usize>,
+    /// The index in `schema` of a column that the job only checks for nulls, and the values that stand in for that
+    /// column where statistics show that it has no null.
     pub filler: Option<(usize, ArrayRef)>,
+    /// The session's time zone.
     pub zone: Arc<str>,
 }
 
-impl Wanted {
-    fn project(&self, file: &File) -> Result<Arc<ParquetProjection>> {
-        let nanos = self
-            .schema
-            .flattened_fields()
-            .iter()
-            .any(|field| matches!(field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _)));
+impl ParquetScan {
+    /// Reads the footer of `file`, and matches the file's columns to those of the scan.
+    fn read_projection(&self, file: &ListedFile) -> Result<Arc<ParquetProjection>> {
+        let is_nanoseconds =
+            |data_type: &DataType| matches!(data_type, DataType::Timestamp(TimeUnit::Nanosecond, _));
+        let needs_nanoseconds =
+            self.schema.flattened_fields().iter().any(|field| is_nanoseconds(field.data_type()));
+        let read_range = |range| fetch::read_range(file, range);
         let footer =
-            ParquetFooter::read(file.shown.clone(), file.size, nanos, |range| fetch::range(file, range))?;
-        Ok(Arc::new(ParquetProjection::new(
-            footer,
-            self.schema.clone(),
-            self.filler.clone(),
-            self.zone.clone(),
-        )?))
+            ParquetFooter::read(file.display_path.clone(), file.size, needs_nanoseconds, read_range)?;
+        let projection =
+            ParquetProjection::new(footer, self.schema.clone(), self.filler.clone(), self.zone.clone())?;
+        Ok(Arc::new(projection))
     }
 }
 
-pub struct ParquetFile {
-    pub file: File,
-    wanted: Arc<Wanted>,
-    pub constants: Constants,
-    projection: OnceLock<Arc<ParquetProjection>>,
-    pub groups: Vec<Extent>,
-    pub is_begun: bool,
+/// A Parquet file that a job is to read, before its footer has been read.
+pub struct UnopenedParquetFile {
+    pub file: ListedFile,
+    pub scan: Arc<ParquetScan>,
+    pub constants: ConstantColumns,
+    /// For each row group, the rows that an earlier attempt has read. Empty if no attempt started the file.
+    pub restored_rows: Vec<usize>,
 }
 
-/// A row group as its file was listed.
-#[derive(Clone, Copy)]
-pub struct Extent {
-    /// The rows of the file before it.
-    pub first: usize,
-    pub rows: usize,
-    /// The rows that an earlier run gave.
-    pub resumed: usize,
-    pub earliest: Option<Watermark>,
+impl UnopenedParquetFile {
+    /// Reads the footer. `footer_bytes` counts the memory of all the footers of the listing.
+    pub fn open(self, footer_bytes: &AtomicUsize) -> Result<ParquetFile> {
+        let Self { file, scan, constants, restored_rows } = self;
+        let projection = scan.read_projection(&file)?;
+        let mut row_groups = Vec::new();
+        let mut rows_before = 0;
+        for (index, rows) in projection.footer.row_group_sizes().enumerate() {
+            row_groups.push(RowGroupInfo {
+                rows_before,
+                rows,
+                restored_rows: restored_rows.get(index).copied().unwrap_or(0),
+                min_time: scan.event_time_column.and_then(|column| projection.min_timestamp(index, column)),
+            });
+            rows_before += rows;
+        }
+        let earlier_footer_bytes = footer_bytes.fetch_add(projection.footer.memory_size(), Ordering::Relaxed);
+        let projection = if earlier_footer_bytes < MAX_CACHED_FOOTER_BYTES {
+            OnceLock::from(projection)
+        } else {
+            OnceLock::new()
+        };
+        Ok(ParquetFile {
+            file,
+            scan,
+            constants,
+            projection,
+            row_groups,
+            was_started: !restored_rows.is_empty(),
+        })
+    }
+}
+
+/// A Parquet file whose row groups are known.
+pub struct ParquetFile {
+    pub file: ListedFile,
+    pub scan: Arc<ParquetScan>,
+    pub constants: ConstantColumns,
+    /// Unset while the footer is not kept in memory.
+    projection: OnceLock<Arc<ParquetProjection>>,
+    pub row_groups: Vec<RowGroupInfo>,
+    /// Whether an earlier attempt of the job has read some of the file.
+    pub was_started: bool,
 }
 
 impl ParquetFile {
-    /// Reads the footer. `memory` counts that of the listing's footers.
-    pub fn new(
-        file: File,
-        wanted: Arc<Wanted>,
-        constants: Constants,
-        resume: &[usize],
-        memory: &AtomicUsize,
-    ) -> Result<Self> {
-        let (projection, mut first) = (wanted.project(&file)?, 0);
-        let extent = |(group, rows)| {
-            first += rows;
-            let earliest = wanted.time.and_then(|time| projection.min_timestamp(group, time));
-            Extent { first: first - rows, rows, resumed: resume.get(group).copied().unwrap_or(0), earliest }
-        };
-        let groups = projection.footer.row_group_sizes().enumerate().map(extent).collect();
-        let is_kept = memory.fetch_add(projection.footer.memory_size(), Ordering::Relaxed) < FOOTER_MEMORY;
-        let projection = if is_kept { OnceLock::from(projection) } else { OnceLock::new() };
-        Ok(Self { file, wanted, constants, projection, groups, is_begun: !resume.is_empty() })
-    }
-
+    /// The projection that decodes the file. Reads the footer again if it was not kept.
     pub fn projection(&self) -> Result<&Arc<ParquetProjection>> {
-        match self.projection.get() {
-            Some(projection) => Ok(projection),
-            None => {
-                self.wanted.project(&self.file).map(|projection| self.projection.get_or_init(|| projection))
-            }
+        if let Some(projection) = self.projection.get() {
+            return Ok(projection);
         }
+        let projection = self.scan.read_projection(&self.file)?;
+        Ok(self.projection.get_or_init(|| projection))
+    }
+}
+
+/// The size of one row group, and what its statistics say about event time.
+#[derive(Clone, Copy)]
+pub struct RowGroupInfo {
+    /// The number of the file's rows before this group.
+    pub rows_before: usize,
+    pub rows: usize,
+    /// The number of rows, from the start of the group, that an earlier attempt of the job has read.
+    pub restored_rows: usize,
+    /// The smallest event time. `None` without statistics, and [`Watermark::END`] if all the times are null.
+    pub min_time: Option<Watermark>,
+}
+
+impl RowGroupInfo {
+    /// Whether earlier attempts of the job have left any of the group's rows to read.
+    pub fn has_unread_rows(&self) -> bool {
+        self.restored_rows < self.rows
     }
 }

@@ -1,235 +1,151 @@
-//! An open table of files: it turns listings into queues of splits, and says where it stands.
+//! The reader of a table of files: it queues listed files, returns their splits, and saves its position.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, LazyLock};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::ledger::{History, Ledger, Progress};
-use super::listing::{File, Root};
-use super::parquet_file::{ParquetFile, Wanted};
-use super::partition::{Folder, folder_of};
-use super::row_groups::RowGroupQueue;
-use super::text::{TextFile, TextQueue};
-use super::watch::{Changed, Watch};
-use super::{Files, fetch, format_of};
+use super::arrivals::SeenFiles;
+use super::block_queue::BlockQueue;
+use super::file::ListedFile;
+use super::ledger::FileLedger;
+use super::listing::TableRoot;
+use super::planner::{FilePlanner, PlannedFiles};
+use super::row_group_queue::{RowGroupOrder, RowGroupQueue};
+use super::split::SOURCE_PARTITION;
+use super::table::FileTable;
+use super::watch::FolderWatch;
 use crate::Result;
-use crate::chunk::CHUNK_ROWS;
+use crate::chunk::RowPositions;
 use crate::connector::{
-    InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest, SourceReader, SourceSplit,
+    BadRecord, DecodedRows, InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest, SourceReader,
+    SourceSplit,
 };
-use crate::format::FormatKind;
-use crate::format::read::FileDecoder;
 use crate::settings::RuntimeMode;
 use crate::state::StateSnapshot;
 use crate::store::stdin_is_file;
-use crate::time::{Millis, Watermark, timestamp_column};
+use crate::time::{Millis, Watermark};
 
-/// The name of a file table's one source partition.
-pub static PARTITION: LazyLock<Arc<str>> = LazyLock::new(|| "files".into());
-
-/// What a queue gives to a poll.
-#[derive(Default)]
-pub struct Given {
-    pub splits: Vec<Box<dyn SourceSplit>>,
-    /// It has more to give, but that has not arrived.
-    pub waiting: bool,
-    /// The sizes of the text files that it has ended.
-    pub finished: u64,
-}
-
-/// Files to be read, in order. They are all of one format.
-#[derive(Default)]
-pub struct Listing {
-    pub parquet: Vec<ParquetFile>,
-    pub text: Vec<TextFile>,
-    /// Of all these.
-    names: Vec<Arc<str>>,
-    /// Files that are not the ones that were read under their names.
-    pub changed: Vec<File>,
-    /// Files that were read, and have since been touched or renamed.
-    pub unchanged: Vec<File>,
-}
-
-/// Prepares listed files for one request.
-pub struct Planner {
-    pub files: Files,
-    pub request: ScanRequest,
-    pub history: History,
-}
-
-impl Planner {
-    /// Leaves out the files that filters rule out, and reads the footers of the rest.
-    pub fn plan(&mut self, files: Vec<File>) -> Result<Listing> {
-        let Some(format) = format_of(self.files.format, &files)? else { return Ok(Listing::default()) };
-        let (table, schema) =
-            (&self.files.table, Arc::new(self.files.schema.project(&self.request.columns)?));
-        let (mut listing, mut parquet) = (Listing::default(), Vec::new());
-        for files in files.chunk_by(|a, b| folder_of(a) == folder_of(b)) {
-            let folder = Folder::new(folder_of(&files[0]), &self.files, &self.request)?;
-            if folder.pruned {
-                continue;
-            }
-            let (stored, columns) = (folder.stored.clone(), folder.columns.clone());
-            let text = (format != FormatKind::Parquet)
-                .then(|| FileDecoder::new(format, stored, columns, &table.options, &table.zone))
-                .transpose()?
-                .map(|text| Arc::new(text.reporting_to(&self.files.warnings)));
-            let wanted = Arc::new(self.wanted(&folder)?);
-            listing.names.extend(files.iter().map(|file| file.name.clone()));
-            for file in files.iter().cloned() {
-                let constants = folder.constants(&file, &self.files, &self.request, schema.clone())?;
-                let progress = self.history.begun.remove(&*file.name).map(|begun| begun.progress);
-                let (resume, counts) = match progress {
-                    Some(Progress::Text(offset)) => (Some(offset), Vec::new()),
-                    Some(Progress::RowGroups(counts)) => (None, counts),
-                    None => (None, Vec::new()),
-                };
-                match &text {
-                    Some(format) => listing.text.push(TextFile {
-                        file,
-                        format: format.clone(),
-                        constants: Arc::new(constants),
-                        resume,
-                    }),
-                    None => parquet.push((file, wanted.clone(), constants, counts)),
-                }
-            }
-        }
-        let memory = AtomicUsize::new(0);
-        let read = |(file, wanted, constants, counts): (_, _, _, Vec<usize>)| {
-            ParquetFile::new(file, wanted, constants, &counts, &memory)
-        };
-        listing.parquet = fetch::for_each(parquet, |(file, ..)| file, read)?;
-        Ok(listing)
-    }
-
-    fn wanted(&self, folder: &Folder) -> Result<Wanted> {
-        let schema = Arc::new(folder.stored.project(&folder.columns)?);
-        let place = |column: usize| schema.index_of(self.files.schema.field(column).name()).ok();
-        let filler = self.request.null_checked_column.and_then(place).and_then(|place| {
-            let data_type = schema.field(place).data_type();
-            let is_wide = data_type.primitive_width() == Some(8);
-            Some((place, is_wide.then(|| timestamp_column(vec![0; CHUNK_ROWS], data_type).ok())??))
-        });
-        Ok(Wanted {
-            time: self.request.event_time_column.and_then(place),
-            filler,
-            zone: self.files.table.zone.clone(),
-            schema,
-        })
-    }
-}
-
+/// An open table of files. At any time, at most one of its two queues holds files.
 pub struct FileReader {
-    ledger: Ledger,
+    ledger: FileLedger,
     row_groups: RowGroupQueue,
-    text: TextQueue,
-    watch: Option<Watch>,
-    once: bool,
-    /// The sizes of all text files, and of those that have been given.
-    text_bytes: (u64, u64),
+    blocks: BlockQueue,
+    /// Set if the table is a watched folder.
+    watch: Option<FolderWatch>,
+    /// The status after the last split: `Paused` if an unbounded input is read once, and otherwise `Ended`.
+    final_status: InputStatus,
 }
 
 impl FileReader {
-    /// Without a root it reads the standard input.
-    pub fn open(
-        files: Files,
-        root: Option<Root>,
-        request: ScanRequest,
-        resume: Option<ResumePoint>,
-    ) -> Result<Self> {
-        let (ledger, history) = Ledger::resume(resume.filter(|_| root.is_some()))?;
-        let mut reader = Self {
-            ledger,
-            row_groups: RowGroupQueue::new(
-                request.parallelism,
-                request.mode == RuntimeMode::Batch && request.any_order,
-            ),
-            text: TextQueue::new(request.parallelism, root.is_none() && !stdin_is_file()),
-            watch: None,
-            once: request.once && (files.interval.is_some() || (root.is_none() && !stdin_is_file())),
-            text_bytes: (0, 0),
-        };
-        let (interval, mut planner) = (files.interval, Planner { files, request, history });
-        let Some(root) = root else {
-            reader.add(planner.plan(vec![File::stdin()])?)?;
+    pub fn open(table: FileTable, request: ScanRequest, resume: Option<ResumePoint>) -> Result<Self> {
+        if table.is_stdin() {
+            // The standard input cannot be replayed, so a checkpoint's position means nothing for it.
+            let mut reader = Self::new(&table, &request, FileLedger::default());
+            let mut planner = FilePlanner { table, request, started_files: BTreeMap::new() };
+            reader.enqueue(planner.plan(vec![ListedFile::stdin()])?)?;
             return Ok(reader);
+        }
+
+        let root = TableRoot::new(&table.path, &table.spec.stores)?;
+        let (ledger, history) = FileLedger::restore(resume)?;
+        let mut reader = Self::new(&table, &request, ledger);
+        let mut files = match root.list()? {
+            Some(files) => files,
+            None if table.monitor_interval.is_some() && root.may_get_files() => Vec::new(),
+            None => return Err(root.not_found_error()),
         };
-        let mut listed = match root.list()? {
-            Some(listed) => listed,
-            None if interval.is_some() && root.may_fill() => Vec::new(),
-            None => return Err(root.missing()),
-        };
-        planner.history.check(&listed)?;
-        match interval {
-            Some(interval) => reader.watch = Some(Watch::start(root, planner, listed, interval)?),
-            None => {
-                planner.history.keep_due(&mut listed, &root)?;
-                let mut listing = planner.plan(listed)?;
-                reader.ledger.due = std::mem::take(&mut listing.names);
-                reader.add(listing)?;
-            }
+        history.check_started_files(&files)?;
+        if let Some(interval) = table.monitor_interval {
+            let planner = FilePlanner { table, request, started_files: history.started };
+            let seen = SeenFiles::new(history.finished);
+            reader.watch = Some(FolderWatch::start(root, planner, seen, files, interval)?);
+        } else {
+            history.retain_unread(&mut files, &root)?;
+            let planned = FilePlanner { table, request, started_files: history.started }.plan(files)?;
+            reader.ledger.record_planned(planned.names());
+            reader.enqueue(planned)?;
         }
         Ok(reader)
     }
 
-    fn add(&mut self, listing: Listing) -> Result<()> {
-        self.text_bytes.0 += listing.text.iter().map(|text| text.file.size).sum::<u64>();
-        self.row_groups.add(listing.parquet, &mut self.ledger);
-        self.text.add(listing.text)
+    /// Creates a reader with empty queues.
+    fn new(table: &FileTable, request: &ScanRequest, ledger: FileLedger) -> Self {
+        let is_pipe = table.is_stdin() && !stdin_is_file();
+        let is_unbounded = is_pipe || table.monitor_interval.is_some();
+        let may_reorder = request.mode == RuntimeMode::Batch && request.any_order;
+        let order = if may_reorder { RowGroupOrder::EventTime } else { RowGroupOrder::Listing };
+        Self {
+            ledger,
+            row_groups: RowGroupQueue::new(request.parallelism, order),
+            blocks: BlockQueue::new(request.parallelism, is_pipe),
+            watch: None,
+            final_status: if request.once && is_unbounded { InputStatus::Paused } else { InputStatus::Ended },
+        }
     }
 
-    fn is_drained(&self) -> bool {
-        self.row_groups.is_empty() && self.text.is_empty()
+    fn enqueue(&mut self, files: PlannedFiles) -> Result<()> {
+        self.row_groups.add(files.parquet_files, &mut self.ledger);
+        self.blocks.add(files.block_files)
     }
 
-    fn done(&self) -> Option<f64> {
-        let (all, given) = match (self.row_groups.rows, self.text_bytes) {
-            ((0, _), (all, given)) => (all as f64, (given + self.text.given) as f64),
-            ((all, given), _) => (all as f64, given as f64),
-        };
-        (self.watch.is_none() && all > 0.0).then(|| given / all)
+    fn queues_are_empty(&self) -> bool {
+        self.row_groups.is_empty() && self.blocks.is_empty()
+    }
+
+    /// Takes the next update of a watched folder, if one is ready, and queues its new files. For each file that has
+    /// changed, adds a split that reports it to `splits`.
+    fn take_folder_update(&mut self, splits: &mut Vec<Box<dyn SourceSplit>>) -> Result<()> {
+        let Some(watch) = &mut self.watch else { return Ok(()) };
+        let Some(update) = watch.try_next()? else { return Ok(()) };
+        for file in update.changed {
+            self.ledger.record_finished(&file);
+            splits.push(Box::new(ChangedFileSplit { display_path: file.display_path }));
+        }
+        for file in &update.unchanged {
+            self.ledger.record_finished(file);
+        }
+        self.enqueue(update.new_files)
     }
 }
 
 impl SourceReader for FileReader {
     fn poll(&mut self, budget: PollBudget, _now: Millis) -> Result<PollResult> {
-        let mut splits: Vec<Box<dyn SourceSplit>> = Vec::new();
-        if self.is_drained()
-            && let Some(mut listing) = self.watch.as_mut().map(Watch::next).transpose()?.flatten()
-        {
-            for file in std::mem::take(&mut listing.changed) {
-                self.ledger.finish(&file);
-                splits.push(Box::new(Changed(file)));
-            }
-            for file in &listing.unchanged {
-                self.ledger.finish(file);
-            }
-            self.add(listing)?;
+        let mut splits = Vec::new();
+        if self.queues_are_empty() {
+            self.take_folder_update(&mut splits)?;
         }
-        let given = if self.text.is_empty() {
-            self.row_groups.poll(budget, &mut self.ledger)?
+        let mut is_waiting_for_input = false;
+        if self.blocks.is_empty() {
+            splits.extend(self.row_groups.poll(budget, &mut self.ledger)?);
         } else {
-            self.text.poll(budget, &mut self.ledger)?
+            let polled = self.blocks.poll(budget, &mut self.ledger)?;
+            splits.extend(polled.splits);
+            is_waiting_for_input = polled.is_waiting_for_input;
+        }
+
+        let status = if is_waiting_for_input {
+            InputStatus::CaughtUp
+        } else if !self.queues_are_empty() {
+            InputStatus::Backlog
+        } else if self.watch.as_ref().is_some_and(|watch| !watch.has_ended()) {
+            InputStatus::CaughtUp
+        } else {
+            self.final_status
         };
-        splits.extend(given.splits);
-        self.text_bytes.1 += given.finished;
-        let supply = match &self.watch {
-            _ if given.waiting => InputStatus::CaughtUp,
-            _ if !self.is_drained() => InputStatus::Backlog,
-            Some(watch) if !watch.has_ended => InputStatus::CaughtUp,
-            _ if self.once => InputStatus::Paused,
-            _ => InputStatus::Ended,
-        };
-        let horizon = if self.watch.is_some() { Watermark::START } else { self.row_groups.horizon() };
-        Ok(PollResult {
+        let mut result = PollResult {
             splits,
-            status: supply,
-            partitions: vec![PARTITION.clone()],
-            statistics_watermark: horizon,
-            fraction_read: self.done(),
-        })
+            status,
+            partitions: vec![SOURCE_PARTITION.clone()],
+            statistics_watermark: Watermark::START,
+            fraction_read: None,
+        };
+        // Nothing is known about the files that a watched folder has yet to get.
+        if self.watch.is_none() {
+            result.statistics_watermark = self.row_groups.statistics_watermark();
+            result.fraction_read = self.row_groups.fraction_read().or(self.blocks.fraction_read());
+        }
+        Ok(result)
     }
 
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<Value> {
@@ -237,6 +153,34 @@ impl SourceReader for FileReader {
     }
 
     fn disable_prefetch(&mut self) {
-        self.row_groups.fetches_ahead = false;
+        self.row_groups.disable_prefetch();
+    }
+}
+
+/// A split without rows, which reports as a bad record that a file was written to or replaced after it was read.
+#[derive(Debug)]
+struct ChangedFileSplit {
+    display_path: Arc<str>,
+}
+
+impl RowPositions for ChangedFileSplit {
+    fn describe(&self, _row: usize) -> String {
+        self.display_path.to_string()
+    }
+}
+
+impl SourceSplit for ChangedFileSplit {
+    fn partition(&self) -> Arc<str> {
+        SOURCE_PARTITION.clone()
+    }
+
+    fn decode(self: Box<Self>) -> Result<DecodedRows> {
+        let record = BadRecord {
+            position: self.display_path.to_string(),
+            cause: "the file changed or was replaced after it was read, and is not read again".to_owned(),
+            text: String::new(),
+            row: None,
+        };
+        Ok(DecodedRows { chunks: Vec::new(), positions: Arc::new(*self), bad_records: vec![record] })
     }
 }

@@ -1,158 +1,194 @@
-//! Lists a watched folder again and again, and passes on the new files that are finished.
+//! Watches a folder: a background thread lists it at an interval, and passes on the new files that are complete.
 
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender, TryRecvError};
 use std::time::{Duration, SystemTime};
 
 use super::arrivals::SeenFiles;
 use super::fetch;
-use super::listing::{File, Place, Root, nanos};
-use super::reader::{Listing, PARTITION, Planner};
-use crate::chunk::RowPositions;
-use crate::connector::{BadRecord, DecodedRows, SourceSplit};
-use crate::format::FormatKind;
-use crate::{Error, Result};
+use super::file::{FileStorage, ListedFile, nanos_since_epoch};
+use super::listing::TableRoot;
+use super::planner::{FilePlanner, PlannedFiles};
+use crate::{Error, Result, format};
 
-/// A local text file is taken once it has not changed for this long.
-const QUIET: Duration = Duration::from_secs(1);
-/// The same for one that stops in the middle of a line.
-const QUIET_MID_LINE: Duration = Duration::from_secs(5);
-/// A local Parquet or compressed file that has lacked its end for this long is taken for damaged.
-const QUIET_WITHOUT_END: Duration = Duration::from_secs(600);
-/// A listing that fails is tried again at this many intervals before the job fails.
-const ATTEMPTS: usize = 5;
+/// A local file whose format has no trailing bytes is taken once it has not changed for this long.
+const QUIET_PERIOD: Duration = Duration::from_secs(1);
+/// The quiet period for a file that stops in the middle of a line.
+const QUIET_PERIOD_MID_LINE: Duration = Duration::from_secs(5);
+/// A local Parquet or compressed file that has lacked its end for this long is taken, so that it is reported as damaged.
+const QUIET_PERIOD_WITHOUT_END: Duration = Duration::from_secs(600);
+/// The job fails when this many listings in a row have failed.
+const LISTING_ATTEMPTS: usize = 5;
 
-pub struct Watch {
-    listings: Receiver<Result<Option<Listing>>>,
-    /// Dropping it ends the thread.
-    _running: mpsc::Sender<()>,
-    /// It has given the one listing of a `once` run.
-    pub has_ended: bool,
+const COMPRESSED_EXTENSIONS: [&str; 4] = [".gz", ".gzip", ".zst", ".zstd"];
+
+/// What one listing of a watched folder has found.
+pub struct FolderUpdate {
+    pub new_files: PlannedFiles,
+    /// Files that were written to or replaced after they were read.
+    pub changed: Vec<ListedFile>,
+    /// Files that were read, and have since only been touched or renamed.
+    pub unchanged: Vec<ListedFile>,
 }
 
-impl Watch {
-    pub fn start(root: Root, planner: Planner, first: Vec<File>, interval: Duration) -> Result<Self> {
-        // With no room in the channel, the next listing is not made before this one is taken.
-        let ((outbox, listings), (running, stop)) = (mpsc::sync_channel(0), mpsc::channel());
-        let mut watcher = Watcher { root, planner, interval, stop };
-        let work = move || {
-            let outcome = watcher.run(first, |listing| outbox.send(Ok(Some(listing))).is_ok());
-            drop(outbox.send(outcome.map(|()| None)));
+/// A message from the watching thread. `Ok(None)` says that the thread has ended without an error.
+type WatchMessage = Result<Option<FolderUpdate>>;
+
+/// The reader's handle on the thread that watches a folder. Dropping the handle ends the thread.
+pub struct FolderWatch {
+    updates: Receiver<WatchMessage>,
+    /// Nothing is sent here. Dropping the sender wakes the thread from its sleep.
+    _stop_on_drop: Sender<()>,
+    has_ended: bool,
+}
+
+impl FolderWatch {
+    /// Starts the thread. `first_listing` is a listing of `root` that the caller has just made.
+    pub fn start(
+        root: TableRoot,
+        planner: FilePlanner,
+        seen: SeenFiles,
+        first_listing: Vec<ListedFile>,
+        interval: Duration,
+    ) -> Result<Self> {
+        // The channel has no capacity, so the next listing is not made before the reader has taken this one.
+        let (update_sender, updates) = mpsc::sync_channel(0);
+        let (stop_sender, stop) = mpsc::channel();
+        let mut watcher = FolderWatcher { root, planner, seen, interval, stop, updates: update_sender };
+        let watch = move || {
+            let outcome = watcher.run(first_listing);
+            let _ = watcher.updates.send(outcome.map(|()| None));
         };
-        let thread = std::thread::Builder::new().name("sakia-watch".into()).spawn(work);
-        thread.map_err(|error| Error::failed(format!("cannot start a thread to watch a folder: {error}")))?;
-        Ok(Self { listings, _running: running, has_ended: false })
+        std::thread::Builder::new().name("sakia-watch".into()).spawn(watch).map_err(|error| {
+            Error::failed(format!("cannot start a thread to watch a folder: {error}")).with_source(error)
+        })?;
+        Ok(Self { updates, _stop_on_drop: stop_sender, has_ended: false })
     }
 
-    /// It never waits.
-    pub fn next(&mut self) -> Result<Option<Listing>> {
-        match self.listings.try_recv() {
-            Ok(listing) => listing.inspect(|listing| self.has_ended = listing.is_none()),
+    /// Takes the next update if one is ready. Never waits.
+    pub fn try_next(&mut self) -> Result<Option<FolderUpdate>> {
+        match self.updates.try_recv() {
+            Ok(message) => {
+                let update = message?;
+                self.has_ended = update.is_none();
+                Ok(update)
+            }
             Err(TryRecvError::Disconnected) if !self.has_ended => {
                 Err(Error::internal("the watcher of a folder stopped"))
             }
             Err(_) => Ok(None),
         }
     }
-}
 
-struct Watcher {
-    root: Root,
-    planner: Planner,
-    interval: Duration,
-    stop: Receiver<()>,
-}
-
-impl Watcher {
-    /// Returns whether to go on.
-    fn sleep(&self, time: Duration) -> bool {
-        self.stop.recv_timeout(time) == Err(RecvTimeoutError::Timeout)
+    /// Whether no update will follow, because the job asked for only one listing (`ScanRequest::once`).
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
     }
+}
 
-    fn run(&mut self, mut listed: Vec<File>, give: impl Fn(Listing) -> bool) -> Result<()> {
-        let mut seen = SeenFiles::new(std::mem::take(&mut self.planner.history.read));
+/// The state of the thread that watches a folder.
+struct FolderWatcher {
+    root: TableRoot,
+    planner: FilePlanner,
+    seen: SeenFiles,
+    /// The time between two listings.
+    interval: Duration,
+    /// Disconnects when the reader is dropped.
+    stop: Receiver<()>,
+    updates: SyncSender<WatchMessage>,
+}
+
+impl FolderWatcher {
+    fn run(&mut self, mut listing: Vec<ListedFile>) -> Result<()> {
         loop {
-            let is_begun = |file: &File| self.planner.history.begun.contains_key(&*file.name);
-            listed.retain(|file| {
-                !seen.is_untouched(file) && (is_begun(file) || !self.root.is_in_progress(file))
-            });
-            // A file that an earlier run began comes before those that have arrived since.
-            listed.sort_by_key(|file| !is_begun(file));
-            let finished = self.finished(listed);
-            if !finished.is_empty() {
-                let arrivals = seen.sort(finished);
-                let mut listing = self.planner.plan(arrivals.new)?;
-                listing.changed = arrivals.changed;
-                listing.unchanged = arrivals.unchanged;
-                if !give(listing) {
-                    return Ok(());
-                }
+            if let Some(update) = self.find_update(listing)?
+                && self.updates.send(Ok(Some(update))).is_err()
+            {
+                return Ok(());
             }
-            let mut attempts = 0;
-            listed = loop {
-                if self.planner.request.once || !self.sleep(self.interval) {
-                    return Ok(());
-                }
-                attempts += 1;
-                match self.root.list() {
-                    Err(_) if attempts < ATTEMPTS => {}
-                    listed => break listed?.unwrap_or_default(),
-                }
-            };
+            match self.next_listing()? {
+                Some(next_listing) => listing = next_listing,
+                None => return Ok(()),
+            }
         }
     }
 
-    /// Those that no writer seems to be at work on. Files that appeared together stay together: it waits
-    /// to see whether the youngest change.
-    fn finished(&self, mut files: Vec<File>) -> Vec<File> {
-        let now = nanos(SystemTime::now());
-        let age = |file: &File| Duration::from_nanos(now.abs_diff(file.modified));
-        let is_parquet = |file: &File| {
-            self.planner.files.format.or(FormatKind::of_path(&file.shown)) == Some(FormatKind::Parquet)
-        };
-        let local_text =
-            files.iter().filter(|file| matches!(file.place, Place::Local(_)) && !is_parquet(file));
-        if let Some(youngest) = local_text.map(age).min() {
-            self.sleep(QUIET.saturating_sub(youngest));
+    /// Finds and plans what is new in a listing. `None` if nothing is.
+    fn find_update(&mut self, mut files: Vec<ListedFile>) -> Result<Option<FolderUpdate>> {
+        let was_started = |file: &ListedFile| self.planner.started_files.contains_key(&*file.name);
+        files.retain(|file| {
+            !self.seen.is_untouched(file) && (was_started(file) || !self.root.has_temporary_name(file))
+        });
+        // A file that an earlier attempt started comes before those that have arrived since.
+        files.sort_by_key(|file| !was_started(file));
+        self.retain_complete(&mut files);
+        if files.is_empty() {
+            return Ok(None);
+        }
+        let arrivals = self.seen.classify(files);
+        let new_files = self.planner.plan(arrivals.new)?;
+        Ok(Some(FolderUpdate { new_files, changed: arrivals.changed, unchanged: arrivals.unchanged }))
+    }
+
+    /// Waits for the interval and lists the folder, again if that fails. `None` if the watch is to end.
+    fn next_listing(&self) -> Result<Option<Vec<ListedFile>>> {
+        let mut attempts = 0;
+        loop {
+            if self.planner.request.once || self.sleep_or_stop(self.interval) {
+                return Ok(None);
+            }
+            attempts += 1;
+            match self.root.list() {
+                Ok(files) => return Ok(Some(files.unwrap_or_default())),
+                Err(error) if attempts >= LISTING_ATTEMPTS => return Err(error),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Sleeps for `duration`, or until the reader is dropped. Returns whether the reader has been dropped.
+    fn sleep_or_stop(&self, duration: Duration) -> bool {
+        self.stop.recv_timeout(duration) != Err(RecvTimeoutError::Timeout)
+    }
+
+    /// Keeps the files that no writer seems to be working on. So that files which appeared together are read together,
+    /// it first waits out the quiet period of the youngest.
+    fn retain_complete(&self, files: &mut Vec<ListedFile>) {
+        let now = nanos_since_epoch(SystemTime::now());
+        let age = |file: &ListedFile| Duration::from_nanos(now.abs_diff(file.modified));
+        let needs_quiet_period = |file: &&ListedFile| file.is_local() && self.trailing_bytes(file).is_none();
+        if let Some(youngest) = files.iter().filter(needs_quiet_period).map(age).min() {
+            self.sleep_or_stop(QUIET_PERIOD.saturating_sub(youngest));
         }
         files.retain(|file| {
-            // A store shows an object only when it is whole.
-            let Place::Local(path) = &file.place else { return true };
-            let ends_with = |end: &[u8]| {
-                fetch::range(file, file.size.saturating_sub(end.len() as u64)..file.size)
-                    .is_ok_and(|tail| tail == end)
-            };
-            let is_compressed = [".gz", ".gzip", ".zst", ".zstd"].iter().any(|end| file.shown.ends_with(end));
-            let looks_whole = || match age(file) {
-                age if age > QUIET_WITHOUT_END => true,
-                _ if is_parquet(file) => file.size > 4 && ends_with(b"PAR1"),
-                _ if is_compressed => fetch::input(file, 0).is_ok_and(|input| !input.fails_to_decompress()),
-                age => age > QUIET_MID_LINE || self.planner.request.once || ends_with(b"\n"),
-            };
-            std::fs::metadata(path).is_ok_and(|metadata| file.matches(&metadata)) && looks_whole()
+            // An object store shows an object only when it is complete.
+            let FileStorage::Local(path) = &file.storage else { return true };
+            let is_as_listed = std::fs::metadata(path).is_ok_and(|metadata| file.matches(&metadata));
+            is_as_listed && self.looks_complete(file, age(file))
         });
-        files
+    }
+
+    /// Whether a local file, which had not changed for `age` when it was listed, ends as a complete file would.
+    fn looks_complete(&self, file: &ListedFile, age: Duration) -> bool {
+        if age > QUIET_PERIOD_WITHOUT_END {
+            return true;
+        }
+        if let Some(trailing_bytes) = self.trailing_bytes(file) {
+            // A file may also start with these bytes, so they alone are not a complete file.
+            return file.size > trailing_bytes.len() as u64 && ends_with(file, trailing_bytes);
+        }
+        if COMPRESSED_EXTENSIONS.iter().any(|extension| file.display_path.ends_with(extension)) {
+            return fetch::open_stream(file, 0).is_ok_and(|input| !input.fails_to_decompress());
+        }
+        age > QUIET_PERIOD_MID_LINE || self.planner.request.once || ends_with(file, b"\n")
+    }
+
+    /// The bytes that end every complete file of this file's format, if the format is known and has such bytes.
+    fn trailing_bytes(&self, file: &ListedFile) -> Option<&'static [u8]> {
+        self.planner.table.format.or_else(|| format::by_path(&file.display_path))?.trailing_bytes()
     }
 }
 
-/// Reports as a bad record that a file was written to or replaced after it was read.
-#[derive(Debug)]
-pub struct Changed(pub File);
-
-impl RowPositions for Changed {
-    fn describe(&self, _row: usize) -> String {
-        self.0.shown.to_string()
-    }
-}
-
-impl SourceSplit for Changed {
-    fn partition(&self) -> Arc<str> {
-        PARTITION.clone()
-    }
-
-    fn decode(self: Box<Self>) -> Result<DecodedRows> {
-        let cause = "the file changed or was replaced after it was read, and is not read again".to_owned();
-        let bad = vec![BadRecord { position: self.describe(0), cause, text: String::new(), row: None }];
-        Ok(DecodedRows { chunks: Vec::new(), positions: Arc::new(*self), bad_records: bad })
-    }
+fn ends_with(file: &ListedFile, ending: &[u8]) -> bool {
+    let tail = file.size.saturating_sub(ending.len() as u64)..file.size;
+    fetch::read_range(file, tail).is_ok_and(|bytes| bytes == ending)
 }

@@ -1,61 +1,65 @@
-//! Files of a watched folder that are replaced, touched or renamed after they were read.
+//! Tests of watched folders: files that arrive, and files that are replaced, touched or renamed after they were read.
 
-use std::path::PathBuf;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
 
-use arrow::array::{StringViewArray, UInt64Array};
+use arrow::array::{ArrayRef, RecordBatch, StringViewArray, UInt64Array};
+use serde_json::json;
 
-use super::*;
+use super::harness::{InputTable, checkpoint, decode_ids, drain, ids_of, parquet_bytes, poll};
+use crate::connector::filesystem::source::file::FileVersion;
+use crate::connector::{InputStatus, PollResult, ResumePoint, SourceReader};
 
-/// A watched table that is read by one `once` run after another.
-struct Watched {
-    table: Table,
+/// Long enough for the file system's coarse clock to advance.
+const CLOCK_TICK: Duration = Duration::from_millis(20);
+
+/// A watched folder of CSV files, which one attempt after another reads once, each from the last one's checkpoint.
+struct WatchedFolder {
+    table: InputTable,
     resume: Option<ResumePoint>,
 }
 
-impl Watched {
+impl WatchedFolder {
     fn new() -> Self {
-        let mut table = Table::new(&[("format", "csv"), ("source.monitor-interval", "1ms")]);
+        let mut table = InputTable::new(&[("format", "csv"), ("source.monitor-interval", "1ms")]);
         table.request.once = true;
         Self { table, resume: None }
     }
 
-    fn path(&self, name: &str) -> PathBuf {
-        self.table.folder.path().join(name)
+    fn rename(&self, old_name: &str, new_name: &str) {
+        std::fs::rename(self.table.path(old_name), self.table.path(new_name)).unwrap();
     }
 
-    fn rename(&self, old: &str, new: &str) {
-        std::fs::rename(self.path(old), self.path(new)).unwrap();
-    }
-
-    /// Whether the file system records when a file was created, without which a rename cannot be seen.
+    /// Whether the file system records when a file was created, without which a rename cannot be recognized.
     fn knows_identity(&self, name: &str) -> bool {
-        version::Version::of_local(&self.path(name).metadata().unwrap()).identity != 0
+        FileVersion::from_local(&self.table.path(name).metadata().unwrap()).identity != 0
     }
 
-    /// Writes into the file, and sets its modification time back.
+    /// Writes into the existing file, and sets its modification time back.
     fn rewrite_in_place(&self, name: &str, text: &str) {
-        let before = self.path(name).metadata().unwrap();
-        // The file system's clock is coarse.
-        std::thread::sleep(Duration::from_millis(20));
-        let mut file = std::fs::File::create(self.path(name)).unwrap();
+        let path = self.table.path(name);
+        let modified_before = path.metadata().unwrap().modified().unwrap();
+        std::thread::sleep(CLOCK_TICK);
+        let mut file = std::fs::File::create(path).unwrap();
         file.write_all(text.as_bytes()).unwrap();
-        file.set_modified(before.modified().unwrap()).unwrap();
+        file.set_modified(modified_before).unwrap();
     }
 
+    /// Runs the next attempt, and checks the ids that it reads and the number of changed files that it reports.
     #[track_caller]
-    fn assert_run(&mut self, expected_ids: &[i64], expected_reports: usize) {
-        let mut reader = self.table.open(self.resume.take()).unwrap();
-        let mut ids: Vec<i64> = Vec::new();
+    fn assert_next_attempt(&mut self, expected_ids: &[i64], expected_reports: usize) {
+        let mut reader = self.table.try_open(self.resume.take()).unwrap();
+        let mut ids = Vec::new();
         let mut reports = 0;
-        let mut supply = InputStatus::CaughtUp;
-        while supply != InputStatus::Paused {
+        let mut status = InputStatus::CaughtUp;
+        while status != InputStatus::Paused {
             let poll = poll(&mut *reader, 1000);
-            supply = poll.status;
-            for decoded in poll.splits.into_iter().map(|split| split.decode().unwrap()) {
+            status = poll.status;
+            for split in poll.splits {
+                let decoded = split.decode().unwrap();
                 reports += decoded.bad_records.len();
-                for chunk in decoded.chunks {
-                    ids.extend(chunk.batch.column(0).as_primitive::<Int64Type>().values());
-                }
+                ids.extend(ids_of(&decoded));
             }
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -65,96 +69,131 @@ impl Watched {
     }
 }
 
+/// Polls until a poll has splits, and returns that poll.
+fn wait_for_splits(reader: &mut dyn SourceReader) -> PollResult {
+    for _ in 0..60_000 {
+        std::thread::sleep(Duration::from_millis(1));
+        let poll = poll(reader, 100);
+        if !poll.splits.is_empty() {
+            return poll;
+        }
+    }
+    panic!("no split arrived");
+}
+
+#[test]
+fn a_watched_folder_emits_each_complete_file_once() {
+    let mut table = InputTable::new(&[("format", "parquet"), ("source.monitor-interval", "1ms")]);
+    table.request.once = true;
+    let file_with_id = |id| parquet_bytes(id..id + 1, 2);
+    table.write("m", file_with_id(1));
+    table.write("unfinished", &file_with_id(3)[..50]);
+    let mut reader = table.open();
+    assert_eq!(drain(&mut *reader).unwrap(), [1]);
+
+    // A new file is read even if its name sorts before the old ones, and a touched file is not read again.
+    table.write("a", file_with_id(2));
+    table.touch("m");
+    table.request.once = false;
+    let mut reader = table.restart(&mut *reader);
+    assert_eq!(decode_ids(wait_for_splits(&mut *reader)).unwrap(), [2]);
+    table.write("unfinished", file_with_id(3));
+    assert_eq!(decode_ids(wait_for_splits(&mut *reader)).unwrap(), [3]);
+
+    table.write("m", parquet_bytes(0..9, 2));
+    let report = wait_for_splits(&mut *reader).splits.remove(0).decode().unwrap();
+    assert!(report.chunks.is_empty());
+    assert!(report.bad_records[0].position.ends_with("/m"));
+}
+
 #[test]
 fn a_file_that_is_replaced_at_the_same_size_is_reported_once() {
-    let mut watched = Watched::new();
-    watched.table.write("a.csv", "1,\n");
-    watched.assert_run(&[1], 0);
-    watched.rewrite_in_place("a.csv", "2,\n");
-    watched.assert_run(&[], 1);
-    watched.table.write("a.csv", "3,\n");
-    watched.assert_run(&[], 1);
-    watched.assert_run(&[], 0);
-    watched.rename("a.csv", "b.csv");
-    watched.assert_run(&[3], 0);
+    let mut folder = WatchedFolder::new();
+    folder.table.write("a.csv", "1,\n");
+    folder.assert_next_attempt(&[1], 0);
+    folder.rewrite_in_place("a.csv", "2,\n");
+    folder.assert_next_attempt(&[], 1);
+    folder.table.write("a.csv", "3,\n");
+    folder.assert_next_attempt(&[], 1);
+    folder.assert_next_attempt(&[], 0);
+    folder.rename("a.csv", "b.csv");
+    folder.assert_next_attempt(&[3], 0);
 }
 
 #[test]
 fn a_name_that_is_used_again_is_reported_even_for_equal_rows() {
-    let mut watched = Watched::new();
-    watched.table.write("a.csv", "1,\n");
-    watched.assert_run(&[1], 0);
-    std::fs::remove_file(watched.path("a.csv")).unwrap();
-    watched.assert_run(&[], 0);
-    std::thread::sleep(Duration::from_millis(20));
-    watched.table.write("a.csv", "1,\n");
-    watched.assert_run(&[], 1);
+    let mut folder = WatchedFolder::new();
+    folder.table.write("a.csv", "1,\n");
+    folder.assert_next_attempt(&[1], 0);
+    std::fs::remove_file(folder.table.path("a.csv")).unwrap();
+    folder.assert_next_attempt(&[], 0);
+    std::thread::sleep(CLOCK_TICK);
+    folder.table.write("a.csv", "1,\n");
+    folder.assert_next_attempt(&[], 1);
 }
 
 #[test]
 fn an_object_that_is_replaced_at_the_same_size_is_reported() {
-    let mut watched = Watched::new();
-    let store = Arc::new(InMemory::new());
-    watched.table.spec.stores.register("memory://bucket", store.clone());
-    watched.table.spec.options.set("path", "memory://bucket/in");
-    let put =
-        |name: &str, text: &'static str| futures::executor::block_on(store.put(&name.into(), text.into()));
-    put("in/a.csv", "1,\n").unwrap();
-    put("in/b.csv._COPYING_", "5,\n").unwrap();
-    watched.assert_run(&[1], 0);
-    watched.assert_run(&[], 0);
-    put("in/a.csv", "2,\n").unwrap();
-    watched.assert_run(&[], 1);
+    let mut folder = WatchedFolder::new();
+    folder.table.spec.options.set("path", "memory://bucket/in");
+    folder.table.put_object("in/a.csv", "1,\n");
+    folder.table.put_object("in/b.csv._COPYING_", "5,\n");
+    folder.assert_next_attempt(&[1], 0);
+    folder.assert_next_attempt(&[], 0);
+    folder.table.put_object("in/a.csv", "2,\n");
+    folder.assert_next_attempt(&[], 1);
 }
 
 #[test]
-fn a_file_is_not_read_under_a_name_that_marks_it_as_in_progress() {
-    let mut watched = Watched::new();
-    for name in ["1.csv.tmp", "2.csv.PART", "3.csv.crdownload", "batch.tmp/4.csv", "k=a.tmp/5.csv"] {
-        watched.table.write(name, if name.starts_with('k') { "5,\n" } else { "1,\n" });
+fn a_file_is_not_read_under_a_temporary_name() {
+    let mut folder = WatchedFolder::new();
+    for name in ["1.csv.tmp", "2.csv.PART", "3.csv.crdownload", "batch.tmp/4.csv"] {
+        folder.table.write(name, "1,\n");
     }
-    watched.assert_run(&[5], 0);
-    watched.rename("1.csv.tmp", "1.csv");
-    watched.assert_run(&[1], 0);
-    let glob = watched.path("*.PART").display().to_string();
-    watched.table.spec.options.set("path", &glob);
-    watched.assert_run(&[1], 0);
+    folder.table.write("k=a.tmp/5.csv", "5,\n");
+    folder.assert_next_attempt(&[5], 0);
+    folder.rename("1.csv.tmp", "1.csv");
+    folder.assert_next_attempt(&[1], 0);
+    let glob = folder.table.path("*.PART").display().to_string();
+    folder.table.spec.options.set("path", &glob);
+    folder.assert_next_attempt(&[1], 0);
 }
 
 #[test]
 fn a_file_that_is_touched_or_renamed_is_not_read_again() {
-    let mut watched = Watched::new();
-    watched.table.write("tmp7f3a.csv", "1,\n");
-    watched.assert_run(&[1], 0);
-    let knows_identity = watched.knows_identity("tmp7f3a.csv");
-    watched.table.touch("tmp7f3a.csv");
-    watched.assert_run(&[], usize::from(!knows_identity));
-    watched.rename("tmp7f3a.csv", "1.csv");
-    watched.assert_run(if knows_identity { &[] } else { &[1] }, 0);
+    let mut folder = WatchedFolder::new();
+    folder.table.write("tmp7f3a.csv", "1,\n");
+    folder.assert_next_attempt(&[1], 0);
+    let knows_identity = folder.knows_identity("tmp7f3a.csv");
+    folder.table.touch("tmp7f3a.csv");
+    folder.assert_next_attempt(&[], if knows_identity { 0 } else { 1 });
+    folder.rename("tmp7f3a.csv", "1.csv");
+    folder.assert_next_attempt(if knows_identity { &[] } else { &[1] }, 0);
 }
 
 #[test]
 #[cfg(unix)]
 fn each_link_to_a_file_is_read() {
-    let mut watched = Watched::new();
-    watched.table.write("_linked", "1,\n");
-    watched.table.write("a.csv", "2,\n");
-    std::os::unix::fs::symlink(watched.path("a.csv"), watched.path("b.csv")).unwrap();
+    let mut folder = WatchedFolder::new();
+    let table = &folder.table;
+    table.write("_linked", "1,\n");
+    table.write("a.csv", "2,\n");
+    std::os::unix::fs::symlink(table.path("a.csv"), table.path("b.csv")).unwrap();
     for name in ["c.csv", "d.csv"] {
-        std::fs::hard_link(watched.path("_linked"), watched.path(name)).unwrap();
+        std::fs::hard_link(table.path("_linked"), table.path(name)).unwrap();
     }
-    watched.assert_run(&[2, 2, 1, 1], 0);
+    folder.assert_next_attempt(&[2, 2, 1, 1], 0);
 }
 
 #[test]
 fn a_checkpoint_that_has_only_sizes_gains_the_versions_of_its_files() {
-    let mut watched = Watched::new();
-    watched.table.write("a.csv", "1,\n");
+    let mut folder = WatchedFolder::new();
+    folder.table.write("a.csv", "1,\n");
     let names: ArrayRef = Arc::new(StringViewArray::from(vec!["a.csv"]));
-    let run = RecordBatch::try_from_iter([("name", names), ("size", Arc::new(UInt64Array::from(vec![3])))]);
-    let position = serde_json::json!({"files_read": 1, "begun": {}});
-    watched.resume = Some(ResumePoint { position, runs: vec![run.unwrap()] });
-    watched.assert_run(&[], 0);
-    watched.rewrite_in_place("a.csv", "2,\n");
-    watched.assert_run(&[], 1);
+    let sizes: ArrayRef = Arc::new(UInt64Array::from(vec![3]));
+    let run = RecordBatch::try_from_iter([("name", names), ("size", sizes)]).unwrap();
+    folder.resume = Some(ResumePoint { position: json!({"files_read": 1, "begun": {}}), runs: vec![run] });
+    folder.assert_next_attempt(&[], 0);
+    folder.rewrite_in_place("a.csv", "2,\n");
+    folder.assert_next_attempt(&[], 1);
 }

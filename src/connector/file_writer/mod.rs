@@ -1,0 +1,36 @@
+//! Turns rows into finished data files in a staging folder: partitioned, rolled by size and age, and safe across
+//! checkpoints. A sink that uses this module decides only how the finished files are named and published.
+//!
+//! A checkpoint must make every row durable, but files should not be as small as the checkpoint interval. So there
+//! are two steps:
+//!
+//! 1. Each [`PieceWriter`] encodes its rows into [`Piece`]s. A piece is a complete file of the table's format, and
+//!    ends at the next barrier at the latest.
+//! 2. The sink's committer keeps [`InProgressFiles`]: the pieces that each partition folder has gathered. At each
+//!    barrier a [`FileAssembler`] adds the new pieces, and concatenates those of each file that the
+//!    [`RollingPolicy`] ends. The result is a [`FinishedFile`], with its size and statistics.
+//!
+//! The committer stores the `InProgressFiles` in the checkpoint's manifest, and syncs and removes staged files.
+
+mod assembler;
+mod in_progress;
+mod json;
+mod parallel;
+mod partitioning;
+mod piece;
+mod piece_writer;
+mod rolling;
+mod sorter;
+mod spec;
+#[cfg(test)]
+mod tests;
+
+pub use assembler::{FileAssembler, FinishedFile};
+pub use in_progress::InProgressFiles;
+pub use json::{from_json, to_json};
+pub use parallel::map_on_io_threads;
+pub use partitioning::Partitioning;
+pub use piece::{Piece, WrittenPiece};
+pub use piece_writer::PieceWriter;
+pub use rolling::RollingPolicy;
+pub use spec::FileWriterSpec;

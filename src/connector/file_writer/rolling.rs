@@ -1,0 +1,41 @@
+//! The rolling policy, which says at what size or age a data file ends and the next one begins.
+
+use std::time::Duration;
+
+use crate::Result;
+use crate::options::{Options, parse_duration, parse_size};
+use crate::time::Millis;
+
+const DEFAULT_FILE_SIZE: u64 = 128 << 20;
+const DEFAULT_ROLLOVER_INTERVAL: Duration = Duration::from_secs(60);
+
+/// The limits at which a file is finished, as in Flink's `sink.rolling-policy.*` options.
+#[derive(Clone, Copy, Debug)]
+pub struct RollingPolicy {
+    /// A file ends once it has this many bytes. Its last piece can take it to twice this size.
+    pub file_size: u64,
+    /// A file ends at the first barrier at which its oldest row has waited this long.
+    rollover_interval: Duration,
+}
+
+impl RollingPolicy {
+    pub const FILE_SIZE_OPTION: &str = "sink.rolling-policy.file-size";
+    pub const ROLLOVER_OPTION: &str = "sink.rolling-policy.rollover-interval";
+    /// Flink's `check-interval` is accepted and has no effect: the age of files is checked at every checkpoint.
+    pub const OPTIONS: [&str; 3] =
+        [Self::FILE_SIZE_OPTION, Self::ROLLOVER_OPTION, "sink.rolling-policy.check-interval"];
+
+    pub fn from_options(options: &Options) -> Result<Self> {
+        let file_size = options.get_parsed(Self::FILE_SIZE_OPTION, parse_size)?;
+        let rollover_interval = options.get_parsed(Self::ROLLOVER_OPTION, parse_duration)?;
+        Ok(Self {
+            file_size: file_size.unwrap_or(DEFAULT_FILE_SIZE),
+            rollover_interval: rollover_interval.unwrap_or(DEFAULT_ROLLOVER_INTERVAL),
+        })
+    }
+
+    /// Whether a file whose first row was written at `started_at` is old enough to end at `now`.
+    pub(super) fn is_expired(&self, started_at: Millis, now: Millis) -> bool {
+        self.rollover_interval.is_zero() || started_at.after(self.rollover_interval) <= now
+    }
+}

@@ -1,0 +1,212 @@
+//! The folder that a file sink writes, and the changes to it that readers can see: publishing staged files under
+//! their final paths, and removing the files that `INSERT OVERWRITE` replaces.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::state::{ExistingFile, FileSinkState, PendingFile};
+use crate::connector::file_names::is_hidden_path;
+use crate::connector::file_writer::{FileWriterSpec, FinishedFile, Partitioning, map_on_io_threads};
+use crate::connector::filesystem::table_formats::TableFolder;
+use crate::connector::{InsertMode, SinkAttempt};
+use crate::format::{self, FormatRef};
+use crate::store::{Location, StagingFolder, sync_parent_folder};
+use crate::{Error, Result};
+
+/// The destination of a file sink: where its files go, and what they are like.
+#[derive(Debug)]
+pub struct OutputFolder {
+    pub root: Location,
+    pub writer_spec: Arc<FileWriterSpec>,
+    pub format: FormatRef,
+    /// Whether `format` is the default, because neither an option nor the path named a format.
+    pub is_format_assumed: bool,
+    /// The ending of each file's name, such as `.csv.gz`.
+    pub extension: String,
+    pub mode: InsertMode,
+}
+
+impl OutputFolder {
+    /// The hidden folder below the root in which `attempt` keeps its files until they are published.
+    pub fn staging(&self, attempt: &SinkAttempt) -> Result<StagingFolder> {
+        StagingFolder::new(&self.root, &attempt.id, attempt.number, attempt.resumable)
+    }
+
+    pub fn partitioning(&self) -> &Partitioning {
+        &self.writer_spec.partitioning
+    }
+
+    /// Fails if the root is a file, belongs to a table format such as Delta Lake, or would get an assumed format that
+    /// differs from the format of its files.
+    pub fn check_writable(&self) -> Result<()> {
+        let root = &self.root;
+        if root.local_path.as_ref().is_some_and(|path| path.is_file()) {
+            return Err(root.action_error("write to", "it is a file, and a sink's path is a folder"));
+        }
+        if let Some(table) = TableFolder::find_at(root)?.or(TableFolder::find_above(root)?) {
+            return Err(table.refusal("write to", root));
+        }
+        if self.is_format_assumed && self.mode == InsertMode::Into {
+            for file in self.list_data_files()? {
+                if format::by_path(&file.path).is_some_and(|format| format != self.format) {
+                    let assumed = self.format.display_name();
+                    let message = format!("cannot add {assumed} files to {root}, which holds {}", file.path);
+                    return Err(Error::failed(message).help("set the table's 'format'"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Chooses the final path of a finished file. The paths in one folder sort in the order of these calls.
+    pub fn assign_path(&self, file: FinishedFile) -> PendingFile {
+        // Version 7 UUIDs sort by time, and within a process in the order of their creation.
+        let path = format!("{}part-{}{}", file.folder, Uuid::now_v7(), self.extension);
+        let contents = file.contents;
+        PendingFile {
+            staged_name: contents.staged_name,
+            path,
+            size: Some(contents.length),
+            checksum: contents.checksum,
+        }
+    }
+
+    /// Lists the files below the root that readers take for data. For `INSERT OVERWRITE`, fails if some of them
+    /// belong to a table format.
+    pub fn list_data_files(&self) -> Result<Vec<ExistingFile>> {
+        let listing = self.root.list_recursively()?;
+        if self.mode == InsertMode::Overwrite
+            && let Some(table) =
+                TableFolder::find_among(listing.iter().map(|(path, _)| path.as_str())).first()
+        {
+            return Err(table.refusal("overwrite", &self.root));
+        }
+        let mut files = Vec::new();
+        for (path, object) in listing {
+            if !path.split('/').any(str::is_empty) && !is_hidden_path(&path) {
+                let modified = object.last_modified.timestamp_micros();
+                files.push(ExistingFile { path, size: object.size, modified });
+            }
+        }
+        Ok(files)
+    }
+
+    /// Lists the files that an `INSERT OVERWRITE` replaces, given the paths that it writes. In a partitioned table,
+    /// these are only the files of the partitions that it writes (dynamic partition overwrite).
+    pub fn list_replaced_files(&self, own_paths: &BTreeSet<String>) -> Result<Vec<ExistingFile>> {
+        let partitioning = self.partitioning();
+        let written_folders: HashSet<&str> = own_paths.iter().map(|path| parent_folder(path)).collect();
+        let written_partitions: HashSet<String> =
+            written_folders.iter().filter_map(|folder| partitioning.canonical_folder(folder)).collect();
+        let is_within_written_folder = |folder: &str| {
+            folder.match_indices('/').any(|(slash, _)| written_folders.contains(&folder[..=slash]))
+        };
+        let is_written_partition = |folder: &str| {
+            partitioning.canonical_folder(folder).is_some_and(|name| written_partitions.contains(&name))
+        };
+        let is_replaced = |folder: &str| {
+            !partitioning.is_partitioned() || is_within_written_folder(folder) || is_written_partition(folder)
+        };
+        let mut files = self.list_data_files()?;
+        files.retain(|file| !own_paths.contains(&file.path) && is_replaced(parent_folder(&file.path)));
+        Ok(files)
+    }
+
+    /// Moves verified files to their final paths. The files of one folder appear in order, for the sake of a reader
+    /// that watches the folder.
+    pub fn publish(&self, files: &[PendingFile], staging: &StagingFolder) -> Result<()> {
+        let mut by_folder: BTreeMap<&str, Vec<&PendingFile>> = BTreeMap::new();
+        for file in files {
+            by_folder.entry(parent_folder(&file.path)).or_default().push(file);
+        }
+        let folders: Vec<_> = by_folder.into_values().collect();
+        map_on_io_threads(&folders, |folder_files| {
+            for file in folder_files {
+                self.publish_file(file, staging)?;
+            }
+            Ok(())
+        })?;
+        Ok(())
+    }
+
+    fn publish_file(&self, file: &PendingFile, staging: &StagingFolder) -> Result<()> {
+        let size = file.size.ok_or_else(|| Error::internal("a file to publish was not verified"))?;
+        let destination = self.root.join(&file.path)?;
+        let was_moved = staging.locate_file(&file.staged_name)?.move_to(&destination, size)?;
+        // A process that has taken the job over may have moved the file first.
+        if was_moved || destination.size()? == Some(size) {
+            return Ok(());
+        }
+        Err(staging.missing_file_error(&file.staged_name))
+    }
+
+    /// Finishes the commit of a restored checkpoint, which may have stopped at any step.
+    pub fn recover_commit(&self, state: &FileSinkState, staging: &StagingFolder) -> Result<()> {
+        // A file that is no longer staged has been published. It is not brought back if a consumer has removed it.
+        let staged_names = staging.list_names()?;
+        let still_staged: Vec<&PendingFile> =
+            state.to_publish.iter().filter(|file| staged_names.contains(&file.staged_name)).collect();
+        let checked = map_on_io_threads(&still_staged, |file| self.verify_if_unpublished(file, staging))?;
+        let unpublished: Vec<PendingFile> = checked.into_iter().flatten().collect();
+        self.publish(&unpublished, staging)?;
+
+        if state.to_remove.is_empty() {
+            return Ok(());
+        }
+        let present: HashSet<ExistingFile> = self.list_data_files()?.into_iter().collect();
+        let mut to_remove = state.to_remove.clone();
+        to_remove.retain(|file| present.contains(file));
+        // Old files are removed only if their replacements are there, even if something else removed those.
+        if !to_remove.is_empty() {
+            let present_paths: HashSet<&String> = present.iter().map(|file| &file.path).collect();
+            if let Some(missing) = state.to_publish.iter().find(|file| !present_paths.contains(&file.path)) {
+                return Err(staging.missing_file_error(&missing.staged_name));
+            }
+        }
+        self.remove(&to_remove)
+    }
+
+    /// Verifies a file that an interrupted commit left staged, and returns it with its size filled in. `None` if the
+    /// file has been published already.
+    fn verify_if_unpublished(
+        &self,
+        file: &PendingFile,
+        staging: &StagingFolder,
+    ) -> Result<Option<PendingFile>> {
+        let staged_file = staging.locate_file(&file.staged_name)?;
+        let expected_size = match file.size {
+            Some(size) => Some(size),
+            None => staged_file.size()?,
+        };
+        // A destination of another size is a copy that the store never finished.
+        if self.root.join(&file.path)?.size()? == expected_size {
+            return Ok(None);
+        }
+        match file.verify_contents(staging) {
+            Ok(size) => Ok(Some(PendingFile { size: Some(size), ..file.clone() })),
+            // The process that this one has taken over from may still be publishing.
+            Err(_) if staged_file.size()?.is_none() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Removes data files. On a local disk, the removal is durable when this returns.
+    pub fn remove(&self, files: &[ExistingFile]) -> Result<()> {
+        self.root.remove_files(files.iter().map(|file| &file.path))?;
+        let Some(local_root) = &self.root.local_path else { return Ok(()) };
+        let one_path_per_folder: BTreeMap<&str, &String> =
+            files.iter().map(|file| (parent_folder(&file.path), &file.path)).collect();
+        for path in one_path_per_folder.into_values() {
+            sync_parent_folder(&local_root.join(path))
+                .map_err(|error| self.root.io_error("remove files from", error))?;
+        }
+        Ok(())
+    }
+}
+
+/// The part of a relative path up to and including its last slash. Empty for a file directly in the root.
+fn parent_folder(path: &str) -> &str {
+    path.rfind('/').map_or("", |slash| &path[..=slash])
+}

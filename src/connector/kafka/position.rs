@@ -1,0 +1,50 @@
+//! What a checkpoint records of a Kafka source. The serialized forms are those of checkpoint format 1.
+
+use serde::{Deserialize, Serialize};
+
+use super::offset_spec::OffsetSpec;
+use super::partition::PartitionOffsets;
+use super::topic_id::TopicIds;
+
+/// The position of a Kafka reader.
+#[derive(Default, Serialize, Deserialize)]
+pub struct KafkaPosition {
+    /// The next offset to read in each partition.
+    pub offsets: PartitionOffsets,
+    /// Set for a bounded table.
+    #[serde(rename = "until", default, skip_serializing_if = "Option::is_none")]
+    pub end: Option<BoundedEnd>,
+    /// The ids of the topics that the offsets belong to, where the brokers report ids.
+    #[serde(default, skip_serializing_if = "TopicIds::is_empty")]
+    pub topic_ids: TopicIds,
+}
+
+impl KafkaPosition {
+    /// The offsets at which a bounded table ends.
+    pub fn end_offsets(&self) -> Option<&PartitionOffsets> {
+        self.end.as_ref().map(|end| &end.offsets)
+    }
+}
+
+/// Where a bounded table ends. A resume keeps these offsets for as long as the table's options name the same end.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "(OffsetSpec, PartitionOffsets)", into = "(OffsetSpec, PartitionOffsets)")]
+pub struct BoundedEnd {
+    /// The end as the `scan.bounded.*` options name it.
+    pub spec: OffsetSpec,
+    /// The offsets that `spec` meant when the job first started. The message at such an offset is not read.
+    pub offsets: PartitionOffsets,
+}
+
+impl From<(OffsetSpec, PartitionOffsets)> for BoundedEnd {
+    fn from(stored: (OffsetSpec, PartitionOffsets)) -> Self {
+        let (spec, offsets) = stored;
+        Self { spec, offsets }
+    }
+}
+
+impl From<BoundedEnd> for (OffsetSpec, PartitionOffsets) {
+    fn from(end: BoundedEnd) -> Self {
+        (end.spec, end.offsets)
+    }
+}
