@@ -55,7 +55,7 @@ pub mod read {
 
     use arrow::datatypes::{Fields, SchemaRef};
 
-    use super::FormatKind;
+    use super::*;
     use crate::format::{self, BlockFormat, FileAccess, FileDecoderSpec};
     pub use crate::format::{
         BadRecord, BlockSpan, DecodedRows, FormatWarnings, INFERRED_OPTION, InferredType, InputStream,
@@ -176,7 +176,7 @@ pub mod write {
 
     use arrow::datatypes::SchemaRef;
 
-    use super::FormatKind;
+    use super::*;
     use crate::chunk::Chunk;
     use crate::format;
     use crate::format::file_encoding::ByteSink;

@@ -76,9 +76,8 @@ pub fn exact_digits(data_type: &DataType) -> Option<ExactDigits> {
 
 /// A type that holds the values of two different numeric types.
 fn common_numeric_type(left: &DataType, right: &DataType) -> DataType {
-    let (Some(left_digits), Some(right_digits)) = (exact_digits(left), exact_digits(right)) else {
-        return DataType::Float64;
-    };
+    let Some(left_digits) = exact_digits(left) else { return DataType::Float64 };
+    let Some(right_digits) = exact_digits(right) else { return DataType::Float64 };
     if left.is_integer() && right.is_integer() {
         let wider = if left_digits.whole > right_digits.whole { left } else { right };
         return wider.clone();

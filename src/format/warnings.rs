@@ -36,6 +36,7 @@ pub enum FormatWarningKind {
 #[derive(Clone, Debug, Default)]
 pub struct FormatWarnings(Arc<Mutex<SharedWarnings>>);
 
+/// The state that the clones of a [`FormatWarnings`] share.
 #[derive(Debug, Default)]
 struct SharedWarnings {
     /// The files or columns that each kind of warning has been raised for.

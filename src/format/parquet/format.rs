@@ -17,6 +17,7 @@ use crate::{Error, Result};
 /// Apache Parquet. It exists only as files.
 pub const PARQUET: FormatRef = &ParquetFormat;
 
+/// The implementation behind [`PARQUET`].
 struct ParquetFormat;
 
 impl Format for ParquetFormat {

@@ -67,9 +67,18 @@ fn column_statistics(
     FileColumnStatistics {
         path: column.path().parts().to_vec(),
         null_count: null_counts.into_iter().sum(),
-        min: all_known(minimums).and_then(|bounds| bounds.into_iter().min_by(compare_bounds)),
-        max: all_known(maximums).and_then(|bounds| bounds.into_iter().max_by(compare_bounds)),
+        min: all_known(minimums)
+            .and_then(|bounds| bounds.into_iter().min_by(compare_bounds))
+            .filter(is_finite),
+        max: all_known(maximums)
+            .and_then(|bounds| bounds.into_iter().max_by(compare_bounds))
+            .filter(is_finite),
     }
+}
+
+/// Whether a bound is anything but an infinity or NaN, which JSON cannot hold.
+fn is_finite(bound: &ColumnBound) -> bool {
+    !matches!(bound, ColumnBound::Float(value) if !value.is_finite())
 }
 
 /// The bounds of one column in one row group. `None` means unknown.
@@ -80,30 +89,27 @@ struct ChunkBounds {
 }
 
 impl ChunkBounds {
-    fn new<T>(statistics: &ValueStatistics<T>, to_bound: impl Fn(&T) -> Option<ColumnBound>) -> Self {
-        Self { min: statistics.min_opt().and_then(&to_bound), max: statistics.max_opt().and_then(&to_bound) }
+    fn new<T>(statistics: &ValueStatistics<T>, to_bound: impl Fn(&T) -> ColumnBound) -> Self {
+        Self { min: statistics.min_opt().map(&to_bound), max: statistics.max_opt().map(&to_bound) }
     }
 }
 
 /// Bounds are unknown for the types that the engine does not write, such as unsigned integers.
 fn chunk_bounds(column: &ColumnDescriptor, statistics: &Statistics) -> ChunkBounds {
     use ColumnBound::{Boolean, Bytes, Decimal, Float, Integer};
-    let finite = |value: f64| value.is_finite().then_some(Float(value));
     let is_signed = column.sort_order() == SortOrder::SIGNED;
     let is_decimal = column.type_precision() > 0;
     match statistics {
-        Statistics::Boolean(values) => ChunkBounds::new(values, |value| Some(Boolean(*value))),
-        Statistics::Int32(values) if is_signed => {
-            ChunkBounds::new(values, |value| Some(Integer((*value).into())))
-        }
-        Statistics::Int64(values) if is_signed => ChunkBounds::new(values, |value| Some(Integer(*value))),
-        Statistics::Float(values) => ChunkBounds::new(values, |value| finite((*value).into())),
-        Statistics::Double(values) => ChunkBounds::new(values, |value| finite(*value)),
+        Statistics::Boolean(values) => ChunkBounds::new(values, |value| Boolean(*value)),
+        Statistics::Int32(values) if is_signed => ChunkBounds::new(values, |value| Integer((*value).into())),
+        Statistics::Int64(values) if is_signed => ChunkBounds::new(values, |value| Integer(*value)),
+        Statistics::Float(values) => ChunkBounds::new(values, |value| Float((*value).into())),
+        Statistics::Double(values) => ChunkBounds::new(values, |value| Float(*value)),
         Statistics::FixedLenByteArray(values) if is_decimal => {
-            ChunkBounds::new(values, |value| Some(Decimal(value.as_bytes().to_vec())))
+            ChunkBounds::new(values, |value| Decimal(value.as_bytes().to_vec()))
         }
         Statistics::ByteArray(values) if column.sort_order() == SortOrder::UNSIGNED => {
-            ChunkBounds::new(values, |value| Some(Bytes(value.as_bytes().to_vec())))
+            ChunkBounds::new(values, |value| Bytes(value.as_bytes().to_vec()))
         }
         _ => ChunkBounds::default(),
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 
-use crate::format::text::read::charset::Charset;
+use crate::format::text::read::charset::CharsetOption;
 use crate::format::text::read::column::{ColumnBuilder, ColumnValues, Int64Kind};
 use crate::format::text::read::lines::{RecordPrefix, count_lines, lines, whole_lines};
 use crate::format::text::read::parse_options::ParseOptions;
@@ -21,8 +21,8 @@ use crate::{Error, Result};
 
 /// The syntax of the `raw` format under a table's options.
 pub fn new_syntax(table: &TextTable, options: &Options) -> Result<Box<dyn TextSyntax>> {
-    let declared_charset = Charset::from_option(options, "raw.charset")?;
-    let charset = if has_binary_column(&table.schema)? { Charset::Binary } else { declared_charset };
+    let declared_charset = CharsetOption::from_option(options, "raw.charset")?;
+    let charset = if has_binary_column(&table.schema)? { CharsetOption::Binary } else { declared_charset };
     let is_little_endian =
         options.get_parsed("raw.endianness", |text| match text.to_lowercase().as_str() {
             "big-endian" => Ok(false),
@@ -51,7 +51,7 @@ fn has_binary_column(schema: &Schema) -> Result<bool> {
 /// A table's options for reading `raw`. Every file has the same layout, so this is also the [`RecordLayout`].
 #[derive(Clone, Copy)]
 struct RawSyntax {
-    charset: Charset,
+    charset: CharsetOption,
     is_little_endian: bool,
 }
 
@@ -107,7 +107,7 @@ impl RawSyntax {
 }
 
 impl TextSyntax for RawSyntax {
-    fn charset(&self) -> Charset {
+    fn charset(&self) -> CharsetOption {
         self.charset
     }
 

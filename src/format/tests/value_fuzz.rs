@@ -140,9 +140,8 @@ fn dates_and_timestamps_agree_with_chrono() {
         }
         let order = if pattern.starts_with("%m") { DateOrder::MonthFirst } else { DateOrder::DayFirst };
         let text = String::from_utf8_lossy(&bytes);
-        let (Ok(actual), Some(expected)) =
-            (parse_file_datetime(&bytes, Some(order)), parse_with_chrono(&text, pattern))
-        else {
+        let actual = parse_file_datetime(&bytes, Some(order)).ok();
+        let Some((actual, expected)) = actual.zip(parse_with_chrono(&text, pattern)) else {
             assert!(is_mutated, "{text}");
             return;
         };
@@ -163,9 +162,8 @@ fn times_of_day_agree_with_chrono() {
             mutate(rng, &mut bytes, b"0123456789:., apm");
         }
         let text = String::from_utf8_lossy(&bytes);
-        let (Some(nanos), Ok(expected)) =
-            (parse_file_time(&bytes), NaiveTime::parse_from_str(&text, pattern))
-        else {
+        let expected = NaiveTime::parse_from_str(&text, pattern).ok();
+        let Some((nanos, expected)) = parse_file_time(&bytes).zip(expected) else {
             assert!(is_mutated, "{text}");
             return;
         };

@@ -272,7 +272,8 @@ impl CsvDialect {
         loop {
             position = find_either(text, position, quote, b'\n');
             match text.get(position) {
-                None => return is_final.then_some(position),
+                None if is_final => return Some(position),
+                None => return None,
                 Some(b'\n') => return Some(position + 1),
                 Some(_) => {}
             }

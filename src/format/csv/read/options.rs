@@ -7,7 +7,7 @@ use crate::format::csv::options::{
     DEFAULT_DELIMITER, DEFAULT_QUOTE, character_option, check_delimiter, element_delimiter_option,
     escape_option,
 };
-use crate::format::text::read::charset::Charset;
+use crate::format::text::read::charset::CharsetOption;
 use crate::format::text::read::number::DecimalSeparator;
 use crate::format::text::read::parse_options::ParseOptions;
 use crate::format::text::read::table::boolean_option;
@@ -25,7 +25,7 @@ pub struct CsvReadOptions {
     /// Whether spaces after delimiters are to be detected, because `csv.trim-spaces` is not set.
     pub detects_padding: bool,
     pub has_header: Option<bool>,
-    pub charset: Charset,
+    pub charset: CharsetOption,
     pub decimal_separator: Option<DecimalSeparator>,
     pub date_pattern: Option<Arc<DatePattern>>,
     pub null_literal: Option<Vec<u8>>,
@@ -62,7 +62,7 @@ impl CsvReadOptions {
             detects_delimiter: delimiter.is_none(),
             detects_padding: trims_spaces.is_none(),
             has_header: boolean_option(options, "csv.header")?,
-            charset: Charset::from_option(options, "csv.encoding")?,
+            charset: CharsetOption::from_option(options, "csv.encoding")?,
             decimal_separator: options.get_parsed("csv.decimal-separator", parse_decimal_separator)?,
             date_pattern: options.get_parsed("csv.timestamp-format", DatePattern::new)?.map(Arc::new),
             null_literal: options.get("csv.null-literal").map(Vec::from),

@@ -6,7 +6,7 @@ use super::infer::CsvInference;
 use super::layout::{CsvDecoder, CsvLayout};
 use super::options::CsvReadOptions;
 use super::value_conventions::SampledRows;
-use crate::format::text::read::charset::Charset;
+use crate::format::text::read::charset::CharsetOption;
 use crate::format::text::read::parse_options::ParseOptions;
 use crate::format::text::read::rows::RowCollector;
 use crate::format::text::read::sample::FileSample;
@@ -20,12 +20,13 @@ pub fn new_syntax(_table: &TextTable, options: &Options) -> Result<Box<dyn TextS
     Ok(Box::new(CsvSyntax { options: CsvReadOptions::new(options)? }))
 }
 
+/// Reads the CSV files and messages of one table.
 struct CsvSyntax {
     options: CsvReadOptions,
 }
 
 impl TextSyntax for CsvSyntax {
-    fn charset(&self) -> Charset {
+    fn charset(&self) -> CharsetOption {
         self.options.charset
     }
 

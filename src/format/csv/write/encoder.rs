@@ -84,6 +84,7 @@ struct CsvColumnWriter {
     nulls: Option<NullBuffer>,
 }
 
+/// Writes the text of one field that is not null.
 enum FieldWriter {
     /// A scalar, or a nested value as JSON.
     Value(ValueWriter),

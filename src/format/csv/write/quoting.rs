@@ -115,10 +115,11 @@ impl FieldQuoting {
 
     #[inline]
     fn needs_quotes(&self, field_index: usize, field: &[u8]) -> bool {
-        let (Some(&first), Some(&last)) = (field.first(), field.last()) else { return true };
+        // An empty string without quotes would be a null.
+        let Some(&first) = field.first() else { return true };
         field == self.null_literal
             || first == b' '
-            || last == b' '
+            || field.ends_with(b" ")
             || (self.suspect_first_bytes.contains(first) && self.is_marker_or_name(field_index, field))
             || self.has_special_byte(field)
     }

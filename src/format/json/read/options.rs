@@ -1,6 +1,6 @@
 //! A table's options for reading `json` or `debezium-json`.
 
-use crate::format::text::read::charset::Charset;
+use crate::format::text::read::charset::CharsetOption;
 use crate::format::text::read::table::{TextTable, boolean_option};
 use crate::options::{self, Options};
 use crate::{Error, Result};
@@ -8,7 +8,7 @@ use crate::{Error, Result};
 /// The parsed options of a JSON table.
 #[derive(Clone, Copy, Default)]
 pub struct JsonReadOptions {
-    pub charset: Charset,
+    pub charset: CharsetOption,
     /// Whether records are Debezium change events. Otherwise each is one row.
     pub is_debezium: bool,
     /// Whether a key that an object lacks is an error. Otherwise its column is null.
@@ -34,7 +34,7 @@ impl JsonReadOptions {
                 "'json.fail-on-missing-field' and 'json.ignore-parse-errors' are both set",
             ));
         }
-        let charset = Charset::from_option(options, properties.encoding_option)?;
+        let charset = CharsetOption::from_option(options, properties.encoding_option)?;
         Ok(Self { charset, is_debezium: properties.is_changelog, fails_on_missing_field })
     }
 }

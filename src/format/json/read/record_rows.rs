@@ -6,7 +6,7 @@ use crate::chunk::RowKind;
 use crate::format::text::read::record_error::{RecordError, RecordResult, excerpt};
 
 /// An object that becomes a row.
-pub struct JsonRow<'a> {
+pub struct RowObject<'a> {
     /// `None` unless the format is a changelog.
     pub kind: Option<RowKind>,
     pub object: JsonNode<'a>,
@@ -17,19 +17,19 @@ pub struct JsonRow<'a> {
 pub fn record_rows<'a>(
     options: &JsonReadOptions,
     record: JsonNode<'a>,
-) -> RecordResult<impl Iterator<Item = JsonRow<'a>> + use<'a>> {
+) -> RecordResult<impl Iterator<Item = RowObject<'a>> + use<'a>> {
     if record.kind() != JsonKind::Object {
         return Err(RecordError::new(format!("{:?} is not a JSON object", excerpt(record.raw()))));
     }
     let rows = if options.is_debezium {
         change_event_rows(record)?
     } else {
-        [Some(JsonRow { kind: None, object: record }), None]
+        [Some(RowObject { kind: None, object: record }), None]
     };
     Ok(rows.into_iter().flatten())
 }
 
-fn change_event_rows(record: JsonNode<'_>) -> RecordResult<[Option<JsonRow<'_>>; 2]> {
+fn change_event_rows(record: JsonNode<'_>) -> RecordResult<[Option<RowObject<'_>>; 2]> {
     // An event that comes with its schema is wrapped as `{"schema": …, "payload": …}`.
     let event = match record.get(b"payload") {
         Some(payload) if record.get(b"op").is_none() => payload,
@@ -39,7 +39,7 @@ fn change_event_rows(record: JsonNode<'_>) -> RecordResult<[Option<JsonRow<'_>>;
         return Ok([None, None]);
     }
     let row = |key: &str, kind| match event.get(key.as_bytes()) {
-        Some(object) if object.kind() == JsonKind::Object => Ok(Some(JsonRow { kind: Some(kind), object })),
+        Some(object) if object.kind() == JsonKind::Object => Ok(Some(RowObject { kind: Some(kind), object })),
         _ => Err(RecordError::new(format!("the change event has no \"{key}\" row"))),
     };
     match event.get(b"op").map(JsonNode::unquoted) {

@@ -9,7 +9,7 @@ use super::record_rows::record_rows;
 use super::tape::JsonTape;
 use crate::Result;
 use crate::baseline::{self, Component};
-use crate::format::text::read::charset::Charset;
+use crate::format::text::read::charset::CharsetOption;
 use crate::format::text::read::lines::RecordPrefix;
 use crate::format::text::read::parse_options::ParseOptions;
 use crate::format::text::read::rows::RowCollector;
@@ -25,6 +25,7 @@ pub fn new_syntax(table: &TextTable, options: &Options) -> Result<Box<dyn TextSy
     Ok(Box::new(JsonSyntax { options: JsonReadOptions::new(table, options)? }))
 }
 
+/// Reads the JSON files and messages of one table.
 struct JsonSyntax {
     options: JsonReadOptions,
 }
@@ -62,7 +63,7 @@ impl JsonSyntax {
 }
 
 impl TextSyntax for JsonSyntax {
-    fn charset(&self) -> Charset {
+    fn charset(&self) -> CharsetOption {
         self.options.charset
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use encoding_rs::UTF_8;
 
-use super::charset::Charset;
+use super::charset::CharsetOption;
 use super::lines::count_lines;
 use super::parse_options::ParseOptions;
 use super::rows::RowCollector;
@@ -91,7 +91,7 @@ fn warn_of_encoding(reader: &TextReader, sample: &FileSample) {
         let message =
             format!("{file} is read as {encoding}, although its byte order mark says {}", marked.name());
         warn(&message, &format!("remove '{option}' to follow the mark"));
-    } else if matches!(reader.syntax.charset(), Charset::Detect) && conversion.encoding != UTF_8 {
+    } else if matches!(reader.syntax.charset(), CharsetOption::Detect) && conversion.encoding != UTF_8 {
         let help = if conversion.bom_encoding.is_some() {
             format!("set '{option}' = '{encoding}' to confirm it")
         } else {

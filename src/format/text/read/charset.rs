@@ -25,7 +25,7 @@ const DETECTOR_CONTEXT_BYTES: usize = 16;
 
 /// What a table's options say about the character encoding of its files or messages.
 #[derive(Clone, Copy, Default)]
-pub enum Charset {
+pub enum CharsetOption {
     /// No option names an encoding. It is detected for each file, and messages are UTF-8.
     #[default]
     Detect,
@@ -34,7 +34,7 @@ pub enum Charset {
     Binary,
 }
 
-impl Charset {
+impl CharsetOption {
     /// Reads the option `key`, such as `csv.encoding`.
     pub fn from_option(options: &Options, key: &str) -> Result<Self> {
         Ok(options.get_parsed(key, parse_encoding)?.map_or(Self::Detect, Self::Declared))
@@ -74,9 +74,9 @@ pub struct TextConversion {
 }
 
 /// Returns a file's text in UTF-8, with no byte order mark, and with line feeds if it had only carriage returns.
-pub fn open_as_utf8(input: InputStream, charset: Charset) -> io::Result<(InputStream, TextConversion)> {
+pub fn open_as_utf8(input: InputStream, charset: CharsetOption) -> io::Result<(InputStream, TextConversion)> {
     let Decompressed { mut stream, was_compressed } = input.decompress()?;
-    if let Charset::Binary = charset {
+    if let CharsetOption::Binary = charset {
         let contents_start = if was_compressed { None } else { Some(0) };
         return Ok((stream, TextConversion { encoding: UTF_8, bom_encoding: None, contents_start }));
     }
@@ -87,8 +87,8 @@ pub fn open_as_utf8(input: InputStream, charset: Charset) -> io::Result<(InputSt
     let bom_encoding = bom.map(|(encoding, _)| encoding);
     let encoding = match (charset, bom_encoding) {
         // The name UTF-16 leaves the byte order to the mark.
-        (Charset::Declared(declared), Some(marked)) if is_utf16(declared) && is_utf16(marked) => marked,
-        (Charset::Declared(declared), _) => declared,
+        (CharsetOption::Declared(declared), Some(marked)) if is_utf16(declared) && is_utf16(marked) => marked,
+        (CharsetOption::Declared(declared), _) => declared,
         (_, Some(marked)) => marked,
         (_, None) => detect_encoding(&head, !stream.is_live && head.len() < HEAD_BYTES),
     };

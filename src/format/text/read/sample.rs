@@ -8,7 +8,7 @@ use encoding_rs::UTF_8;
 use uuid::Uuid;
 
 use super::binary_files;
-use super::charset::{Charset, TextConversion, open_as_utf8};
+use super::charset::{CharsetOption, TextConversion, open_as_utf8};
 use super::lines::{count_lines, lines};
 use crate::format::input_stream::InputStream;
 use crate::{Error, Result};
@@ -44,16 +44,16 @@ impl FileSample {
     pub fn read(
         input: InputStream,
         file: Arc<str>,
-        charset: Charset,
+        charset: CharsetOption,
         encoding_option: &str,
         is_enough: impl Fn(&Self) -> bool,
     ) -> Result<Self> {
         let is_sink_output = is_named_by_sink(&file);
         let charset = match charset {
-            Charset::Detect if is_sink_output => Charset::Declared(UTF_8),
+            CharsetOption::Detect if is_sink_output => CharsetOption::Declared(UTF_8),
             charset => charset,
         };
-        if !is_sink_output && !matches!(charset, Charset::Binary) {
+        if !is_sink_output && !matches!(charset, CharsetOption::Binary) {
             binary_files::check_extension(&file).map_err(|error| unreadable(&file, error))?;
         }
         let input_bytes_read = Arc::new(AtomicU64::new(0));
@@ -79,7 +79,7 @@ impl FileSample {
         }
 
         let starts_with_nul = lines(&sample.text).next().is_some_and(|line| line.contains(&0));
-        if matches!(charset, Charset::Detect) && starts_with_nul {
+        if matches!(charset, CharsetOption::Detect) && starts_with_nul {
             let error =
                 Error::failed(format!("cannot read {} as text: it starts with NUL bytes", sample.file));
             return Err(error.help(format!(
@@ -142,6 +142,7 @@ fn counting_bytes(input: InputStream, counter: &Arc<AtomicU64>) -> InputStream {
     InputStream { reader: Box::new(reader), is_live: input.is_live }
 }
 
+/// Adds the number of bytes that pass through it to a shared counter.
 struct ByteCountingReader {
     inner: Box<dyn Read + Send>,
     counter: Arc<AtomicU64>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::Fields;
 use encoding_rs::Encoding;
 
-use super::charset::Charset;
+use super::charset::CharsetOption;
 use super::lines::RecordPrefix;
 use super::parse_options::ParseOptions;
 use super::rows::RowCollector;
@@ -21,7 +21,7 @@ const SAMPLE_RECORDS: usize = 10_100;
 /// A text format's syntax, under the options of one table.
 pub trait TextSyntax: Send + Sync {
     /// What the options say about the character encoding.
-    fn charset(&self) -> Charset;
+    fn charset(&self) -> CharsetOption;
 
     /// About how many whole records `text`, which is the start of a file, holds.
     fn count_records(&self, text: &[u8]) -> usize;
