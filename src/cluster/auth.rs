@@ -1,137 +1,92 @@
-//! Who may call a worker: the shared token, and the certificates that callers trust.
+//! Who may call a worker, and whom a caller trusts: the shared token, and the certificate authority.
 
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
-use std::task::{Context, Poll};
-use std::time::Duration;
 
-use async_trait::async_trait;
-use datafusion::error::DataFusionError;
-use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
-use datafusion_distributed::{ChannelResolver, WorkerChannel};
 use http::HeaderValue;
 use http::header::AUTHORIZATION;
 use subtle::ConstantTimeEq;
-use tonic::body::Body;
-use tonic::codegen::Service;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
-use url::Url;
+use tonic::transport::{Certificate, ClientTlsConfig};
 
 use crate::{Error, Result};
 
-pub const TOKEN: &str = "SAKIA_WORKER_TOKEN";
-const AUTHORITY: &str = "SAKIA_WORKER_CA";
-const SHORTEST_TOKEN: usize = 16;
-/// What a worker tells a caller that it turns away.
-pub const TURNED_AWAY: &str = "the token is wrong or missing";
-/// How much may be under way on one stream. The default would leave a fast link idle.
-pub const WINDOW_BYTES: u32 = 8 << 20;
+/// The environment variable that holds the shared token.
+pub const TOKEN_VARIABLE: &str = "SAKIA_WORKER_TOKEN";
+/// The environment variable that names a PEM file of the authority that signed the workers' certificates.
+const CA_VARIABLE: &str = "SAKIA_WORKER_CA";
+const MIN_TOKEN_LENGTH: usize = 16;
+/// What a worker tells a caller whose token it refuses.
+pub const BAD_TOKEN_MESSAGE: &str = "the token is wrong or missing";
 
+/// The token that a process presents and requires, and the authority that it trusts.
 #[derive(Clone, Default)]
-pub struct Access {
-    /// The value of the `authorization` header.
+pub struct Credentials {
+    /// The value of the `authorization` header, if there is a token.
     bearer: Option<HeaderValue>,
-    /// Trusted in place of the system's.
+    /// Trusted in place of the system's authorities.
     authority: Option<Certificate>,
 }
 
-pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())))
-}
-
-/// An error with its causes, as those of a transport say little by themselves.
-pub fn in_full(error: &dyn std::error::Error) -> String {
-    let mut causes: Vec<String> =
-        std::iter::successors(Some(error), |error| error.source()).map(|e| e.to_string()).collect();
-    causes.dedup();
-    causes.join(": ")
-}
-
-impl Access {
+impl Credentials {
     pub fn from_environment() -> Result<Self> {
-        let given = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let bearer = |token: std::ffi::OsString| {
-            let token = token.to_str().map(str::trim).filter(|token| token.len() >= SHORTEST_TOKEN);
-            let mut value = token.and_then(|token| HeaderValue::try_from(format!("Bearer {token}")).ok());
-            value.iter_mut().for_each(|value| value.set_sensitive(true));
-            value.ok_or_else(|| {
-                Error::invalid(format!("{TOKEN} must be one line of at least {SHORTEST_TOKEN} characters"))
-                    .help("make one with: openssl rand -hex 32")
-            })
-        };
-        let authority =
-            given(AUTHORITY).map(|path| read_pem(path.as_ref()).map_err(|error| error.at(AUTHORITY)));
-        Ok(Self {
-            bearer: given(TOKEN).map(bearer).transpose()?,
-            authority: authority.transpose()?.map(Certificate::from_pem),
-        })
+        let mut credentials = Self::default();
+        if let Some(token) = non_empty_variable(TOKEN_VARIABLE) {
+            credentials.bearer = Some(bearer_header(&token)?);
+        }
+        if let Some(path) = non_empty_variable(CA_VARIABLE) {
+            let pem = read_pem(path.as_ref()).map_err(|error| error.at(CA_VARIABLE))?;
+            credentials.authority = Some(Certificate::from_pem(pem));
+        }
+        Ok(credentials)
     }
 
     pub fn has_token(&self) -> bool {
         self.bearer.is_some()
     }
 
-    pub fn admit(&self, request: tonic::Request<()>) -> Result<tonic::Request<()>, tonic::Status> {
-        let shown = request.metadata().get(AUTHORIZATION.as_str()).map_or(&[][..], |value| value.as_bytes());
-        match self.bearer.as_ref().is_none_or(|bearer| bearer.as_bytes().ct_eq(shown).into()) {
-            true => Ok(request),
-            false => Err(tonic::Status::unauthenticated(TURNED_AWAY)),
+    /// The `authorization` header for a call to a worker.
+    pub fn bearer(&self) -> Option<HeaderValue> {
+        self.bearer.clone()
+    }
+
+    /// On a worker, lets a request through if it has the token, or if there is none. The comparison takes constant time.
+    pub fn authenticate(&self, request: tonic::Request<()>) -> Result<tonic::Request<()>, tonic::Status> {
+        let Some(expected) = &self.bearer else { return Ok(request) };
+        let presented = request.metadata().get(AUTHORIZATION.as_str()).map_or(&[][..], |value| value.as_bytes());
+        if bool::from(expected.as_bytes().ct_eq(presented)) {
+            Ok(request)
+        } else {
+            Err(tonic::Status::unauthenticated(BAD_TOKEN_MESSAGE))
         }
     }
 
-    /// The connection breaks once the worker has been silent for `timeout`.
-    pub async fn dial(&self, url: &str, timeout: Duration) -> Result<Box<dyn WorkerChannel>, String> {
-        let connect = async {
-            let mut endpoint = Endpoint::from_shared(url.to_owned())?
-                .connect_timeout(timeout)
-                .http2_keep_alive_interval(timeout / 4)
-                .keep_alive_timeout(timeout - timeout / 4)
-                .keep_alive_while_idle(true)
-                .initial_stream_window_size(WINDOW_BYTES)
-                .initial_connection_window_size(4 * WINDOW_BYTES)
-                .max_frame_size(1 << 20);
-            if url.starts_with("https:") {
-                let tls = ClientTlsConfig::new().timeout(timeout);
-                endpoint = endpoint.tls_config(match &self.authority {
-                    Some(authority) => tls.ca_certificate(authority.clone()),
-                    None => tls.with_native_roots(),
-                })?;
-            }
-            endpoint.connect().await
-        };
-        let channel = connect.await.map_err(|error| in_full(&error))?;
-        Ok(create_worker_client(BoxCloneSyncChannel::new(Signed { channel, bearer: self.bearer.clone() })))
+    /// The TLS settings for a call to a worker.
+    pub fn client_tls_config(&self) -> ClientTlsConfig {
+        match &self.authority {
+            Some(authority) => ClientTlsConfig::new().ca_certificate(authority.clone()),
+            None => ClientTlsConfig::new().with_native_roots(),
+        }
     }
 }
 
-/// A channel that shows the token with each call.
-#[derive(Clone)]
-struct Signed {
-    channel: Channel,
-    bearer: Option<HeaderValue>,
+fn non_empty_variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
-impl Service<http::Request<Body>> for Signed {
-    type Response = http::Response<Body>;
-    type Error = tonic::transport::Error;
-    type Future = <Channel as Service<http::Request<Body>>>::Future;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        self.channel.poll_ready(context)
+fn bearer_header(token: &OsStr) -> Result<HeaderValue> {
+    if let Some(token) = token.to_str().map(str::trim)
+        && token.len() >= MIN_TOKEN_LENGTH
+        && let Ok(mut header) = HeaderValue::try_from(format!("Bearer {token}"))
+    {
+        header.set_sensitive(true);
+        return Ok(header);
     }
-
-    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
-        request.headers_mut().extend(self.bearer.clone().map(|bearer| (AUTHORIZATION, bearer)));
-        self.channel.call(request)
-    }
+    let message = format!("{TOKEN_VARIABLE} must be one line of at least {MIN_TOKEN_LENGTH} characters");
+    Err(Error::invalid(message).help("make one with: openssl rand -hex 32"))
 }
 
-/// Gives each stream of a query a connection of its own, which ends with the stream.
-pub struct Dialer(pub Access, pub Duration);
-
-#[async_trait]
-impl ChannelResolver for Dialer {
-    async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>, DataFusionError> {
-        let dialed = self.0.dial(url.as_str(), self.1).await;
-        dialed.map_err(|cause| DataFusionError::Execution(format!("cannot reach {url}: {cause}")))
-    }
+/// Reads a file of certificates or of a private key.
+pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path)
+        .map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())).with_source(error))
 }

@@ -1,101 +1,29 @@
-//! Finds out which workers answer, and refuses those of another version or program.
+//! Finds out which of a job's workers answer, and refuses those that run another build.
 
-use std::io::Read;
 use std::time::{Duration, Instant};
 
 use datafusion_distributed::GetWorkerInfoRequest;
 use futures::future::join_all;
-use serde::{Deserialize, Serialize};
 use url::Url;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::auth::{Access, TOKEN, TURNED_AWAY};
+use super::auth::{BAD_TOKEN_MESSAGE, Credentials, TOKEN_VARIABLE};
+use super::build_info::{BuildInfo, WorkerInfo};
+use super::transport::client::WorkerConnector;
+use super::transport::errors::root_cause_line;
 use crate::runtime::JobHandle;
-use crate::settings::{Settings, available_cores};
+use crate::settings::Settings;
 use crate::state::KEY_GROUPS;
-use crate::{Error, Result, store};
+use crate::store::spawn_io;
+use crate::{Error, Result};
 
-/// What a process was built from. A driver and its workers must agree in all of it.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BuildInfo {
-    version: String,
-    /// For a job written in Rust, the name of its binary and what tells one build of it from another.
-    job: Option<(String, String)>,
-}
-
-/// What a worker says of itself. Later versions keep these fields, so that they can be refused by name.
-#[derive(Serialize, Deserialize)]
-pub struct Card {
-    #[serde(flatten)]
-    program: BuildInfo,
-    cores: usize,
-}
-
-impl BuildInfo {
-    pub fn for_sql() -> Self {
-        Self { version: env!("CARGO_PKG_VERSION").into(), job: None }
-    }
-
-    /// The binary that is running.
-    pub fn for_current_binary() -> Result<Self> {
-        let describe = || {
-            let path = std::env::current_exe()?;
-            // The file at that path may have been replaced since.
-            let file = std::fs::File::open("/proc/self/exe").or_else(|_| std::fs::File::open(&path))?;
-            // Linkers put the identifier of a build, and the sizes of its sections, in the first pages.
-            let (length, mut head) = (file.metadata()?.len(), Vec::new());
-            file.take(64 << 10).read_to_end(&mut head)?;
-            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            Ok((name, format!("{:016x}", xxh3_64_with_seed(&head, length))))
-        };
-        let job = describe().map_err(|error: std::io::Error| {
-            Error::failed(format!("cannot read this program's binary: {error}"))
-        })?;
-        Ok(Self { job: Some(job), ..Self::for_sql() })
-    }
-
-    pub(super) fn card(&self) -> String {
-        let cores = available_cores();
-        serde_json::json!(Card { program: self.clone(), cores }).to_string()
-    }
-
-    /// A binary is the same under any name.
-    fn fits(&self, other: &Self) -> bool {
-        let build = |program: &Self| program.job.clone().map(|(_, build)| build);
-        self.version == other.version && build(self) == build(other)
-    }
-}
-
-impl std::fmt::Display for BuildInfo {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.job {
-            Some((name, build)) => write!(f, "the job {name} (build {build}) on sakia {}", self.version),
-            None => write!(f, "sakia {}", self.version),
-        }
-    }
-}
+/// The pause between two probes while no worker answers.
+const PROBE_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Checks the addresses of workers, and spells each as a URL. `HOST:PORT` stands for plain HTTP.
-pub fn parse_worker_urls(written: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<String>> {
+pub fn parse_worker_urls(addresses: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<String>> {
     let mut urls = Vec::new();
-    for written in written {
-        let written = written.as_ref().trim();
-        let whole = if written.contains("://") { written.to_owned() } else { format!("http://{written}") };
-        let is_bare = |url: &Url| {
-            let origin = url.origin().ascii_serialization();
-            ["http", "https"].contains(&url.scheme()) && url.as_str().trim_end_matches('/') == origin
-        };
-        let url = Url::parse(&whole).ok().filter(is_bare).ok_or_else(|| {
-            let shown = written
-                .rsplit_once('@')
-                .map_or(written, |(_, host)| host)
-                .split('?')
-                .next()
-                .unwrap_or_default();
-            Error::invalid(format!("'{shown}' is not the address of a worker"))
-                .help(format!("write http://HOST:PORT or https://HOST:PORT, and put a token in {TOKEN}"))
-        })?;
-        let url = url.origin().ascii_serialization();
+    for address in addresses {
+        let url = parse_worker_url(address.as_ref().trim())?;
         if urls.contains(&url) {
             return Err(Error::invalid(format!("the worker {url} is named twice")));
         }
@@ -107,102 +35,144 @@ pub fn parse_worker_urls(written: impl IntoIterator<Item: AsRef<str>>) -> Result
     }
 }
 
-/// For each worker, its cores or why it does not answer.
-pub struct Roll(Vec<(String, Result<usize, String>)>);
-
-/// The default parallelism of a job on these workers.
-pub fn total_worker_cores(settings: &Settings, program: &BuildInfo) -> Result<usize> {
-    let roll = call(settings, program, &Access::from_environment()?)?;
-    roll.check_any()?;
-    Ok(roll.0.iter().filter_map(|(_, cores)| cores.as_ref().ok()).sum::<usize>().clamp(1, KEY_GROUPS))
-}
-
-pub fn call(settings: &Settings, program: &BuildInfo, access: &Access) -> Result<Roll> {
-    let (urls, access, timeout) = (settings.workers.clone(), access.clone(), settings.worker_timeout);
-    let cards =
-        store::spawn_io(async move { Ok(join_all(urls.iter().map(|url| ask(url, &access, timeout))).await) });
-    let judge = |(url, card): (&String, Result<String, String>)| {
-        let refuse = |cause: String| Error::invalid(format!("the worker {url} {cause}"));
-        let cores = match card.map(|card| serde_json::from_str::<Card>(&card)) {
-            Err(cause) if cause.contains(TURNED_AWAY) => {
-                return Err(
-                    refuse(format!("says that {TURNED_AWAY}")).help(format!("set {TOKEN} to the worker's"))
-                );
-            }
-            Err(cause) => Err(cause),
-            Ok(Ok(card)) if card.program.fits(program) => Ok(card.cores),
-            Ok(card) => {
-                let theirs = card.map_or("another program".into(), |card| card.program.to_string());
-                let error = refuse(format!("runs {theirs}, and this is {program}"));
-                return Err(error.help("start each worker from the same binary as the driver"));
-            }
-        };
-        Ok((url.clone(), cores))
-    };
-    settings.workers.iter().zip(cards.wait()?).map(judge).collect::<Result<_>>().map(Roll)
-}
-
-/// Gives workers that have all gone at once the time to be started again.
-pub fn call_until_any(
-    settings: &Settings,
-    program: &BuildInfo,
-    access: &Access,
-    control: &JobHandle,
-) -> Result<Roll> {
-    let started = Instant::now();
-    loop {
-        let roll = call(settings, program, access)?;
-        let can_wait = settings.checkpoint_dir.is_some() && started.elapsed() < settings.worker_timeout;
-        if roll.check_any().is_ok() || !can_wait || control.is_stop_requested() {
-            return Ok(roll);
+/// Accepts only a scheme, a host and a port.
+fn parse_worker_url(address: &str) -> Result<String> {
+    let with_scheme = if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
+    if let Ok(url) = Url::parse(&with_scheme) {
+        let origin = url.origin().ascii_serialization();
+        if ["http", "https"].contains(&url.scheme()) && url.as_str().trim_end_matches('/') == origin {
+            return Ok(origin);
         }
-        std::thread::sleep(Duration::from_millis(100));
     }
+    // The message leaves out a user, a password and a query, which may be secret.
+    let without_user = address.rsplit_once('@').map_or(address, |(_, host)| host);
+    let shown = without_user.split_once('?').map_or(without_user, |(before_query, _)| before_query);
+    Err(Error::invalid(format!("'{shown}' is not the address of a worker"))
+        .help(format!("write http://HOST:PORT or https://HOST:PORT, and put a token in {TOKEN_VARIABLE}")))
 }
 
-async fn ask(url: &str, access: &Access, timeout: Duration) -> Result<String, String> {
-    let asking = async {
-        let info = access.dial(url, timeout).await?.get_worker_info(GetWorkerInfoRequest {}).await;
-        info.map(|info| info.version).map_err(|error| super::letters::cause(&error))
-    };
-    tokio::time::timeout(timeout, asking)
-        .await
-        .unwrap_or_else(|_| Err(format!("it is silent for {timeout:?}")))
+/// The cores of all workers in `settings` that answer, which is the default parallelism of a job on them.
+pub fn total_worker_cores(settings: &Settings, build: &BuildInfo) -> Result<usize> {
+    let workers = WorkerList::probe(settings, build, &Credentials::from_environment()?)?;
+    workers.check_any_answers()?;
+    let cores: usize = workers.reachable.iter().map(|worker| worker.cores).sum();
+    Ok(cores.clamp(1, KEY_GROUPS))
 }
 
-impl Roll {
-    fn absent(&self) -> impl Iterator<Item = (&String, &String)> {
-        self.0.iter().filter_map(|(url, answer)| Some((url, answer.as_ref().err()?)))
+/// The workers of a job, by whether they answered a probe.
+#[derive(Default)]
+pub struct WorkerList {
+    reachable: Vec<ReachableWorker>,
+    unreachable: Vec<UnreachableWorker>,
+}
+
+struct ReachableWorker {
+    url: String,
+    cores: usize,
+}
+
+struct UnreachableWorker {
+    url: String,
+    cause: String,
+}
+
+impl WorkerList {
+    /// Asks every worker in `settings` for its [`WorkerInfo`], all at once. Fails if one refuses the token, or runs
+    /// another build than `build`.
+    pub fn probe(settings: &Settings, build: &BuildInfo, credentials: &Credentials) -> Result<Self> {
+        let urls = settings.workers.clone();
+        let connector = WorkerConnector { credentials: credentials.clone(), timeout: settings.worker_timeout };
+        let requests = async move { Ok(join_all(urls.iter().map(|url| request_info(url, &connector))).await) };
+        let responses = spawn_io(requests).wait()?;
+
+        let mut list = Self::default();
+        for (url, response) in settings.workers.iter().cloned().zip(responses) {
+            match response {
+                Ok(json) => {
+                    let cores = parse_matching_info(&url, &json, build)?.cores;
+                    list.reachable.push(ReachableWorker { url, cores });
+                }
+                Err(cause) if cause.contains(BAD_TOKEN_MESSAGE) => {
+                    let error = Error::invalid(format!("the worker {url} says that {BAD_TOKEN_MESSAGE}"));
+                    return Err(error.help(format!("set {TOKEN_VARIABLE} to the worker's")));
+                }
+                Err(cause) => list.unreachable.push(UnreachableWorker { url, cause }),
+            }
+        }
+        Ok(list)
     }
 
-    fn check_any(&self) -> Result<()> {
-        if self.absent().count() < self.0.len() {
+    /// As [`Self::probe`]. If no worker answers and the job has checkpoints, this keeps probing for the worker timeout,
+    /// which gives workers that have all gone at once the time to be restarted.
+    pub fn probe_until_any_answers(
+        settings: &Settings,
+        build: &BuildInfo,
+        credentials: &Credentials,
+        handle: &JobHandle,
+    ) -> Result<Self> {
+        let started = Instant::now();
+        loop {
+            let list = Self::probe(settings, build, credentials)?;
+            let can_wait = settings.checkpoint_dir.is_some() && started.elapsed() < settings.worker_timeout;
+            if !list.reachable.is_empty() || !can_wait || handle.is_stop_requested() {
+                return Ok(list);
+            }
+            std::thread::sleep(PROBE_RETRY_INTERVAL);
+        }
+    }
+
+    fn check_any_answers(&self) -> Result<()> {
+        if !self.reachable.is_empty() {
             return Ok(());
         }
-        let causes: String = self.absent().map(|(url, cause)| format!("\n  {url}: {cause}")).collect();
-        Err(Error::failed(format!("no worker answers{causes}"))
-            .help("start one with: sakia worker --listen ADDR"))
+        let causes: String =
+            self.unreachable.iter().map(|UnreachableWorker { url, cause }| format!("\n  {url}: {cause}")).collect();
+        Err(Error::failed(format!("no worker answers{causes}")).help("start one with: sakia worker --listen ADDR"))
     }
 
-    /// Those that answer. It warns of the rest.
-    pub fn answering(self, control: &JobHandle) -> Result<Vec<String>> {
-        self.check_any()?;
-        for (url, cause) in self.absent() {
-            control.warn(&format!("the job runs without the worker {url}, which does not answer: {cause}"));
+    /// The URLs of the workers that answer. This warns of each of the others, and fails if none answers.
+    pub fn into_reachable_urls(self, handle: &JobHandle) -> Result<Vec<String>> {
+        self.check_any_answers()?;
+        for UnreachableWorker { url, cause } in &self.unreachable {
+            handle.warn(&format!("the job runs without the worker {url}, which does not answer: {cause}"));
         }
-        Ok(self.0.into_iter().filter(|(_, answer)| answer.is_ok()).map(|(url, _)| url).collect())
+        Ok(self.reachable.into_iter().map(|worker| worker.url).collect())
     }
 
-    /// Says what became of the `workers` of a job that ended with `loss`.
-    pub fn blame(&self, workers: &[String], loss: &Error) -> String {
-        let gone: Vec<&str> =
-            self.absent().filter(|(url, _)| workers.contains(url)).map(|(url, _)| url.as_str()).collect();
-        match gone.len() {
-            0 => format!("the connection to a worker broke ({})", loss.message()),
-            1 => format!("the worker {} is lost", gone[0]),
-            _ => format!("the workers {} are lost", gone.join(", ")),
+    /// Says which of the `attempt_workers` are lost, after their attempt has ended with `connection_error`.
+    pub fn describe_loss(&self, attempt_workers: &[String], connection_error: &Error) -> String {
+        let lost = self.unreachable.iter().filter(|worker| attempt_workers.contains(&worker.url));
+        let lost_urls: Vec<&str> = lost.map(|worker| worker.url.as_str()).collect();
+        match lost_urls[..] {
+            [] => format!("the connection to a worker broke ({})", connection_error.message()),
+            [url] => format!("the worker {url} is lost"),
+            _ => format!("the workers {} are lost", lost_urls.join(", ")),
         }
     }
+}
+
+/// Returns the worker's [`WorkerInfo`] as JSON, or why it does not answer.
+async fn request_info(url: &str, connector: &WorkerConnector) -> Result<String, String> {
+    let request = async {
+        let response = connector.connect(url).await?.get_worker_info(GetWorkerInfoRequest {}).await;
+        // The library lets a worker publish one string, which it calls the version.
+        response.map(|response| response.version).map_err(|error| root_cause_line(&error))
+    };
+    match tokio::time::timeout(connector.timeout, request).await {
+        Ok(response) => response,
+        Err(_) => Err(format!("it is silent for {:?}", connector.timeout)),
+    }
+}
+
+/// Parses what the worker at `url` says of itself, and fails unless it runs `build`.
+fn parse_matching_info(url: &str, json: &str, build: &BuildInfo) -> Result<WorkerInfo> {
+    let worker_build = match serde_json::from_str::<WorkerInfo>(json) {
+        Ok(info) if info.build.matches(build) => return Ok(info),
+        Ok(info) => info.build.to_string(),
+        Err(_) => "another program".to_owned(),
+    };
+    Err(Error::invalid(format!("the worker {url} runs {worker_build}, and this is {build}"))
+        .help("start each worker from the same binary as the driver"))
 }
 
 #[cfg(test)]
@@ -215,8 +185,8 @@ mod tests {
 
     #[test]
     fn addresses_become_urls() {
-        let spelt = parse_worker_urls(["localhost:7070", " https://One.example:443/ ", "[::1]:9"]).unwrap();
-        assert_eq!(spelt, ["http://localhost:7070", "https://one.example", "http://[::1]:9"]);
+        let urls = parse_worker_urls(["localhost:7070", " https://One.example:443/ ", "[::1]:9"]).unwrap();
+        assert_eq!(urls, ["http://localhost:7070", "https://one.example", "http://[::1]:9"]);
         for wrong in
             ["", "ftp://one:1", "one:port", "http://one:1/path", "http://me:hush@one:1", "one:1?token=hush"]
         {
@@ -227,27 +197,37 @@ mod tests {
         assert!(parse_worker_urls([""; 0]).is_err());
     }
 
+    /// Starts a worker on loopback that publishes `info`, and returns the message with which a SQL driver refuses it.
+    fn refusal_of_worker(info: String) -> Option<String> {
+        let start_worker = async {
+            let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+            let url = format!("http://{}", incoming.local_addr().unwrap());
+            let service = Worker::default().with_version(info).into_worker_server();
+            tokio::spawn(Server::builder().serve_with_incoming(service, incoming));
+            Ok(url)
+        };
+        let url = spawn_io(start_worker).wait().unwrap();
+        let settings = Settings { workers: vec![url.clone()], ..Settings::default() };
+        let error = WorkerList::probe(&settings, &BuildInfo::for_sql(), &Credentials::default()).err()?;
+        Some(error.message().replace(&url, "URL"))
+    }
+
     #[test]
     fn a_worker_of_another_version_or_job_is_refused_by_name() {
-        let refusal = |card: String| {
-            let serving = store::spawn_io(async {
-                let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
-                let url = format!("http://{}", incoming.local_addr().unwrap());
-                let service = Worker::default().with_version(card).into_worker_server();
-                tokio::spawn(Server::builder().serve_with_incoming(service, incoming));
-                Ok(url)
-            });
-            let settings = Settings { workers: vec![serving.wait().unwrap()], ..Settings::default() };
-            let called = call(&settings, &BuildInfo::for_sql(), &Access::default());
-            called.err().map(|error| error.message().replace(&settings.workers[0], "URL"))
-        };
-        let expected = |theirs: &str| {
-            Some(format!("the worker URL runs {theirs}, and this is {}", BuildInfo::for_sql()))
-        };
-        assert_eq!(refusal(BuildInfo::for_sql().card()), None);
-        assert_eq!(refusal(BuildInfo { version: "9.1.0".into(), job: None }.card()), expected("sakia 9.1.0"));
-        let job = BuildInfo::for_current_binary().unwrap();
-        assert_eq!(refusal(job.card()), expected(&job.to_string()));
-        assert_eq!(refusal("4.0".into()), expected("another program"));
+        let sql = BuildInfo::for_sql();
+        let refusal = |worker_build: &str| Some(format!("the worker URL runs {worker_build}, and this is {sql}"));
+        let newer = BuildInfo { version: "9.1.0".into(), job_binary: None };
+        let rust_job = BuildInfo::for_current_binary().unwrap();
+        assert_eq!(refusal_of_worker(sql.worker_info_json()), None);
+        assert_eq!(refusal_of_worker(newer.worker_info_json()), refusal("sakia 9.1.0"));
+        assert_eq!(refusal_of_worker(rust_job.worker_info_json()), refusal(&rust_job.to_string()));
+        assert_eq!(refusal_of_worker("4.0".into()), refusal("another program"));
+    }
+
+    #[test]
+    fn the_worker_info_of_every_version_has_the_same_fields() {
+        let info = r#"{"version":"0.0.1","job":["orders","00ff"],"cores":4}"#;
+        let refusal = refusal_of_worker(info.into()).unwrap();
+        assert!(refusal.contains("runs the job orders (build 00ff) on sakia 0.0.1"), "{refusal}");
     }
 }

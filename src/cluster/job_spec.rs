@@ -1,58 +1,74 @@
-//! The first letter to a worker: what it needs to plan the job, and to see that it has planned the same.
+//! What a worker is told about a job: what it needs to plan the job, and to check that its plan is the driver's.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::plan::{Plan, StepKind};
+use crate::plan::{Plan, Step, StepKind};
 use crate::settings::Settings;
 use crate::store::DriverContext;
 use crate::{Error, Result};
 
-/// It may hold secrets, so it is in no DataFusion plan and has no `Debug`.
-#[derive(Serialize, Deserialize)]
-pub struct Brief {
-    pub settings: Settings,
-    pub number: usize,
-    pub recipe: Value,
-    outline: Vec<String>,
+/// One attempt at a job: a run on a fixed set of workers, which lasts until the job ends or a worker is lost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobAttempt {
+    /// Random, and the same on all workers.
+    pub id: String,
+    pub worker_urls: Vec<String>,
 }
 
-impl Brief {
-    pub fn new(plan: &Plan, settings: &Settings, number: usize, recipe: &impl Serialize) -> Result<Self> {
-        let recipe = serde_json::to_value(recipe).map_err(|error| Error::internal(error.to_string()))?;
+/// The driver's first message to each worker. It may hold secrets, so it is in no DataFusion plan and has no `Debug`.
+#[derive(Serialize, Deserialize)]
+pub struct JobSpec {
+    pub settings: Settings,
+    /// Counts the jobs of a script from 1.
+    pub job_number: usize,
+    /// What the worker's planner makes the plan from, such as the statements of a script.
+    pub definition: Value,
+    /// See [`summarize_plan`].
+    driver_plan_summary: Vec<String>,
+}
+
+impl JobSpec {
+    pub fn new(plan: &Plan, settings: &Settings, job_number: usize, definition: &impl Serialize) -> Result<Self> {
+        let definition = serde_json::to_value(definition).map_err(|error| Error::internal(error.to_string()))?;
         let mut settings = settings.clone();
         settings.stores.set_driver_context(DriverContext::current()?);
-        Ok(Self { settings, number, recipe, outline: outline(plan) })
+        Ok(Self { settings, job_number, definition, driver_plan_summary: summarize_plan(plan) })
     }
 
-    pub fn check(&self, plan: &Plan) -> Result<()> {
-        let own = outline(plan);
-        let line =
-            |lines: &[String], at: usize| lines.get(at).map_or("nothing more", String::as_str).to_owned();
-        let lines =
-            (0..own.len().max(self.outline.len())).map(|at| (line(&self.outline, at), line(&own, at)));
-        let Some((theirs, ours)) = lines.into_iter().find(|(theirs, ours)| theirs != ours) else {
-            return Ok(());
-        };
-        let error = Error::invalid(format!(
-            "the worker has built another job\n  the driver has: {theirs}\n  the worker has: {ours}"
-        ));
-        Err(error.help("build the job from its settings alone, and in the same order each time"))
+    /// Fails, naming the first difference, unless `worker_plan` is the plan that the driver has.
+    pub fn check_same_plan(&self, worker_plan: &Plan) -> Result<()> {
+        let driver_summary = &self.driver_plan_summary;
+        let worker_summary = summarize_plan(worker_plan);
+        for index in 0..driver_summary.len().max(worker_summary.len()) {
+            let driver_line = driver_summary.get(index).map_or("nothing more", String::as_str);
+            let worker_line = worker_summary.get(index).map_or("nothing more", String::as_str);
+            if driver_line != worker_line {
+                let error = Error::invalid(format!(
+                    "the worker has built another job\n  the driver has: {driver_line}\n  the worker has: {worker_line}"
+                ));
+                return Err(error.help("build the job from its settings alone, and in the same order each time"));
+            }
+        }
+        Ok(())
     }
 }
 
-/// A line for each step. What a source that is only on the driver holds may differ.
-fn outline(plan: &Plan) -> Vec<String> {
-    let steps = plan.steps.iter().map(|step| {
-        let detail = match &step.kind {
-            StepKind::Source(reading) if reading.table.source.is_driver_only() => String::new(),
-            _ => step.detail(),
-        };
-        let inputs =
-            step.inputs.iter().map(|edge| format!("{} {:?}", plan.steps[edge.from].name, edge.routing));
-        let (inputs, shape) =
-            (Vec::from_iter(inputs).join(", "), step.state().map_or("", |(shape, _)| shape));
-        format!("{} ({inputs}) in {} partitions: {detail} {shape}", step.name, step.parallelism)
-    });
-    steps.chain([format!("{:?} mode", plan.mode)]).collect()
+/// A line for each step, and one for the runtime mode.
+fn summarize_plan(plan: &Plan) -> Vec<String> {
+    let mut lines: Vec<String> = plan.steps.iter().map(|step| summarize_step(plan, step)).collect();
+    lines.push(format!("{:?} mode", plan.mode));
+    lines
+}
+
+fn summarize_step(plan: &Plan, step: &Step) -> String {
+    let detail = match &step.kind {
+        // A worker's copy of a source that only the driver reads may hold other rows.
+        StepKind::Source(scan) if scan.table.source.is_driver_only() => String::new(),
+        _ => step.detail(),
+    };
+    let inputs: Vec<String> =
+        step.inputs.iter().map(|edge| format!("{} {:?}", plan.steps[edge.from].name, edge.routing)).collect();
+    let signature = step.state_spec().map_or("", |state| &state.signature);
+    format!("{} ({}) in {} partitions: {detail} {signature}", step.name, inputs.join(", "), step.parallelism)
 }

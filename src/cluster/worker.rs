@@ -1,8 +1,12 @@
-//! A worker's end of a job: a thread that follows the driver, between the streams of the worker's two tasks.
+//! A worker's part of a job attempt: a thread that runs the job, between the streams of the worker's two tasks.
+//!
+//! The *executor* task takes in the driver's commands and the other workers' messages, and its output is the worker's
+//! messages to the driver. The output of the *outbox* task is the worker's messages to the other workers. See
+//! [`transport`](super::transport).
 
 use std::collections::HashMap;
 use std::io::Write;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
@@ -11,165 +15,207 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::{RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter};
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 
-use super::job_spec::Brief;
-use super::letters::{self, SCHEMA};
-use super::nodes::Sitting;
+use super::job_spec::{JobAttempt, JobSpec};
+use super::transport::batches::{MESSAGE_SCHEMA, deliver_stream, message_batch, routing_keys};
 use crate::plan::Plan;
-use crate::runtime::network::message::{DRIVER, Inbox, Link, Post, SiteId, Topic};
-use crate::runtime::{self, Counters};
+use crate::runtime::network::endpoint::{Network, Transport};
+use crate::runtime::network::inbox::Inbox;
+use crate::runtime::network::message::{Channel, DRIVER, ProcessId};
+use crate::runtime::{self, Counters, StepGuard};
 use crate::settings::Settings;
 use crate::stack::{large_stack_thread, thread_spawn_error};
 use crate::{Error, Result};
 
-/// Makes a job's plan from its driver's recipe. It may add to the settings' stores.
-pub type Planner = dyn Fn(Value, &mut Settings) -> Result<(Plan, Counters)> + Send + Sync;
+/// Makes a job's plan, with its counters, from the driver's [`JobSpec::definition`]. It may add to the settings.
+pub type JobPlanner = dyn Fn(Value, &mut Settings) -> Result<(Plan, Counters)> + Send + Sync;
 
-type Batch = Result<RecordBatch, DataFusionError>;
+/// The driver's messages to one worker.
+pub type CommandStream = BoxStream<'static, Result<Vec<u8>, DataFusionError>>;
 
-/// So many letters wait for a stream before their sender does.
-const QUEUED: usize = 8;
-/// After this long, the other task of a pair will not come.
-const ABANDONED: Duration = Duration::from_secs(600);
+type BatchResult = Result<RecordBatch, DataFusionError>;
 
-/// Takes the tasks that drivers place on this worker.
-pub struct Desk {
-    planner: Arc<Planner>,
-    /// By sitting and task, the outboxes of which only one end has been taken.
-    outboxes: Mutex<HashMap<(String, usize), Outbox>>,
+/// The place of an error that comes up while a worker plans a job.
+pub const JOB_START_PLACE: &str = "the job's start";
+/// How many messages may wait for an outgoing stream before their sender feels backpressure.
+const STREAM_CAPACITY: usize = 8;
+/// If only one of a worker's two tasks has started after this long, the other will not.
+const UNPAIRED_TASK_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Starts the tasks that drivers place on this worker, and connects the two tasks of each attempt.
+pub struct TaskRegistry {
+    planner: Arc<JobPlanner>,
+    /// The channels of which only one task has taken its end so far.
+    outboxes: Mutex<HashMap<OutboxKey, OutboxChannel>>,
 }
 
-struct Outbox {
-    made: Instant,
-    sender: Option<mpsc::Sender<Batch>>,
-    receiver: Option<mpsc::Receiver<Batch>>,
+#[derive(PartialEq, Eq, Hash)]
+struct OutboxKey {
+    attempt_id: String,
+    task_index: usize,
 }
 
-impl Desk {
-    pub fn new(planner: Arc<Planner>) -> Self {
+/// The channel from a worker's executor task to its outbox task.
+struct OutboxChannel {
+    created: Instant,
+    sender: Option<mpsc::Sender<BatchResult>>,
+    receiver: Option<mpsc::Receiver<BatchResult>>,
+}
+
+impl OutboxChannel {
+    fn new() -> Self {
+        let (sender, receiver) = mpsc::channel(STREAM_CAPACITY);
+        Self { created: Instant::now(), sender: Some(sender), receiver: Some(receiver) }
+    }
+
+    fn awaits_a_task(&self) -> bool {
+        let has_free_end = self.sender.is_some() || self.receiver.is_some();
+        has_free_end && self.created.elapsed() < UNPAIRED_TASK_TIMEOUT
+    }
+}
+
+impl TaskRegistry {
+    pub fn new(planner: Arc<JobPlanner>) -> Self {
         Self { planner, outboxes: Mutex::default() }
     }
 
-    /// The two tasks of a worker start in either order.
-    fn end_of_outbox<T>(
-        &self,
-        sitting: &Sitting,
-        task: usize,
-        take: fn(&mut Outbox) -> Option<T>,
-    ) -> Result<T> {
-        let mut outboxes = self.outboxes.lock().unwrap_or_else(PoisonError::into_inner);
-        let end = take(outboxes.entry((sitting.id.clone(), task)).or_insert_with(|| {
-            let (sender, receiver) = mpsc::channel(QUEUED);
-            Outbox { made: Instant::now(), sender: Some(sender), receiver: Some(receiver) }
-        }));
-        outboxes.retain(|_, left| {
-            (left.sender.is_some() || left.receiver.is_some()) && left.made.elapsed() < ABANDONED
-        });
-        end.ok_or_else(|| Error::internal("a task was started twice"))
+    /// Starts the outbox task, and returns this worker's messages to the other workers.
+    pub fn start_outbox(&self, attempt: &JobAttempt, task_index: usize) -> Result<SendableRecordBatchStream> {
+        let mut receiver = self.take_channel_end(attempt, task_index, |channel| channel.receiver.take())?;
+        let messages = stream::poll_fn(move |context| receiver.poll_recv(context));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(MESSAGE_SCHEMA.clone(), messages)))
     }
 
-    /// The letters that this worker writes to the others.
-    pub fn outbox(&self, sitting: &Sitting, task: usize) -> Result<SendableRecordBatchStream> {
-        let mut receiver = self.end_of_outbox(sitting, task, |outbox| outbox.receiver.take())?;
-        let letters = stream::poll_fn(move |context| receiver.poll_recv(context));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(SCHEMA.clone(), letters)))
-    }
-
-    /// Starts this worker's share of the job, and returns its letters to the driver. The job ends here
-    /// when the orders do, or when that stream is dropped.
-    pub fn member(
+    /// Starts the executor task, which runs this worker's part of the job, and returns its messages to the driver. The
+    /// job ends on this worker when the `commands` do, or when the returned stream is dropped.
+    pub fn start_executor(
         &self,
-        sitting: &Sitting,
-        task: usize,
-        mut orders: BoxStream<'static, Result<Vec<u8>, DataFusionError>>,
-        peers: SendableRecordBatchStream,
+        attempt: &JobAttempt,
+        task_index: usize,
+        commands: CommandStream,
+        from_peers: SendableRecordBatchStream,
     ) -> Result<SendableRecordBatchStream> {
-        let mut replies = RecordBatchReceiverStreamBuilder::new(SCHEMA.clone(), QUEUED);
-        let (inbox, (open, closed)) = (Inbox::new(task + 1, sitting.workers.clone()), watch::channel(()));
-        let post = FromWorker {
-            driver: replies.tx(),
-            peers: self.end_of_outbox(sitting, task, |outbox| outbox.sender.take())?,
-            routes: letters::routes(sitting.workers.len())?,
-            closed,
+        let process = task_index + 1;
+        let worker_count = attempt.worker_urls.len();
+        let inbox = Inbox::new(process, attempt.worker_urls.clone());
+        let mut to_driver = RecordBatchReceiverStreamBuilder::new(MESSAGE_SCHEMA.clone(), STREAM_CAPACITY);
+        let (alive, attempt_ended) = watch::channel(());
+        let transport = WorkerTransport {
+            to_driver: to_driver.tx(),
+            to_peers: self.take_channel_end(attempt, task_index, |channel| channel.sender.take())?,
+            routing_keys: routing_keys(worker_count)?,
+            attempt_ended,
         };
-        let (link, planner) = (Link::new(inbox.clone(), Arc::new(post)), self.planner.clone());
-        let name = sitting.id.clone();
-        log(&format!("run {name}: joined as worker {} of {}", task + 1, sitting.workers.len()));
-        let attendance = Attendance { inbox, _open: open };
-        replies.spawn(async move {
-            let attendance = attendance;
-            let from_driver = async {
-                while let Some(Ok(letter)) = orders.next().await {
-                    attendance.inbox.deliver(&letter.into());
-                }
-            };
-            let from_peers = async {
-                letters::deliver(peers, &attendance.inbox).await;
-                std::future::pending().await
-            };
-            tokio::select! { () = from_driver => Ok(()), () = from_peers => Ok(()) }
-        });
-        let work = move || {
-            let ending = runtime::guard("the job's start", || take_part(&link, planner.as_ref()));
-            let ending = ending.unwrap_or_else(|error| error);
-            link.fail(&ending);
-            log(&format!("run {name}: left, as {}", ending.message()));
+        let network = Network::new(inbox.clone(), Arc::new(transport));
+        log(&format!("run {}: joined as worker {process} of {worker_count}", attempt.id));
+
+        let guard = AttemptGuard { inbox, _alive: alive };
+        to_driver.spawn(receive_messages(guard, commands, from_peers));
+
+        let planner = self.planner.clone();
+        let attempt_id = attempt.id.clone();
+        let run_job = move || {
+            let result = StepGuard::for_engine_code(JOB_START_PLACE).run(|| plan_and_run(&network, planner.as_ref()));
+            let (Ok(cause) | Err(cause)) = result;
+            network.fail(&cause);
+            log(&format!("run {attempt_id}: left, as {}", cause.message()));
         };
-        large_stack_thread().spawn(work).map_err(thread_spawn_error)?;
-        Ok(replies.build())
+        large_stack_thread().spawn(run_job).map_err(thread_spawn_error)?;
+        Ok(to_driver.build())
+    }
+
+    /// Takes one end of the channel between a worker's two tasks. They start in either order, and the first makes it.
+    fn take_channel_end<T>(
+        &self,
+        attempt: &JobAttempt,
+        task_index: usize,
+        take_end: fn(&mut OutboxChannel) -> Option<T>,
+    ) -> Result<T> {
+        let key = OutboxKey { attempt_id: attempt.id.clone(), task_index };
+        let mut outboxes = self.outboxes.lock();
+        let end = take_end(outboxes.entry(key).or_insert_with(OutboxChannel::new));
+        outboxes.retain(|_, channel| channel.awaits_a_task());
+        end.ok_or_else(|| Error::internal("a task was started twice"))
     }
 }
 
-/// A log that nobody reads any more stops no job.
+/// Delivers the messages of the driver and of the other workers to the inbox, until the driver's end.
+async fn receive_messages(
+    guard: AttemptGuard,
+    mut commands: CommandStream,
+    from_peers: SendableRecordBatchStream,
+) -> Result<(), DataFusionError> {
+    let deliver_commands = async {
+        while let Some(Ok(message)) = commands.next().await {
+            guard.inbox.deliver(&message.into());
+        }
+    };
+    let deliver_from_peers = async {
+        deliver_stream(from_peers, &guard.inbox).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = deliver_commands => Ok(()),
+        () = deliver_from_peers => Ok(()),
+    }
+}
+
+/// Fails if the job cannot be planned. Otherwise runs it, and returns the error that ended it on this worker.
+fn plan_and_run(network: &Network, planner: &JobPlanner) -> Result<Error> {
+    let mut spec: JobSpec = network.receive(DRIVER, Channel::Command)?;
+    let (plan, counters) = planner(spec.definition.take(), &mut spec.settings)?;
+    spec.check_same_plan(&plan)?;
+    Ok(runtime::run_worker(plan, &spec.settings, spec.job_number, network, &counters))
+}
+
+/// Writes one line to the standard error. A failure to do so must not stop a job, so it is ignored.
 fn log(line: &str) {
     writeln!(std::io::stderr(), "{}", line.replace(char::is_control, " ")).ok();
 }
 
-/// Returns what ended the job, or fails if it could not be planned.
-fn take_part(link: &Link, planner: &Planner) -> Result<Error> {
-    let mut brief: Brief = link.receive(DRIVER, Topic::Order)?;
-    let (plan, counters) = planner(brief.recipe.take(), &mut brief.settings)?;
-    brief.check(&plan)?;
-    Ok(runtime::follow(plan, &brief.settings, brief.number, link, &counters))
-}
-
-/// Dropping it ends every wait of the job's threads on this worker.
-struct Attendance {
+/// Lives as long as the attempt does on this worker. Dropping it ends every wait of the job's threads, whether they are
+/// receiving or sending.
+struct AttemptGuard {
     inbox: Arc<Inbox>,
-    _open: watch::Sender<()>,
+    /// Dropping this wakes [`WorkerTransport::attempt_ended`].
+    _alive: watch::Sender<()>,
 }
 
-impl Drop for Attendance {
+impl Drop for AttemptGuard {
     fn drop(&mut self) {
         self.inbox.close(Error::connection_lost("the driver has left"));
     }
 }
 
-struct FromWorker {
-    driver: mpsc::Sender<Batch>,
-    peers: mpsc::Sender<Batch>,
-    routes: Vec<u32>,
-    closed: watch::Receiver<()>,
+/// Sends a worker's messages as the output of its two tasks.
+struct WorkerTransport {
+    to_driver: mpsc::Sender<BatchResult>,
+    to_peers: mpsc::Sender<BatchResult>,
+    /// For each worker, the key that the shuffle routes to it.
+    routing_keys: Vec<u32>,
+    attempt_ended: watch::Receiver<()>,
 }
 
-impl Post for FromWorker {
-    fn send(&self, to: SiteId, letter: Vec<u8>) -> Result<()> {
-        let (stream, route) =
-            if to == DRIVER { (&self.driver, 0) } else { (&self.peers, self.routes[to - 1]) };
-        let (batch, mut closed) = (letters::batch(route, letter)?, self.closed.clone());
+impl Transport for WorkerTransport {
+    fn send(&self, to: ProcessId, message: Vec<u8>) -> Result<()> {
+        let stream = if to == DRIVER { &self.to_driver } else { &self.to_peers };
+        // The stream to the driver is not shuffled, so any key does.
+        let routing_key = if to == DRIVER { 0 } else { self.routing_keys[to - 1] };
+        let batch = message_batch(routing_key, message)?;
+        let mut attempt_ended = self.attempt_ended.clone();
         let is_sent = futures::executor::block_on(async {
             tokio::select! {
                 biased;
-                sent = stream.send(Ok(batch)) => sent.is_ok(),
-                _ = closed.changed() => false,
+                result = stream.send(Ok(batch)) => result.is_ok(),
+                _ = attempt_ended.changed() => false,
             }
         });
-        if is_sent {
-            Ok(())
-        } else {
-            Err(Error::connection_lost("a stream between the job's processes has ended"))
+        if !is_sent {
+            return Err(Error::connection_lost("a stream between the job's processes has ended"));
         }
+        Ok(())
     }
 }

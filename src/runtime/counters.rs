@@ -1,8 +1,10 @@
-//! The numbers that a job's own code keeps.
+//! The counters that a user's own code keeps during a job.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use parking_lot::Mutex;
 
 /// A number that your own code keeps. It is in no checkpoint. What workers add to it reaches the
 /// driver with each micro-batch.
@@ -21,27 +23,27 @@ impl Counter {
     }
 }
 
+/// The counters of a job in one process, by name. Clones share them.
 #[derive(Clone, Debug, Default)]
 pub struct Counters(Arc<Mutex<BTreeMap<String, Counter>>>);
 
 impl Counters {
     pub fn get_or_create(&self, name: &str) -> Counter {
-        self.all().entry(name.to_owned()).or_default().clone()
+        self.0.lock().entry(name.to_owned()).or_default().clone()
     }
 
+    /// The present value of each counter.
     pub fn values(&self) -> BTreeMap<String, i64> {
-        self.all().iter().map(|(name, counter)| (name.clone(), counter.get())).collect()
+        self.0.lock().iter().map(|(name, counter)| (name.clone(), counter.get())).collect()
     }
 
-    /// How they differ from `earlier`, which then takes their values.
-    pub fn since(&self, earlier: &mut BTreeMap<String, i64>) -> BTreeMap<String, i64> {
-        let before = std::mem::replace(earlier, self.values());
-        let added =
-            |(name, now): (&String, &i64)| (name.clone(), now.wrapping_sub(*before.get(name).unwrap_or(&0)));
-        earlier.iter().map(added).collect()
-    }
-
-    fn all(&self) -> MutexGuard<'_, BTreeMap<String, Counter>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Returns how much each counter has changed from its `reported` value, and brings `reported` up to date.
+    pub fn take_deltas(&self, reported: &mut BTreeMap<String, i64>) -> BTreeMap<String, i64> {
+        let mut deltas = BTreeMap::new();
+        for (name, value) in self.values() {
+            let previous = reported.insert(name.clone(), value).unwrap_or(0);
+            deltas.insert(name, value.wrapping_sub(previous));
+        }
+        deltas
     }
 }

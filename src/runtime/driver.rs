@@ -1,182 +1,282 @@
-//! A running job, moved on one micro-batch at a time by whoever holds it.
+//! The driver: the process that runs a job's main loop, commands its workers, and commits its checkpoints.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::checkpoint::commit::{Commits, Cut};
-use super::checkpoint::recovery::Earlier;
-use super::executor::Site;
+use super::checkpoint::commit::{CheckpointCoordinator, PendingCheckpoint};
+use super::checkpoint::recovery::Recovery;
+use super::executor::Executor;
 use super::job_handle::JobHandle;
-use super::network::command::{Crew, Order};
-use super::network::message::Link;
-use super::rejects::Keeper;
-use crate::connector::{Barrier, InputStatus};
-use crate::plan::{Plan, StateRetention, StepKind};
+use super::metrics::SourceStatus;
+use super::network::command::{Command, Workers};
+use super::network::endpoint::Network;
+use super::rejects::RejectLog;
+use super::rejects_writer::RejectsWriter;
+use super::step_guard::StepGuard;
+use crate::connector::{Barrier, BarrierKind, InputStatus, SinkAttempt};
+use crate::plan::{Plan, StateRetention, StepId, StepKind};
 use crate::settings::Settings;
 use crate::time::Millis;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
-/// Reaches the job's workers anew each time that it is called.
-pub type Connect<'a> = &'a dyn Fn() -> Result<Link>;
+/// The bounds on how often a job that has caught up polls its sources. The upper one keeps signals and checkpoints
+/// from waiting long.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(1);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// What a micro-batch left to do.
+/// Connects to the job's workers. Each call makes new connections.
+pub type ConnectToWorkers<'a> = &'a dyn Fn() -> Result<Network>;
+
+/// Runs `plan` in this process until its input ends or `handle` stops it.
+///
+/// `job_number` counts the jobs of a script from 1, and keeps their checkpoints apart.
+pub fn run(plan: Plan, settings: &Settings, job_number: usize, handle: &JobHandle) -> Result<()> {
+    run_on_workers(Arc::new(plan), settings, job_number, handle, &|| Ok(Network::default()))
+}
+
+/// As [`run`], with the workers that `connect` reaches. It fails when one of them is lost.
+pub fn run_on_workers(
+    plan: Arc<Plan>,
+    settings: &Settings,
+    job_number: usize,
+    handle: &JobHandle,
+    connect: ConnectToWorkers,
+) -> Result<()> {
+    handle.begin_attempt();
+    let result = Driver::start_on_workers(plan, settings, job_number, handle, connect)
+        .and_then(|mut driver| driver.run_to_end().map_err(|error| error.with_kind(ErrorKind::Failed)));
+    handle.record_elapsed_time();
+    result
+}
+
+/// What is left to do after a micro-batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MicroBatchOutcome {
     /// More rows are ready.
     Backlog,
+    /// No source has rows for now.
     CaughtUp,
-    /// Every sink has all its rows, or a run with `once` has taken what there was.
+    /// Every sink has all its rows, or a run with `once` has read what there was.
     Done,
 }
 
+/// A running job, which advances by one micro-batch at each call. Tests drive it on a clock of their own.
+///
 /// Dropping it before [`Self::finish`] abandons whatever no checkpoint holds.
 pub struct Driver {
     plan: Arc<Plan>,
     settings: Settings,
-    control: JobHandle,
-    // Writers must be gone before their committers clean up, and fields are dropped in order.
-    site: Site,
-    crew: Crew,
-    rejects: Option<Keeper>,
-    commits: Commits,
-    /// It never runs backwards, also across a restart.
+    handle: JobHandle,
+    // Fields are dropped in order, and the writers in the next three must be gone before their committers clean up.
+    executor: Executor,
+    workers: Workers,
+    rejects_writer: Option<RejectsWriter>,
+    checkpoints: CheckpointCoordinator,
+    /// The processing time of the latest micro-batch. It never runs backwards, not even across a restart.
     now: Millis,
-    last_checkpoint: Option<Millis>,
-    /// The checkpoint that it resumed from was its last.
-    had_finished: bool,
+    last_checkpoint_time: Option<Millis>,
+    /// The job resumed from its final checkpoint, so there is nothing to run.
+    is_already_finished: bool,
 }
 
 impl Driver {
-    /// Resumes from the job's checkpoint if it has one.
-    pub fn start(plan: Plan, settings: &Settings, number: usize, control: &JobHandle) -> Result<Self> {
-        Self::start_with(Arc::new(plan), settings, number, control, &|| Ok(Link::default()))
+    /// Starts a job without workers. It resumes from its checkpoint if it has one.
+    pub fn start(plan: Plan, settings: &Settings, job_number: usize, handle: &JobHandle) -> Result<Self> {
+        Self::start_on_workers(Arc::new(plan), settings, job_number, handle, &|| Ok(Network::default()))
     }
 
-    pub(super) fn start_with(
+    fn start_on_workers(
         plan: Arc<Plan>,
         settings: &Settings,
-        number: usize,
-        control: &JobHandle,
-        connect: Connect,
+        job_number: usize,
+        handle: &JobHandle,
+        connect: ConnectToWorkers,
     ) -> Result<Self> {
         if settings.once && settings.checkpoint_dir.is_none() {
             let error = Error::invalid("--once needs a checkpoint, to know next time where it stopped");
             return Err(error.help("add --checkpoint URL"));
         }
-        let (mut earlier, (mut site, crew)) =
-            Earlier::take_over(&plan, settings, number, control, |earlier| {
-                let crew = Crew(connect()?);
-                let site = crew.together(&Order::Open(earlier.latest()), || {
-                    Site::open(&plan, settings, &crew.0, earlier)
-                })?;
-                Ok((site, crew))
-            })?;
-        let (now, had_finished) = (earlier.clock(), earlier.has_finished());
-        let (mut commits, mut attempts) =
-            (Commits::new(&mut earlier, &plan, control, &crew.0), BTreeMap::new());
-        for (id, step) in plan.steps.iter().enumerate() {
-            if let StepKind::Sink(sink) = &step.kind {
-                attempts.insert(id, commits.open(&step.name, sink.as_ref(), step.updating, &earlier)?);
-            }
-        }
-        crew.together(&Order::Attach(attempts.clone()), || site.attach(&attempts))?;
-        let rejects = Keeper::open(settings, &mut commits, &earlier)?;
-        let (settings, control) = (settings.clone(), control.clone());
-        control.begin(&plan, crew.0.urls());
+
+        let open_executors = |recovery: &Recovery| {
+            let workers = Workers::new(connect()?);
+            let command = Command::Open(recovery.checkpoint().cloned());
+            let executor = workers
+                .run_alongside(&command, || Executor::open(&plan, settings, workers.network(), recovery))?;
+            Ok((executor, workers))
+        };
+        let (mut recovery, (mut executor, workers)) =
+            Recovery::take_over(&plan, settings, job_number, handle, open_executors)?;
+
+        let mut checkpoints = CheckpointCoordinator::new(&mut recovery, &plan, handle, workers.network());
+        let attempts = open_sinks(&plan, &mut checkpoints, &recovery)?;
+        workers.run_alongside(&Command::OpenWriters(attempts.clone()), || executor.open_writers(&attempts))?;
+        let rejects_writer = RejectsWriter::open(settings, &mut checkpoints, &recovery)?;
+
+        handle.begin_job(&plan, workers.network().worker_urls());
         Ok(Self {
             plan,
-            settings,
-            control,
-            site,
-            crew,
-            rejects,
-            commits,
-            now,
-            last_checkpoint: None,
-            had_finished,
+            settings: settings.clone(),
+            handle: handle.clone(),
+            executor,
+            workers,
+            rejects_writer,
+            checkpoints,
+            now: recovery.clock(),
+            last_checkpoint_time: None,
+            is_already_finished: recovery.has_finished(),
         })
     }
 
-    /// Takes the next splits of the sources through every stage.
+    /// The main loop: runs micro-batches on the wall clock, with checkpoints between them, until the input ends or the
+    /// job is asked to stop.
+    fn run_to_end(&mut self) -> Result<()> {
+        let poll_interval = self.settings.max_wait.clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
+        loop {
+            let started = Instant::now();
+            let outcome = self.run_micro_batch(Millis::wall_clock())?;
+            self.handle.record_elapsed_time();
+            if outcome == MicroBatchOutcome::Done || self.handle.is_stop_requested() {
+                return self.finish();
+            }
+            self.checkpoint_if_due()?;
+            if outcome == MicroBatchOutcome::CaughtUp {
+                std::thread::sleep(poll_interval.saturating_sub(started.elapsed()));
+            }
+        }
+    }
+
+    /// Takes the next splits of the sources through every stage, on the driver and all workers.
     pub fn run_micro_batch(&mut self, now: Millis) -> Result<MicroBatchOutcome> {
-        if self.had_finished {
+        if self.is_already_finished {
             return Ok(MicroBatchOutcome::Done);
         }
         self.now = self.now.max(now);
-        self.crew.order(&Order::MicroBatch(self.now))?;
-        let (ran, sources) = (self.site.micro_batch(self.now), self.site.sources());
-        if !matches!(ran, Ok(false)) {
-            let mut tallies = vec![self.site.tally()];
-            let ran = ran.and_then(|_| self.crew.tallies()).map(|theirs| tallies.extend(theirs));
-            let rejected = self.control.record(tallies, sources.clone());
-            ran?;
-            self.rejects.iter_mut().try_for_each(|keeper| keeper.keep(&rejected, self.now))?;
+        self.workers.send(&Command::RunMicroBatch(self.now))?;
+        let stages_ran = self.executor.run_micro_batch(self.now);
+        let sources = self.executor.source_statuses();
+        match stages_ran {
+            Ok(false) => {}
+            Ok(true) => {
+                let rejects = self.record_metrics(&sources)?;
+                if let Some(writer) = &mut self.rejects_writer {
+                    writer.write(&rejects, self.now)?;
+                }
+            }
+            Err(error) => {
+                // The report of a failed job still shows what the driver did before the error.
+                self.handle.record_micro_batch(vec![self.executor.take_metrics()], sources);
+                return Err(error);
+            }
         }
-        let any = |supply| sources.iter().any(|source| source.input_status == supply);
-        Ok(match () {
-            () if self.site.has_ended() => MicroBatchOutcome::Done,
-            () if any(InputStatus::Backlog) => MicroBatchOutcome::Backlog,
-            () if any(InputStatus::CaughtUp) => MicroBatchOutcome::CaughtUp,
-            () => MicroBatchOutcome::Done,
-        })
+        Ok(self.outcome(&sources))
     }
 
-    /// Starts a checkpoint if it is time for one and the last has been committed.
+    /// Adds what each process did in this micro-batch to the job's totals, and returns the rows that they rejected.
+    fn record_metrics(&mut self, sources: &[SourceStatus]) -> Result<RejectLog> {
+        let mut deltas = vec![self.executor.take_metrics()];
+        match self.workers.receive_replies() {
+            Ok(worker_deltas) => {
+                deltas.extend(worker_deltas);
+                Ok(self.handle.record_micro_batch(deltas, sources.to_vec()))
+            }
+            Err(error) => {
+                self.handle.record_micro_batch(deltas, sources.to_vec());
+                Err(error)
+            }
+        }
+    }
+
+    fn outcome(&self, sources: &[SourceStatus]) -> MicroBatchOutcome {
+        let any_source_is = |status| sources.iter().any(|source| source.input_status == status);
+        if self.executor.have_sinks_ended() {
+            MicroBatchOutcome::Done
+        } else if any_source_is(InputStatus::Backlog) {
+            MicroBatchOutcome::Backlog
+        } else if any_source_is(InputStatus::CaughtUp) {
+            MicroBatchOutcome::CaughtUp
+        } else {
+            MicroBatchOutcome::Done
+        }
+    }
+
+    /// Starts a checkpoint in the background, if it is time for one and the previous one has been committed.
     pub fn checkpoint_if_due(&mut self) -> Result<()> {
-        if self.commits.is_busy() {
+        if self.checkpoints.is_committing() {
             return Ok(());
         }
-        self.await_commit()?;
-        let due = self.last_checkpoint.get_or_insert(self.now).after(self.settings.checkpoint_interval);
+        self.wait_for_commit()?;
+        let due = self.last_checkpoint_time.get_or_insert(self.now).after(self.settings.checkpoint_interval);
         if self.settings.checkpoint_dir.is_some() && self.now >= due {
-            self.begin_commit(false)
-        } else {
-            Ok(())
+            self.start_commit(BarrierKind::Periodic)?;
         }
+        Ok(())
     }
 
-    /// Takes a checkpoint now, and waits for it.
+    /// Takes a checkpoint now, and waits until it is committed.
     pub fn checkpoint(&mut self) -> Result<()> {
-        self.begin_commit(false)?;
-        self.await_commit()
+        self.start_commit(BarrierKind::Periodic)?;
+        self.wait_for_commit()
     }
 
     /// Takes the last checkpoint, if the job has checkpoints, and publishes all output.
     pub fn finish(&mut self) -> Result<()> {
-        if self.had_finished {
+        if self.is_already_finished {
             return Ok(());
         }
-        let holds_rows = |step: &crate::plan::Step| {
-            step.state().is_some_and(|(_, lifetime)| *lifetime != StateRetention::Bounded)
-        };
-        if !self.site.has_ended()
-            && self.settings.checkpoint_dir.is_none()
-            && self.plan.steps.iter().any(holds_rows)
-        {
-            self.control.warn("stopped without a checkpoint, so open windows and other state are lost");
+        let is_stopped_early = !self.executor.have_sinks_ended();
+        if is_stopped_early && self.settings.checkpoint_dir.is_none() && keeps_rows_in_state(&self.plan) {
+            self.handle.warn("stopped without a checkpoint, so open windows and other state are lost");
         }
-        self.begin_commit(true)?;
-        self.await_commit()
+        self.start_commit(if is_stopped_early { BarrierKind::Stop } else { BarrierKind::EndOfInput })?;
+        self.wait_for_commit()
     }
 
-    fn begin_commit(&mut self, last: bool) -> Result<()> {
-        self.await_commit()?;
-        self.last_checkpoint = Some(self.now);
-        let barrier = Barrier { now: self.now, last, finished: last && self.site.has_ended() };
-        self.crew.order(&Order::Cut(barrier, self.commits.turn()?))?;
-        let mut share = self.site.cut(barrier)?;
-        if let Some(keeper) = &mut self.rejects {
-            share.staged.push(vec![keeper.stage(barrier)?]);
+    /// Takes a snapshot of every process between two micro-batches, and starts to commit it in the background.
+    fn start_commit(&mut self, kind: BarrierKind) -> Result<()> {
+        self.wait_for_commit()?;
+        self.last_checkpoint_time = Some(self.now);
+        let checkpoint_id = self.checkpoints.next_checkpoint_id()?;
+        let barrier = Barrier::new(self.now, checkpoint_id.map(|id| id.number), kind);
+        self.workers.send(&Command::Snapshot { barrier, checkpoint_id })?;
+        let mut snapshot = self.executor.snapshot(barrier)?;
+        if let Some(writer) = &mut self.rejects_writer {
+            snapshot.staged_outputs.push(vec![writer.stage(barrier)?]);
         }
-        self.commits.begin(Cut { barrier, share, totals: self.control.report() })
+        let report = self.handle.report();
+        self.checkpoints.start_commit(PendingCheckpoint { barrier, driver_snapshot: snapshot, report })
     }
 
-    fn await_commit(&mut self) -> Result<()> {
-        if self.commits.wait()? {
-            self.site.committed();
-            // It is only news. A worker that it does not reach is missed at the next step, if there is one.
-            self.crew.order(&Order::Committed).ok();
+    /// Waits for the commit that is under way, if any, and tells the sources that its checkpoint is complete.
+    fn wait_for_commit(&mut self) -> Result<()> {
+        let wrote_checkpoint = self.checkpoints.wait_for_commit()?;
+        if wrote_checkpoint {
+            self.executor.notify_committed();
+            // The notification is best effort. If a worker is lost, the next command finds that out.
+            self.workers.send(&Command::NotifyCommitted).ok();
         }
         Ok(())
     }
+}
+
+/// Opens the committer of each sink, and returns what its writers need, by the sink's step.
+fn open_sinks(
+    plan: &Plan,
+    checkpoints: &mut CheckpointCoordinator,
+    recovery: &Recovery,
+) -> Result<BTreeMap<StepId, SinkAttempt>> {
+    let mut attempts = BTreeMap::new();
+    for (id, step) in plan.steps.iter().enumerate() {
+        if let StepKind::Sink(sink) = &step.kind {
+            let guard = StepGuard::for_step(plan, step);
+            attempts.insert(id, checkpoints.open_sink(guard, sink.as_ref(), step.updating, recovery)?);
+        }
+    }
+    Ok(attempts)
+}
+
+/// Whether any step has state that grows with the input, such as open windows.
+fn keeps_rows_in_state(plan: &Plan) -> bool {
+    let mut states = plan.steps.iter().filter_map(|step| step.state_spec());
+    states.any(|state| state.retention != StateRetention::Bounded)
 }

@@ -1,146 +1,131 @@
-//! What one process holds of a job. The driver and its workers all take these steps, side by side.
+//! One process's part of a job: its sources and its partitions of each stage. The driver and every worker have one, and
+//! all of them call the same methods in the same order.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
-use super::checkpoint::recovery::Earlier;
-use super::job_handle::{SourceStatus, StepStatus};
-use super::network::message::Link;
+use super::checkpoint::recovery::Recovery;
+use super::checkpoint::snapshot::ProcessSnapshot;
+use super::metrics::{MetricsDelta, SourceStatus};
+use super::network::endpoint::Network;
 use super::network::placement::Placement;
-use super::rejects::Rejected;
-use super::source::coordinator;
-use super::source::coordinator::Intake;
+use super::source::source_set::SourceSet;
 use super::stages::Stages;
 use crate::Result;
 use crate::connector::{Barrier, SinkAttempt};
 use crate::plan::{Plan, StepId, StepKind, StepNeeds};
 use crate::settings::Settings;
 use crate::state::StateSnapshot;
-use crate::state::checkpoint::OperatorSnapshot;
 use crate::time::Millis;
 
-pub struct Site {
+/// Runs the partitions of a job that are placed on this process.
+pub struct Executor {
     plan: Arc<Plan>,
     settings: Settings,
-    link: Link,
-    sources: Vec<Intake>,
+    network: Network,
+    sources: SourceSet,
     stages: Stages,
-    /// What it had spilled at the last tally.
-    spilled_bytes: u64,
-    has_run: bool,
+    /// The spilled bytes that [`Self::take_metrics`] has already reported.
+    reported_spilled_bytes: u64,
+    is_first_micro_batch: bool,
 }
 
-/// What a site has done since it was last asked.
-#[derive(Serialize, Deserialize)]
-pub struct Tally {
-    pub steps: Vec<StepStatus>,
-    pub rejected: Rejected,
-    /// From its sources.
-    pub warnings: Vec<String>,
-    pub spilled_bytes: u64,
-    pub sent_bytes: u64,
-    /// What a worker has added to the user's counters.
-    pub counted: BTreeMap<String, i64>,
-}
-
-/// A site's share of a commit. `R` stands for the runs of a part.
-#[derive(Serialize, Deserialize)]
-pub struct Share<R> {
-    /// Of its sources and steps.
-    pub parts: Vec<OperatorSnapshot<R>>,
-    /// For each sink in order, what its writers staged.
-    pub staged: Vec<Vec<Value>>,
-}
-
-impl Site {
-    /// Opens its readers and loads its state.
-    pub fn open(plan: &Arc<Plan>, settings: &Settings, link: &Link, earlier: &Earlier) -> Result<Self> {
-        let placement = Arc::new(Placement::new(plan, link));
-        let sources = coordinator::open(plan, earlier, &placement, link)?;
-        let mut stages = Stages::new(plan, settings, placement, link)?;
-        stages.restore(earlier)?;
+impl Executor {
+    /// Opens this process's source readers, builds its operators, and restores their state.
+    pub fn open(plan: &Arc<Plan>, settings: &Settings, network: &Network, recovery: &Recovery) -> Result<Self> {
+        let placement = Arc::new(Placement::new(plan, network));
+        let sources = SourceSet::open(plan, recovery, &placement, network)?;
+        let mut stages = Stages::new(plan, settings, placement, network)?;
+        stages.restore(recovery)?;
         Ok(Self {
             plan: plan.clone(),
             settings: settings.clone(),
-            link: link.clone(),
+            network: network.clone(),
             sources,
             stages,
-            spilled_bytes: 0,
-            has_run: false,
+            reported_spilled_bytes: 0,
+            is_first_micro_batch: true,
         })
     }
 
-    /// Makes its writers, once the driver has opened the sinks.
-    pub fn attach(&mut self, attempts: &BTreeMap<StepId, SinkAttempt>) -> Result<()> {
-        attempts.iter().try_for_each(|(step, attempt)| match &self.plan.steps[*step].kind {
-            StepKind::Sink(sink) => self.stages.attach(*step, |partition| sink.writer(attempt, partition)),
-            _ => Ok(()),
-        })
+    /// Opens this process's sink writers. The driver must have opened the sinks, which gives the `attempts`.
+    pub fn open_writers(&mut self, attempts: &BTreeMap<StepId, SinkAttempt>) -> Result<()> {
+        for (&step, attempt) in attempts {
+            if let StepKind::Sink(sink) = &self.plan.steps[step].kind {
+                self.stages.open_writers(step, |partition| sink.writer(attempt, partition))?;
+            }
+        }
+        Ok(())
     }
 
-    /// Takes the next splits of the sources through every stage. Returns false, as all sites then do, if
-    /// there was nothing to run them for.
-    pub fn micro_batch(&mut self, now: Millis) -> Result<bool> {
-        let feeds = coordinator::poll(&mut self.sources, &self.settings, &self.stages, now)?;
-        self.stages.read(&feeds, now)?;
-        let has_rows = coordinator::settle(&mut self.sources, feeds, &self.settings, now)?;
-        let has_moved = self.stages.move_sources(self.sources.iter().map(Intake::front));
+    /// Takes the next splits of the sources through every stage.
+    ///
+    /// Returns whether the stages ran. They are skipped if there is no row, no watermark has moved, and no step reads
+    /// the clock. All processes of the job decide that alike.
+    pub fn run_micro_batch(&mut self, now: Millis) -> Result<bool> {
+        let queues = self.sources.poll(&self.settings, &self.stages, now)?;
+        self.stages.process_splits(&queues, now)?;
+        let had_splits = self.sources.update_progress(queues, &self.settings, now)?;
+        let has_frontier_moved = self.stages.set_source_frontiers(self.sources.frontiers());
+
         let reads_clock = self.plan.steps.iter().any(|step| step.needs().contains(StepNeeds::CLOCK));
         // The first micro-batch always runs, so that an aggregate with no key emits its row before any input.
-        let is_due = has_rows || has_moved || reads_clock || !self.has_run;
-        self.has_run = true;
-        if is_due {
-            self.stages.run(now)?;
+        let must_run = had_splits || has_frontier_moved || reads_clock || self.is_first_micro_batch;
+        self.is_first_micro_batch = false;
+        if must_run {
+            self.stages.run_in_order(now)?;
         }
-        Ok(is_due)
+        Ok(must_run)
     }
 
-    pub fn tally(&mut self) -> Tally {
-        let spilled = self.stages.memory.spilled_bytes();
-        Tally {
-            steps: self.stages.take_totals(),
-            rejected: self.stages.take_rejects(),
-            warnings: self.take_warnings(),
-            spilled_bytes: spilled - std::mem::replace(&mut self.spilled_bytes, spilled),
-            sent_bytes: self.link.take_sent_bytes(),
-            counted: BTreeMap::new(),
+    /// What this process has done since the last call.
+    pub fn take_metrics(&mut self) -> MetricsDelta {
+        let total_spilled_bytes = self.stages.memory().spilled_bytes();
+        let spilled_bytes = total_spilled_bytes - self.reported_spilled_bytes;
+        self.reported_spilled_bytes = total_spilled_bytes;
+        MetricsDelta {
+            steps: self.stages.take_step_metrics(),
+            rejects: self.stages.take_rejects(),
+            source_warnings: self.take_source_warnings(),
+            spilled_bytes,
+            sent_bytes: self.network.take_sent_bytes(),
+            counters: BTreeMap::new(),
         }
     }
 
-    fn take_warnings(&self) -> Vec<String> {
+    fn take_source_warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         for step in &self.plan.steps {
-            if let StepKind::Source(reading) = &step.kind {
-                warnings.extend(reading.table.source.take_warnings());
+            if let StepKind::Source(scan) = &step.kind {
+                warnings.extend(scan.table.source.take_warnings());
             }
         }
         warnings
     }
 
-    pub fn sources(&self) -> Vec<SourceStatus> {
-        self.sources.iter().map(Intake::status).collect()
+    pub fn source_statuses(&self) -> Vec<SourceStatus> {
+        self.sources.statuses()
     }
 
     /// Whether every sink has all its rows.
-    pub fn has_ended(&self) -> bool {
-        self.stages.have_ended()
+    pub fn have_sinks_ended(&self) -> bool {
+        self.stages.have_sinks_ended()
     }
 
-    pub fn cut(&mut self, barrier: Barrier) -> Result<Share<StateSnapshot>> {
-        let with_state = self.settings.checkpoint_dir.is_some();
+    /// Has the sink writers stage their output, and takes the state of sources and steps if the job has checkpoints.
+    pub fn snapshot(&mut self, barrier: Barrier) -> Result<ProcessSnapshot<StateSnapshot>> {
+        let has_checkpoints = self.settings.checkpoint_dir.is_some();
         // Nothing resumes a finished job, so the state of its steps is of no use.
-        let mut share = self.stages.cut(barrier, with_state && !barrier.finished)?;
-        for source in self.sources.iter_mut().filter(|_| with_state) {
-            share.parts.extend(source.checkpoint()?);
+        let include_state = has_checkpoints && !barrier.is_end_of_input();
+        let mut snapshot = self.stages.snapshot(barrier, include_state)?;
+        if has_checkpoints {
+            snapshot.operators.extend(self.sources.snapshot()?);
         }
-        Ok(share)
+        Ok(snapshot)
     }
 
-    /// The checkpoint of the last cut has been committed.
-    pub fn committed(&mut self) {
-        self.sources.iter_mut().for_each(Intake::committed);
+    /// Tells the source readers that the checkpoint of the last snapshot has been committed.
+    pub fn notify_committed(&mut self) {
+        self.sources.notify_committed();
     }
 }

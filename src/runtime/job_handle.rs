@@ -1,153 +1,57 @@
-//! What other threads can see of a running job, and how they stop it.
+//! The handle through which other threads watch a running job and stop it.
 
 use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
+use parking_lot::Mutex;
 
 use super::counters::Counters;
-use super::executor::Tally;
-use super::rejects::{EXAMPLES, Rejected, RejectedRow};
-use crate::connector::InputStatus;
-use crate::plan::{Plan, StepId, StepKind};
+use super::metrics::{JobStatus, MetricsDelta, Report, SourceStatus, StepStatus, WorkerStatus};
+use super::rejects::{EXAMPLES_PER_REASON, RejectLog, RejectedRow};
+use crate::plan::{Plan, StepKind};
 use crate::time::{Millis, Watermark};
 
-/// The totals of a run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Report {
-    /// Rows that sources gave, late ones included.
-    pub rows_read: u64,
-    /// Rows that sinks took.
-    pub rows_written: u64,
-    /// Rows that came after all their windows had closed.
-    pub late_rows: u64,
-    /// Records that were skipped, or had a value replaced by null.
-    pub bad_records: u64,
-    /// Rows lost to partition eviction.
-    pub evicted_rows: u64,
-    /// Micro-batches that ran.
-    pub micro_batches: u64,
-    /// Checkpoints that were committed.
-    pub checkpoints: u64,
-    /// The most state that was in memory after any micro-batch.
-    pub peak_state_bytes: u64,
-    /// State written to local disk to stay under the memory limit.
-    pub spilled_bytes: u64,
-    /// What the driver and its workers sent each other. It is 0 without workers.
-    pub shuffled_bytes: u64,
-    /// How often the job went back to its last checkpoint because it lost a worker.
-    pub rollbacks: u64,
-    /// Time spent running.
-    pub seconds: f64,
-}
+const MAX_RECENT_CHECKPOINTS: usize = 20;
+const MAX_RECENT_REJECTS: usize = 30;
 
-/// The job that is running, as of its last micro-batch.
-#[derive(Clone)]
-pub struct JobStatus {
-    pub plan: Arc<Plan>,
-    /// In the order of the plan's steps.
-    pub steps: Vec<StepStatus>,
-    pub sources: Vec<SourceStatus>,
-    pub workers: Vec<WorkerStatus>,
-    /// The latest few: when each was cut, and how long it took to commit.
-    pub checkpoints: VecDeque<(Millis, Duration)>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct StepStatus {
-    pub rows_in: u64,
-    pub rows_out: u64,
-    /// Summed over its partitions.
-    #[serde(rename = "busy")]
-    pub busy_time: Duration,
-    pub state_bytes: u64,
-    pub watermark: Watermark,
-}
-
-impl StepStatus {
-    pub(super) fn at(watermark: Watermark) -> Self {
-        Self { rows_in: 0, rows_out: 0, busy_time: Duration::ZERO, state_bytes: 0, watermark }
-    }
-
-    fn add(&mut self, more: Self) {
-        self.rows_in += more.rows_in;
-        self.rows_out += more.rows_out;
-        self.busy_time += more.busy_time;
-        self.state_bytes += more.state_bytes;
-        self.watermark = more.watermark;
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct SourceStatus {
-    pub step: StepId,
-    pub input_status: InputStatus,
-    pub idle: bool,
-    /// The share of a bounded input that has been read.
-    pub fraction_read: Option<f64>,
-}
-
-/// Since the driver last reached it anew.
-#[derive(Clone, Debug, Default)]
-pub struct WorkerStatus {
-    pub url: String,
-    pub rows_read: u64,
-    /// Summed over its steps and partitions.
-    pub busy_time: Duration,
-    pub state_bytes: u64,
-    pub sent_bytes: u64,
-}
-
-const CHECKPOINTS_SHOWN: usize = 20;
-const REJECTS_SHOWN: usize = 30;
-
-/// Shared by the jobs of one run, which add to its totals one after another.
+/// Gives access to a job's metrics, and stops it. Clones refer to the same job.
+///
+/// The jobs of one script share a handle, and add to its totals one after another.
 #[derive(Clone, Default)]
-pub struct JobHandle(Arc<Shared>);
+pub struct JobHandle(Arc<SharedJobState>);
 
-type Listener = Box<dyn Fn(&str) + Send + Sync>;
+type WarningListener = Box<dyn Fn(&str) + Send + Sync>;
 
 #[derive(Default)]
-struct Shared {
-    stop: AtomicBool,
-    seen: Mutex<Seen>,
-    on_warning: Option<Listener>,
+struct SharedJobState {
+    is_stop_requested: AtomicBool,
+    metrics: Mutex<JobMetrics>,
+    on_warning: Option<WarningListener>,
     counters: Counters,
 }
 
+/// Everything that the driver has recorded for others to read.
 #[derive(Default)]
-pub(super) struct Seen {
-    pub report: Report,
-    /// As of the checkpoint that the job would go back to.
-    committed: Report,
+struct JobMetrics {
+    report: Report,
+    /// The totals as of the checkpoint that the job would roll back to.
+    committed_report: Report,
+    /// When the present attempt began.
+    attempt_start: Option<Instant>,
+    /// The running time of the earlier attempts and jobs.
+    seconds_before_attempt: f64,
     status: Option<JobStatus>,
-    /// The first few of each kind.
-    examples: Vec<RejectedRow>,
-    recent: VecDeque<(Millis, RejectedRow)>,
-    /// The warnings of sources that were shown. Each site that opens a file raises the same ones.
-    source_warnings: HashSet<String>,
+    /// The first few rejected rows of each reason.
+    reject_examples: Vec<RejectedRow>,
+    /// The latest rejected rows, newest first.
+    recent_rejects: VecDeque<(Millis, RejectedRow)>,
+    /// The warnings of sources that were already shown. Each process that opens a file raises the same ones.
+    shown_warnings: HashSet<String>,
 }
 
-impl Seen {
-    fn note(&mut self, rejected: &Rejected) {
-        let Self { report, examples, recent, .. } = self;
-        let totals = [&mut report.late_rows, &mut report.bad_records, &mut report.evicted_rows];
-        totals.into_iter().zip(rejected.counts).for_each(|(total, count)| *total += count);
-        for row in &rejected.rows {
-            if (examples.iter().filter(|example| example.reason == row.reason).count() as u64) < EXAMPLES {
-                examples.push(row.abridged());
-            }
-        }
-        for row in &rejected.rows[rejected.rows.len().saturating_sub(REJECTS_SHOWN)..] {
-            recent.push_front((Millis::wall_clock(), row.abridged()));
-        }
-        recent.truncate(REJECTS_SHOWN);
-    }
-}
-
+/// The methods for those who watch a job.
 impl JobHandle {
     /// `on_warning` is called as each warning comes up.
     pub fn new(on_warning: impl Fn(&str) + Send + Sync + 'static) -> Self {
@@ -156,118 +60,186 @@ impl JobHandle {
 
     /// As [`Self::new`]. What the job's workers count is added to `counters`.
     pub fn with_counters(counters: Counters, on_warning: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self(Arc::new(Shared { on_warning: Some(Box::new(on_warning)), counters, ..Shared::default() }))
+        let on_warning: WarningListener = Box::new(on_warning);
+        Self(Arc::new(SharedJobState { on_warning: Some(on_warning), counters, ..SharedJobState::default() }))
     }
 
     /// Asks the job to checkpoint, commit and end after its current micro-batch.
     pub fn stop(&self) {
-        self.0.stop.store(true, Ordering::Relaxed);
+        self.0.is_stop_requested.store(true, Ordering::Relaxed);
     }
 
     pub fn is_stop_requested(&self) -> bool {
-        self.0.stop.load(Ordering::Relaxed)
+        self.0.is_stop_requested.load(Ordering::Relaxed)
     }
 
+    /// Passes a warning to the listener, if there is one.
     pub fn warn(&self, warning: &str) {
         if let Some(listener) = &self.0.on_warning {
             listener(warning);
         }
     }
 
+    /// The totals so far.
     pub fn report(&self) -> Report {
-        self.seen().report.clone()
+        self.0.metrics.lock().report.clone()
     }
 
     /// The first few late, unreadable and evicted rows, as one line each with their place.
     pub fn rejected_examples(&self) -> Vec<String> {
-        self.seen().examples.iter().map(RejectedRow::summary).collect()
+        self.0.metrics.lock().reject_examples.iter().map(RejectedRow::summary).collect()
     }
 
-    /// Some of the latest such rows, the newest first, each with the time that it was seen.
+    /// Some of the latest late, unreadable and evicted rows, newest first, each with the time that it was recorded.
     pub fn recent_rejects(&self) -> VecDeque<(Millis, RejectedRow)> {
-        self.seen().recent.clone()
+        self.0.metrics.lock().recent_rejects.clone()
     }
 
+    /// The status of the latest job, or `None` before a job has started.
     pub fn status(&self) -> Option<JobStatus> {
-        self.seen().status.clone()
+        self.0.metrics.lock().status.clone()
+    }
+}
+
+/// The methods with which the driver records what the job does.
+impl JobHandle {
+    /// Records that a job is about to start, or to restart after a rollback.
+    pub(super) fn begin_attempt(&self) {
+        let mut metrics = self.0.metrics.lock();
+        metrics.committed_report = metrics.report.clone();
+        metrics.attempt_start = Some(Instant::now());
+        metrics.seconds_before_attempt = metrics.report.seconds;
     }
 
-    /// Takes the rows since the last checkpoint out of the totals, as they will be counted again.
-    pub fn roll_back(&self) {
-        let Seen { report, committed, .. } = &mut *self.seen();
-        let Report { rows_read, rows_written, late_rows, bad_records, evicted_rows, .. } = *committed;
-        let rollbacks = report.rollbacks + 1;
-        *report =
-            Report { rows_read, rows_written, late_rows, bad_records, evicted_rows, rollbacks, ..*report };
+    /// Brings the report's running time up to date.
+    pub(super) fn record_elapsed_time(&self) {
+        let mut metrics = self.0.metrics.lock();
+        if let Some(start) = metrics.attempt_start {
+            metrics.report.seconds = metrics.seconds_before_attempt + start.elapsed().as_secs_f64();
+        }
     }
 
-    /// A job, or another go at one, is about to start.
-    pub(super) fn expect_job(&self) {
-        let mut seen = self.seen();
-        seen.committed = seen.report.clone();
-    }
-
-    pub(super) fn begin(&self, plan: &Arc<Plan>, workers: &[String]) {
-        let workers =
-            workers.iter().map(|url| WorkerStatus { url: url.clone(), ..WorkerStatus::default() }).collect();
-        let status = &mut self.seen().status;
-        // After a rollback the steps go on counting the work that they do.
-        let (steps, checkpoints) = match status.take().filter(|earlier| Arc::ptr_eq(&earlier.plan, plan)) {
-            Some(earlier) => (earlier.steps, earlier.checkpoints),
-            None => (vec![StepStatus::at(Watermark::START); plan.steps.len()], VecDeque::new()),
+    /// Publishes the status of a job that has opened its sources and sinks.
+    pub(super) fn begin_job(&self, plan: &Arc<Plan>, worker_urls: &[String]) {
+        let new_worker = |url: &String| WorkerStatus { url: url.clone(), ..WorkerStatus::default() };
+        let mut status = JobStatus {
+            plan: plan.clone(),
+            steps: vec![StepStatus::new(Watermark::START); plan.steps.len()],
+            sources: Vec::new(),
+            workers: worker_urls.iter().map(new_worker).collect(),
+            checkpoints: VecDeque::new(),
         };
-        *status = Some(JobStatus { plan: plan.clone(), steps, sources: Vec::new(), workers, checkpoints });
-    }
-
-    /// Adds what each site did in one micro-batch, the driver first, and returns the rows that they rejected.
-    pub(super) fn record(&self, tallies: Vec<Tally>, sources: Vec<SourceStatus>) -> Rejected {
-        for warning in tallies.iter().flat_map(|tally| &tally.warnings) {
-            let is_new = self.seen().source_warnings.insert(warning.clone());
-            if is_new {
-                self.warn(warning);
-            }
-        }
-        let (mut seen, mut rejected) = (self.seen(), Rejected::new(false));
-        let Seen { report, status: Some(status), .. } = &mut *seen else { return rejected };
-        status.steps.iter_mut().for_each(|step| step.state_bytes = 0);
-        let mut driver = WorkerStatus::default();
-        for (mut tally, site) in tallies.into_iter().zip([&mut driver].into_iter().chain(&mut status.workers))
+        let mut metrics = self.0.metrics.lock();
+        // After a rollback the plan is the same, and its steps go on counting the work that they do.
+        if let Some(previous) = metrics.status.take()
+            && Arc::ptr_eq(&previous.plan, plan)
         {
-            site.state_bytes = 0;
-            for ((total, new), step) in status.steps.iter_mut().zip(tally.steps).zip(&status.plan.steps) {
-                let read = if matches!(step.kind, StepKind::Source(_)) { new.rows_in } else { 0 };
-                report.rows_read += read;
-                report.rows_written += if matches!(step.kind, StepKind::Sink(_)) { new.rows_in } else { 0 };
-                site.rows_read += read;
-                site.busy_time += new.busy_time;
-                site.state_bytes += new.state_bytes;
-                total.add(new);
+            status.steps = previous.steps;
+            status.checkpoints = previous.checkpoints;
+        }
+        metrics.status = Some(status);
+    }
+
+    /// Adds what each process did in one micro-batch, and returns the rows that they rejected. `deltas` has the
+    /// driver's first, and then those of the workers in order.
+    pub(super) fn record_micro_batch(&self, deltas: Vec<MetricsDelta>, sources: Vec<SourceStatus>) -> RejectLog {
+        for warning in deltas.iter().flat_map(|delta| &delta.source_warnings) {
+            self.warn_once(warning);
+        }
+        let mut rejects = RejectLog::new(false);
+        let mut metrics = self.0.metrics.lock();
+        let JobMetrics { report, status: Some(status), .. } = &mut *metrics else { return rejects };
+
+        // State sizes are not cumulative, so they are summed anew over the processes.
+        for step in &mut status.steps {
+            step.state_bytes = 0;
+        }
+        for (process, mut delta) in deltas.into_iter().enumerate() {
+            add_delta(report, status, process, &delta);
+            rejects.append(&mut delta.rejects);
+            for (name, amount) in &delta.counters {
+                self.0.counters.get_or_create(name).add(*amount);
             }
-            site.sent_bytes += tally.sent_bytes;
-            report.shuffled_bytes += tally.sent_bytes;
-            report.spilled_bytes += tally.spilled_bytes;
-            rejected.take_from(&mut tally.rejected);
-            tally.counted.iter().for_each(|(name, amount)| self.0.counters.get_or_create(name).add(*amount));
         }
+        let state_bytes = status.steps.iter().map(|step| step.state_bytes).sum();
+        report.peak_state_bytes = report.peak_state_bytes.max(state_bytes);
         report.micro_batches += 1;
-        report.peak_state_bytes =
-            report.peak_state_bytes.max(status.steps.iter().map(|step| step.state_bytes).sum());
         status.sources = sources;
-        seen.note(&rejected);
-        rejected
+        metrics.record_rejects(&rejects);
+        rejects
     }
 
-    pub(super) fn record_checkpoint(&self, cut: Millis, took: Duration, totals: Report) {
-        let mut seen = self.seen();
-        seen.report.checkpoints += 1;
-        seen.committed = totals;
-        if let Some(JobStatus { checkpoints, .. }) = &mut seen.status {
-            checkpoints.push_front((cut, took));
-            checkpoints.truncate(CHECKPOINTS_SHOWN);
+    fn warn_once(&self, warning: &str) {
+        // The lock is released before the listener runs, which may read the metrics.
+        let is_new = self.0.metrics.lock().shown_warnings.insert(warning.to_owned());
+        if is_new {
+            self.warn(warning);
         }
     }
 
-    pub(super) fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.0.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Records a committed checkpoint. `report` has the totals as of its snapshot, which was taken at `taken_at`.
+    pub(super) fn record_checkpoint(&self, taken_at: Millis, commit_duration: Duration, report: Report) {
+        let mut metrics = self.0.metrics.lock();
+        metrics.report.checkpoints += 1;
+        metrics.committed_report = report;
+        if let Some(status) = &mut metrics.status {
+            status.checkpoints.push_front((taken_at, commit_duration));
+            status.checkpoints.truncate(MAX_RECENT_CHECKPOINTS);
+        }
+    }
+
+    /// Records a rollback. The rows since the last checkpoint leave the totals, as they will be counted again.
+    pub fn record_rollback(&self) {
+        let JobMetrics { report, committed_report, .. } = &mut *self.0.metrics.lock();
+        report.rows_read = committed_report.rows_read;
+        report.rows_written = committed_report.rows_written;
+        report.late_rows = committed_report.late_rows;
+        report.bad_records = committed_report.bad_records;
+        report.evicted_rows = committed_report.evicted_rows;
+        report.rollbacks += 1;
+    }
+}
+
+/// Adds the work of one `process` to the totals, to the status of each step, and to its own status if it is a worker.
+fn add_delta(report: &mut Report, status: &mut JobStatus, process: usize, delta: &MetricsDelta) {
+    let mut rows_read = 0;
+    for (id, step_delta) in delta.steps.iter().enumerate() {
+        match status.plan.steps[id].kind {
+            StepKind::Source(_) => rows_read += step_delta.rows_in,
+            StepKind::Sink(_) => report.rows_written += step_delta.rows_in,
+            StepKind::Operator(_) => {}
+        }
+        status.steps[id].add(step_delta);
+    }
+    report.rows_read += rows_read;
+    report.shuffled_bytes += delta.sent_bytes;
+    report.spilled_bytes += delta.spilled_bytes;
+
+    // The driver is process 0, and has no status of its own.
+    if let Some(worker) = process.checked_sub(1).and_then(|index| status.workers.get_mut(index)) {
+        worker.rows_read += rows_read;
+        worker.busy_time += delta.steps.iter().map(|step| step.busy_time).sum::<Duration>();
+        worker.state_bytes = delta.steps.iter().map(|step| step.state_bytes).sum();
+        worker.sent_bytes += delta.sent_bytes;
+    }
+}
+
+impl JobMetrics {
+    /// Counts the rejected rows of one micro-batch, and keeps some as examples.
+    fn record_rejects(&mut self, rejects: &RejectLog) {
+        self.report.late_rows += rejects.counts.late;
+        self.report.bad_records += rejects.counts.unreadable;
+        self.report.evicted_rows += rejects.counts.evicted;
+        for row in &rejects.rows {
+            let examples = self.reject_examples.iter().filter(|example| example.reason == row.reason).count();
+            if examples < EXAMPLES_PER_REASON {
+                self.reject_examples.push(row.truncated());
+            }
+        }
+        let first_recent = rejects.rows.len().saturating_sub(MAX_RECENT_REJECTS);
+        for row in &rejects.rows[first_recent..] {
+            self.recent_rejects.push_front((Millis::wall_clock(), row.truncated()));
+        }
+        self.recent_rejects.truncate(MAX_RECENT_REJECTS);
     }
 }

@@ -1,106 +1,137 @@
-//! Counts the rows that are left out of a result, and keeps them when asked to.
+//! Counts the late, unreadable and evicted rows that are left out of a result, and describes them as they were read.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, RecordBatch, StringViewArray, UInt32Array};
+use arrow::array::{RecordBatch, UInt32Array};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::checkpoint::commit::Commits;
-use super::checkpoint::recovery::{Earlier, REJECTS};
-use super::network::message::SiteId;
+use super::network::message::ProcessId;
 use crate::Result;
 use crate::chunk::{Chunk, RemoteSourceBatch, SourceBatch, SourceRef, take_rows};
-use crate::connector::{self, BadRecord, Barrier, SinkWriter};
+use crate::connector::BadRecord;
 use crate::format::write::json_objects;
 use crate::operator::RejectReason;
-use crate::settings::Settings;
-use crate::time::Millis;
 
-/// When rejects are not kept, a task still writes out so many of each kind in a micro-batch.
-pub const EXAMPLES: u64 = 3;
+/// If the job does not keep its rejects, a task still describes this many rows of each reason in a micro-batch.
+pub const EXAMPLES_PER_REASON: usize = 3;
+/// The longest row or cause in [`RejectedRow::truncated`].
+const MAX_KEPT_CHARS: usize = 500;
+/// The longest row or cause in [`RejectedRow::summary`].
+const MAX_SUMMARY_CHARS: usize = 200;
 
 /// The rows that were rejected in a micro-batch.
 #[derive(Serialize, Deserialize)]
-pub struct Rejected {
-    keeps_all: bool,
-    /// In the order of [`RejectReason`].
-    pub counts: [u64; 3],
+pub struct RejectLog {
+    /// Every row is described, and not only the first few of each reason.
+    keeps_all_rows: bool,
+    pub counts: RejectCounts,
     pub rows: Vec<RejectedRow>,
-    untraced: Vec<Untraced>,
+    /// Rows that are counted, and are still to be described.
+    remote_rows: Vec<RemoteRejects>,
 }
 
-/// Rejected rows that are counted, and that only the site which read them can write out.
+/// How many rows were rejected for each reason.
+#[derive(Default, Serialize, Deserialize)]
+pub struct RejectCounts {
+    pub late: u64,
+    pub unreadable: u64,
+    pub evicted: u64,
+}
+
+/// Rejected rows that crossed the network after they were read. Only the process that read them still has their source
+/// batch, so only it can describe them.
 #[derive(Serialize, Deserialize)]
-pub struct Untraced {
+pub struct RemoteRejects {
     reason: RejectReason,
-    pub origin: RemoteSourceBatch,
+    pub source_batch: RemoteSourceBatch,
+    /// Indices into the source batch.
     rows: Vec<u32>,
 }
 
+/// The description of one rejected row.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RejectedRow {
     pub reason: RejectReason,
-    /// The table that it was read from, or failing that the step that rejected it.
+    /// The table that the row was read from or, if that is not known, the step that rejected it.
     pub table: String,
+    /// Where the row was read, such as `orders/03.csv:1207`.
     pub position: Option<String>,
+    /// Why the row is unreadable.
     pub cause: Option<String>,
-    /// JSON: an object, or for a record that could not be read its text.
+    /// The row as a JSON object, or the text of an unreadable record as a JSON string.
     pub row: String,
 }
 
 impl RejectedRow {
+    /// The reason as the rejects file spells it.
     pub fn reason_name(&self) -> &'static str {
-        ["late", "unreadable", "evicted"][self.reason as usize]
-    }
-
-    fn line(&self) -> String {
-        let (reason, table, position, row) =
-            (self.reason_name(), json!(self.table), json!(self.position), &self.row);
-        let cause =
-            self.cause.as_ref().map(|cause| format!(r#","cause":{}"#, json!(cause))).unwrap_or_default();
-        format!(r#"{{"reason":"{reason}","table":{table},"position":{position},"row":{row}{cause}}}"#)
-    }
-
-    /// A copy that is cheap to keep, however large the row.
-    pub fn abridged(&self) -> Self {
-        let short = |text: &String| match text.char_indices().nth(500) {
-            Some((end, _)) => format!("{}…", &text[..end]),
-            None => text.clone(),
-        };
-        let (table, position) = (self.table.clone(), self.position.clone());
-        Self {
-            reason: self.reason,
-            table,
-            position,
-            cause: self.cause.as_ref().map(short),
-            row: short(&self.row),
+        match self.reason {
+            RejectReason::Late => "late",
+            RejectReason::Unreadable => "unreadable",
+            RejectReason::Evicted => "evicted",
         }
     }
 
-    /// One short line for people.
+    /// The row's line in the rejects file.
+    pub(super) fn to_json_line(&self) -> String {
+        let reason = self.reason_name();
+        let table = json!(self.table);
+        let position = json!(self.position);
+        let row = &self.row;
+        let cause = match &self.cause {
+            Some(cause) => format!(r#","cause":{}"#, json!(cause)),
+            None => String::new(),
+        };
+        format!(r#"{{"reason":"{reason}","table":{table},"position":{position},"row":{row}{cause}}}"#)
+    }
+
+    /// A copy that is cheap to keep, however large the row is.
+    pub fn truncated(&self) -> Self {
+        Self {
+            reason: self.reason,
+            table: self.table.clone(),
+            position: self.position.clone(),
+            cause: self.cause.as_deref().map(truncate),
+            row: truncate(&self.row),
+        }
+    }
+
+    /// One short line for people to read.
     pub fn summary(&self) -> String {
-        let what = self.cause.as_ref().unwrap_or(&self.row);
-        let short: String = what.chars().take(200).map(|c| if c.is_control() { ' ' } else { c }).collect();
-        format!("{} row at {}: {short}", self.reason_name(), self.position.as_ref().unwrap_or(&self.table))
+        let place = self.position.as_ref().unwrap_or(&self.table);
+        let detail = self.cause.as_ref().unwrap_or(&self.row);
+        let detail: String = detail.chars().take(MAX_SUMMARY_CHARS).collect();
+        format!("{} row at {place}: {}", self.reason_name(), detail.replace(char::is_control, " "))
     }
 }
 
-impl Rejected {
-    pub fn new(keeps_all: bool) -> Self {
-        Self { keeps_all, counts: [0; 3], rows: Vec::new(), untraced: Vec::new() }
+fn truncate(string: &str) -> String {
+    match string.char_indices().nth(MAX_KEPT_CHARS) {
+        Some((end, _)) => format!("{}…", &string[..end]),
+        None => string.to_owned(),
+    }
+}
+
+impl RejectLog {
+    pub fn new(keeps_all_rows: bool) -> Self {
+        Self { keeps_all_rows, counts: RejectCounts::default(), rows: Vec::new(), remote_rows: Vec::new() }
     }
 
-    /// Counts rows, and returns how many of them are to be written out.
+    /// Counts `rows` more rows, and returns how many of them are to be described.
     fn count(&mut self, reason: RejectReason, rows: usize) -> usize {
-        let examples_left = EXAMPLES.saturating_sub(self.counts[reason as usize]) as usize;
-        self.counts[reason as usize] += rows as u64;
-        if self.keeps_all { rows } else { rows.min(examples_left) }
+        let count = match reason {
+            RejectReason::Late => &mut self.counts.late,
+            RejectReason::Unreadable => &mut self.counts.unreadable,
+            RejectReason::Evicted => &mut self.counts.evicted,
+        };
+        let examples_left = (EXAMPLES_PER_REASON as u64).saturating_sub(*count) as usize;
+        *count += rows as u64;
+        if self.keeps_all_rows { rows } else { rows.min(examples_left) }
     }
 
-    pub fn add_records(&mut self, table: &str, records: &[BadRecord]) {
-        let shown = self.count(RejectReason::Unreadable, records.len());
-        self.rows.extend(records[..shown].iter().map(|record| RejectedRow {
+    /// Adds the records of `table` that its format could not read.
+    pub fn add_bad_records(&mut self, table: &str, records: &[BadRecord]) {
+        let described = self.count(RejectReason::Unreadable, records.len());
+        self.rows.extend(records[..described].iter().map(|record| RejectedRow {
             reason: RejectReason::Unreadable,
             table: table.to_owned(),
             position: Some(record.position.clone()),
@@ -109,81 +140,68 @@ impl Rejected {
         }));
     }
 
-    pub fn add_rows(&mut self, reason: RejectReason, rows: &Chunk, step: &str) -> Result<()> {
-        let rows = match self.count(reason, rows.len()) {
-            0 => return Ok(()),
-            shown => rows.slice(0, shown),
+    /// Adds the rows that `step` rejects. Rows with a lineage are described as they were read, and others as they are.
+    pub fn add_rows(&mut self, reason: RejectReason, chunk: &Chunk, step: &str) -> Result<()> {
+        let described = self.count(reason, chunk.len());
+        if described == 0 {
+            return Ok(());
+        }
+        let chunk = chunk.slice(0, described);
+        let Some(lineage) = chunk.lineage else {
+            return self.describe(reason, &chunk.batch, step, |_| None);
         };
-        match rows.lineage.map(|trail| (trail.source, trail.rows.to_vec())) {
-            Some((SourceRef::Remote(origin), rows)) => {
-                self.untraced.push(Untraced { reason, origin, rows });
+        let rows = lineage.rows.to_vec();
+        match lineage.source {
+            SourceRef::Local(source_batch) => self.describe_as_read(reason, rows, &source_batch),
+            SourceRef::Remote(source_batch) => {
+                self.remote_rows.push(RemoteRejects { reason, source_batch, rows });
                 Ok(())
             }
-            Some((SourceRef::Local(origin), rows)) => self.write_as_read(reason, rows, &origin),
-            None => self.write_out(reason, &rows.batch, step, |_| None),
         }
     }
 
-    /// Those that `site` has read.
-    pub fn take_untraced(&mut self, site: SiteId) -> Vec<Untraced> {
-        self.untraced.extract_if(.., |rows| rows.origin.process == site).collect()
+    /// Takes the rows that `process` has read, and so has to describe.
+    pub fn take_remote_rows(&mut self, process: ProcessId) -> Vec<RemoteRejects> {
+        self.remote_rows.extract_if(.., |rejects| rejects.source_batch.process == process).collect()
     }
 
-    pub fn trace(&mut self, Untraced { reason, rows, .. }: Untraced, origin: &SourceBatch) -> Result<()> {
-        self.write_as_read(reason, rows, origin)
+    /// Describes rows that this process read as `source_batch`, and that were counted where they were rejected.
+    pub fn describe_remote_rows(&mut self, rejects: RemoteRejects, source_batch: &SourceBatch) -> Result<()> {
+        self.describe_as_read(rejects.reason, rejects.rows, source_batch)
     }
 
-    fn write_as_read(&mut self, reason: RejectReason, rows: Vec<u32>, origin: &SourceBatch) -> Result<()> {
+    fn describe_as_read(&mut self, reason: RejectReason, rows: Vec<u32>, source: &SourceBatch) -> Result<()> {
         let rows = UInt32Array::from(rows);
-        let position = |index| Some(origin.position(rows.value(index)));
-        self.write_out(reason, &take_rows(&origin.batch, &rows)?, &origin.table, position)
+        let position = |index| Some(source.position(rows.value(index)));
+        self.describe(reason, &take_rows(&source.batch, &rows)?, &source.table, position)
     }
 
-    fn write_out(
+    /// Adds a [`RejectedRow`] for each row of `batch`. `position` says where the row with an index was read.
+    fn describe(
         &mut self,
         reason: RejectReason,
         batch: &RecordBatch,
         table: &str,
         position: impl Fn(usize) -> Option<String>,
     ) -> Result<()> {
-        self.rows.extend(json_objects(batch)?.into_iter().enumerate().map(|(index, row)| RejectedRow {
-            reason,
-            table: table.to_owned(),
-            position: position(index),
-            cause: (reason == RejectReason::Unreadable).then(|| "it has no event time or DELTA value".into()),
-            row,
-        }));
+        let cause = match reason {
+            RejectReason::Unreadable => Some("it has no event time or DELTA value"),
+            RejectReason::Late | RejectReason::Evicted => None,
+        };
+        for (index, row) in json_objects(batch)?.into_iter().enumerate() {
+            let cause = cause.map(String::from);
+            self.rows.push(RejectedRow { reason, table: table.to_owned(), position: position(index), cause, row });
+        }
         Ok(())
     }
 
-    pub fn take_from(&mut self, other: &mut Self) {
-        self.counts.iter_mut().zip(std::mem::take(&mut other.counts)).for_each(|(own, more)| *own += more);
+    /// Moves the counts and rows of `other` into this log, and leaves `other` empty.
+    pub fn append(&mut self, other: &mut Self) {
+        let counts = std::mem::take(&mut other.counts);
+        self.counts.late += counts.late;
+        self.counts.unreadable += counts.unreadable;
+        self.counts.evicted += counts.evicted;
         self.rows.append(&mut other.rows);
-        self.untraced.append(&mut other.untraced);
-    }
-}
-
-/// Writes rejected rows as a sink, so that they too are kept exactly once.
-pub struct Keeper(Box<dyn SinkWriter>);
-
-impl Keeper {
-    pub fn open(settings: &Settings, commits: &mut Commits, earlier: &Earlier) -> Result<Option<Self>> {
-        let Some(url) = &settings.rejects else { return Ok(None) };
-        let sink = connector::rejects_sink(url, &settings.stores)?;
-        Ok(Some(Self(sink.writer(&commits.open(REJECTS, sink.as_ref(), false, earlier)?, 0)?)))
-    }
-
-    pub fn keep(&mut self, rejected: &Rejected, now: Millis) -> Result<()> {
-        if rejected.rows.is_empty() {
-            return Ok(());
-        }
-        let lines: ArrayRef =
-            Arc::new(StringViewArray::from_iter_values(rejected.rows.iter().map(RejectedRow::line)));
-        self.0.write(&RecordBatch::try_from_iter_with_nullable([("line", lines, true)])?.into(), now)?;
-        self.0.flush()
-    }
-
-    pub fn stage(&mut self, barrier: Barrier) -> Result<Value> {
-        self.0.stage(barrier)
+        self.remote_rows.append(&mut other.remote_rows);
     }
 }

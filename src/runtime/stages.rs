@@ -1,69 +1,57 @@
-//! Runs the tasks of each stage side by side, and carries rows and watermarks from stage to stage.
+//! The tasks of all stages on one process, and the thread pool that runs them.
+//!
+//! The tasks of one stage run side by side. The stages run one after another, and rows and watermarks are carried from
+//! each to the next.
 
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::checkpoint::recovery::Earlier;
-use super::exchange::block::Parcel;
+use super::checkpoint::recovery::Recovery;
+use super::checkpoint::snapshot::ProcessSnapshot;
+use super::exchange::block::ShuffleBlock;
+use super::exchange::partitioner::ArrivalOrder;
 use super::exchange::shuffle::Shuffle;
-use super::executor::Share;
-use super::job_handle::StepStatus;
-use super::memory::Memory;
-use super::network::message::Link;
+use super::frontier::{Frontier, unless_ended};
+use super::memory::MemoryLimit;
+use super::metrics::StepStatus;
+use super::network::endpoint::Network;
 use super::network::placement::Placement;
-use super::rejects::Rejected;
-use super::source::split_queue::Feed;
-use super::task::{Node, Task, guard};
+use super::rejects::RejectLog;
+use super::source::split_queue::SplitQueue;
+use super::step_guard::StepGuard;
+use super::task::{StepInstance, Task};
 use crate::connector::{Barrier, SinkWriter};
 use crate::operator::Progress;
 use crate::plan::{Plan, StepId, StepKind};
 use crate::settings::{Settings, available_cores};
-use crate::state::StateSnapshot;
-use crate::state::checkpoint::OperatorSnapshot;
+use crate::state::checkpoint::{OperatorSnapshot, StoredRuns};
+use crate::state::{RestoredRun, StateSnapshot};
 use crate::time::{Millis, Watermark};
 use crate::{Error, Result};
 
-/// How far a step's output has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Front {
-    pub watermark: Watermark,
-    /// It has been silent too long to hold others back.
-    pub idle: bool,
-}
+/// The stack of a pool thread. Expressions and plans recurse deeply, above all in debug builds.
+const POOL_STACK_BYTES: usize = 16 << 20;
+/// The pool has a thread for each local partition of the widest stage, up to this many for each core.
+const MAX_THREADS_PER_CORE: usize = 4;
 
-impl Front {
-    /// That of a step with these inputs. When all that have not ended are idle, none holds the others back.
-    fn after(inputs: &[Self]) -> Self {
-        let open = || inputs.iter().filter(|input| input.watermark < Watermark::END);
-        match open().filter(|input| !input.idle).map(|input| input.watermark).min() {
-            Some(watermark) => Self { watermark, idle: false },
-            None => open().map(|input| input.watermark).max().map_or(
-                Self { watermark: Watermark::END, idle: false },
-                |watermark| Self { watermark, idle: true },
-            ),
-        }
-    }
-}
-
-/// Expressions and plans recurse deeply, above all in debug builds.
-const STACK_BYTES: usize = 16 << 20;
-
+/// This process's partitions of every stage of a job.
 pub struct Stages {
     plan: Arc<Plan>,
     pool: ThreadPool,
     placement: Arc<Placement>,
     shuffle: Shuffle,
-    /// For each stage, its partitions on this site.
+    /// For each stage, a task for each of its partitions on this process.
     tasks: Vec<Vec<Task>>,
-    /// For each step, on all sites: its output, and the furthest input short of the end that a partition took.
-    fronts: Vec<Front>,
-    taken: Vec<Watermark>,
-    rejected: Rejected,
-    pub memory: Memory,
+    /// For each step, how far its output has come on all processes.
+    frontiers: Vec<Frontier>,
+    /// For each step, the highest watermark that a partition on any process has received, short of the end of the input.
+    max_input_watermarks: Vec<Watermark>,
+    /// The rows rejected by the stages that have ended since the last [`Self::take_rejects`].
+    rejects: RejectLog,
+    memory: MemoryLimit,
 }
 
 impl Stages {
@@ -71,241 +59,304 @@ impl Stages {
         plan: &Arc<Plan>,
         settings: &Settings,
         placement: Arc<Placement>,
-        link: &Link,
+        network: &Network,
     ) -> Result<Self> {
-        let widest = (0..plan.steps.len()).map(|step| placement.own(step).len()).fold(1, usize::max);
-        let (memory, keeps_rejects) = (Memory::new(settings, widest), settings.rejects.is_some());
-        link.keep_within(memory.inbox());
-        let threads = widest.min(4 * available_cores());
-        let pool = ThreadPoolBuilder::new()
-            .num_threads(threads)
-            .stack_size(STACK_BYTES)
-            .thread_name(|n| format!("sakia-{n}"));
-        let pool = pool.build().map_err(|error| Error::failed(format!("cannot start threads: {error}")))?;
-        let tasks = plan.stages.iter().map(|stage| {
-            (placement.own(stage.steps[0]))
-                .map(|partition| Task::new(plan, stage, partition, keeps_rejects, memory.room()))
-                .collect()
-        });
+        let step_count = plan.steps.len();
+        let local_parallelism =
+            (0..step_count).map(|step| placement.local_partitions(step).len()).fold(1, usize::max);
+        let memory = MemoryLimit::new(settings, local_parallelism);
+        network.set_inbox_budget(memory.inbox_budget());
+        let pool = start_thread_pool(local_parallelism)?;
+
+        let keeps_rejects = settings.rejects.is_some();
+        let mut tasks = Vec::new();
+        for stage in &plan.stages {
+            let new_task = |partition| Task::new(plan, stage, partition, keeps_rejects, memory.task_budget());
+            tasks.push(placement.local_partitions(stage.steps[0]).map(new_task).collect::<Result<_>>()?);
+        }
         Ok(Self {
             plan: plan.clone(),
             pool,
-            tasks: tasks.collect::<Result<_>>()?,
-            shuffle: Shuffle::new(link.clone(), placement.clone()),
+            shuffle: Shuffle::new(network.clone(), placement.clone()),
             placement,
-            fronts: vec![Front { watermark: Watermark::START, idle: false }; plan.steps.len()],
-            taken: vec![Watermark::START; plan.steps.len()],
-            rejected: Rejected::new(keeps_rejects),
+            tasks,
+            frontiers: vec![Frontier::active(Watermark::START); step_count],
+            max_input_watermarks: vec![Watermark::START; step_count],
+            rejects: RejectLog::new(keeps_rejects),
             memory,
         })
     }
 
-    /// The partitions of a step, in order.
-    fn nodes(&self, step: StepId) -> impl Iterator<Item = &Node> {
-        self.tasks.iter().flatten().flat_map(|task| &task.nodes).filter(move |node| node.step == step)
+    pub fn memory(&self) -> &MemoryLimit {
+        &self.memory
     }
 
-    fn nodes_mut(&mut self, step: StepId) -> impl Iterator<Item = &mut Node> {
-        self.tasks.iter_mut().flatten().flat_map(|task| &mut task.nodes).filter(move |node| node.step == step)
+    /// The local partitions of a step, in order.
+    fn instances_mut(&mut self, step: StepId) -> impl Iterator<Item = &mut StepInstance> {
+        all_instances(&mut self.tasks).filter(move |instance| instance.step == step)
     }
 
-    pub fn attach(
+    /// Gives each local partition of a sink the writer that `open_writer` returns for the partition's number.
+    pub fn open_writers(
         &mut self,
         sink: StepId,
-        writer: impl Fn(usize) -> Result<Box<dyn SinkWriter>>,
+        open_writer: impl Fn(usize) -> Result<Box<dyn SinkWriter>>,
     ) -> Result<()> {
-        (self.placement.own(sink).zip(self.nodes_mut(sink)))
-            .try_for_each(|(partition, node)| writer(partition).map(|writer| node.writer = Some(writer)))
-    }
-
-    pub fn restore(&mut self, earlier: &Earlier) -> Result<()> {
-        for (id, step) in
-            self.plan.clone().steps.iter().enumerate().filter(|(_, step)| step.state().is_some())
-        {
-            let Some(part) = earlier.part(&step.name).filter(|_| !earlier.has_finished()) else { continue };
-            self.taken[id] =
-                Some(part.watermark).filter(|taken| *taken < Watermark::END).unwrap_or(Watermark::START);
-            let own = self.placement.own(id);
-            if own.is_empty() {
-                continue;
-            }
-            guard(&step.name, || {
-                earlier.load(part, &mut |run| {
-                    let shares = self
-                        .nodes_mut(id)
-                        .zip(run.split_by_partition(step.parallelism)?.into_iter().skip(own.start));
-                    shares
-                        .filter(|(_, rows)| rows.num_rows() > 0)
-                        .try_for_each(|(node, rows)| node.operator.restore(run.label.table, rows))?;
-                    self.keep_to_the_limit()
-                })?;
-                self.nodes_mut(id).try_for_each(|node| {
-                    node.taken = part.watermark;
-                    node.operator.resume(Progress {
-                        watermark: part.watermark,
-                        inputs: &[],
-                        now: earlier.clock(),
-                    })
-                })
-            })?;
+        let partitions = self.placement.local_partitions(sink);
+        for (partition, instance) in partitions.zip(self.instances_mut(sink)) {
+            instance.writer = Some(open_writer(partition)?);
         }
         Ok(())
     }
 
-    /// Decodes the splits of all sources, and pushes them through their stages. Each thread takes the
-    /// next split as it comes free.
-    pub fn read(&mut self, feeds: &[Feed], now: Millis) -> Result<()> {
-        let mut workers: Vec<Vec<(&Feed, &mut Task)>> = Vec::new();
-        for tasks in self.tasks.iter_mut().filter(|tasks| !tasks.is_empty()) {
-            let Some(feed) = feeds.iter().find(|feed| feed.step == tasks[0].nodes[0].step) else { continue };
-            workers.resize_with(workers.len().max(tasks.len().min(feed.len())), Vec::new);
-            workers.iter_mut().zip(tasks).for_each(|(worker, task)| worker.push((feed, task)));
+    /// Loads the state of every stateful step from the checkpoint, which may have had another parallelism.
+    pub fn restore(&mut self, recovery: &Recovery) -> Result<()> {
+        if recovery.has_finished() {
+            return Ok(());
         }
-        let busy = feeds.iter().map(Feed::len).sum::<usize>() > 1;
-        let work = |worker: Vec<(&Feed, &mut Task)>| {
-            worker.into_iter().for_each(|(feed, task)| feed.drain(task, now))
-        };
-        match busy {
-            true => self.pool.install(|| workers.into_par_iter().with_max_len(1).for_each(work)),
-            false => workers.into_iter().for_each(work),
-        }
-        feeds.iter().try_for_each(Feed::outcome)
-    }
-
-    /// Returns whether any of them has moved.
-    pub fn move_sources(&mut self, fronts: impl Iterator<Item = (StepId, Front)>) -> bool {
-        fronts.fold(false, |moved, (step, front)| {
-            moved | (std::mem::replace(&mut self.fronts[step], front) != front)
-        })
-    }
-
-    /// Runs the rest of a micro-batch: each stage takes its parcels and ends it, one stage after another.
-    pub fn run(&mut self, now: Millis) -> Result<()> {
-        let mut waiting: Vec<Parcel> = Vec::new();
-        for (stage, tasks) in self.plan.stages.iter().zip(&mut self.tasks) {
-            let head = stage.steps[0];
-            let (first, partitions) = (self.placement.own(head).start, self.plan.steps[head].parallelism);
-            let mut inboxes: Vec<Vec<Parcel>> = tasks.iter().map(|_| Vec::new()).collect();
-            waiting
-                .extract_if(.., |parcel| parcel.to.step == head)
-                .for_each(|parcel| inboxes[parcel.to.partition - first].push(parcel));
-            let inputs: Vec<Front> =
-                self.plan.steps[head].inputs.iter().map(|edge| self.fronts[edge.from]).collect();
-            let front = if inputs.is_empty() { self.fronts[head] } else { Front::after(&inputs) };
-            let watermarks: Vec<Watermark> = inputs.iter().map(|input| input.watermark).collect();
-            let work = |(nth, (task, mut inbox)): (usize, (&mut Task, Vec<Parcel>))| {
-                inbox.sort_by_key(|parcel| (parcel.to.input, parcel.to.order));
-                task.mail.place = (first + nth, partitions);
-                task.within(now, |task| {
-                    inbox.into_iter().try_for_each(|parcel| task.push(parcel.to.input, parcel.open()?))?;
-                    task.advance(Progress { watermark: front.watermark, inputs: &watermarks, now })
-                })
-            };
-            let results: Vec<Result<()>> = match tasks.len() > 1 && !inputs.is_empty() {
-                true => self.pool.install(|| {
-                    tasks.par_iter_mut().zip(inboxes).enumerate().with_max_len(1).map(work).collect()
-                }),
-                false => tasks.iter_mut().zip(inboxes).enumerate().map(work).collect(),
-            };
-            results.into_iter().collect::<Result<()>>()?;
-            let reached =
-                self.shuffle.end_stage(stage, tasks, &self.pool, &mut waiting, &mut self.rejected)?;
-            for (step, reached) in stage.steps.iter().zip(reached) {
-                (self.fronts[*step], self.taken[*step]) =
-                    (Front { watermark: reached.given, ..front }, reached.taken);
+        let plan = self.plan.clone();
+        for (id, step) in plan.steps.iter().enumerate() {
+            if step.state_spec().is_some()
+                && let Some(snapshot) = recovery.snapshot(&step.name)
+            {
+                self.max_input_watermarks[id] = unless_ended(snapshot.watermark);
+                StepGuard::for_step(&plan, step).run(|| self.restore_step(id, snapshot, recovery))?;
             }
         }
-        self.shuffle.end_micro_batch();
-        self.keep_to_the_limit()
+        Ok(())
     }
 
-    fn keep_to_the_limit(&mut self) -> Result<()> {
-        self.memory
-            .enforce(self.tasks.iter_mut().flatten().flat_map(|task| &mut task.nodes).collect(), &self.pool)
+    fn restore_step(
+        &mut self,
+        step: StepId,
+        snapshot: &OperatorSnapshot<StoredRuns>,
+        recovery: &Recovery,
+    ) -> Result<()> {
+        if self.placement.local_partitions(step).is_empty() {
+            return Ok(());
+        }
+        recovery.load_runs(snapshot, &mut |run| self.restore_run(step, run))?;
+        let progress = Progress { watermark: snapshot.watermark, inputs: &[], now: recovery.clock() };
+        for instance in self.instances_mut(step) {
+            instance.input_watermark = snapshot.watermark;
+            instance.operator.resume(progress)?;
+        }
+        Ok(())
+    }
+
+    /// Gives each local partition of a step the rows of `run` that belong to it.
+    fn restore_run(&mut self, step: StepId, run: RestoredRun) -> Result<()> {
+        let rows_by_partition = run.split_by_partition(self.plan.steps[step].parallelism)?;
+        let local_rows = rows_by_partition.into_iter().skip(self.placement.local_partitions(step).start);
+        for (instance, rows) in self.instances_mut(step).zip(local_rows) {
+            if rows.num_rows() > 0 {
+                instance.operator.restore(run.label.table, rows)?;
+            }
+        }
+        self.enforce_memory_limit()
+    }
+
+    /// The first part of a micro-batch: decodes the splits of all sources, and pushes their rows through the sources'
+    /// stages. Each thread takes the next split as it comes free.
+    pub fn process_splits(&mut self, queues: &[SplitQueue], now: Millis) -> Result<()> {
+        // The nth thread gets the nth task of each source, and drains the sources' queues one after another.
+        let mut work_by_thread: Vec<Vec<(&SplitQueue, &mut Task)>> = Vec::new();
+        for tasks in &mut self.tasks {
+            let Some(first_step) = tasks.first().map(Task::first_step) else { continue };
+            let Some(queue) = queues.iter().find(|queue| queue.step() == first_step) else { continue };
+            let threads = work_by_thread.len().max(tasks.len().min(queue.local_split_count()));
+            work_by_thread.resize_with(threads, Vec::new);
+            for (work, task) in work_by_thread.iter_mut().zip(tasks) {
+                work.push((queue, task));
+            }
+        }
+        let drain_queues = |work: Vec<(&SplitQueue, &mut Task)>| {
+            for (queue, task) in work {
+                queue.drain(task, now);
+            }
+        };
+        let split_count: usize = queues.iter().map(SplitQueue::local_split_count).sum();
+        if split_count > 1 {
+            self.pool.install(|| work_by_thread.into_par_iter().with_max_len(1).for_each(drain_queues));
+        } else {
+            for work in work_by_thread {
+                drain_queues(work);
+            }
+        }
+        for queue in queues {
+            queue.take_result()?;
+        }
+        Ok(())
+    }
+
+    /// Records where each source stands after its poll, and returns whether any of them has moved.
+    pub fn set_source_frontiers(&mut self, frontiers: impl Iterator<Item = (StepId, Frontier)>) -> bool {
+        let mut has_moved = false;
+        for (step, frontier) in frontiers {
+            has_moved |= self.frontiers[step] != frontier;
+            self.frontiers[step] = frontier;
+        }
+        has_moved
+    }
+
+    /// The second part of a micro-batch: one stage after another takes its rows and its watermark, and sends its output
+    /// to later stages. A source's stage has had its rows already, and takes only the watermark.
+    pub fn run_in_order(&mut self, now: Millis) -> Result<()> {
+        // The rows that have reached this process for stages that have not run yet.
+        let mut pending_blocks = Vec::new();
+        for stage in 0..self.plan.stages.len() {
+            self.run_stage(stage, &mut pending_blocks, now)?;
+        }
+        self.shuffle.end_micro_batch();
+        self.enforce_memory_limit()
+    }
+
+    fn run_stage(&mut self, index: usize, pending_blocks: &mut Vec<ShuffleBlock>, now: Millis) -> Result<()> {
+        let stage = &self.plan.stages[index];
+        let tasks = &mut self.tasks[index];
+        let first_step = stage.steps[0];
+        let partition_count = self.plan.steps[first_step].parallelism;
+        let first_partition = self.placement.local_partitions(first_step).start;
+
+        let mut blocks_by_task: Vec<Vec<ShuffleBlock>> = tasks.iter().map(|_| Vec::new()).collect();
+        for block in pending_blocks.extract_if(.., |block| block.destination.step == first_step) {
+            blocks_by_task[block.destination.partition - first_partition].push(block);
+        }
+
+        let edges = &self.plan.steps[first_step].inputs;
+        let is_source = edges.is_empty();
+        let inputs: Vec<Frontier> = edges.iter().map(|edge| self.frontiers[edge.from]).collect();
+        let frontier = if is_source { self.frontiers[first_step] } else { Frontier::combine(&inputs) };
+        let input_watermarks: Vec<Watermark> = inputs.iter().map(|input| input.watermark).collect();
+        let progress = Progress { watermark: frontier.watermark, inputs: &input_watermarks, now };
+
+        let run_task = |(offset, (task, blocks)): (usize, (&mut Task, Vec<ShuffleBlock>))| {
+            task.set_arrival_order(ArrivalOrder { index: first_partition + offset, count: partition_count });
+            task.run_guarded(now, |task| task.process_and_advance(blocks, progress))
+        };
+        // Every task runs even if one fails, and the error of the first partition is reported.
+        let results: Vec<Result<()>> = if tasks.len() > 1 && !is_source {
+            let work = tasks.par_iter_mut().zip(blocks_by_task).enumerate().with_max_len(1);
+            self.pool.install(|| work.map(run_task).collect())
+        } else {
+            tasks.iter_mut().zip(blocks_by_task).enumerate().map(run_task).collect()
+        };
+        for result in results {
+            result?;
+        }
+
+        let watermarks = self.shuffle.end_stage(stage, tasks, &self.pool, pending_blocks, &mut self.rejects)?;
+        for (&step, watermarks) in stage.steps.iter().zip(watermarks) {
+            self.frontiers[step] = Frontier { watermark: watermarks.min_output, is_idle: frontier.is_idle };
+            self.max_input_watermarks[step] = watermarks.max_input;
+        }
+        Ok(())
+    }
+
+    fn enforce_memory_limit(&mut self) -> Result<()> {
+        self.memory.enforce(all_instances(&mut self.tasks).collect(), &self.pool)
     }
 
     /// Whether every sink has all its rows.
-    pub fn have_ended(&self) -> bool {
-        let mut sinks = self
-            .plan
-            .steps
-            .iter()
-            .zip(&self.fronts)
-            .filter(|(step, _)| matches!(step.kind, StepKind::Sink(_)));
-        sinks.all(|(_, front)| front.watermark == Watermark::END)
+    pub fn have_sinks_ended(&self) -> bool {
+        let steps = self.plan.steps.iter().zip(&self.frontiers);
+        let mut sinks = steps.filter(|(step, _)| matches!(step.kind, StepKind::Sink(_)));
+        sinks.all(|(_, frontier)| frontier.watermark == Watermark::END)
     }
 
-    /// The furthest that any step below a source has come. It is ahead of the source only if that was idle.
-    pub fn furthest_below(&self, source: StepId) -> Watermark {
-        let mut below = vec![source];
+    /// The highest watermark that `source` or any step downstream of it has received. It is ahead of the source's own
+    /// only if the source was idle.
+    pub fn max_watermark_downstream(&self, source: StepId) -> Watermark {
+        let mut downstream = vec![source];
         for (id, step) in self.plan.steps.iter().enumerate() {
-            below.extend(step.inputs.iter().any(|edge| below.contains(&edge.from)).then_some(id));
-        }
-        below.into_iter().map(|step| self.taken[step]).max().unwrap_or(Watermark::START)
-    }
-
-    pub fn cut(&mut self, barrier: Barrier, with_state: bool) -> Result<Share<StateSnapshot>> {
-        let mut tasks: Vec<&mut Task> = self.tasks.iter_mut().flatten().collect();
-        let cut = |task: &mut &mut Task| task.within(barrier.now, |task| task.cut(barrier, with_state));
-        let cuts: Vec<_> = self.pool.install(|| tasks.par_iter_mut().with_max_len(1).map(cut).collect());
-        let mut by_step: Vec<(StateSnapshot, Vec<Value>)> =
-            self.plan.steps.iter().map(|_| Default::default()).collect();
-        for (task, cut) in tasks.iter().zip(cuts) {
-            for (node, (snapshot, staged)) in task.nodes.iter().zip(cut?) {
-                by_step[node.step].0.entries.extend(snapshot.entries);
-                by_step[node.step].1.extend(staged);
+            if step.inputs.iter().any(|edge| downstream.contains(&edge.from)) {
+                downstream.push(id);
             }
         }
-        let (mut parts, mut staged) = (Vec::new(), Vec::new());
-        for (id, (step, (runs, values))) in self.plan.steps.iter().zip(by_step).enumerate() {
-            if let Some(((shape, _), watermark)) =
-                step.state().zip(self.nodes(id).map(|node| node.taken).min())
+        downstream.into_iter().map(|step| self.max_input_watermarks[step]).max().unwrap_or(Watermark::START)
+    }
+
+    /// Has every sink writer stage its output and, with `include_state`, every operator list its runs.
+    pub fn snapshot(&mut self, barrier: Barrier, include_state: bool) -> Result<ProcessSnapshot<StateSnapshot>> {
+        let tasks: Vec<&mut Task> = self.tasks.iter_mut().flatten().collect();
+        let snapshot_task =
+            |task: &mut Task| task.run_guarded(barrier.now, |task| task.snapshot(barrier, include_state));
+        let task_snapshots: Vec<_> =
+            self.pool.install(|| tasks.into_par_iter().with_max_len(1).map(snapshot_task).collect());
+
+        let mut merged: Vec<MergedStepSnapshot> = self.plan.steps.iter().map(|_| Default::default()).collect();
+        for task_snapshot in task_snapshots {
+            for instance in task_snapshot? {
+                let step = &mut merged[instance.step];
+                step.state.entries.extend(instance.state.entries);
+                step.staged_outputs.extend(instance.staged_output);
+                step.input_watermarks.push(instance.input_watermark);
+            }
+        }
+
+        let mut snapshot = ProcessSnapshot { operators: Vec::new(), staged_outputs: Vec::new() };
+        for (step, merged) in self.plan.steps.iter().zip(merged) {
+            if let Some(spec) = step.state_spec()
+                && let Some(&watermark) = merged.input_watermarks.iter().min()
             {
-                parts.push(OperatorSnapshot {
+                snapshot.operators.push(OperatorSnapshot {
                     name: step.name.clone(),
-                    shape: shape.clone(),
+                    signature: spec.signature.clone(),
                     watermark,
                     value: Value::Null,
-                    runs,
+                    runs: merged.state,
                 });
             }
-            staged.extend(matches!(step.kind, StepKind::Sink(_)).then_some(values));
+            if matches!(step.kind, StepKind::Sink(_)) {
+                snapshot.staged_outputs.push(merged.staged_outputs);
+            }
         }
-        Ok(Share { parts, staged })
+        Ok(snapshot)
     }
 
-    pub fn take_rejects(&mut self) -> Rejected {
-        let mut all = Rejected::new(false);
-        all.take_from(&mut self.rejected);
-        self.tasks.iter_mut().flatten().for_each(|task| all.take_from(&mut task.mail.rejected));
-        all
+    /// The rows that were rejected since the last call.
+    pub fn take_rejects(&mut self) -> RejectLog {
+        let mut rejects = RejectLog::new(false);
+        rejects.append(&mut self.rejects);
+        // A task still holds rejects if its stage failed before it ended.
+        for task in self.tasks.iter_mut().flatten() {
+            rejects.append(task.rejects_mut());
+        }
+        rejects
     }
 
-    /// What each step has done since the last call, and where it stands.
-    pub fn take_totals(&mut self) -> Vec<StepStatus> {
-        let mut steps: Vec<_> = self.fronts.iter().map(|front| StepStatus::at(front.watermark)).collect();
-        for node in self.tasks.iter_mut().flatten().flat_map(|task| &mut task.nodes) {
-            let (step, totals) = (&mut steps[node.step], std::mem::take(&mut node.totals));
-            step.rows_in += totals.rows_in;
-            step.rows_out += totals.rows_out;
-            step.busy_time += totals.busy;
-            step.state_bytes += node.operator.state_bytes() as u64;
+    /// What each step has done on this process since the last call, with its present watermark and state size.
+    pub fn take_step_metrics(&mut self) -> Vec<StepStatus> {
+        let mut steps: Vec<_> = self.frontiers.iter().map(|frontier| StepStatus::new(frontier.watermark)).collect();
+        for instance in all_instances(&mut self.tasks) {
+            let counts = std::mem::take(&mut instance.counts);
+            let step = &mut steps[instance.step];
+            step.rows_in += counts.rows_in;
+            step.rows_out += counts.rows_out;
+            step.busy_time += counts.busy_time;
+            step.state_bytes += instance.operator.state_bytes() as u64;
         }
         steps
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use arrow::datatypes::TimeUnit;
+/// The snapshots of all local partitions of one step, in the order of the partitions.
+#[derive(Default)]
+struct MergedStepSnapshot {
+    state: StateSnapshot,
+    staged_outputs: Vec<Value>,
+    input_watermarks: Vec<Watermark>,
+}
 
-    use super::*;
+fn all_instances(tasks: &mut [Vec<Task>]) -> impl Iterator<Item = &mut StepInstance> {
+    tasks.iter_mut().flatten().flat_map(|task| &mut task.instances)
+}
 
-    #[test]
-    fn idle_inputs_hold_nothing_back() {
-        let front = |second, idle| Front { watermark: Watermark::from_ticks(second, TimeUnit::Second), idle };
-        assert_eq!(Front::after(&[front(1, false), front(5, false)]), front(1, false));
-        assert_eq!(Front::after(&[front(1, true), front(5, false)]), front(5, false));
-        assert_eq!(Front::after(&[front(1, true), front(5, true), front(i64::MAX, false)]), front(5, true));
-    }
+fn start_thread_pool(local_parallelism: usize) -> Result<ThreadPool> {
+    ThreadPoolBuilder::new()
+        .num_threads(local_parallelism.min(MAX_THREADS_PER_CORE * available_cores()))
+        .stack_size(POOL_STACK_BYTES)
+        .thread_name(|index| format!("sakia-{index}"))
+        .build()
+        .map_err(|error| Error::failed(format!("cannot start threads: {error}")).with_source(error))
 }

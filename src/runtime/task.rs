@@ -1,14 +1,15 @@
-//! One partition of a stage: it pushes each chunk through the stage's steps while it is in cache.
+//! A task is one partition of a stage. Its steps are chained: each chunk is pushed through all of them, by direct calls,
+//! while it is in cache.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::exchange::block::{Address, Parcel};
-use super::exchange::partitioner::Exchange;
-use super::rejects::Rejected;
+use super::exchange::block::{BlockDestination, ShuffleBlock};
+use super::exchange::partitioner::{ArrivalOrder, Partitioner};
+use super::rejects::RejectLog;
+use super::step_guard::StepGuard;
 use crate::chunk::{Chunk, logical_bytes};
 use crate::connector::{Barrier, SinkWriter};
 use crate::operator::project::UnionOperator;
@@ -18,58 +19,120 @@ use crate::state::{MemoryBudget, StateSnapshot};
 use crate::time::{Millis, Watermark};
 use crate::{Error, Result};
 
-/// What a step has done since it was last asked.
+/// One partition of a stage.
+pub struct Task {
+    /// One for each of the stage's steps, in their order. They form a tree whose root is the first.
+    pub instances: Vec<StepInstance>,
+    context: TaskContext,
+}
+
+/// One partition of one step.
+pub struct StepInstance {
+    pub step: StepId,
+    pub guard: StepGuard,
+    /// For a source or a sink, an operator that passes its rows and watermark on unchanged.
+    pub operator: Box<dyn Operator>,
+    /// Set on a sink, where it gets the rows in place of `operator`.
+    pub writer: Option<Box<dyn SinkWriter>>,
+    wiring: Wiring,
+    /// The watermark that the step received at the end of the last micro-batch.
+    pub input_watermark: Watermark,
+    /// The watermark that the step emitted at the end of the last micro-batch.
+    pub output_watermark: Watermark,
+    pub counts: StepCounts,
+}
+
+/// What a step instance has done since its counts were last taken.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Totals {
+pub struct StepCounts {
     pub rows_in: u64,
     pub rows_out: u64,
-    pub busy: Duration,
+    /// The time in the step itself, without the steps that are chained after it.
+    pub busy_time: Duration,
 }
 
-pub struct Task {
-    /// In the order of the stage's steps.
-    pub nodes: Vec<Node>,
-    pub mail: Mail,
-}
-
-pub struct Node {
+/// What one step instance contributes to a checkpoint.
+pub struct InstanceSnapshot {
     pub step: StepId,
-    pub name: Arc<str>,
-    pub operator: Box<dyn Operator>,
-    /// Set on a sink, whose operator is never used.
-    pub writer: Option<Box<dyn SinkWriter>>,
-    links: Links,
-    /// The watermarks that it took and gave at the end of the last micro-batch.
-    pub taken: Watermark,
-    pub given: Watermark,
-    pub totals: Totals,
+    pub state: StateSnapshot,
+    /// For a sink, what its writer has staged.
+    pub staged_output: Option<Value>,
+    pub input_watermark: Watermark,
 }
 
-struct Links {
-    /// Indices into the task's nodes.
+/// Where a step instance's rows come from and go to.
+struct Wiring {
+    /// The index of the task's instance that feeds this one. The first instance has none.
     parent: Option<usize>,
+    /// The indices of the task's instances that this one feeds.
     children: Vec<usize>,
-    exits: Vec<Exit>,
+    exchanges: Vec<OutgoingExchange>,
 }
 
-struct Exit {
+/// An edge to a step of another stage.
+struct OutgoingExchange {
     step: StepId,
+    /// Which input of that step the edge is.
     input: usize,
-    exchange: Exchange,
+    partitioner: Partitioner,
 }
 
-/// What leaves a task.
-pub struct Mail {
-    parcels: Vec<Parcel>,
-    /// What the parcels weigh. A stage that reads a source sends no more than its micro-batch, and keeps no count.
-    sent_bytes: Option<usize>,
-    room: MemoryBudget,
-    pub rejected: Rejected,
-    /// The rows that it works on are the `place.0`th of `place.1` parts of the stage's, in arrival order.
-    pub place: (usize, usize),
+/// What the step instances of a task share: the present micro-batch, and the output that leaves the task.
+struct TaskContext {
+    /// The processing time of the micro-batch.
     now: Millis,
-    /// The step that is running, for a panic to be blamed on.
-    running: Arc<str>,
+    /// Where the rows that the task is working on stand among those of the whole stage.
+    arrival_order: ArrivalOrder,
+    /// The step that is running, to which a panic or a rejected row is attributed.
+    running_step: StepGuard,
+    /// The rows for later stages.
+    blocks: Vec<ShuffleBlock>,
+    /// The size of `blocks`, which spill once it passes the budget. It is `None` in a source's stage, whose output is
+    /// bounded by the size of a micro-batch.
+    block_bytes: Option<usize>,
+    memory_budget: MemoryBudget,
+    rejects: RejectLog,
+}
+
+impl StepInstance {
+    fn new(plan: &Plan, stage: &Stage, id: StepId, partition: usize) -> Result<Self> {
+        let step = &plan.steps[id];
+        let guard = StepGuard::for_step(plan, step);
+        let operator = match &step.kind {
+            StepKind::Operator(spec) => guard.run(|| (spec.build)(partition))?,
+            StepKind::Source(_) | StepKind::Sink(_) => Box::new(UnionOperator),
+        };
+        Ok(Self {
+            step: id,
+            guard,
+            operator,
+            writer: None,
+            wiring: Wiring::new(plan, stage, id, partition),
+            input_watermark: Watermark::START,
+            output_watermark: Watermark::START,
+            counts: StepCounts::default(),
+        })
+    }
+}
+
+impl Wiring {
+    fn new(plan: &Plan, stage: &Stage, id: StepId, partition: usize) -> Self {
+        let index_in_stage = |step: StepId| stage.steps.iter().position(|member| *member == step);
+        let parent = plan.steps[id].inputs.first().and_then(|edge| index_in_stage(edge.from));
+        let mut children = Vec::new();
+        let mut exchanges = Vec::new();
+        for (consumer_id, consumer) in plan.steps.iter().enumerate() {
+            for (input, edge) in consumer.inputs.iter().enumerate().filter(|(_, edge)| edge.from == id) {
+                if let Some(child) = index_in_stage(consumer_id) {
+                    children.push(child);
+                } else {
+                    let partitioner = Partitioner::new(edge.routing.clone(), partition, consumer.parallelism);
+                    exchanges.push(OutgoingExchange { step: consumer_id, input, partitioner });
+                }
+            }
+        }
+        Self { parent, children, exchanges }
+    }
 }
 
 impl Task {
@@ -78,213 +141,250 @@ impl Task {
         stage: &Stage,
         partition: usize,
         keeps_rejects: bool,
-        room: MemoryBudget,
+        memory_budget: MemoryBudget,
     ) -> Result<Self> {
-        let within = |id: StepId| stage.steps.iter().position(|own| *own == id);
-        let node = |&id: &StepId| {
-            let step = &plan.steps[id];
-            let parent = step.inputs.first().and_then(|edge| within(edge.from));
-            let mut links = Links { parent, children: Vec::new(), exits: Vec::new() };
-            for (reader, below) in plan.steps.iter().enumerate() {
-                for (input, edge) in below.inputs.iter().enumerate().filter(|(_, edge)| edge.from == id) {
-                    let exchange = Exchange::new(edge.routing.clone(), partition, below.parallelism);
-                    match within(reader) {
-                        Some(child) => links.children.push(child),
-                        None => links.exits.push(Exit { step: reader, input, exchange }),
-                    }
-                }
-            }
-            let operator = match &step.kind {
-                StepKind::Operator(recipe) => guard(&step.name, || (recipe.build)(partition))?,
-                StepKind::Source(_) | StepKind::Sink(_) => Box::new(UnionOperator),
-            };
-            let (taken, given, name) = (Watermark::START, Watermark::START, step.name.as_str().into());
-            Ok(Node {
-                step: id,
-                name,
-                operator,
-                writer: None,
-                links,
-                taken,
-                given,
-                totals: Totals::default(),
-            })
+        let new_instance = |&step: &StepId| StepInstance::new(plan, stage, step, partition);
+        let instances: Vec<StepInstance> = stage.steps.iter().map(new_instance).collect::<Result<_>>()?;
+        let first_step = &plan.steps[stage.steps[0]];
+        let is_source = first_step.inputs.is_empty();
+        let context = TaskContext {
+            now: Millis::default(),
+            arrival_order: ArrivalOrder { index: partition, count: first_step.parallelism },
+            running_step: instances[0].guard.clone(),
+            blocks: Vec::new(),
+            block_bytes: if is_source { None } else { Some(0) },
+            memory_budget,
+            rejects: RejectLog::new(keeps_rejects),
         };
-        let nodes: Vec<Node> = stage.steps.iter().map(node).collect::<Result<_>>()?;
-        let (rejected, running) = (Rejected::new(keeps_rejects), nodes[0].name.clone());
-        let sent_bytes = (!plan.steps[stage.steps[0]].inputs.is_empty()).then_some(0);
-        let place = (partition, plan.steps[stage.steps[0]].parallelism);
-        Ok(Self {
-            nodes,
-            mail: Mail {
-                parcels: Vec::new(),
-                sent_bytes,
-                room,
-                rejected,
-                place,
-                now: Millis::default(),
-                running,
-            },
-        })
+        Ok(Self { instances, context })
     }
 
-    /// Runs `work` as part of the micro-batch at `now`. A panic becomes an error of the step it was in.
-    pub fn within<T>(&mut self, now: Millis, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    /// The step at which rows enter the task.
+    pub fn first_step(&self) -> StepId {
+        self.instances[0].step
+    }
+
+    /// Says where the rows that are pushed from here on stand among those of the whole stage.
+    pub fn set_arrival_order(&mut self, order: ArrivalOrder) {
+        self.context.arrival_order = order;
+    }
+
+    pub fn rejects_mut(&mut self) -> &mut RejectLog {
+        &mut self.context.rejects
+    }
+
+    /// Takes the rows that the task has emitted for later stages.
+    pub fn take_blocks(&mut self) -> Vec<ShuffleBlock> {
+        if let Some(bytes) = &mut self.context.block_bytes {
+            *bytes = 0;
+        }
+        std::mem::take(&mut self.context.blocks)
+    }
+
+    /// Runs `work` as part of the micro-batch at `now`. A panic becomes an error of the step in which it happened.
+    ///
+    /// The methods below, which call operators, must be called within this.
+    pub fn run_guarded<T>(&mut self, now: Millis, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         now.set_micro_batch_clock();
-        (self.mail.now, self.mail.running) = (now, self.nodes[0].name.clone());
+        self.context.now = now;
+        self.context.running_step = self.instances[0].guard.clone();
         catch_unwind(AssertUnwindSafe(|| work(self)))
-            .unwrap_or_else(|panic| Err(panicked(panic.as_ref(), &self.mail.running)))
+            .unwrap_or_else(|panic| Err(self.context.running_step.panic_error(panic.as_ref())))
     }
 
-    pub fn take_parcels(&mut self) -> Vec<Parcel> {
-        self.mail.sent_bytes = self.mail.sent_bytes.and(Some(0));
-        std::mem::take(&mut self.mail.parcels)
-    }
-
+    /// Pushes a chunk into an input of the first step, and so through the whole chain.
     pub fn push(&mut self, input: usize, chunk: Chunk) -> Result<()> {
-        push(&mut self.nodes, 0, &mut self.mail, input, chunk)
+        push_chunk(&mut self.instances, 0, &mut self.context, input, chunk)
     }
 
+    /// Has each operator emit the rows that it holds back only to save work.
     pub fn flush(&mut self) -> Result<()> {
-        (0..self.nodes.len()).try_for_each(|at| {
-            call(&mut self.nodes[at..], at, &mut self.mail, |operator, _, out| operator.flush(out))
-        })
-    }
-
-    /// Ends the micro-batch in each step, given the progress of the first.
-    pub fn advance(&mut self, head: Progress) -> Result<()> {
-        for at in 0..self.nodes.len() {
-            let above = self.nodes[at].links.parent.map(|parent| [self.nodes[parent].given]);
-            let progress =
-                above.as_ref().map_or(head, |above| Progress { watermark: above[0], inputs: above, ..head });
-            let progress = Progress { watermark: progress.watermark.max(self.nodes[at].taken), ..progress };
-            let given = call(&mut self.nodes[at..], at, &mut self.mail, |operator, writer, out| {
-                writer.map_or(Ok(()), SinkWriter::flush)?;
-                operator.flush(out)?;
-                operator.advance(progress, out)
-            })?;
-            let node = &mut self.nodes[at];
-            (node.taken, node.given) = (progress.watermark, given.max(node.given));
+        for index in 0..self.instances.len() {
+            self.call(index, |operator, _, output| operator.flush(output))?;
         }
         Ok(())
     }
 
-    /// Each step's state, and each sink's staged output.
-    pub fn cut(&mut self, barrier: Barrier, with_state: bool) -> Result<Vec<(StateSnapshot, Option<Value>)>> {
-        let steps = 0..self.nodes.len();
-        let one = |at: usize| {
-            call(&mut self.nodes[at..], at, &mut self.mail, |operator, writer, _| {
-                let mut snapshot = StateSnapshot::default();
-                if with_state {
-                    operator.checkpoint(&mut snapshot)?;
+    /// Pushes the rows that earlier stages sent, input by input and in arrival order, and then ends the micro-batch with
+    /// the `progress` of the first step's inputs.
+    pub fn process_and_advance(&mut self, mut blocks: Vec<ShuffleBlock>, progress: Progress) -> Result<()> {
+        blocks.sort_by_key(|block| (block.destination.input, block.destination.arrival_index));
+        for block in blocks {
+            self.push(block.destination.input, block.into_chunk()?)?;
+        }
+        for index in 0..self.instances.len() {
+            match self.instances[index].wiring.parent {
+                None => self.advance_instance(index, progress)?,
+                Some(parent) => {
+                    let watermark = self.instances[parent].output_watermark;
+                    self.advance_instance(index, Progress { watermark, inputs: &[watermark], ..progress })?;
                 }
-                Ok((snapshot, writer.map(|writer| writer.stage(barrier)).transpose()?))
-            })
-        };
-        steps.map(one).collect()
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the micro-batch in one step. Neither its input watermark nor its output watermark ever falls.
+    fn advance_instance(&mut self, index: usize, mut progress: Progress) -> Result<()> {
+        progress.watermark = progress.watermark.max(self.instances[index].input_watermark);
+        let output_watermark = self.call(index, |operator, writer, output| {
+            if let Some(writer) = writer {
+                writer.flush()?;
+            }
+            operator.flush(output)?;
+            operator.advance(progress, output)
+        })?;
+        let instance = &mut self.instances[index];
+        instance.input_watermark = progress.watermark;
+        instance.output_watermark = instance.output_watermark.max(output_watermark);
+        Ok(())
+    }
+
+    /// Has each sink writer stage its output and, with `include_state`, each operator list its runs.
+    pub fn snapshot(&mut self, barrier: Barrier, include_state: bool) -> Result<Vec<InstanceSnapshot>> {
+        let mut snapshots = Vec::new();
+        for index in 0..self.instances.len() {
+            let mut state = StateSnapshot::default();
+            let staged_output = self.call(index, |operator, writer, _| {
+                if include_state {
+                    operator.checkpoint(&mut state)?;
+                }
+                writer.map(|writer| writer.stage(barrier)).transpose()
+            })?;
+            let StepInstance { step, input_watermark, .. } = self.instances[index];
+            snapshots.push(InstanceSnapshot { step, state, staged_output, input_watermark });
+        }
+        Ok(snapshots)
+    }
+
+    fn call<T>(&mut self, index: usize, work: impl StepCall<T>) -> Result<T> {
+        call_instance(&mut self.instances[index..], index, &mut self.context, work)
     }
 }
 
-/// Runs `work`, and blames the step for its error or panic.
-pub fn guard<T>(step: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let result =
-        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(panicked(panic.as_ref(), step)));
-    result.map_err(|error| error.at(step))
+/// A call on a step instance. It gets the operator, the writer if the step is a sink, and the step's output.
+trait StepCall<T>:
+    FnOnce(&mut dyn Operator, Option<&mut (dyn SinkWriter + 'static)>, &mut dyn Downstream) -> Result<T>
+{
 }
 
-fn panicked(panic: &(dyn std::any::Any + Send), step: &str) -> Error {
-    let message =
-        panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    Error::failed(format!("a step panicked: {}", message.unwrap_or("no message"))).at(step)
+impl<T, F> StepCall<T> for F where
+    F: FnOnce(&mut dyn Operator, Option<&mut (dyn SinkWriter + 'static)>, &mut dyn Downstream) -> Result<T>
+{
 }
 
-/// `nodes` starts with the one to push to, which is the task's `at`th.
-fn push(nodes: &mut [Node], at: usize, mail: &mut Mail, input: usize, chunk: Chunk) -> Result<()> {
-    nodes[0].totals.rows_in += chunk.len() as u64;
-    call(nodes, at, mail, |operator, writer, out| match writer {
-        Some(writer) => writer.write(&chunk, out.now()),
-        None => operator.process(input, chunk, out),
+/// Pushes a chunk into `instances[0]`, which has this `index` in its task.
+fn push_chunk(
+    instances: &mut [StepInstance],
+    index: usize,
+    context: &mut TaskContext,
+    input: usize,
+    chunk: Chunk,
+) -> Result<()> {
+    instances[0].counts.rows_in += chunk.len() as u64;
+    call_instance(instances, index, context, |operator, writer, output| match writer {
+        Some(writer) => writer.write(&chunk, output.now()),
+        None => operator.process(input, chunk, output),
     })
 }
 
-fn call<T>(
-    nodes: &mut [Node],
-    at: usize,
-    mail: &mut Mail,
-    work: impl FnOnce(
-        &mut dyn Operator,
-        Option<&mut (dyn SinkWriter + 'static)>,
-        &mut dyn Downstream,
-    ) -> Result<T>,
+/// Runs `work` on `instances[0]`, which has this `index` in its task, and counts its output and its time. The rest of
+/// `instances` are the task's later ones, to which it may emit.
+fn call_instance<T>(
+    instances: &mut [StepInstance],
+    index: usize,
+    context: &mut TaskContext,
+    work: impl StepCall<T>,
 ) -> Result<T> {
-    let Some((node, below)) = nodes.split_first_mut() else {
+    let Some((instance, later_instances)) = instances.split_first_mut() else {
         return Err(Error::internal("a stage has no steps"));
     };
-    let caller = std::mem::replace(&mut mail.running, node.name.clone());
-    let mut out =
-        Below { links: &mut node.links, nodes: below, first: at + 1, mail, rows: 0, busy: Duration::ZERO };
+    // A panic skips the line that restores the caller, so `running_step` then still names the step that panicked.
+    let calling_step = std::mem::replace(&mut context.running_step, instance.guard.clone());
+    let mut output = ChainedOutput {
+        wiring: &mut instance.wiring,
+        later_instances,
+        first_later_index: index + 1,
+        context,
+        emitted_rows: 0,
+        time_in_children: Duration::ZERO,
+    };
     let started = Instant::now();
-    let result = work(node.operator.as_mut(), node.writer.as_deref_mut(), &mut out);
-    node.totals.rows_out += out.rows;
-    node.totals.busy += started.elapsed().saturating_sub(out.busy);
-    mail.running = caller;
-    result.map_err(|error| error.at(node.name.as_ref()))
+    let result = work(instance.operator.as_mut(), instance.writer.as_deref_mut(), &mut output);
+    instance.counts.rows_out += output.emitted_rows;
+    instance.counts.busy_time += started.elapsed().saturating_sub(output.time_in_children);
+    context.running_step = calling_step;
+    result.map_err(|error| instance.guard.attribute(error))
 }
 
-/// What comes after one node.
-struct Below<'a> {
-    links: &'a mut Links,
-    /// The task's nodes from the `first`th on.
-    nodes: &'a mut [Node],
-    first: usize,
-    mail: &'a mut Mail,
-    rows: u64,
-    /// The time that its children took.
-    busy: Duration,
+/// The output of one step instance during one call. It sends each chunk to the exchanges and pushes it to the children.
+struct ChainedOutput<'a> {
+    wiring: &'a mut Wiring,
+    /// The task's instances from `first_later_index` on.
+    later_instances: &'a mut [StepInstance],
+    first_later_index: usize,
+    context: &'a mut TaskContext,
+    emitted_rows: u64,
+    time_in_children: Duration,
 }
 
-impl Downstream for Below<'_> {
+impl ChainedOutput<'_> {
+    /// Partitions a chunk into blocks for later stages. They spill to disk once the task is over its budget.
+    fn send_to_exchanges(&mut self, chunk: &Chunk) -> Result<()> {
+        let TaskContext { blocks, block_bytes, arrival_order, memory_budget, .. } = &mut *self.context;
+        let first_new_block = blocks.len();
+        for OutgoingExchange { step, input, partitioner } in &mut self.wiring.exchanges {
+            partitioner.partition(chunk.clone(), *arrival_order, |partition, rows| {
+                let destination =
+                    BlockDestination { step: *step, partition, input: *input, arrival_index: arrival_order.index };
+                blocks.push(ShuffleBlock::new(destination, rows));
+            })?;
+        }
+        if let Some(block_bytes) = block_bytes {
+            *block_bytes += logical_bytes(&chunk.batch);
+            if *block_bytes > memory_budget.bytes {
+                for block in &mut blocks[first_new_block..] {
+                    block.spill(&memory_budget.disk)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn push_to_children(&mut self, chunk: Chunk) -> Result<()> {
+        let started = Instant::now();
+        // `repeat_n` gives the last child the chunk itself, and clones it only for the others.
+        let copies = std::iter::repeat_n(chunk, self.wiring.children.len());
+        for (&child, chunk) in self.wiring.children.iter().zip(copies) {
+            let instances = &mut self.later_instances[child - self.first_later_index..];
+            push_chunk(instances, child, self.context, 0, chunk)?;
+        }
+        self.time_in_children += started.elapsed();
+        Ok(())
+    }
+}
+
+impl Downstream for ChainedOutput<'_> {
     fn emit(&mut self, chunk: Chunk) -> Result<()> {
         if chunk.is_empty() {
             return Ok(());
         }
-        self.rows += chunk.len() as u64;
-        let (place @ (order, _), posted) = (self.mail.place, self.mail.parcels.len());
-        for Exit { step, input, exchange } in &mut self.links.exits {
-            let send = |partition, chunk| {
-                self.mail
-                    .parcels
-                    .push(Parcel::new(Address { step: *step, partition, input: *input, order }, chunk))
-            };
-            exchange.route(chunk.clone(), place, send)?;
+        self.emitted_rows += chunk.len() as u64;
+        if !self.wiring.exchanges.is_empty() {
+            self.send_to_exchanges(&chunk)?;
         }
-        if let Some(sent) = self.mail.sent_bytes.as_mut().filter(|_| !self.links.exits.is_empty()) {
-            *sent += logical_bytes(&chunk.batch);
-            if *sent > self.mail.room.bytes {
-                self.mail.parcels[posted..]
-                    .iter_mut()
-                    .try_for_each(|parcel| parcel.spill(&self.mail.room.disk))?;
-            }
-        }
-        let started = Instant::now();
-        for (child, chunk) in
-            self.links.children.iter().zip(std::iter::repeat_n(chunk, self.links.children.len()))
-        {
-            push(&mut self.nodes[child - self.first..], *child, self.mail, 0, chunk)?;
-        }
-        self.busy += started.elapsed();
-        Ok(())
+        self.push_to_children(chunk)
     }
 
     fn reject(&mut self, reason: RejectReason, rows: &Chunk) -> Result<()> {
-        self.mail.rejected.add_rows(reason, rows, &self.mail.running)
+        self.context.rejects.add_rows(reason, rows, self.context.running_step.name())
     }
 
     fn now(&self) -> Millis {
-        self.mail.now
+        self.context.now
     }
 
     fn memory_budget(&self) -> Option<MemoryBudget> {
-        Some(self.mail.room.clone())
+        Some(self.context.memory_budget.clone())
     }
 }

@@ -1,194 +1,252 @@
-//! The commit protocol: make output durable, write the manifest, publish, clean up. It runs on a
-//! thread of its own while micro-batches go on.
+//! The two-phase commit of a checkpoint, which runs on a thread of its own while micro-batches go on.
+//!
+//! 1. Each sink *prepares*: it makes its staged output durable, still hidden from readers.
+//! 2. The manifest is written. This is the commit point.
+//! 3. Each sink *commits*: it publishes that output. After a crash, the next attempt repeats this step.
+//! 4. Older checkpoints are removed.
+//!
+//! A job without checkpoints takes steps 1 and 3 once, at its end.
 
 use std::collections::BTreeMap;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::recovery::Earlier;
+use super::recovery::Recovery;
+use super::snapshot::ProcessSnapshot;
 use crate::connector::{Barrier, SinkAttempt, SinkCommitter, SinkConnector};
 use crate::plan::Plan;
-use crate::runtime::executor::Share;
-use crate::runtime::job_handle::{JobHandle, Report};
-use crate::runtime::network::message::{Link, Topic};
-use crate::runtime::task::guard;
+use crate::runtime::job_handle::JobHandle;
+use crate::runtime::metrics::Report;
+use crate::runtime::network::endpoint::Network;
+use crate::runtime::network::message::Channel;
+use crate::runtime::step_guard::StepGuard;
 use crate::stack::thread_spawn_error;
 use crate::state::StateSnapshot;
 use crate::state::checkpoint::{
-    Checkpoint, CheckpointId, CheckpointStore, Epoch, OperatorSnapshot, PlanVersion, StepFingerprint,
-    StoredRuns,
+    Checkpoint, CheckpointId, CheckpointStore, Epoch, OperatorSnapshot, PlanVersion, StepFingerprint, StoredRuns,
 };
 use crate::time::Watermark;
 use crate::{Error, Result};
 
-/// A job as it stood between two micro-batches.
-pub struct Cut {
+/// A checkpoint whose snapshots have been taken, and which is still to be committed. The workers' snapshots arrive
+/// over the network.
+pub struct PendingCheckpoint {
     pub barrier: Barrier,
-    /// The driver's. Its sinks are in the order in which they were opened.
-    pub share: Share<StateSnapshot>,
-    pub totals: Report,
+    pub driver_snapshot: ProcessSnapshot<StateSnapshot>,
+    /// The job's totals at the barrier, which a rollback to this checkpoint restores.
+    pub report: Report,
 }
 
-pub struct Commits {
-    claim: Epoch,
-    resumable: bool,
-    bounded: bool,
-    /// One of these two holds the protocol.
-    idle: Option<Protocol>,
-    busy: Option<JoinHandle<(Protocol, Result<()>)>>,
+/// Opens a job's sinks on the driver, and runs one commit at a time in the background.
+///
+/// Dropping it before the last commit aborts the sinks.
+pub struct CheckpointCoordinator {
+    epoch: Epoch,
+    has_checkpoints: bool,
+    is_job_bounded: bool,
+    /// The protocol is here between commits, and on `commit_thread` during one.
+    idle_protocol: Option<CommitProtocol>,
+    commit_thread: Option<JoinHandle<(CommitProtocol, Result<()>)>>,
 }
 
-struct Protocol {
-    checkpoints: Option<CheckpointStore>,
-    /// Each with its part's name and shape.
-    sinks: Vec<(String, String, Box<dyn SinkCommitter>)>,
+/// Everything that a commit needs.
+struct CommitProtocol {
+    /// `None` if the job has no checkpoints.
+    store: Option<CheckpointStore>,
+    /// In the order in which they were opened.
+    sinks: Vec<OpenSink>,
     fingerprints: BTreeMap<String, StepFingerprint>,
     plan_version: PlanVersion,
-    control: JobHandle,
-    link: Link,
-    /// The last barrier has been committed, and whatever is still staged has a later run to publish it.
-    complete: bool,
+    handle: JobHandle,
+    network: Network,
+    /// The last barrier has been committed, and a later run can publish whatever is still staged. The sinks must then
+    /// not be aborted.
+    is_complete: bool,
 }
 
-impl Protocol {
-    fn commit(&mut self, Cut { barrier, share: Share { mut parts, mut staged }, totals }: Cut) -> Result<()> {
-        let (started, mut others) = (Instant::now(), Vec::new());
-        for share in self.link.gather::<Share<StoredRuns>>(Topic::Share)? {
-            others.extend(share.parts);
-            staged.iter_mut().zip(share.staged).for_each(|(all, more)| all.extend(more));
+struct OpenSink {
+    /// Its name is that of the sink's snapshot.
+    guard: StepGuard,
+    signature: String,
+    committer: Box<dyn SinkCommitter>,
+}
+
+impl CheckpointCoordinator {
+    /// Takes the checkpoint store and the epoch out of `recovery`.
+    pub fn new(recovery: &mut Recovery, plan: &Plan, handle: &JobHandle, network: &Network) -> Self {
+        let mut protocol = CommitProtocol {
+            store: recovery.store.take(),
+            sinks: Vec::new(),
+            fingerprints: plan.fingerprints(),
+            plan_version: plan.version,
+            handle: handle.clone(),
+            network: network.clone(),
+            is_complete: recovery.has_finished(),
+        };
+        // A finished job has no more commits that would remove the manifest before this process's claim.
+        if protocol.is_complete {
+            protocol.remove_old_checkpoints();
         }
-        for ((name, shape, committer), staged) in self.sinks.iter_mut().zip(staged) {
-            let value = guard(name, || committer.prepare(staged, barrier))?;
-            let (name, shape) = (name.clone(), shape.clone());
-            parts.push(OperatorSnapshot {
-                name,
-                shape,
-                watermark: Watermark::START,
-                value,
-                runs: StateSnapshot::default(),
-            });
+        let has_checkpoints = recovery.epoch.is_some();
+        let epoch_without_checkpoints = || Epoch { job: format!("{:016x}", rand::random::<u64>()), attempt: 0 };
+        Self {
+            epoch: recovery.epoch.take().unwrap_or_else(epoch_without_checkpoints),
+            has_checkpoints,
+            is_job_bounded: plan.is_bounded(),
+            idle_protocol: Some(protocol),
+            commit_thread: None,
         }
-        if let Some(checkpoints) = &mut self.checkpoints {
-            let fingerprints = self.fingerprints.clone();
-            let checkpoint = Checkpoint {
-                finished: barrier.finished,
-                clock: barrier.now,
-                parts,
-                fingerprints,
-                plan_version: self.plan_version,
-            };
-            checkpoints.commit(checkpoint, others)?;
-            self.control.record_checkpoint(barrier.now, started.elapsed(), totals);
-        }
-        self.sinks.iter_mut().try_for_each(|(name, _, committer)| guard(name, || committer.commit()))?;
-        self.complete = barrier.finished || (barrier.last && self.checkpoints.is_some());
-        self.clean();
+    }
+
+    /// Opens the committer of the sink that `guard` names, and returns what its writers need. Opening also finishes the
+    /// sink's commit of the restored checkpoint. `updating` says whether the sink's rows are a changelog.
+    pub fn open_sink(
+        &mut self,
+        guard: StepGuard,
+        sink: &dyn SinkConnector,
+        updating: bool,
+        recovery: &Recovery,
+    ) -> Result<SinkAttempt> {
+        // The sink's id is the job's, and then the top 24 bits of the hash of its name.
+        let name_hash = xxh3_64(guard.name().as_bytes()) >> 40;
+        let attempt = SinkAttempt {
+            id: format!("{}{name_hash:06x}", self.epoch.job),
+            number: self.epoch.attempt,
+            resumable: self.has_checkpoints,
+            updating,
+            bounded: self.is_job_bounded,
+        };
+        let signature = sink.identity();
+        let restored = match recovery.snapshot(guard.name()) {
+            Some(snapshot) if snapshot.signature == signature => Some(snapshot.value.clone()),
+            _ => None,
+        };
+        let committer = guard.run(|| sink.open(&attempt, restored))?;
+        self.idle_protocol()?.sinks.push(OpenSink { guard, signature, committer });
+        Ok(attempt)
+    }
+
+    fn idle_protocol(&mut self) -> Result<&mut CommitProtocol> {
+        self.idle_protocol.as_mut().ok_or_else(|| Error::internal("a commit is under way"))
+    }
+
+    /// The id of the next checkpoint, if the job has checkpoints. No commit may be under way.
+    pub fn next_checkpoint_id(&mut self) -> Result<Option<CheckpointId>> {
+        self.idle_protocol()?.store.as_ref().map(CheckpointStore::next_checkpoint_id).transpose()
+    }
+
+    pub fn is_committing(&self) -> bool {
+        self.commit_thread.as_ref().is_some_and(|thread| !thread.is_finished())
+    }
+
+    /// Starts to commit in the background. The previous commit must have been waited for.
+    pub fn start_commit(&mut self, checkpoint: PendingCheckpoint) -> Result<()> {
+        let mut protocol = self.idle_protocol.take().ok_or_else(|| Error::internal("two commits at once"))?;
+        let commit = move || {
+            let result = protocol.commit(checkpoint).map_err(|error| protocol.fenced_error_or(error));
+            (protocol, result)
+        };
+        let thread = std::thread::Builder::new().name("sakia-commit".into()).spawn(commit);
+        self.commit_thread = Some(thread.map_err(thread_spawn_error)?);
         Ok(())
     }
 
-    fn clean(&mut self) {
-        if let Some(Err(error)) = self.checkpoints.as_mut().map(CheckpointStore::clean) {
-            self.control.warn(&format!("old checkpoints could not be removed: {}", error.message()));
+    /// Waits for the commit that was started. Returns whether there was one and it wrote a checkpoint.
+    pub fn wait_for_commit(&mut self) -> Result<bool> {
+        let Some(thread) = self.commit_thread.take() else { return Ok(false) };
+        let (protocol, result) = thread.join().map_err(|_| Error::internal("a commit panicked"))?;
+        self.idle_protocol = Some(protocol);
+        result?;
+        Ok(self.has_checkpoints)
+    }
+}
+
+impl Drop for CheckpointCoordinator {
+    fn drop(&mut self) {
+        // If a commit is under way, the job is ending with an error of its own, which says more than the commit's.
+        self.wait_for_commit().ok();
+        if let Some(protocol) = &mut self.idle_protocol
+            && !protocol.is_complete
+        {
+            for sink in &mut protocol.sinks {
+                sink.committer.abort();
+            }
+        }
+    }
+}
+
+impl CommitProtocol {
+    fn commit(&mut self, pending: PendingCheckpoint) -> Result<()> {
+        let started = Instant::now();
+        let PendingCheckpoint { barrier, driver_snapshot, report } = pending;
+        let ProcessSnapshot { operators: mut snapshots, mut staged_outputs } = driver_snapshot;
+        let worker_snapshots = self.receive_worker_snapshots(&mut staged_outputs)?;
+
+        for (sink, staged) in self.sinks.iter_mut().zip(staged_outputs) {
+            snapshots.push(sink.prepare(staged, barrier)?);
+        }
+        if let Some(store) = &mut self.store {
+            let checkpoint = Checkpoint {
+                finished: barrier.is_end_of_input(),
+                clock: barrier.now,
+                snapshots,
+                fingerprints: self.fingerprints.clone(),
+                plan_version: self.plan_version,
+            };
+            store.commit(checkpoint, worker_snapshots)?;
+            self.handle.record_checkpoint(barrier.now, started.elapsed(), report);
+        }
+        for sink in &mut self.sinks {
+            sink.guard.run(|| sink.committer.commit())?;
+        }
+        self.is_complete = barrier.is_end_of_input() || (barrier.is_last() && self.store.is_some());
+        self.remove_old_checkpoints();
+        Ok(())
+    }
+
+    /// Waits until every worker has uploaded its state. Returns their operators' snapshots, and adds what their writers
+    /// have staged to the `staged_outputs` of each sink.
+    fn receive_worker_snapshots(&self, staged_outputs: &mut [Vec<Value>]) -> Result<Vec<OperatorSnapshot<StoredRuns>>> {
+        let mut operators = Vec::new();
+        for snapshot in self.network.receive_from_workers::<ProcessSnapshot<StoredRuns>>(Channel::Snapshot)? {
+            operators.extend(snapshot.operators);
+            for (staged, staged_by_worker) in staged_outputs.iter_mut().zip(snapshot.staged_outputs) {
+                staged.extend(staged_by_worker);
+            }
+        }
+        Ok(operators)
+    }
+
+    /// A failure here only wastes space, so it is a warning.
+    fn remove_old_checkpoints(&mut self) {
+        if let Some(store) = &mut self.store
+            && let Err(error) = store.remove_obsolete_files()
+        {
+            self.handle.warn(&format!("old checkpoints could not be removed: {}", error.message()));
         }
     }
 
-    fn explain(&self, error: Error) -> Error {
-        match &self.checkpoints {
-            Some(checkpoints) => checkpoints.explain(error),
+    /// See [`CheckpointStore::fenced_error_or`].
+    fn fenced_error_or(&self, error: Error) -> Error {
+        match &self.store {
+            Some(store) => store.fenced_error_or(error),
             None => error,
         }
     }
 }
 
-impl Commits {
-    pub fn new(earlier: &mut Earlier, plan: &Plan, control: &JobHandle, link: &Link) -> Self {
-        let mut protocol = Protocol {
-            checkpoints: earlier.checkpoints.take(),
-            sinks: Vec::new(),
-            fingerprints: plan.fingerprints(),
-            plan_version: plan.version,
-            control: control.clone(),
-            link: link.clone(),
-            complete: earlier.has_finished(),
-        };
-        // No commit will follow to do it.
-        if protocol.complete {
-            protocol.clean();
-        }
-        let unclaimed = || Epoch { job: format!("{:016x}", rand::random::<u64>()), attempt: 0 };
-        Self {
-            resumable: earlier.claim.is_some(),
-            claim: earlier.claim.take().unwrap_or_else(unclaimed),
-            bounded: plan.is_bounded(),
-            idle: Some(protocol),
-            busy: None,
-        }
-    }
-
-    /// Opens a sink, which finishes the commit of the earlier run's last checkpoint.
-    pub fn open(
-        &mut self,
-        name: &str,
-        sink: &dyn SinkConnector,
-        updating: bool,
-        earlier: &Earlier,
-    ) -> Result<SinkAttempt> {
-        let id = format!("{}{:06x}", self.claim.job, xxh3_64(name.as_bytes()) >> 40);
-        let attempt = SinkAttempt {
-            id,
-            number: self.claim.attempt,
-            resumable: self.resumable,
-            updating,
-            bounded: self.bounded,
-        };
-        let restored =
-            earlier.part(name).filter(|part| part.shape == sink.identity()).map(|part| part.value.clone());
-        let committer = guard(name, || sink.open(&attempt, restored))?;
-        self.protocol()?.sinks.push((name.to_owned(), sink.identity(), committer));
-        Ok(attempt)
-    }
-
-    fn protocol(&mut self) -> Result<&mut Protocol> {
-        self.idle.as_mut().ok_or_else(|| Error::internal("a commit is under way"))
-    }
-
-    /// That of the next checkpoint, if the job has checkpoints.
-    pub fn turn(&mut self) -> Result<Option<CheckpointId>> {
-        self.protocol()?.checkpoints.as_ref().map(CheckpointStore::turn).transpose()
-    }
-
-    pub fn is_busy(&self) -> bool {
-        self.busy.as_ref().is_some_and(|thread| !thread.is_finished())
-    }
-
-    pub fn begin(&mut self, cut: Cut) -> Result<()> {
-        let mut protocol = self.idle.take().ok_or_else(|| Error::internal("two commits at once"))?;
-        let commit = move || {
-            let result = protocol.commit(cut).map_err(|error| protocol.explain(error));
-            (protocol, result)
-        };
-        let thread = std::thread::Builder::new().name("sakia-commit".into()).spawn(commit);
-        self.busy = Some(thread.map_err(thread_spawn_error)?);
-        Ok(())
-    }
-
-    /// Waits for the commit that was begun, and returns whether there was one and it took a checkpoint.
-    pub fn wait(&mut self) -> Result<bool> {
-        let Some(thread) = self.busy.take() else { return Ok(false) };
-        let (protocol, result) = thread.join().map_err(|_| Error::internal("a commit panicked"))?;
-        self.idle = Some(protocol);
-        result.map(|()| self.resumable)
-    }
-}
-
-impl Drop for Commits {
-    fn drop(&mut self) {
-        // The job is ending with an error of its own, which says more than any that follows from it.
-        self.wait().ok();
-        if let Some(protocol) = self.idle.as_mut().filter(|protocol| !protocol.complete) {
-            protocol.sinks.iter_mut().for_each(|(.., committer)| committer.abort());
-        }
+impl OpenSink {
+    /// Makes what the writers have `staged` durable, and returns the sink's entry in the checkpoint.
+    fn prepare(&mut self, staged: Vec<Value>, barrier: Barrier) -> Result<OperatorSnapshot<StateSnapshot>> {
+        Ok(OperatorSnapshot {
+            name: self.guard.name().to_owned(),
+            signature: self.signature.clone(),
+            watermark: Watermark::START,
+            value: self.guard.run(|| self.committer.prepare(staged, barrier))?,
+            runs: StateSnapshot::default(),
+        })
     }
 }

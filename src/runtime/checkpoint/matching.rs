@@ -1,38 +1,58 @@
-//! Finds for each part of a checkpoint the step that may take it over.
+//! Finds for each snapshot in a checkpoint the step of the plan that may take it over.
 //!
-//! Steps are numbered in the order of the script, so a number alone does not say whose state a part is. A stateful
-//! step gets the part whose shape and fingerprint fit it, whatever their numbers. Sources and sinks keep their names,
-//! and so does every part of a checkpoint without fingerprints.
+//! Steps are numbered in the order of the script, so after an edit a name alone does not say whose state a snapshot is.
+//! A stateful step gets the snapshot whose signature and fingerprint fit it, whatever their numbers. Sources and sinks
+//! are matched by name, and so is every snapshot of a checkpoint without fingerprints.
 
 use std::cmp::Reverse;
 
 use serde_json::Value;
 
-use super::recovery::{REJECTS, shape};
-use crate::plan::{Plan, Step, StepId, StepKind};
-use crate::state::checkpoint::{
-    Checkpoint, FingerprintDifference, OperatorSnapshot, StepFingerprint, StoredRuns,
-};
+use crate::plan::{Plan, SourceScan, Step, StepId, StepKind};
+use crate::settings::RuntimeMode;
+use crate::state::checkpoint::{Checkpoint, FingerprintDifference, OperatorSnapshot, StepFingerprint, StoredRuns};
 use crate::{Error, Result};
 
-/// A part of the checkpoint, and what it records of the step that made it.
+/// The name of the snapshot that holds the staged rejects. It belongs to no step.
+pub const REJECTS_SNAPSHOT_NAME: &str = "rejects";
+
+/// Says in words what a source's position means. A checkpoint stores it, and a resume must have the same.
+pub fn source_signature(scan: &SourceScan) -> String {
+    let mode = match scan.request.mode {
+        RuntimeMode::Batch => "batch",
+        RuntimeMode::Streaming => "streaming",
+    };
+    format!("{} in {mode} mode", scan.table.source.identity())
+}
+
+/// The signature of a step's snapshot, or `None` for a step without state.
+pub fn step_signature(step: &Step) -> Option<String> {
+    match &step.kind {
+        StepKind::Source(scan) => Some(source_signature(scan)),
+        StepKind::Operator(_) => step.state_spec().map(|state| state.signature.clone()),
+        StepKind::Sink(sink) => Some(sink.identity()),
+    }
+}
+
+/// A snapshot in the checkpoint, with the fingerprint of the step that wrote it.
 #[derive(Clone, Copy)]
-struct Saved<'a> {
-    /// Among the checkpoint's parts.
+struct SavedStep<'a> {
+    /// Among the checkpoint's snapshots.
     index: usize,
-    part: &'a OperatorSnapshot<StoredRuns>,
+    snapshot: &'a OperatorSnapshot<StoredRuns>,
     fingerprint: Option<&'a StepFingerprint>,
 }
 
+/// A snapshot, and a step of the plan that takes it over or is considered for that.
 #[derive(Clone, Copy)]
-struct Pair<'a> {
-    saved: Saved<'a>,
+struct Pairing<'a> {
+    saved: SavedStep<'a>,
     step: &'a Step,
 }
 
-/// How much a step is like the one that made a part which fits it. The first field counts most.
+/// How similar a step is to the one that wrote a snapshot. It is compared field by field, so the first counts most.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Likeness {
+struct Similarity {
     shares_an_output: bool,
     same_filters: bool,
     same_inputs: bool,
@@ -40,97 +60,105 @@ struct Likeness {
     same_name: bool,
 }
 
-/// Renames each part after the step of `plan` that takes it over, or says why the checkpoint does not fit.
-pub fn assign_parts(checkpoint: &mut Checkpoint<StoredRuns>, plan: &Plan) -> Result<()> {
-    let mut parts = Vec::new();
-    for (index, part) in checkpoint.parts.iter().enumerate().filter(|(_, part)| part.name != REJECTS) {
-        parts.push(Saved { index, part, fingerprint: checkpoint.fingerprints.get(&part.name) });
+/// Renames each snapshot after the step of `plan` that takes it over, or says why the checkpoint does not fit.
+pub fn match_snapshots_to_steps(checkpoint: &mut Checkpoint<StoredRuns>, plan: &Plan) -> Result<()> {
+    let mut saved_steps = Vec::new();
+    for (index, snapshot) in checkpoint.snapshots.iter().enumerate() {
+        if snapshot.name != REJECTS_SNAPSHOT_NAME {
+            let fingerprint = checkpoint.fingerprints.get(&snapshot.name);
+            saved_steps.push(SavedStep { index, snapshot, fingerprint });
+        }
     }
-    let pairs = best_pairs(&parts, plan);
-    let unpaired = parts.iter().filter(|saved| !pairs.iter().any(|pair| pair.saved.index == saved.index));
-    // A changed source is named first, since the steps that read it change with it.
-    if let Some(saved) = unpaired.min_by_key(|saved| !saved.part.name.starts_with("source ")) {
-        return Err(without_a_step(*saved, plan));
-    }
-    for pair in &pairs {
-        match pair.step.kind {
-            StepKind::Operator(_) => check_is_unambiguous(*pair, &pairs, plan)?,
-            StepKind::Source(_) | StepKind::Sink(_) => check_has_not_moved(*pair, &pairs, plan)?,
+    let pairings = pair_greedily(&saved_steps, plan);
+    check_all_are_paired(&saved_steps, &pairings, plan)?;
+    for &pairing in &pairings {
+        match pairing.step.kind {
+            StepKind::Operator(_) => check_is_unambiguous(pairing, &pairings, plan)?,
+            StepKind::Source(_) | StepKind::Sink(_) => check_is_not_renumbered(pairing, &pairings, plan)?,
         }
     }
     if !checkpoint.finished {
-        check_has_no_new_normalization(&pairs, plan)?;
+        check_has_no_new_normalization(&pairings, plan)?;
     }
-    let names: Vec<(usize, String)> =
-        pairs.iter().map(|pair| (pair.saved.index, pair.step.name.clone())).collect();
-    for (index, name) in names {
-        checkpoint.parts[index].name = name;
+
+    let new_names: Vec<(usize, String)> =
+        pairings.iter().map(|pairing| (pairing.saved.index, pairing.step.name.clone())).collect();
+    for (index, name) in new_names {
+        checkpoint.snapshots[index].name = name;
     }
     checkpoint.fingerprints = plan.fingerprints();
     Ok(())
 }
 
-/// Pairs parts with the steps that they fit, those that are most alike first.
-fn best_pairs<'a>(parts: &[Saved<'a>], plan: &'a Plan) -> Vec<Pair<'a>> {
+/// Pairs snapshots with steps that they fit, the most similar first. No snapshot or step is used twice.
+fn pair_greedily<'a>(saved_steps: &[SavedStep<'a>], plan: &'a Plan) -> Vec<Pairing<'a>> {
     let mut candidates = Vec::new();
-    for &saved in parts {
-        candidates.extend(plan.steps.iter().map(|step| Pair { saved, step }).filter(Pair::fits));
+    for &saved in saved_steps {
+        candidates.extend(plan.steps.iter().map(|step| Pairing { saved, step }).filter(Pairing::fits));
     }
-    candidates.sort_by_cached_key(|pair| Reverse(pair.likeness()));
-    let mut pairs: Vec<Pair> = Vec::new();
+    candidates.sort_by_cached_key(|candidate| Reverse(candidate.similarity()));
+    let mut pairings: Vec<Pairing> = Vec::new();
     for candidate in candidates {
-        let is_rival =
-            |pair: &Pair| pair.saved.index == candidate.saved.index || pair.step.name == candidate.step.name;
-        if !pairs.iter().any(is_rival) {
-            pairs.push(candidate);
+        let conflicts = |chosen: &Pairing| {
+            chosen.saved.index == candidate.saved.index || chosen.step.name == candidate.step.name
+        };
+        if !pairings.iter().any(conflicts) {
+            pairings.push(candidate);
         }
     }
-    pairs
+    pairings
 }
 
-impl<'a> Pair<'a> {
+impl<'a> Pairing<'a> {
+    /// The snapshot's fingerprint and the step's, if both have one.
     fn fingerprints(&self) -> Option<(&'a StepFingerprint, &'a StepFingerprint)> {
         self.saved.fingerprint.zip(self.step.fingerprint.as_ref())
     }
 
+    /// As [`Self::fingerprints`], unless the step is a source or a sink.
+    fn operator_fingerprints(&self) -> Option<(&'a StepFingerprint, &'a StepFingerprint)> {
+        match self.step.kind {
+            StepKind::Operator(_) => self.fingerprints(),
+            StepKind::Source(_) | StepKind::Sink(_) => None,
+        }
+    }
+
     fn has_same_name(&self) -> bool {
-        self.saved.part.name == self.step.name
+        self.saved.snapshot.name == self.step.name
     }
 
+    /// Whether the step can take the snapshot over.
     fn fits(&self) -> bool {
-        let is_candidate = match (&self.step.kind, self.fingerprints()) {
-            (StepKind::Operator(_), Some((old, new))) => self.has_same_name() || old.label == new.label,
-            _ => self.has_same_name(),
-        };
-        is_candidate && shape(self.step).is_some() && self.difference().is_none()
+        let has_same_label = self.operator_fingerprints().is_some_and(|(old, new)| old.label == new.label);
+        let is_candidate = self.has_same_name() || has_same_label;
+        is_candidate && step_signature(self.step).is_some() && self.difference().is_none()
     }
 
+    /// The first difference in signature or fingerprint that keeps a stateful step from taking the snapshot over.
     fn difference(&self) -> Option<FingerprintDifference> {
-        let shape = shape(self.step)?;
-        if shape != self.saved.part.shape {
-            return Some(FingerprintDifference { was: self.saved.part.shape.clone(), is: shape });
+        let signature = step_signature(self.step)?;
+        if signature != self.saved.snapshot.signature {
+            return Some(FingerprintDifference { old: self.saved.snapshot.signature.clone(), new: signature });
         }
-        match (&self.step.kind, self.fingerprints()) {
-            (StepKind::Operator(_), Some((old, new))) => old.difference(new),
-            _ => None,
-        }
+        let (old, new) = self.operator_fingerprints()?;
+        old.difference(new)
     }
 
-    fn likeness(&self) -> Likeness {
+    fn similarity(&self) -> Similarity {
         let same_name = self.has_same_name();
         let Some((old, new)) = self.fingerprints() else {
-            return Likeness { same_name, ..Likeness::default() };
+            return Similarity { same_name, ..Similarity::default() };
         };
-        Likeness {
+        Similarity {
             shares_an_output: old.shares_an_output_with(new),
-            same_filters: old.has_filters_of(new),
+            same_filters: old.has_same_filters(new),
             same_inputs: old.inputs == new.inputs,
             same_outputs: old.outputs == new.outputs,
             same_name,
         }
     }
 
-    /// For a source or sink: whether the step reads or writes what the part's did.
+    /// For a source or sink: whether the step reads or writes what the snapshot's step did.
     fn is_unchanged(&self) -> bool {
         self.fingerprints().is_some_and(|(old, new)| {
             old.label == new.label && old.inputs == new.inputs && old.outputs.is_subset(&new.outputs)
@@ -138,79 +166,100 @@ impl<'a> Pair<'a> {
     }
 }
 
-fn misfit(cause: String) -> Error {
+fn mismatch_error(cause: String) -> Error {
     Error::invalid(format!("the checkpoint does not fit this job: {cause}"))
 }
 
-fn without_a_step(saved: Saved, plan: &Plan) -> Error {
-    let name = &saved.part.name;
-    let namesake = plan.steps.iter().find(|step| step.name == *name);
-    misfit(match namesake.and_then(|step| Pair { saved, step }.difference()) {
-        Some(FingerprintDifference { was, is }) => {
-            format!("'{name}' has changed\n  it was: {was}\n  it is:  {is}")
-        }
-        None => format!("it holds the state of '{name}', and the job has no such step"),
-    })
+/// Pairs a snapshot with the step of `plan` that has its name, whether that fits or not.
+fn pair_by_name<'a>(saved: SavedStep<'a>, plan: &'a Plan) -> Option<Pairing<'a>> {
+    let step = plan.steps.iter().find(|step| step.name == saved.snapshot.name)?;
+    Some(Pairing { saved, step })
 }
 
-/// A step's filters may change. Refuses the changes that could as well mean that the state is another step's.
-fn check_is_unambiguous(pair: Pair, pairs: &[Pair], plan: &Plan) -> Result<()> {
-    let Some((old, new)) = pair.fingerprints() else { return Ok(()) };
-    if old.has_filters_of(new) || pair.step.is_named_by_user() {
+/// Refuses to drop any state.
+fn check_all_are_paired(saved_steps: &[SavedStep], pairings: &[Pairing], plan: &Plan) -> Result<()> {
+    let is_paired = |saved: &SavedStep| pairings.iter().any(|pairing| pairing.saved.index == saved.index);
+    let unpaired: Vec<&SavedStep> = saved_steps.iter().filter(|saved| !is_paired(saved)).collect();
+    // A changed source is named first, since the steps that read it change with it.
+    let unpaired_source = unpaired.iter().find(|saved| saved.snapshot.name.starts_with("source "));
+    let Some(&&saved) = unpaired_source.or(unpaired.first()) else { return Ok(()) };
+
+    let name = &saved.snapshot.name;
+    Err(mismatch_error(match pair_by_name(saved, plan).and_then(|pairing| pairing.difference()) {
+        Some(FingerprintDifference { old, new }) => {
+            format!("'{name}' has changed\n  it was: {old}\n  it is:  {new}")
+        }
+        None => format!("it holds the state of '{name}', and the job has no such step"),
+    }))
+}
+
+/// A step's filters may change. This refuses the changes that could as well mean that the state is another step's.
+fn check_is_unambiguous(pairing: Pairing, pairings: &[Pairing], plan: &Plan) -> Result<()> {
+    let Some((old, new)) = pairing.fingerprints() else { return Ok(()) };
+    if old.has_same_filters(new) || pairing.step.is_named_by_user() {
         return Ok(());
     }
-    let name = &pair.saved.part.name;
+    let name = &pairing.saved.snapshot.name;
     if !old.shares_an_output_with(new) {
-        return Err(misfit(format!("'{name}' has changed both its filters and its sinks")));
+        return Err(mismatch_error(format!("'{name}' has changed both its filters and its sinks")));
     }
-    let has_traded_filters = |other: &&Pair| {
-        Pair { saved: pair.saved, step: other.step }.fits()
-            && other
-                .fingerprints()
-                .is_some_and(|(its_old, its_new)| old.has_filters_of(its_new) && its_old.has_filters_of(new))
-    };
-    if let Some(other) = pairs.iter().find(has_traded_filters) {
-        return Err(misfit(format!("'{name}' and '{}' have traded their filters", other.saved.part.name)));
+    for other in pairings {
+        let crossed = Pairing { saved: pairing.saved, step: other.step };
+        if crossed.fits()
+            && let Some((other_old, other_new)) = other.fingerprints()
+            && old.has_same_filters(other_new)
+            && other_old.has_same_filters(new)
+        {
+            let other_name = &other.saved.snapshot.name;
+            return Err(mismatch_error(format!("'{name}' and '{other_name}' have traded their filters")));
+        }
     }
-    let namesake = plan.steps.iter().find(|step| step.name == *name && !pair.has_same_name());
-    let namesake = namesake.map(|step| Pair { saved: pair.saved, step });
-    if namesake.is_some_and(|namesake| namesake.fits() && namesake.likeness().shares_an_output) {
-        return Err(misfit(format!(
+    if !pairing.has_same_name()
+        && let Some(by_name) = pair_by_name(pairing.saved, plan)
+        && by_name.fits()
+        && by_name.similarity().shares_an_output
+    {
+        return Err(mismatch_error(format!(
             "the filters of '{name}' have changed, and its state could as well belong to '{}'",
-            pair.step.name
+            pairing.step.name
         )));
     }
     Ok(())
 }
 
 /// Refuses to hand a position or staged output to a source or sink that has only taken another one's number.
-fn check_has_not_moved(pair: Pair, pairs: &[Pair], plan: &Plan) -> Result<()> {
-    if pair.is_unchanged() || holds_nothing(&pair.saved.part.value) {
+fn check_is_not_renumbered(pairing: Pairing, pairings: &[Pairing], plan: &Plan) -> Result<()> {
+    if pairing.is_unchanged() || is_empty_value(&pairing.saved.snapshot.value) {
         return Ok(());
     }
     for step in &plan.steps {
-        let has_its_own_part = pairs.iter().any(|other| other.step.name == step.name && other.is_unchanged());
-        let elsewhere = Pair { saved: pair.saved, step };
-        if elsewhere.is_unchanged() && elsewhere.difference().is_none() && !has_its_own_part {
-            return Err(misfit(format!("what was '{}' is now '{}'", pair.step.name, step.name)));
+        let has_own_snapshot = pairings.iter().any(|other| other.step.name == step.name && other.is_unchanged());
+        let alternative = Pairing { saved: pairing.saved, step };
+        if alternative.is_unchanged() && alternative.difference().is_none() && !has_own_snapshot {
+            return Err(mismatch_error(format!("what was '{}' is now '{}'", pairing.step.name, step.name)));
         }
     }
     Ok(())
 }
 
-/// Refuses to begin normalizing a changelog that is partly read. The step would not know the rows that were
-/// given before, so it would drop their deletes and turn their updates into inserts.
-fn check_has_no_new_normalization(pairs: &[Pair], plan: &Plan) -> Result<()> {
-    let is_resumed = |step: &Step| pairs.iter().any(|pair| pair.step.name == step.name);
+/// Whether a snapshot's value is that of a sink that stages nothing: a null, or a null for each partition.
+fn is_empty_value(value: &Value) -> bool {
+    value.is_null() || value.as_array().is_some_and(|values| values.iter().all(Value::is_null))
+}
+
+/// Refuses to begin normalizing a changelog that is partly read. The step would not know the rows that were emitted
+/// before, so it would drop their deletes and turn their updates into inserts.
+fn check_has_no_new_normalization(pairings: &[Pairing], plan: &Plan) -> Result<()> {
+    let is_resumed = |step: &Step| pairings.iter().any(|pairing| pairing.step.name == step.name);
     for (id, source) in plan.steps.iter().enumerate().filter(|(_, step)| is_resumed(step)) {
-        let StepKind::Source(reading) = &source.kind else { continue };
+        let StepKind::Source(scan) = &source.kind else { continue };
         let normalizers: Vec<&Step> =
             plan.steps.iter().filter(|step| normalized_source(step, plan) == Some(id)).collect();
         if !normalizers.is_empty() && !normalizers.into_iter().any(is_resumed) {
-            return Err(misfit(format!(
+            return Err(mismatch_error(format!(
                 "it read {} without keeping the last row of each key; to go on in that way, set \
                  'table.exec.source.cdc-events-duplicate' = 'false'",
-                reading.table.name
+                scan.table.name
             )));
         }
     }
@@ -219,20 +268,16 @@ fn check_has_no_new_normalization(pairs: &[Pair], plan: &Plan) -> Result<()> {
 
 /// The source whose changelog `step` normalizes because a setting asks for it.
 fn normalized_source(step: &Step, plan: &Plan) -> Option<StepId> {
-    if !matches!(&step.kind, StepKind::Operator(recipe) if recipe.kind == "upserts") {
+    if !matches!(&step.kind, StepKind::Operator(spec) if spec.kind == "upserts") {
         return None;
     }
     let mut id = step.inputs.first()?.from;
     loop {
-        let above = &plan.steps[id];
-        if let StepKind::Source(reading) = &above.kind {
-            return reading.table.source.upsert_key().is_none().then_some(id);
+        let upstream = &plan.steps[id];
+        if let StepKind::Source(scan) = &upstream.kind {
+            let is_upsert_source = scan.table.source.upsert_key().is_some();
+            return if is_upsert_source { None } else { Some(id) };
         }
-        id = above.inputs.first()?.from;
+        id = upstream.inputs.first()?.from;
     }
-}
-
-/// A sink that stages nothing has a null value, or a null for each partition.
-fn holds_nothing(value: &Value) -> bool {
-    value.is_null() || value.as_array().is_some_and(|values| values.iter().all(Value::is_null))
 }

@@ -1,5 +1,13 @@
-//! TODO: say what this module is for.
+//! Checkpoints as a running job sees them. `state::checkpoint` has their files.
+//!
+//! | File | Its job |
+//! |---|---|
+//! | `snapshot` | What one process contributes to a checkpoint |
+//! | `commit` | The two-phase commit of state and output |
+//! | `recovery` | Finds the latest checkpoint when a job starts, and takes the job over |
+//! | `matching` | Decides which step of the plan gets which state of that checkpoint |
 
 pub mod commit;
-mod matching;
+pub mod matching;
 pub mod recovery;
+pub mod snapshot;

@@ -1,11 +1,12 @@
-//! What an earlier run of the job left, once it is known to fit this run's plan.
+//! The start of a job that has checkpoints: finding the latest, checking that it fits the plan, and taking the job over
+//! from any process that still runs it.
 
-use super::matching::assign_parts;
+use super::matching::{REJECTS_SNAPSHOT_NAME, match_snapshots_to_steps, step_signature};
 use crate::connector;
-use crate::plan::{Plan, Step, StepKind};
+use crate::plan::{Plan, StepKind};
 use crate::runtime::job_handle::JobHandle;
-use crate::runtime::network::message::SiteId;
-use crate::settings::{RuntimeMode, Settings};
+use crate::runtime::network::message::ProcessId;
+use crate::settings::Settings;
 use crate::state::RestoredRun;
 use crate::state::checkpoint::{
     Checkpoint, CheckpointStore, Epoch, OperatorSnapshot, PlanVersion, RunUploader, StoredRuns,
@@ -14,47 +15,32 @@ use crate::store::Location;
 use crate::time::Millis;
 use crate::{Error, Result};
 
-/// The name of the part that holds the staged rejects.
-pub const REJECTS: &str = "rejects";
+/// How often a process tries again to get its claim in between the commits of a process that is running.
+const MAX_CLAIM_RETRIES: usize = 20;
 
-/// How often a process tries to get its claim in between the commits of one that is running.
-const CLAIMS: usize = 20;
-
+/// The checkpoint that a job resumes from, once it is known to fit the plan. The default is that of a job without
+/// checkpoints.
 #[derive(Default)]
-pub struct Earlier {
-    /// Both are absent when the job has no checkpoints, and once they have been handed on.
-    pub checkpoints: Option<CheckpointStore>,
-    pub claim: Option<Epoch>,
-    latest: Option<Checkpoint<StoredRuns>>,
+pub struct Recovery {
+    /// `None` if the job has no checkpoints, and once the checkpoint coordinator has taken it.
+    pub(super) store: Option<CheckpointStore>,
+    /// Set once the driver has claimed the job, until the checkpoint coordinator takes it.
+    pub(super) epoch: Option<Epoch>,
+    /// `None` if the job starts from the beginning.
+    checkpoint: Option<Checkpoint<StoredRuns>>,
 }
 
-pub fn source_shape(step: &Step) -> String {
-    let StepKind::Source(reading) = &step.kind else { return String::new() };
-    format!(
-        "{} in {} mode",
-        reading.table.source.identity(),
-        if reading.request.mode == RuntimeMode::Batch { "batch" } else { "streaming" }
-    )
+/// The folder of the checkpoints of a script's job, if it has checkpoints.
+fn checkpoint_location(settings: &Settings, job_number: usize) -> Result<Option<Location>> {
+    let Some(url) = &settings.checkpoint_dir else { return Ok(None) };
+    settings.stores.locate(url)?.join(&format!("job-{job_number}")).map(Some)
 }
 
-pub fn shape(step: &Step) -> Option<String> {
-    match &step.kind {
-        StepKind::Source(_) => Some(source_shape(step)),
-        StepKind::Operator(_) => step.state().map(|(shape, _)| shape.clone()),
-        StepKind::Sink(sink) => Some(sink.identity()),
-    }
-}
-
-fn location(settings: &Settings, number: usize) -> Result<Option<Location>> {
-    let of_job = |url: &String| settings.stores.locate(url)?.join(&format!("job-{number}"));
-    settings.checkpoint_dir.as_ref().map(of_job).transpose()
-}
-
-/// The version that job `number` must be planned with: that of its checkpoint, or the latest if it has none.
-pub fn plan_version(settings: &Settings, number: usize) -> Result<PlanVersion> {
-    let Some(location) = location(settings, number)? else { return Ok(PlanVersion::LATEST) };
-    let (_, latest) = CheckpointStore::open(location.clone())?;
-    let version = latest.map_or(PlanVersion::LATEST, |latest| latest.plan_version);
+/// The version that a script's job must be planned with: that of its checkpoint, or the latest if it has none.
+pub fn plan_version(settings: &Settings, job_number: usize) -> Result<PlanVersion> {
+    let Some(location) = checkpoint_location(settings, job_number)? else { return Ok(PlanVersion::LATEST) };
+    let (_, checkpoint) = CheckpointStore::open(location.clone())?;
+    let version = checkpoint.map_or(PlanVersion::LATEST, |checkpoint| checkpoint.plan_version);
     if version > PlanVersion::LATEST {
         let message = format!(
             "the checkpoint at {location} has plan version {version}, which is newer than version {} that \
@@ -66,139 +52,158 @@ pub fn plan_version(settings: &Settings, number: usize) -> Result<PlanVersion> {
     Ok(version)
 }
 
-/// Whether the job reads a changelog that is normalized only if a setting asks for it.
-fn reads_changelog_without_upsert_key(plan: &Plan) -> bool {
-    plan.steps.iter().any(|step| {
-        let StepKind::Source(reading) = &step.kind else { return false };
-        reading.table.source.is_changelog() && reading.table.source.upsert_key().is_none()
-    })
-}
-
-impl Earlier {
-    /// Has `load` read the latest checkpoint, and takes the job over from any other process.
+impl Recovery {
+    /// On the driver: has `restore` load the latest checkpoint, and claims the job, which fences off any other process.
+    /// Returns the recovery with the result of `restore`.
     ///
-    /// Nothing is written until all of the checkpoint is known to fit and to be whole. But a process that
-    /// is running may commit faster than its state can be loaded, so after it has the claim goes first.
+    /// At first the state is restored before the claim, so that nothing is written until the whole checkpoint is known
+    /// to fit and to be intact. But a process that is running may commit faster than its state can be restored. After
+    /// losing that race, the claim goes first.
     pub fn take_over<T>(
         plan: &Plan,
         settings: &Settings,
-        number: usize,
-        control: &JobHandle,
-        load: impl Fn(&Self) -> Result<T>,
+        job_number: usize,
+        handle: &JobHandle,
+        restore: impl Fn(&Self) -> Result<T>,
     ) -> Result<(Self, T)> {
-        // Opening a source that cannot replay uses up some of its rows.
-        let mut claims_left = if plan.non_replayable_tables().next().is_none() { CLAIMS } else { 0 };
-        let mut earlier = Self::find(plan, settings, number)?;
-        let mut loaded = load(&earlier).and_then(|loaded| earlier.claim().map(|()| loaded));
-        while loaded.is_err() && claims_left > 0 && earlier.has_lost_a_race() {
-            claims_left -= 1;
-            earlier = Self::find(plan, settings, number)?;
-            loaded = earlier.claim().and_then(|()| load(&earlier));
+        // Opening a source that cannot be replayed uses up some of its rows, so such a job is restored only once.
+        let is_replayable = plan.non_replayable_tables().next().is_none();
+        let mut retries_left = if is_replayable { MAX_CLAIM_RETRIES } else { 0 };
+
+        let mut recovery = Self::read_latest(plan, settings, job_number)?;
+        let mut result = restore(&recovery).and_then(|restored| recovery.claim().map(|()| restored));
+        while result.is_err() && retries_left > 0 && recovery.has_lost_race() {
+            retries_left -= 1;
+            recovery = Self::read_latest(plan, settings, job_number)?;
+            result = recovery.claim().and_then(|()| restore(&recovery));
         }
-        let loaded = loaded?;
-        earlier.warn(plan, settings, control);
-        Ok((earlier, loaded))
+        let restored = result?;
+        recovery.warn_of_surprises(plan, settings, handle);
+        Ok((recovery, restored))
     }
 
-    /// A worker's view of the checkpoint that its driver has found.
-    pub fn as_told(
-        latest: Option<Checkpoint<StoredRuns>>,
+    /// On a worker: the recovery from the `checkpoint` that the driver has sent.
+    pub fn on_worker(
+        checkpoint: Option<Checkpoint<StoredRuns>>,
         settings: &Settings,
-        number: usize,
+        job_number: usize,
     ) -> Result<Self> {
-        Ok(Self {
-            checkpoints: location(settings, number)?.map(CheckpointStore::unread),
-            claim: None,
-            latest,
-        })
+        let store = checkpoint_location(settings, job_number)?.map(CheckpointStore::without_manifest);
+        Ok(Self { store, epoch: None, checkpoint })
     }
 
-    pub fn latest(&self) -> Option<Checkpoint<StoredRuns>> {
-        self.latest.clone()
-    }
-
-    pub fn uploads(&self, worker: SiteId) -> Option<RunUploader> {
-        self.checkpoints.as_ref().map(|checkpoints| checkpoints.uploads(worker))
+    /// Reads the latest manifest, and names each of its snapshots after the step that takes it over.
+    fn read_latest(plan: &Plan, settings: &Settings, job_number: usize) -> Result<Self> {
+        let Some(location) = checkpoint_location(settings, job_number)? else { return Ok(Self::default()) };
+        let (store, mut checkpoint) = CheckpointStore::open(location.clone())?;
+        if let Some(checkpoint) = &mut checkpoint
+            && let Err(error) = match_snapshots_to_steps(checkpoint, plan)
+        {
+            let help = "undo the change, or start afresh with another checkpoint folder";
+            return Err(error.at(location.to_string()).help(help));
+        }
+        Ok(Self { store: Some(store), epoch: None, checkpoint })
     }
 
     fn claim(&mut self) -> Result<()> {
-        self.claim = self.checkpoints.as_mut().map(CheckpointStore::claim).transpose()?;
+        if let Some(store) = &mut self.store {
+            self.epoch = Some(store.claim()?);
+        }
         Ok(())
     }
 
-    fn has_lost_a_race(&self) -> bool {
-        self.claim.is_none() && self.checkpoints.as_ref().is_some_and(CheckpointStore::is_overtaken)
+    /// Whether another process has committed since the checkpoint was read, and before this one could claim the job.
+    fn has_lost_race(&self) -> bool {
+        self.epoch.is_none() && self.store.as_ref().is_some_and(CheckpointStore::is_superseded)
     }
 
-    /// Names what the user may not expect of this resume.
-    fn warn(&self, plan: &Plan, settings: &Settings, control: &JobHandle) {
-        if self.has_finished() {
-            control.warn("the checkpoint shows that this job has finished, so there is nothing to do");
-        } else if self.latest.is_some() {
-            for step in
-                plan.steps.iter().filter(|step| shape(step).is_some() && self.part(&step.name).is_none())
-            {
-                control
-                    .warn(&format!("the checkpoint holds nothing of '{}', which starts afresh", step.name));
-            }
-            if settings.normalize_changelogs
-                && !plan.version.can_normalize_changelogs()
-                && reads_changelog_without_upsert_key(plan)
-            {
-                control.warn(
-                    "'table.exec.source.cdc-events-duplicate' has no effect on this job until it starts afresh, \
-                     because it began under a sakia that ignored the setting",
-                );
-            }
-        }
-        for table in
-            plan.non_replayable_tables().filter(|_| self.checkpoints.is_some() && !self.has_finished())
-        {
-            control.warn(&format!(
-                "{table} cannot be read again, so a crash loses its rows since the last checkpoint"
-            ));
-        }
-        let rejects =
-            settings.rejects.as_ref().and_then(|url| connector::rejects_sink(url, &settings.stores).ok());
-        let kept_in = rejects.map(|sink| sink.identity());
-        if let Some(part) = self.part(REJECTS).filter(|part| Some(&part.shape) != kept_in.as_ref()) {
-            control.warn(&format!(
-                "the last run kept its rejects as {}, and if it crashed the latest of them stay unpublished",
-                part.shape
-            ));
-        }
+    pub fn checkpoint(&self) -> Option<&Checkpoint<StoredRuns>> {
+        self.checkpoint.as_ref()
     }
 
-    fn find(plan: &Plan, settings: &Settings, number: usize) -> Result<Self> {
-        let Some(location) = location(settings, number)? else { return Ok(Self::default()) };
-        let (checkpoints, mut latest) = CheckpointStore::open(location.clone())?;
-        if let Some(latest) = &mut latest {
-            assign_parts(latest, plan).map_err(|error| {
-                error
-                    .at(location.to_string())
-                    .help("undo the change, or start afresh with another checkpoint folder")
-            })?;
-        }
-        Ok(Self { checkpoints: Some(checkpoints), claim: None, latest })
-    }
-
+    /// Whether the checkpoint is the final one of a job whose inputs have all ended.
     pub fn has_finished(&self) -> bool {
-        self.latest.as_ref().is_some_and(|latest| latest.finished)
+        self.checkpoint().is_some_and(|checkpoint| checkpoint.finished)
     }
 
+    /// The processing time at the checkpoint, or zero if there is none.
     pub fn clock(&self) -> Millis {
-        self.latest.as_ref().map(|latest| latest.clock).unwrap_or_default()
+        self.checkpoint().map(|checkpoint| checkpoint.clock).unwrap_or_default()
     }
 
-    pub fn part(&self, name: &str) -> Option<&OperatorSnapshot<StoredRuns>> {
-        self.latest.as_ref()?.parts.iter().find(|part| part.name == name)
+    /// The state that the checkpoint holds for the step with this name.
+    pub fn snapshot(&self, step_name: &str) -> Option<&OperatorSnapshot<StoredRuns>> {
+        self.checkpoint()?.snapshots.iter().find(|snapshot| snapshot.name == step_name)
     }
 
-    pub fn load(
+    /// Reads the runs of a snapshot, and passes them to `on_run` one at a time, oldest first.
+    pub fn load_runs(
         &self,
-        part: &OperatorSnapshot<StoredRuns>,
-        each: &mut dyn FnMut(RestoredRun) -> Result<()>,
+        snapshot: &OperatorSnapshot<StoredRuns>,
+        on_run: &mut dyn FnMut(RestoredRun) -> Result<()>,
     ) -> Result<()> {
-        self.checkpoints.as_ref().map_or(Ok(()), |checkpoints| checkpoints.load(&part.runs, each))
+        match &self.store {
+            Some(store) => store.load_runs(&snapshot.runs, on_run),
+            None => Ok(()),
+        }
+    }
+
+    /// The uploader for a worker's state, if the job has checkpoints.
+    pub fn worker_uploader(&self, worker: ProcessId) -> Option<RunUploader> {
+        self.store.as_ref().map(|store| store.worker_uploader(worker))
+    }
+
+    /// Warns of whatever the user may not expect of this start.
+    fn warn_of_surprises(&self, plan: &Plan, settings: &Settings, handle: &JobHandle) {
+        if self.has_finished() {
+            handle.warn("the checkpoint shows that this job has finished, so there is nothing to do");
+        } else if self.store.is_some() {
+            if self.checkpoint.is_some() {
+                self.warn_of_new_steps(plan, handle);
+                warn_of_ignored_normalization(plan, settings, handle);
+            }
+            for table in plan.non_replayable_tables() {
+                handle.warn(&format!(
+                    "{table} cannot be read again, so a crash loses its rows since the last checkpoint"
+                ));
+            }
+        }
+        self.warn_of_moved_rejects(settings, handle);
+    }
+
+    fn warn_of_new_steps(&self, plan: &Plan, handle: &JobHandle) {
+        for step in &plan.steps {
+            if step_signature(step).is_some() && self.snapshot(&step.name).is_none() {
+                handle.warn(&format!("the checkpoint holds nothing of '{}', which starts afresh", step.name));
+            }
+        }
+    }
+
+    /// Warns if the checkpoint has staged rejects for another place than this run writes its rejects to.
+    fn warn_of_moved_rejects(&self, settings: &Settings, handle: &JobHandle) {
+        let sink = settings.rejects.as_ref().and_then(|url| connector::rejects_sink(url, &settings.stores).ok());
+        if let Some(snapshot) = self.snapshot(REJECTS_SNAPSHOT_NAME)
+            && sink.is_none_or(|sink| sink.identity() != snapshot.signature)
+        {
+            handle.warn(&format!(
+                "the last run kept its rejects as {}, and if it crashed the latest of them stay unpublished",
+                snapshot.signature
+            ));
+        }
+    }
+}
+
+/// Warns if the settings ask to normalize a changelog, and the job's plan version is from before that had an effect.
+fn warn_of_ignored_normalization(plan: &Plan, settings: &Settings, handle: &JobHandle) {
+    // A changelog of upserts is normalized whatever the settings say.
+    let depends_on_setting = plan.steps.iter().any(|step| {
+        let StepKind::Source(scan) = &step.kind else { return false };
+        scan.table.source.is_changelog() && scan.table.source.upsert_key().is_none()
+    });
+    if depends_on_setting && settings.normalize_changelogs && !plan.version.can_normalize_changelogs() {
+        handle.warn(
+            "'table.exec.source.cdc-events-duplicate' has no effect on this job until it starts afresh, \
+             because it began under a sakia that ignored the setting",
+        );
     }
 }

@@ -1,143 +1,160 @@
-//! Rows on their way to another stage: in memory, on disk, or packed for another site.
+//! Rows on their way to another stage: in memory, spilled to disk, or encoded for another process.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt8Array, UInt32Array};
-use arrow::datatypes::{Field, Int64Type, Schema, TimeUnit, UInt8Type, UInt32Type};
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::{ArrowPrimitiveType, Field, Int64Type, Schema, TimeUnit, UInt8Type, UInt32Type};
 use serde::{Deserialize, Serialize};
 
 use crate::chunk::{Chunk, Lineage, RemoteSourceBatch, RowKind, RowWatermarks, SourceRef, new_batch};
 use crate::plan::StepId;
-use crate::runtime::network::message::Body;
+use crate::runtime::network::inbox::MessageBody;
 use crate::state::{Run, SpillDisk, ipc};
 use crate::{Error, Result};
 
-const CHANGES: [RowKind; 4] = [RowKind::Insert, RowKind::UpdateBefore, RowKind::UpdateAfter, RowKind::Delete];
-const UNITS: [TimeUnit; 4] =
+/// A row kind is sent as its index here.
+const ROW_KINDS: [RowKind; 4] = [RowKind::Insert, RowKind::UpdateBefore, RowKind::UpdateAfter, RowKind::Delete];
+/// The unit of watermarks is sent as its index here.
+const TIME_UNITS: [TimeUnit; 4] =
     [TimeUnit::Second, TimeUnit::Millisecond, TimeUnit::Microsecond, TimeUnit::Nanosecond];
 
+/// The input of the task that a block is bound for.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Address {
+pub struct BlockDestination {
+    /// The first step of the receiving stage.
     pub step: StepId,
     pub partition: usize,
+    /// Which input of the step.
     pub input: usize,
-    /// Parcels of one input are taken in the order of this: a split's number, or the sender's.
-    pub order: usize,
+    /// The blocks of one input are processed in the order of this. It is the index of the split that the rows come
+    /// from, or that of the sending partition.
+    pub arrival_index: usize,
 }
 
-pub struct Parcel {
-    pub to: Address,
-    contents: Contents,
+/// A chunk that is bound for one partition of a later stage.
+pub struct ShuffleBlock {
+    pub destination: BlockDestination,
+    contents: BlockContents,
 }
 
-enum Contents {
-    Held(Chunk),
-    /// The sender had no room for the chunk's batch.
-    Spilled(Chunk, Run),
-    Packed(Packed, Arc<Body>),
+enum BlockContents {
+    InMemory(Chunk),
+    /// The sender was over its memory budget. The chunk's batch is empty, and its rows are in the run.
+    Spilled { chunk: Chunk, batch: Run },
+    /// The block came from another process, and is decoded only when it is processed.
+    Encoded { header: BlockHeader, body: Arc<MessageBody> },
 }
 
-/// Says where a chunk lies in a letter's body. What is known of its rows follows its columns.
+/// Describes a block in the body of a message.
+///
+/// The block is one Arrow IPC batch. After the chunk's own columns it has one for the row kinds, one for the watermarks
+/// and one for the lineage, each only if the chunk has them.
 #[derive(Serialize, Deserialize)]
-pub struct Packed {
-    to: Address,
-    bytes: Range<usize>,
-    changes: bool,
-    /// An index into [`UNITS`].
-    marks: Option<usize>,
-    trail: Option<RemoteSourceBatch>,
+pub struct BlockHeader {
+    destination: BlockDestination,
+    /// Where in the body the batch is.
+    byte_range: Range<usize>,
+    has_row_kinds: bool,
+    /// An index into [`TIME_UNITS`].
+    watermark_unit: Option<usize>,
+    source_batch: Option<RemoteSourceBatch>,
 }
 
-impl Parcel {
-    pub fn new(to: Address, chunk: Chunk) -> Self {
-        Self { to, contents: Contents::Held(chunk) }
+impl ShuffleBlock {
+    pub fn new(destination: BlockDestination, chunk: Chunk) -> Self {
+        Self { destination, contents: BlockContents::InMemory(chunk) }
     }
 
-    pub fn arrived(packed: Packed, body: Arc<Body>) -> Self {
-        Self { to: packed.to, contents: Contents::Packed(packed, body) }
+    /// A block that another process has sent in `body`.
+    pub fn received(header: BlockHeader, body: Arc<MessageBody>) -> Self {
+        Self { destination: header.destination, contents: BlockContents::Encoded { header, body } }
     }
 
-    pub fn open(self) -> Result<Chunk> {
+    pub fn into_chunk(self) -> Result<Chunk> {
         match self.contents {
-            Contents::Held(chunk) => Ok(chunk),
-            Contents::Spilled(chunk, run) => Ok(Chunk { batch: run.read_all()?, ..chunk }),
-            Contents::Packed(packed, body) => packed.unpack(&body),
+            BlockContents::InMemory(chunk) => Ok(chunk),
+            BlockContents::Spilled { chunk, batch } => Ok(Chunk { batch: batch.read_all()?, ..chunk }),
+            BlockContents::Encoded { header, body } => decode(header, &body),
         }
     }
 
+    /// Moves the block's columns to disk. Its row kinds, watermarks and lineage stay in memory.
     pub fn spill(&mut self, disk: &SpillDisk) -> Result<()> {
-        if let Contents::Held(chunk) = &self.contents {
-            let mut run = Run::uncompacted(chunk.batch.clone());
-            run.spill(disk)?;
-            let batch = RecordBatch::new_empty(chunk.batch.schema());
-            self.contents = Contents::Spilled(Chunk { batch, ..chunk.clone() }, run);
+        if let BlockContents::InMemory(chunk) = &self.contents {
+            let mut batch = Run::uncompacted(chunk.batch.clone());
+            batch.spill(disk)?;
+            let chunk = Chunk { batch: RecordBatch::new_empty(chunk.batch.schema()), ..chunk.clone() };
+            self.contents = BlockContents::Spilled { chunk, batch };
         }
         Ok(())
     }
 
-    /// Adds it to `body`. The origin of its rows stays behind, under the name that `lend` gives it.
-    pub fn pack(
+    /// Appends the block to the `body` of a message. The source batch of its lineage is not sent: `export_source`
+    /// returns a reference by which other processes can name it.
+    pub fn encode(
         self,
         body: &mut Vec<u8>,
-        lend: impl FnOnce(SourceRef) -> RemoteSourceBatch,
-    ) -> Result<Packed> {
-        let (to, Chunk { batch, row_kinds: changes, watermarks: marks, lineage: trail }) =
-            (self.to, self.open()?);
-        let mut known: Vec<ArrayRef> = Vec::new();
-        let code = |change: &RowKind| CHANGES.iter().position(|other| other == change).unwrap_or(0) as u8;
-        known.extend(
-            changes.iter().map(|all| Arc::new(UInt8Array::from_iter_values(all.iter().map(code))) as _),
-        );
-        known.extend(marks.iter().map(|marks| Arc::new(Int64Array::new(marks.ticks.clone(), None)) as _));
-        known.extend(trail.iter().map(|trail| Arc::new(UInt32Array::new(trail.rows.clone(), None)) as _));
-        let more = known.iter().map(|column| Arc::new(Field::new("", column.data_type().clone(), false)));
-        let schema = Schema::new(Vec::from_iter(batch.schema_ref().fields().iter().cloned().chain(more)));
+        export_source: impl FnOnce(SourceRef) -> RemoteSourceBatch,
+    ) -> Result<BlockHeader> {
+        let destination = self.destination;
+        let chunk = self.into_chunk()?;
         let start = body.len();
-        ipc::encode(
-            &new_batch(&Arc::new(schema), [batch.columns(), &known].concat(), batch.num_rows())?,
-            body,
-        )?;
-        Ok(Packed {
-            to,
-            bytes: start..body.len(),
-            changes: changes.is_some(),
-            marks: marks.and_then(|marks| UNITS.iter().position(|unit| *unit == marks.unit)),
-            trail: trail.map(|trail| lend(trail.source)),
+        ipc::encode(&batch_with_metadata_columns(&chunk)?, body)?;
+        Ok(BlockHeader {
+            destination,
+            byte_range: start..body.len(),
+            has_row_kinds: chunk.row_kinds.is_some(),
+            watermark_unit: chunk.watermarks.and_then(|watermarks| TIME_UNITS.iter().position(|unit| *unit == watermarks.unit)),
+            source_batch: chunk.lineage.map(|lineage| export_source(lineage.source)),
         })
     }
 }
 
-impl Packed {
-    fn unpack(self, body: &Body) -> Result<Chunk> {
-        let mut batch = ipc::decode(body.read(self.bytes)?)?;
-        let mut last = || {
-            let last = batch.num_columns().checked_sub(1);
-            last.map(|last| batch.remove_column(last))
-                .ok_or_else(|| Error::internal("a parcel lacks a column"))
-        };
-        let trail = match self.trail {
-            Some(remote) => Some(Lineage {
-                source: SourceRef::Remote(remote),
-                rows: last()?.as_primitive::<UInt32Type>().values().clone(),
-            }),
-            None => None,
-        };
-        let marks = match self.marks {
-            Some(unit) => Some(RowWatermarks {
-                ticks: last()?.as_primitive::<Int64Type>().values().clone(),
-                unit: UNITS[unit],
-            }),
-            None => None,
-        };
-        let changes = self.changes.then(last).transpose()?.map(|codes| {
-            codes
-                .as_primitive::<UInt8Type>()
-                .values()
-                .iter()
-                .map(|code| CHANGES[usize::from(*code)])
-                .collect()
-        });
-        Ok(Chunk { batch, row_kinds: changes, watermarks: marks, lineage: trail })
+/// The chunk's batch, followed by the columns that [`BlockHeader`] describes.
+fn batch_with_metadata_columns(chunk: &Chunk) -> Result<RecordBatch> {
+    let mut fields = chunk.batch.schema_ref().fields().to_vec();
+    let mut columns = chunk.batch.columns().to_vec();
+    let mut append = |column: ArrayRef| {
+        fields.push(Arc::new(Field::new("", column.data_type().clone(), false)));
+        columns.push(column);
+    };
+    if let Some(row_kinds) = &chunk.row_kinds {
+        let code = |kind: &RowKind| ROW_KINDS.iter().position(|known| known == kind).unwrap_or(0) as u8;
+        append(Arc::new(UInt8Array::from_iter_values(row_kinds.iter().map(code))));
     }
+    if let Some(watermarks) = &chunk.watermarks {
+        append(Arc::new(Int64Array::new(watermarks.ticks.clone(), None)));
+    }
+    if let Some(lineage) = &chunk.lineage {
+        append(Arc::new(UInt32Array::new(lineage.rows.clone(), None)));
+    }
+    new_batch(&Arc::new(Schema::new(fields)), columns, chunk.len())
+}
+
+fn decode(header: BlockHeader, body: &MessageBody) -> Result<Chunk> {
+    let mut chunk = Chunk::from(ipc::decode(body.read(header.byte_range)?)?);
+    // The metadata columns are taken off the end, so in the reverse of their order.
+    if let Some(source_batch) = header.source_batch {
+        let rows = pop_column::<UInt32Type>(&mut chunk.batch)?;
+        chunk.lineage = Some(Lineage { source: SourceRef::Remote(source_batch), rows });
+    }
+    if let Some(unit) = header.watermark_unit {
+        let ticks = pop_column::<Int64Type>(&mut chunk.batch)?;
+        chunk.watermarks = Some(RowWatermarks { ticks, unit: TIME_UNITS[unit] });
+    }
+    if header.has_row_kinds {
+        let codes = pop_column::<UInt8Type>(&mut chunk.batch)?;
+        chunk.row_kinds = Some(codes.iter().map(|code| ROW_KINDS[usize::from(*code)]).collect());
+    }
+    Ok(chunk)
+}
+
+/// Removes the last column of `batch`, and returns its values.
+fn pop_column<T: ArrowPrimitiveType>(batch: &mut RecordBatch) -> Result<ScalarBuffer<T::Native>> {
+    let Some(last) = batch.num_columns().checked_sub(1) else {
+        return Err(Error::internal("a shuffle block lacks a column"));
+    };
+    Ok(batch.remove_column(last).as_primitive::<T>().values().clone())
 }

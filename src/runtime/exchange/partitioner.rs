@@ -1,117 +1,103 @@
-//! Sends each row of a chunk to the partition that is to get it.
+//! Decides which partition of the next stage gets each row of a chunk.
 
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::datatypes::UInt32Type;
 
 use crate::Result;
 use crate::chunk::Chunk;
+use crate::hash::counting_sort::{SortedByGroup, sort_rows_by_group};
 use crate::plan::Routing;
 use crate::state::partition_by_key;
 
-/// Up to this many, a pass for each is faster than a counting sort, which would wait on its own few counters.
-const FEW_PARTITIONS: usize = 4;
-
-/// One sender's end of an edge between stages.
-pub struct Exchange {
-    routing: Routing,
-    partitions: usize,
-    /// Where an even spread goes on.
-    next: usize,
+/// Where some rows stand among all rows of their stage in a micro-batch: they are the `index`th of `count` consecutive
+/// parts. In a source's stage the parts are the splits, and in any other the partitions.
+#[derive(Clone, Copy)]
+pub struct ArrivalOrder {
+    pub index: usize,
+    pub count: usize,
 }
 
-impl Exchange {
-    pub fn new(routing: Routing, sender: usize, partitions: usize) -> Self {
-        Self { routing, partitions, next: sender }
+/// One sending task's end of an edge between two stages.
+pub struct Partitioner {
+    routing: Routing,
+    /// The parallelism of the receiving stage.
+    partition_count: usize,
+    /// The partition that gets the next row under round-robin routing, modulo `partition_count`.
+    next_round_robin: usize,
+}
+
+impl Partitioner {
+    /// `sender` is the number of the sending partition. Each starts its round robin at another receiver.
+    pub fn new(routing: Routing, sender: usize, partition_count: usize) -> Self {
+        Self { routing, partition_count, next_round_robin: sender }
     }
 
-    /// Hands each partition its rows, in their order. They are the `place.0`th of `place.1` parts of the
-    /// sending stage's rows.
-    pub fn route(
+    /// Calls `send` for each partition that gets rows of `chunk`, with those rows in their order.
+    pub fn partition(
         &mut self,
         chunk: Chunk,
-        place: (usize, usize),
+        order: ArrivalOrder,
         mut send: impl FnMut(usize, Chunk),
     ) -> Result<()> {
-        let partitions = self.partitions;
-        let owners = match &self.routing {
-            Routing::Key(key) if partitions > 1 => {
-                partition_by_key(chunk.batch.project(key)?.columns(), chunk.len(), partitions)?
+        let partition_count = self.partition_count;
+        let partition_of_row = match &self.routing {
+            Routing::Key(key) if partition_count > 1 => {
+                partition_by_key(chunk.batch.project(key)?.columns(), chunk.len(), partition_count)?
             }
             Routing::RoundRobin => {
-                let first = self.next;
-                self.next = (first + chunk.len()) % partitions;
-                (first..first + chunk.len()).map(|turn| (turn % partitions) as u32).collect()
+                let first = self.next_round_robin;
+                let turns = first..first + chunk.len();
+                self.next_round_robin = turns.end % partition_count;
+                turns.map(|turn| (turn % partition_count) as u32).collect()
             }
             Routing::Direct(column) => {
-                let picked = chunk.batch.column(*column).as_primitive::<UInt32Type>().values();
-                picked.iter().map(|partition| partition % partitions as u32).collect()
+                let chosen = chunk.batch.column(*column).as_primitive::<UInt32Type>().values();
+                chosen.iter().map(|partition| partition % partition_count as u32).collect()
             }
             Routing::Broadcast => {
-                (0..partitions).for_each(|partition| send(partition, chunk.clone()));
+                for partition in 0..partition_count {
+                    send(partition, chunk.clone());
+                }
                 return Ok(());
             }
-            // Parts go to partitions in ranges, so that arrival order outlasts the next exchange.
+            // Consecutive parts go to the same or to consecutive partitions, so arrival order survives the next exchange.
             Routing::Forward | Routing::Key(_) => {
-                send(place.0 * partitions / place.1, chunk);
+                send(order.index * partition_count / order.count, chunk);
                 return Ok(());
             }
         };
-        scatter(chunk, &owners, partitions, send)
+        scatter(chunk, &partition_of_row, partition_count, send)
     }
 }
 
+/// Sends each partition its rows. One gather sorts the rows by partition, and each partition gets a slice of the result.
 fn scatter(
     chunk: Chunk,
-    owners: &[u32],
-    partitions: usize,
+    partition_of_row: &[u32],
+    partition_count: usize,
     mut send: impl FnMut(usize, Chunk),
 ) -> Result<()> {
-    if let Some(only) = owners.first().filter(|first| owners.iter().all(|owner| owner == *first)) {
-        send(*only as usize, chunk);
+    if let Some(&first) = partition_of_row.first()
+        && partition_of_row.iter().all(|partition| *partition == first)
+    {
+        send(first as usize, chunk);
         return Ok(());
     }
-    // One gather serves all partitions, and each gets a slice of it.
-    let (order, ends) = by_owner(owners, partitions);
-    let (sorted, mut start) = (chunk.take(&UInt32Array::from(order))?, 0);
-    for (partition, end) in ends.into_iter().enumerate() {
-        if end > start {
-            send(partition, sorted.slice(start, end - start));
+    let SortedByGroup { items: sorted_rows, offsets } = sort_rows_by_group(partition_of_row, partition_count);
+    let sorted = chunk.take(&UInt32Array::from(sorted_rows))?;
+    for (partition, rows) in offsets.ranges().enumerate() {
+        if !rows.is_empty() {
+            send(partition, sorted.slice(rows.start, rows.len()));
         }
-        start = end;
     }
     Ok(())
 }
 
-/// The rows of one partition after another, and where those of each end.
-fn by_owner(owners: &[u32], partitions: usize) -> (Vec<u32>, Vec<usize>) {
-    let (mut order, mut next) = (vec![0; owners.len() + 1], vec![0; partitions]);
-    if partitions <= FEW_PARTITIONS {
-        let mut end = 0;
-        for (partition, next) in (0..).zip(&mut next) {
-            for (row, owner) in (0..).zip(owners) {
-                order[end] = row;
-                end += usize::from(*owner == partition);
-            }
-            *next = end;
-        }
-    } else {
-        owners.iter().for_each(|owner| next[*owner as usize] += 1);
-        next.iter_mut().fold(0, |start, rows| start + std::mem::replace(rows, start));
-        for (row, owner) in (0..).zip(owners) {
-            let place = &mut next[*owner as usize];
-            order[*place] = row;
-            *place += 1;
-        }
-    }
-    order.pop();
-    (order, next)
-}
-
-/// Routes `rows` by one column and returns how many chunks that gives. It is no part of the API.
+/// Partitions `rows` by the column `key`, and returns the number of chunks that result. It is no part of the API.
 #[doc(hidden)]
 pub fn exchange_for_benchmarks(rows: &RecordBatch, key: usize, partitions: usize) -> Result<usize> {
+    let mut partitioner = Partitioner::new(Routing::Key(vec![key]), 0, partitions);
     let mut chunks = 0;
-    Exchange::new(Routing::Key(vec![key]), 0, partitions)
-        .route(rows.clone().into(), (0, 1), |_, _| chunks += 1)?;
+    partitioner.partition(rows.clone().into(), ArrivalOrder { index: 0, count: 1 }, |_, _| chunks += 1)?;
     Ok(chunks)
 }

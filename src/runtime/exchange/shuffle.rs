@@ -1,158 +1,209 @@
-//! Ends a stage on all sites: each gets its rows, and learns how far the stage has come everywhere.
+//! Ends a stage on all processes: each gets the blocks for its partitions, and learns the stage's watermarks.
+//!
+//! Each process that runs the stage sends its blocks, and then an end marker to every other process. A process goes on
+//! to the next stage when it has all the end markers, so this is also the barrier between two stages.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::block::{Packed, Parcel};
+use super::block::{BlockHeader, ShuffleBlock};
 use crate::chunk::{RemoteSourceBatch, SourceBatch, SourceRef};
 use crate::plan::Stage;
-use crate::runtime::network::message::{Link, SiteId, Topic};
+use crate::runtime::frontier::StepWatermarks;
+use crate::runtime::network::endpoint::Network;
+use crate::runtime::network::message::{Channel, ProcessId};
 use crate::runtime::network::placement::Placement;
-use crate::runtime::rejects::{Rejected, Untraced};
+use crate::runtime::rejects::{RejectLog, RemoteRejects};
 use crate::runtime::task::Task;
-use crate::time::Watermark;
 use crate::{Error, Result};
 
-/// A letter leaves once its body has this size.
-const LETTER_BYTES: usize = 512 << 10;
-
-/// How far the partitions of a step have come.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Reached {
-    /// The least that any has given.
-    pub given: Watermark,
-    /// The most that any has taken, short of the end.
-    pub taken: Watermark,
-}
-
-impl Reached {
-    const BY_NONE: Self = Self { given: Watermark::END, taken: Watermark::START };
-
-    fn and(self, other: Self) -> Self {
-        let taken = Some(other.taken).filter(|taken| *taken < Watermark::END).unwrap_or(Watermark::START);
-        Self { given: self.given.min(other.given), taken: self.taken.max(taken) }
-    }
-}
+/// A message of blocks is sent once its body has reached this size.
+const MESSAGE_BYTES: usize = 512 << 10;
 
 #[derive(Serialize, Deserialize)]
-enum Letter {
-    Parcels(Vec<Packed>),
-    /// The sender's last of a stage, with the rows that it rejected and the addressee read.
-    End(Vec<Reached>, Vec<Untraced>),
+enum ShuffleMessage {
+    /// Describes the blocks in the message's body.
+    Blocks(Vec<BlockHeader>),
+    EndOfStage(EndOfStage),
 }
 
+/// A process's last message of a stage.
+#[derive(Serialize, Deserialize)]
+struct EndOfStage {
+    /// For each step of the stage, over the sender's partitions.
+    watermarks: Vec<StepWatermarks>,
+    /// The rows that the sender rejected and that the receiver had read.
+    rejects: Vec<RemoteRejects>,
+}
+
+/// The blocks that have been encoded for one process and not sent yet.
+#[derive(Default)]
+struct OutgoingBlocks {
+    headers: Vec<BlockHeader>,
+    body: Vec<u8>,
+}
+
+/// One process's end of the shuffles of a job.
 pub struct Shuffle {
-    link: Link,
+    network: Network,
     placement: Arc<Placement>,
-    /// The origins of the rows that have left this site in this micro-batch.
-    lent: Mutex<Vec<Arc<SourceBatch>>>,
+    /// The source batches of the rows that have left this process in this micro-batch. They are kept in case another
+    /// process rejects those rows. A [`RemoteSourceBatch`] holds an index into this.
+    exported_batches: Mutex<Vec<Arc<SourceBatch>>>,
 }
 
 impl Shuffle {
-    pub fn new(link: Link, placement: Arc<Placement>) -> Self {
-        Self { link, placement, lent: Mutex::default() }
+    pub fn new(network: Network, placement: Arc<Placement>) -> Self {
+        Self { network, placement, exported_batches: Mutex::default() }
     }
 
-    fn lent(&self) -> MutexGuard<'_, Vec<Arc<SourceBatch>>> {
-        self.lent.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Adds the parcels for this site to `waiting`, and returns how far each of the stage's steps has come.
+    /// Exchanges the output of `stage`, whose local `tasks` have run, with the other processes.
+    ///
+    /// Adds the blocks for this process to `pending_blocks`, and the stage's rejected rows to `rejects`. Returns the
+    /// watermarks of each of the stage's steps, over all processes.
     pub fn end_stage(
         &self,
         stage: &Stage,
         tasks: &mut [Task],
         pool: &rayon::ThreadPool,
-        waiting: &mut Vec<Parcel>,
-        rejected: &mut Rejected,
-    ) -> Result<Vec<Reached>> {
-        let here = |at: usize| {
-            let nodes = tasks.iter().map(|task| &task.nodes[at]);
-            nodes
-                .fold(Reached::BY_NONE, |all, node| all.and(Reached { given: node.given, taken: node.taken }))
-        };
-        let mut reached: Vec<Reached> = (0..stage.steps.len()).map(here).collect();
-        let mut leaving = Vec::new();
+        pending_blocks: &mut Vec<ShuffleBlock>,
+        rejects: &mut RejectLog,
+    ) -> Result<Vec<StepWatermarks>> {
+        let mut watermarks = local_watermarks(stage, tasks);
         for task in tasks.iter_mut() {
-            let (staying, others): (Vec<_>, Vec<_>) =
-                task.take_parcels().into_iter().partition(|parcel| self.site_of(parcel) == self.link.site());
-            waiting.extend(staying);
-            leaving.extend((!others.is_empty()).then_some(others));
-            rejected.take_from(&mut task.mail.rejected);
+            rejects.append(task.rejects_mut());
         }
-        match leaving.len() {
-            0 | 1 => leaving.into_iter().try_for_each(|parcels| self.send(parcels))?,
-            _ => pool.install(|| leaving.into_par_iter().try_for_each(|parcels| self.send(parcels)))?,
+        self.route_blocks(tasks, pool, pending_blocks)?;
+        if !tasks.is_empty() {
+            for process in self.network.other_processes() {
+                let end = EndOfStage { watermarks: watermarks.clone(), rejects: rejects.take_remote_rows(process) };
+                self.network.send(process, Channel::Shuffle, &ShuffleMessage::EndOfStage(end))?;
+            }
         }
-        for site in self.link.others().filter(|_| !tasks.is_empty()) {
-            self.link.send(
-                site,
-                Topic::Stage,
-                &Letter::End(reached.clone(), rejected.take_untraced(site)),
-            )?;
+
+        // Rows that were read here may also have come back here before they were rejected.
+        let mut rejects_read_here = rejects.take_remote_rows(self.network.process());
+        for process in self.placement.other_processes(stage.steps[0]) {
+            let end = self.receive_until_end_of_stage(process, pending_blocks)?;
+            for (merged, remote) in watermarks.iter_mut().zip(end.watermarks) {
+                merged.merge(remote);
+            }
+            rejects_read_here.extend(end.rejects);
         }
-        let mut untraced = rejected.take_untraced(self.link.site());
-        for site in self.placement.others(stage.steps[0]) {
-            let (there, rows) = self.receive(site, waiting)?;
-            reached.iter_mut().zip(there).for_each(|(all, there)| *all = all.and(there));
-            untraced.extend(rows);
+        for rows in rejects_read_here {
+            let source_batch = self.exported_batch(rows.source_batch)?;
+            rejects.describe_remote_rows(rows, &source_batch)?;
         }
-        for rows in untraced {
-            let origin = self.lent().get(rows.origin.number).cloned();
-            rejected.trace(rows, &*origin.ok_or_else(|| Error::internal("a rejected row has no origin"))?)?;
-        }
-        Ok(reached)
+        Ok(watermarks)
     }
 
+    /// Releases the source batches that were kept for this micro-batch.
     pub fn end_micro_batch(&self) {
-        self.lent().clear();
+        self.exported_batches.lock().clear();
     }
 
-    fn site_of(&self, parcel: &Parcel) -> SiteId {
-        self.placement.site(parcel.to.step, parcel.to.partition)
-    }
-
-    /// Sends those of one task, in their order.
-    fn send(&self, parcels: Vec<Parcel>) -> Result<()> {
-        let mut letters: Vec<(Vec<Packed>, Vec<u8>)> = Vec::new();
-        letters.resize_with(1 + self.link.urls().len(), Default::default);
-        let post = |site: SiteId, (packed, body): (Vec<Packed>, Vec<u8>)| match packed.is_empty() {
-            true => Ok(()),
-            false => self.link.send_with(site, Topic::Stage, &Letter::Parcels(packed), body),
-        };
-        for parcel in parcels {
-            let site = self.site_of(&parcel);
-            let (packed, body) = &mut letters[site];
-            packed.push(parcel.pack(body, |lead| self.lend(lead))?);
-            if body.len() >= LETTER_BYTES {
-                post(site, std::mem::take(&mut letters[site]))?;
+    /// Takes the blocks of `tasks`. Those for this process go to `pending_blocks`, and the rest are sent.
+    fn route_blocks(
+        &self,
+        tasks: &mut [Task],
+        pool: &rayon::ThreadPool,
+        pending_blocks: &mut Vec<ShuffleBlock>,
+    ) -> Result<()> {
+        let is_local = |block: &ShuffleBlock| self.destination_process(block) == self.network.process();
+        let mut remote_blocks_by_task = Vec::new();
+        for task in tasks {
+            let (local, remote): (Vec<_>, Vec<_>) = task.take_blocks().into_iter().partition(is_local);
+            pending_blocks.extend(local);
+            if !remote.is_empty() {
+                remote_blocks_by_task.push(remote);
             }
         }
-        letters.into_iter().enumerate().try_for_each(|(site, letter)| post(site, letter))
+        if remote_blocks_by_task.len() > 1 {
+            return pool
+                .install(|| remote_blocks_by_task.into_par_iter().try_for_each(|blocks| self.send_blocks(blocks)));
+        }
+        for blocks in remote_blocks_by_task {
+            self.send_blocks(blocks)?;
+        }
+        Ok(())
     }
 
-    fn lend(&self, lead: SourceRef) -> RemoteSourceBatch {
-        match lead {
+    fn destination_process(&self, block: &ShuffleBlock) -> ProcessId {
+        self.placement.process(block.destination.step, block.destination.partition)
+    }
+
+    /// Encodes and sends the blocks of one task, in their order.
+    fn send_blocks(&self, blocks: Vec<ShuffleBlock>) -> Result<()> {
+        let mut outgoing_by_process = Vec::new();
+        outgoing_by_process.resize_with(self.network.process_count(), OutgoingBlocks::default);
+        for block in blocks {
+            let process = self.destination_process(&block);
+            let outgoing = &mut outgoing_by_process[process];
+            let header = block.encode(&mut outgoing.body, |source| self.export_source(source))?;
+            outgoing.headers.push(header);
+            if outgoing.body.len() >= MESSAGE_BYTES {
+                self.send_message(process, std::mem::take(outgoing))?;
+            }
+        }
+        for (process, outgoing) in outgoing_by_process.into_iter().enumerate() {
+            if !outgoing.headers.is_empty() {
+                self.send_message(process, outgoing)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn send_message(&self, process: ProcessId, blocks: OutgoingBlocks) -> Result<()> {
+        self.network.send_with_body(process, Channel::Shuffle, &ShuffleMessage::Blocks(blocks.headers), blocks.body)
+    }
+
+    /// Returns a reference to a source batch that other processes can hold. A local batch is kept for them.
+    fn export_source(&self, source: SourceRef) -> RemoteSourceBatch {
+        match source {
             SourceRef::Remote(remote) => remote,
-            SourceRef::Local(origin) => {
-                let mut lent = self.lent();
-                lent.push(origin);
-                RemoteSourceBatch { process: self.link.site(), number: lent.len() - 1 }
+            SourceRef::Local(batch) => {
+                let mut exported = self.exported_batches.lock();
+                exported.push(batch);
+                RemoteSourceBatch { process: self.network.process(), number: exported.len() - 1 }
             }
         }
     }
 
-    fn receive(&self, site: SiteId, waiting: &mut Vec<Parcel>) -> Result<(Vec<Reached>, Vec<Untraced>)> {
+    fn exported_batch(&self, reference: RemoteSourceBatch) -> Result<Arc<SourceBatch>> {
+        let batch = self.exported_batches.lock().get(reference.number).cloned();
+        batch.ok_or_else(|| Error::internal("a rejected row has no source batch"))
+    }
+
+    /// Adds the blocks that `process` sends for the present stage to `pending_blocks`, and returns its end marker.
+    fn receive_until_end_of_stage(
+        &self,
+        process: ProcessId,
+        pending_blocks: &mut Vec<ShuffleBlock>,
+    ) -> Result<EndOfStage> {
         loop {
-            match self.link.receive_with(site, Topic::Stage)? {
-                (Letter::End(reached, untraced), _) => return Ok((reached, untraced)),
-                (Letter::Parcels(packed), body) => {
+            let (message, body) = self.network.receive_with_body(process, Channel::Shuffle)?;
+            match message {
+                ShuffleMessage::EndOfStage(end) => return Ok(end),
+                ShuffleMessage::Blocks(headers) => {
                     let body = Arc::new(body);
-                    waiting.extend(packed.into_iter().map(|packed| Parcel::arrived(packed, body.clone())));
+                    let blocks = headers.into_iter().map(|header| ShuffleBlock::received(header, body.clone()));
+                    pending_blocks.extend(blocks);
                 }
             }
         }
     }
+}
+
+/// The watermarks of each step of `stage`, over this process's `tasks`.
+fn local_watermarks(stage: &Stage, tasks: &[Task]) -> Vec<StepWatermarks> {
+    let mut watermarks = vec![StepWatermarks::EMPTY; stage.steps.len()];
+    for task in tasks {
+        for (merged, instance) in watermarks.iter_mut().zip(&task.instances) {
+            merged.merge(StepWatermarks::new(instance.input_watermark, instance.output_watermark));
+        }
+    }
+    watermarks
 }

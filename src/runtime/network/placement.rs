@@ -1,50 +1,65 @@
-//! Which site runs which partition. Every site works it out for itself, and all agree.
+//! Which process runs which partition. Every process works the placement out from the plan, and all get the same.
 
 use std::ops::Range;
 
-use super::message::{DRIVER, Link, SiteId};
+use super::endpoint::Network;
+use super::message::{DRIVER, ProcessId};
 use crate::plan::{Plan, StepId};
 
+/// The process of each partition of each step. A stage's partitions are divided among the workers in equal ranges,
+/// unless the stage must run on the driver.
 pub struct Placement {
-    own: SiteId,
-    /// For each step, the site of each partition. A site's partitions are neighbours.
-    sites: Vec<Vec<SiteId>>,
+    local: ProcessId,
+    /// For each step, the process of each partition, in ascending order.
+    processes: Vec<Vec<ProcessId>>,
 }
 
 impl Placement {
-    pub fn new(plan: &Plan, link: &Link) -> Self {
-        let (workers, mut sites) = (link.urls().len(), vec![Vec::new(); plan.steps.len()]);
+    pub fn new(plan: &Plan, network: &Network) -> Self {
+        let worker_count = network.worker_urls().len();
+        let mut processes = vec![Vec::new(); plan.steps.len()];
         for stage in &plan.stages {
-            let partitions = plan.steps[stage.steps[0]].parallelism;
-            let site = |partition: usize| match stage.on_driver || workers == 0 {
-                true => DRIVER,
-                false => 1 + partition * workers / partitions,
+            let parallelism = plan.steps[stage.steps[0]].parallelism;
+            let stage_processes = if stage.on_driver || worker_count == 0 {
+                vec![DRIVER; parallelism]
+            } else {
+                (0..parallelism).map(|partition| 1 + partition * worker_count / parallelism).collect()
             };
-            stage.steps.iter().for_each(|step| sites[*step] = (0..partitions).map(site).collect());
+            for &step in &stage.steps {
+                processes[step] = stage_processes.clone();
+            }
         }
-        Self { own: link.site(), sites }
+        Self { local: network.process(), processes }
     }
 
-    pub fn site(&self, step: StepId, partition: usize) -> SiteId {
-        self.sites[step][partition]
+    /// The process that runs a partition of a step.
+    pub fn process(&self, step: StepId, partition: usize) -> ProcessId {
+        self.processes[step][partition]
     }
 
-    /// The partitions of the step that run here.
-    pub fn own(&self, step: StepId) -> Range<usize> {
-        let sites = &self.sites[step];
-        sites.partition_point(|site| *site < self.own)..sites.partition_point(|site| *site <= self.own)
+    /// The partitions of a step that run on this process.
+    pub fn local_partitions(&self, step: StepId) -> Range<usize> {
+        let processes = &self.processes[step];
+        let start = processes.partition_point(|process| *process < self.local);
+        let end = processes.partition_point(|process| *process <= self.local);
+        start..end
     }
 
-    /// The other sites that run any of the step's partitions.
-    pub fn others(&self, step: StepId) -> impl Iterator<Item = SiteId> {
-        self.sites[step].chunk_by(|a, b| a == b).map(|run| run[0]).filter(|site| *site != self.own)
+    /// The processes other than this one that run partitions of a step.
+    pub fn other_processes(&self, step: StepId) -> impl Iterator<Item = ProcessId> {
+        self.distinct_processes(step).filter(|process| *process != self.local)
     }
 
-    /// The site that holds the reader of the `nth` source. The first worker has the steps of one
-    /// partition, so readers are counted from the last.
-    pub fn home(&self, source: StepId, nth: usize) -> SiteId {
-        let mut sites = self.sites[source].clone();
-        sites.dedup();
-        sites[sites.len() - 1 - nth % sites.len()]
+    /// The process that has the reader of the source at `step`, which is the `source_index`th of the job's sources.
+    ///
+    /// Readers are spread over the processes from the last one backwards, because the first worker also runs all steps
+    /// that have a single partition.
+    pub fn reader_owner(&self, step: StepId, source_index: usize) -> ProcessId {
+        let candidates: Vec<ProcessId> = self.distinct_processes(step).collect();
+        candidates[candidates.len() - 1 - source_index % candidates.len()]
+    }
+
+    fn distinct_processes(&self, step: StepId) -> impl Iterator<Item = ProcessId> {
+        self.processes[step].chunk_by(|left, right| left == right).map(|partitions| partitions[0])
     }
 }

@@ -1,201 +1,389 @@
-//! Each source between micro-batches: whether to poll it, and where its watermark stands.
+//! Polls one source between micro-batches, and keeps its watermark and its position.
 //!
-//! One site, its home, holds a source's reader. It tells the others how the source stands after each poll.
+//! Every process has a coordinator for each source, but only one process, the source's *owner*, has the reader. The
+//! owner polls, assigns the splits, and afterwards tells the other processes how far the source has come.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::assigner::Dealer;
-use super::batch_size::Pace;
-use super::split_queue::Feed;
-use super::watermark::Carry;
+use super::assigner::SplitAssigner;
+use super::batch_size::BatchSizer;
+use super::split_queue::SplitQueue;
+use super::watermark::WatermarkState;
 use crate::connector::{InputStatus, PollResult, ResumePoint, SourceReader};
 use crate::plan::{Plan, StepId, StepKind, StepNeeds};
-use crate::runtime::checkpoint::recovery::{Earlier, source_shape};
-use crate::runtime::job_handle::SourceStatus;
-use crate::runtime::network::message::{Link, SiteId, Topic};
+use crate::runtime::checkpoint::matching::source_signature;
+use crate::runtime::checkpoint::recovery::Recovery;
+use crate::runtime::frontier::{Frontier, unless_ended};
+use crate::runtime::metrics::SourceStatus;
+use crate::runtime::network::endpoint::Network;
+use crate::runtime::network::message::{Channel, ProcessId};
 use crate::runtime::network::placement::Placement;
-use crate::runtime::stages::{Front, Stages};
-use crate::runtime::task::guard;
+use crate::runtime::stages::Stages;
+use crate::runtime::step_guard::StepGuard;
 use crate::settings::{RuntimeMode, Settings};
 use crate::state::StateSnapshot;
-use crate::state::checkpoint::OperatorSnapshot;
+use crate::state::checkpoint::{OperatorSnapshot, StoredRuns};
 use crate::time::{Millis, Watermark};
 use crate::{Error, Result};
 
-/// A source waits at most this long for one that may never catch up with it.
-const PATIENCE: Duration = Duration::from_secs(1);
-
-pub struct Intake {
+/// One process's view of one source.
+pub struct SourceCoordinator {
     plan: Arc<Plan>,
     step: StepId,
-    link: Link,
-    home: SiteId,
-    /// Only at its home, and not after a checkpoint in which the input had ended.
+    guard: StepGuard,
+    network: Network,
+    /// The process that has the reader.
+    owner: ProcessId,
+    /// Set only on the owner, and not if the input had already ended in the checkpoint.
     reader: Option<Box<dyn SourceReader>>,
-    /// On each site that runs partitions of the source.
-    dealer: Option<Dealer>,
-    bounded: bool,
-    first: bool,
-    standing: Standing,
-    pace: Pace,
-    /// When it was last polled, and whether that was in this micro-batch.
-    polled: Option<Millis>,
-    is_polled: bool,
-    /// Each source partition, and when it last gave a row or was not listened to.
-    lanes: BTreeMap<Arc<str>, (Carry, Option<Millis>)>,
-    /// What this micro-batch's poll said: the partitions that remain, and the horizon.
-    news: Option<(Vec<Arc<str>>, Watermark)>,
-    /// The reader has ended with its last splits, and this is the poll that says so in the next micro-batch.
+    /// Set on each process that runs partitions of the source's stage.
+    assigner: Option<SplitAssigner>,
+    pub is_bounded: bool,
+    /// No other table is read until this one has ended.
+    pub is_read_first: bool,
+    /// A step needs the watermark of the last rows before it sees the end of the input.
+    defers_end: bool,
+    /// The signature of the source's position in a checkpoint.
+    signature: String,
+    progress: SourceProgress,
+    batch_sizer: BatchSizer,
+    last_poll_time: Option<Millis>,
+    /// Whether the source was polled in this micro-batch, by this process or by the owner.
+    was_polled: bool,
+    /// The state of each source partition, such as a partition of a Kafka topic, by its name.
+    partitions: BTreeMap<Arc<str>, PartitionState>,
+    /// What this micro-batch's poll said about watermarks, until its splits have been processed.
+    pending_poll: Option<PollSummary>,
+    /// The poll that reports the end of the input in the next micro-batch. See [`split_off_end`].
     deferred_end: Option<PollResult>,
-    /// As of the last checkpoint that was begun.
-    position: Value,
+    /// The reader's position in the last snapshot.
+    snapshot_position: Value,
 }
 
-/// What every site knows of a source.
+/// How far a source has come. The owner sends it to every other process after each poll.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Standing {
-    supply: InputStatus,
-    front: Front,
-    done: Option<f64>,
-    /// Whether its last poll gave any split.
-    gave: bool,
+pub struct SourceProgress {
+    pub input_status: InputStatus,
+    pub frontier: Frontier,
+    pub fraction_read: Option<f64>,
+    /// Whether the last poll returned any split.
+    had_splits: bool,
 }
 
-/// A source's value in a checkpoint.
-#[derive(Serialize, Deserialize)]
-struct Saved {
+#[derive(Default)]
+struct PartitionState {
+    watermark_state: WatermarkState,
+    /// When the partition last had a split, which is what the idle timeout counts from. `None` restarts the count at
+    /// the next poll.
+    last_active: Option<Millis>,
+}
+
+/// The parts of a [`PollResult`] that decide the source's watermark.
+struct PollSummary {
+    /// The source partitions that may still have rows.
+    partitions: Vec<Arc<str>>,
+    statistics_watermark: Watermark,
+}
+
+/// A source's value in a checkpoint. Its serde names are part of checkpoint format 1.
+#[derive(Default, Serialize, Deserialize)]
+struct SavedSource {
     position: Value,
-    partitions: BTreeMap<String, Carry>,
+    partitions: BTreeMap<String, WatermarkState>,
 }
 
-pub fn open(plan: &Arc<Plan>, earlier: &Earlier, placement: &Placement, link: &Link) -> Result<Vec<Intake>> {
-    let mut sources = Vec::new();
-    for (id, step) in plan.steps.iter().enumerate().filter(|_| !earlier.has_finished()) {
-        let StepKind::Source(reading) = &step.kind else { continue };
-        let (source, home) = (&reading.table.source, placement.home(id, sources.len()));
-        let (mut resume, mut lanes, mut watermark) = (None, BTreeMap::new(), Watermark::START);
-        if let Some(part) = earlier.part(&step.name) {
-            let unreadable = |error| {
-                Error::failed(format!("the checkpoint's position cannot be read: {error}")).at(&step.name)
-            };
-            let saved: Saved = serde_json::from_value(part.value.clone()).map_err(unreadable)?;
-            let mut runs = Vec::new();
-            if home == link.site() {
-                earlier.load(part, &mut |run| {
-                    runs.push(run.batch);
-                    Ok(())
-                })?;
-            }
-            resume = Some(ResumePoint { position: saved.position, runs });
-            lanes = saved.partitions.into_iter().map(|(name, carry)| (name.into(), (carry, None))).collect();
-            watermark = part.watermark;
+impl SavedSource {
+    fn parse(snapshot: &OperatorSnapshot<StoredRuns>) -> Result<Self> {
+        Self::deserialize(&snapshot.value).map_err(|error| {
+            let message = format!("the checkpoint's position cannot be read: {error}");
+            Error::failed(message).at(&snapshot.name).with_source(error)
+        })
+    }
+}
+
+impl SourceCoordinator {
+    /// Restores the source at step `id` from the checkpoint, and opens its reader if this process is its `owner`.
+    pub fn open(
+        plan: &Arc<Plan>,
+        id: StepId,
+        owner: ProcessId,
+        recovery: &Recovery,
+        placement: &Placement,
+        network: &Network,
+    ) -> Result<Self> {
+        let step = &plan.steps[id];
+        let StepKind::Source(scan) = &step.kind else { return Err(Error::internal("a step is no source")) };
+        let source = &scan.table.source;
+        let guard = StepGuard::for_step(plan, step);
+        let is_owner = owner == network.process();
+
+        let snapshot = recovery.snapshot(&step.name);
+        let saved = snapshot.map(SavedSource::parse).transpose()?.unwrap_or_default();
+        let watermark = snapshot.map_or(Watermark::START, |snapshot| snapshot.watermark);
+        let has_ended = watermark == Watermark::END;
+
+        let mut resume_point = None;
+        if is_owner && let Some(snapshot) = snapshot {
+            resume_point = Some(load_resume_point(recovery, snapshot, saved.position.clone())?);
         }
-        let ended = watermark == Watermark::END;
-        let (position, is_shared) = (
-            resume.as_ref().map_or(Value::Null, |resume| resume.position.clone()),
-            placement.others(id).count() > 0,
-        );
-        let open = || guard(&step.name, || source.open(reading.request.clone(), resume));
-        let mut reader = (!ended && home == link.site()).then(open).transpose()?;
-        reader.iter_mut().filter(|_| is_shared).for_each(|reader| reader.disable_prefetch());
-        let dealer = || {
-            let redeemer =
-                if home == link.site() { None } else { source.split_deserializer(&reading.request)? };
-            Ok::<_, Error>(Dealer::new(id, step.parallelism, placement, link, redeemer))
+        let mut reader = None;
+        if is_owner && !has_ended {
+            let reader = reader.insert(guard.run(|| source.open(scan.request.clone(), resume_point))?);
+            if placement.other_processes(id).next().is_some() {
+                reader.disable_prefetch();
+            }
+        }
+        let mut assigner = None;
+        if !placement.local_partitions(id).is_empty() {
+            let deserializer = if is_owner { None } else { source.split_deserializer(&scan.request)? };
+            assigner = Some(SplitAssigner::new(id, step.parallelism, placement, network, deserializer));
+        }
+
+        let restore_partition = |(name, watermark_state): (String, WatermarkState)| {
+            (name.into(), PartitionState { watermark_state, last_active: None })
         };
-        let supply = if ended { InputStatus::Ended } else { InputStatus::Backlog };
-        sources.push(Intake {
+        Ok(Self {
             plan: plan.clone(),
             step: id,
-            link: link.clone(),
-            home,
+            guard,
+            network: network.clone(),
+            owner,
             reader,
-            dealer: (!placement.own(id).is_empty()).then(dealer).transpose()?,
-            bounded: source.is_bounded(),
-            first: reading.read_first,
-            standing: Standing { supply, front: Front { watermark, idle: false }, done: None, gave: false },
-            pace: Pace::new(plan.mode),
-            polled: None,
-            is_polled: false,
-            lanes,
-            news: None,
+            assigner,
+            is_bounded: source.is_bounded(),
+            is_read_first: scan.read_first,
+            defers_end: scan.needs.contains(StepNeeds::LAST_WATERMARK),
+            signature: source_signature(scan),
+            progress: SourceProgress {
+                input_status: if has_ended { InputStatus::Ended } else { InputStatus::Backlog },
+                frontier: Frontier::active(watermark),
+                fraction_read: None,
+                had_splits: false,
+            },
+            batch_sizer: BatchSizer::new(plan.mode),
+            last_poll_time: None,
+            was_polled: false,
+            partitions: saved.partitions.into_iter().map(restore_partition).collect(),
+            pending_poll: None,
             deferred_end: None,
-            position,
-        });
+            snapshot_position: saved.position,
+        })
     }
-    Ok(sources)
-}
 
-/// Polls the sources whose turn it is. One that is ahead waits for another's backlog, since its rows
-/// would only sit in state.
-pub fn poll(sources: &mut [Intake], settings: &Settings, stages: &Stages, now: Millis) -> Result<Vec<Feed>> {
-    let waits_for = |own: &Intake, other: &Intake| {
-        let patient =
-            (own.bounded && other.bounded) || own.polled.is_some_and(|polled| now < polled.after(PATIENCE));
-        let (ours, theirs) = (own.standing, other.standing);
-        match (own.first, other.first) {
-            (false, true) => theirs.supply != InputStatus::Ended,
-            (true, false) => false,
-            _ if theirs.supply != InputStatus::Backlog => false,
-            // With no time to go by, the input that will end sooner goes first: a join then need not keep the other.
-            _ if ours.front.watermark == Watermark::START => {
-                theirs.front.watermark == Watermark::START
-                    && ours.done.zip(theirs.done).is_some_and(|(a, b)| a < b)
+    pub fn step(&self) -> StepId {
+        self.step
+    }
+
+    pub fn progress(&self) -> SourceProgress {
+        self.progress
+    }
+
+    pub fn last_poll_time(&self) -> Option<Millis> {
+        self.last_poll_time
+    }
+
+    /// Whether the source had any split in this micro-batch, on any process.
+    pub fn had_splits(&self) -> bool {
+        self.was_polled && self.progress.had_splits
+    }
+
+    pub fn status(&self) -> SourceStatus {
+        let SourceProgress { input_status, frontier, fraction_read, .. } = self.progress;
+        SourceStatus { step: self.step, input_status, idle: frontier.is_idle, fraction_read }
+    }
+
+    /// Leaves the source out of this micro-batch. Its partitions do not become idle while they are not polled.
+    pub fn skip_poll(&mut self) {
+        self.was_polled = false;
+        self.batch_sizer.record_backlog(None);
+        for partition in self.partitions.values_mut() {
+            partition.last_active = None;
+        }
+    }
+
+    /// Polls the source, unless it has ended or paused. The owner sends the other processes their splits, and returns
+    /// its own. Any other process returns `None`, and gets its splits from [`Self::receive_assignment`].
+    pub fn poll(&mut self, settings: &Settings, stages: &Stages, now: Millis) -> Result<Option<SplitQueue>> {
+        self.was_polled = matches!(self.progress.input_status, InputStatus::Backlog | InputStatus::CaughtUp);
+        if !self.was_polled {
+            return Ok(None);
+        }
+        self.last_poll_time = Some(now);
+        let Some(poll) = self.poll_reader(settings, stages, now)? else { return Ok(None) };
+        self.progress.input_status = poll.status;
+        self.progress.fraction_read = poll.fraction_read;
+        self.pending_poll =
+            Some(PollSummary { partitions: poll.partitions, statistics_watermark: poll.statistics_watermark });
+
+        // A partition that is new or was idle starts from the watermark that the job has reached without it.
+        let mut min_watermark = self.progress.frontier.watermark;
+        if settings.idle_timeout.is_some() {
+            min_watermark = min_watermark.max(stages.max_watermark_downstream(self.step));
+        }
+        let initial_state = |name: &str| {
+            let mut state = self.partitions.get(name).map(|known| known.watermark_state).unwrap_or_default();
+            state.watermark = state.watermark.max(min_watermark);
+            state
+        };
+        let assigner = self.assigner.as_mut().ok_or_else(|| Error::internal("a reader has no assigner"))?;
+        let assignment = assigner.assign(poll.splits, initial_state)?;
+        SplitQueue::new(&self.plan, &self.network, self.step, assignment, settings.rejects.is_some()).map(Some)
+    }
+
+    /// Returns `None` on a process that has no reader.
+    fn poll_reader(&mut self, settings: &Settings, stages: &Stages, now: Millis) -> Result<Option<PollResult>> {
+        let Some(reader) = &mut self.reader else { return Ok(None) };
+        let parallelism = self.plan.steps[self.step].parallelism;
+        let mut budget = self.batch_sizer.next_budget(settings, parallelism, now);
+        budget.bytes = budget.bytes.min(stages.memory().micro_batch_bytes());
+        let mut poll = match self.deferred_end.take() {
+            Some(end) => end,
+            None => self.guard.run(|| reader.poll(budget, now))?,
+        };
+        if self.defers_end {
+            self.deferred_end = split_off_end(&mut poll);
+        }
+        let has_streaming_backlog = self.plan.mode == RuntimeMode::Streaming && poll.status == InputStatus::Backlog;
+        self.batch_sizer.record_backlog(has_streaming_backlog.then_some(now));
+        Ok(Some(poll))
+    }
+
+    /// Whether another process has polled the source in this micro-batch.
+    fn was_polled_remotely(&self) -> bool {
+        self.was_polled && self.reader.is_none()
+    }
+
+    /// Waits for this process's splits, if another process has polled the source and this one runs partitions of it.
+    pub fn receive_assignment(&mut self, settings: &Settings) -> Result<Option<SplitQueue>> {
+        if !self.was_polled_remotely() {
+            return Ok(None);
+        }
+        let Some(assigner) = &mut self.assigner else { return Ok(None) };
+        let assignment = self.guard.run(|| assigner.receive(self.owner))?;
+        SplitQueue::new(&self.plan, &self.network, self.step, assignment, settings.rejects.is_some()).map(Some)
+    }
+
+    /// On the owner, moves the source's watermark past the splits of this micro-batch, and tells the other processes.
+    pub fn update_and_broadcast_progress(
+        &mut self,
+        queue: &SplitQueue,
+        settings: &Settings,
+        now: Millis,
+    ) -> Result<()> {
+        if self.reader.is_none() {
+            return Ok(());
+        }
+        for (name, watermark_state) in queue.final_watermark_states()? {
+            self.partitions.insert(name.into(), PartitionState { watermark_state, last_active: Some(now) });
+        }
+        self.progress.had_splits = queue.total_split_count() > 0;
+        if let Some(poll) = self.pending_poll.take() {
+            self.progress.frontier = self.frontier_after(poll, settings, now);
+        }
+        self.network.broadcast(Channel::SourceProgress(self.step), &self.progress)
+    }
+
+    /// Waits for the source's progress, if another process has polled it.
+    pub fn receive_progress(&mut self) -> Result<()> {
+        if self.was_polled_remotely() {
+            self.progress = self.network.receive(self.owner, Channel::SourceProgress(self.step))?;
+        }
+        Ok(())
+    }
+
+    /// The source's frontier once the splits of `poll` have been processed. Its watermark never falls.
+    fn frontier_after(&mut self, poll: PollSummary, settings: &Settings, now: Millis) -> Frontier {
+        // A checkpoint lists every partition that a poll has named, even one that has had no rows.
+        for name in &poll.partitions {
+            self.partitions.entry(name.clone()).or_default();
+        }
+        if self.progress.input_status == InputStatus::Ended {
+            return Frontier::active(Watermark::END);
+        }
+        let mut frontier = match self.plan.mode {
+            // Statistics show that nothing is left unread at the end of a listing, but the input has not ended until
+            // the reader says so.
+            RuntimeMode::Batch => Frontier::active(unless_ended(poll.statistics_watermark)),
+            RuntimeMode::Streaming => self.streaming_frontier(poll.partitions, settings, now),
+        };
+        frontier.watermark = frontier.watermark.max(self.progress.frontier.watermark);
+        frontier
+    }
+
+    /// The lowest watermark among the partitions that are not idle. If all are idle, it is the highest of theirs.
+    fn streaming_frontier(&mut self, names: Vec<Arc<str>>, settings: &Settings, now: Millis) -> Frontier {
+        let mut active_watermarks = Vec::new();
+        let mut idle_watermarks = Vec::new();
+        for name in names {
+            let partition = self.partitions.entry(name.clone()).or_default();
+            let has_timed_out = match settings.idle_timeout {
+                Some(timeout) => now >= partition.last_active.get_or_insert(now).after(timeout),
+                None => false,
+            };
+            if has_timed_out && self.reader.as_ref().is_none_or(|reader| reader.is_caught_up(&name)) {
+                idle_watermarks.push(partition.watermark_state.watermark);
+            } else {
+                active_watermarks.push(partition.watermark_state.watermark);
             }
-            _ => theirs.front.watermark < ours.front.watermark && patient,
         }
-    };
-    let waiting: Vec<bool> =
-        sources.iter().map(|own| sources.iter().any(|other| waits_for(own, other))).collect();
-    let mut feeds = Vec::new();
-    for (source, waits) in sources.iter_mut().zip(waiting) {
-        source.is_polled =
-            !waits && matches!(source.standing.supply, InputStatus::Backlog | InputStatus::CaughtUp);
-        if waits {
-            source.pace.follows(None);
-            source.lanes.values_mut().for_each(|(_, heard)| *heard = None);
-        } else if source.is_polled {
-            source.polled = Some(now);
-            feeds.extend(source.poll(settings, stages, now)?);
+        match active_watermarks.into_iter().min() {
+            Some(lowest) => Frontier::active(lowest),
+            None => Frontier {
+                watermark: idle_watermarks.into_iter().max().unwrap_or(Watermark::START),
+                is_idle: settings.idle_timeout.is_some(),
+            },
         }
     }
-    // Every site has dealt before any waits for a hand.
-    for source in sources.iter_mut().filter(|source| source.is_polled && source.reader.is_none()) {
-        if let Some(dealer) = &mut source.dealer {
-            let hand = guard(&source.plan.steps[source.step].name, || dealer.take(source.home))?;
-            feeds.push(Feed::new(&source.plan, &source.link, source.step, hand, settings.rejects.is_some())?);
+
+    /// Saves the source's position and the watermarks of its partitions. Only the owner has them.
+    pub fn snapshot(&mut self) -> Result<Option<OperatorSnapshot<StateSnapshot>>> {
+        if self.owner != self.network.process() {
+            return Ok(None);
+        }
+        let mut runs = StateSnapshot::default();
+        if let Some(reader) = &mut self.reader {
+            self.snapshot_position = self.guard.run(|| reader.checkpoint(&mut runs))?;
+        }
+        let partitions = self.partitions.iter().map(|(name, state)| (name.to_string(), state.watermark_state));
+        let saved = SavedSource { position: self.snapshot_position.clone(), partitions: partitions.collect() };
+        Ok(Some(OperatorSnapshot {
+            name: self.guard.name().to_owned(),
+            signature: self.signature.clone(),
+            watermark: self.progress.frontier.watermark,
+            value: serde_json::to_value(saved).map_err(|error| Error::internal(error.to_string()))?,
+            runs,
+        }))
+    }
+
+    /// Tells the reader that the checkpoint of the last snapshot has been committed.
+    pub fn notify_committed(&mut self) {
+        if let Some(reader) = &mut self.reader {
+            reader.notify_committed(&self.snapshot_position);
         }
     }
-    Ok(feeds)
 }
 
-/// Takes in what the micro-batch's splits showed, and returns whether there were any.
-pub fn settle(sources: &mut [Intake], feeds: Vec<Feed>, settings: &Settings, now: Millis) -> Result<bool> {
-    for feed in feeds {
-        if let Some(source) =
-            sources.iter_mut().find(|source| source.step == feed.step && source.reader.is_some())
-        {
-            let heard =
-                feed.carries()?.into_iter().map(|(partition, carry)| (partition.into(), (carry, Some(now))));
-            source.lanes.extend(heard);
-            source.standing.gave = feed.total > 0;
-            source.settle(settings, now);
-            source.link.tell_others(Topic::Standing(source.step), &source.standing)?;
-        }
-    }
-    for source in sources.iter_mut().filter(|source| source.is_polled && source.reader.is_none()) {
-        source.standing = source.link.receive(source.home, Topic::Standing(source.step))?;
-    }
-    Ok(sources.iter().any(|source| source.is_polled && source.standing.gave))
+/// Reads the runs that a reader saved beside its `position`.
+fn load_resume_point(
+    recovery: &Recovery,
+    snapshot: &OperatorSnapshot<StoredRuns>,
+    position: Value,
+) -> Result<ResumePoint> {
+    let mut runs = Vec::new();
+    recovery.load_runs(snapshot, &mut |run| {
+        runs.push(run.batch);
+        Ok(())
+    })?;
+    Ok(ResumePoint { position, runs })
 }
 
-/// If a poll has both splits and the end of the input, moves the end to a poll of its own, which it returns.
-fn defer_end(poll: &mut PollResult) -> Option<PollResult> {
+/// If `poll` has both splits and the end of the input, moves the end to a poll of its own, which it returns. The
+/// watermark of the last rows then reaches the steps one micro-batch before the end does.
+fn split_off_end(poll: &mut PollResult) -> Option<PollResult> {
     if poll.status != InputStatus::Ended || poll.splits.is_empty() {
         return None;
     }
@@ -203,98 +391,4 @@ fn defer_end(poll: &mut PollResult) -> Option<PollResult> {
     poll.status = InputStatus::Backlog;
     poll.partitions.extend(poll.splits.iter().map(|split| split.partition()));
     Some(end)
-}
-
-impl Intake {
-    fn poll(&mut self, settings: &Settings, stages: &Stages, now: Millis) -> Result<Option<Feed>> {
-        let step = &self.plan.steps[self.step];
-        let (Some(reader), Some(dealer)) = (&mut self.reader, &mut self.dealer) else { return Ok(None) };
-        let mut budget = self.pace.budget(settings, step.parallelism, now);
-        budget.bytes = budget.bytes.min(stages.memory.micro_batch_bytes());
-        let mut poll = match self.deferred_end.take() {
-            Some(end) => end,
-            None => guard(&step.name, || reader.poll(budget, now))?,
-        };
-        if matches!(&step.kind, StepKind::Source(reading) if reading.needs.contains(StepNeeds::LAST_WATERMARK))
-        {
-            self.deferred_end = defer_end(&mut poll);
-        }
-        let is_paced = self.plan.mode == RuntimeMode::Streaming && poll.status == InputStatus::Backlog;
-        self.pace.follows(is_paced.then_some(now));
-        (self.standing.supply, self.standing.done, self.news) =
-            (poll.status, poll.fraction_read, Some((poll.partitions, poll.statistics_watermark)));
-        // A partition that is new or was idle starts from where the job has come without it.
-        let floor = settings.idle_timeout.map_or(self.standing.front.watermark, |_| {
-            stages.furthest_below(self.step).max(self.standing.front.watermark)
-        });
-        let carry = |partition: &str| {
-            let mut carry = self.lanes.get(partition).map(|(carry, _)| *carry).unwrap_or_default();
-            carry.watermark = carry.watermark.max(floor);
-            carry
-        };
-        let hand = dealer.deal(poll.splits, carry)?;
-        Feed::new(&self.plan, &self.link, self.step, hand, settings.rejects.is_some()).map(Some)
-    }
-
-    fn settle(&mut self, settings: &Settings, now: Millis) {
-        let Some((partitions, horizon)) = self.news.take() else { return };
-        let (mut active, mut silent) = (Vec::new(), Vec::new());
-        for partition in partitions {
-            let (carry, heard) = self.lanes.entry(partition.clone()).or_default();
-            let has_timed_out =
-                settings.idle_timeout.is_some_and(|timeout| now >= heard.get_or_insert(now).after(timeout));
-            let is_idle =
-                has_timed_out && self.reader.as_ref().is_none_or(|reader| reader.is_caught_up(&partition));
-            if is_idle { &mut silent } else { &mut active }.push(carry.watermark);
-        }
-        let watermark = match self.plan.mode {
-            _ if self.standing.supply == InputStatus::Ended => Some(Watermark::END),
-            // Nothing is left unread at the end of a listing, but the input has not ended until it says so.
-            RuntimeMode::Batch => Some(horizon).filter(|horizon| *horizon < Watermark::END),
-            RuntimeMode::Streaming => active.iter().min().or(silent.iter().max()).copied(),
-        };
-        let idle = self.plan.mode == RuntimeMode::Streaming
-            && self.standing.supply != InputStatus::Ended
-            && active.is_empty()
-            && settings.idle_timeout.is_some();
-        self.standing.front = Front {
-            watermark: watermark.unwrap_or(Watermark::START).max(self.standing.front.watermark),
-            idle,
-        };
-    }
-
-    pub fn front(&self) -> (StepId, Front) {
-        (self.step, self.standing.front)
-    }
-
-    /// Its part, at its home.
-    pub fn checkpoint(&mut self) -> Result<Option<OperatorSnapshot<StateSnapshot>>> {
-        if self.home != self.link.site() {
-            return Ok(None);
-        }
-        let step = &self.plan.steps[self.step];
-        let mut runs = StateSnapshot::default();
-        if let Some(reader) = &mut self.reader {
-            self.position = guard(&step.name, || reader.checkpoint(&mut runs))?;
-        }
-        let partitions = self.lanes.iter().map(|(name, (carry, _))| (name.to_string(), *carry)).collect();
-        let saved = serde_json::to_value(Saved { position: self.position.clone(), partitions });
-        let value = saved.map_err(|error| Error::internal(error.to_string()))?;
-        Ok(Some(OperatorSnapshot {
-            name: step.name.clone(),
-            shape: source_shape(step),
-            watermark: self.standing.front.watermark,
-            value,
-            runs,
-        }))
-    }
-
-    pub fn committed(&mut self) {
-        self.reader.iter_mut().for_each(|reader| reader.notify_committed(&self.position));
-    }
-
-    pub fn status(&self) -> SourceStatus {
-        let Standing { supply, front, done, .. } = self.standing;
-        SourceStatus { step: self.step, input_status: supply, idle: front.idle, fraction_read: done }
-    }
 }

@@ -1,291 +1,253 @@
-//! Where rows enter: splits are decoded side by side, and still each row gets the watermark of
-//! exactly the rows before it.
+//! Where rows enter a job: threads take splits from a queue and decode them side by side, and still each row gets the
+//! watermark of exactly the rows before it.
 //!
-//! A thread decodes its split and finds how far it raises the watermark, then waits for its turn to
-//! pass that on to the next split of the same source partition. Splits are taken in order, so the one
-//! that it waits for was begun earlier, on this site or another.
+//! A thread decodes its split and finds how far the split raises the watermark. It then waits for the watermark after
+//! the previous split of the same source partition, passes its own on to the next, and only then works on its rows.
+//! Splits are taken in order, so the split that a thread waits for was begun earlier, on this process or another.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::{Array, ArrayRef};
-use arrow::compute::{is_not_null, is_null};
+use parking_lot::{Condvar, Mutex};
 
-use super::assigner::{Hand, Seat};
-use super::watermark::{Carry, Marker, Timed};
-use crate::chunk::{Chunk, Lineage, SourceBatch, SourceRef};
-use crate::connector::{DecodedRows, SourceSplit};
-use crate::operator::RejectReason;
-use crate::operator::project::evaluate;
-use crate::plan::{EventTimeSpec, Plan, SourceScan, StepId, StepKind, StepNeeds};
-use crate::runtime::network::message::{Link, SiteId, Topic};
-use crate::runtime::rejects::Rejected;
+use super::assigner::{AssignedSplit, Assignment, RemoteSplit, SplitPosition};
+use super::decoded_split::DecodedSplit;
+use super::watermark::WatermarkState;
+use crate::chunk::Chunk;
+use crate::connector::SourceSplit;
+use crate::plan::{Plan, SourceScan, StepId, StepKind, StepNeeds};
+use crate::runtime::exchange::partitioner::ArrivalOrder;
+use crate::runtime::network::endpoint::Network;
+use crate::runtime::network::message::Channel;
 use crate::runtime::task::Task;
 use crate::settings::RuntimeMode;
-use crate::time::{Millis, Watermark};
+use crate::time::Millis;
 use crate::{Error, Result};
 
-/// One site's splits of one source for one micro-batch.
-pub struct Feed {
+/// One process's splits of one source for one micro-batch. The threads of the source's stage share it.
+pub struct SplitQueue {
     plan: Arc<Plan>,
-    link: Link,
-    pub step: StepId,
-    /// How many it has, and how many all sites have.
-    splits: usize,
-    pub total: usize,
-    /// The partitions whose last split another site has.
-    last: BTreeMap<String, (SiteId, usize)>,
+    network: Network,
+    step: StepId,
+    local_split_count: usize,
+    total_split_count: usize,
+    /// See [`Assignment::remote_last_splits`].
+    remote_last_splits: BTreeMap<String, RemoteSplit>,
     keeps_rejects: bool,
-    shared: Mutex<Shared>,
-    turn_passed: Condvar,
+    state: Mutex<QueueState>,
+    /// Signalled when a split passes its watermark on, or fails.
+    state_changed: Condvar,
 }
 
-struct Shared {
-    queue: VecDeque<(Seat, Box<dyn SourceSplit>)>,
-    /// For each partition, how many of its splits have had their turn, and what the last passed on.
-    lanes: BTreeMap<String, (usize, Carry)>,
-    /// The error of the earliest split that has failed.
-    failure: Option<(usize, Error)>,
+struct QueueState {
+    /// The splits that no thread has taken yet.
+    splits: VecDeque<AssignedSplit>,
+    /// By the name of the source partition.
+    handoffs: BTreeMap<String, WatermarkHandoff>,
+    /// The failure of the earliest split that has failed.
+    failure: Option<SplitFailure>,
 }
 
-impl Feed {
+/// The watermark state of a source partition, as one of its splits has left it for the next.
+struct WatermarkHandoff {
+    /// The [`SplitPosition::index_in_partition`] of the split that is to take the state.
+    next_split: usize,
+    state: WatermarkState,
+}
+
+struct SplitFailure {
+    split_index: usize,
+    error: Error,
+}
+
+impl SplitQueue {
+    /// Queues the splits of `assignment`, and starts to fetch their bytes.
     pub fn new(
         plan: &Arc<Plan>,
-        link: &Link,
+        network: &Network,
         step: StepId,
-        Hand { total, splits, carries, last }: Hand<Box<dyn SourceSplit>>,
+        assignment: Assignment,
         keeps_rejects: bool,
     ) -> Result<Self> {
-        splits.iter().try_for_each(|(_, split)| split.prefetch())?;
-        let lanes = carries.into_iter().map(|(partition, carry)| (partition, (0, carry))).collect();
-        let (splits, shared) =
-            (splits.len(), Mutex::new(Shared { queue: splits.into(), lanes, failure: None }));
-        let (plan, link) = (plan.clone(), link.clone());
-        Ok(Self { plan, link, step, splits, total, last, keeps_rejects, shared, turn_passed: Condvar::new() })
+        let Assignment { total_split_count, splits, initial_states, remote_last_splits } = assignment;
+        for assigned in &splits {
+            assigned.split.prefetch()?;
+        }
+        let first_handoff = |(partition, state)| (partition, WatermarkHandoff { next_split: 0, state });
+        let handoffs = initial_states.into_iter().map(first_handoff).collect();
+        Ok(Self {
+            plan: plan.clone(),
+            network: network.clone(),
+            step,
+            local_split_count: splits.len(),
+            total_split_count,
+            remote_last_splits,
+            keeps_rejects,
+            state: Mutex::new(QueueState { splits: splits.into(), handoffs, failure: None }),
+            state_changed: Condvar::new(),
+        })
     }
 
-    pub fn len(&self) -> usize {
-        self.splits
+    /// The source's step.
+    pub fn step(&self) -> StepId {
+        self.step
     }
 
-    fn reading(&self) -> Result<&SourceScan> {
+    /// The number of splits that this process was assigned.
+    pub fn local_split_count(&self) -> usize {
+        self.local_split_count
+    }
+
+    /// The number of splits that all processes were assigned together.
+    pub fn total_split_count(&self) -> usize {
+        self.total_split_count
+    }
+
+    fn scan(&self) -> Result<&SourceScan> {
         match &self.plan.steps[self.step].kind {
-            StepKind::Source(reading) => Ok(reading),
-            _ => Err(Error::internal("a feed has no source")),
+            StepKind::Source(scan) => Ok(scan),
+            _ => Err(Error::internal("a split queue has no source")),
         }
     }
 
-    fn shared(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Takes splits through `task` until none is left.
+    /// Pushes splits through `task` until none is left. An error is kept for [`Self::take_result`].
     pub fn drain(&self, task: &mut Task, now: Millis) {
-        while let Some((seat @ Seat { number, .. }, split)) = { self.shared().queue.pop_front() } {
-            task.mail.place = (number, self.total);
-            if let Err(error) = task.within(now, |task| self.admit(task, seat, split)) {
-                // Threads here and elsewhere may be waiting for a watermark that will not come.
-                self.link.fail(&error);
-                let mut shared = self.shared();
-                shared.queue.clear();
-                shared.failure =
-                    shared.failure.take().filter(|(earlier, _)| *earlier < number).or(Some((number, error)));
-                self.turn_passed.notify_all();
+        while let Some(AssignedSplit { position, split }) = self.pop_split() {
+            task.set_arrival_order(ArrivalOrder { index: position.index, count: self.total_split_count });
+            if let Err(error) = task.run_guarded(now, |task| self.process_split(task, position, split)) {
+                self.fail(position.index, error);
             }
         }
     }
 
-    pub fn outcome(&self) -> Result<()> {
-        self.shared().failure.take().map_or(Ok(()), |(_, error)| Err(error))
+    fn pop_split(&self) -> Option<AssignedSplit> {
+        self.state.lock().splits.pop_front()
     }
 
-    /// Where each partition that gave rows now stands.
-    pub fn carries(&self) -> Result<BTreeMap<String, Carry>> {
-        let mut carries: BTreeMap<_, _> =
-            self.shared().lanes.iter().map(|(partition, (_, carry))| (partition.clone(), *carry)).collect();
-        if marks_rows(self.reading()?) {
-            for (partition, (site, number)) in &self.last {
-                carries
-                    .insert(partition.clone(), self.link.receive(*site, Topic::Carry(self.step, *number))?);
+    /// Records the failure of a split, and wakes the threads, here and on other processes, that may be waiting for a
+    /// watermark that will not come.
+    fn fail(&self, split_index: usize, error: Error) {
+        self.network.fail(&error);
+        let mut state = self.state.lock();
+        state.splits.clear();
+        if state.failure.as_ref().is_none_or(|failure| split_index <= failure.split_index) {
+            state.failure = Some(SplitFailure { split_index, error });
+        }
+        self.state_changed.notify_all();
+    }
+
+    /// After all threads have drained the queue, returns the error of the earliest split that failed.
+    pub fn take_result(&self) -> Result<()> {
+        match self.state.lock().failure.take() {
+            Some(failure) => Err(failure.error),
+            None => Ok(()),
+        }
+    }
+
+    /// The state of each source partition that had splits, after its last split. Only the process that polled may ask,
+    /// and it waits for the processes that have those splits.
+    pub fn final_watermark_states(&self) -> Result<BTreeMap<String, WatermarkState>> {
+        let mut states = BTreeMap::new();
+        for (partition, handoff) in &self.state.lock().handoffs {
+            states.insert(partition.clone(), handoff.state);
+        }
+        if assigns_row_watermarks(self.scan()?) {
+            for (partition, last_split) in &self.remote_last_splits {
+                states.insert(partition.clone(), self.receive_state_after(*last_split)?);
             }
         }
-        Ok(carries)
+        Ok(states)
     }
 
-    fn admit(&self, task: &mut Task, seat: Seat, mut split: Box<dyn SourceSplit>) -> Result<()> {
-        let (partition, ceiling, mut started) =
-            (split.partition(), split.watermark_ceiling(), Instant::now());
-        let mut push = |decoded| {
-            let chunks = self.chunks(task, decoded, (&partition, seat), ceiling)?;
-            task.nodes[0].totals.busy += started.elapsed();
-            chunks.into_iter().try_for_each(|chunk| task.push(0, chunk))?;
-            started = Instant::now();
-            Ok::<_, Error>(())
-        };
-        // The next split waits to hear how far all of this one raises the watermark.
-        while !marks_rows(self.reading()?)
-            && let Some(decoded) = split.decode_first_chunk()?
-        {
-            push(decoded)?;
+    /// Decodes a split, and pushes its rows through the source's stage.
+    fn process_split(&self, task: &mut Task, position: SplitPosition, mut split: Box<dyn SourceSplit>) -> Result<()> {
+        let scan = self.scan()?;
+        let mut decode_start = Instant::now();
+        if assigns_row_watermarks(scan) {
+            // The next split waits to learn how far all of this one raises the watermark, so it is decoded whole.
+            let partition = split.partition();
+            let ceiling = split.watermark_ceiling();
+            let decoded = DecodedSplit::new(scan, split.decode()?, self.keeps_rejects);
+            let chunks = decoded.into_watermarked_chunks(ceiling, task.rejects_mut(), |advance| {
+                self.pass_watermark_on(&partition, position, advance)
+            })?;
+            push_chunks(task, chunks, decode_start)?;
+        } else {
+            // Where the split allows, its rows are decoded a chunk at a time, and worked on while they are in cache.
+            let mut push_rows = |rows| {
+                let chunks = DecodedSplit::new(scan, rows, self.keeps_rejects).into_chunks(task.rejects_mut())?;
+                push_chunks(task, chunks, decode_start)?;
+                decode_start = Instant::now();
+                Ok::<_, Error>(())
+            };
+            while let Some(rows) = split.decode_first_chunk()? {
+                push_rows(rows)?;
+            }
+            push_rows(split.decode()?)?;
         }
-        push(split.decode()?)?;
         task.flush()
     }
 
-    /// The rows that have an event time, with the watermarks and trails that they need.
-    fn chunks(
+    /// Waits for the watermark state after the previous split of `partition`, and returns it. A copy is moved past this
+    /// split by `advance`, and is passed on to the next split.
+    fn pass_watermark_on(
         &self,
-        task: &mut Task,
-        decoded: DecodedRows,
-        (partition, seat): (&str, Seat),
-        ceiling: Watermark,
-    ) -> Result<Vec<Chunk>> {
-        let reading = self.reading()?;
-        task.mail.rejected.add_records(&reading.table.name, &decoded.bad_records);
-        let mut chunks = Vec::new();
-        let marks_rows = marks_rows(reading);
-        match &reading.event_time {
-            None => chunks
-                .extend(origins(reading, &decoded).map(|(chunk, origin)| self.traced(chunk, origin, false))),
-            Some(timing) => {
-                let mut timed = Vec::new();
-                for (chunk, origin) in origins(reading, &decoded) {
-                    let (chunk, times) = with_times(
-                        self.traced(chunk, origin.clone(), false),
-                        &origin,
-                        timing,
-                        &decoded,
-                        &mut task.mail.rejected,
-                    )?;
-                    match marks_rows {
-                        true => timed.push((Timed::new(chunk, &times, timing)?, origin)),
-                        false => chunks.push(chunk),
-                    }
-                }
-                if marks_rows {
-                    let marker = Marker {
-                        timing,
-                        ceiling: ceiling.ticks(timing.unit),
-                        always: reading.needs.contains(StepNeeds::ALL_ROW_WATERMARKS),
-                    };
-                    let mut carry = self.take_turn(partition, seat, |carry| {
-                        timed.iter().for_each(|(rows, _)| marker.pass(rows, carry))
-                    })?;
-                    for (rows, origin) in timed {
-                        let marks = marker.mark(&rows, &mut carry);
-                        let may_be_late = marks.is_some();
-                        chunks.push(self.traced(
-                            Chunk { watermarks: marks, ..rows.chunk },
-                            origin,
-                            may_be_late,
-                        ));
-                    }
-                }
-            }
-        }
-        Ok(chunks)
-    }
-
-    /// Gives rows a trail if they may be late, or if any step might reject them and the job keeps rejects.
-    fn traced(&self, chunk: Chunk, origin: Arc<SourceBatch>, may_be_late: bool) -> Chunk {
-        if chunk.lineage.is_none() && (may_be_late || self.keeps_rejects) {
-            with_trail(chunk, origin)
+        partition: &str,
+        position: SplitPosition,
+        advance: &dyn Fn(&mut WatermarkState),
+    ) -> Result<WatermarkState> {
+        let state_before = match position.remote_predecessor {
+            Some(predecessor) => self.receive_state_after(predecessor)?,
+            None => self.wait_for_local_predecessor(partition, position)?,
+        };
+        let mut state = state_before;
+        advance(&mut state);
+        if let Some(process) = position.remote_successor {
+            let channel = Channel::Watermark { source: self.step, split_index: position.index };
+            self.network.send(process, channel, &state)?;
         } else {
-            chunk
+            let handoff = WatermarkHandoff { next_split: position.index_in_partition + 1, state };
+            self.state.lock().handoffs.insert(partition.to_owned(), handoff);
+            self.state_changed.notify_all();
         }
+        Ok(state_before)
     }
 
-    /// Waits for the splits before this one, moves the carry on, and returns it as it was before.
-    fn take_turn(&self, partition: &str, seat: Seat, pass: impl FnOnce(&mut Carry)) -> Result<Carry> {
-        let before = match seat.after {
-            Some((site, number)) => self.link.receive(site, Topic::Carry(self.step, number))?,
-            None => self.await_turn(partition, seat)?,
-        };
-        let mut carry = before;
-        pass(&mut carry);
-        match seat.before {
-            Some(site) => self.link.send(site, Topic::Carry(self.step, seat.number), &carry)?,
-            None => {
-                self.shared().lanes.insert(partition.to_owned(), (seat.turn + 1, carry));
-                self.turn_passed.notify_all();
-            }
-        }
-        Ok(before)
+    fn receive_state_after(&self, split: RemoteSplit) -> Result<WatermarkState> {
+        self.network.receive(split.process, Channel::Watermark { source: self.step, split_index: split.index })
     }
 
-    fn await_turn(&self, partition: &str, seat: Seat) -> Result<Carry> {
-        let mut shared = self.shared();
+    fn wait_for_local_predecessor(&self, partition: &str, position: SplitPosition) -> Result<WatermarkState> {
+        let mut state = self.state.lock();
         loop {
-            if let Some((_, error)) = shared.failure.as_ref().filter(|(failed, _)| *failed < seat.number) {
-                return Err(error.clone());
+            if let Some(failure) = &state.failure
+                && failure.split_index < position.index
+            {
+                return Err(failure.error.clone());
             }
-            if let Some((_, carry)) = shared.lanes.get(partition).filter(|(passed, _)| *passed == seat.turn) {
-                return Ok(*carry);
+            if let Some(handoff) = state.handoffs.get(partition)
+                && handoff.next_split == position.index_in_partition
+            {
+                return Ok(handoff.state);
             }
-            shared = self.turn_passed.wait(shared).unwrap_or_else(PoisonError::into_inner);
+            self.state_changed.wait(&mut state);
         }
     }
 }
 
-/// Whether the source's splits take turns to give their rows watermarks.
-fn marks_rows(reading: &SourceScan) -> bool {
-    reading.event_time.is_some()
-        && reading.request.mode == RuntimeMode::Streaming
-        && reading.needs.contains(StepNeeds::WATERMARK)
+/// Whether the source's rows get watermarks of their own, for which its splits must pass the watermark on in order.
+fn assigns_row_watermarks(scan: &SourceScan) -> bool {
+    scan.event_time.is_some()
+        && scan.request.mode == RuntimeMode::Streaming
+        && scan.needs.contains(StepNeeds::WATERMARK)
 }
 
-fn origins<'a>(
-    reading: &SourceScan,
-    decoded: &'a DecodedRows,
-) -> impl Iterator<Item = (Chunk, Arc<SourceBatch>)> + use<'a> {
-    let table: Arc<str> = reading.table.name.as_str().into();
-    decoded.chunks.iter().scan(0, move |next, chunk| {
-        let first = std::mem::replace(next, *next + chunk.len());
-        let origin = SourceBatch {
-            table: table.clone(),
-            batch: chunk.batch.clone(),
-            positions: decoded.positions.clone(),
-            first_row: first,
-        };
-        Some((chunk.clone(), Arc::new(origin)))
-    })
-}
-
-fn with_trail(chunk: Chunk, origin: Arc<SourceBatch>) -> Chunk {
-    Chunk {
-        lineage: Some(Lineage { source: SourceRef::Local(origin), rows: (0..chunk.len() as u32).collect() }),
-        ..chunk
+/// Counts the time since `decode_start` as the source's, and pushes `chunks` through its stage.
+fn push_chunks(task: &mut Task, chunks: Vec<Chunk>, decode_start: Instant) -> Result<()> {
+    task.instances[0].counts.busy_time += decode_start.elapsed();
+    for chunk in chunks {
+        task.push(0, chunk)?;
     }
-}
-
-/// The rows that have an event time, and those times. A row without one is a bad record.
-fn with_times(
-    chunk: Chunk,
-    origin: &Arc<SourceBatch>,
-    timing: &EventTimeSpec,
-    decoded: &DecodedRows,
-    rejected: &mut Rejected,
-) -> Result<(Chunk, ArrayRef)> {
-    let times = evaluate(&timing.time, &chunk.batch)?;
-    let Some(nulls) = times.logical_nulls().filter(|nulls| nulls.null_count() > 0) else {
-        return Ok((chunk, times));
-    };
-    if !timing.skips_nulls {
-        let row = origin.first_row + nulls.iter().position(|valid| !valid).unwrap_or(0);
-        let error = Error::failed(format!("the event time {} is null", timing.column_name));
-        let error = error.at(format!("{}, column {}", origin.positions.describe(row), timing.column_name));
-        return Err(error.help("set 'watermark.ignore-nulls' = 'true' to skip and count such rows"));
-    }
-    let chunk = with_trail(chunk, origin.clone());
-    // A time that the format could not read has been counted there.
-    let counted: HashSet<usize> = decoded.bad_records.iter().filter_map(|record| record.row).collect();
-    let uncounted = is_null(&times)?
-        .values()
-        .set_indices_u32()
-        .filter(|row| !counted.contains(&(origin.first_row + *row as usize)))
-        .collect();
-    rejected.add_rows(RejectReason::Unreadable, &chunk.take(&uncounted)?, &origin.table)?;
-    let present = is_not_null(&times)?;
-    Ok((chunk.filter(&present)?, arrow::compute::filter(&times, &present)?))
+    Ok(())
 }

@@ -1,14 +1,15 @@
 //! What a step computes, as a checkpoint records it, and whether another step may take over its state.
 //!
-//! The texts are written by `plan::fingerprint`. They are part of the checkpoint format.
+//! `plan::fingerprint` writes the strings. They and the serde names here are part of checkpoint format 1.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-/// An expression over the columns of sources: one text for each different branch of the unions below it.
+/// An expression over the columns of sources. It has one string for each different branch of the unions upstream.
 pub type FingerprintTerm = BTreeSet<String>;
 
+/// What a source, stateful step or sink computes, in terms that do not depend on how the script is laid out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StepFingerprint {
@@ -19,7 +20,7 @@ pub struct StepFingerprint {
     /// The conditions of a join on which its state depends.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<FingerprintTerm>,
-    /// The labels of the sinks and of the named steps that get its rows. They may change, and only tell
+    /// The labels of the sinks and of the user-named steps that get the step's rows. They may change, and only tell
     /// apart steps that compute the same.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub outputs: BTreeSet<String>,
@@ -29,115 +30,134 @@ pub struct StepFingerprint {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct InputFingerprint {
+    /// The tables that the input's rows come from.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub tables: BTreeSet<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub keys: Vec<FingerprintTerm>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub aggregates: Vec<FingerprintTerm>,
+    /// The sort keys.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub order: Vec<FingerprintTerm>,
-    /// Such as the time of a window, or the grouping sets.
+    /// Whatever else the state depends on, such as the time of a window, or the grouping sets.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub parameters: Vec<FingerprintTerm>,
     /// The columns of the rows that the step stores, if it stores rows.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<StoredColumn>,
-    /// What decides which rows arrive. Like a fingerprint's outputs, it may change.
+    /// The conditions that decide which rows arrive. Like a fingerprint's outputs, they may change.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub filters: BTreeSet<String>,
 }
 
+/// A column of the rows that a step keeps in its state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredColumn {
-    /// Empty if the query gives the column no name.
+    /// Empty if the query does not name the column.
     pub name: String,
     pub value: FingerprintTerm,
 }
 
-/// Why a step cannot take over some state.
+/// Why a step cannot take over some state: two phrases for an error message.
 #[derive(Debug)]
 pub struct FingerprintDifference {
-    pub was: String,
-    pub is: String,
+    /// Describes the step that wrote the state.
+    pub old: String,
+    /// Describes the step that would take the state over.
+    pub new: String,
 }
 
 impl StepFingerprint {
-    /// The first thing that keeps a step with the `new` fingerprint from taking over this one's state.
+    /// The first thing that keeps a step with the `new` fingerprint from taking over the state of this one.
     pub fn difference(&self, new: &Self) -> Option<FingerprintDifference> {
         if self.inputs.len() != new.inputs.len() {
-            let counted = |step: &Self| format!("a step with {} inputs", step.inputs.len());
-            return Some(FingerprintDifference { was: counted(self), is: counted(new) });
+            let describe = |step: &Self| format!("a step with {} inputs", step.inputs.len());
+            return Some(FingerprintDifference { old: describe(self), new: describe(new) });
         }
         let mut inputs = self.inputs.iter().zip(&new.inputs);
         inputs
             .find_map(|(old, new)| old.difference(new))
-            .or_else(|| difference("on", &self.conditions, &new.conditions))
+            .or_else(|| term_difference("on", &self.conditions, &new.conditions))
             .or_else(|| self.swapped_inputs(new))
     }
 
-    pub fn has_filters_of(&self, other: &Self) -> bool {
-        let own = self.inputs.iter().map(|input| &input.filters);
-        own.eq(other.inputs.iter().map(|input| &input.filters))
+    pub fn has_same_filters(&self, other: &Self) -> bool {
+        let filters = self.inputs.iter().map(|input| &input.filters);
+        filters.eq(other.inputs.iter().map(|input| &input.filters))
     }
 
     pub fn shares_an_output_with(&self, other: &Self) -> bool {
         !self.outputs.is_disjoint(&other.outputs)
     }
 
-    /// The two sides of a self-join may differ in their filters alone.
+    /// Detects that the two sides of a self-join have been swapped, although they differ in their filters alone.
     fn swapped_inputs(&self, new: &Self) -> Option<FingerprintDifference> {
-        let ([left, right], [new_left, new_right]) = (&self.inputs[..], &new.inputs[..]) else { return None };
+        let [left, right] = &self.inputs[..] else { return None };
+        let [new_left, new_right] = &new.inputs[..] else { return None };
         let is_swapped = left.filters != right.filters
             && left.filters == new_right.filters
             && right.filters == new_left.filters;
-        let described = |input: &InputFingerprint| format!("a left input with {}", listed(&input.filters));
-        is_swapped.then(|| FingerprintDifference { was: described(left), is: described(new_left) })
+        if !is_swapped {
+            return None;
+        }
+        let describe = |input: &InputFingerprint| format!("a left input with {}", joined(&input.filters));
+        Some(FingerprintDifference { old: describe(left), new: describe(new_left) })
     }
 }
 
 impl InputFingerprint {
     fn difference(&self, new: &Self) -> Option<FingerprintDifference> {
-        difference("by", &self.keys, &new.keys)
-            .or_else(|| difference("computing", &self.aggregates, &new.aggregates))
-            .or_else(|| difference("ordered by", &self.order, &new.order))
-            .or_else(|| difference("with", &self.parameters, &new.parameters))
+        term_difference("by", &self.keys, &new.keys)
+            .or_else(|| term_difference("computing", &self.aggregates, &new.aggregates))
+            .or_else(|| term_difference("ordered by", &self.order, &new.order))
+            .or_else(|| term_difference("with", &self.parameters, &new.parameters))
             .or_else(|| self.replaced_column(new))
-            .or_else(|| self.lost_table(new))
+            .or_else(|| self.removed_table(new))
     }
 
-    /// A stored column may get another name or another expression. With both it is another column.
+    /// A stored column may get another name or another expression. If it gets both, it is another column.
     fn replaced_column(&self, new: &Self) -> Option<FingerprintDifference> {
         let mut columns = self.columns.iter().zip(&new.columns);
         let (old, new) =
             columns.find(|(old, new)| old.name != new.name && !old.value.is_subset(&new.value))?;
         Some(FingerprintDifference {
-            was: format!("storing {}", listed(&old.value)),
-            is: format!("storing {}", listed(&new.value)),
+            old: format!("storing {}", joined(&old.value)),
+            new: format!("storing {}", joined(&new.value)),
         })
     }
 
-    fn lost_table(&self, new: &Self) -> Option<FingerprintDifference> {
-        (!self.tables.is_subset(&new.tables)).then(|| FingerprintDifference {
-            was: format!("reading {}", listed(&self.tables)),
-            is: format!("reading {}", listed(&new.tables)),
+    /// An input may gain tables, but not lose any.
+    fn removed_table(&self, new: &Self) -> Option<FingerprintDifference> {
+        if self.tables.is_subset(&new.tables) {
+            return None;
+        }
+        Some(FingerprintDifference {
+            old: format!("reading {}", joined(&self.tables)),
+            new: format!("reading {}", joined(&new.tables)),
         })
     }
 }
 
-/// A union may gain a branch, so a term may gain a text.
-fn difference(role: &str, old: &[FingerprintTerm], new: &[FingerprintTerm]) -> Option<FingerprintDifference> {
+/// Compares two lists of terms, and describes them after `prefix` if they differ. A term may gain a string, since a
+/// union may gain a branch.
+fn term_difference(
+    prefix: &str,
+    old: &[FingerprintTerm],
+    new: &[FingerprintTerm],
+) -> Option<FingerprintDifference> {
     if old.len() == new.len() && old.iter().zip(new).all(|(old, new)| old.is_subset(new)) {
         return None;
     }
-    let described = |terms: &[FingerprintTerm]| {
-        let terms: Vec<String> = terms.iter().map(listed).collect();
-        format!("{role} [{}]", terms.join(", "))
+    let describe = |terms: &[FingerprintTerm]| {
+        let terms: Vec<String> = terms.iter().map(joined).collect();
+        format!("{prefix} [{}]", terms.join(", "))
     };
-    Some(FingerprintDifference { was: described(old), is: described(new) })
+    Some(FingerprintDifference { old: describe(old), new: describe(new) })
 }
 
-fn listed(texts: &BTreeSet<String>) -> String {
-    let texts: Vec<&str> = texts.iter().map(String::as_str).collect();
-    texts.join(" | ")
+/// Joins alternatives with ` | `.
+fn joined(alternatives: &BTreeSet<String>) -> String {
+    let alternatives: Vec<&str> = alternatives.iter().map(String::as_str).collect();
+    alternatives.join(" | ")
 }

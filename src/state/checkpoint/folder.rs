@@ -1,4 +1,4 @@
-//! The files of one job's checkpoints: their names, and the store calls on them.
+//! The store calls on the folder that holds one job's checkpoints.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,224 +7,185 @@ use std::path::Path;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{Error as StoreError, ListResult, ObjectStoreExt, PutMode};
-use serde::{Deserialize, Serialize};
 
-use super::manifest::{Manifest, damaged, missing};
-use crate::store::{self, IoTask, Location};
+use super::file_name::{CheckpointFile, PackId, last_manifest_number};
+use super::manifest::{Manifest, damaged_file_error, missing_file_error};
+use crate::store::{IoTask, Location, spawn_io};
 use crate::{Error, Result};
 
-/// Names a file of runs. No name is written twice, as one attempt writes each number once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct Pack {
-    /// The manifest that it was written for.
-    pub number: u64,
-    pub attempt: u64,
-    pub index: u64,
-}
+/// How often the folder is listed again if its latest manifest is gone by the time that it is read.
+const LATEST_MANIFEST_TRIES: usize = 8;
+const CONCURRENT_DELETES: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum File {
-    Manifest(u64),
-    Pack(Pack),
-}
-
-impl File {
-    /// `None` for any name that a checkpoint would not have written.
-    fn named(name: &str) -> Option<Self> {
-        let (kind, numbers) = name.split_once('-')?;
-        let numbers: Vec<u64> =
-            numbers.split('-').map(|number| number.parse().ok()).collect::<Option<_>>()?;
-        let file = match (kind, numbers.as_slice()) {
-            ("manifest", &[number]) => Self::Manifest(number),
-            ("runs", &[number, attempt, index]) => Self::Pack(Pack { number, attempt, index }),
-            _ => return None,
-        };
-        (file.to_string() == name).then_some(file)
-    }
-
-    fn number(self) -> u64 {
-        match self {
-            Self::Manifest(number) | Self::Pack(Pack { number, .. }) => number,
-        }
-    }
-}
-
-impl fmt::Display for File {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Manifest(number) => write!(f, "manifest-{number:012}"),
-            Self::Pack(Pack { number, attempt, index }) => write!(f, "runs-{number:012}-{attempt}-{index}"),
-        }
-    }
-}
-
-impl From<Pack> for String {
-    fn from(pack: Pack) -> Self {
-        File::Pack(pack).to_string()
-    }
-}
-
-impl TryFrom<String> for Pack {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        match File::named(&name) {
-            Some(File::Pack(pack)) => Ok(pack),
-            _ => Err(format!("{name:?} is not the name of a file of runs")),
-        }
-    }
-}
-
-/// The highest manifest number among `files`, or 0.
-pub fn last_number(files: &[File]) -> u64 {
-    files.iter().filter(|file| matches!(file, File::Manifest(_))).map(|file| file.number()).max().unwrap_or(0)
-}
-
+/// The folder that holds one job's manifests and packs.
 #[derive(Clone, Debug)]
-pub struct Folder(Location);
+pub struct CheckpointFolder(Location);
 
-impl fmt::Display for Folder {
+/// A manifest, with the exact bytes of its file.
+#[derive(Debug)]
+pub struct ManifestFile {
+    pub manifest: Manifest,
+    pub bytes: Bytes,
+}
+
+impl fmt::Display for CheckpointFolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
 }
 
-fn cannot(verb: &str, file: &Location, error: StoreError) -> Error {
-    file.io_error(&format!("{verb} the checkpoint file"), error)
-}
-
-impl Folder {
+impl CheckpointFolder {
     pub fn new(location: Location) -> Self {
         Self(location)
     }
 
-    pub fn locate(&self, file: File) -> Result<Location> {
+    pub fn locate(&self, file: CheckpointFile) -> Result<Location> {
         self.0.join(&file.to_string())
     }
 
-    /// Everything directly inside it.
-    pub fn contents(&self) -> Result<ListResult> {
+    /// Lists everything that is directly inside the folder, whether a checkpoint wrote it or not.
+    pub fn list_entries(&self) -> Result<ListResult> {
         let folder = self.0.clone();
         let list = async move {
-            (folder.store.list_with_delimiter(Some(&folder.path)).await)
-                .map_err(|error| folder.io_error("list the checkpoint at", error))
+            let listing = folder.store.list_with_delimiter(Some(&folder.path)).await;
+            listing.map_err(|error| folder.io_error("list the checkpoint at", error))
         };
-        store::spawn_io(list).wait()
+        spawn_io(list).wait()
     }
 
-    pub fn list(&self) -> Result<Vec<File>> {
-        let objects = self.contents()?.objects;
-        Ok(objects.iter().filter_map(|object| File::named(object.location.filename()?)).collect())
+    /// Lists the manifests and packs.
+    pub fn list_files(&self) -> Result<Vec<CheckpointFile>> {
+        let objects = self.list_entries()?.objects;
+        Ok(objects.iter().filter_map(|object| CheckpointFile::parse(object.location.filename()?)).collect())
     }
 
-    /// The manifest with the highest number, and its bytes.
-    pub fn latest(&self) -> Result<Option<(Manifest, Bytes)>> {
-        let mut wanted = 0;
+    /// Reads the manifest with the highest number. Returns `None` if the folder has no checkpoint files.
+    pub fn latest_manifest(&self) -> Result<Option<ManifestFile>> {
+        let mut number = 0;
         // A running job may replace its manifest between the listing and the read.
-        for _ in 0..8 {
-            let files = self.list()?;
-            // Runs are written only once the manifest before theirs stands.
-            let implied = files.iter().map(|file| file.number().saturating_sub(1)).max();
-            wanted = last_number(&files).max(implied.unwrap_or(0));
+        for _ in 0..LATEST_MANIFEST_TRIES {
+            let files = self.list_files()?;
             if files.is_empty() {
                 return Ok(None);
             }
-            if let Some(bytes) = self.manifest(wanted)? {
-                let file = self.locate(File::Manifest(wanted))?.to_string();
-                return Ok(Some((Manifest::decode(&bytes, wanted, &file)?, bytes)));
+            // A pack is written only once the manifest before its own exists, so it shows if that one is missing.
+            let implied_by_packs = files.iter().map(|file| file.number().saturating_sub(1)).max();
+            number = last_manifest_number(&files).max(implied_by_packs.unwrap_or(0));
+            if let Some(bytes) = self.read_manifest(number)? {
+                let file = self.locate(CheckpointFile::Manifest(number))?;
+                let manifest = Manifest::decode(&bytes, number, &file.to_string())?;
+                return Ok(Some(ManifestFile { manifest, bytes }));
             }
         }
-        Err(missing(&self.locate(File::Manifest(wanted))?.to_string()))
+        Err(missing_file_error(&self.locate(CheckpointFile::Manifest(number))?.to_string()))
     }
 
-    pub fn manifest(&self, number: u64) -> Result<Option<Bytes>> {
-        let file = self.locate(File::Manifest(number))?;
+    /// The bytes of manifest `number`, or `None` if it does not exist.
+    pub fn read_manifest(&self, number: u64) -> Result<Option<Bytes>> {
+        let file = self.locate(CheckpointFile::Manifest(number))?;
         let read = async move {
-            match async { file.store.get(&file.path).await?.bytes().await }.await {
+            let get = async { file.store.get(&file.path).await?.bytes().await };
+            match get.await {
                 Ok(bytes) => Ok(Some(bytes)),
                 Err(StoreError::NotFound { .. }) => Ok(None),
-                Err(error) => Err(cannot("read", &file, error)),
+                Err(error) => Err(file_error("read", &file, error)),
             }
         };
-        store::spawn_io(read).wait()
+        spawn_io(read).wait()
     }
 
-    /// Writes a manifest. Returns false if its number is another's.
-    pub fn create(&self, number: u64, bytes: &Bytes) -> Result<bool> {
-        let file = self.locate(File::Manifest(number))?;
-        let (to, payload) = (file.clone(), bytes.clone().into());
-        let put = async move { Ok(to.store.put_opts(&to.path, payload, PutMode::Create.into()).await) };
-        let Err(error) = store::spawn_io(put).wait()? else { return Ok(true) };
-        // The put may have landed and lost its answer, and a client's retry then finds its own file.
-        match (self.manifest(number), error) {
-            (Ok(Some(found)), _) => Ok(found == bytes),
-            (Ok(None), StoreError::AlreadyExists { .. }) => Ok(false),
-            (Err(unread), StoreError::AlreadyExists { .. }) => Err(unread),
-            (_, error) => Err(cannot("write", &file, error)),
+    /// Writes manifest `number` unless it exists (put-if-absent). Returns `false` if another process has written it.
+    pub fn create_manifest(&self, number: u64, bytes: &Bytes) -> Result<bool> {
+        let file = self.locate(CheckpointFile::Manifest(number))?;
+        let target = file.clone();
+        let payload = bytes.clone().into();
+        let put =
+            async move { Ok(target.store.put_opts(&target.path, payload, PutMode::Create.into()).await) };
+        let Err(put_error) = spawn_io(put).wait()? else { return Ok(true) };
+
+        // The put may have succeeded and lost its response, and a client's retry then finds its own file.
+        let already_exists = matches!(put_error, StoreError::AlreadyExists { .. });
+        match self.read_manifest(number) {
+            Ok(Some(stored)) => Ok(stored == bytes),
+            Ok(None) if already_exists => Ok(false),
+            Err(read_error) if already_exists => Err(read_error),
+            _ => Err(file_error("write", &file, put_error)),
         }
     }
 
-    pub fn put(&self, pack: Pack, bytes: Vec<u8>) -> Result<IoTask<()>> {
-        let file = self.locate(File::Pack(pack))?;
-        Ok(store::spawn_io(async move {
-            file.store
-                .put(&file.path, bytes.into())
-                .await
-                .map(drop)
-                .map_err(|error| cannot("write", &file, error))
+    /// Starts to write a pack.
+    pub fn write_pack(&self, pack: PackId, bytes: Vec<u8>) -> Result<IoTask<()>> {
+        let file = self.locate(CheckpointFile::Pack(pack))?;
+        Ok(spawn_io(async move {
+            let put = file.store.put(&file.path, bytes.into()).await;
+            put.map(drop).map_err(|error| file_error("write", &file, error))
         }))
     }
 
-    pub fn read(&self, pack: Pack, ranges: Vec<Range<u64>>) -> Result<IoTask<Vec<Bytes>>> {
-        let file = self.locate(File::Pack(pack))?;
+    /// Starts to read ranges of a pack.
+    pub fn read_pack(&self, pack: PackId, ranges: Vec<Range<u64>>) -> Result<IoTask<Vec<Bytes>>> {
+        let file = self.locate(CheckpointFile::Pack(pack))?;
         let end = ranges.iter().map(|range| range.end).max().unwrap_or(0);
-        Ok(store::spawn_io(async move {
-            let failed = |error| match error {
-                StoreError::NotFound { .. } => missing(&file.to_string()),
-                error => cannot("read", &file, error),
+        Ok(spawn_io(async move {
+            let read_error = |error| match error {
+                StoreError::NotFound { .. } => missing_file_error(&file.to_string()),
+                error => file_error("read", &file, error),
             };
-            // Stores differ in what they make of a range past the end.
-            if file.store.head(&file.path).await.map_err(failed)?.size < end {
-                return Err(damaged(&file.to_string(), "it is cut short"));
+            // Stores differ in how they answer a range past the end, so the size is checked first.
+            let size = file.store.head(&file.path).await.map_err(read_error)?.size;
+            if size < end {
+                return Err(damaged_file_error(&file.to_string(), "it is cut short"));
             }
-            file.store.get_ranges(&file.path, &ranges).await.map_err(failed)
+            file.store.get_ranges(&file.path, &ranges).await.map_err(read_error)
         }))
     }
 
-    /// Manifests go first, one at a time and lowest first, so that none outlives a later one or its runs.
-    pub fn remove(&self, mut files: Vec<File>) -> Result<()> {
-        async fn delete(file: Location) -> Result<()> {
-            match file.store.delete(&file.path).await {
-                Ok(()) | Err(StoreError::NotFound { .. }) => Ok(()),
-                Err(error) => Err(cannot("remove", &file, error)),
+    /// Deletes files. Manifests go first, one at a time and lowest first, so that no manifest outlives a later one or
+    /// its own packs.
+    pub fn remove_files(&self, mut files: Vec<CheckpointFile>) -> Result<()> {
+        files.sort_unstable();
+        let mut manifests = Vec::new();
+        let mut packs = Vec::new();
+        for file in files {
+            match file {
+                CheckpointFile::Manifest(_) => manifests.push(self.locate(file)?),
+                CheckpointFile::Pack(_) => packs.push(self.locate(file)?),
             }
         }
-        files.sort_unstable();
-        let mut manifests = files.iter().map(|file| self.locate(*file)).collect::<Result<Vec<_>>>()?;
-        let packs = manifests.split_off(files.partition_point(|file| matches!(file, File::Manifest(_))));
         let remove = async move {
             for manifest in manifests {
-                delete(manifest).await?;
+                delete_if_present(manifest).await?;
             }
-            stream::iter(packs).map(delete).buffer_unordered(8).try_collect().await
+            stream::iter(packs).map(delete_if_present).buffer_unordered(CONCURRENT_DELETES).try_collect().await
         };
-        store::spawn_io(remove).wait()
+        spawn_io(remove).wait()
     }
 
-    /// Removes the local store's drafts that are older than manifest `number`, which killed processes
-    /// left. A process that builds on that manifest writes only after it. Drafts only take space, so
-    /// errors pass.
+    /// Removes the half-written files that killed processes left in a local folder before manifest `number` was
+    /// written. A process that builds on that manifest writes only after it. Drafts only take space, so errors are
+    /// ignored.
     pub fn remove_drafts(&self, number: u64) {
         let Some(folder) = &self.0.local_path else { return };
-        let written = |path: &Path| path.metadata().and_then(|metadata| metadata.modified());
-        let manifest = folder.join(File::Manifest(number).to_string());
-        let (Ok(entries), Ok(committed)) = (folder.read_dir(), written(&manifest)) else { return };
+        let modified_time = |path: &Path| path.metadata().and_then(|metadata| metadata.modified());
+        let manifest = folder.join(CheckpointFile::Manifest(number).to_string());
+        let Ok(entries) = folder.read_dir() else { return };
+        let Ok(commit_time) = modified_time(&manifest) else { return };
         for entry in entries.flatten() {
             let is_draft = entry.file_name().to_string_lossy().starts_with(".draft#");
-            if is_draft && written(&entry.path()).is_ok_and(|time| time < committed) {
+            if is_draft && modified_time(&entry.path()).is_ok_and(|time| time < commit_time) {
                 let _ = std::fs::remove_file(entry.path());
             }
         }
     }
+}
+
+async fn delete_if_present(file: Location) -> Result<()> {
+    match file.store.delete(&file.path).await {
+        Ok(()) | Err(StoreError::NotFound { .. }) => Ok(()),
+        Err(error) => Err(file_error("remove", &file, error)),
+    }
+}
+
+fn file_error(verb: &str, file: &Location, cause: StoreError) -> Error {
+    file.io_error(&format!("{verb} the checkpoint file"), cause)
 }

@@ -1,20 +1,22 @@
-//! The file that commits a checkpoint: one line with a version and a checksum, then JSON.
+//! The manifest, which is the file that commits a checkpoint: a header line with a version and a checksum, then JSON.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::folder::Pack;
-use super::{Checkpoint, StoredRuns};
-use crate::state::RunLabel;
+use super::contents::{Checkpoint, StoredRun, StoredRuns};
 use crate::{Error, Result};
 
 const MAGIC: &str = "sakia-checkpoint";
-const VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 1;
+const DAMAGE_HELP: &str = "restore the file from a backup, or start afresh with another checkpoint folder";
 
+/// The JSON body of a manifest. Its serde names are part of checkpoint format 1.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Manifest {
+    /// One more than that of the previous manifest. The file's name holds it too.
     pub number: u64,
+    /// With `attempt`, the [`Epoch`](super::Epoch) of the process that wrote the manifest.
     pub job: String,
     pub attempt: u64,
     /// Random, so that a process can tell its own manifest from any other by its bytes.
@@ -23,65 +25,62 @@ pub struct Manifest {
     pub checkpoint: Option<Checkpoint<StoredRuns>>,
 }
 
-/// Where a run's bytes are.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StoredRun {
-    #[serde(flatten)]
-    pub label: RunLabel,
-    pub pack: Pack,
-    pub offset: u64,
-    pub bytes: u64,
-    pub rows: u64,
-    pub checksum: String,
-}
-
-/// As text, because JSON readers lose the digits of a 64-bit number.
-pub fn checksum(bytes: &[u8]) -> String {
-    format!("{:016x}", xxh3_64(bytes))
-}
-
 impl Manifest {
+    /// The runs of all operators.
     pub fn runs(&self) -> impl Iterator<Item = &StoredRun> {
-        self.checkpoint.iter().flat_map(|checkpoint| &checkpoint.parts).flat_map(|part| &part.runs.0)
+        let snapshots = self.checkpoint.as_ref().map_or(&[][..], |checkpoint| &checkpoint.snapshots);
+        snapshots.iter().flat_map(|snapshot| &snapshot.runs.0)
     }
 
     pub fn encode(&self) -> Result<Bytes> {
         let body = serde_json::to_string(self).map_err(|error| Error::internal(error.to_string()))?;
-        Ok(format!("{MAGIC} {VERSION} {}\n{body}", checksum(body.as_bytes())).into())
+        Ok(format!("{MAGIC} {FORMAT_VERSION} {}\n{body}", checksum(body.as_bytes())).into())
     }
 
-    /// Reads the bytes of `file`, whose name holds `number`.
+    /// Parses and verifies the bytes of manifest `number`. Errors name it as `file`.
     pub fn decode(bytes: &[u8], number: u64, file: &str) -> Result<Self> {
-        let (head, body) = bytes.split_at(memchr::memchr(b'\n', bytes).map_or(0, |end| end + 1));
-        let mut words = std::str::from_utf8(head).unwrap_or_default().split_ascii_whitespace();
-        match (words.next(), words.next().and_then(|version| version.parse::<u64>().ok())) {
-            (Some(MAGIC), Some(VERSION)) => {}
-            (Some(MAGIC), Some(version)) if version > VERSION => {
-                return Err(Error::failed(format!(
-                    "the checkpoint file {file} has format version {version}, which is newer than \
-                     version {VERSION} that this sakia reads"
-                ))
-                .help("resume it with a newer sakia"));
-            }
-            _ => return Err(damaged(file, "it does not start as a manifest does")),
+        let header_length = memchr::memchr(b'\n', bytes).map_or(0, |newline| newline + 1);
+        let (header, body) = bytes.split_at(header_length);
+        verify_header(header, body, file)?;
+        let manifest: Self = serde_json::from_slice(body)
+            .map_err(|error| damaged_file_error(file, &error.to_string()).with_source(error))?;
+        if manifest.number != number {
+            return Err(damaged_file_error(file, &format!("it holds manifest {}", manifest.number)));
         }
-        if words.next() != Some(&checksum(body)) {
-            return Err(damaged(file, "its checksum does not match"));
-        }
-        match serde_json::from_slice::<Self>(body) {
-            Ok(manifest) if manifest.number == number => Ok(manifest),
-            Ok(manifest) => Err(damaged(file, &format!("it holds manifest {}", manifest.number))),
-            Err(error) => Err(damaged(file, &error.to_string())),
-        }
+        Ok(manifest)
     }
 }
 
-const ADVICE: &str = "restore the file from a backup, or start afresh with another checkpoint folder";
-
-pub fn damaged(file: &str, cause: &str) -> Error {
-    Error::failed(format!("the checkpoint file {file} is damaged: {cause}")).help(ADVICE)
+/// Checks the magic word, the format version and the checksum of `body`.
+fn verify_header(header: &[u8], body: &[u8], file: &str) -> Result<()> {
+    let mut words = std::str::from_utf8(header).unwrap_or_default().split_ascii_whitespace();
+    let has_magic = words.next() == Some(MAGIC);
+    match words.next().and_then(|version| version.parse::<u64>().ok()) {
+        Some(FORMAT_VERSION) if has_magic => {}
+        Some(version) if has_magic && version > FORMAT_VERSION => {
+            let message = format!(
+                "the checkpoint file {file} has format version {version}, which is newer than \
+                 version {FORMAT_VERSION} that this sakia reads"
+            );
+            return Err(Error::failed(message).help("resume it with a newer sakia"));
+        }
+        _ => return Err(damaged_file_error(file, "it does not start as a manifest does")),
+    }
+    if words.next() != Some(&checksum(body)) {
+        return Err(damaged_file_error(file, "its checksum does not match"));
+    }
+    Ok(())
 }
 
-pub fn missing(file: &str) -> Error {
-    Error::failed(format!("the checkpoint file {file} is missing")).help(ADVICE)
+/// The 64-bit XXH3 of `bytes`. It is a hexadecimal string, because JSON readers lose the digits of a 64-bit number.
+pub fn checksum(bytes: &[u8]) -> String {
+    format!("{:016x}", xxh3_64(bytes))
+}
+
+pub fn damaged_file_error(file: &str, cause: &str) -> Error {
+    Error::failed(format!("the checkpoint file {file} is damaged: {cause}")).help(DAMAGE_HELP)
+}
+
+pub fn missing_file_error(file: &str) -> Error {
+    Error::failed(format!("the checkpoint file {file} is missing")).help(DAMAGE_HELP)
 }

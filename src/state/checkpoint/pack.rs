@@ -1,143 +1,129 @@
-//! Files of runs: Arrow IPC streams laid end to end, so that a checkpoint writes few files.
+//! Writes and reads packs. A pack is a file of runs, each an Arrow IPC stream, laid end to end so that a checkpoint
+//! writes few files.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use bytes::Bytes;
 
-use super::folder::{File, Folder, Pack};
-use super::manifest::{StoredRun, checksum, damaged};
+use super::contents::StoredRun;
+use super::file_name::{CheckpointFile, PackId};
+use super::folder::CheckpointFolder;
+use super::manifest::{checksum, damaged_file_error};
 use crate::Result;
-use crate::state::{RunId, RunLabel, ipc};
+use crate::state::{RunLabel, ipc};
 use crate::store::IoTask;
 
 /// A pack ends with the run that takes it to this size.
 pub const PACK_BYTES: usize = 8 << 20;
 /// How many packs are written or read at once.
-const IN_FLIGHT: usize = 4;
+const MAX_PACKS_IN_FLIGHT: usize = 4;
 
-/// Writes the packs of one checkpoint.
-pub struct Packer<'a> {
-    folder: &'a Folder,
-    /// The pack that `bytes` will be.
-    pack: Pack,
-    bytes: Vec<u8>,
+/// Writes the packs that one process adds for one checkpoint.
+pub struct PackWriter<'a> {
+    folder: &'a CheckpointFolder,
+    /// The pack that `buffer` will become.
+    current_pack: PackId,
+    buffer: Vec<u8>,
     uploads: VecDeque<IoTask<()>>,
 }
 
-impl<'a> Packer<'a> {
-    pub fn new(folder: &'a Folder, first: Pack) -> Self {
-        Self { folder, pack: first, bytes: Vec::new(), uploads: VecDeque::new() }
+impl<'a> PackWriter<'a> {
+    pub fn new(folder: &'a CheckpointFolder, first_pack: PackId) -> Self {
+        Self { folder, current_pack: first_pack, buffer: Vec::new(), uploads: VecDeque::new() }
     }
 
-    pub fn add(&mut self, label: &RunLabel, batch: &RecordBatch) -> Result<StoredRun> {
-        let offset = self.bytes.len();
-        ipc::encode(batch, &mut self.bytes)?;
-        self.added(label, batch.num_rows() as u64, offset)
+    /// Encodes a run into the current pack, and returns where it will be.
+    pub fn write_run(&mut self, label: &RunLabel, batch: &RecordBatch) -> Result<StoredRun> {
+        let offset = self.buffer.len();
+        ipc::encode(batch, &mut self.buffer)?;
+        self.end_run(label, batch.num_rows() as u64, offset)
     }
 
-    /// Describes the run that lies from `offset` to the end.
-    fn added(&mut self, label: &RunLabel, rows: u64, offset: usize) -> Result<StoredRun> {
-        let bytes = &self.bytes[offset..];
+    /// Copies the `bytes` of a run in an earlier pack into the current pack, and returns where the copy will be.
+    pub fn copy_run(&mut self, run: &StoredRun, bytes: &[u8]) -> Result<StoredRun> {
+        let offset = self.buffer.len();
+        self.buffer.extend_from_slice(bytes);
+        self.end_run(&run.label, run.rows, offset)
+    }
+
+    /// Describes the run that lies in the buffer from `offset` to the end, and uploads the pack if it is full.
+    fn end_run(&mut self, label: &RunLabel, rows: u64, offset: usize) -> Result<StoredRun> {
+        let bytes = &self.buffer[offset..];
         let run = StoredRun {
             label: label.clone(),
-            pack: self.pack,
+            pack: self.current_pack,
             offset: offset as u64,
             bytes: bytes.len() as u64,
             rows,
             checksum: checksum(bytes),
         };
-        if self.bytes.len() >= PACK_BYTES {
-            self.upload()?;
+        if self.buffer.len() >= PACK_BYTES {
+            self.upload_current_pack()?;
         }
         Ok(run)
     }
 
-    fn upload(&mut self) -> Result<()> {
-        if self.uploads.len() >= IN_FLIGHT {
-            self.uploads.pop_front().map_or(Ok(()), IoTask::wait)?;
+    fn upload_current_pack(&mut self) -> Result<()> {
+        if self.uploads.len() >= MAX_PACKS_IN_FLIGHT
+            && let Some(oldest) = self.uploads.pop_front()
+        {
+            oldest.wait()?;
         }
-        self.uploads.push_back(self.folder.put(self.pack, std::mem::take(&mut self.bytes))?);
-        self.pack.index += 1;
+        let upload = self.folder.write_pack(self.current_pack, std::mem::take(&mut self.buffer))?;
+        self.uploads.push_back(upload);
+        self.current_pack.index += 1;
         Ok(())
     }
 
-    /// Moves the `live` runs of mostly dead packs into its own, and waits until all are durable.
-    /// `sizes` holds the size of every earlier pack.
-    pub fn finish(mut self, live: &mut HashMap<RunId, StoredRun>, sizes: &HashMap<Pack, u64>) -> Result<()> {
-        let (ids, runs): (Vec<_>, Vec<_>) = stragglers(live, sizes).into_iter().unzip();
-        let mut moved = Vec::new();
-        fetch(self.folder, &runs, &mut |run, bytes| {
-            let offset = self.bytes.len();
-            self.bytes.extend_from_slice(&bytes);
-            moved.push(self.added(&run.label, run.rows, offset)?);
-            Ok(())
-        })?;
-        live.extend(ids.into_iter().zip(moved));
-        if !self.bytes.is_empty() {
-            self.upload()?;
+    /// Uploads the last pack, and waits until all packs are durable.
+    pub fn finish(mut self) -> Result<()> {
+        if !self.buffer.is_empty() {
+            self.upload_current_pack()?;
         }
-        self.uploads.into_iter().try_for_each(IoTask::wait)
+        for upload in self.uploads {
+            upload.wait()?;
+        }
+        Ok(())
     }
 }
 
-/// The live runs of packs that are more than half dead, once the dead bytes of all packs outweigh
-/// the live ones by a pack. Waiting until then lets runs that are about to expire do so in place.
-fn stragglers(live: &HashMap<RunId, StoredRun>, sizes: &HashMap<Pack, u64>) -> Vec<(RunId, StoredRun)> {
-    let mut used: HashMap<Pack, u64> = HashMap::new();
-    for run in live.values() {
-        *used.entry(run.pack).or_default() += run.bytes;
-    }
-    let dead = |pack: &Pack| sizes.get(pack).map_or(0, |size| size.saturating_sub(used[pack]));
-    if used.keys().map(dead).sum::<u64>() <= used.values().sum::<u64>() + PACK_BYTES as u64 {
-        return Vec::new();
-    }
-    let sparse = live.iter().filter(|(_, run)| dead(&run.pack) > used[&run.pack]);
-    let mut runs: Vec<_> = sparse.map(|(id, run)| (*id, run.clone())).collect();
-    runs.sort_unstable_by_key(|(_, run)| (run.pack, run.offset));
-    runs
-}
-
-/// The size of each pack that holds a `live` run. A new pack is all live, and the rest are `known`.
-pub fn sizes(live: &HashMap<RunId, StoredRun>, known: &HashMap<Pack, u64>) -> HashMap<Pack, u64> {
-    let mut sizes = HashMap::new();
-    for run in live.values() {
-        let size = sizes.entry(run.pack).or_insert_with(|| known.get(&run.pack).copied().unwrap_or(0));
-        *size = (run.offset + run.bytes).max(*size);
-    }
-    sizes
-}
-
-/// Hands over the checked bytes of each run in order, reading a few packs ahead.
-pub fn fetch(
-    folder: &Folder,
+/// Reads `runs` in order, verifies their checksums, and passes each with its bytes to `on_run`. It reads a few packs
+/// ahead.
+pub fn fetch_runs(
+    folder: &CheckpointFolder,
     runs: &[StoredRun],
-    each: &mut dyn FnMut(&StoredRun, Bytes) -> Result<()>,
+    on_run: &mut dyn FnMut(&StoredRun, Bytes) -> Result<()>,
 ) -> Result<()> {
-    let mut groups = runs.chunk_by(|left, right| left.pack == right.pack);
+    let mut runs_by_pack = runs.chunk_by(|left, right| left.pack == right.pack);
     let mut reads = VecDeque::new();
     loop {
-        for group in groups.by_ref().take(IN_FLIGHT - reads.len()) {
-            let ranges = group.iter().map(|run| run.offset..run.offset.saturating_add(run.bytes));
-            reads.push_back((group, folder.read(group[0].pack, ranges.collect())?));
+        for pack_runs in runs_by_pack.by_ref().take(MAX_PACKS_IN_FLIGHT - reads.len()) {
+            let ranges = pack_runs.iter().map(|run| run.offset..run.offset.saturating_add(run.bytes));
+            let read = folder.read_pack(pack_runs[0].pack, ranges.collect())?;
+            reads.push_back((pack_runs, read));
         }
-        let Some((group, read)) = reads.pop_front() else { return Ok(()) };
-        for (run, bytes) in group.iter().zip(read.wait()?) {
+        let Some((pack_runs, read)) = reads.pop_front() else { return Ok(()) };
+        for (run, bytes) in pack_runs.iter().zip(read.wait()?) {
             if checksum(&bytes) != run.checksum {
                 let cause = format!("the checksum of the run at byte {} does not match", run.offset);
-                return Err(damaged(&folder.locate(File::Pack(run.pack))?.to_string(), &cause));
+                return Err(damaged_file_error(&pack_url(folder, run)?, &cause));
             }
-            each(run, bytes)?;
+            on_run(run, bytes)?;
         }
     }
 }
 
-pub fn decode(folder: &Folder, run: &StoredRun, bytes: &[u8]) -> Result<RecordBatch> {
-    let cause = match StreamReader::try_new(bytes, None).and_then(|mut reader| reader.next().transpose()) {
-        Ok(Some(batch)) => return Ok(batch),
-        Ok(None) => "a run has no batch".to_owned(),
-        Err(error) => error.to_string(),
-    };
-    Err(damaged(&folder.locate(File::Pack(run.pack))?.to_string(), &cause))
+/// Decodes the `bytes` of `run`. The folder is needed only to name the pack in an error.
+pub fn decode_run(folder: &CheckpointFolder, run: &StoredRun, bytes: &[u8]) -> Result<RecordBatch> {
+    match StreamReader::try_new(bytes, None).and_then(|mut reader| reader.next().transpose()) {
+        Ok(Some(batch)) => Ok(batch),
+        Ok(None) => Err(damaged_file_error(&pack_url(folder, run)?, "a run has no batch")),
+        Err(error) => Err(damaged_file_error(&pack_url(folder, run)?, &error.to_string()).with_source(error)),
+    }
+}
+
+fn pack_url(folder: &CheckpointFolder, run: &StoredRun) -> Result<String> {
+    Ok(folder.locate(CheckpointFile::Pack(run.pack))?.to_string())
 }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// The version of the planner's rules that a job is planned with.
+///
 /// A new rule that changes a job's stateful steps would make its checkpoint unfit, so such a rule applies only
 /// from some version on. A rule without which the stored state would be wrong applies under every version.
 ///
@@ -12,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub struct PlanVersion(u32);
 
 impl PlanVersion {
-    /// The version of a job that starts afresh.
+    /// The version of a job that starts without a checkpoint.
     pub const LATEST: Self = Self(2);
 
     /// The version of a checkpoint that records none.

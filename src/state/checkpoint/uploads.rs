@@ -1,81 +1,141 @@
-//! What one process has put in the packs of a job, so that it uploads each run once.
+//! Incremental checkpoints: remembers which runs a process has uploaded, so that each run is uploaded once.
+//!
+//! A run is *live* while the latest snapshot holds it. A pack can be deleted only when none of its runs is live, so
+//! packs that are mostly dead are compacted: their live runs are copied into a new pack.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::{Folder, Pack};
-use super::manifest::StoredRun;
-use super::pack::{self, Packer};
-use super::{OperatorSnapshot, StoredRuns};
+use super::contents::{OperatorSnapshot, StoredRun, StoredRuns};
+use super::file_name::PackId;
+use super::folder::CheckpointFolder;
+use super::pack::{PACK_BYTES, PackWriter, fetch_runs};
 use crate::Result;
-use crate::state::{Run, RunId, RunLabel, StateSnapshot};
+use crate::state::{RunId, StateSnapshot};
 
-/// The packs of one process and one checkpoint are numbered within a range this wide.
-const PACKS_OF_A_PROCESS: u64 = 1_000_000_000;
+/// Each process numbers its packs for one checkpoint within a range of its own, which is this wide.
+const PACK_INDICES_PER_PROCESS: u64 = 1_000_000_000;
 
-/// Names the packs of the checkpoint that is being taken.
+/// Identifies the checkpoint that is being taken, and so names its packs.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct CheckpointId {
-    pub(super) number: u64,
+    /// The number of the manifest that will commit the checkpoint.
+    pub number: u64,
     pub(super) attempt: u64,
 }
 
+/// Where each live run is stored.
+type LiveRuns = HashMap<RunId, StoredRun>;
+
+/// Uploads the runs of one process for each checkpoint.
 #[derive(Debug)]
 pub struct RunUploader {
-    folder: Folder,
-    /// Tells apart the processes of one attempt. The one that commits is 0.
+    folder: CheckpointFolder,
+    /// Tells apart the processes of one attempt. The driver is 0.
     process: u64,
-    /// Where the runs of the last snapshot are.
-    held: HashMap<RunId, StoredRun>,
-    /// The sizes of the packs that hold them.
-    packs: HashMap<Pack, u64>,
+    /// The runs of the last snapshot that was uploaded.
+    live_runs: LiveRuns,
+    /// The size in bytes of each pack that holds one of `live_runs`.
+    pack_sizes: HashMap<PackId, u64>,
 }
 
 impl RunUploader {
-    pub(super) fn new(folder: Folder, process: usize) -> Self {
-        Self { folder, process: process as u64, held: HashMap::new(), packs: HashMap::new() }
+    pub(super) fn new(folder: CheckpointFolder, process: usize) -> Self {
+        Self { folder, process: process as u64, live_runs: HashMap::new(), pack_sizes: HashMap::new() }
     }
 
-    /// Sees to it that every run of `parts` is durable in a pack, and says where.
-    pub fn store(
+    /// Makes every run of `snapshots` durable in a pack, and returns the snapshots with the places of their runs.
+    pub fn upload(
         &mut self,
-        parts: Vec<OperatorSnapshot<StateSnapshot>>,
-        turn: CheckpointId,
+        snapshots: Vec<OperatorSnapshot<StateSnapshot>>,
+        id: CheckpointId,
     ) -> Result<Vec<OperatorSnapshot<StoredRuns>>> {
-        let held = self.upload(&parts, turn)?;
-        let stored = |(label, run): (RunLabel, Run)| StoredRun { label, ..held[&run.id()].clone() };
-        let part =
-            |OperatorSnapshot::<StateSnapshot> { name, shape, watermark, value, runs }| OperatorSnapshot {
-                name,
-                shape,
-                watermark,
-                value,
-                runs: StoredRuns(runs.entries.into_iter().map(stored).collect()),
-            };
-        let parts = parts.into_iter().map(part).collect();
-        self.packs = pack::sizes(&held, &self.packs);
-        self.held = held;
-        Ok(parts)
+        let first_pack =
+            PackId { number: id.number, attempt: id.attempt, index: self.process * PACK_INDICES_PER_PROCESS };
+        let mut writer = PackWriter::new(&self.folder, first_pack);
+        let mut live_runs = self.write_new_runs(&snapshots, &mut writer)?;
+        self.compact_sparse_packs(&mut live_runs, &mut writer)?;
+        writer.finish()?;
+
+        let stored = snapshots.into_iter().map(|snapshot| to_stored(snapshot, &live_runs)).collect();
+        self.pack_sizes = self.sizes_of_packs_holding(&live_runs);
+        self.live_runs = live_runs;
+        Ok(stored)
     }
 
-    fn upload(
+    /// Writes the runs that no earlier pack holds, and returns the places of all runs of `snapshots`.
+    fn write_new_runs(
         &self,
-        parts: &[OperatorSnapshot<StateSnapshot>],
-        CheckpointId { number, attempt }: CheckpointId,
-    ) -> Result<HashMap<RunId, StoredRun>> {
-        let first = Pack { number, attempt, index: self.process * PACKS_OF_A_PROCESS };
-        let (mut packer, mut held) = (Packer::new(&self.folder, first), HashMap::new());
-        for (label, run) in parts.iter().flat_map(|part| &part.runs.entries) {
-            if let Entry::Vacant(place) = held.entry(run.id()) {
-                place.insert(match self.held.get(&run.id()) {
+        snapshots: &[OperatorSnapshot<StateSnapshot>],
+        writer: &mut PackWriter,
+    ) -> Result<LiveRuns> {
+        let mut live_runs = LiveRuns::new();
+        for (label, run) in snapshots.iter().flat_map(|snapshot| &snapshot.runs.entries) {
+            if let Entry::Vacant(entry) = live_runs.entry(run.id()) {
+                let stored = match self.live_runs.get(&run.id()) {
                     Some(stored) => stored.clone(),
-                    None => packer.add(label, &run.read_all()?)?,
-                });
+                    None => writer.write_run(label, &run.read_all()?)?,
+                };
+                entry.insert(stored);
             }
         }
-        packer.finish(&mut held, &self.packs)?;
-        Ok(held)
+        Ok(live_runs)
     }
+
+    /// Copies the live runs of mostly dead packs into new packs, and updates their places in `live_runs`.
+    fn compact_sparse_packs(&self, live_runs: &mut LiveRuns, writer: &mut PackWriter) -> Result<()> {
+        let ids = self.runs_in_sparse_packs(live_runs);
+        let originals: Vec<StoredRun> = ids.iter().map(|id| live_runs[id].clone()).collect();
+        let mut copies = Vec::new();
+        fetch_runs(&self.folder, &originals, &mut |run, bytes| {
+            copies.push(writer.copy_run(run, &bytes)?);
+            Ok(())
+        })?;
+        live_runs.extend(ids.into_iter().zip(copies));
+        Ok(())
+    }
+
+    /// The live runs of packs that are more than half dead, in the order in which they are stored.
+    ///
+    /// There are none until the dead bytes of all packs exceed the live bytes by the size of a pack. Waiting until
+    /// then lets runs that are about to expire do so without being copied.
+    fn runs_in_sparse_packs(&self, live_runs: &LiveRuns) -> Vec<RunId> {
+        let mut live_bytes: HashMap<PackId, u64> = HashMap::new();
+        for run in live_runs.values() {
+            *live_bytes.entry(run.pack).or_default() += run.bytes;
+        }
+        let dead_bytes =
+            |pack: &PackId| self.pack_sizes.get(pack).map_or(0, |size| size.saturating_sub(live_bytes[pack]));
+        let total_dead_bytes: u64 = live_bytes.keys().map(dead_bytes).sum();
+        let total_live_bytes: u64 = live_bytes.values().sum();
+        if total_dead_bytes <= total_live_bytes + PACK_BYTES as u64 {
+            return Vec::new();
+        }
+        let sparse = live_runs.iter().filter(|(_, run)| dead_bytes(&run.pack) > live_bytes[&run.pack]);
+        let mut ids: Vec<RunId> = sparse.map(|(id, _)| *id).collect();
+        ids.sort_unstable_by_key(|id| (live_runs[id].pack, live_runs[id].offset));
+        ids
+    }
+
+    /// The size of each pack that holds one of `live_runs`. The sizes of earlier packs are known, and a new pack is all
+    /// live, so it ends with its last live run.
+    fn sizes_of_packs_holding(&self, live_runs: &LiveRuns) -> HashMap<PackId, u64> {
+        let mut sizes = HashMap::new();
+        for run in live_runs.values() {
+            let known_size = self.pack_sizes.get(&run.pack).copied().unwrap_or(0);
+            let size = sizes.entry(run.pack).or_insert(known_size);
+            *size = u64::max(*size, run.offset + run.bytes);
+        }
+        sizes
+    }
+}
+
+/// Replaces the runs of `snapshot` with their places in the store.
+fn to_stored(snapshot: OperatorSnapshot<StateSnapshot>, live_runs: &LiveRuns) -> OperatorSnapshot<StoredRuns> {
+    let OperatorSnapshot { name, signature, watermark, value, runs } = snapshot;
+    let stored =
+        runs.entries.into_iter().map(|(label, run)| StoredRun { label, ..live_runs[&run.id()].clone() });
+    OperatorSnapshot { name, signature, watermark, value, runs: StoredRuns(stored.collect()) }
 }

@@ -1,0 +1,135 @@
+//! All sources of a job on one process, and the choice of which to poll in a micro-batch.
+//!
+//! A source that is ahead in event time waits while another has a backlog (watermark alignment), since its rows would
+//! only sit in state. Every process knows the progress of every source, so all make the same choice.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::coordinator::SourceCoordinator;
+use super::split_queue::SplitQueue;
+use crate::Result;
+use crate::connector::InputStatus;
+use crate::plan::{Plan, StepId, StepKind};
+use crate::runtime::checkpoint::recovery::Recovery;
+use crate::runtime::frontier::Frontier;
+use crate::runtime::metrics::SourceStatus;
+use crate::runtime::network::endpoint::Network;
+use crate::runtime::network::placement::Placement;
+use crate::runtime::stages::Stages;
+use crate::settings::Settings;
+use crate::state::StateSnapshot;
+use crate::state::checkpoint::OperatorSnapshot;
+use crate::time::{Millis, Watermark};
+
+/// A source waits at most this long between polls for another that may never catch up with it.
+const MAX_ALIGNMENT_WAIT: Duration = Duration::from_secs(1);
+
+/// The coordinators of a job's sources, in the order of their steps.
+pub struct SourceSet {
+    sources: Vec<SourceCoordinator>,
+}
+
+impl SourceSet {
+    /// Opens the sources at their positions in the checkpoint. A job that has already finished opens none.
+    pub fn open(plan: &Arc<Plan>, recovery: &Recovery, placement: &Placement, network: &Network) -> Result<Self> {
+        let mut sources = Vec::new();
+        if recovery.has_finished() {
+            return Ok(Self { sources });
+        }
+        for (id, step) in plan.steps.iter().enumerate() {
+            if let StepKind::Source(_) = step.kind {
+                let owner = placement.reader_owner(id, sources.len());
+                sources.push(SourceCoordinator::open(plan, id, owner, recovery, placement, network)?);
+            }
+        }
+        Ok(Self { sources })
+    }
+
+    /// Polls the sources that need not wait, and returns this process's splits of each.
+    pub fn poll(&mut self, settings: &Settings, stages: &Stages, now: Millis) -> Result<Vec<SplitQueue>> {
+        let must_wait = |source| self.sources.iter().any(|other| waits_for(source, other, now));
+        let waiting: Vec<bool> = self.sources.iter().map(must_wait).collect();
+
+        let mut queues = Vec::new();
+        for (source, is_waiting) in self.sources.iter_mut().zip(waiting) {
+            if is_waiting {
+                source.skip_poll();
+            } else {
+                queues.extend(source.poll(settings, stages, now)?);
+            }
+        }
+        // Each process sends the assignments of all its own readers before it waits for any other process's. Otherwise
+        // two processes could wait for each other.
+        for source in &mut self.sources {
+            queues.extend(source.receive_assignment(settings)?);
+        }
+        Ok(queues)
+    }
+
+    /// Moves the watermarks of the polled sources past the splits in `queues`, which have all been processed. Returns
+    /// whether any source had splits, on any process.
+    pub fn update_progress(&mut self, queues: Vec<SplitQueue>, settings: &Settings, now: Millis) -> Result<bool> {
+        // As in `poll`, every process sends before it waits.
+        for queue in queues {
+            if let Some(source) = self.sources.iter_mut().find(|source| source.step() == queue.step()) {
+                source.update_and_broadcast_progress(&queue, settings, now)?;
+            }
+        }
+        for source in &mut self.sources {
+            source.receive_progress()?;
+        }
+        Ok(self.sources.iter().any(SourceCoordinator::had_splits))
+    }
+
+    /// The frontier of each source, with its step.
+    pub fn frontiers(&self) -> impl Iterator<Item = (StepId, Frontier)> {
+        self.sources.iter().map(|source| (source.step(), source.progress().frontier))
+    }
+
+    pub fn statuses(&self) -> Vec<SourceStatus> {
+        self.sources.iter().map(SourceCoordinator::status).collect()
+    }
+
+    /// The positions of the sources whose readers this process owns.
+    pub fn snapshot(&mut self) -> Result<Vec<OperatorSnapshot<StateSnapshot>>> {
+        let mut snapshots = Vec::new();
+        for source in &mut self.sources {
+            snapshots.extend(source.snapshot()?);
+        }
+        Ok(snapshots)
+    }
+
+    /// Tells the readers that the checkpoint of the last snapshot has been committed.
+    pub fn notify_committed(&mut self) {
+        for source in &mut self.sources {
+            source.notify_committed();
+        }
+    }
+}
+
+/// Whether `source` is not to be polled in the micro-batch at `now`, because `other` goes first.
+fn waits_for(source: &SourceCoordinator, other: &SourceCoordinator, now: Millis) -> bool {
+    let progress = source.progress();
+    let other_progress = other.progress();
+    if source.is_read_first != other.is_read_first {
+        return other.is_read_first && other_progress.input_status != InputStatus::Ended;
+    }
+    if other_progress.input_status != InputStatus::Backlog {
+        return false;
+    }
+
+    let watermark = progress.frontier.watermark;
+    let other_watermark = other_progress.frontier.watermark;
+    if watermark == Watermark::START {
+        // With no event time to go by, the input that will end sooner goes first: a join then need not keep the other.
+        let other_ends_sooner = match (progress.fraction_read, other_progress.fraction_read) {
+            (Some(fraction), Some(other_fraction)) => fraction < other_fraction,
+            _ => false,
+        };
+        return other_watermark == Watermark::START && other_ends_sooner;
+    }
+    let was_polled_recently = source.last_poll_time().is_some_and(|time| now < time.after(MAX_ALIGNMENT_WAIT));
+    let can_wait = (source.is_bounded && other.is_bounded) || was_polled_recently;
+    other_watermark < watermark && can_wait
+}

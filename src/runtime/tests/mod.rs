@@ -1,0 +1,6 @@
+//! Tests of whole jobs on a store in memory: crashes, takeovers, and the checkpoints of earlier releases.
+
+mod crash_recovery;
+mod format_1;
+mod support;
+mod takeover;
