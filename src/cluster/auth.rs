@@ -52,7 +52,8 @@ impl Credentials {
     /// On a worker, lets a request through if it has the token, or if there is none. The comparison takes constant time.
     pub fn authenticate(&self, request: tonic::Request<()>) -> Result<tonic::Request<()>, tonic::Status> {
         let Some(expected) = &self.bearer else { return Ok(request) };
-        let presented = request.metadata().get(AUTHORIZATION.as_str()).map_or(&[][..], |value| value.as_bytes());
+        let presented =
+            request.metadata().get(AUTHORIZATION.as_str()).map_or(&[][..], |value| value.as_bytes());
         if bool::from(expected.as_bytes().ct_eq(presented)) {
             Ok(request)
         } else {
@@ -87,6 +88,7 @@ fn bearer_header(token: &OsStr) -> Result<HeaderValue> {
 
 /// Reads a file of certificates or of a private key.
 pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path)
-        .map_err(|error| Error::invalid(format!("cannot read {}: {error}", path.display())).with_source(error))
+    std::fs::read(path).map_err(|error| {
+        Error::invalid(format!("cannot read {}: {error}", path.display())).with_source(error)
+    })
 }

@@ -95,7 +95,8 @@ impl JobBinary {
 }
 
 impl From<(String, String)> for JobBinary {
-    fn from((file_name, hash): (String, String)) -> Self {
+    fn from(pair: (String, String)) -> Self {
+        let (file_name, hash) = pair;
         Self { file_name, hash }
     }
 }

@@ -66,11 +66,13 @@ pub struct WorkerList {
     unreachable: Vec<UnreachableWorker>,
 }
 
+/// A worker that has answered, and runs the right build.
 struct ReachableWorker {
     url: String,
     cores: usize,
 }
 
+/// A worker that has not answered, and why.
 struct UnreachableWorker {
     url: String,
     cause: String,
@@ -81,8 +83,10 @@ impl WorkerList {
     /// another build than `build`.
     pub fn probe(settings: &Settings, build: &BuildInfo, credentials: &Credentials) -> Result<Self> {
         let urls = settings.workers.clone();
-        let connector = WorkerConnector { credentials: credentials.clone(), timeout: settings.worker_timeout };
-        let requests = async move { Ok(join_all(urls.iter().map(|url| request_info(url, &connector))).await) };
+        let connector =
+            WorkerConnector { credentials: credentials.clone(), timeout: settings.worker_timeout };
+        let requests =
+            async move { Ok(join_all(urls.iter().map(|url| request_info(url, &connector))).await) };
         let responses = spawn_io(requests).wait()?;
 
         let mut list = Self::default();
@@ -125,9 +129,13 @@ impl WorkerList {
         if !self.reachable.is_empty() {
             return Ok(());
         }
-        let causes: String =
-            self.unreachable.iter().map(|UnreachableWorker { url, cause }| format!("\n  {url}: {cause}")).collect();
-        Err(Error::failed(format!("no worker answers{causes}")).help("start one with: sakia worker --listen ADDR"))
+        let causes: String = self
+            .unreachable
+            .iter()
+            .map(|UnreachableWorker { url, cause }| format!("\n  {url}: {cause}"))
+            .collect();
+        Err(Error::failed(format!("no worker answers{causes}"))
+            .help("start one with: sakia worker --listen ADDR"))
     }
 
     /// The URLs of the workers that answer. This warns of each of the others, and fails if none answers.
@@ -215,7 +223,8 @@ mod tests {
     #[test]
     fn a_worker_of_another_version_or_job_is_refused_by_name() {
         let sql = BuildInfo::for_sql();
-        let refusal = |worker_build: &str| Some(format!("the worker URL runs {worker_build}, and this is {sql}"));
+        let refusal =
+            |worker_build: &str| Some(format!("the worker URL runs {worker_build}, and this is {sql}"));
         let newer = BuildInfo { version: "9.1.0".into(), job_binary: None };
         let rust_job = BuildInfo::for_current_binary().unwrap();
         assert_eq!(refusal_of_worker(sql.worker_info_json()), None);

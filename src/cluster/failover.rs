@@ -38,10 +38,11 @@ pub fn run(
     loop {
         let checkpoints_before = handle.report().checkpoints;
         let connect = || connect_to_workers(&workers, &credentials, settings.worker_timeout, &spec);
-        let connection_error = match runtime::run_on_workers(plan.clone(), settings, job_number, handle, &connect) {
-            Err(error) if error.is_connection_lost() => error,
-            result => return result,
-        };
+        let connection_error =
+            match runtime::run_on_workers(plan.clone(), settings, job_number, handle, &connect) {
+                Err(error) if error.is_connection_lost() => error,
+                result => return result,
+            };
         if handle.report().checkpoints > checkpoints_before {
             consecutive_rollbacks = 0;
         }

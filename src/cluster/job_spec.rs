@@ -29,8 +29,14 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
-    pub fn new(plan: &Plan, settings: &Settings, job_number: usize, definition: &impl Serialize) -> Result<Self> {
-        let definition = serde_json::to_value(definition).map_err(|error| Error::internal(error.to_string()))?;
+    pub fn new(
+        plan: &Plan,
+        settings: &Settings,
+        job_number: usize,
+        definition: &impl Serialize,
+    ) -> Result<Self> {
+        let definition =
+            serde_json::to_value(definition).map_err(|error| Error::internal(error.to_string()))?;
         let mut settings = settings.clone();
         settings.stores.set_driver_context(DriverContext::current()?);
         Ok(Self { settings, job_number, definition, driver_plan_summary: summarize_plan(plan) })
@@ -47,7 +53,9 @@ impl JobSpec {
                 let error = Error::invalid(format!(
                     "the worker has built another job\n  the driver has: {driver_line}\n  the worker has: {worker_line}"
                 ));
-                return Err(error.help("build the job from its settings alone, and in the same order each time"));
+                return Err(
+                    error.help("build the job from its settings alone, and in the same order each time")
+                );
             }
         }
         Ok(())

@@ -15,7 +15,9 @@ use tonic::transport::{Identity, Server, ServerTlsConfig};
 
 use super::auth::{Credentials, TOKEN_VARIABLE, read_pem};
 use super::build_info::BuildInfo;
-use super::transport::client::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES, WorkerConnector, network_runtime};
+use super::transport::client::{
+    CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES, WorkerConnector, network_runtime,
+};
 use super::transport::errors::message_with_causes;
 use super::transport::exec::MessageExecCodec;
 use super::worker::{JOB_START_PLACE, JobPlanner, TaskRegistry};
@@ -53,15 +55,19 @@ impl ListenOptions {
         let address = match self.listen.parse::<u16>() {
             Ok(port) => SocketAddr::from((Ipv4Addr::LOCALHOST, port)),
             Err(_) => {
-                let mut addresses =
-                    self.listen.to_socket_addrs().map_err(|error| self.listen_error(&error).with_source(error))?;
+                let mut addresses = self
+                    .listen
+                    .to_socket_addrs()
+                    .map_err(|error| self.listen_error(&error).with_source(error))?;
                 addresses.next().ok_or_else(|| self.listen_error("the name has no address"))?
             }
         };
         if !is_loopback(address) && !credentials.has_token() {
-            let error =
-                self.listen_error("a worker reads and writes files for whoever calls it, and there is no token");
-            return Err(error.help(format!("set {TOKEN_VARIABLE} to the same secret for every worker and driver")));
+            let error = self
+                .listen_error("a worker reads and writes files for whoever calls it, and there is no token");
+            return Err(
+                error.help(format!("set {TOKEN_VARIABLE} to the same secret for every worker and driver"))
+            );
         }
         Ok(address)
     }
@@ -73,12 +79,14 @@ impl ListenOptions {
             .http2_keepalive_timeout(Some(PEER_TIMEOUT))
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
-        let (Some(chain), Some(key)) = (&self.tls_cert, &self.tls_key) else { return Ok(server) };
+        let Some(chain) = &self.tls_cert else { return Ok(server) };
+        let Some(key) = &self.tls_key else { return Ok(server) };
         let identity = Identity::from_pem(read_pem(chain)?, read_pem(key)?);
         let tls = ServerTlsConfig::new().identity(identity).timeout(DEFAULT_WORKER_TIMEOUT);
         server.tls_config(tls).map_err(|error| {
             let cause = message_with_causes(&error);
-            Error::invalid(format!("cannot use {} and {}: {cause}", chain.display(), key.display())).with_source(error)
+            Error::invalid(format!("cannot use {} and {}: {cause}", chain.display(), key.display()))
+                .with_source(error)
         })
     }
 
@@ -117,7 +125,8 @@ pub fn serve<D: DeserializeOwned>(
     let service = InterceptedService::new(service, move |request| credentials.authenticate(request));
 
     network_runtime(available_cores().div_ceil(2))?.block_on(async {
-        let incoming = TcpIncoming::bind(address).map_err(|error| options.listen_error(&error).with_source(error))?;
+        let incoming =
+            TcpIncoming::bind(address).map_err(|error| options.listen_error(&error).with_source(error))?;
         let incoming = incoming.with_nodelay(Some(true));
         options.announce(build, incoming.local_addr().unwrap_or(address));
         let result = tokio::select! {
@@ -140,7 +149,8 @@ fn json_planner<D: DeserializeOwned>(
         None => StepGuard::for_engine_code(JOB_START_PLACE),
     };
     Arc::new(move |definition, settings: &mut Settings| {
-        let definition = serde_json::from_value(definition).map_err(|error| Error::internal(error.to_string()))?;
+        let definition =
+            serde_json::from_value(definition).map_err(|error| Error::internal(error.to_string()))?;
         guard.run(|| plan_job(definition, settings))
     })
 }
@@ -151,7 +161,9 @@ fn distributed_worker(planner: Arc<JobPlanner>, credentials: Credentials) -> Wor
     Worker::from_session_builder(move |WorkerQueryContext { mut builder, .. }| {
         builder.config().get_or_insert_default().set_extension(registry.clone());
         let connector = WorkerConnector { credentials: credentials.clone(), timeout: PEER_TIMEOUT };
-        let builder = builder.with_distributed_user_codec(MessageExecCodec).with_distributed_channel_resolver(connector);
+        let builder = builder
+            .with_distributed_user_codec(MessageExecCodec)
+            .with_distributed_channel_resolver(connector);
         std::future::ready(Ok(builder.build()))
     })
 }

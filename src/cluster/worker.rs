@@ -36,6 +36,7 @@ pub type JobPlanner = dyn Fn(Value, &mut Settings) -> Result<(Plan, Counters)> +
 /// The driver's messages to one worker.
 pub type CommandStream = BoxStream<'static, Result<Vec<u8>, DataFusionError>>;
 
+/// An item of a task's output stream.
 type BatchResult = Result<RecordBatch, DataFusionError>;
 
 /// The place of an error that comes up while a worker plans a job.
@@ -52,6 +53,7 @@ pub struct TaskRegistry {
     outboxes: Mutex<HashMap<OutboxKey, OutboxChannel>>,
 }
 
+/// Identifies one worker's pair of tasks in one attempt.
 #[derive(PartialEq, Eq, Hash)]
 struct OutboxKey {
     attempt_id: String,
@@ -118,7 +120,8 @@ impl TaskRegistry {
         let planner = self.planner.clone();
         let attempt_id = attempt.id.clone();
         let run_job = move || {
-            let result = StepGuard::for_engine_code(JOB_START_PLACE).run(|| plan_and_run(&network, planner.as_ref()));
+            let result =
+                StepGuard::for_engine_code(JOB_START_PLACE).run(|| plan_and_run(&network, planner.as_ref()));
             let (Ok(cause) | Err(cause)) = result;
             network.fail(&cause);
             log(&format!("run {attempt_id}: left, as {}", cause.message()));

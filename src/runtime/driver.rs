@@ -110,7 +110,8 @@ impl Driver {
 
         let mut checkpoints = CheckpointCoordinator::new(&mut recovery, &plan, handle, workers.network());
         let attempts = open_sinks(&plan, &mut checkpoints, &recovery)?;
-        workers.run_alongside(&Command::OpenWriters(attempts.clone()), || executor.open_writers(&attempts))?;
+        workers
+            .run_alongside(&Command::OpenWriters(attempts.clone()), || executor.open_writers(&attempts))?;
         let rejects_writer = RejectsWriter::open(settings, &mut checkpoints, &recovery)?;
 
         handle.begin_job(&plan, workers.network().worker_urls());

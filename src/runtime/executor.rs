@@ -32,7 +32,12 @@ pub struct Executor {
 
 impl Executor {
     /// Opens this process's source readers, builds its operators, and restores their state.
-    pub fn open(plan: &Arc<Plan>, settings: &Settings, network: &Network, recovery: &Recovery) -> Result<Self> {
+    pub fn open(
+        plan: &Arc<Plan>,
+        settings: &Settings,
+        network: &Network,
+        recovery: &Recovery,
+    ) -> Result<Self> {
         let placement = Arc::new(Placement::new(plan, network));
         let sources = SourceSet::open(plan, recovery, &placement, network)?;
         let mut stages = Stages::new(plan, settings, placement, network)?;

@@ -22,13 +22,15 @@ const MAX_RECENT_REJECTS: usize = 30;
 #[derive(Clone, Default)]
 pub struct JobHandle(Arc<SharedJobState>);
 
-type WarningListener = Box<dyn Fn(&str) + Send + Sync>;
+/// Is called with each warning of the job.
+type WarningCallback = Box<dyn Fn(&str) + Send + Sync>;
 
+/// What all clones of a [`JobHandle`] share.
 #[derive(Default)]
 struct SharedJobState {
     is_stop_requested: AtomicBool,
     metrics: Mutex<JobMetrics>,
-    on_warning: Option<WarningListener>,
+    on_warning: Option<WarningCallback>,
     counters: Counters,
 }
 
@@ -60,7 +62,7 @@ impl JobHandle {
 
     /// As [`Self::new`]. What the job's workers count is added to `counters`.
     pub fn with_counters(counters: Counters, on_warning: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        let on_warning: WarningListener = Box::new(on_warning);
+        let on_warning: WarningCallback = Box::new(on_warning);
         Self(Arc::new(SharedJobState { on_warning: Some(on_warning), counters, ..SharedJobState::default() }))
     }
 
@@ -142,7 +144,11 @@ impl JobHandle {
 
     /// Adds what each process did in one micro-batch, and returns the rows that they rejected. `deltas` has the
     /// driver's first, and then those of the workers in order.
-    pub(super) fn record_micro_batch(&self, deltas: Vec<MetricsDelta>, sources: Vec<SourceStatus>) -> RejectLog {
+    pub(super) fn record_micro_batch(
+        &self,
+        deltas: Vec<MetricsDelta>,
+        sources: Vec<SourceStatus>,
+    ) -> RejectLog {
         for warning in deltas.iter().flat_map(|delta| &delta.source_warnings) {
             self.warn_once(warning);
         }

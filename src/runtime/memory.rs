@@ -7,7 +7,7 @@
 //! | The rows of one poll of a source | An eighth |
 //! | Rows that other processes have sent | An eighth |
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
@@ -27,9 +27,6 @@ const SPILL_TARGET_FRACTION: f64 = 0.75;
 /// Assumed where the operating system does not tell how much memory there is.
 const FALLBACK_MEMORY_BYTES: u64 = 8 << 30;
 
-/// Called when a limit is tight or state is over its share, so that the program can have its allocator hoard less.
-pub static WHEN_SHORT: OnceLock<fn()> = OnceLock::new();
-
 /// The memory limit of one process of a job.
 pub struct MemoryLimit {
     limit_bytes: usize,
@@ -48,7 +45,7 @@ impl MemoryLimit {
             limit_bytes: usize::try_from(limit_bytes).unwrap_or(usize::MAX),
             local_parallelism,
             disk: Arc::default(),
-            on_memory_pressure: WHEN_SHORT.get().copied(),
+            on_memory_pressure: settings.on_memory_pressure,
         };
         if limit_bytes < TIGHT_LIMIT_BYTES {
             memory.report_pressure();
@@ -86,7 +83,9 @@ impl MemoryLimit {
         }
         self.report_pressure();
         let kept_fraction = SPILL_TARGET_FRACTION * state_share as f64 / state_bytes as f64;
-        pool.install(|| instances.par_iter_mut().try_for_each(|instance| self.spill(instance, kept_fraction)))?;
+        pool.install(|| {
+            instances.par_iter_mut().try_for_each(|instance| self.spill(instance, kept_fraction))
+        })?;
 
         let remaining_bytes = total_state_bytes(&instances);
         if remaining_bytes > self.limit_bytes.max(TOLERATED_STATE_BYTES)

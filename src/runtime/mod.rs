@@ -38,7 +38,6 @@ pub use checkpoint::recovery::plan_version;
 pub use counters::{Counter, Counters};
 pub use driver::{Driver, MicroBatchOutcome, run, run_on_workers};
 pub use job_handle::JobHandle;
-pub use memory::WHEN_SHORT;
-pub use metrics::{JobStatus, Report, SourceStatus, StepStatus, WorkerStatus};
+pub use metrics::{JobStatus, Report, StepStatus, WorkerStatus};
 pub use step_guard::StepGuard;
 pub use worker::run_worker;

@@ -8,7 +8,7 @@ use super::network::message::ProcessId;
 use crate::Result;
 use crate::chunk::{Chunk, RemoteSourceBatch, SourceBatch, SourceRef, take_rows};
 use crate::connector::BadRecord;
-use crate::format::write::json_objects;
+use crate::format::json_objects;
 use crate::operator::RejectReason;
 
 /// If the job does not keep its rejects, a task still describes this many rows of each reason in a micro-batch.
@@ -190,7 +190,13 @@ impl RejectLog {
         };
         for (index, row) in json_objects(batch)?.into_iter().enumerate() {
             let cause = cause.map(String::from);
-            self.rows.push(RejectedRow { reason, table: table.to_owned(), position: position(index), cause, row });
+            self.rows.push(RejectedRow {
+                reason,
+                table: table.to_owned(),
+                position: position(index),
+                cause,
+                row,
+            });
         }
         Ok(())
     }

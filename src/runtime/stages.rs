@@ -245,7 +245,8 @@ impl Stages {
             result?;
         }
 
-        let watermarks = self.shuffle.end_stage(stage, tasks, &self.pool, pending_blocks, &mut self.rejects)?;
+        let watermarks =
+            self.shuffle.end_stage(stage, tasks, &self.pool, pending_blocks, &mut self.rejects)?;
         for (&step, watermarks) in stage.steps.iter().zip(watermarks) {
             self.frontiers[step] = Frontier { watermark: watermarks.min_output, is_idle: frontier.is_idle };
             self.max_input_watermarks[step] = watermarks.max_input;
@@ -277,14 +278,19 @@ impl Stages {
     }
 
     /// Has every sink writer stage its output and, with `include_state`, every operator list its runs.
-    pub fn snapshot(&mut self, barrier: Barrier, include_state: bool) -> Result<ProcessSnapshot<StateSnapshot>> {
+    pub fn snapshot(
+        &mut self,
+        barrier: Barrier,
+        include_state: bool,
+    ) -> Result<ProcessSnapshot<StateSnapshot>> {
         let tasks: Vec<&mut Task> = self.tasks.iter_mut().flatten().collect();
         let snapshot_task =
             |task: &mut Task| task.run_guarded(barrier.now, |task| task.snapshot(barrier, include_state));
         let task_snapshots: Vec<_> =
             self.pool.install(|| tasks.into_par_iter().with_max_len(1).map(snapshot_task).collect());
 
-        let mut merged: Vec<MergedStepSnapshot> = self.plan.steps.iter().map(|_| Default::default()).collect();
+        let mut merged: Vec<MergedStepSnapshot> =
+            self.plan.steps.iter().map(|_| Default::default()).collect();
         for task_snapshot in task_snapshots {
             for instance in task_snapshot? {
                 let step = &mut merged[instance.step];
@@ -327,7 +333,8 @@ impl Stages {
 
     /// What each step has done on this process since the last call, with its present watermark and state size.
     pub fn take_step_metrics(&mut self) -> Vec<StepStatus> {
-        let mut steps: Vec<_> = self.frontiers.iter().map(|frontier| StepStatus::new(frontier.watermark)).collect();
+        let mut steps: Vec<_> =
+            self.frontiers.iter().map(|frontier| StepStatus::new(frontier.watermark)).collect();
         for instance in all_instances(&mut self.tasks) {
             let counts = std::mem::take(&mut instance.counts);
             let step = &mut steps[instance.step];

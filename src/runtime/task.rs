@@ -335,8 +335,12 @@ impl ChainedOutput<'_> {
         let first_new_block = blocks.len();
         for OutgoingExchange { step, input, partitioner } in &mut self.wiring.exchanges {
             partitioner.partition(chunk.clone(), *arrival_order, |partition, rows| {
-                let destination =
-                    BlockDestination { step: *step, partition, input: *input, arrival_index: arrival_order.index };
+                let destination = BlockDestination {
+                    step: *step,
+                    partition,
+                    input: *input,
+                    arrival_index: arrival_order.index,
+                };
                 blocks.push(ShuffleBlock::new(destination, rows));
             })?;
         }

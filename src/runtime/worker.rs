@@ -77,7 +77,8 @@ fn follow_commands<'scope>(
                 let snapshot = executor.snapshot(barrier)?;
                 let uploader = uploader.clone();
                 let upload = move || {
-                    if let Err(error) = upload_snapshot(network, uploader.as_deref(), snapshot, checkpoint_id) {
+                    if let Err(error) = upload_snapshot(network, uploader.as_deref(), snapshot, checkpoint_id)
+                    {
                         network.fail(&error);
                     }
                 };
@@ -102,7 +103,8 @@ fn upload_snapshot(
     if let Some(uploader) = uploader
         && let Some(id) = checkpoint_id
     {
-        uploaded = StepGuard::for_engine_code("the checkpoint").run(|| uploader.lock().upload(operators, id))?;
+        uploaded =
+            StepGuard::for_engine_code("the checkpoint").run(|| uploader.lock().upload(operators, id))?;
     }
     network.send(DRIVER, Channel::Snapshot, &ProcessSnapshot { operators: uploaded, staged_outputs })
 }

@@ -25,6 +25,7 @@ const RETRY: RetryConfig = RetryConfig {
 /// A query parameter whose name contains one of these words is taken for a credential.
 const CREDENTIAL_WORDS: [&str; 5] = ["sig", "key", "token", "secret", "credential"];
 
+/// The service that a bucket belongs to.
 #[derive(Clone, Copy)]
 enum CloudProvider {
     S3,

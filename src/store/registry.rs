@@ -44,7 +44,7 @@ impl RegisteredStore {
     fn key_in<'a>(&self, url: &'a str) -> Option<&'a str> {
         let key = url.strip_prefix(&self.root)?;
         let ends_at_boundary = key.is_empty() || key.starts_with('/') || self.root.ends_with(':');
-        ends_at_boundary.then_some(key)
+        if ends_at_boundary { Some(key) } else { None }
     }
 }
 

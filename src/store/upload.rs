@@ -33,6 +33,7 @@ pub struct FileUpload {
     hasher: Xxh3Default,
 }
 
+/// How the file is written, which depends on its store.
 enum UploadTarget {
     Local(LocalUpload),
     Remote(RemoteUpload),

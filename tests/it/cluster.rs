@@ -8,11 +8,12 @@ use serde_json::Value;
 use crate::command::{Folder, Ran};
 use crate::workers::Workers;
 
-const TOKEN: &str = "SAKIA_WORKER_TOKEN";
-const COUNT: &str = "CREATE TABLE t (n INT) WITH ('connector' = 'datagen', 'number-of-rows' = '50000'); SELECT COUNT(*) AS n FROM t";
+const TOKEN_VARIABLE: &str = "SAKIA_WORKER_TOKEN";
+const COUNT_QUERY: &str = "CREATE TABLE t (n INT) WITH ('connector' = 'datagen', 'number-of-rows' = '50000'); SELECT COUNT(*) AS n FROM t";
 
-/// Every eleventh reading is a minute behind, and its text is too long to lie in a string view.
-fn readings(rows: usize) -> String {
+/// A reading for each second. Every eleventh is a minute behind. The sensors' names are too long to be inlined in a
+/// string view.
+fn readings_csv(rows: usize) -> String {
     let line = |n: usize| {
         let second = (60 + n).saturating_sub(if n % 11 == 10 { 60 } else { 0 });
         format!("2024-01-01 00:{:02}:{:02},sensor number {},{n}\n", second / 60, second % 60, n % 13)
@@ -20,32 +21,41 @@ fn readings(rows: usize) -> String {
     (0..rows).map(line).collect()
 }
 
-const READINGS: &str = "
+const READINGS_TABLE: &str = "
     SET 'execution.runtime-mode' = 'streaming'; SET 'sakia.micro-batch.max-rows' = '97';
     CREATE TABLE r (ts TIMESTAMP(3), k STRING, v INT, WATERMARK FOR ts AS ts - INTERVAL '2' SECOND)
     WITH ('path' = 'in/*.csv*');";
 
-/// What a script printed and rejected, each sorted, and its totals.
-fn outcome(sql: &str, options: &[&str]) -> (Vec<String>, Vec<String>, Value) {
+/// What a script has printed and rejected, each sorted, and its report.
+struct ScriptOutcome {
+    rows: Vec<String>,
+    rejects: Vec<String>,
+    report: Value,
+}
+
+/// Runs a script on 600 readings, of which 250 are in a file with a byte order mark and the rest in a gzip file.
+fn run_on_readings(sql: &str, options: &[&str]) -> ScriptOutcome {
     let folder = Folder::new();
-    let all = readings(600);
-    let (first, second) = all.split_at(all.match_indices('\n').nth(249).unwrap().0 + 1);
-    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    packed.write_all(second.as_bytes()).unwrap();
-    folder.write("in/1.csv", format!("\u{feff}{first}")).write("in/2.csv.gz", packed.finish().unwrap());
-    let ran = folder.run(sql, &[&["--rejects", "rejects.json", "--report", "report"], options].concat());
+    let csv = readings_csv(600);
+    let (last_newline_of_first, _) = csv.match_indices('\n').nth(249).unwrap();
+    let (first, second) = csv.split_at(last_newline_of_first + 1);
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(second.as_bytes()).unwrap();
+    folder.write("in/1.csv", format!("\u{feff}{first}")).write("in/2.csv.gz", gzip.finish().unwrap());
+
+    let output = folder.run(sql, &[&["--rejects", "rejects.json", "--report", "report"], options].concat());
     let read = |name| std::fs::read_to_string(folder.path(name)).unwrap_or_default();
     let mut rejects: Vec<String> = read("rejects.json").lines().map(String::from).collect();
     rejects.sort_unstable();
-    (
-        ran.lines().into_iter().map(String::from).collect(),
+    ScriptOutcome {
+        rows: output.lines().into_iter().map(String::from).collect(),
         rejects,
-        serde_json::from_str(&read("report")).unwrap(),
-    )
+        report: serde_json::from_str(&read("report")).unwrap(),
+    }
 }
 
 #[test]
-fn workers_give_the_rows_and_rejects_of_one_machine() {
+fn workers_emit_the_rows_and_rejects_of_one_machine() {
     let window = "TUMBLE(TABLE r, DESCRIPTOR(ts), INTERVAL '10' SECOND)";
     let queries = [
         format!("SELECT k, window_end, SUM(v), COUNT(DISTINCT v) FROM {window} GROUP BY k, window_start, window_end"),
@@ -59,20 +69,21 @@ fn workers_give_the_rows_and_rejects_of_one_machine() {
     ];
     let workers = Workers::start(3);
     for query in queries {
-        let sql = format!("{READINGS} {query}");
-        let (rows, rejects, totals) = outcome(&sql, &[]);
+        let sql = format!("{READINGS_TABLE} {query}");
+        let ScriptOutcome { rows, rejects, report } = run_on_readings(&sql, &[]);
         assert!(
             !rows.is_empty() && rejects.iter().any(|line| line.contains(".csv:")),
             "{query}: {rejects:?}"
         );
-        assert_eq!(totals["shuffled_bytes"], 0);
+        assert_eq!(report["shuffled_bytes"], 0);
         for parallelism in ["2", "7"] {
-            let spread = outcome(&sql, &[&workers.option(), "-p", parallelism]);
-            assert_eq!((&spread.0, &spread.1), (&rows, &rejects), "{query}");
+            let on_workers = run_on_readings(&sql, &[&workers.option(), "-p", parallelism]);
+            assert_eq!(on_workers.rows, rows, "{query}");
+            assert_eq!(on_workers.rejects, rejects, "{query}");
             for total in ["rows_read", "rows_written", "late_rows"] {
-                assert_eq!(spread.2[total], totals[total], "{total} of {query}");
+                assert_eq!(on_workers.report[total], report[total], "{total} of {query}");
             }
-            assert_ne!(spread.2["shuffled_bytes"], 0);
+            assert_ne!(on_workers.report["shuffled_bytes"], 0);
         }
     }
 }
@@ -80,7 +91,7 @@ fn workers_give_the_rows_and_rejects_of_one_machine() {
 #[test]
 fn workers_know_the_tables_that_earlier_statements_made() {
     let sql = format!(
-        "{READINGS} RESET;
+        "{READINGS_TABLE} RESET;
          CREATE TABLE copy WITH ('path' = 'copy', 'format' = 'parquet') AS SELECT k, v, '$${{kept}}' AS note FROM r;
          CREATE TABLE twin (half AS v / 2) LIKE copy;
          DROP TABLE copy; DROP TABLE r;
@@ -90,14 +101,15 @@ fn workers_know_the_tables_that_earlier_statements_made() {
          SELECT COUNT(*) AS inferred FROM 'copy' JOIN (VALUES (1), (2)) AS few(n) ON n = v"
     );
     for count in [1, 2] {
-        let (rows, ..) = outcome(&sql, &[&Workers::start(count).option()]);
+        let ScriptOutcome { rows, .. } = run_on_readings(&sql, &[&Workers::start(count).option()]);
         assert_eq!(rows, [r#"{"inferred":2}"#, r#"{"note":"${kept}","total":1}"#]);
     }
 }
 
 #[test]
 fn the_driver_reads_the_standard_input_and_prints() {
-    let (folder, workers) = (Folder::new(), Workers::start(2));
+    let folder = Folder::new();
+    let workers = Workers::start(2);
     let sql =
         "CREATE TABLE t WITH ('path' = '-', 'format' = 'json'); SELECT k, SUM(v) AS total FROM t GROUP BY k";
     folder.write("rows", "{\"k\":\"a\",\"v\":1}\n{\"k\":\"b\",\"v\":2}\n{\"k\":\"a\",\"v\":4}\n");
@@ -117,38 +129,41 @@ fn the_driver_reads_the_standard_input_and_prints() {
 
 #[test]
 fn an_error_names_its_place_and_its_worker_and_leaves_no_output() {
-    let (folder, workers) = (Folder::new(), Workers::start(2));
-    folder.write("in/1.csv", readings(300) + "2024-01-01 01:00:00,k,many\n");
-    let sql = format!("{READINGS} CREATE TABLE o WITH ('path' = 'out') AS SELECT v FROM r");
+    let folder = Folder::new();
+    let workers = Workers::start(2);
+    folder.write("in/1.csv", readings_csv(300) + "2024-01-01 01:00:00,k,many\n");
+    let sql = format!("{READINGS_TABLE} CREATE TABLE o WITH ('path' = 'out') AS SELECT v FROM r");
     folder
         .run(&sql, &[&workers.option()])
         .fails(1, &["\"many\"", "in/1.csv:301", "on the worker http://127.0.0.1:"]);
     assert!(!folder.path("out").exists());
-    assert_eq!(folder.run(COUNT, &[&workers.option()]).lines(), [r#"{"n":50000}"#]);
+    assert_eq!(folder.run(COUNT_QUERY, &[&workers.option()]).lines(), [r#"{"n":50000}"#]);
 }
 
 #[test]
 fn a_job_starts_with_the_workers_that_answer() {
-    let (folder, workers) = (Folder::new(), Workers::start(2));
+    let folder = Folder::new();
+    let workers = Workers::start(2);
     let options = [&workers.option(), "--set=sakia.worker-timeout=2s", "-p", "2"];
     workers.signal(0, "STOP");
-    let ran = folder.run(COUNT, &options);
-    ran.fails(0, &[&format!("runs without the worker {}", workers.urls[0])]);
-    assert_eq!(ran.lines(), [r#"{"n":50000}"#]);
+    let output = folder.run(COUNT_QUERY, &options);
+    output.fails(0, &[&format!("runs without the worker {}", workers.urls[0])]);
+    assert_eq!(output.lines(), [r#"{"n":50000}"#]);
     workers.signal(1, "STOP");
-    folder.run(COUNT, &options).fails(1, &["no worker answers", &workers.urls[0], &workers.urls[1]]);
+    folder.run(COUNT_QUERY, &options).fails(1, &["no worker answers", &workers.urls[0], &workers.urls[1]]);
     folder
-        .run(COUNT, &["--workers", "ftp://here"])
+        .run(COUNT_QUERY, &["--workers", "ftp://here"])
         .fails(2, &["'ftp://here' is not the address", "--workers"]);
 }
 
 #[test]
-fn a_job_that_cannot_go_back_fails_when_it_loses_a_worker() {
+fn a_job_that_cannot_roll_back_fails_when_it_loses_a_worker() {
     let sql = "CREATE TABLE t (n INT) WITH ('path' = '-', 'format' = 'csv'); SELECT n FROM t";
     for (options, help) in
         [(&[][..], "with --checkpoint"), (&["--checkpoint", "state"], "t cannot be read again")]
     {
-        let (folder, workers) = (Folder::new(), Workers::start(2));
+        let folder = Folder::new();
+    let workers = Workers::start(2);
         let mut command = folder.command(&["run", "-e", sql, &workers.option()]);
         command.args(options).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut job = command.spawn().unwrap();
@@ -162,36 +177,39 @@ fn a_job_that_cannot_go_back_fails_when_it_loses_a_worker() {
 
 #[test]
 fn a_worker_needs_a_token_beyond_loopback_and_then_asks_for_it() {
-    let (folder, secret) = (Folder::new(), "correct horse battery staple");
-    let run = |mut command: Command, token: &str| Ran::from(command.env(TOKEN, token).output().unwrap());
+    let folder = Folder::new();
+    let secret = "correct horse battery staple";
+    let run = |mut command: Command, token: &str| Ran::from(command.env(TOKEN_VARIABLE, token).output().unwrap());
     run(folder.command(&["worker", "--listen", "0.0.0.0:0"]), "")
-        .fails(2, &["cannot listen on 0.0.0.0:0", TOKEN]);
+        .fails(2, &["cannot listen on 0.0.0.0:0", TOKEN_VARIABLE]);
     run(folder.command(&["worker", "--listen", "0"]), "short").fails(2, &["at least 16"]);
 
-    let workers = Workers::start_with(2, |command| _ = command.env(TOKEN, secret));
-    let job = || folder.command(&["run", "-e", COUNT, &workers.option()]);
+    let workers = Workers::start_with(2, |command| {
+ command.env(TOKEN_VARIABLE, secret);
+ });
+    let job = || folder.command(&["run", "-e", COUNT_QUERY, &workers.option()]);
     for wrong in ["", "correct horse battery stapler"] {
-        let ran = run(job(), wrong);
-        ran.fails(2, &[&workers.urls[0], "the token is wrong or missing"]);
-        assert!(!ran.stderr.contains("horse"));
+        let output = run(job(), wrong);
+        output.fails(2, &[&workers.urls[0], "the token is wrong or missing"]);
+        assert!(!output.stderr.contains("horse"));
     }
     assert_eq!(run(job(), secret).lines(), [r#"{"n":50000}"#]);
 }
 
 #[test]
-fn workers_speak_tls_to_those_who_trust_them() {
+fn workers_serve_tls_to_drivers_that_trust_their_authority() {
     let folder = Folder::new();
-    let certify = |name: &str, more: &str| {
+    let make_certificate = |name: &str, extra_args: &str| {
         let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
-        let words = format!("{request} -subj /CN={name} -keyout {name}.key -out {name}.pem {more}");
-        let made =
-            Command::new("openssl").args(words.split_whitespace()).current_dir(folder.path("")).output();
-        let made = made.expect("this test needs the openssl command");
-        assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
+        let args = format!("{request} -subj /CN={name} -keyout {name}.key -out {name}.pem {extra_args}");
+        let output =
+            Command::new("openssl").args(args.split_whitespace()).current_dir(folder.path("")).output();
+        let output = output.expect("this test needs the openssl command");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     };
-    certify("ca", "");
-    certify("stranger", "");
-    certify(
+    make_certificate("ca", "");
+    make_certificate("stranger", "");
+    make_certificate(
         "worker",
         "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
     );
@@ -205,7 +223,7 @@ fn workers_speak_tls_to_those_who_trust_them() {
     });
     let run = |option: &str, trusted: &str| {
         Ran::from(
-            folder.command(&["run", "-e", COUNT, option]).env("SAKIA_WORKER_CA", trusted).output().unwrap(),
+            folder.command(&["run", "-e", COUNT_QUERY, option]).env("SAKIA_WORKER_CA", trusted).output().unwrap(),
         )
     };
     assert!(workers.urls[0].starts_with("https://"));

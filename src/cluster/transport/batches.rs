@@ -40,7 +40,8 @@ pub fn routing_keys(task_count: usize) -> Result<Vec<u32>> {
     let candidates: ArrayRef =
         Arc::new(UInt32Array::from_iter_values(0..CANDIDATE_KEYS_PER_TASK * task_count as u32));
     let candidates = RecordBatch::try_from_iter([(ROUTING_KEY_COLUMN, candidates)])?;
-    let mut partitioner = BatchPartitioner::try_new(partitioning_by_routing_key(task_count), Time::new(), 0, 1)?;
+    let mut partitioner =
+        BatchPartitioner::try_new(partitioning_by_routing_key(task_count), Time::new(), 0, 1)?;
     let mut keys = vec![None; task_count];
     partitioner.partition(candidates, |task, rows| {
         keys[task] = rows.column(0).as_primitive::<UInt32Type>().values().first().copied();

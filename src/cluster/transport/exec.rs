@@ -151,6 +151,7 @@ impl ExecutionPlan for MessageExec {
 #[derive(Debug)]
 pub struct MessageExecCodec;
 
+/// A [`MessageExec`] without its input, which the library encodes.
 #[derive(Serialize, Deserialize)]
 struct EncodedMessageExec {
     attempt: JobAttempt,

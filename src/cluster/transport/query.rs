@@ -65,8 +65,10 @@ fn query_plan(worker_urls: &[String], commands: CommandFeed) -> Result<Arc<dyn E
     let shuffle = NetworkShuffleExec::try_new(Arc::new(repartition), task_count)?;
     let from_peers = number_input_stage(&shuffle, query_id, 1)?;
 
-    let executors =
-        MessageExec::new_plan(attempt, TaskRole::Executor { from_peers, commands: WorkUnitFeed::new(commands) });
+    let executors = MessageExec::new_plan(
+        attempt,
+        TaskRole::Executor { from_peers, commands: WorkUnitFeed::new(commands) },
+    );
     let coalesce = NetworkCoalesceExec::try_new(executors, task_count, 1)?;
     let to_driver = number_input_stage(&coalesce, query_id, 2)?;
 
@@ -113,7 +115,12 @@ struct RunningQuery {
 
 impl RunningQuery {
     /// Executes `plan` in the background, and delivers its output to `inbox`, which is closed when the query ends.
-    fn start(plan: Arc<dyn ExecutionPlan>, context: TaskContext, inbox: Arc<Inbox>, threads: usize) -> Result<Self> {
+    fn start(
+        plan: Arc<dyn ExecutionPlan>,
+        context: TaskContext,
+        inbox: Arc<Inbox>,
+        threads: usize,
+    ) -> Result<Self> {
         let runtime = network_runtime(threads)?;
         let (alive, ended) = mpsc::channel();
         runtime.spawn(async move {

@@ -26,7 +26,8 @@ use crate::runtime::step_guard::StepGuard;
 use crate::stack::thread_spawn_error;
 use crate::state::StateSnapshot;
 use crate::state::checkpoint::{
-    Checkpoint, CheckpointId, CheckpointStore, Epoch, OperatorSnapshot, PlanVersion, StepFingerprint, StoredRuns,
+    Checkpoint, CheckpointId, CheckpointStore, Epoch, OperatorSnapshot, PlanVersion, StepFingerprint,
+    StoredRuns,
 };
 use crate::time::Watermark;
 use crate::{Error, Result};
@@ -67,6 +68,7 @@ struct CommitProtocol {
     is_complete: bool,
 }
 
+/// A sink's committer, with what the sink's snapshot needs.
 struct OpenSink {
     /// Its name is that of the sink's snapshot.
     guard: StepGuard,
@@ -91,7 +93,8 @@ impl CheckpointCoordinator {
             protocol.remove_old_checkpoints();
         }
         let has_checkpoints = recovery.epoch.is_some();
-        let epoch_without_checkpoints = || Epoch { job: format!("{:016x}", rand::random::<u64>()), attempt: 0 };
+        let epoch_without_checkpoints =
+            || Epoch { job: format!("{:016x}", rand::random::<u64>()), attempt: 0 };
         Self {
             epoch: recovery.epoch.take().unwrap_or_else(epoch_without_checkpoints),
             has_checkpoints,
@@ -209,7 +212,10 @@ impl CommitProtocol {
 
     /// Waits until every worker has uploaded its state. Returns their operators' snapshots, and adds what their writers
     /// have staged to the `staged_outputs` of each sink.
-    fn receive_worker_snapshots(&self, staged_outputs: &mut [Vec<Value>]) -> Result<Vec<OperatorSnapshot<StoredRuns>>> {
+    fn receive_worker_snapshots(
+        &self,
+        staged_outputs: &mut [Vec<Value>],
+    ) -> Result<Vec<OperatorSnapshot<StoredRuns>>> {
         let mut operators = Vec::new();
         for snapshot in self.network.receive_from_workers::<ProcessSnapshot<StoredRuns>>(Channel::Snapshot)? {
             operators.extend(snapshot.operators);

@@ -10,7 +10,9 @@ use serde_json::Value;
 
 use crate::plan::{Plan, SourceScan, Step, StepId, StepKind};
 use crate::settings::RuntimeMode;
-use crate::state::checkpoint::{Checkpoint, FingerprintDifference, OperatorSnapshot, StepFingerprint, StoredRuns};
+use crate::state::checkpoint::{
+    Checkpoint, FingerprintDifference, OperatorSnapshot, StepFingerprint, StoredRuns,
+};
 use crate::{Error, Result};
 
 /// The name of the snapshot that holds the staged rejects. It belongs to no step.
@@ -138,7 +140,10 @@ impl<'a> Pairing<'a> {
     fn difference(&self) -> Option<FingerprintDifference> {
         let signature = step_signature(self.step)?;
         if signature != self.saved.snapshot.signature {
-            return Some(FingerprintDifference { old: self.saved.snapshot.signature.clone(), new: signature });
+            return Some(FingerprintDifference {
+                old: self.saved.snapshot.signature.clone(),
+                new: signature,
+            });
         }
         let (old, new) = self.operator_fingerprints()?;
         old.difference(new)
@@ -233,7 +238,8 @@ fn check_is_not_renumbered(pairing: Pairing, pairings: &[Pairing], plan: &Plan) 
         return Ok(());
     }
     for step in &plan.steps {
-        let has_own_snapshot = pairings.iter().any(|other| other.step.name == step.name && other.is_unchanged());
+        let has_own_snapshot =
+            pairings.iter().any(|other| other.step.name == step.name && other.is_unchanged());
         let alternative = Pairing { saved: pairing.saved, step };
         if alternative.is_unchanged() && alternative.difference().is_none() && !has_own_snapshot {
             return Err(mismatch_error(format!("what was '{}' is now '{}'", pairing.step.name, step.name)));

@@ -15,7 +15,8 @@ use crate::state::{Run, SpillDisk, ipc};
 use crate::{Error, Result};
 
 /// A row kind is sent as its index here.
-const ROW_KINDS: [RowKind; 4] = [RowKind::Insert, RowKind::UpdateBefore, RowKind::UpdateAfter, RowKind::Delete];
+const ROW_KINDS: [RowKind; 4] =
+    [RowKind::Insert, RowKind::UpdateBefore, RowKind::UpdateAfter, RowKind::Delete];
 /// The unit of watermarks is sent as its index here.
 const TIME_UNITS: [TimeUnit; 4] =
     [TimeUnit::Second, TimeUnit::Millisecond, TimeUnit::Microsecond, TimeUnit::Nanosecond];
@@ -39,12 +40,19 @@ pub struct ShuffleBlock {
     contents: BlockContents,
 }
 
+/// Where a block's rows are.
 enum BlockContents {
     InMemory(Chunk),
     /// The sender was over its memory budget. The chunk's batch is empty, and its rows are in the run.
-    Spilled { chunk: Chunk, batch: Run },
+    Spilled {
+        chunk: Chunk,
+        batch: Run,
+    },
     /// The block came from another process, and is decoded only when it is processed.
-    Encoded { header: BlockHeader, body: Arc<MessageBody> },
+    Encoded {
+        header: BlockHeader,
+        body: Arc<MessageBody>,
+    },
 }
 
 /// Describes a block in the body of a message.
@@ -106,7 +114,9 @@ impl ShuffleBlock {
             destination,
             byte_range: start..body.len(),
             has_row_kinds: chunk.row_kinds.is_some(),
-            watermark_unit: chunk.watermarks.and_then(|watermarks| TIME_UNITS.iter().position(|unit| *unit == watermarks.unit)),
+            watermark_unit: chunk
+                .watermarks
+                .and_then(|watermarks| TIME_UNITS.iter().position(|unit| *unit == watermarks.unit)),
             source_batch: chunk.lineage.map(|lineage| export_source(lineage.source)),
         })
     }

@@ -23,6 +23,7 @@ use crate::{Error, Result};
 /// A message of blocks is sent once its body has reached this size.
 const MESSAGE_BYTES: usize = 512 << 10;
 
+/// The content of a message on [`Channel::Shuffle`].
 #[derive(Serialize, Deserialize)]
 enum ShuffleMessage {
     /// Describes the blocks in the message's body.
@@ -79,7 +80,8 @@ impl Shuffle {
         self.route_blocks(tasks, pool, pending_blocks)?;
         if !tasks.is_empty() {
             for process in self.network.other_processes() {
-                let end = EndOfStage { watermarks: watermarks.clone(), rejects: rejects.take_remote_rows(process) };
+                let end =
+                    EndOfStage { watermarks: watermarks.clone(), rejects: rejects.take_remote_rows(process) };
                 self.network.send(process, Channel::Shuffle, &ShuffleMessage::EndOfStage(end))?;
             }
         }
@@ -122,8 +124,9 @@ impl Shuffle {
             }
         }
         if remote_blocks_by_task.len() > 1 {
-            return pool
-                .install(|| remote_blocks_by_task.into_par_iter().try_for_each(|blocks| self.send_blocks(blocks)));
+            return pool.install(|| {
+                remote_blocks_by_task.into_par_iter().try_for_each(|blocks| self.send_blocks(blocks))
+            });
         }
         for blocks in remote_blocks_by_task {
             self.send_blocks(blocks)?;
@@ -157,7 +160,12 @@ impl Shuffle {
     }
 
     fn send_message(&self, process: ProcessId, blocks: OutgoingBlocks) -> Result<()> {
-        self.network.send_with_body(process, Channel::Shuffle, &ShuffleMessage::Blocks(blocks.headers), blocks.body)
+        self.network.send_with_body(
+            process,
+            Channel::Shuffle,
+            &ShuffleMessage::Blocks(blocks.headers),
+            blocks.body,
+        )
     }
 
     /// Returns a reference to a source batch that other processes can hold. A local batch is kept for them.
@@ -189,7 +197,8 @@ impl Shuffle {
                 ShuffleMessage::EndOfStage(end) => return Ok(end),
                 ShuffleMessage::Blocks(headers) => {
                     let body = Arc::new(body);
-                    let blocks = headers.into_iter().map(|header| ShuffleBlock::received(header, body.clone()));
+                    let blocks =
+                        headers.into_iter().map(|header| ShuffleBlock::received(header, body.clone()));
                     pending_blocks.extend(blocks);
                 }
             }

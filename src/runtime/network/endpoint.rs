@@ -73,7 +73,8 @@ impl Network {
         content: &impl Serialize,
         body: Vec<u8>,
     ) -> Result<()> {
-        let transport = self.transport.as_ref().ok_or_else(|| Error::internal("a message has no receiver"))?;
+        let transport =
+            self.transport.as_ref().ok_or_else(|| Error::internal("a message has no receiver"))?;
         let message = encode_message(self.process(), to, channel, content, body)?;
         self.sent_bytes.fetch_add(message.len() as u64, Ordering::Relaxed);
         // The error that closed the inbox says more than that of a transport which has ended since.
@@ -94,7 +95,11 @@ impl Network {
         Ok(content)
     }
 
-    pub fn receive_with_body<T: DeserializeOwned>(&self, from: ProcessId, channel: Channel) -> Result<(T, MessageBody)> {
+    pub fn receive_with_body<T: DeserializeOwned>(
+        &self,
+        from: ProcessId,
+        channel: Channel,
+    ) -> Result<(T, MessageBody)> {
         let message = self.inbox.wait_for_message(from, channel)?;
         let content = serde_json::from_slice(&message.content).map_err(unreadable_message_error)?;
         Ok((content, message.body))

@@ -34,6 +34,7 @@ pub struct Inbox {
     body_bytes: Arc<AtomicUsize>,
 }
 
+/// The part of an [`Inbox`] that is behind its lock.
 #[derive(Default)]
 struct InboxState {
     /// By sender and channel.
@@ -41,6 +42,7 @@ struct InboxState {
     close_cause: Option<Error>,
 }
 
+/// A message that has been received, and whose content has not been parsed yet.
 pub(super) struct QueuedMessage {
     /// JSON.
     pub content: Buffer,
@@ -127,7 +129,8 @@ impl Inbox {
             let error: RemoteError = serde_json::from_slice(content).map_err(unreadable_message_error)?;
             return Err(error.into_error(self.worker_url(envelope.from)?));
         }
-        let message = QueuedMessage { content: Buffer::from_slice_ref(content), body: self.store_body(body)? };
+        let message =
+            QueuedMessage { content: Buffer::from_slice_ref(content), body: self.store_body(body)? };
         self.state.lock().queues.entry((envelope.from, envelope.channel)).or_default().push_back(message);
         self.state_changed.notify_all();
         Ok(())

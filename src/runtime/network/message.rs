@@ -61,8 +61,9 @@ pub fn encode_message(
     content: &impl Serialize,
     body: Vec<u8>,
 ) -> Result<Vec<u8>> {
-    let encode_error =
-        |error: serde_json::Error| Error::failed(format!("cannot tell the workers: {error}")).with_source(error);
+    let encode_error = |error: serde_json::Error| {
+        Error::failed(format!("cannot tell the workers: {error}")).with_source(error)
+    };
     let envelope = Envelope { from, to, channel, body_length: body.len() };
     let mut bytes = body;
     serde_json::to_writer(&mut bytes, content).map_err(encode_error)?;
@@ -78,7 +79,8 @@ pub fn decode_message(bytes: &Buffer) -> Result<Message<'_>> {
     let (rest, envelope_length) = bytes.split_last_chunk().ok_or_else(truncated)?;
     let envelope_length = u32::from_le_bytes(*envelope_length) as usize;
     let envelope_start = rest.len().checked_sub(envelope_length).ok_or_else(truncated)?;
-    let envelope: Envelope = serde_json::from_slice(&rest[envelope_start..]).map_err(unreadable_message_error)?;
+    let envelope: Envelope =
+        serde_json::from_slice(&rest[envelope_start..]).map_err(unreadable_message_error)?;
     let content = rest.get(envelope.body_length..envelope_start).ok_or_else(truncated)?;
     Ok(Message { envelope, content, body: bytes.slice_with_length(0, envelope.body_length) })
 }

@@ -33,6 +33,7 @@ pub struct Assignment<S = Box<dyn SourceSplit>> {
     pub remote_last_splits: BTreeMap<String, RemoteSplit>,
 }
 
+/// A split, and its place in its poll.
 #[derive(Serialize, Deserialize)]
 pub struct AssignedSplit<S = Box<dyn SourceSplit>> {
     pub position: SplitPosition,
@@ -141,8 +142,9 @@ impl SplitAssigner {
             self.send_assignment(process, &placed, &initial_states)?;
         }
         let local_splits = placed.into_iter().filter(|placed| placed.process == local);
-        let splits =
-            local_splits.map(|PlacedSplit { position, split, .. }| AssignedSplit { position, split }).collect();
+        let splits = local_splits
+            .map(|PlacedSplit { position, split, .. }| AssignedSplit { position, split })
+            .collect();
         Ok(Assignment { total_split_count, splits, initial_states, remote_last_splits })
     }
 
@@ -156,7 +158,8 @@ impl SplitAssigner {
             self.next_in_round_robin = (self.next_in_round_robin + 1) % self.round_robin.len();
         }
         let remote_successor = if process == local { None } else { Some(local) };
-        let position = SplitPosition { index, index_in_partition: 0, remote_predecessor: None, remote_successor };
+        let position =
+            SplitPosition { index, index_in_partition: 0, remote_predecessor: None, remote_successor };
         PlacedSplit { process, position, split, descriptor }
     }
 
@@ -171,7 +174,8 @@ impl SplitAssigner {
         let mut payloads = Vec::new();
         for placed in placed.iter().filter(|placed| placed.process == process) {
             if let Some(SplitDescriptor { description, payload }) = &placed.descriptor {
-                let split = SentDescriptor { description: description.clone(), has_payload: payload.is_some() };
+                let split =
+                    SentDescriptor { description: description.clone(), has_payload: payload.is_some() };
                 splits.push(AssignedSplit { position: placed.position, split });
                 payloads.extend(payload);
             }
@@ -194,15 +198,20 @@ impl SplitAssigner {
 
     /// Waits for the assignment that `owner`, which has the reader, has made for this process.
     pub fn receive(&mut self, owner: ProcessId) -> Result<Assignment> {
-        let Assignment::<SentDescriptor> { total_split_count, splits: sent, initial_states, remote_last_splits } =
-            self.network.receive(owner, Channel::Assignment(self.step))?;
+        let Assignment::<SentDescriptor> {
+            total_split_count,
+            splits: sent,
+            initial_states,
+            remote_last_splits,
+        } = self.network.receive(owner, Channel::Assignment(self.step))?;
         let mut splits = Vec::new();
         for AssignedSplit { position, split: descriptor } in sent {
             let payload = if descriptor.has_payload { Some(self.receive_payload(owner)?) } else { None };
             let Some(deserializer) = &mut self.deserializer else {
                 return Err(Error::internal("a source has split descriptors and no deserializer"));
             };
-            let split = deserializer.deserialize(SplitDescriptor { description: descriptor.description, payload })?;
+            let split =
+                deserializer.deserialize(SplitDescriptor { description: descriptor.description, payload })?;
             splits.push(AssignedSplit { position, split });
         }
         Ok(Assignment { total_split_count, splits, initial_states, remote_last_splits })

@@ -74,6 +74,7 @@ pub struct SourceProgress {
     had_splits: bool,
 }
 
+/// What the owner knows of one source partition.
 #[derive(Default)]
 struct PartitionState {
     watermark_state: WatermarkState,
@@ -216,8 +217,10 @@ impl SourceCoordinator {
         let Some(poll) = self.poll_reader(settings, stages, now)? else { return Ok(None) };
         self.progress.input_status = poll.status;
         self.progress.fraction_read = poll.fraction_read;
-        self.pending_poll =
-            Some(PollSummary { partitions: poll.partitions, statistics_watermark: poll.statistics_watermark });
+        self.pending_poll = Some(PollSummary {
+            partitions: poll.partitions,
+            statistics_watermark: poll.statistics_watermark,
+        });
 
         // A partition that is new or was idle starts from the watermark that the job has reached without it.
         let mut min_watermark = self.progress.frontier.watermark;
@@ -231,11 +234,17 @@ impl SourceCoordinator {
         };
         let assigner = self.assigner.as_mut().ok_or_else(|| Error::internal("a reader has no assigner"))?;
         let assignment = assigner.assign(poll.splits, initial_state)?;
-        SplitQueue::new(&self.plan, &self.network, self.step, assignment, settings.rejects.is_some()).map(Some)
+        SplitQueue::new(&self.plan, &self.network, self.step, assignment, settings.rejects.is_some())
+            .map(Some)
     }
 
     /// Returns `None` on a process that has no reader.
-    fn poll_reader(&mut self, settings: &Settings, stages: &Stages, now: Millis) -> Result<Option<PollResult>> {
+    fn poll_reader(
+        &mut self,
+        settings: &Settings,
+        stages: &Stages,
+        now: Millis,
+    ) -> Result<Option<PollResult>> {
         let Some(reader) = &mut self.reader else { return Ok(None) };
         let parallelism = self.plan.steps[self.step].parallelism;
         let mut budget = self.batch_sizer.next_budget(settings, parallelism, now);
@@ -247,8 +256,9 @@ impl SourceCoordinator {
         if self.defers_end {
             self.deferred_end = split_off_end(&mut poll);
         }
-        let has_streaming_backlog = self.plan.mode == RuntimeMode::Streaming && poll.status == InputStatus::Backlog;
-        self.batch_sizer.record_backlog(has_streaming_backlog.then_some(now));
+        let has_streaming_backlog =
+            self.plan.mode == RuntimeMode::Streaming && poll.status == InputStatus::Backlog;
+        self.batch_sizer.record_backlog(if has_streaming_backlog { Some(now) } else { None });
         Ok(Some(poll))
     }
 
@@ -264,7 +274,8 @@ impl SourceCoordinator {
         }
         let Some(assigner) = &mut self.assigner else { return Ok(None) };
         let assignment = self.guard.run(|| assigner.receive(self.owner))?;
-        SplitQueue::new(&self.plan, &self.network, self.step, assignment, settings.rejects.is_some()).map(Some)
+        SplitQueue::new(&self.plan, &self.network, self.step, assignment, settings.rejects.is_some())
+            .map(Some)
     }
 
     /// On the owner, moves the source's watermark past the splits of this micro-batch, and tells the other processes.
@@ -348,8 +359,10 @@ impl SourceCoordinator {
         if let Some(reader) = &mut self.reader {
             self.snapshot_position = self.guard.run(|| reader.checkpoint(&mut runs))?;
         }
-        let partitions = self.partitions.iter().map(|(name, state)| (name.to_string(), state.watermark_state));
-        let saved = SavedSource { position: self.snapshot_position.clone(), partitions: partitions.collect() };
+        let partitions =
+            self.partitions.iter().map(|(name, state)| (name.to_string(), state.watermark_state));
+        let saved =
+            SavedSource { position: self.snapshot_position.clone(), partitions: partitions.collect() };
         Ok(Some(OperatorSnapshot {
             name: self.guard.name().to_owned(),
             signature: self.signature.clone(),

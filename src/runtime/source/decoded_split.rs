@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef};
 use arrow::compute::{filter, is_not_null, is_null};
 
-use super::watermark::{ChunkTimes, WatermarkAssigner, WatermarkState};
+use super::watermark::{ChunkEventTimes, WatermarkAssigner, WatermarkState};
 use crate::chunk::{Chunk, Lineage, SourceBatch, SourceRef};
 use crate::connector::DecodedRows;
 use crate::operator::RejectReason;
@@ -75,7 +75,7 @@ impl<'a> DecodedSplit<'a> {
         let mut timed_chunks = Vec::new();
         for mut rows in self.source_chunks() {
             let event_times = self.keep_rows_with_event_time(&mut rows, spec, rejects)?;
-            let times = ChunkTimes::new(&rows.chunk.batch, event_times, spec)?;
+            let times = ChunkEventTimes::new(&rows.chunk.batch, event_times, spec)?;
             timed_chunks.push((rows, times));
         }
 
@@ -146,10 +146,15 @@ impl<'a> DecodedSplit<'a> {
 
         rows.add_lineage();
         // A time that the format could not read has already been counted as a bad record.
-        let counted: HashSet<usize> = self.decoded.bad_records.iter().filter_map(|record| record.row).collect();
+        let counted: HashSet<usize> =
+            self.decoded.bad_records.iter().filter_map(|record| record.row).collect();
         let is_uncounted = |row: &u32| !counted.contains(&(rows.source_batch.first_row + *row as usize));
         let uncounted = is_null(&times)?.values().set_indices_u32().filter(is_uncounted).collect();
-        rejects.add_rows(RejectReason::Unreadable, &rows.chunk.take(&uncounted)?, &rows.source_batch.table)?;
+        rejects.add_rows(
+            RejectReason::Unreadable,
+            &rows.chunk.take(&uncounted)?,
+            &rows.source_batch.table,
+        )?;
 
         let has_time = is_not_null(&times)?;
         rows.chunk = rows.chunk.filter(&has_time)?;

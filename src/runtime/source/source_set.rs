@@ -32,7 +32,12 @@ pub struct SourceSet {
 
 impl SourceSet {
     /// Opens the sources at their positions in the checkpoint. A job that has already finished opens none.
-    pub fn open(plan: &Arc<Plan>, recovery: &Recovery, placement: &Placement, network: &Network) -> Result<Self> {
+    pub fn open(
+        plan: &Arc<Plan>,
+        recovery: &Recovery,
+        placement: &Placement,
+        network: &Network,
+    ) -> Result<Self> {
         let mut sources = Vec::new();
         if recovery.has_finished() {
             return Ok(Self { sources });
@@ -69,7 +74,12 @@ impl SourceSet {
 
     /// Moves the watermarks of the polled sources past the splits in `queues`, which have all been processed. Returns
     /// whether any source had splits, on any process.
-    pub fn update_progress(&mut self, queues: Vec<SplitQueue>, settings: &Settings, now: Millis) -> Result<bool> {
+    pub fn update_progress(
+        &mut self,
+        queues: Vec<SplitQueue>,
+        settings: &Settings,
+        now: Millis,
+    ) -> Result<bool> {
         // As in `poll`, every process sends before it waits.
         for queue in queues {
             if let Some(source) = self.sources.iter_mut().find(|source| source.step() == queue.step()) {
@@ -129,7 +139,8 @@ fn waits_for(source: &SourceCoordinator, other: &SourceCoordinator, now: Millis)
         };
         return other_watermark == Watermark::START && other_ends_sooner;
     }
-    let was_polled_recently = source.last_poll_time().is_some_and(|time| now < time.after(MAX_ALIGNMENT_WAIT));
+    let was_polled_recently =
+        source.last_poll_time().is_some_and(|time| now < time.after(MAX_ALIGNMENT_WAIT));
     let can_wait = (source.is_bounded && other.is_bounded) || was_polled_recently;
     other_watermark < watermark && can_wait
 }

@@ -40,6 +40,7 @@ pub struct SplitQueue {
     state_changed: Condvar,
 }
 
+/// The part of a [`SplitQueue`] that is behind its lock.
 struct QueueState {
     /// The splits that no thread has taken yet.
     splits: VecDeque<AssignedSplit>,
@@ -56,6 +57,7 @@ struct WatermarkHandoff {
     state: WatermarkState,
 }
 
+/// The error of a split, and its index among all splits of the poll.
 struct SplitFailure {
     split_index: usize,
     error: Error,
@@ -161,7 +163,12 @@ impl SplitQueue {
     }
 
     /// Decodes a split, and pushes its rows through the source's stage.
-    fn process_split(&self, task: &mut Task, position: SplitPosition, mut split: Box<dyn SourceSplit>) -> Result<()> {
+    fn process_split(
+        &self,
+        task: &mut Task,
+        position: SplitPosition,
+        mut split: Box<dyn SourceSplit>,
+    ) -> Result<()> {
         let scan = self.scan()?;
         let mut decode_start = Instant::now();
         if assigns_row_watermarks(scan) {
@@ -176,7 +183,8 @@ impl SplitQueue {
         } else {
             // Where the split allows, its rows are decoded a chunk at a time, and worked on while they are in cache.
             let mut push_rows = |rows| {
-                let chunks = DecodedSplit::new(scan, rows, self.keeps_rejects).into_chunks(task.rejects_mut())?;
+                let chunks =
+                    DecodedSplit::new(scan, rows, self.keeps_rejects).into_chunks(task.rejects_mut())?;
                 push_chunks(task, chunks, decode_start)?;
                 decode_start = Instant::now();
                 Ok::<_, Error>(())
@@ -215,7 +223,8 @@ impl SplitQueue {
     }
 
     fn receive_state_after(&self, split: RemoteSplit) -> Result<WatermarkState> {
-        self.network.receive(split.process, Channel::Watermark { source: self.step, split_index: split.index })
+        self.network
+            .receive(split.process, Channel::Watermark { source: self.step, split_index: split.index })
     }
 
     fn wait_for_local_predecessor(&self, partition: &str, position: SplitPosition) -> Result<WatermarkState> {

@@ -62,7 +62,7 @@ impl WatermarkState {
 }
 
 /// The event times of a chunk's rows and the bases of their candidates, in ticks of the event time's unit.
-pub struct ChunkTimes {
+pub struct ChunkEventTimes {
     event_times: ScalarBuffer<i64>,
     /// For each row, its candidate watermark before [`EventTimeSpec::watermark_offset_ticks`] is added.
     bases: ScalarBuffer<i64>,
@@ -70,13 +70,18 @@ pub struct ChunkTimes {
     max_base: i64,
 }
 
-impl ChunkTimes {
+impl ChunkEventTimes {
     /// `event_times` has no nulls, and one value for each row of `batch`.
     pub fn new(batch: &RecordBatch, event_times: ArrayRef, spec: &EventTimeSpec) -> Result<Self> {
         let event_times = raw_ticks(&cast_to_time_unit(event_times, spec)?)?;
         let (min_event_time, max_event_time) = min_and_max(&event_times);
         let Some(base_expr) = &spec.watermark_base else {
-            return Ok(Self { bases: event_times.clone(), event_times, min_event_time, max_base: max_event_time });
+            return Ok(Self {
+                bases: event_times.clone(),
+                event_times,
+                min_event_time,
+                max_base: max_event_time,
+            });
         };
         let base_column = cast_to_time_unit(evaluate(base_expr, batch)?, spec)?;
         let bases: ScalarBuffer<i64> = raw_ticks(&base_column)?
@@ -121,7 +126,7 @@ pub struct WatermarkAssigner<'a> {
 
 impl WatermarkAssigner<'_> {
     /// Moves `state` past the rows of a chunk.
-    pub fn advance(&self, times: &ChunkTimes, state: &mut WatermarkState) {
+    pub fn advance(&self, times: &ChunkEventTimes, state: &mut WatermarkState) {
         let Some(max_jump_nanos) = self.max_jump_nanos() else {
             state.watermark = state.watermark.max(self.candidate(times.max_base));
             return;
@@ -135,7 +140,7 @@ impl WatermarkAssigner<'_> {
     ///
     /// A watermark matters if its row is late, or is only one tick ahead of it: that watermark closes a session that
     /// the row would touch.
-    pub fn assign(&self, times: &ChunkTimes, state: &mut WatermarkState) -> Option<RowWatermarks> {
+    pub fn assign(&self, times: &ChunkEventTimes, state: &mut WatermarkState) -> Option<RowWatermarks> {
         let unit = self.spec.unit;
         let state_before = *state;
         self.advance(times, state);
@@ -159,7 +164,7 @@ impl WatermarkAssigner<'_> {
     }
 
     /// For each row, the highest candidate before it, starting from `state`.
-    fn running_maximum(&self, times: &ChunkTimes, state: WatermarkState) -> Vec<i64> {
+    fn running_maximum(&self, times: &ChunkEventTimes, state: WatermarkState) -> Vec<i64> {
         let mut maximum = state.watermark.ticks(self.spec.unit);
         let watermark_before_row = |base: &i64| {
             let before = maximum;
@@ -170,7 +175,12 @@ impl WatermarkAssigner<'_> {
     }
 
     /// For each row, the watermark before it under `watermark.max-jump`, starting from `state`.
-    fn watermarks_with_max_jump(&self, times: &ChunkTimes, mut state: WatermarkState, max_jump_nanos: i128) -> Vec<i64> {
+    fn watermarks_with_max_jump(
+        &self,
+        times: &ChunkEventTimes,
+        mut state: WatermarkState,
+        max_jump_nanos: i128,
+    ) -> Vec<i64> {
         let watermark_before_row = |base: &i64| {
             let before = state.watermark.ticks(self.spec.unit);
             state.advance_with_max_jump(self.candidate(*base), max_jump_nanos);

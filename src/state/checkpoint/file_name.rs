@@ -35,7 +35,7 @@ impl CheckpointFile {
             _ => return None,
         };
         let is_canonical = file.to_string() == name;
-        is_canonical.then_some(file)
+        if is_canonical { Some(file) } else { None }
     }
 
     /// The number of the manifest that this file is, or was written for.

@@ -156,7 +156,11 @@ impl CheckpointFolder {
             for manifest in manifests {
                 delete_if_present(manifest).await?;
             }
-            stream::iter(packs).map(delete_if_present).buffer_unordered(CONCURRENT_DELETES).try_collect().await
+            stream::iter(packs)
+                .map(delete_if_present)
+                .buffer_unordered(CONCURRENT_DELETES)
+                .try_collect()
+                .await
         };
         spawn_io(remove).wait()
     }

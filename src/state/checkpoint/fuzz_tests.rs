@@ -66,7 +66,11 @@ fn collect_pointers(value: &Value, pointer: String, all: &mut Vec<String>) {
         }
         Value::Object(fields) => {
             for (name, field) in fields {
-                collect_pointers(field, format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1")), all);
+                collect_pointers(
+                    field,
+                    format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1")),
+                    all,
+                );
             }
         }
         _ => {}

@@ -56,7 +56,14 @@ impl CheckpointStore {
     pub fn without_manifest(location: Location) -> Self {
         let folder = CheckpointFolder::new(location);
         let uploader = RunUploader::new(folder.clone(), 0);
-        Self { folder, latest: None, is_owner: false, attempted_nonce: None, uploader, listed_files: Vec::new() }
+        Self {
+            folder,
+            latest: None,
+            is_owner: false,
+            attempted_nonce: None,
+            uploader,
+            listed_files: Vec::new(),
+        }
     }
 
     /// An uploader for the state of a worker. Workers are numbered from 1.
@@ -71,7 +78,11 @@ impl CheckpointStore {
     }
 
     /// Reads the runs of one operator, and passes them to `on_run` one at a time, oldest first.
-    pub fn load_runs(&self, runs: &StoredRuns, on_run: &mut dyn FnMut(RestoredRun) -> Result<()>) -> Result<()> {
+    pub fn load_runs(
+        &self,
+        runs: &StoredRuns,
+        on_run: &mut dyn FnMut(RestoredRun) -> Result<()>,
+    ) -> Result<()> {
         let result = fetch_runs(&self.folder, &runs.0, &mut |run, bytes| {
             let batch = decode_run(&self.folder, run, &bytes)?;
             on_run(RestoredRun { label: run.label.clone(), batch })
@@ -100,7 +111,9 @@ impl CheckpointStore {
     pub fn claim(&mut self) -> Result<Epoch> {
         let previous = self.latest_manifest();
         let epoch = match previous {
-            Some(previous) => Epoch { job: previous.job.clone(), attempt: previous.attempt.saturating_add(1) },
+            Some(previous) => {
+                Epoch { job: previous.job.clone(), attempt: previous.attempt.saturating_add(1) }
+            }
             None => Epoch { job: random_id(), attempt: 1 },
         };
         let checkpoint = previous.and_then(|previous| previous.checkpoint.clone());

@@ -171,8 +171,11 @@ fn a_newer_process_fences_the_older_after_any_number_of_commits() {
         assert!(error.message().contains("fenced off"), "{error}");
         assert!(older.remove_obsolete_files().is_err());
 
-        let expected =
-            if commits == 0 { SourceState::new(1, &[&older_run]) } else { SourceState::new(2, &[&newer_run]) };
+        let expected = if commits == 0 {
+            SourceState::new(1, &[&older_run])
+        } else {
+            SourceState::new(2, &[&newer_run])
+        };
         assert_eq!(restore(&folder).unwrap(), expected);
         commit_and_clean(&mut newer, 3, &[&newer_run]);
         assert_eq!(file_names(&folder).len(), 2);

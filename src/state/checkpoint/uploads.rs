@@ -133,7 +133,10 @@ impl RunUploader {
 }
 
 /// Replaces the runs of `snapshot` with their places in the store.
-fn to_stored(snapshot: OperatorSnapshot<StateSnapshot>, live_runs: &LiveRuns) -> OperatorSnapshot<StoredRuns> {
+fn to_stored(
+    snapshot: OperatorSnapshot<StateSnapshot>,
+    live_runs: &LiveRuns,
+) -> OperatorSnapshot<StoredRuns> {
     let OperatorSnapshot { name, signature, watermark, value, runs } = snapshot;
     let stored =
         runs.entries.into_iter().map(|(label, run)| StoredRun { label, ..live_runs[&run.id()].clone() });

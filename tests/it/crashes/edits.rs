@@ -1,6 +1,7 @@
 //! Scripts that are edited between two runs. A step gets the state that it made itself, or the resume is refused.
 
-use super::*;
+use super::support::{ONCE, published_totals, write_old_file};
+use crate::command::{Folder};
 
 const TABLES: &str = "
     CREATE TABLE t (ts TIMESTAMP(3), k INT, a INT, b INT, twice AS a * 2, WATERMARK FOR ts AS ts)
@@ -13,53 +14,39 @@ const TABLES: &str = "
 
 const WINDOW: &str = "GROUP BY TUMBLE(ts, INTERVAL '10' SECOND)";
 
+/// A script that runs `inserts` as one job.
 fn script(inserts: &[&str]) -> String {
     format!("{TABLES} EXECUTE STATEMENT SET BEGIN {}; END", inserts.join("; "))
 }
 
-/// Adds a file that is old enough to be taken at once.
-fn add_file(folder: &Folder, name: &str, lines: &str) {
-    let file = std::fs::File::open(folder.write(name, lines).path(name)).unwrap();
-    file.set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
-}
-
 /// Runs `sql` on two rows of each table, and then adds a row to their window and a row that closes it.
-fn checkpointed(sql: &str) -> Folder {
+fn folder_with_checkpoint(sql: &str) -> Folder {
     let folder = Folder::new();
-    add_file(&folder, "t/1.csv", "2024-01-01 00:00:01,1,1,10\n2024-01-01 00:00:02,2,2,20\n");
-    add_file(&folder, "u/1.csv", "2024-01-01 00:00:01,1,100,0\n2024-01-01 00:00:02,2,200,0\n");
+    write_old_file(&folder, "t/1.csv", "2024-01-01 00:00:01,1,1,10\n2024-01-01 00:00:02,2,2,20\n");
+    write_old_file(&folder, "u/1.csv", "2024-01-01 00:00:01,1,100,0\n2024-01-01 00:00:02,2,200,0\n");
     folder.run(sql, ONCE).fails(0, &[]);
-    add_file(&folder, "t/2.csv", "2024-01-01 00:00:03,1,4,40\n2024-01-01 00:00:30,0,0,0\n");
-    add_file(&folder, "u/2.csv", "2024-01-01 00:00:03,1,400,0\n2024-01-01 00:00:30,0,0,0\n");
+    write_old_file(&folder, "t/2.csv", "2024-01-01 00:00:03,1,4,40\n2024-01-01 00:00:30,0,0,0\n");
+    write_old_file(&folder, "u/2.csv", "2024-01-01 00:00:03,1,400,0\n2024-01-01 00:00:30,0,0,0\n");
     folder
 }
 
-fn totals(folder: &Folder, table: &str) -> Vec<i64> {
-    let mut totals = Vec::new();
-    for (_, bytes) in tree(&folder.path(table)).iter().filter(|(name, _)| name.starts_with("part-")) {
-        let rows = serde_json::Deserializer::from_slice(bytes).into_iter::<serde_json::Value>();
-        totals.extend(rows.map(|row| row.unwrap()["total"].as_i64().unwrap()));
-    }
-    totals.sort_unstable();
-    totals
-}
-
-/// The totals of `x` and of `y` after a resume.
+/// Checkpoints the inserts `before`, resumes with the inserts `after`, and returns the totals in `x` and in `y`.
 #[track_caller]
-fn resumed(before: &[&str], after: &[&str]) -> [Vec<i64>; 2] {
-    let folder = checkpointed(&script(before));
+fn totals_after_edit(before: &[&str], after: &[&str]) -> [Vec<i64>; 2] {
+    let folder = folder_with_checkpoint(&script(before));
     folder.run(&script(after), ONCE).fails(0, &[]);
-    [totals(&folder, "x"), totals(&folder, "y")]
+    [published_totals(&folder, "x"), published_totals(&folder, "y")]
 }
 
-/// Each edit replaces a text in the script, and must be refused by the name of `step`.
+/// Checkpoints a job with `query`. Each edit replaces a string in the script, and the resume must then be refused by
+/// the name of `step`.
 #[track_caller]
-fn assert_refused(query: &str, step: &str, edits: &[(&str, &str)]) {
+fn assert_edits_are_refused(query: &str, step: &str, edits: &[(&str, &str)]) {
     let sql = script(&[
         &format!("INSERT INTO shown {query}"),
         "INSERT INTO x SELECT a FROM t UNION ALL SELECT a FROM u",
     ]);
-    let folder = checkpointed(&sql);
+    let folder = folder_with_checkpoint(&sql);
     for (old, new) in edits {
         assert!(sql.contains(old), "{old}");
         println!("{old} => {new}");
@@ -78,7 +65,7 @@ fn swapped_inserts_keep_their_own_state() {
     ] {
         let x = format!("INSERT INTO x SELECT {first} {WINDOW}");
         let y = format!("INSERT INTO y SELECT {second} {WINDOW}");
-        assert_eq!(resumed(&[&x, &y], &[&y, &x]), expected, "{first}");
+        assert_eq!(totals_after_edit(&[&x, &y], &[&y, &x]), expected, "{first}");
     }
 }
 
@@ -88,7 +75,7 @@ fn swapped_union_branches_keep_their_own_state() {
     let twos = format!("SELECT -SUM(a) FROM t WHERE k = 2 {WINDOW}");
     let before = format!("INSERT INTO x {ones} UNION ALL {twos}");
     let after = format!("INSERT INTO x {twos} UNION ALL {ones}");
-    assert_eq!(resumed(&[&before], &[&after])[0], [-2, 5]);
+    assert_eq!(totals_after_edit(&[&before], &[&after])[0], [-2, 5]);
 }
 
 #[test]
@@ -96,7 +83,7 @@ fn a_new_insert_in_front_starts_with_nothing() {
     let x = format!("INSERT INTO x SELECT SUM(a) FROM t WHERE k > 0 {WINDOW}");
     let edited = x.replace("k > 0", "k > 1");
     let y = format!("INSERT INTO y SELECT SUM(a) FROM t WHERE k < 9 {WINDOW}");
-    assert_eq!(resumed(&[&x], &[&y, &edited]), [[3], [4]]);
+    assert_eq!(totals_after_edit(&[&x], &[&y, &edited]), [[3], [4]]);
 }
 
 #[test]
@@ -104,7 +91,7 @@ fn a_union_may_gain_a_branch_and_an_expression_may_move() {
     let sum_of = |rows: &str| format!("INSERT INTO x SELECT SUM(v) FROM ({rows}) {WINDOW}");
     let before = sum_of("SELECT ts, twice AS v FROM t");
     let after = sum_of("SELECT ts, a AS v FROM u UNION ALL SELECT ts, other.a * 2 AS v FROM t AS other");
-    assert_eq!(resumed(&[&before], &[&after])[0], [714]);
+    assert_eq!(totals_after_edit(&[&before], &[&after])[0], [714]);
 }
 
 #[test]
@@ -112,12 +99,12 @@ fn a_stored_column_may_get_another_expression() {
     let top = "INSERT INTO x SELECT v FROM (
         SELECT *, ROW_NUMBER() OVER (PARTITION BY window_start, window_end ORDER BY b DESC) AS n
         FROM TUMBLE((SELECT ts, b, a + 1 AS v FROM t), DESCRIPTOR(ts), INTERVAL '10' SECOND)) WHERE n <= 2";
-    assert_eq!(resumed(&[top], &[&top.replace("a + 1", "a + 1000")])[0], [3, 1004]);
+    assert_eq!(totals_after_edit(&[top], &[&top.replace("a + 1", "a + 1000")])[0], [3, 1004]);
 }
 
 #[test]
 fn a_changed_aggregate_is_refused() {
-    assert_refused(
+    assert_edits_are_refused(
         "SELECT SUM(twice - b) FILTER (WHERE b > 1) + MAX(c) FROM (SELECT *, k + 1 AS c FROM t) GROUP BY k % 2",
         "updating aggregate 1",
         &[
@@ -128,18 +115,18 @@ fn a_changed_aggregate_is_refused() {
             ("a * 2", "a * 3"),
         ],
     );
-    assert_refused(
+    assert_edits_are_refused(
         "SELECT COUNT(*) FROM t",
         "updating aggregate 1",
         &[("COUNT(*) FROM t", "COUNT(*) FROM u")],
     );
-    assert_refused("SELECT COUNT(DISTINCT a / 2) FROM t", "distinct 1", &[("a / 2", "a / 3")]);
-    assert_refused(
+    assert_edits_are_refused("SELECT COUNT(DISTINCT a / 2) FROM t", "distinct 1", &[("a / 2", "a / 3")]);
+    assert_edits_are_refused(
         "SELECT COUNT(*) FROM t GROUP BY GROUPING SETS ((k, a), (k))",
         "updating aggregate 1",
         &[("(k))", "(a))")],
     );
-    assert_refused(
+    assert_edits_are_refused(
         "SELECT SUM(a) FROM (SELECT 1 AS side, a FROM t UNION ALL SELECT 2 AS side, a FROM u) GROUP BY side",
         "updating aggregate 1",
         &[("1 AS side, a FROM t UNION ALL SELECT 2", "2 AS side, a FROM t UNION ALL SELECT 1")],
@@ -148,22 +135,22 @@ fn a_changed_aggregate_is_refused() {
 
 #[test]
 fn a_changed_window_or_rank_is_refused() {
-    assert_refused(
+    assert_edits_are_refused(
         "SELECT SUM(a + 1) FROM t GROUP BY k, SESSION(ts, INTERVAL '5' SECOND)",
         "session 1",
         &[("a + 1", "a + 2")],
     );
-    assert_refused(
+    assert_edits_are_refused(
         "SELECT SUM(a) FROM TUMBLE_BY(TABLE t, size => PUNCTUATION(b > 50)) GROUP BY window_id",
         "policy window 1",
         &[("b > 50", "b > 60")],
     );
-    assert_refused(
+    assert_edits_are_refused(
         "SELECT SUM(a + 1) OVER (PARTITION BY k % 2 ORDER BY ts) FROM t",
         "running over 1",
         &[("a + 1", "a + 2"), ("k % 2", "k % 3")],
     );
-    assert_refused(
+    assert_edits_are_refused(
         "SELECT a FROM (SELECT *, RANK() OVER (ORDER BY k % 2 NULLS FIRST) AS n FROM t) WHERE n <= 2",
         "updating rank 1",
         &[
@@ -177,17 +164,17 @@ fn a_changed_window_or_rank_is_refused() {
 
 #[test]
 fn a_changed_join_is_refused() {
-    assert_refused(
+    assert_edits_are_refused(
         "SELECT l.a + r.a FROM t l LEFT JOIN u r ON l.k + 1 = r.k AND l.a < r.a",
         "regular join 1",
         &[("l.k + 1", "l.k + 2"), ("l.a < r.a", "l.a > r.a"), ("t l LEFT JOIN u r", "u l LEFT JOIN t r")],
     );
-    assert_refused(
+    assert_edits_are_refused(
         "SELECT l.a FROM t l JOIN u r ON l.k = r.k AND r.ts BETWEEN l.ts AND l.ts + INTERVAL '2' SECOND",
         "interval join 1",
         &[("'2' SECOND", "'9' SECOND")],
     );
-    assert_refused(
+    assert_edits_are_refused(
         "SELECT l.a - r.a FROM (SELECT * FROM t WHERE a > 1) l JOIN (SELECT * FROM t WHERE a < 9) r ON l.k = r.k",
         "regular join 1",
         &[("a > 1) l JOIN (SELECT * FROM t WHERE a < 9", "a < 9) l JOIN (SELECT * FROM t WHERE a > 1")],
@@ -198,7 +185,7 @@ fn a_changed_join_is_refused() {
 fn filters_that_trade_places_are_refused() {
     let insert =
         |table: &str, key: u8| format!("INSERT INTO {table} SELECT SUM(a) FROM t WHERE k = {key} {WINDOW}");
-    let folder = checkpointed(&script(&[&insert("x", 1), &insert("y", 2)]));
+    let folder = folder_with_checkpoint(&script(&[&insert("x", 1), &insert("y", 2)]));
     folder.run(&script(&[&insert("x", 2), &insert("y", 1)]), ONCE).fails(2, &["traded their filters"]);
 }
 
@@ -214,7 +201,7 @@ fn a_changelog_that_is_partly_read_cannot_begin_to_be_normalized() {
     };
     for normalized_before in [false, true] {
         let folder = Folder::new();
-        add_file(&folder, "c/1.json", "{\"op\": \"c\", \"after\": {\"id\": 1, \"v\": 5}}\n");
+        write_old_file(&folder, "c/1.json", "{\"op\": \"c\", \"after\": {\"id\": 1, \"v\": 5}}\n");
         folder.run(&script(normalized_before), ONCE).fails(0, &[]);
         let resume = folder.run(&script(true), ONCE);
         if normalized_before {

@@ -1,10 +1,13 @@
-//! Sources that never end, and the clock.
+//! Sources that never end: processing time, the idle timeout, and backpressure.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+use std::time::Duration;
 
 use serde_json::Value;
 
-use super::*;
+use super::support::{BackgroundJob, ONCE, SUMS, add_readings, has_staged_rows, published_sums, read_tree};
+use crate::command::{Folder};
 
 #[test]
 fn processing_time_closes_the_windows_of_an_open_pipe() {
@@ -14,8 +17,9 @@ fn processing_time_closes_the_windows_of_an_open_pipe() {
     let folder = Folder::new();
     let mut command = folder.command(&["run", "-e", sql, "--checkpoint", "state"]);
     command.stdin(Stdio::piped());
-    let mut job = Running::start(command);
-    let (mut input, mut printed) = (job.0.stdin.take().unwrap(), job.printed());
+    let mut job = BackgroundJob::start(command);
+    let mut input = job.process.stdin.take().unwrap();
+    let mut printed = job.stdout_lines();
     for _ in 0..3 {
         input.write_all(b"word\n").unwrap();
         assert_eq!(printed.next().unwrap().unwrap(), r#"{"n":1}"#);
@@ -25,45 +29,45 @@ fn processing_time_closes_the_windows_of_an_open_pipe() {
 }
 
 #[test]
-fn a_silent_folder_holds_windows_open_until_its_idle_timeout() {
+fn an_idle_folder_holds_windows_open_until_its_idle_timeout() {
     let quiet = "CREATE TABLE quiet WITH ('path' = 'quiet') LIKE readings; CREATE TABLE sums";
-    let sql = (SUMS.replace("CREATE TABLE sums", quiet))
+    let sql = SUMS.replace("CREATE TABLE sums", quiet)
         .replace("FROM readings", "FROM (SELECT * FROM readings UNION ALL SELECT * FROM quiet)");
     let folder = Folder::new();
     folder.write("quiet/_nothing", "");
-    arrive(&folder, "1.csv", &[(1, 1), (11, 2)]);
+    add_readings(&folder, "1.csv", &[(1, 1), (11, 2)]);
     folder.run(&sql, ONCE).fails(0, &["2 rows read, 0 written"]);
 
     let mut command = folder.command(&["run", "-e", &sql, "--checkpoint", "state"]);
     command.args(["--set", "table.exec.source.idle-timeout=100ms"]);
     command.args(["--set", "execution.checkpointing.interval=20ms"]);
-    let mut job = Running::start(command);
+    let mut job = BackgroundJob::start(command);
     // The first run wrote two manifests, and the third is this one's claim.
     let is_later = |name: &String| name.starts_with("manifest") && name.as_str() > "manifest-000000000003";
-    job.until(|| tree(&folder.path("state/job-1")).keys().any(is_later));
-    arrive(&folder, "2.csv", &[(12, 4)]);
-    job.until(|| has_staged_rows(&folder));
+    job.wait_until(|| read_tree(&folder.path("state/job-1")).keys().any(is_later));
+    add_readings(&folder, "2.csv", &[(12, 4)]);
+    job.wait_until(|| has_staged_rows(&folder));
     job.signal("INT");
     job.wait().fails(0, &[]);
-    assert_eq!(sums(&folder), [1]);
+    assert_eq!(published_sums(&folder), [1]);
 }
 
 #[test]
-fn a_sink_that_takes_nothing_stops_the_source() {
+fn backpressure_from_a_blocked_sink_stops_the_source() {
     let sql = "SET 'sakia.micro-batch.max-rows' = '1000';
                CREATE TABLE words (word STRING) WITH ('connector' = 'datagen', 'rows-per-second' = '100000000');
                SELECT * FROM words";
     let folder = Folder::new();
-    let mut job = Running::start(folder.command(&["run", "-e", sql, "--report", "report.json"]));
-    let mut printed = job.printed();
+    let mut job = BackgroundJob::start(folder.command(&["run", "-e", sql, "--report", "report.json"]));
+    let mut printed = job.stdout_lines();
     assert_eq!(printed.by_ref().take(2000).count(), 2000);
     std::thread::sleep(Duration::from_millis(500));
     job.signal("INT");
-    let mut said = BufReader::new(job.0.stderr.take().unwrap()).lines();
-    assert!(said.any(|line| line.unwrap().starts_with("stopping")));
-    let all = 2000 + printed.count();
+    let mut messages = BufReader::new(job.process.stderr.take().unwrap()).lines();
+    assert!(messages.any(|line| line.unwrap().starts_with("stopping")));
+    let rows_printed = 2000 + printed.count();
     assert_eq!(job.wait().status, Some(0));
     let report: Value = serde_json::from_slice(&std::fs::read(folder.path("report.json")).unwrap()).unwrap();
-    assert_eq!(report["rows_read"], all);
-    assert!(all <= 20_000, "{all} rows were read");
+    assert_eq!(report["rows_read"], rows_printed);
+    assert!(rows_printed <= 20_000, "{rows_printed} rows were read");
 }

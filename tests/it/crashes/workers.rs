@@ -1,132 +1,141 @@
 //! A job on three workers, as they and their driver are killed and frozen.
 
-use std::collections::BTreeMap;
 use std::process::Command;
 
-use super::Running;
-use super::kills::{Place, ROWS_IN_FILE, answer, kill_again_and_again, rows};
+use super::kill_job::{JobStorage, LATE_EVERY, ROWS_PER_FILE, expected_rows, output_rows};
+use super::kills::assert_exactly_once_across_kills;
+use super::support::BackgroundJob;
 use crate::command::Ran;
 use crate::workers::Workers;
 
-const FILES: usize = 6;
+const INPUT_FILES: usize = 6;
 
-/// A job whose input comes file by file, so that a test can strike while it has more to do.
-struct Trial {
-    place: Place,
+/// A job on workers whose input comes file by file, so that a test can kill a process while the job has more to do.
+struct ClusterJob {
+    storage: JobStorage,
     workers: Workers,
+    /// The ids of all events.
     ids: Vec<i64>,
-    added: usize,
+    files_added: usize,
 }
 
-impl Trial {
+impl ClusterJob {
     fn new() -> Self {
-        let rows = FILES as i64 * ROWS_IN_FILE;
-        let ids = (0..rows - 1).chain([97 * rows]).collect();
-        Self { place: Place::local(), workers: Workers::start(3), ids, added: 0 }
+        let row_count = INPUT_FILES as i64 * ROWS_PER_FILE;
+        let ids = (0..row_count - 1).chain([LATE_EVERY * row_count]).collect();
+        Self { storage: JobStorage::local(), workers: Workers::start(3), ids, files_added: 0 }
     }
 
-    fn on_workers(&self) -> Command {
-        let mut command = self.place.command(5);
+    /// The command of a driver that runs the job on the workers.
+    fn driver_command(&self) -> Command {
+        let mut command = self.storage.command(5);
         command.args([&self.workers.option(), "--set=sakia.worker-timeout=3s", "--report=report"]);
         command
     }
 
-    fn add(&mut self, files: usize) {
-        for (number, file) in self.ids.chunks(ROWS_IN_FILE as usize).enumerate().skip(self.added).take(files)
-        {
-            self.place.add(number as i64, file);
-        }
-        self.added += files;
+    /// The ids in each input file, with the file's number.
+    fn input_files(&self) -> impl Iterator<Item = (i64, &[i64])> {
+        (0..).zip(self.ids.chunks(ROWS_PER_FILE as usize))
     }
 
-    fn published(&self) -> Vec<String> {
-        let mut files = BTreeMap::new();
-        self.place.read(&mut files);
-        rows(&files)
+    fn add_input_files(&mut self, count: usize) {
+        for (number, ids) in self.input_files().skip(self.files_added).take(count) {
+            self.storage.add_input_file(number, ids);
+        }
+        self.files_added += count;
+    }
+
+    fn published_rows(&self) -> Vec<String> {
+        output_rows(&self.storage.published_files())
+    }
+
+    fn expected_late_rows(&self) -> usize {
+        expected_rows(&self.ids).iter().filter(|row| row.starts_with("late")).count()
     }
 
     /// Adds two files, and waits until some of their rows are published.
-    fn go_on(&mut self, job: &mut Running) {
-        let first = self.added as i64 * ROWS_IN_FILE;
-        self.add(2);
-        job.until(|| self.published().contains(&format!("copies/k=0 {first}")));
+    fn make_progress(&mut self, driver: &mut BackgroundJob) {
+        let first_id = self.files_added as i64 * ROWS_PER_FILE;
+        self.add_input_files(2);
+        driver.wait_until(|| self.published_rows().contains(&format!("copies/k=0 {first_id}")));
     }
 
-    /// Adds the rest, and stops the job once it has published all.
-    fn finish(&mut self, mut job: Running) -> Ran {
-        self.add(FILES - self.added);
-        let rows = answer(&self.ids).len();
-        job.until(|| {
-            self.published().iter().filter(|row| !row.starts_with("late")).count() + self.late() >= rows
+    /// Adds the remaining files, stops the job once it has published all results, and checks them.
+    fn finish(&mut self, mut driver: BackgroundJob) -> Ran {
+        self.add_input_files(INPUT_FILES - self.files_added);
+        let result_rows = expected_rows(&self.ids).len() - self.expected_late_rows();
+        driver.wait_until(|| {
+            self.published_rows().iter().filter(|row| !row.starts_with("late")).count() >= result_rows
         });
-        job.signal("TERM");
-        let ran = job.wait();
-        ran.fails(0, &[]);
-        self.check();
-        ran
+        driver.signal("TERM");
+        let output = driver.wait();
+        output.fails(0, &[]);
+        self.assert_same_rows_as_one_machine();
+        output
     }
 
-    fn late(&self) -> usize {
-        answer(&self.ids).iter().filter(|row| row.starts_with("late")).count()
-    }
-
-    fn check(&self) {
-        let alone = Place::local();
-        self.ids.chunks(ROWS_IN_FILE as usize).zip(0..).for_each(|(file, number)| alone.add(number, file));
-        Ran::from(alone.command(2).arg("--once").output().unwrap()).fails(0, &[]);
-        let mut files = BTreeMap::new();
-        alone.read(&mut files);
-        assert_eq!(rows(&files), answer(&self.ids));
-        assert_eq!(self.published(), rows(&files));
+    fn assert_same_rows_as_one_machine(&self) {
+        let one_machine = JobStorage::local();
+        for (number, ids) in self.input_files() {
+            one_machine.add_input_file(number, ids);
+        }
+        Ran::from(one_machine.command(2).arg("--once").output().unwrap()).fails(0, &[]);
+        let rows = output_rows(&one_machine.published_files());
+        assert_eq!(rows, expected_rows(&self.ids));
+        assert_eq!(self.published_rows(), rows);
     }
 }
 
 #[test]
 fn a_job_carries_on_when_a_worker_is_killed() {
-    let mut trial = Trial::new();
-    let mut job = Running::start(trial.on_workers());
-    trial.go_on(&mut job);
-    // This one holds the source's reader.
-    trial.workers.signal(2, "KILL");
-    trial.finish(job).fails(0, &[&format!("the worker {} is lost", trial.workers.urls[2])]);
-    let report = std::fs::read(trial.place.folder.path("report")).unwrap();
+    let mut job = ClusterJob::new();
+    let mut driver = BackgroundJob::start(job.driver_command());
+    job.make_progress(&mut driver);
+    // The last worker has the source's reader.
+    job.workers.signal(2, "KILL");
+    job.finish(driver).fails(0, &[&format!("the worker {} is lost", job.workers.urls[2])]);
+
+    let report = std::fs::read(job.storage.folder.path("report")).unwrap();
     let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
     assert!(report["rollbacks"].as_u64() >= Some(1), "{report}");
-    assert_eq!((&report["rows_read"], &report["late_rows"]), (&trial.ids.len().into(), &trial.late().into()));
+    assert_eq!(report["rows_read"], job.ids.len());
+    assert_eq!(report["late_rows"], job.expected_late_rows());
 }
 
 #[test]
 fn a_frozen_worker_is_given_up_and_commits_nothing_when_it_wakes() {
-    let mut trial = Trial::new();
-    let mut job = Running::start(trial.on_workers());
-    trial.go_on(&mut job);
-    trial.workers.signal(0, "STOP");
-    trial.go_on(&mut job);
-    trial.workers.signal(0, "CONT");
-    trial.finish(job).fails(0, &[&format!("the worker {} is lost", trial.workers.urls[0])]);
+    let mut job = ClusterJob::new();
+    let mut driver = BackgroundJob::start(job.driver_command());
+    job.make_progress(&mut driver);
+    job.workers.signal(0, "STOP");
+    job.make_progress(&mut driver);
+    job.workers.signal(0, "CONT");
+    job.finish(driver).fails(0, &[&format!("the worker {} is lost", job.workers.urls[0])]);
 
-    let again = Ran::from(trial.on_workers().arg("--once").output().unwrap());
-    assert!(again.status == Some(0) && !again.stderr.contains("without the worker"), "{}", again.stderr);
-    trial.check();
+    let rerun = Ran::from(job.driver_command().arg("--once").output().unwrap());
+    assert!(rerun.status == Some(0) && !rerun.stderr.contains("without the worker"), "{}", rerun.stderr);
+    job.assert_same_rows_as_one_machine();
 }
 
 #[test]
 fn a_killed_driver_resumes_on_one_machine_or_on_three() {
-    let mut trial = Trial::new();
-    for command in [trial.on_workers(), trial.place.command(2)] {
-        let mut job = Running::start(command);
-        trial.go_on(&mut job);
-        job.0.kill().unwrap();
-        assert_eq!(job.wait().status, None);
+    let mut job = ClusterJob::new();
+    for command in [job.driver_command(), job.storage.command(2)] {
+        let mut driver = BackgroundJob::start(command);
+        job.make_progress(&mut driver);
+        driver.process.kill().unwrap();
+        assert_eq!(driver.wait().status, None);
     }
-    trial.finish(Running::start(trial.on_workers()));
+    job.finish(BackgroundJob::start(job.driver_command()));
 }
 
 #[test]
 #[ignore = "needs the S3 server that .ci/s3-server starts"]
 fn kills_of_the_driver_lose_and_repeat_nothing_on_s3() {
-    let mut place = Place::on_s3();
-    let workers = Workers::start_with(3, |command| _ = command.envs(place.environment.clone()));
-    place.options.push(workers.option());
-    kill_again_and_again(&place);
+    let mut storage = JobStorage::on_s3();
+    let workers = Workers::start_with(3, |command| {
+        command.envs(storage.environment.clone());
+    });
+    storage.extra_args.push(workers.option());
+    assert_exactly_once_across_kills(&storage);
 }

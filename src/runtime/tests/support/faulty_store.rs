@@ -37,6 +37,7 @@ pub struct FaultyStore {
     has_hook: Arc<AtomicBool>,
 }
 
+/// What the clones of a [`FaultyStore`] share.
 #[derive(Default)]
 struct FaultState {
     fault: Option<Fault>,
@@ -46,6 +47,7 @@ struct FaultState {
     hook: Option<OperationHook>,
 }
 
+/// Is called before an operation, with its label.
 type OperationHook = Box<dyn FnMut(&str) + Send>;
 
 impl FaultyStore {
@@ -78,7 +80,12 @@ impl FaultyStore {
         }
     }
 
-    fn run_or_fail<T>(&self, verb: &str, path: &Path, operation: impl Future<Output = Result<T>>) -> Result<T> {
+    fn run_or_fail<T>(
+        &self,
+        verb: &str,
+        path: &Path,
+        operation: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let store_error = || Error::Generic { store: "faulty", source: ERROR_MESSAGE.into() };
         let run = || operation.now_or_never().expect("a store in memory never waits");
         let mut state = self.state.lock();

@@ -16,7 +16,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use rand::prelude::*;
 use serde_json::{Value, json};
 
-use crate::format::write::json_objects;
+use crate::format::json_objects;
 use crate::test_harness::integer_batch;
 
 const ROWS_PER_FILE: i64 = 24;

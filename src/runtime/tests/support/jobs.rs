@@ -75,7 +75,10 @@ pub const WINDOWS: &[TestJob] = &[
 
 pub const BATCH: &[TestJob] = &[
     TestJob::new(OutputKind::Overwrite, "SELECT k, COUNT(*) AS n, SUM(v) AS total FROM bids GROUP BY k"),
-    TestJob::new(OutputKind::Overwrite, "SELECT b.k, b.v, a.k AS other FROM bids b LEFT JOIN asks a ON a.v = b.v + 7"),
+    TestJob::new(
+        OutputKind::Overwrite,
+        "SELECT b.k, b.v, a.k AS other FROM bids b LEFT JOIN asks a ON a.v = b.v + 7",
+    ),
     TestJob::new(OutputKind::Overwrite, "SELECT k, v FROM bids ORDER BY k DESC, v LIMIT 25"),
     TestJob::new(
         OutputKind::Overwrite,
@@ -158,7 +161,10 @@ pub const OVER_AGGREGATES: &[TestJob] = &[
 /// Jobs with a step that holds a whole input or window before it emits anything.
 pub const WHOLE_INPUTS: &[TestJob] = &[
     TestJob::new(OutputKind::Overwrite, "SELECT k, v FROM stock"),
-    TestJob::new(OutputKind::Overwrite, "SELECT v, SUM(v) OVER (PARTITION BY k ORDER BY ts) AS total FROM asks"),
+    TestJob::new(
+        OutputKind::Overwrite,
+        "SELECT v, SUM(v) OVER (PARTITION BY k ORDER BY ts) AS total FROM asks",
+    ),
     TestJob::new(
         OutputKind::Append,
         "SELECT v, SUM(v) OVER (PARTITION BY window_start, window_end) AS total
