@@ -1,4 +1,4 @@
-//! Joins four streams in one window, each join by a key of its own.
+//! Joins four streams in one window, with a different key for each join.
 
 use sakia::{Job, Window};
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! Counts the words of some files, on this machine or on workers that are this same program.
+//! Counts the words in some files, either on this machine or on workers that run this same program.
 //!
 //! ```text
 //! cluster worker --listen 7071 &
@@ -8,7 +8,7 @@
 
 use sakia::{Fallible, Job};
 
-/// The driver and each worker build the job with this.
+/// Builds the job. The driver and each worker call this.
 fn define(job: &Job) -> sakia::Result<()> {
     let lines = job.counter("lines");
     job.lines(job.setting("user.input").unwrap_or_default())
@@ -27,8 +27,10 @@ fn main() -> Fallible {
 
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let (input, workers) = arguments.split_first().ok_or("usage: cluster PATH [WORKER]...")?;
-    let job = Job::new().set("user.input", input);
-    let job = if workers.is_empty() { job } else { job.workers(workers) };
+    let mut job = Job::new().set("user.input", input);
+    if !workers.is_empty() {
+        job = job.workers(workers);
+    }
     define(&job)?;
     job.run()?;
     println!("in {} lines", job.counter("lines").get());

@@ -5,38 +5,41 @@ use std::path::PathBuf;
 
 use sakia::{Fallible, Job, Next, Sink, Source};
 
-struct Numbers {
-    next: u64,
+/// A source of the numbers from 1 to 10. Its position is the last number that it has emitted.
+struct NumberSource {
+    last: u64,
 }
 
-impl Source for Numbers {
+impl Source for NumberSource {
     type Element = u64;
     type Position = u64;
 
     fn open(&mut self, position: Option<u64>) -> Fallible {
-        self.next = position.unwrap_or(0);
+        self.last = position.unwrap_or(0);
         Ok(())
     }
 
     fn next(&mut self) -> Fallible<Next<u64>> {
-        if self.next == 10 {
+        if self.last == 10 {
             return Ok(Next::End);
         }
-        self.next += 1;
-        Ok(Next::Element(self.next))
+        self.last += 1;
+        Ok(Next::Element(self.last))
     }
 
     fn position(&self) -> u64 {
-        self.next
+        self.last
     }
 }
 
-struct Files {
+/// A sink that prepares a `.staged` file at each checkpoint, and commits it by renaming it to `.txt`.
+struct StagedFileSink {
     folder: PathBuf,
+    /// The numbers since the last checkpoint.
     numbers: Vec<u64>,
 }
 
-impl Sink<u64> for Files {
+impl Sink<u64> for StagedFileSink {
     /// The file that holds the numbers, if there were any.
     type Staged = Option<PathBuf>;
 
@@ -54,8 +57,10 @@ impl Sink<u64> for Files {
     }
 
     fn commit(&mut self, staged: Option<PathBuf>) -> Fallible {
-        // It is gone if this commit is being repeated.
-        if let Some(staged) = staged.filter(|staged| staged.exists()) {
+        // If this commit is being repeated, the file has already been renamed.
+        if let Some(staged) = staged
+            && staged.exists()
+        {
             fs::rename(&staged, staged.with_extension("txt"))?;
         }
         Ok(())
@@ -73,11 +78,13 @@ impl Sink<u64> for Files {
 }
 
 fn main() -> Fallible {
-    let (checkpoints, output) = (tempfile::tempdir()?, tempfile::tempdir()?);
-    let (job, folder) = (Job::new().checkpoint(checkpoints.path()), output.path().to_owned());
-    job.source(Numbers { next: 0 })
+    let checkpoints = tempfile::tempdir()?;
+    let output = tempfile::tempdir()?;
+    let folder = output.path().to_owned();
+    let job = Job::new().checkpoint(checkpoints.path());
+    job.source(NumberSource { last: 0 })
         .map(|number| number * number)
-        .sink("squares", move || Files { folder: folder.clone(), numbers: Vec::new() });
+        .sink("squares", move || StagedFileSink { folder: folder.clone(), numbers: Vec::new() });
     job.run()?;
 
     for file in fs::read_dir(&output)? {

@@ -2,16 +2,19 @@
 
 use sakia::{Context, Fallible, Job, Operator};
 
-struct Seen(&'static str);
+/// Remembers the numbers that reach its partition, and reports them at the end of the input.
+struct PartitionReport {
+    grouping: &'static str,
+}
 
-impl Operator for Seen {
+impl Operator for PartitionReport {
     type Key = ();
     type State = Vec<u32>;
     type Output = String;
 
     fn finish(&mut self, context: &mut Context<Self>) -> Fallible {
         let numbers = std::mem::take(context.state());
-        context.emit(format!("{:<8} partition {}: {numbers:?}", self.0, context.partition()));
+        context.emit(format!("{:<8} partition {}: {numbers:?}", self.grouping, context.partition()));
         Ok(())
     }
 }
@@ -28,11 +31,11 @@ fn main() -> sakia::Result<()> {
         ("custom", numbers.repartition_with(3, |number| 0..*number as usize % 3)),
     ];
     for (name, grouped) in groupings {
-        let keep = |_: &mut Seen, number, context: &mut Context<Seen>| {
+        let remember = |_: &mut PartitionReport, number, context: &mut Context<PartitionReport>| {
             context.state().push(number);
             Ok(())
         };
-        grouped.transform(move || Seen(name), keep).consume(|line| println!("{line}"));
+        grouped.transform(move || PartitionReport { grouping: name }, remember).consume(|line| println!("{line}"));
     }
     job.run().map(drop)
 }

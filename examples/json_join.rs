@@ -1,7 +1,7 @@
 //! A chained join that is described at run time, over files of JSON lines.
 //!
 //! `json_join FOLDER JOIN` reads each stream from `FOLDER/<stream>.jsonl`, and prints each row as a JSON
-//! array. `JOIN` is such as:
+//! array. `JOIN` looks like this:
 //!
 //! ```text
 //! {"from": "users", "key": "userId", "select": ["name", "price"],
@@ -12,17 +12,19 @@ use sakia::{Fallible, Job, Window};
 use serde::Deserialize;
 use serde_json::Value;
 
+/// The argument `JOIN`: the first stream and its key, the joins, and the fields to print.
 #[derive(Deserialize)]
-struct Description {
+struct ChainDescription {
     from: String,
     key: String,
-    joins: Vec<Join>,
+    joins: Vec<JoinDescription>,
     select: Vec<String>,
 }
 
+/// Joins `stream` where its field `key` equals the key of the stream `prior`.
 #[derive(Deserialize)]
-struct Join {
-    r#type: Kind,
+struct JoinDescription {
+    r#type: InnerOrLeft,
     stream: String,
     key: String,
     prior: String,
@@ -30,7 +32,7 @@ struct Join {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Kind {
+enum InnerOrLeft {
     Inner,
     Left,
 }
@@ -38,16 +40,16 @@ enum Kind {
 fn main() -> Fallible {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [folder, description] = &arguments[..] else { return Err("usage: json_join FOLDER JOIN".into()) };
-    let Description { from, key, joins, select } = serde_json::from_str(description)?;
+    let ChainDescription { from, key, joins, select } = serde_json::from_str(description)?;
 
     let job = Job::new();
     let read =
         |stream: &str| job.lines(format!("{folder}/{stream}.jsonl")).try_map(|line| line.parse::<Value>());
     let mut chain = job.chained_join(&from, [key]).input_as(&from, read(&from));
-    for Join { r#type, stream, key, prior } in joins {
+    for JoinDescription { r#type, stream, key, prior } in joins {
         chain = match r#type {
-            Kind::Inner => chain.join(&stream, [key]),
-            Kind::Left => chain.left_join(&stream, [key]),
+            InnerOrLeft::Inner => chain.join(&stream, [key]),
+            InnerOrLeft::Left => chain.left_join(&stream, [key]),
         };
         chain = chain.against(&prior).input_as(&stream, read(&stream));
     }

@@ -1,4 +1,4 @@
-//! Each airport's mean departure delay for every hour beside that hour's weather, from Parquet to Parquet.
+//! Computes each airport's mean departure delay for every hour, joins it with that hour's weather, and writes Parquet.
 
 use sakia::arrow::datatypes::DataType;
 use sakia::prelude::*;

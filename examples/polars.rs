@@ -1,4 +1,5 @@
-//! A Polars frame in, a Polars function on each window, and a frame out. Run it with `--features polars`.
+//! Reads a Polars frame, applies a Polars function to each window, and collects a frame. Run it with
+//! `--features polars`.
 
 use sakia::polars::prelude::{DataType, Field, Schema, df};
 use sakia::prelude::*;

@@ -1,7 +1,8 @@
-//! Splits payments into two branches, and follows each account's balance in checkpointed state.
+//! Splits payments into two branches, and tracks each account's balance in checkpointed state.
 
 use sakia::{Context, Fallible, Job, Operator};
 
+/// Keeps the balance of each account, and emits it after each payment.
 struct Balances;
 
 impl Operator for Balances {
@@ -13,7 +14,8 @@ impl Operator for Balances {
 impl Balances {
     fn on_payment(&mut self, amount: i64, context: &mut Context<Self>) -> Fallible {
         *context.state() += amount;
-        let (balance, account) = (*context.state(), context.key().cloned().unwrap_or_default());
+        let balance = *context.state();
+        let account = context.key().cloned().unwrap_or_default();
         context.emit(format!("{account} has {balance}"));
         Ok(())
     }

@@ -1,5 +1,5 @@
 //! `union_sum FILE` unions a file of `source,target` lines with itself, in source windows of 5,000 lines.
-//! At the end of each window it prints each number that the window touched, with that number's running sum.
+//! At the end of each window it prints each number that occurred in the window, with that number's running sum.
 
 use sakia::{Aggregate, Fallible, Job, SourceWindow};
 

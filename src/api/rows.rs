@@ -12,7 +12,7 @@ use super::table::Table;
 use super::user_data::{check_distinct_names, column_names};
 use crate::chunk::{Chunk, RowKind, new_batch};
 use crate::connector::{Barrier, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution};
-use crate::format::write::json_objects;
+use crate::format::json_objects;
 use crate::time::Millis;
 use crate::{Error, Result};
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow::datatypes::{DataType, Field};
 
-use super::chained_plan::{ChainedJoinPlan, FieldPosition, JoinCondition, TaggedElement};
+use super::chained_plan::{ChainedJoinPlan, FieldPosition, ChainedCondition, TaggedElement};
 use super::handle::Stream;
 use crate::api::{Job, Window};
 use crate::operator::typed::element::{Element, deserialize_error, serialize_error};
@@ -44,12 +44,12 @@ use crate::{Error, Result, options};
 pub struct ChainedJoin {
     job: Job,
     /// One for each named stream, in the order of the joins. A stream's position here is its index.
-    clauses: Vec<JoinClause>,
+    clauses: Vec<ChainedClause>,
     inputs: Vec<ChainedInput>,
 }
 
 /// One named stream of the chain, and how it is joined to the streams before it.
-struct JoinClause {
+struct ChainedClause {
     stream: String,
     /// The paths of the fields of the stream's key.
     key: Vec<String>,
@@ -165,7 +165,7 @@ impl ChainedJoin {
 impl ChainedJoin {
     fn add_clause(mut self, stream: &str, key: Vec<String>, is_left_join: bool) -> Self {
         let stream = stream.into();
-        self.clauses.push(JoinClause { stream, key, is_left_join, against_stream: None, against_fields: None });
+        self.clauses.push(ChainedClause { stream, key, is_left_join, against_stream: None, against_fields: None });
         self
     }
 
@@ -221,7 +221,7 @@ impl ChainedJoin {
                 left_key.len()
             )));
         }
-        plan.joins.push(JoinCondition { left_key, right_key, is_left_join: clause.is_left_join });
+        plan.joins.push(ChainedCondition { left_key, right_key, is_left_join: clause.is_left_join });
         Ok(())
     }
 

@@ -25,7 +25,7 @@ pub struct FieldPosition {
 }
 
 /// Joins the rows so far (the left side) with the next stream (the right side).
-pub struct JoinCondition {
+pub struct ChainedCondition {
     pub left_key: Vec<FieldPosition>,
     pub right_key: Vec<FieldPosition>,
     pub is_left_join: bool,
@@ -36,7 +36,7 @@ pub struct ChainedJoinPlan {
     /// For each stream, the paths of the fields that are read from its elements.
     pub read_paths: Vec<Vec<String>>,
     /// One for each stream after the first.
-    pub joins: Vec<JoinCondition>,
+    pub joins: Vec<ChainedCondition>,
     /// For each output field, the positions that it may come from, in order of preference.
     pub selected: Vec<Vec<FieldPosition>>,
 }
@@ -73,7 +73,7 @@ impl ChainedJoinPlan {
     }
 }
 
-impl JoinCondition {
+impl ChainedCondition {
     fn hash_join<'a>(
         &self,
         left_rows: Vec<JoinedRow<'a>>,

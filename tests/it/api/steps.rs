@@ -1,4 +1,4 @@
-//! The steps, sources and sinks that SQL has no words for.
+//! The steps, sources and sinks of the table API that have no equivalent in SQL.
 
 use std::sync::Arc;
 
@@ -8,25 +8,26 @@ use sakia::prelude::*;
 use sakia::testing::{Harness, Input};
 use serde_json::json;
 
-use super::{batch, events, shown};
+use super::{EventRow, event_batch, event_schema, event_table, sorted_lines};
 
-/// One row for a window: its key, and its values in order.
-fn listing(window: sakia::WindowedTable) -> Rows {
+/// Collects one string for each key and window, such as `a[1, 3]`: the key, then the values of `n` in arrival order.
+fn list_windows(window: sakia::WindowedTable) -> Rows {
     let schema = Schema::new(vec![Field::new("values", DataType::Utf8, true)]);
     let listed = window.map_windows(schema, |rows| {
-        let (key, values) =
-            (rows["k"].as_string_view().value(0), rows["n"].as_primitive::<Int64Type>().values());
+        let key = rows["k"].as_string_view().value(0);
+        let values = rows["n"].as_primitive::<Int64Type>().values();
         let line: ArrayRef = Arc::new(StringArray::from(vec![format!("{key}{:?}", values.to_vec())]));
         Ok(RecordBatch::try_from_iter([("values", line)])?)
     });
     listed.unwrap().collect().unwrap()
 }
 
-const ROWS: &[(&str, i64, i64)] =
+/// The fifth row arrives behind the watermark.
+const ROWS: &[EventRow] =
     &[("a", 1, 1), ("b", 2, 2), ("a", 6, 3), ("a", 14, 4), ("a", 3, 5), ("b", 25, 6)];
 
 #[test]
-fn a_function_gets_each_whole_window_through_a_rescale() {
+fn map_windows_gets_each_whole_window_across_a_rescale() {
     for (window, expected) in [
         (Window::tumbling(millis(10)), &["a[1, 3]", "a[4]", "b[2]", "b[6]"][..]),
         (
@@ -38,38 +39,38 @@ fn a_function_gets_each_whole_window_through_a_rescale() {
         (Window::tumbling(hours(1)).processing_time(), &["a[1, 3, 4, 5]", "b[2, 6]"]),
     ] {
         let job = Job::new().parallelism(2);
-        let input = Input::new(&job, batch(&[]).schema()).unwrap();
+        let input = Input::new(&job, event_schema()).unwrap();
         let rows =
-            listing(input.table().event_time("ts", millis(2)).unwrap().key_by([col("k")]).window(window));
+            list_windows(input.table().event_time("ts", millis(2)).unwrap().key_by([col("k")]).window(window));
         let mut harness = Harness::new(&job).unwrap();
-        input.push_batch(&batch(&ROWS[..3])).unwrap();
+        input.push_batch(&event_batch(&ROWS[..3])).unwrap();
         harness.step().unwrap();
         harness.checkpoint().unwrap();
-        input.push_batch(&batch(&ROWS[3..])).unwrap();
+        input.push_batch(&event_batch(&ROWS[3..])).unwrap();
         harness.step().unwrap();
         harness.restore(3).unwrap();
         input.close();
         harness.step().unwrap();
         assert!(harness.is_finished());
-        assert_eq!(shown(&rows, &["values"]), expected);
+        assert_eq!(sorted_lines(&rows, &["values"]), expected);
     }
 }
 
 #[test]
-fn in_batch_mode_no_row_is_late_for_a_function() {
+fn in_batch_mode_no_row_is_late_for_map_windows() {
     let job = Job::new();
-    let rows = listing(events(&job, ROWS).key_by([col("k")]).window(Window::tumbling(millis(10))));
+    let rows = list_windows(event_table(&job, ROWS).key_by([col("k")]).window(Window::tumbling(millis(10))));
     job.run().unwrap();
-    assert_eq!(shown(&rows, &["values"]), ["a[1, 3, 5]", "a[4]", "b[2]", "b[6]"]);
+    assert_eq!(sorted_lines(&rows, &["values"]), ["a[1, 3, 5]", "a[4]", "b[2]", "b[6]"]);
 }
 
 #[test]
 fn rows_are_as_late_after_map_batches_as_before() {
-    for rows_at_a_time in [1, 100] {
-        let job = Job::new().streaming().set("sakia.micro-batch.max-rows", rows_at_a_time);
-        let twice =
+    for micro_batch_rows in [1, 100] {
+        let job = Job::new().streaming().set("sakia.micro-batch.max-rows", micro_batch_rows);
+        let duplicate_rows =
             |rows: RecordBatch| Ok(sakia::arrow::compute::concat_batches(rows.schema_ref(), [&rows, &rows])?);
-        let mapped = events(&job, ROWS).map_batches(batch(&[]).schema(), twice).unwrap();
+        let mapped = event_table(&job, ROWS).map_batches(event_schema(), duplicate_rows).unwrap();
         let sums = mapped
             .window(Window::tumbling(millis(10)))
             .aggregate([sum(col("n"))])
@@ -77,7 +78,7 @@ fn rows_are_as_late_after_map_batches_as_before() {
             .collect()
             .unwrap();
         assert_eq!(job.run().unwrap().late_rows, 2);
-        assert_eq!(shown(&sums, &["sum(n)"]), ["12", "12", "8"]);
+        assert_eq!(sorted_lines(&sums, &["sum(n)"]), ["12", "12", "8"]);
     }
 }
 
@@ -91,20 +92,21 @@ fn a_count_window_counts_both_sides_of_a_join() {
     ] {
         let job = Job::new().parallelism(3).streaming();
         let left =
-            events(&job, &[("p1", 0, 4), ("p1", 0, 5), ("p1", 0, 17), ("p3", 0, 1)]).key_by([col("k")]);
-        let right = events(&job, &[("p1", 0, 10), ("p1", 0, 12), ("p2", 0, 27)]).key_by([col("k")]);
+            event_table(&job, &[("p1", 0, 4), ("p1", 0, 5), ("p1", 0, 17), ("p3", 0, 1)]).key_by([col("k")]);
+        let right = event_table(&job, &[("p1", 0, 10), ("p1", 0, 12), ("p2", 0, 27)]).key_by([col("k")]);
         let rows = left.window(Window::tumbling_count(5)).join(right, kind).unwrap().collect().unwrap();
         job.run().unwrap();
-        assert_eq!(shown(&rows, &["k", "n", "n_right"]), [&pairs, unmatched].concat());
-        assert!(!shown(&rows, &["window_id"]).contains(&"null".to_owned()));
+        assert_eq!(sorted_lines(&rows, &["k", "n", "n_right"]), [&pairs, unmatched].concat());
+        assert!(!sorted_lines(&rows, &["window_id"]).contains(&"null".to_owned()));
     }
 }
 
 #[test]
 fn names_and_parallelism_show_in_metrics_and_names_keep_state() {
     let job = Job::new().parallelism(2);
-    let input = Input::new(&job, batch(&[]).schema()).unwrap();
-    let rows = (input.table().event_time("ts", millis(0)).unwrap())
+    let input = Input::new(&job, event_schema()).unwrap();
+    let events = input.table().event_time("ts", millis(0)).unwrap();
+    let rows = events
         .filter(col("n").gt(lit(0)))
         .unwrap()
         .name("positive")
@@ -129,7 +131,7 @@ fn names_and_parallelism_show_in_metrics_and_names_keep_state() {
         ])
         .unwrap();
     harness.step().unwrap();
-    assert_eq!(shown(&rows, &["k", "n"]), ["b 7"]);
+    assert_eq!(sorted_lines(&rows, &["k", "n"]), ["b 7"]);
     let steps = harness.metrics().steps;
     let named = ["positive", "sums", "best"].map(|name| steps.iter().find(|step| step.name == name).unwrap());
     assert_eq!(named.map(|step| (step.parallelism, step.rows_out)), [(2, 2), (3, 2), (3, 1)]);
@@ -144,28 +146,30 @@ fn names_and_parallelism_show_in_metrics_and_names_keep_state() {
 #[test]
 fn files_are_written_by_name_and_read_back() {
     let folder = tempfile::tempdir().unwrap();
-    let places = |name: &str| folder.path().join(name);
+    let path_of = |name: &str| folder.path().join(name);
     let narrow =
         Schema::new(vec![Field::new("n", DataType::Int16, true), Field::new("k", DataType::Utf8, true)]);
     let job = Job::new().parallelism(2);
-    let table = events(&job, &ROWS[..3]).drop_columns(["ts"]).unwrap();
-    table.clone().write(Parquet::at(places("p")).partitioned_by(["k"])).unwrap();
-    table.write(Csv::at(places("c")).schema(narrow.clone())).unwrap();
+    let table = event_table(&job, &ROWS[..3]).drop_columns(["ts"]).unwrap();
+    table.clone().write(Parquet::at(path_of("p")).partitioned_by(["k"])).unwrap();
+    table.write(Csv::at(path_of("c")).schema(narrow.clone())).unwrap();
     assert_eq!(job.run().unwrap().rows_read, 3);
-    assert!(places("p/k=b").is_dir());
+    assert!(path_of("p/k=b").is_dir());
 
     let job = Job::new();
-    let read = [Parquet::at(places("p")), Csv::at(places("c")).schema(narrow)];
-    let read = read.map(|from| job.read(from).unwrap().collect().unwrap());
+    let connectors = [Parquet::at(path_of("p")), Csv::at(path_of("c")).schema(narrow)];
+    let read = connectors.map(|from| job.read(from).unwrap().collect().unwrap());
     job.run().unwrap();
-    read.iter().for_each(|rows| assert_eq!(shown(rows, &["k", "n"]), ["a 1", "a 3", "b 2"]));
+    for rows in &read {
+        assert_eq!(sorted_lines(rows, &["k", "n"]), ["a 1", "a 3", "b 2"]);
+    }
 }
 
 #[test]
 fn a_computed_column_can_be_the_event_time_under_another_name() {
     let job = Job::new().streaming();
     let later = job
-        .read_batches([batch(&ROWS[..4])])
+        .read_batches([event_batch(&ROWS[..4])])
         .unwrap()
         .with_column("Later", col("ts") + interval(millis(5)))
         .unwrap();
@@ -178,5 +182,5 @@ fn a_computed_column_can_be_the_event_time_under_another_name() {
         .collect()
         .unwrap();
     job.run().unwrap();
-    assert_eq!(shown(&sums, &["n"]), ["3", "7"]);
+    assert_eq!(sorted_lines(&sums, &["n"]), ["3", "7"]);
 }

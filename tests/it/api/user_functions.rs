@@ -1,4 +1,4 @@
-//! A function of the user's does what its code says, whatever its name.
+//! The engine infers nothing about a user's function from its name.
 
 use std::sync::Arc;
 
@@ -8,11 +8,11 @@ use sakia::arrow::array::{ArrayRef, AsArray};
 use sakia::arrow::datatypes::{DataType, Int64Type};
 use sakia::prelude::*;
 
-/// The bitwise or of its values, which is neither a sum nor one of the values.
+/// Accumulates the bitwise OR of its values, which is neither a sum nor one of the values.
 #[derive(Debug)]
-struct Flags(i64);
+struct BitOrAccumulator(i64);
 
-impl Accumulator for Flags {
+impl Accumulator for BitOrAccumulator {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         for value in values[0].as_primitive::<Int64Type>().iter().flatten() {
             self.0 |= value;
@@ -37,15 +37,16 @@ impl Accumulator for Flags {
     }
 }
 
-/// Runs `query` on the numbers from 1 to 6, with `Flags` under `name` in the place of `F`. Gives the value of each change.
-fn results(name: &str, query: &str) -> Vec<i64> {
+/// Runs `query` on the numbers from 1 to 6. `BitOrAccumulator` is registered as `name`, and replaces `F` in the query. Returns the
+/// value of the column `flags` in each change.
+fn run_with_aggregate_named(name: &str, query: &str) -> Vec<i64> {
     let job = Job::new().streaming().set("sakia.micro-batch.max-rows", 1);
     job.register_aggregate(create_udaf(
         name,
         vec![DataType::Int64],
         Arc::new(DataType::Int64),
         Volatility::Immutable,
-        Arc::new(|_| Ok(Box::new(Flags(0)))),
+        Arc::new(|_| Ok(Box::new(BitOrAccumulator(0)))),
         Arc::new(vec![DataType::Int64]),
     ));
     job.execute_sql(
@@ -65,9 +66,9 @@ fn nothing_is_guessed_from_the_name_of_an_aggregate() {
     let sliding = "SELECT F(n) AS flags
         FROM SLIDE_BY(TABLE numbers, size => ROW_COUNT(2), every => ROW_COUNT(1)) GROUP BY window_id";
     for name in ["var_at_risk", "stddev_of_flags", "avg", "max"] {
-        assert_eq!(results(name, over_updates).last(), Some(&13), "{name}");
-        assert_eq!(results(name, sliding), [3, 3, 7, 5, 7], "{name}");
+        assert_eq!(run_with_aggregate_named(name, over_updates).last(), Some(&13), "{name}");
+        assert_eq!(run_with_aggregate_named(name, sliding), [3, 3, 7, 5, 7], "{name}");
     }
     let running = "SELECT F(n) OVER (ORDER BY arrived) AS flags FROM numbers";
-    assert_eq!(results("rank", running), [1, 3, 3, 7, 7, 7]);
+    assert_eq!(run_with_aggregate_named("rank", running), [1, 3, 3, 7, 7, 7]);
 }

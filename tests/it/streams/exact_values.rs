@@ -1,6 +1,6 @@
 //! Any value passes through exchanges, state and checkpoints bit for bit.
 //!
-//! `SAKIA_TEST_ROUNDS` asks for more rounds, and `SAKIA_TEST_SEED` for other values.
+//! `SAKIA_TEST_ROUNDS` sets the number of rounds, and `SAKIA_TEST_SEED` the seed of the random values.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
@@ -10,13 +10,14 @@ use rand::prelude::*;
 use sakia::{Context, Element, Fallible, Job, Operator, Policy, Stream, Window, millis};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::tape::{Tape, run_in_two_parts};
-use super::{run, sorted};
+use super::replay_source::{ReplaySource, run_with_resume};
+use super::{run_and_collect, sorted};
 
-/// A float that prints as its bits, so that values are equal exactly when they print alike.
+/// An `f64` that prints as its bits, so that two values are identical if and only if they print the same.
 #[derive(Clone, Serialize, Deserialize)]
 struct Double(f64);
 
+/// An `f32` that prints as its bits.
 #[derive(Clone, Serialize, Deserialize)]
 struct Single(f32);
 
@@ -32,7 +33,7 @@ impl Debug for Single {
     }
 }
 
-/// It is written and read as bytes, and never as a list of numbers.
+/// Bytes that serde writes and reads only as bytes, and never as a list of numbers.
 #[derive(Clone, Debug)]
 struct Bytes(Vec<u8>);
 
@@ -60,7 +61,7 @@ impl de::Visitor<'_> for Bytes {
     }
 }
 
-/// Arrow columns hold all of it.
+/// A type that Arrow columns hold without loss.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Columnar {
     double: Option<Double>,
@@ -68,7 +69,7 @@ struct Columnar {
     bytes: Bytes,
 }
 
-/// Its only nested options are in one variant.
+/// An enum that has nested options in only one of its variants.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Reading {
     Missing,
@@ -76,6 +77,7 @@ enum Reading {
     Corrected { value: Option<Option<Double>>, seen: Option<()> },
 }
 
+/// An enum whose variant serde finds only by trying each.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 enum Untagged {
@@ -83,84 +85,85 @@ enum Untagged {
     Numbers(Vec<Option<Option<Double>>>),
 }
 
-/// It travels as text.
+/// A type that has no Arrow columns, and so travels as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Textual {
+struct JsonOnly {
     address: IpAddr,
     wide: (i128, u128),
     reading: Option<Reading>,
     by_pair: BTreeMap<(u8, bool), Untagged>,
-    next: Option<Box<Textual>>,
+    next: Option<Box<JsonOnly>>,
 }
 
-fn double(rng: &mut StdRng) -> Double {
+fn random_double(rng: &mut StdRng) -> Double {
     let nan = f64::from_bits(rng.random::<u64>() | 0x7ff0_0000_0000_0001);
     let any = f64::from_bits(rng.random());
-    Double(
-        *[nan, any, any, rng.random(), -0.0, f64::INFINITY, f64::NEG_INFINITY, 5e-324].choose(rng).unwrap(),
-    )
+    let candidates = [nan, any, any, rng.random(), -0.0, f64::INFINITY, f64::NEG_INFINITY, 5e-324];
+    Double(*candidates.choose(rng).unwrap())
 }
 
-fn single(rng: &mut StdRng) -> Single {
+fn random_single(rng: &mut StdRng) -> Single {
     let nan = f32::from_bits(rng.random::<u32>() | 0x7f80_0001);
     let any = f32::from_bits(rng.random());
-    Single(*[nan, any, any, rng.random(), -0.0, f32::INFINITY].choose(rng).unwrap())
+    let candidates = [nan, any, any, rng.random(), -0.0, f32::INFINITY];
+    Single(*candidates.choose(rng).unwrap())
 }
 
-fn option<T>(rng: &mut StdRng, make: impl FnOnce(&mut StdRng) -> T) -> Option<T> {
-    rng.random_bool(0.6).then(|| make(rng))
+fn random_option<T>(rng: &mut StdRng, make: impl FnOnce(&mut StdRng) -> T) -> Option<T> {
+    if rng.random_bool(0.6) { Some(make(rng)) } else { None }
 }
 
-fn few<T, C: FromIterator<T>>(rng: &mut StdRng, make: impl Fn(&mut StdRng) -> T) -> C {
+/// A collection of up to two items.
+fn random_collection<T, C: FromIterator<T>>(rng: &mut StdRng, make: impl Fn(&mut StdRng) -> T) -> C {
     (0..rng.random_range(0..3)).map(|_| make(rng)).collect()
 }
 
-fn nested_option(rng: &mut StdRng) -> Option<Option<Double>> {
-    option(rng, |rng| option(rng, double))
+fn random_nested_option(rng: &mut StdRng) -> Option<Option<Double>> {
+    random_option(rng, |rng| random_option(rng, random_double))
 }
 
-fn address(rng: &mut StdRng) -> IpAddr {
+fn random_address(rng: &mut StdRng) -> IpAddr {
     if rng.random() { rng.random::<[u8; 4]>().into() } else { rng.random::<[u8; 16]>().into() }
 }
 
-fn columnar(rng: &mut StdRng) -> Columnar {
+fn random_columnar(rng: &mut StdRng) -> Columnar {
     Columnar {
-        double: option(rng, double),
-        singles: few(rng, |rng| (rng.random::<i8>(), single(rng))),
-        bytes: Bytes(few(rng, |rng| rng.random::<u8>())),
+        double: random_option(rng, random_double),
+        singles: random_collection(rng, |rng| (rng.random::<i8>(), random_single(rng))),
+        bytes: Bytes(random_collection(rng, |rng| rng.random::<u8>())),
     }
 }
 
-fn reading(rng: &mut StdRng) -> Reading {
+fn random_reading(rng: &mut StdRng) -> Reading {
     match rng.random_range(0..3) {
         0 => Reading::Missing,
-        1 => Reading::Pair(single(rng), double(rng)),
-        _ => Reading::Corrected { value: nested_option(rng), seen: option(rng, |_| ()) },
+        1 => Reading::Pair(random_single(rng), random_double(rng)),
+        _ => Reading::Corrected { value: random_nested_option(rng), seen: random_option(rng, |_| ()) },
     }
 }
 
-fn untagged(rng: &mut StdRng) -> Untagged {
-    if rng.random() { Untagged::Address(address(rng)) } else { Untagged::Numbers(few(rng, nested_option)) }
+fn random_untagged(rng: &mut StdRng) -> Untagged {
+    if rng.random() { Untagged::Address(random_address(rng)) } else { Untagged::Numbers(random_collection(rng, random_nested_option)) }
 }
 
-fn textual(rng: &mut StdRng) -> Textual {
-    Textual {
-        address: address(rng),
+fn random_textual(rng: &mut StdRng) -> JsonOnly {
+    JsonOnly {
+        address: random_address(rng),
         wide: (rng.random::<i128>() >> rng.random_range(0..128_u32), rng.random()),
-        reading: option(rng, reading),
-        by_pair: few(rng, |rng| ((rng.random::<u8>(), rng.random::<bool>()), untagged(rng))),
-        next: rng.random_bool(0.2).then(|| Box::new(textual(rng))),
+        reading: random_option(rng, random_reading),
+        by_pair: random_collection(rng, |rng| ((rng.random::<u8>(), rng.random::<bool>()), random_untagged(rng))),
+        next: if rng.random_bool(0.2) { Some(Box::new(random_textual(rng))) } else { None },
     }
 }
 
-fn printed<T: Debug>(values: &[T]) -> Vec<String> {
+fn sorted_debug_strings<T: Debug>(values: &[T]) -> Vec<String> {
     sorted(values.iter().map(|value| format!("{value:?}")).collect())
 }
 
-/// Keeps its elements in its partition's state until the input ends.
-struct Hoard<T>(std::marker::PhantomData<T>);
+/// An operator that keeps its elements in the state of its partition until the input ends.
+struct HoldUntilEnd<T>(std::marker::PhantomData<T>);
 
-impl<T: Element> Operator for Hoard<T> {
+impl<T: Element> Operator for HoldUntilEnd<T> {
     type Key = ();
     type State = Vec<T>;
     type Output = T;
@@ -173,15 +176,16 @@ impl<T: Element> Operator for Hoard<T> {
     }
 }
 
-/// Passes each value through one kind of state after another. All four hold values at the checkpoint.
+/// Passes each value, which has a serial number, through session, tumbling and count windows and an operator's state.
+/// All four hold values at the checkpoint.
 fn through_state<T: Element>(values: Stream<(u32, T)>) -> Stream<(u32, T)> {
-    let by_serial = |values: Stream<(u32, T)>| values.key_by(|value| value.0 % 3);
-    let timed = values.event_time(|value| value.0.into(), millis(0));
-    let sessions = timed.key_by(|value| value.0 / 7).window(Window::session(millis(2))).elements();
-    let panes = by_serial(sessions.flat_map(|w| w.value)).window(Window::tumbling(millis(10))).elements();
-    let counted = by_serial(panes.flat_map(|w| w.value)).window(Window::tumbling_count(4)).elements();
-    counted.flat_map(|w| w.value).shuffle().transform(
-        || Hoard(std::marker::PhantomData),
+    let by_serial = |values: Stream<(u32, T)>| values.key_by(|(serial, _)| serial % 3);
+    let timed = values.event_time(|(serial, _)| i64::from(*serial), millis(0));
+    let sessions = timed.key_by(|(serial, _)| serial / 7).window(Window::session(millis(2))).elements();
+    let tumbling = by_serial(sessions.flat_map(|window| window.value)).window(Window::tumbling(millis(10))).elements();
+    let counted = by_serial(tumbling.flat_map(|window| window.value)).window(Window::tumbling_count(4)).elements();
+    counted.flat_map(|window| window.value).shuffle().transform(
+        || HoldUntilEnd(std::marker::PhantomData),
         |_, value, context| {
             context.state().push(value);
             Ok(())
@@ -189,24 +193,25 @@ fn through_state<T: Element>(values: Stream<(u32, T)>) -> Stream<(u32, T)> {
     )
 }
 
-fn from_environment(name: &str, default: u64) -> u64 {
+fn env_number(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |number| number.parse().unwrap())
 }
 
-fn check<T: Element + Debug>(make: impl Fn(&mut StdRng) -> T) {
-    let rng = &mut StdRng::seed_from_u64(from_environment("SAKIA_TEST_SEED", 1));
-    for round in 0..from_environment("SAKIA_TEST_ROUNDS", 1) {
+/// Asserts that random values from `make` pass unchanged through every kind of state, across a resume.
+fn assert_round_trips<T: Element + Debug>(make: impl Fn(&mut StdRng) -> T) {
+    let rng = &mut StdRng::seed_from_u64(env_number("SAKIA_TEST_SEED", 1));
+    for round in 0..env_number("SAKIA_TEST_ROUNDS", 1) {
         let values: Vec<(u32, T)> = (0..150).map(|serial| (serial, make(rng))).collect();
-        let given = run_in_two_parts(&values, 124, through_state);
-        assert_eq!(printed(&given), printed(&values), "round {round}");
+        let output = run_with_resume(&values, 124, through_state);
+        assert_eq!(sorted_debug_strings(&output), sorted_debug_strings(&values), "round {round}");
     }
 }
 
 #[test]
 fn values_in_columns_pass_unchanged() {
-    check(columnar);
-    check(reading);
-    check(nested_option);
+    assert_round_trips(random_columnar);
+    assert_round_trips(random_reading);
+    assert_round_trips(random_nested_option);
 }
 
 #[test]
@@ -217,12 +222,12 @@ fn a_map_whose_keys_have_unit_variants_passes_unchanged() {
         Code(u32),
     }
     let entry =
-        |rng: &mut StdRng| (option(rng, |rng| rng.random()).map_or(Kind::Other, Kind::Code), double(rng));
-    check(|rng| few::<_, BTreeMap<Kind, Double>>(rng, entry));
+        |rng: &mut StdRng| (random_option(rng, |rng| rng.random()).map_or(Kind::Other, Kind::Code), random_double(rng));
+    assert_round_trips(|rng| random_collection::<_, BTreeMap<Kind, Double>>(rng, entry));
 }
 
 #[test]
-fn a_chained_join_takes_a_null_inside_options_for_a_null() {
+fn a_chained_join_treats_a_null_inside_options_as_null() {
     #[derive(Clone, Serialize, Deserialize)]
     struct Row {
         id: u32,
@@ -235,27 +240,27 @@ fn a_chained_join_takes_a_null_inside_options_for_a_null() {
         .input_as("left", job.iter([Row { id: 1, value: Some(None) }]))
         .input_as("right", job.iter([Row { id: 1, value: Some(Some(5)) }]))
         .select::<(Option<i64>, Option<i64>)>(["left:value", "value"], Window::tumbling_count(10));
-    assert_eq!(run(&job, joined), [(None, Some(5))]);
+    assert_eq!(run_and_collect(&job, joined), [(None, Some(5))]);
 }
 
 #[test]
-fn values_in_text_pass_unchanged() {
-    check(textual);
-    check(|rng| (address(rng), columnar(rng)));
-    check(|rng| (address(rng), option(rng, double)));
+fn values_in_json_pass_unchanged() {
+    assert_round_trips(random_textual);
+    assert_round_trips(|rng| (random_address(rng), random_columnar(rng)));
+    assert_round_trips(|rng| (random_address(rng), random_option(rng, random_double)));
 }
 
 #[test]
-fn a_chained_join_gives_its_fields_unchanged() {
+fn a_chained_join_emits_its_fields_unchanged() {
     #[derive(Clone, Debug, Serialize, Deserialize)]
     struct Row {
         id: u32,
         double: Option<Double>,
-        textual: Textual,
+        textual: JsonOnly,
     }
-    let rng = &mut StdRng::seed_from_u64(from_environment("SAKIA_TEST_SEED", 1));
+    let rng = &mut StdRng::seed_from_u64(env_number("SAKIA_TEST_SEED", 1));
     let rows: Vec<Row> =
-        (0..200).map(|id| Row { id, double: option(rng, double), textual: textual(rng) }).collect();
+        (0..200).map(|id| Row { id, double: random_option(rng, random_double), textual: random_textual(rng) }).collect();
     let job = Job::new();
     let joined = job
         .chained_join("rows", ["id"])
@@ -263,28 +268,28 @@ fn a_chained_join_gives_its_fields_unchanged() {
         .input_as("rows", job.iter(rows.clone()))
         .input_as("ids", job.iter(0..200).map(|id| serde_json::json!({ "id": id })))
         .select::<Row>(["id", "double", "textual"], Window::tumbling_count(1000));
-    assert_eq!(printed(&run(&job, joined)), printed(&rows));
+    assert_eq!(sorted_debug_strings(&run_and_collect(&job, joined)), sorted_debug_strings(&rows));
 }
 
 /// The first release stored `Option<Option<u8>>` just as it stored `Option<u8>`.
 #[test]
 fn state_from_before_options_could_nest_is_read() {
-    fn held<T: Element>(job: &Job, tape: Tape<(u32, T)>) -> sakia::Collected<(u32, T)> {
-        through_state(job.source(tape)).collect()
+    fn collect_through_state<T: Element>(job: &Job, source: ReplaySource<(u32, T)>) -> sakia::Collected<(u32, T)> {
+        through_state(job.source(source)).collect()
     }
     let folder = tempfile::tempdir().unwrap();
     let flat: Vec<(u32, Option<u8>)> = (0..40).map(|serial| (serial, Some(serial as u8))).collect();
     let job = Job::new().streaming().parallelism(2).checkpoint(folder.path()).once();
-    let early = held(&job, Tape::until(&flat, 33));
+    let early = collect_through_state(&job, ReplaySource::new(&flat, 33));
     job.run().unwrap();
     assert!(early.take().is_empty());
 
-    let nested = |serial| (serial, Some((serial < 35).then_some(serial as u8)));
+    let nested = |serial| (serial, Some(if serial < 35 { Some(serial as u8) } else { None }));
     let nested: Vec<(u32, Option<Option<u8>>)> = (0..40).map(nested).collect();
     let job = Job::new().streaming().parallelism(3).checkpoint(folder.path());
-    let given = held(&job, Tape::until(&nested, 40));
+    let output = collect_through_state(&job, ReplaySource::new(&nested, 40));
     assert_eq!(job.run().unwrap().rows_read, 7);
-    assert_eq!(sorted(given.take()), nested);
+    assert_eq!(sorted(output.take()), nested);
 }
 
 #[test]
@@ -293,11 +298,11 @@ fn a_policy_reads_the_fields_of_a_type_with_nested_options() {
     let values = job.iter([(1, Some(None::<u8>)), (2, None), (9, Some(Some(3)))]).key_by(|_| ());
     let windows = values.window(Window::tumbling_by(Policy::delta(sakia::expr::col("0"), 4))).elements();
     let expected = [vec![(1, Some(None)), (2, None)], vec![(9, Some(Some(3)))]];
-    assert_eq!(run(&job, windows.map(|window| window.value)), expected);
+    assert_eq!(run_and_collect(&job, windows.map(|window| window.value)), expected);
 }
 
 #[test]
-fn a_key_that_would_be_taken_for_another_is_refused() {
+fn a_key_that_cannot_be_told_from_another_is_rejected() {
     let job = Job::new();
     job.iter([None, Some(None::<u8>)]).key_by(|key| *key).count().consume(drop);
     assert!(job.run().unwrap_err().message().contains("holds Some(None)"));

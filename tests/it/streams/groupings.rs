@@ -1,68 +1,64 @@
-//! A grouping holds for the step after it, whatever closures stand between and wherever the parallelism is set.
+//! A grouping applies to the next step, whichever closures come between them and wherever the parallelism is set.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use sakia::{Context, Job, Operator, Stream};
+use sakia::{Job, Operator, Stream};
 
-use super::tape::{Tape, run_in_two_parts};
-use super::{Place, run, sorted};
+use super::replay_source::{ReplaySource, run_with_resume};
+use super::{run_and_collect, sorted, tag_with_partition};
 
-/// Each element and its partition in an operator of 4 partitions, in a job of 2.
-fn placed(group: impl Fn(Stream<usize>) -> Stream<usize>) -> Vec<(usize, usize)> {
+/// Each element with the partition that it reaches in an operator of 4 partitions. The parallelism of the job is 2.
+fn partitions_after(group: impl Fn(Stream<usize>) -> Stream<usize>) -> Vec<(usize, usize)> {
     let job = Job::new().parallelism(2);
-    let place = |_: &mut Place, number, context: &mut Context<Place>| {
-        context.emit((number, context.partition()));
-        Ok(())
-    };
-    sorted(run(&job, group(job.iter(0..200)).transform(|| Place, place).parallelism(4)))
+    sorted(run_and_collect(&job, tag_with_partition(group(job.iter(0..200))).parallelism(4)))
 }
 
 #[test]
 fn closures_after_a_grouping_run_in_the_partitions_of_the_next_step() {
     type Grouping = fn(Stream<usize>) -> Stream<usize>;
     let groupings: [Grouping; 4] = [
-        |all| all.partition_by(|number| number % 20),
-        |all| all.direct(|number| *number as u32),
+        |numbers| numbers.partition_by(|number| number % 20),
+        |numbers| numbers.direct(|number| *number as u32),
         Stream::broadcast,
         Stream::shuffle,
     ];
     for group in groupings {
-        let expected = placed(group);
+        let expected = partitions_after(group);
         assert_eq!(expected.iter().map(|(_, partition)| *partition).collect::<BTreeSet<_>>().len(), 4);
-        assert_eq!(placed(|all| group(all).map(|same| same)), expected);
-        assert_eq!(placed(|all| group(all).map(|same| same).filter(|_| true).parallelism(4)), expected);
+        assert_eq!(partitions_after(|numbers| group(numbers).map(|element| element)), expected);
+        assert_eq!(partitions_after(|numbers| group(numbers).map(|element| element).filter(|_| true).parallelism(4)), expected);
     }
 }
 
 #[test]
 fn a_key_stays_in_one_partition_after_a_narrower_step() {
-    type Between = fn(Stream<usize>) -> Stream<usize>;
-    let steps: [Between; 4] = [
-        |keyed| keyed.map(|same| same).parallelism(3),
-        |keyed| keyed.map(|same| same).name("named"),
-        |keyed| keyed.map(|same| same).clones(2).remove(0),
-        |keyed| keyed.clone().union(keyed.map(|same| same)),
+    type NarrowerStep = fn(Stream<usize>) -> Stream<usize>;
+    let steps: [NarrowerStep; 4] = [
+        |keyed| keyed.map(|element| element).parallelism(3),
+        |keyed| keyed.map(|element| element).name("named"),
+        |keyed| keyed.map(|element| element).clones(2).remove(0),
+        |keyed| keyed.clone().union(keyed.map(|element| element)),
     ];
     for step in steps {
-        let places = placed(|all| step(all.partition_by(|number| number % 5)));
-        let keys: BTreeSet<_> = places.iter().map(|(number, partition)| (number % 5, *partition)).collect();
+        let placements = partitions_after(|numbers| step(numbers.partition_by(|number| number % 5)));
+        let keys: BTreeSet<_> = placements.iter().map(|(number, partition)| (number % 5, *partition)).collect();
         assert_eq!(keys.len(), 5, "{keys:?}");
     }
 }
 
-/// Emits each number with the count of all that its partition has seen.
-struct Counter;
+/// Emits each number with the count of the numbers that its partition has seen so far.
+struct PartitionCounter;
 
-impl Operator for Counter {
+impl Operator for PartitionCounter {
     type Key = ();
     type State = usize;
     type Output = (usize, usize);
 }
 
-fn counted(numbers: Stream<usize>) -> Stream<(usize, usize)> {
+fn with_partition_count(numbers: Stream<usize>) -> Stream<(usize, usize)> {
     numbers.transform(
-        || Counter,
+        || PartitionCounter,
         |_, number, context| {
             *context.state() += 1;
             let count = *context.state();
@@ -74,7 +70,7 @@ fn counted(numbers: Stream<usize>) -> Stream<(usize, usize)> {
 
 #[test]
 fn broadcast_state_reaches_new_partitions_through_closures() {
-    let counts = run_in_two_parts(&[0, 1, 2], 2, |all| counted(all.broadcast().map(|same| same)));
+    let counts = run_with_resume(&[0, 1, 2], 2, |numbers| with_partition_count(numbers.broadcast().map(|element| element)));
     assert_eq!(sorted(counts), [(0, 1), (0, 1), (1, 2), (1, 2), (2, 3), (2, 3), (2, 3)]);
 }
 
@@ -91,7 +87,7 @@ fn set_plan_version_1(folder: &Path) {
     }
 }
 
-/// The first release routed by `direct` among the job's 4 partitions, and gave 0 and 1 to the operator's first.
+/// Plan version 1 routes by `direct` among the job's 4 partitions, and then sends 0 and 1 to the operator's first one.
 #[test]
 fn a_job_of_plan_version_1_keeps_its_elements_in_their_partitions() {
     let folder = tempfile::tempdir().unwrap();
@@ -99,8 +95,8 @@ fn a_job_of_plan_version_1_keeps_its_elements_in_their_partitions() {
     let run_until = |released| {
         let job = Job::new().streaming().parallelism(4).checkpoint(folder.path()).once();
         let routed =
-            job.source(Tape::until(&numbers, released)).direct(|number| *number as u32).map(|same| same);
-        sorted(run(&job, counted(routed).parallelism(2)))
+            job.source(ReplaySource::new(&numbers, released)).direct(|number| *number as u32).map(|element| element);
+        sorted(run_and_collect(&job, with_partition_count(routed).parallelism(2)))
     };
     assert!(run_until(0).is_empty());
     set_plan_version_1(&folder.path().join("job-1"));

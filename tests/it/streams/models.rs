@@ -1,337 +1,383 @@
-//! Holds each stateful step to a plain model, through crashes and restores at other parallelisms.
+//! Compares each stateful step of a typed stream with a simple model, across crashes and restores at other
+//! parallelisms.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use sakia::testing::Harness;
 use sakia::{
-    Aggregate, Context, Element, Fallible, Job, KeyedStream, Next, Operator, Sink, Source, SourceWindow,
-    Stream, Timer, Window, millis,
+    Aggregate, Context, Element, Fallible, Job, KeyedStream, Operator, Sink, SourceWindow, Stream, Timer, Window,
+    millis,
 };
 
+use super::replay_source::ReplaySource;
 use super::sorted;
 use crate::command::Folder;
 
-/// A key, an event time and a serial number.
+/// A key, an event time and a serial number. The stored checkpoints were written with tuples as elements and results, so
+/// these stay tuples.
 type Event = (u8, i64, u32);
 
-const DELAY: i64 = 3;
+/// Adds another source of all the events to the job.
+type SourceFactory<'a> = &'a dyn Fn() -> Stream<Event>;
 
-/// Gives the events that the test has let out so far.
+const KEY_COUNT: usize = 5;
+/// How far the watermark lags behind the event time, in milliseconds.
+const WATERMARK_DELAY: i64 = 3;
+/// The distance between the starts of fixed windows, in milliseconds.
+const SLIDE: i64 = 5;
+
+/// The batches that a [`TransactionalSink`] has committed, by their ids.
 #[derive(Clone)]
-struct Tape {
-    events: Arc<Vec<Event>>,
-    released: Arc<Mutex<usize>>,
-    next: usize,
-}
+struct CommittedBatches<T>(Arc<Mutex<BTreeMap<u64, Vec<T>>>>);
 
-impl Source for Tape {
-    type Element = Event;
-    type Position = usize;
-
-    fn open(&mut self, position: Option<usize>) -> Fallible {
-        self.next = position.unwrap_or(0);
-        Ok(())
-    }
-
-    fn next(&mut self) -> Fallible<Next<Event>> {
-        if self.next == *self.released.lock().unwrap() {
-            return Ok(if self.next == self.events.len() { Next::End } else { Next::Pending });
-        }
-        self.next += 1;
-        Ok(Next::Element(self.events[self.next - 1]))
-    }
-
-    fn position(&self) -> usize {
-        self.next
+impl<T: Clone> CommittedBatches<T> {
+    fn elements(&self) -> Vec<T> {
+        self.0.lock().values().flatten().cloned().collect()
     }
 }
 
-/// Shows each committed batch once, however often it is committed.
-struct Ledger<T> {
-    open: Vec<T>,
-    committed: Committed<T>,
+/// A sink with an idempotent commit: each batch becomes visible once, however often it is committed.
+struct TransactionalSink<T> {
+    pending: Vec<T>,
+    committed: CommittedBatches<T>,
 }
 
-impl<T: Element> Sink<T> for Ledger<T> {
+impl<T: Element> Sink<T> for TransactionalSink<T> {
+    /// The id of a batch, and its elements.
     type Staged = (u64, Vec<T>);
 
     fn put(&mut self, element: T) -> Fallible {
-        self.open.push(element);
+        self.pending.push(element);
         Ok(())
     }
 
     fn prepare(&mut self) -> Fallible<Self::Staged> {
-        Ok((rand::random(), std::mem::take(&mut self.open)))
+        Ok((rand::random(), std::mem::take(&mut self.pending)))
     }
 
-    fn commit(&mut self, (id, elements): Self::Staged) -> Fallible {
-        self.committed.lock().unwrap().insert(id, elements);
+    fn commit(&mut self, staged: Self::Staged) -> Fallible {
+        let (id, elements) = staged;
+        self.committed.0.lock().insert(id, elements);
         Ok(())
     }
 }
 
-type Committed<T> = Arc<Mutex<BTreeMap<u64, Vec<T>>>>;
-
-fn into_ledger<T: Element>(stream: Stream<T>) -> Committed<T> {
-    let committed = Committed::default();
+fn write_transactionally<T: Element>(stream: Stream<T>) -> CommittedBatches<T> {
+    let committed = CommittedBatches(Arc::default());
     let shared = committed.clone();
-    stream.sink("ledger", move || Ledger { open: Vec::new(), committed: shared.clone() });
+    // The stored checkpoints know the sink by this name.
+    stream.sink("ledger", move || TransactionalSink { pending: Vec::new(), committed: shared.clone() });
     committed
 }
 
-/// Resumes the checkpoint that the repository keeps under `name`. It is the job's first, so the resume
-/// commits all that came before it.
-fn check_kept<T: Element + Ord + Debug>(
+/// Checks that the stream which `build` makes has the output of `model`. `name` is that of its stored checkpoint.
+fn check_against_model<T: Element + Ord + Debug>(
     name: &str,
-    build: impl Fn(&dyn Fn() -> Stream<Event>) -> Stream<T>,
+    build: impl Fn(SourceFactory) -> Stream<T>,
     model: impl Fn(&[Event]) -> Vec<T>,
 ) {
-    let event = |serial: u32| {
-        ((serial * serial % 13 % 5) as u8, i64::from(serial) - i64::from(serial * 7 % 25), serial)
-    };
-    let events: Arc<Vec<Event>> = Arc::new((0..60).map(event).collect());
-    let run = |job: Job, released| {
-        let tape = Tape { events: events.clone(), released: Arc::new(Mutex::new(released)), next: 0 };
-        let committed = into_ledger(build(&|| job.source(tape.clone())));
-        let rows_read = job.run().unwrap().rows_read;
-        (committed.lock().unwrap().values().flatten().cloned().collect(), rows_read)
-    };
-    let folder = Folder::new();
-    folder.kept_checkpoint(&format!("typed/{name}"), |to| {
-        drop(run(Job::new().parallelism(2).checkpoint(to).once(), 43))
-    });
-    let (given, rows_read) = run(Job::new().parallelism(3).checkpoint(folder.path("state")), events.len());
-    assert_eq!(sorted(given), sorted(model(&events)), "{name}");
-    assert!((1..43).contains(&rows_read), "{name} did not resume midway");
-}
-
-/// `build` gets a maker of sources, each of which gives all the events.
-fn check<T: Element + Ord + Debug>(
-    name: &str,
-    build: impl Fn(&dyn Fn() -> Stream<Event>) -> Stream<T>,
-    model: impl Fn(&[Event]) -> Vec<T>,
-) {
-    check_kept(name, &build, &model);
-    for seed in 0..3 {
-        let mut random = StdRng::seed_from_u64(seed);
-        let event =
-            |serial| (random.random_range(0..5), i64::from(serial) - random.random_range(0..25), serial);
-        let events: Arc<Vec<Event>> = Arc::new((0..120).map(event).collect());
-        let job = Job::new()
-            .parallelism(random.random_range(1..4))
-            .set("sakia.micro-batch.max-rows", [4, 13, 500][seed as usize]);
-        let job = if seed == 1 { job.memory_limit(1) } else { job };
-        let tape = Tape { events: events.clone(), released: Arc::default(), next: 0 };
-        let committed = into_ledger(build(&|| job.source(tape.clone())));
-
-        let mut harness = Harness::new(&job).unwrap();
-        for (round, released) in (15..=120).step_by(15).enumerate() {
-            *tape.released.lock().unwrap() = released;
-            harness.step().unwrap();
-            match round % 3 {
-                0 => harness.checkpoint().unwrap(),
-                1 => harness.restore(1 + (round + seed as usize) % 4).unwrap(),
-                _ => {}
-            }
-        }
-        harness.step().unwrap();
-        assert!(harness.is_finished());
-        let (given, expected) =
-            (committed.lock().unwrap().values().flatten().cloned().collect(), model(&events));
-        assert!(!expected.is_empty());
-        assert_eq!(sorted(given), sorted(expected), "seed {seed}");
+    check_stored_checkpoint(name, &build, &model);
+    for (seed, micro_batch_rows) in [4, 13, 500].into_iter().enumerate() {
+        check_with_crashes(seed, micro_batch_rows, &build, &model);
     }
 }
 
-fn serials(events: Stream<Event>) -> KeyedStream<u8, u32> {
-    events.key_by_with(|event| event.0, |event| event.2)
+/// Resumes from the checkpoint that the repository stores under `name`. It is the job's first checkpoint, so the resumed
+/// job also commits all the output that came before it.
+fn check_stored_checkpoint<T: Element + Ord + Debug>(
+    name: &str,
+    build: impl Fn(SourceFactory) -> Stream<T>,
+    model: impl Fn(&[Event]) -> Vec<T>,
+) {
+    const EVENTS_BEFORE_CHECKPOINT: usize = 43;
+    let make_event = |serial: u32| {
+        let key = (serial * serial % 13 % 5) as u8;
+        let time = i64::from(serial) - i64::from(serial * 7 % 25);
+        (key, time, serial)
+    };
+    let events: Vec<Event> = (0..60).map(make_event).collect();
+    let define = |job: &Job, released| {
+        let source = ReplaySource::new(&events, released);
+        write_transactionally(build(&|| job.source(source.clone())))
+    };
+    let folder = Folder::new();
+    folder.kept_checkpoint(&format!("typed/{name}"), |checkpoint_dir| {
+        let job = Job::new().parallelism(2).checkpoint(checkpoint_dir).once();
+        define(&job, EVENTS_BEFORE_CHECKPOINT);
+        job.run().unwrap();
+    });
+
+    let job = Job::new().parallelism(3).checkpoint(folder.path("state"));
+    let committed = define(&job, events.len());
+    let rows_read = job.run().unwrap().rows_read as usize;
+    assert_eq!(sorted(committed.elements()), sorted(model(&events)), "{name}");
+    assert!((1..EVENTS_BEFORE_CHECKPOINT).contains(&rows_read), "{name} did not resume midway");
 }
 
-fn timed(events: Stream<Event>) -> KeyedStream<u8, u32> {
-    serials(events.event_time(|event| event.1, millis(DELAY as u64)))
+/// Runs the job on random events, with checkpoints and restores between them. With seed 1, state is also spilled.
+fn check_with_crashes<T: Element + Ord + Debug>(
+    seed: usize,
+    micro_batch_rows: usize,
+    build: impl Fn(SourceFactory) -> Stream<T>,
+    model: impl Fn(&[Event]) -> Vec<T>,
+) {
+    let mut rng = StdRng::seed_from_u64(seed as u64);
+    let make_event = |serial| (rng.random_range(0..5), i64::from(serial) - rng.random_range(0..25), serial);
+    let events: Vec<Event> = (0..120).map(make_event).collect();
+    let mut job = Job::new().parallelism(rng.random_range(1..4)).set("sakia.micro-batch.max-rows", micro_batch_rows);
+    if seed == 1 {
+        job = job.memory_limit(1);
+    }
+    let source = ReplaySource::new(&events, 0);
+    let committed = write_transactionally(build(&|| job.source(source.clone())));
+
+    let mut harness = Harness::new(&job).unwrap();
+    for (round, released) in (15..=120).step_by(15).enumerate() {
+        source.release(released);
+        harness.step().unwrap();
+        match round % 3 {
+            0 => harness.checkpoint().unwrap(),
+            1 => harness.restore(1 + (round + seed) % 4).unwrap(),
+            _ => {}
+        }
+    }
+    harness.step().unwrap();
+    assert!(harness.is_finished());
+    let expected = model(&events);
+    assert!(!expected.is_empty());
+    assert_eq!(sorted(committed.elements()), sorted(expected), "seed {seed}");
 }
 
-/// Each event with its own watermark.
-fn marked(events: &[Event]) -> impl Iterator<Item = (Event, i64)> {
-    events.iter().scan(i64::MIN / 2, |mark, event| {
-        Some((*event, std::mem::replace(mark, (*mark).max(event.1 - DELAY))))
-    })
+fn serials_by_key(events: Stream<Event>) -> KeyedStream<u8, u32> {
+    events.key_by_with(|(key, _, _)| *key, |(_, _, serial)| serial)
 }
 
-fn grouped<K: Ord>(pairs: impl IntoIterator<Item = (K, u32)>) -> BTreeMap<K, Vec<u32>> {
-    let mut groups = BTreeMap::<K, Vec<u32>>::new();
-    pairs.into_iter().for_each(|(key, value)| groups.entry(key).or_default().push(value));
+/// The serial numbers by key, with the events' times, which are out of order.
+fn serials_in_event_time(events: Stream<Event>) -> KeyedStream<u8, u32> {
+    serials_by_key(events.event_time(|(_, time, _)| *time, millis(WATERMARK_DELAY as u64)))
+}
+
+/// The serial numbers by key, each with itself as its event time, so that none is late.
+fn serials_in_order(events: Stream<Event>) -> KeyedStream<u8, u32> {
+    serials_by_key(events.event_time(|(_, _, serial)| i64::from(*serial), millis(1)))
+}
+
+/// The serial numbers of the events in each group, in arrival order. `group_of` gets a key and a serial number.
+fn group_serials<G: Ord>(events: &[Event], group_of: impl Fn(u8, u32) -> G) -> BTreeMap<G, Vec<u32>> {
+    let mut groups = BTreeMap::<G, Vec<u32>>::new();
+    for &(key, _, serial) in events {
+        groups.entry(group_of(key, serial)).or_default().push(serial);
+    }
     groups
 }
 
 #[test]
 fn a_running_reduce_sees_each_key_in_order() {
-    let mix = |before: u32, serial: u32| before.wrapping_mul(31).wrapping_add(serial);
-    let model = |events: &[Event]| {
-        let mut totals = [0; 5];
-        let running = |&(key, _, serial): &Event| {
-            totals[key as usize] = mix(totals[key as usize], serial);
-            (key, totals[key as usize])
-        };
-        events.iter().map(running).collect()
+    let order_sensitive = |total: u32, serial: u32| total.wrapping_mul(31).wrapping_add(serial);
+    let build = |source: SourceFactory| {
+        serials_by_key(source().source_windows(SourceWindow::Count(9))).reduce(order_sensitive)
     };
-    check("reduce", |source| serials(source().source_windows(SourceWindow::Count(9))).reduce(mix), model);
+    check_against_model("reduce", build, |events| {
+        let mut totals = [0; KEY_COUNT];
+        let mut output = Vec::new();
+        for &(key, _, serial) in events {
+            let total = &mut totals[usize::from(key)];
+            *total = order_sensitive(*total, serial);
+            output.push((key, *total));
+        }
+        output
+    });
 }
 
 #[test]
 fn a_union_pairs_source_windows_under_a_running_aggregate() {
-    for merges in [false, true] {
-        let build = |source: &dyn Fn() -> Stream<Event>| {
-            let cut = |size| source().source_windows(SourceWindow::Count(size));
-            let sum = Aggregate::new(|| 0, |sum, serial: u32| *sum += serial, |sum| *sum);
-            serials(cut(7).union(cut(20))).aggregate(if merges {
-                sum.merge(|sum, more| *sum += more)
-            } else {
-                sum
-            })
+    for (name, can_merge) in [("aggregate", false), ("merged-aggregate", true)] {
+        let build = |source: SourceFactory| {
+            let in_windows_of = |size| source().source_windows(SourceWindow::Count(size));
+            let mut sum = Aggregate::new(|| 0, |sum, serial: u32| *sum += serial, |sum| *sum);
+            if can_merge {
+                sum = sum.merge(|sum, more| *sum += more);
+            }
+            serials_by_key(in_windows_of(7).union(in_windows_of(20))).aggregate(sum)
         };
-        check(if merges { "merged-aggregate" } else { "aggregate" }, build, |events| {
-            let windows =
-                [7, 20].iter().flat_map(|size| events.iter().map(move |e| ((e.2 / size, e.0), e.2)));
-            let mut totals = [0; 5];
-            let total = |((_, key), serials): ((u32, u8), Vec<u32>)| {
-                totals[key as usize] += serials.iter().sum::<u32>();
-                (key, totals[key as usize])
-            };
-            grouped(windows).into_iter().map(total).collect()
+        check_against_model(name, build, |events| {
+            let mut sums_by_window_and_key = BTreeMap::<(u32, u8), u32>::new();
+            for size in [7, 20] {
+                for &(key, _, serial) in events {
+                    *sums_by_window_and_key.entry((serial / size, key)).or_default() += serial;
+                }
+            }
+            let mut totals = [0; KEY_COUNT];
+            let mut output = Vec::new();
+            for ((_, key), sum) in sums_by_window_and_key {
+                totals[usize::from(key)] += sum;
+                output.push((key, totals[usize::from(key)]));
+            }
+            output
         });
     }
 }
 
-/// A key, a window's end, a pane, whether it is late, and the serials.
-type Firing = (u8, i64, u64, bool, Vec<u32>);
+/// A key, the end of a window, the number of its earlier firings, whether this one is late, and the serial numbers.
+type WindowFiring = (u8, i64, u64, bool, Vec<u32>);
 
-/// The firings of windows of `size` that start every 5 ms, and the late events.
-fn panes(events: &[Event], size: i64, lateness: i64) -> (Vec<Firing>, Vec<(u8, u32)>) {
-    let (mut open, mut firings, mut late) =
-        (BTreeMap::<(u8, i64), (u64, Vec<u32>)>::new(), Vec::new(), Vec::new());
-    for ((key, time, serial), mark) in marked(events).chain([((9, 0, 0), 1000)]) {
-        for (&(key, end), (fired, serials)) in
-            open.iter_mut().filter(|(at, pane)| at.1 - 1 <= mark && pane.0 == 0)
-        {
-            firings.push((key, end, 0, false, serials.clone()));
-            *fired = 1;
+/// A model of fixed windows with allowed lateness, which takes one event at a time.
+#[derive(Default)]
+struct FixedWindowModel {
+    /// By key and end.
+    windows: BTreeMap<(u8, i64), ModelWindow>,
+    firings: Vec<WindowFiring>,
+    /// The key and the serial number of each event that was too late for all its windows.
+    late: Vec<(u8, u32)>,
+}
+
+/// One window of one key in a [`FixedWindowModel`].
+#[derive(Default)]
+struct ModelWindow {
+    firing_count: u64,
+    serials: Vec<u32>,
+}
+
+impl FixedWindowModel {
+    /// Runs the model for windows of `size` that start every [`SLIDE`].
+    fn run(events: &[Event], size: i64, lateness: i64) -> Self {
+        let mut model = Self::default();
+        let mut watermark = i64::MIN;
+        for &(key, time, serial) in events {
+            model.fire_closed(watermark);
+            let is_accepted = |end: &i64| end % SLIDE == 0 && watermark < end - 1 + lateness;
+            let ends: Vec<i64> = (time + 1..=time + size).filter(is_accepted).collect();
+            if ends.is_empty() {
+                model.late.push((key, serial));
+            }
+            for end in ends {
+                let window = model.windows.entry((key, end)).or_default();
+                window.serials.push(serial);
+                if end - 1 <= watermark {
+                    model.firings.push((key, end, window.firing_count, true, window.serials.clone()));
+                    window.firing_count += 1;
+                }
+            }
+            watermark = watermark.max(time - WATERMARK_DELAY);
         }
-        let ends: Vec<i64> =
-            (time + 1..=time + size).filter(|end| end % 5 == 0 && mark < end - 1 + lateness).collect();
-        late.extend((ends.is_empty() && key != 9).then_some((key, serial)));
-        for end in ends {
-            let (fired, serials) = open.entry((key, end)).or_default();
-            serials.push(serial);
-            if end - 1 <= mark {
-                firings.push((key, end, *fired, true, serials.clone()));
-                *fired += 1;
+        model.fire_closed(i64::MAX);
+        model
+    }
+
+    /// Fires the windows that `watermark` has closed and that have not fired yet.
+    fn fire_closed(&mut self, watermark: i64) {
+        for (&(key, end), window) in &mut self.windows {
+            if end - 1 <= watermark && window.firing_count == 0 {
+                self.firings.push((key, end, 0, false, window.serials.clone()));
+                window.firing_count = 1;
             }
         }
     }
-    (firings, late)
 }
 
 #[test]
-fn fixed_windows_fire_in_panes() {
-    for (size, lateness) in [(5, 0), (15, 0), (10, 6)] {
-        let window = || match size {
-            5 => Window::tumbling(millis(5)),
-            _ => Window::hopping(millis(size as u64), millis(5)).allowed_lateness(millis(lateness as u64)),
+fn fixed_windows_fire_on_time_and_again_for_late_elements() {
+    for (size, lateness) in [(SLIDE, 0), (15, 0), (10, 6)] {
+        let window = if size == SLIDE {
+            Window::tumbling(millis(size as u64))
+        } else {
+            Window::hopping(millis(size as u64), millis(SLIDE as u64)).allowed_lateness(millis(lateness as u64))
         };
-        check(
-            &format!("panes-{size}"),
-            |source| {
-                timed(source())
-                    .window(window())
-                    .elements()
-                    .map(|w| (w.key, w.end.unwrap(), w.pane, w.late, w.value))
-            },
-            |events| panes(events, size, lateness).0,
-        );
-        check(
-            &format!("late-{size}"),
-            |source| timed(source()).window(window()).late(),
-            |events| panes(events, size, lateness).1,
-        );
+        let windowed = |source: SourceFactory| serials_in_event_time(source()).window(window.clone());
+        let firings = |source: SourceFactory| {
+            let lists = windowed(source).elements();
+            lists.map(|list| (list.key, list.end.unwrap(), list.pane, list.late, list.value))
+        };
+        let model = |events: &[Event]| FixedWindowModel::run(events, size, lateness);
+        check_against_model(&format!("panes-{size}"), firings, |events| model(events).firings);
+        check_against_model(&format!("late-{size}"), |source| windowed(source).late(), |events| model(events).late);
     }
 }
 
 #[test]
 fn counts_made_before_the_exchange_fill_overlapping_windows() {
-    let window = || Window::hopping(millis(15), millis(5));
-    check(
-        "hopping-count",
-        |source| {
-            timed(source()).window(window()).count().map(|w| (w.key, w.start.unwrap() + 15, w.value, w.count))
-        },
-        |events| {
-            panes(events, 15, 0).0.iter().map(|w| (w.0, w.1, w.4.len() as u64, w.4.len() as u64)).collect()
-        },
-    );
+    const SIZE: i64 = 15;
+    let build = |source: SourceFactory| {
+        let window = Window::hopping(millis(SIZE as u64), millis(SLIDE as u64));
+        let counts = serials_in_event_time(source()).window(window).count();
+        counts.map(|count| (count.key, count.start.unwrap() + SIZE, count.value, count.count))
+    };
+    check_against_model("hopping-count", build, |events| {
+        let firings = FixedWindowModel::run(events, SIZE, 0).firings.into_iter();
+        firings.map(|(key, end, _, _, serials)| (key, end, serials.len() as u64, serials.len() as u64)).collect()
+    });
 }
 
 #[test]
 fn count_windows_hold_each_keys_next_elements() {
-    let model = |events: &[Event]| -> Vec<(u8, Vec<u32>)> {
-        let keys = grouped(events.iter().map(|event| (event.0, event.2)));
-        keys.iter()
-            .flat_map(|(key, serials)| serials.chunks(4).map(|window| (*key, window.to_vec())))
-            .collect()
+    let model = |events: &[Event]| {
+        let mut windows = Vec::new();
+        for (key, serials) in group_serials(events, |key, _| key) {
+            windows.extend(serials.chunks(4).map(|window| (key, window.to_vec())));
+        }
+        windows
     };
-    check(
-        "count-window",
-        |source| serials(source()).window(Window::tumbling_count(4)).elements().map(|w| (w.key, w.value)),
-        model,
-    );
-    check(
+    let windowed = |source: SourceFactory| serials_by_key(source()).window(Window::tumbling_count(4));
+    check_against_model("count-window", |source| windowed(source).elements().map(|list| (list.key, list.value)), model);
+    check_against_model(
         "count-window-count",
-        |source| serials(source()).window(Window::tumbling_count(4)).count().map(|w| (w.key, w.value)),
+        |source| windowed(source).count().map(|count| (count.key, count.value)),
         |events| model(events).iter().map(|(key, window)| (*key, window.len() as u64)).collect(),
     );
 }
 
 #[test]
 fn sessions_end_after_a_gap() {
-    let build = |source: &dyn Fn() -> Stream<Event>| {
-        let events = serials(source().event_time(|event| event.2.into(), millis(1)));
-        events
-            .window(Window::session(millis(4)))
-            .elements()
-            .map(|w| (w.key, w.start.unwrap(), w.end.unwrap(), w.value))
+    const GAP: u32 = 4;
+    let build = |source: SourceFactory| {
+        let sessions = serials_in_order(source()).window(Window::session(millis(GAP.into()))).elements();
+        sessions.map(|session| (session.key, session.start.unwrap(), session.end.unwrap(), session.value))
     };
-    check("sessions", build, |events| {
-        let keys = grouped(events.iter().map(|event| (event.0, event.2)));
-        let session =
-            |key, all: &[u32]| (key, all[0].into(), i64::from(all[all.len() - 1]) + 4, all.to_vec());
-        keys.iter()
-            .flat_map(|(key, all)| all.chunk_by(|a, b| b - a <= 4).map(|all| session(*key, all)))
-            .collect()
+    check_against_model("sessions", build, |events| {
+        let mut sessions = Vec::new();
+        for (key, serials) in group_serials(events, |key, _| key) {
+            for session in serials.chunk_by(|earlier, later| later - earlier <= GAP) {
+                let start = i64::from(session[0]);
+                let end = i64::from(session[session.len() - 1] + GAP);
+                sessions.push((key, start, end, session.to_vec()));
+            }
+        }
+        sessions
     });
 }
 
 #[test]
 fn a_join_pairs_the_values_of_each_window() {
-    let build = |source: &dyn Fn() -> Stream<Event>| {
-        let side = || serials(source().event_time(|event| event.2.into(), millis(1)));
-        side().join(side(), Window::tumbling(millis(10)), |left, right| (*left, *right)).map(|w| w.value)
+    let build = |source: SourceFactory| {
+        let left = serials_in_order(source());
+        let right = serials_in_order(source());
+        left.join(right, Window::tumbling(millis(10)), |left, right| (*left, *right)).map(|pair| pair.value)
     };
-    check("join", build, |events| {
-        let windows = grouped(events.iter().map(|event| ((event.0, event.2 / 10), event.2)));
-        windows.values().flat_map(|all| all.iter().flat_map(|a| all.iter().map(|b| (*a, *b)))).collect()
+    check_against_model("join", build, |events| {
+        let mut pairs = Vec::new();
+        for serials in group_serials(events, |key, serial| (key, serial / 10)).values() {
+            for left in serials {
+                pairs.extend(serials.iter().map(|right| (*left, *right)));
+            }
+        }
+        pairs
     });
 }
 
-/// Counts each key's events in each source window, and gives each partition's total at the end.
-struct Tallies;
+/// Counts each key's events in each source window, in keyed state. It also counts each serial number in the state of its
+/// partition, and emits those counts at the end.
+struct WindowAndPartitionCounter;
 
-impl Operator for Tallies {
+impl Operator for WindowAndPartitionCounter {
     type Key = u8;
+    /// Counts by source window for a key, and by serial number for a partition.
     type State = BTreeMap<i64, u64>;
+    /// The key if there is one, then one entry of the state.
     type Output = (Option<u8>, i64, u64);
 
     fn on_timer(&mut self, timer: Timer, context: &mut Context<Self>) -> Fallible {
@@ -342,9 +388,9 @@ impl Operator for Tallies {
     }
 
     fn finish(&mut self, context: &mut Context<Self>) -> Fallible {
-        std::mem::take(context.state())
-            .into_iter()
-            .for_each(|(serial, count)| context.emit((None, serial, count)));
+        for (serial, count) in std::mem::take(context.state()) {
+            context.emit((None, serial, count));
+        }
         Ok(())
     }
 
@@ -354,48 +400,55 @@ impl Operator for Tallies {
     }
 }
 
-#[test]
-fn an_operators_state_and_timers_survive_a_rescale() {
-    let tally = |_: &mut Tallies, serial: u32, context: &mut Context<Tallies>| {
+impl WindowAndPartitionCounter {
+    fn on_serial(&mut self, serial: u32, context: &mut Context<Self>) -> Fallible {
         let window = context.time().ok_or("no source window")?;
         *context.state().entry(window).or_default() += 1;
         *context.partition_state().entry(serial.into()).or_default() += 1;
         Ok(context.set_timer(Timer::Event(window))?)
+    }
+}
+
+#[test]
+fn an_operators_state_and_timers_survive_a_rescale() {
+    let build = |source: SourceFactory| {
+        let serials = serials_by_key(source().source_windows(SourceWindow::Count(25)));
+        serials.transform(|| WindowAndPartitionCounter, WindowAndPartitionCounter::on_serial)
     };
-    check(
-        "operator",
-        |source| serials(source().source_windows(SourceWindow::Count(25))).transform(|| Tallies, tally),
-        |events| {
-            let windows = grouped(events.iter().map(|event| ((event.0, event.2 / 25), event.2)));
-            let counts =
-                windows.into_iter().map(|((key, window), all)| (Some(key), window.into(), all.len() as u64));
-            counts.chain(events.iter().map(|event| (None, event.2.into(), 1))).collect()
-        },
-    );
+    check_against_model("operator", build, |events| {
+        let mut output = Vec::new();
+        for ((key, window), serials) in group_serials(events, |key, serial| (key, serial / 25)) {
+            output.push((Some(key), i64::from(window), serials.len() as u64));
+        }
+        output.extend(events.iter().map(|(_, _, serial)| (None, i64::from(*serial), 1)));
+        output
+    });
 }
 
 #[test]
 fn windows_of_processing_time_follow_the_clock_through_a_restore() {
     let job = Job::new();
-    let tape = Tape {
-        events: Arc::new((0..9).map(|serial| (0, 0, serial)).collect()),
-        released: Arc::default(),
-        next: 0,
-    };
-    let events = job.source(tape.clone());
-    let cut = serials(events.clone().source_windows(SourceWindow::Time(millis(10)))).in_source_windows();
-    let by_clock = |window: Window| serials(events.clone()).window(window.processing_time());
-    let windows = [cut, by_clock(Window::tumbling(millis(10))), by_clock(Window::session(millis(7)))];
-    let sums = windows
+    let events: Vec<Event> = (0..9).map(|serial| (0, 0, serial)).collect();
+    let source = ReplaySource::new(&events, 0);
+    let events = job.source(source.clone());
+    let in_processing_time = |window: Window| serials_by_key(events.clone()).window(window.processing_time());
+    let windowed_streams = [
+        serials_by_key(events.clone().source_windows(SourceWindow::Time(millis(10)))).in_source_windows(),
+        in_processing_time(Window::tumbling(millis(10))),
+        in_processing_time(Window::session(millis(7))),
+    ];
+    let sums = windowed_streams
         .clone()
-        .map(|window| window.reduce(|a, b| a + b).map(|w| (w.start.unwrap(), w.value)).collect());
-    let counts = windows.map(|window| window.count().map(|w| w.value).collect());
+        .map(|windowed| windowed.reduce(|a, b| a + b).map(|sum| (sum.start.unwrap(), sum.value)).collect());
+    let counts = windowed_streams.map(|windowed| windowed.count().map(|count| count.value).collect());
+
     let mut harness = Harness::new(&job).unwrap();
     for (released, wait) in [(2, 0), (3, 4), (5, 8), (5, 30)] {
-        *tape.released.lock().unwrap() = released;
+        source.release(released);
         harness.advance(millis(wait)).unwrap();
         harness.checkpoint().unwrap();
-        harness.restore(released).unwrap();
+        let parallelism = released;
+        harness.restore(parallelism).unwrap();
     }
     assert_eq!(sums.map(|sums| sums.take()), [[(0, 3), (1, 7)], [(0, 3), (10, 7)], [(0, 3), (12, 7)]]);
     assert_eq!(counts.map(|counts| counts.take()), [[3, 2]; 3]);
@@ -404,7 +457,8 @@ fn windows_of_processing_time_follow_the_clock_through_a_restore() {
 #[test]
 fn a_failed_job_commits_nothing() {
     let job = Job::new().set("sakia.micro-batch.max-rows", 2);
-    let committed = into_ledger(job.iter(0..9_u8).try_map(|n| if n < 7 { Ok(n) } else { Err("too large") }));
+    let failing = job.iter(0..9_u8).try_map(|n| if n < 7 { Ok(n) } else { Err("too large") });
+    let committed = write_transactionally(failing);
     assert_eq!(job.run().unwrap_err().message(), "too large");
-    assert!(committed.lock().unwrap().is_empty());
+    assert!(committed.0.lock().is_empty());
 }
