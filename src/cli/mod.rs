@@ -24,6 +24,7 @@ use clap::{CommandFactory, Parser};
 
 use self::arguments::{CommandLine, SakiaCommand, ScriptArgs};
 use self::diagram::DiagramNotation;
+use crate::format::is_panic_expected;
 use crate::settings::Settings;
 use crate::sql::print_line;
 use crate::state::checkpoint;
@@ -35,6 +36,7 @@ const USAGE_ERROR: u8 = 2;
 
 /// Runs the command in the process's arguments. Jobs call `on_memory_pressure` when they are short of memory.
 pub fn main(on_memory_pressure: fn()) -> ExitCode {
+    silence_expected_panics();
     let defaults = Settings { on_memory_pressure: Some(on_memory_pressure), ..Settings::default() };
     let Err(error) = execute(CommandLine::parse().command, defaults) else { return ExitCode::SUCCESS };
     if error.kind() == ErrorKind::ClosedPipe {
@@ -42,6 +44,17 @@ pub fn main(on_memory_pressure: fn()) -> ExitCode {
     }
     terminal::print_message(&format!("error: {error}"));
     if error.kind() == ErrorKind::Invalid { ExitCode::from(USAGE_ERROR) } else { ExitCode::FAILURE }
+}
+
+/// Installs a panic hook that prints every panic except those with which some libraries answer damaged input.
+/// Those are caught, and reported as ordinary errors.
+fn silence_expected_panics() {
+    let default_hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !is_panic_expected() {
+            default_hook(panic);
+        }
+    }));
 }
 
 /// Executes `command`. Its options are applied on top of the settings `defaults`.

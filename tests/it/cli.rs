@@ -1,36 +1,34 @@
-//! The command: its options, streams, exit statuses and signals.
+//! Tests of the `sakia` command: its options, standard streams, exit statuses and signals.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::command::{Folder, Ran, signal};
 
-const ENDLESS: &str =
+const ENDLESS_JOB: &str =
     "CREATE TABLE g (n INT) WITH ('connector' = 'datagen', 'rows-per-second' = '1000'); SELECT * FROM g;";
 
-fn report(folder: &Folder) -> Value {
-    serde_json::from_slice(&std::fs::read(folder.path("report.json")).unwrap()).unwrap()
-}
-
-/// Starts a script, and waits until it has printed a row.
-fn started(folder: &Folder, sql: &str) -> Child {
+/// Starts a script with its output piped, and waits until it has printed a row.
+fn start_and_wait_for_a_row(folder: &Folder, sql: &str) -> Child {
     let mut child =
         folder.command(&["run", "-e", sql]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    assert!(BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap() > 0);
+    let mut first_row = String::new();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut first_row).unwrap();
+    assert!(!first_row.is_empty());
     child
 }
 
 #[test]
-fn a_variable_stays_text_inside_quotes() {
+fn a_variable_inside_quotes_cannot_end_them() {
     let folder = Folder::new();
     let value = "it's */ -- '; DROP TABLE t; ${N}";
-    let ran = folder.run(
+    let output = folder.run(
         "SELECT '${V}' AS `${C}`, ${N} AS n",
         &["--var", &format!("V={value}"), "--var", "N=1 + 1", "--var", "C=a`b"],
     );
-    assert_eq!(ran.rows(), [json!({"a`b": value, "n": 2})]);
+    assert_eq!(output.rows(), [json!({"a`b": value, "n": 2})]);
     folder.run("SELECT '${DAY}'", &["--var", "DAYS=1"]).fails(2, &["DAY has no value", "-e:1:9", "DAYS"]);
 }
 
@@ -38,25 +36,24 @@ fn a_variable_stays_text_inside_quotes() {
 fn the_command_line_wins_over_set_and_reset() {
     let script = "SET 'parallelism.default' = '2'; SET table.local-time-zone = Asia/Tokyo;
                   SET 'table.exec.state.ttl' = '1h'; RESET 'table.exec.state.ttl'; RESET 'parallelism.default'; SET;";
-    let ran = Folder::new().run(script, &["--set", "parallelism.default=3", "--format", "csv"]);
-    assert_eq!(ran.stdout, "key,value\nparallelism.default,3\ntable.local-time-zone,Asia/Tokyo\n");
+    let output = Folder::new().run(script, &["--set", "parallelism.default=3", "--format", "csv"]);
+    assert_eq!(output.stdout, "key,value\nparallelism.default,3\ntable.local-time-zone,Asia/Tokyo\n");
 }
 
 #[test]
 fn flinks_own_settings_get_one_warning_without_their_values() {
     let script = "SET 'fs.s3.secret-key' = 'hunter2'; SET 'pipeline.name' = 'x'; SELECT 1;";
-    let ran = Folder::new().run(script, &["--set", "taskmanager.numberOfTaskSlots=4"]);
-    let warnings: Vec<_> = ran.stderr.lines().filter(|line| line.starts_with("warning")).collect();
-    assert_eq!(warnings.len(), 1, "{}", ran.stderr);
+    let output = Folder::new().run(script, &["--set", "taskmanager.numberOfTaskSlots=4"]);
+    let warnings: Vec<_> = output.stderr.lines().filter(|line| line.starts_with("warning")).collect();
+    assert_eq!(warnings.len(), 1, "{}", output.stderr);
     assert!(warnings[0].ends_with("fs.s3.secret-key, pipeline.name, taskmanager.numberOfTaskSlots"));
 }
 
 #[test]
 fn a_wrong_command_exits_with_2() {
     let folder = Folder::new();
-    let ran = |args: &[&str]| Ran::from(folder.command(args).output().unwrap());
-    ran(&["run"]).fails(2, &["JOB.sql"]);
-    ran(&["run", "missing.sql"]).fails(2, &["missing.sql"]);
+    folder.sakia(&["run"]).fails(2, &["JOB.sql"]);
+    folder.sakia(&["run", "missing.sql"]).fails(2, &["missing.sql"]);
     folder.run("SELECT 1", &["--parallelism", "0"]).fails(2, &["--parallelism", "at least 1"]);
     folder.run("SELECT 1", &["--memory-limit", "lots"]).fails(2, &["--memory-limit", "512MB"]);
     folder.run("SELECT 1", &["--report", "no/such/folder.json"]).fails(2, &["no/such/folder.json"]);
@@ -65,11 +62,9 @@ fn a_wrong_command_exits_with_2() {
 #[test]
 fn a_script_saved_as_utf_16_runs() {
     let folder = Folder::new();
-    folder.write(
-        "job.sql",
-        "\u{feff}SELECT 'é' AS e;\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
-    );
-    assert_eq!(Ran::from(folder.command(&["run", "job.sql"]).output().unwrap()).rows(), [json!({"e": "é"})]);
+    let script = "\u{feff}SELECT 'é' AS e;\r\n";
+    folder.write("job.sql", script.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    assert_eq!(folder.sakia(&["run", "job.sql"]).rows(), [json!({"e": "é"})]);
 }
 
 #[test]
@@ -79,9 +74,9 @@ fn the_report_is_written_also_on_failure() {
     let script = "CREATE TABLE t (v INT) WITH ('path' = 'good.csv', 'csv.header' = 'false');
                   SELECT * FROM t; SELECT * FROM t /*+ OPTIONS('path' = 'bad.csv') */;";
     folder.run(script, &["--report", "report.json"]).fails(1, &["bad.csv"]);
-    assert_eq!(report(&folder)["rows_written"], 2);
+    assert_eq!(folder.read_json("report.json")["rows_written"], 2);
     folder.run("SELECT nothing", &["--report", "report.json"]).fails(2, &["nothing"]);
-    assert_eq!(report(&folder)["rows_read"], 0);
+    assert_eq!(folder.read_json("report.json")["rows_read"], 0);
 }
 
 #[test]
@@ -90,9 +85,9 @@ fn the_summary_names_late_rows() {
     folder.write("t.csv", "2024-01-01 00:01:00\n2024-01-01 00:00:00\n");
     let script = "CREATE TABLE t (ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('path' = 't.csv');
                   SELECT COUNT(*) AS n FROM t GROUP BY TUMBLE(ts, INTERVAL '1' SECOND)";
-    let ran = folder.run(script, &["--set", "execution.runtime-mode=streaming"]);
-    assert_eq!(ran.lines(), [r#"{"n":1}"#]);
-    ran.fails(0, &["2 rows read, 1 written", "warning: 1 late row", "--rejects"]);
+    let output = folder.run(script, &["--set", "execution.runtime-mode=streaming"]);
+    assert_eq!(output.lines(), [r#"{"n":1}"#]);
+    output.fails(0, &["2 rows read, 1 written", "warning: 1 late row", "--rejects"]);
 }
 
 #[test]
@@ -100,8 +95,8 @@ fn explain_describes_jobs_and_runs_none() {
     let folder = Folder::new();
     let script = "CREATE TABLE numbers (n INT) WITH ('path' = 'numbers.csv');
                   CREATE TABLE copied WITH ('path' = 'out', 'format' = 'json') AS SELECT * FROM numbers;";
-    let ran = Ran::from(folder.command(&["explain", "-e", script]).output().unwrap());
-    assert!(ran.stdout.starts_with("job 1 (-e:2)") && ran.stdout.contains("numbers"), "{ran:?}");
+    let output = folder.sakia(&["explain", "-e", script]);
+    assert!(output.stdout.starts_with("job 1 (-e:2)") && output.stdout.contains("numbers"), "{output:?}");
     assert!(!folder.path("out").exists());
 }
 
@@ -111,63 +106,67 @@ fn inspect_reads_the_checkpoint_of_a_run() {
     folder.write("t.csv", "1\n");
     let script = "CREATE TABLE readings (v INT) WITH ('path' = 't.csv'); SELECT * FROM readings";
     assert_eq!(folder.run(script, &["--checkpoint", "state"]).lines(), [r#"{"v":1}"#]);
-    let ran = Ran::from(folder.command(&["inspect", "state"]).output().unwrap());
-    assert!(ran.stdout.contains("readings"), "{ran:?}");
+    let output = folder.sakia(&["inspect", "state"]);
+    assert!(output.stdout.contains("readings"), "{output:?}");
 }
 
 #[test]
 fn a_closed_pipe_ends_the_run_quietly() {
     let folder = Folder::new();
-    let mut child = started(&folder, ENDLESS);
+    let mut child = start_and_wait_for_a_row(&folder, ENDLESS_JOB);
     drop(child.stdout.take());
-    let ran = Ran::from(child.wait_with_output().unwrap());
-    assert_eq!((ran.status, ran.stderr.as_str()), (Some(0), ""));
+    let output = Ran::from(child.wait_with_output().unwrap());
+    assert_eq!(output.status, Some(0));
+    assert_eq!(output.stderr, "");
 }
 
 #[cfg(unix)]
 #[test]
 fn a_signal_stops_the_job_and_the_rest_of_the_script() {
     let folder = Folder::new();
-    let child = started(&folder, &format!("{ENDLESS} SELECT 'later'"));
+    let child = start_and_wait_for_a_row(&folder, &format!("{ENDLESS_JOB} SELECT 'later'"));
     signal(&child, "TERM");
-    let ran = Ran::from(child.wait_with_output().unwrap());
-    ran.fails(0, &["stopped after"]);
-    assert!(!ran.stdout.contains("later"));
+    let output = Ran::from(child.wait_with_output().unwrap());
+    output.fails(0, &["stopped after"]);
+    assert!(!output.stdout.contains("later"));
 }
 
 #[cfg(unix)]
 #[test]
 fn a_second_signal_ends_a_job_that_cannot_stop() {
-    // Its one row is more than the pipe holds, so it waits for ever for a reader.
+    // The job's one row is more than the pipe holds, so the job waits for ever for a reader.
     let folder = Folder::new();
     let mut command = folder.command(&["run", "-e", "SELECT REPEAT('x', 4000000)"]);
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut results = BufReader::new(child.stdout.take().unwrap());
     assert!(!results.fill_buf().unwrap().is_empty());
     signal(&child, "TERM");
-    let mut said = BufReader::new(child.stderr.take().unwrap()).lines();
-    assert!(said.next().unwrap().unwrap().starts_with("stopping"));
+    let mut messages = BufReader::new(child.stderr.take().unwrap()).lines();
+    assert!(messages.next().unwrap().unwrap().starts_with("stopping"));
     signal(&child, "INT");
     assert_eq!(child.wait().unwrap().code(), Some(130));
 }
 
 #[test]
-fn a_diagram_keeps_names_as_text() {
+fn a_diagram_escapes_names() {
     let script = r#"CREATE TABLE `a"]<i>\` (k INT) WITH ('connector' = 'datagen', 'number-of-rows' = '9');
                     SELECT k, COUNT(*) FROM `a"]<i>\` GROUP BY k"#;
-    let drawn = |notation| {
+    let diagram = |notation| {
         let arguments = ["explain", "-e", script, "-p", "2", "--graph", notation];
-        Ran::from(Folder::new().command(&arguments).output().unwrap()).stdout
+        Folder::new().sakia(&arguments).stdout
     };
-    let (mermaid, dot) = (drawn("mermaid"), drawn("dot"));
-    assert!(mermaid.starts_with("flowchart") && mermaid.contains("a#34;#93;#60;i#62;#92;<"), "{mermaid}");
+    let mermaid = diagram("mermaid");
+    assert!(mermaid.starts_with("flowchart"), "{mermaid}");
+    assert!(mermaid.contains("a#34;#93;#60;i#62;#92;<"), "{mermaid}");
     assert!(mermaid.contains("==>|hash by key|"), "{mermaid}");
-    assert!(dot.starts_with("digraph") && dot.contains(r#"a\"]<i>\\\n"#) && dot.ends_with("}\n"), "{dot}");
+    let dot = diagram("dot");
+    assert!(dot.starts_with("digraph") && dot.ends_with("}\n"), "{dot}");
+    assert!(dot.contains(r#"a\"]<i>\\\n"#), "{dot}");
 }
 
 #[test]
 fn the_shell_runs_piped_statements_until_one_fails() {
-    let typed = |text: &str| {
+    let run_shell = |text: &str| {
         let folder = Folder::new();
         let mut command = folder.command(&["shell"]);
         let mut child =
@@ -176,10 +175,10 @@ fn the_shell_runs_piped_statements_until_one_fails() {
         Ran::from(child.wait_with_output().unwrap())
     };
     let view = "CREATE VIEW v AS\nSELECT 'a;\nb' AS s; -- done\n";
-    assert_eq!(typed(&format!("{view}SELECT s FROM v")).rows(), [json!({"s": "a;\nb"})]);
-    let ran = typed(&format!("{view}SELECT 1 AS n;\nSELECT\n  ss FROM v;\nSELECT 2;\n"));
-    ran.fails(2, &["input:2:3", "'s'"]);
-    assert_eq!(ran.stdout, "{\"n\":1}\n");
+    assert_eq!(run_shell(&format!("{view}SELECT s FROM v")).rows(), [json!({"s": "a;\nb"})]);
+    let output = run_shell(&format!("{view}SELECT 1 AS n;\nSELECT\n  ss FROM v;\nSELECT 2;\n"));
+    output.fails(2, &["input:2:3", "'s'"]);
+    assert_eq!(output.stdout, "{\"n\":1}\n");
 }
 
 #[test]
@@ -191,17 +190,18 @@ fn a_result_is_ordered_by_a_column_whose_name_it_reuses() {
         ("SELECT -k AS k FROM 't.csv' t ORDER BY t.k > 1, k", "k\n-1\n-3\n-2\n"),
         ("SELECT COUNT(*) AS g FROM 't.csv' t GROUP BY g ORDER BY t.g DESC", "g\n1\n2\n"),
     ] {
-        let ran = folder.run(query, &["--format", "csv"]);
-        assert_eq!(ran.stdout, expected, "{ran:?}");
+        let output = folder.run(query, &["--format", "csv"]);
+        assert_eq!(output.stdout, expected, "{output:?}");
     }
 }
 
 #[test]
-fn long_chains_keep_their_meaning() {
+fn long_chains_of_operators_keep_their_meaning() {
     let folder = Folder::new();
     folder.write("t.csv", "k,s\n1,a\n700,b\n399,c\n");
-    let any = Vec::from_iter((0..400).map(|k| format!("k = {k}"))).join(" OR ");
-    let query = format!("SELECT NULLIF(s, 'c'){} AS s FROM 't.csv' WHERE {any}", " || k || '-'".repeat(200));
+    let disjunction = (0..400).map(|k| format!("k = {k}")).collect::<Vec<_>>().join(" OR ");
+    let concatenation = " || k || '-'".repeat(200);
+    let query = format!("SELECT NULLIF(s, 'c'){concatenation} AS s FROM 't.csv' WHERE {disjunction}");
     assert_eq!(
         folder.run(&query, &[]).rows(),
         [json!({"s": format!("a{}", "1-".repeat(200))}), json!({"s": null})]

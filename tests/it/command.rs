@@ -1,4 +1,4 @@
-//! Runs the `sakia` binary in a folder of its own.
+//! Support for tests that run the `sakia` binary, each in a temporary folder of its own.
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
@@ -14,51 +14,65 @@ impl Folder {
         Self(TempDir::with_prefix("sakia-test").unwrap())
     }
 
+    /// The absolute path of the file or folder `name` inside this one.
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
+    /// Writes the file `name`, and creates any folders above it.
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> &Self {
-        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        std::fs::write(self.path(name), bytes).unwrap();
+        let path = self.path(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
         self
     }
 
-    /// Copies to `state` a checkpoint of format version 1 that the repository keeps. `write` makes it, if
-    /// it is missing and that is asked for.
-    pub fn kept_checkpoint(&self, name: &str, write: impl FnOnce(&Path)) {
-        let kept = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/checkpoints/1").join(name);
-        if std::env::var_os("SAKIA_TEST_WRITE_CHECKPOINTS").is_some() && !kept.exists() {
-            write(&kept);
+    /// Reads the file `name` as one JSON value.
+    pub fn read_json(&self, name: &str) -> Value {
+        serde_json::from_slice(&std::fs::read(self.path(name)).unwrap()).unwrap()
+    }
+
+    /// Copies the checkpoint fixture `name`, of format version 1, to the folder `state`. If the fixture is
+    /// missing and `SAKIA_TEST_WRITE_CHECKPOINTS` is set, `create` first writes it at the path that it is given.
+    pub fn kept_checkpoint(&self, name: &str, create: impl FnOnce(&Path)) {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/checkpoints/1").join(name);
+        if std::env::var_os("SAKIA_TEST_WRITE_CHECKPOINTS").is_some() && !fixture.exists() {
+            create(&fixture);
         }
-        for file in std::fs::read_dir(kept.join("job-1")).unwrap().map(Result::unwrap) {
-            self.write(
-                &format!("state/job-1/{}", file.file_name().display()),
-                std::fs::read(file.path()).unwrap(),
-            );
+        for file in std::fs::read_dir(fixture.join("job-1")).unwrap().map(Result::unwrap) {
+            let bytes = std::fs::read(file.path()).unwrap();
+            self.write(&format!("state/job-1/{}", file.file_name().display()), bytes);
         }
     }
 
+    /// The command `sakia ARGS`, to be run in this folder with an empty standard input.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_sakia"));
         command.args(args).current_dir(self.0.path()).stdin(Stdio::null());
         command
     }
 
-    /// `sakia run -e SQL`, with more arguments.
+    /// Runs `sakia ARGS` to its end.
+    pub fn sakia(&self, args: &[&str]) -> Ran {
+        self.command(args).output().unwrap().into()
+    }
+
+    /// Runs `sakia run -e SQL ARGS` to its end.
     pub fn run(&self, sql: &str, args: &[&str]) -> Ran {
-        self.command(&["run", "-e", sql]).args(args).output().unwrap().into()
+        self.sakia(&[&["run", "-e", sql], args].concat())
     }
 }
 
-/// Sends the signal of this name, such as `TERM`.
+/// Sends `child` the signal of this name, such as `TERM`.
 pub fn signal(child: &Child, name: &str) {
     let kill = format!("kill -{name} {}", child.id());
     assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
 }
 
+/// What a finished `sakia` process printed, and how it exited.
 #[derive(Debug)]
 pub struct Ran {
+    /// The exit status, or `None` if a signal killed the process.
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -72,7 +86,7 @@ impl From<Output> for Ran {
 }
 
 impl Ran {
-    /// The lines that a successful run printed, sorted.
+    /// Asserts that the run succeeded, and returns the lines of its standard output, sorted.
     #[track_caller]
     pub fn lines(&self) -> Vec<&str> {
         assert_eq!(self.status, Some(0), "{}", self.stderr);
@@ -81,13 +95,13 @@ impl Ran {
         lines
     }
 
-    /// The same as JSON objects.
+    /// Asserts that the run succeeded, and parses the sorted lines of its standard output as JSON.
     #[track_caller]
     pub fn rows(&self) -> Vec<Value> {
         self.lines().into_iter().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// Asserts the exit status, and that the message holds each of `words`.
+    /// Asserts the exit status, and that the standard error contains each of `words`.
     #[track_caller]
     pub fn fails(&self, status: i32, words: &[&str]) {
         assert_eq!(self.status, Some(status), "{}", self.stderr);

@@ -1,23 +1,44 @@
-//! `TUMBLE_BY` and `SLIDE_BY` through the binary.
+//! Tests of the policy windows `TUMBLE_BY` and `SLIDE_BY` through the binary.
 
 use serde_json::{Value, json};
 
 use crate::command::{Folder, Ran};
 
-/// Runs a query over the table `t`, which has these columns and lines of CSV.
-fn run(folder: &Folder, columns: &str, lines: &str, options: &str, query: &str, args: &[&str]) -> Ran {
-    let with = format!("'connector' = 'filesystem', 'path' = 't.csv', 'format' = 'csv'{options}");
-    let sql = format!("CREATE TABLE t ({columns}) WITH ({with}); {query}");
-    folder.write("t.csv", lines).run(&sql, &[&["--format", "json"], args].concat())
+/// The table `t`, over a CSV file in a folder of its own.
+struct CsvTable {
+    folder: Folder,
+    declaration: String,
 }
 
-fn counts(ran: &Ran) -> Vec<Value> {
-    ran.rows().into_iter().map(|row| row["n"].clone()).collect()
+impl CsvTable {
+    fn new(columns: &str, csv: &str) -> Self {
+        Self::with_options(columns, csv, "")
+    }
+
+    /// `options` are appended to the `WITH` clause, and so start with a comma.
+    fn with_options(columns: &str, csv: &str, options: &str) -> Self {
+        let folder = Folder::new();
+        folder.write("t.csv", csv);
+        let with = format!("'connector' = 'filesystem', 'path' = 't.csv', 'format' = 'csv'{options}");
+        Self { folder, declaration: format!("CREATE TABLE t ({columns}) WITH ({with});") }
+    }
+
+    fn run(&self, query: &str, args: &[&str]) -> Ran {
+        self.folder.run(&format!("{} {query}", self.declaration), &[&["--format", "json"], args].concat())
+    }
+
+    /// The rows that a run with [`KEEP_REJECTS`] has rejected.
+    fn rejects(&self) -> Vec<Value> {
+        let lines = std::fs::read_to_string(self.folder.path("rejects.jsonl")).unwrap();
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
 }
 
-fn rejects(folder: &Folder) -> Vec<Value> {
-    let lines = std::fs::read_to_string(folder.path("rejects.jsonl")).unwrap();
-    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+const KEEP_REJECTS: &[&str] = &["--rejects", "rejects.jsonl"];
+
+/// The column `n` of a result.
+fn column_n(output: &Ran) -> Vec<Value> {
+    output.rows().into_iter().map(|row| row["n"].clone()).collect()
 }
 
 #[test]
@@ -25,23 +46,25 @@ fn evicted_rows_are_kept_as_rejects() {
     let query = "SELECT k, SUM(v) AS total
         FROM TABLE(TUMBLE_BY(TABLE t PARTITION BY k, size => ROW_COUNT(3), partition_count => 2))
         GROUP BY k, window_id";
-    let (folder, lines) = (Folder::new(), "a,1,x\nb,2,y\na,4,x\nc,8,x\na,16,x\n");
-    let ran = run(&folder, "k STRING, v INT, note STRING", lines, "", query, &["--rejects", "rejects.jsonl"]);
-    assert_eq!(ran.rows(), [json!({"k": "a", "total": 21}), json!({"k": "c", "total": 8})]);
-    let [reject] = &rejects(&folder)[..] else { panic!("{}", ran.stderr) };
-    assert_eq!((&reject["reason"], &reject["row"]), (&json!("evicted"), &json!({"k": "b", "v": 2})));
+    let table = CsvTable::new("k STRING, v INT, note STRING", "a,1,x\nb,2,y\na,4,x\nc,8,x\na,16,x\n");
+    let output = table.run(query, KEEP_REJECTS);
+    assert_eq!(output.rows(), [json!({"k": "a", "total": 21}), json!({"k": "c", "total": 8})]);
+    let [reject] = &table.rejects()[..] else { panic!("{}", output.stderr) };
+    assert_eq!(reject["reason"], "evicted");
+    assert_eq!(reject["row"], json!({"k": "b", "v": 2}));
 }
 
 #[test]
 fn a_null_or_nan_delta_value_is_a_bad_record() {
     let query = "SELECT COUNT(*) AS n FROM TABLE(TUMBLE_BY(TABLE t, size => DELTA(v, 4))) GROUP BY window_id";
-    let (folder, columns) = (Folder::new(), "k STRING, v DOUBLE");
-    for lines in ["a,1\nb,\nc,2\n", "a,1\nb,NaN\nc,2\n"] {
-        run(&folder, columns, lines, "", query, &[]).fails(1, &["DELTA value v is null or NaN"]);
+    let columns = "k STRING, v DOUBLE";
+    for csv in ["a,1\nb,\nc,2\n", "a,1\nb,NaN\nc,2\n"] {
+        CsvTable::new(columns, csv).run(query, &[]).fails(1, &["DELTA value v is null or NaN"]);
     }
-    let (lines, lenient) = ("a,1\nb,\nc,NaN\nd,2\n", ", 'csv.ignore-parse-errors' = 'true'");
-    assert_eq!(counts(&run(&folder, columns, lines, lenient, query, &["--rejects", "rejects.jsonl"])), [2]);
-    let rejects = rejects(&folder);
+    let lenient =
+        CsvTable::with_options(columns, "a,1\nb,\nc,NaN\nd,2\n", ", 'csv.ignore-parse-errors' = 'true'");
+    assert_eq!(column_n(&lenient.run(query, KEEP_REJECTS)), [2]);
+    let rejects = lenient.rejects();
     assert_eq!(rejects.iter().map(|reject| &reject["row"]["k"]).collect::<Vec<_>>(), ["b", "c"]);
     assert!(rejects.iter().all(|reject| reject["reason"] == "unreadable"));
 }
@@ -62,14 +85,11 @@ fn a_delta_is_exact_in_every_type() {
             "2024-01-01 00:00:00\n2024-01-01 00:00:01\n2024-01-01 00:00:01.000001\n",
         ),
     ];
-    for (data_type, amount, lines) in cases {
+    for (data_type, amount, csv) in cases {
         let windows = format!("TUMBLE_BY(TABLE t, size => DELTA(v, {amount}), partial => FALSE)");
         let query = format!("SELECT COUNT(*) AS n FROM TABLE({windows}) GROUP BY window_id");
-        assert_eq!(
-            counts(&run(&Folder::new(), &format!("v {data_type}"), lines, "", &query, &[])),
-            [2],
-            "{data_type}"
-        );
+        let table = CsvTable::new(&format!("v {data_type}"), csv);
+        assert_eq!(column_n(&table.run(&query, &[])), [2], "{data_type}");
     }
 }
 
@@ -77,7 +97,7 @@ fn a_delta_is_exact_in_every_type() {
 fn a_filter_on_the_output_does_not_change_the_windows() {
     let query = "SELECT SUM(v) AS n FROM TABLE(TUMBLE_BY(TABLE t, size => ROW_COUNT(2)))
         WHERE v <> 2 GROUP BY window_id";
-    assert_eq!(counts(&run(&Folder::new(), "v INT", "1\n2\n3\n4\n", "", query, &[])), [1, 7]);
+    assert_eq!(column_n(&CsvTable::new("v INT", "1\n2\n3\n4\n").run(query, &[])), [1, 7]);
 }
 
 #[test]
@@ -103,10 +123,9 @@ fn arguments_that_do_not_apply_are_refused_by_name() {
         ),
         ("TUMBLE_BY((SELECT v AS window_id FROM t), size => ROW_COUNT(2))", "another name"),
     ];
+    let table = CsvTable::new("k STRING, v INT", "a,1\n");
     for (call, word) in cases {
-        let ran =
-            run(&Folder::new(), "k STRING, v INT", "a,1\n", "", &format!("SELECT * FROM TABLE({call})"), &[]);
-        ran.fails(2, &[word]);
+        table.run(&format!("SELECT * FROM TABLE({call})"), &[]).fails(2, &[word]);
     }
 }
 

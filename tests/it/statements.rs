@@ -1,41 +1,45 @@
-//! Scripts: table definitions, inserts, names, and what is refused.
+//! Tests of SQL scripts through the binary: table definitions, inserts, column names, errors and limits.
 
 use serde_json::json;
 
 use crate::command::{Folder, Ran};
 
-const T: &str = "CREATE TABLE t (k STRING, amount INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('path' = 't.csv');\n";
+const CREATE_T: &str = "CREATE TABLE t (k STRING, amount INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('path' = 't.csv');\n";
 
-fn folder() -> Folder {
+/// A folder with the file of the table `t`.
+fn folder_with_input() -> Folder {
     let folder = Folder::new();
     folder.write("t.csv", "a,1,2024-01-01 00:00:01\nb,2,2024-01-01 00:00:04\na,4,2024-01-01 00:00:12\n");
     folder
 }
 
-/// Runs `sql` on line 2, after the table `t`.
-fn run(folder: &Folder, sql: &str) -> Ran {
-    folder.run(&format!("{T}{sql}"), &["-p", "2"])
+/// Runs `sql` after the declaration of the table `t`. Errors locate the start of `sql` on line 2.
+fn run_after_create_t(folder: &Folder, sql: &str) -> Ran {
+    folder.run(&format!("{CREATE_T}{sql}"), &["-p", "2"])
 }
 
+/// Asserts that `sql`, which may read the table `t`, prints `lines` in any order. They must be sorted.
 #[track_caller]
-fn gives(sql: &str, lines: &[&str]) {
-    assert_eq!(run(&folder(), sql).lines(), lines, "{sql}");
+fn assert_lines(sql: &str, lines: &[&str]) {
+    assert_eq!(run_after_create_t(&folder_with_input(), sql).lines(), lines, "{sql}");
 }
 
 #[test]
 fn columns_get_flinks_names() {
-    gives(
+    assert_lines(
         "SELECT k, amount + 1, k, AMOUNT, t.K AS k FROM t WHERE Amount = 2",
         &[r#"{"k":"b","EXPR$1":3,"k0":"b","amount":2,"k1":"b"}"#],
     );
-    gives("SELECT *, 7 FROM (VALUES (1, 'x'))", &[r#"{"EXPR$0":1,"EXPR$1":"x","EXPR$2":7}"#]);
-    gives("SELECT a, A FROM (VALUES (1, 2)) v (a, A)", &[r#"{"a":1,"A":2}"#]);
-    run(&folder(), "SELECT `AMOUNT` FROM t").fails(2, &["unknown column 'AMOUNT'", "did you mean 'amount'?"]);
-    run(&folder(), "SELECT AB FROM (VALUES (1, 2)) v (ab, Ab)").fails(2, &["unknown column 'AB'"]);
+    assert_lines("SELECT *, 7 FROM (VALUES (1, 'x'))", &[r#"{"EXPR$0":1,"EXPR$1":"x","EXPR$2":7}"#]);
+    assert_lines("SELECT a, A FROM (VALUES (1, 2)) v (a, A)", &[r#"{"a":1,"A":2}"#]);
+    run_after_create_t(&folder_with_input(), "SELECT `AMOUNT` FROM t")
+        .fails(2, &["unknown column 'AMOUNT'", "did you mean 'amount'?"]);
+    run_after_create_t(&folder_with_input(), "SELECT AB FROM (VALUES (1, 2)) v (ab, Ab)")
+        .fails(2, &["unknown column 'AB'"]);
 }
 
 #[test]
-fn every_spelling_of_a_window_gives_the_same_rows() {
+fn every_syntax_for_a_window_has_the_same_result() {
     let select = "SELECT window_end, SUM(amount) AS total";
     let group = "GROUP BY window_start, window_end";
     let ten = "INTERVAL '10' SECOND";
@@ -61,27 +65,31 @@ fn every_spelling_of_a_window_gives_the_same_rows() {
         r#"{"window_end":"2024-01-01 00:00:10","total":3}"#,
         r#"{"window_end":"2024-01-01 00:00:20","total":4}"#,
     ];
-    spellings.iter().for_each(|sql| gives(sql, &lines));
+    for sql in &spellings {
+        assert_lines(sql, &lines);
+    }
 }
 
 #[test]
 fn a_filtered_row_does_not_bridge_grouped_sessions() {
     let sessions =
         "SELECT SUM(amount) AS total FROM t WHERE k = 'a' GROUP BY SESSION(ts, INTERVAL '9' SECOND)";
-    gives(sessions, &[r#"{"total":1}"#, r#"{"total":4}"#]);
+    assert_lines(sessions, &[r#"{"total":1}"#, r#"{"total":4}"#]);
 }
 
 #[test]
 fn a_using_column_is_shown_once_and_first() {
-    let windows = |filter| {
+    let side = |column: &str, amount: i32| {
         format!(
-            "(SELECT amount AS {filter}, window_start, window_end FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' SECOND)"
+            "(SELECT amount AS {column}, window_start, window_end
+              FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' SECOND) WHERE amount = {amount})"
         )
     };
-    let (left, right) = (windows("l"), windows("r"));
-    gives(
+    assert_lines(
         &format!(
-            "SELECT * FROM {left} WHERE amount = 1) FULL JOIN {right} WHERE amount = 2) USING (window_start, window_end)"
+            "SELECT * FROM {} FULL JOIN {} USING (window_start, window_end)",
+            side("l", 1),
+            side("r", 2)
         ),
         &[
             r#"{"window_start":"2024-01-01 00:00:01","window_end":"2024-01-01 00:00:02","l":1,"r":null}"#,
@@ -91,14 +99,14 @@ fn a_using_column_is_shown_once_and_first() {
 }
 
 #[test]
-fn collections_give_their_elements_fields_keys_and_values() {
-    let folder = folder();
+fn collections_expose_their_elements_fields_keys_and_values() {
+    let folder = folder_with_input();
     folder.write(
         "n.json",
         "{\"id\":1,\"xs\":[5,6],\"rs\":[{\"a\":1,\"b\":\"x\"}],\"m\":{\"p\":2}}\n{\"id\":2,\"xs\":[]}\n",
     );
     let table = "CREATE TABLE n (id INT, xs ARRAY<INT>, rs ARRAY<ROW<a INT, b STRING>>, m MAP<STRING, INT>) WITH ('path' = 'n.json');";
-    let rows = |query: &str| run(&folder, &format!("{table}{query}")).rows();
+    let rows = |query: &str| run_after_create_t(&folder, &format!("{table}{query}")).rows();
     assert_eq!(
         rows("SELECT n.RS[1].b AS b FROM n WHERE id IS DISTINCT FROM 2 AND id > 0"),
         [json!({"b": "x"})]
@@ -116,7 +124,7 @@ fn collections_give_their_elements_fields_keys_and_values() {
 
 #[test]
 fn inserts_fill_their_sink_by_position_list_and_partition() {
-    gives(
+    assert_lines(
         "CREATE TABLE s (a INT, p STRING, twice AS a * 2, b BIGINT) PARTITIONED BY (p) WITH ('path' = 's', 'format' = 'json');
          INSERT INTO s VALUES (0, 'x', 0), (1, 'kept', 1);
          INSERT OVERWRITE s PARTITION (p = 'x') VALUES (2, 3);
@@ -140,29 +148,29 @@ fn a_statement_waits_only_for_files_that_are_still_to_be_written() {
                   INSERT INTO s SELECT k, amount * 2 AS twice FROM t;
                   CREATE VIEW v AS SELECT twice FROM './s/*.parquet';
                   SELECT * FROM v WHERE twice > 4;";
-    gives(script, &[r#"{"twice":8}"#]);
-    let folder = folder();
-    run(&folder, &format!("{script} SELECT amuont FROM t")).fails(2, &["-e:5:", "amuont"]);
+    assert_lines(script, &[r#"{"twice":8}"#]);
+    let folder = folder_with_input();
+    run_after_create_t(&folder, &format!("{script} SELECT amuont FROM t")).fails(2, &["-e:5:", "amuont"]);
     assert!(!folder.path("s").exists());
 }
 
 #[test]
 fn like_and_hints_change_only_what_they_name() {
-    let folder = folder();
+    let folder = folder_with_input();
     folder.write("u.csv", "z,9,2024-01-01 00:00:00\n");
-    let ran = run(
+    let output = run_after_create_t(
         &folder,
         "CREATE TABLE u (half AS amount / 2) WITH ('path' = 'u.csv') LIKE t;
          SELECT half FROM u UNION ALL SELECT half + 10 FROM u /*+ OPTIONS('path' = 't.csv') */ AS x WHERE x.k = 'b'",
     );
-    assert_eq!(ran.lines(), [r#"{"half":11}"#, r#"{"half":4}"#]);
-    run(&folder, "CREATE TABLE u WITH ('path' = 'u.csv') LIKE t (INCLUDING OPTIONS)")
+    assert_eq!(output.lines(), [r#"{"half":11}"#, r#"{"half":4}"#]);
+    run_after_create_t(&folder, "CREATE TABLE u WITH ('path' = 'u.csv') LIKE t (INCLUDING OPTIONS)")
         .fails(2, &["'path'", "LIKE"]);
 }
 
 #[test]
 fn the_catalog_can_be_listed_and_dropped() {
-    gives(
+    assert_lines(
         "CREATE VIEW v (n) AS SELECT amount FROM t; CREATE VIEW w AS SELECT 1; DROP VIEW w; DROP TABLE IF EXISTS x;
          CREATE TABLE IF NOT EXISTS t (other INT); SHOW TABLES; DESCRIBE v",
         &[
@@ -174,11 +182,11 @@ fn the_catalog_can_be_listed_and_dropped() {
 }
 
 #[test]
-fn a_mistake_is_shown_where_it_is() {
-    let folder = folder();
-    let ran = run(&folder, "SELECT k,\n\tamuont FROM t");
+fn an_error_points_at_its_line_and_column() {
+    let folder = folder_with_input();
+    let output = run_after_create_t(&folder, "SELECT k,\n\tamuont FROM t");
     assert_eq!(
-        ran.stderr,
+        output.stderr,
         "error: unknown column 'amuont'\n  --> -e:3:2\n   |\n 3 |  amuont FROM t\n   |  ^^^^^^\nhelp: did you mean 'amount'?\n"
     );
     for (sql, words) in [
@@ -206,13 +214,13 @@ fn a_mistake_is_shown_where_it_is() {
             ["2:8", "same arguments"],
         ),
     ] {
-        run(&folder, sql).fails(2, &words);
+        run_after_create_t(&folder, sql).fails(2, &words);
     }
 }
 
 #[test]
-fn what_is_not_built_is_refused_by_name() {
-    let folder = folder();
+fn unsupported_syntax_is_refused_by_name() {
+    let folder = folder_with_input();
     for (sql, name) in [
         ("SELECT * FROM t MATCH_RECOGNIZE (PATTERN (A) DEFINE A AS TRUE)", "MATCH_RECOGNIZE"),
         ("SELECT * FROM t TABLESAMPLE BERNOULLI (10)", "TABLESAMPLE"),
@@ -227,13 +235,13 @@ fn what_is_not_built_is_refused_by_name() {
         ("DELETE FROM t", "DELETE"),
         ("CREATE FUNCTION f AS 'a.B'", "CREATE FUNCTION"),
     ] {
-        run(&folder, sql).fails(2, &[&format!("{name} is not supported"), "-e:2:"]);
+        run_after_create_t(&folder, sql).fails(2, &[&format!("{name} is not supported"), "-e:2:"]);
     }
 }
 
 #[test]
 fn an_error_shows_no_secret() {
-    let folder = folder();
+    let folder = folder_with_input();
     for options in [
         "'connector' = 'kafak', 'properties.sasl.password' = 'hunter2'",
         "'properties.sasl.password' 'hunter2'",
@@ -241,19 +249,18 @@ fn an_error_shows_no_secret() {
         "'properties.sasl.password' = 'hunter2",
         "'connector' = 'print', 'tokn' = '${SECRET}'",
     ] {
-        let ran =
+        let output =
             folder.run(&format!("CREATE TABLE k (a INT) WITH ({options})"), &["--var", "SECRET=hunter2"]);
-        ran.fails(2, &["CREATE TABLE k"]);
-        assert!(!ran.stderr.contains("hunter2"), "{}", ran.stderr);
+        output.fails(2, &["CREATE TABLE k"]);
+        assert!(!output.stderr.contains("hunter2"), "{}", output.stderr);
     }
 }
 
 #[test]
 fn a_script_past_a_limit_is_refused_and_one_within_it_runs() {
-    let folder = folder();
-    let from_file = |sql: String| -> Ran {
-        folder.write("job.sql", format!("{T}{sql}")).command(&["run", "job.sql"]).output().unwrap().into()
-    };
+    let folder = folder_with_input();
+    let run_from_file =
+        |sql: String| folder.write("job.sql", format!("{CREATE_T}{sql}")).sakia(&["run", "job.sql"]);
     let doubling: String = (1..40)
         .map(|n| format!("CREATE VIEW v{n} AS SELECT * FROM v{0} UNION ALL SELECT * FROM v{0};", n - 1))
         .collect();
@@ -271,22 +278,22 @@ fn a_script_past_a_limit_is_refused_and_one_within_it_runs() {
             .to_owned(),
         " ".repeat(5 << 20),
     ] {
-        from_file(sql).fails(2, &["above the limit"]);
+        run_from_file(sql).fails(2, &["above the limit"]);
     }
-    from_file(format!("SELECT {}1 +", "SUBSTRING(".repeat(60))).fails(2, &["job.sql:2:"]);
+    run_from_file(format!("SELECT {}1 +", "SUBSTRING(".repeat(60))).fails(2, &["job.sql:2:"]);
     for prefix in ["NOT ", "INTERVAL "] {
-        from_file(format!("SELECT {}TRUE", prefix.repeat(20_000))).fails(2, &["job.sql:2:"]);
+        run_from_file(format!("SELECT {}TRUE", prefix.repeat(20_000))).fails(2, &["job.sql:2:"]);
     }
     let chain = format!("SELECT amount{} AS n FROM t WHERE amount = 2", " + amount".repeat(49));
-    assert_eq!(from_file(chain).lines(), [r#"{"n":100}"#]);
+    assert_eq!(run_from_file(chain).lines(), [r#"{"n":100}"#]);
 }
 
 #[test]
 fn columns_that_are_only_sorted_by_are_planned_in_the_order_of_the_keys() {
     let query = "SELECT a FROM (VALUES (1, 2, 3, 4, 5, 6)) t(a, b, c, d, e, f) ORDER BY f + d + b + e + c";
-    let explain = || Folder::new().command(&["explain", "-e", query]).output().unwrap();
+    let explain = || Folder::new().sakia(&["explain", "-e", query]);
     let first = explain();
-    assert!(first.status.success());
+    assert_eq!(first.status, Some(0));
     for _ in 0..4 {
         assert_eq!(explain().stdout, first.stdout);
     }

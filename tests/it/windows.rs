@@ -1,25 +1,23 @@
-//! Windows, watermarks and late rows, as the binary shows them.
+//! Tests of windows, watermarks and late rows through the binary.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::command::Folder;
 
 const STREAMING: [&str; 2] = ["--set", "execution.runtime-mode=streaming"];
 
-fn table(options: &str) -> String {
+/// Declares the table `t` over `t.csv` with further `options`, and the view `w` of its rows in tumbling windows.
+fn table_and_windows(options: &str) -> String {
     format!(
         "CREATE TABLE t (k STRING, v INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('path' = 't.csv' {options});
          CREATE VIEW w AS SELECT * FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '10' SECOND);"
     )
 }
 
-fn report(folder: &Folder) -> Value {
-    serde_json::from_slice(&std::fs::read(folder.path("report")).unwrap()).unwrap()
-}
-
 #[test]
 fn the_readme_job_shows_the_worst_hours() {
-    let (folder, root) = (Folder::new(), std::path::Path::new(env!("CARGO_MANIFEST_DIR")));
+    let folder = Folder::new();
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
     std::os::unix::fs::symlink(root.join("testdata"), folder.path("testdata")).unwrap();
     let script = std::fs::read_to_string(root.join("sql/hourly_delays.sql")).unwrap();
     for _ in 0..2 {
@@ -33,26 +31,29 @@ fn the_readme_job_shows_the_worst_hours() {
 fn a_late_row_is_counted_shown_and_kept_whole() {
     let folder = Folder::new();
     folder.write("t.csv", "a,1,2024-01-01 12:00:01\nb,2,2024-01-01 12:00:12\nc,4,2024-01-01 12:00:03\n");
-    let sql = table("") + "SELECT SUM(v) AS v FROM w GROUP BY window_start, window_end";
-    let ran =
+    let sql = table_and_windows("") + "SELECT SUM(v) AS v FROM w GROUP BY window_start, window_end";
+    let output =
         folder.run(&sql, &[&STREAMING[..], &["--rejects", "late.jsonl", "--report", "report"]].concat());
-    assert_eq!(ran.rows(), [json!({"v": 1}), json!({"v": 2})]);
-    assert!(ran.stderr.contains("t.csv:3"), "{}", ran.stderr);
-    assert_eq!(report(&folder)["late_rows"], 1);
-    let kept: Value = serde_json::from_slice(&std::fs::read(folder.path("late.jsonl")).unwrap()).unwrap();
+    assert_eq!(output.rows(), [json!({"v": 1}), json!({"v": 2})]);
+    assert!(output.stderr.contains("t.csv:3"), "{}", output.stderr);
+    assert_eq!(folder.read_json("report")["late_rows"], 1);
+    let kept = folder.read_json("late.jsonl");
     let row = json!({"k": "c", "v": 4, "ts": "2024-01-01 12:00:03"});
     assert_eq!(kept, json!({"reason": "late", "table": "t", "position": "t.csv:3", "row": row}));
 }
 
 #[test]
-fn a_hundred_rows_far_ahead_are_a_real_gap() {
-    for (ahead, late) in [(99, 0), (100, 1)] {
-        let (folder, early) = (Folder::new(), "a,1,2024-01-01 12:00:01\n");
-        folder.write("t.csv", [early, &"a,1,2024-06-01 00:00:00\n".repeat(ahead), early].concat());
-        let sql = table(", 'watermark.max-jump' = '1h'")
+fn max_jump_lets_the_watermark_jump_only_after_a_hundred_rows_far_ahead() {
+    let early_row = "a,1,2024-01-01 12:00:01\n";
+    let far_ahead_row = "a,1,2024-06-01 00:00:00\n";
+    for (rows_ahead, late_rows) in [(99, 0), (100, 1)] {
+        let folder = Folder::new();
+        folder.write("t.csv", [early_row, &far_ahead_row.repeat(rows_ahead), early_row].concat());
+        let sql = table_and_windows(", 'watermark.max-jump' = '1h'")
             + "SELECT COUNT(*) FROM w GROUP BY window_start, window_end";
-        let ran = folder.run(&sql, &[&STREAMING[..], &["--report", "report"]].concat());
-        assert_eq!((ran.rows().len(), &report(&folder)["late_rows"]), (2, &json!(late)));
+        let output = folder.run(&sql, &[&STREAMING[..], &["--report", "report"]].concat());
+        assert_eq!(output.rows().len(), 2);
+        assert_eq!(folder.read_json("report")["late_rows"], late_rows);
     }
 }
 
@@ -64,19 +65,20 @@ fn a_backfill_closes_windows_as_it_goes() {
         "CREATE TABLE days (departure TIMESTAMP(3), tailnum STRING, d STRING) PARTITIONED BY (d) WITH ('path' = 'days', 'format' = 'parquet');
          INSERT INTO days SELECT departure, tailnum, CAST(DAYOFMONTH(departure) AS STRING) FROM '{flights}'"
     );
-    folder.run(&by_day, &[]).lines();
+    folder.run(&by_day, &[]).fails(0, &[]);
     // The folders sort as 1, 10, 11 … 2, 20, so the files are out of time order.
-    let peak = |time: &str| {
+    let peak_state_bytes = |time: &str| {
         let sql = format!(
             "WITH f AS (SELECT {time} AS ts, tailnum FROM 'days')
              SELECT SUM(n) AS n FROM (SELECT COUNT(*) AS n FROM TUMBLE(TABLE f, DESCRIPTOR(ts), INTERVAL '1' HOUR)
                                       GROUP BY tailnum, window_start, window_end)"
         );
-        let ran = folder.run(&sql, &["--set", "sakia.micro-batch.max-rows=1000", "--report", "report"]);
-        assert_eq!(ran.rows(), [json!({"n": 27_004})]);
-        report(&folder)["peak_state_bytes"].as_u64().unwrap()
+        let output = folder.run(&sql, &["--set", "sakia.micro-batch.max-rows=1000", "--report", "report"]);
+        assert_eq!(output.rows(), [json!({"n": 27_004})]);
+        folder.read_json("report")["peak_state_bytes"].as_u64().unwrap()
     };
-    assert!(peak("departure") * 5 < peak("departure + INTERVAL '1' SECOND"));
+    // Only a plain column has Parquet statistics that can advance the watermark.
+    assert!(peak_state_bytes("departure") * 5 < peak_state_bytes("departure + INTERVAL '1' SECOND"));
 }
 
 #[test]
@@ -86,8 +88,13 @@ fn tables_listed_with_commas_join_within_their_windows() {
     let sql = "SELECT a.v + b.v + c.v AS v FROM w a, w b, w c WHERE a.v < b.v AND b.v < c.v
                AND a.window_start = c.window_start AND a.window_end = c.window_end
                AND b.window_start = c.window_start AND b.window_end = c.window_end";
-    assert_eq!(folder.run(&(table("") + sql), &STREAMING).rows(), [json!({"v": 6})]);
-    assert!(!folder.run(&format!("{} EXPLAIN {sql}", table("")), &STREAMING).stdout.contains("for ever"));
+    assert_eq!(folder.run(&(table_and_windows("") + sql), &STREAMING).rows(), [json!({"v": 6})]);
+    assert!(
+        !folder
+            .run(&format!("{} EXPLAIN {sql}", table_and_windows("")), &STREAMING)
+            .stdout
+            .contains("for ever")
+    );
 }
 
 #[test]
@@ -99,17 +106,19 @@ fn a_random_filter_does_not_move_where_sessions_end() {
     );
     let sql = "SELECT DISTINCT window_start, window_end FROM SESSION(TABLE t, DESCRIPTOR(ts), INTERVAL '1' SECOND) WHERE RAND() < 0.5";
     let whole = json!({"window_start": "2024-01-01 12:00:00", "window_end": "2024-01-01 12:01:00"});
-    assert_eq!(folder.run(&(table("") + sql), &[]).rows(), [whole]);
+    assert_eq!(folder.run(&(table_and_windows("") + sql), &[]).rows(), [whole]);
 }
 
 #[test]
-fn a_lone_rollup_or_cube_gives_every_set() {
+fn a_lone_rollup_or_cube_emits_every_grouping_set() {
     let folder = Folder::new();
     folder.write("t.csv", "a,1,2024-01-01 12:00:01\nb,1,2024-01-01 12:00:02\n");
     for (sets, rows) in [("ROLLUP", 5), ("CUBE", 6)] {
-        let ran = folder
-            .run(&format!("{} SELECT k, v, COUNT(*) AS n FROM t GROUP BY {sets}(k, v)", table("")), &[]);
-        assert_eq!(ran.rows().len(), rows);
-        assert!(ran.rows().contains(&json!({"k": null, "v": null, "n": 2})));
+        let output = folder.run(
+            &format!("{} SELECT k, v, COUNT(*) AS n FROM t GROUP BY {sets}(k, v)", table_and_windows("")),
+            &[],
+        );
+        assert_eq!(output.rows().len(), rows);
+        assert!(output.rows().contains(&json!({"k": null, "v": null, "n": 2})));
     }
 }

@@ -9,15 +9,20 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
-use crate::case::Case;
+use crate::case::SqlCase;
 
 /// A printed row: its `_op`, and its other values in the order of their columns, as a JSON array.
-struct Change {
+struct PrintedRow {
     op: String,
     row: Value,
 }
 
-pub fn check(case: &Case, printed: &str) -> Result<(), Failed> {
+/// Two floating-point numbers are the same if they differ by at most one of these.
+const RELATIVE_TOLERANCE: f64 = 1e-9;
+const ABSOLUTE_TOLERANCE: f64 = 1e-12;
+
+/// Checks that the changelog `printed`, a JSON object on each line, adds up to the rows that `case` expects.
+pub fn check(case: &SqlCase, printed: &str) -> Result<(), Failed> {
     let mut actual = apply_changes(printed, case.append_only)?;
     let lines = case.rows.as_deref().unwrap_or_default().lines().filter(|line| !line.trim().is_empty());
     let mut expected = lines.map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
@@ -27,24 +32,24 @@ pub fn check(case: &Case, printed: &str) -> Result<(), Failed> {
         }
         return Err(format!("got {}", Value::from(actual)).into());
     }
-    expected.retain(|row| !remove(&mut actual, row));
+    expected.retain(|row| !remove_one(&mut actual, row));
     if expected.is_empty() && actual.is_empty() {
         return Ok(());
     }
     Err(format!("missing {}, extra {}", Value::from(expected), Value::from(actual)).into())
 }
 
-/// The table that a changelog leaves.
+/// The rows that remain after the changelog `printed` is applied to an empty table.
 fn apply_changes(printed: &str, append_only: bool) -> Result<Vec<Value>, Failed> {
     let mut rows = Vec::new();
     for line in printed.lines() {
-        let Change { op, row } = serde_json::from_str(line)?;
+        let PrintedRow { op, row } = serde_json::from_str(line)?;
         if append_only && op != "+I" {
             return Err(format!("{op} {row} in a result that must be append-only").into());
         }
         if op.starts_with('+') {
             rows.push(row);
-        } else if !remove(&mut rows, &row) {
+        } else if !remove_one(&mut rows, &row) {
             return Err(format!("{op} of a row that is not there: {row}").into());
         }
     }
@@ -52,7 +57,7 @@ fn apply_changes(printed: &str, append_only: bool) -> Result<Vec<Value>, Failed>
 }
 
 /// Removes one row that is the same as `wanted`, and returns whether there was one.
-fn remove(rows: &mut Vec<Value>, wanted: &Value) -> bool {
+fn remove_one(rows: &mut Vec<Value>, wanted: &Value) -> bool {
     let Some(index) = rows.iter().position(|row| is_same(row, wanted)) else { return false };
     rows.remove(index);
     true
@@ -72,7 +77,8 @@ fn is_same(a: &Value, b: &Value) -> bool {
         (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => {
             let a = a.as_f64().unwrap();
             let b = b.as_f64().unwrap();
-            (a - b).abs() <= (1e-9 * a.abs().max(b.abs())).max(1e-12)
+            let tolerance = f64::max(RELATIVE_TOLERANCE * a.abs().max(b.abs()), ABSOLUTE_TOLERANCE);
+            (a - b).abs() <= tolerance
         }
         (Value::String(a), Value::String(b)) => normalize_time(a) == normalize_time(b),
         _ => a == b,
@@ -91,22 +97,23 @@ fn normalize_time(text: &str) -> String {
 }
 
 /// `serde_json::Map` would sort the columns by name, so the object's entries are read one by one.
-impl<'de> Deserialize<'de> for Change {
+impl<'de> Deserialize<'de> for PrintedRow {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(ChangeVisitor)
+        deserializer.deserialize_map(PrintedRowVisitor)
     }
 }
 
-struct ChangeVisitor;
+/// Reads a JSON object as a [`PrintedRow`]. A row without `_op` is an insert.
+struct PrintedRowVisitor;
 
-impl<'de> Visitor<'de> for ChangeVisitor {
-    type Value = Change;
+impl<'de> Visitor<'de> for PrintedRowVisitor {
+    type Value = PrintedRow;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("a row as a JSON object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Change, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<PrintedRow, A::Error> {
         let mut op = "+I".to_owned();
         let mut values = Vec::new();
         while let Some(name) = entries.next_key::<String>()? {
@@ -116,6 +123,6 @@ impl<'de> Visitor<'de> for ChangeVisitor {
                 values.push(entries.next_value()?);
             }
         }
-        Ok(Change { op, row: Value::Array(values) })
+        Ok(PrintedRow { op, row: Value::Array(values) })
     }
 }

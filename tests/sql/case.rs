@@ -7,34 +7,47 @@ use encoding_rs::Encoding;
 use libtest_mimic::Failed;
 use serde::Deserialize;
 
+/// One TOML file of `sql/tests`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CaseFile {
-    case: Vec<Case>,
+    case: Vec<SqlCase>,
 }
 
+/// A script, its input files, and the rows or the error that it must produce.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Case {
+pub struct SqlCase {
     pub name: String,
+    /// What the case shows. It is printed if the case fails.
     pub about: String,
     #[expect(dead_code, reason = "it is for the reader of the case")]
     oracle: Oracle,
     pub sql: String,
+    /// The runtime modes in which the case is run.
     #[serde(default = "both_modes")]
     pub modes: Vec<String>,
+    /// The contents of each text input, by file name.
     #[serde(default)]
     files: BTreeMap<String, String>,
+    /// The encoding in which `files` are written. The default is UTF-8.
     encoding: Option<String>,
+    /// The DuckDB query that produces each Parquet input, by file name.
     #[serde(default)]
     parquet: BTreeMap<String, String>,
+    /// A script that reads what `sql` wrote. If there is one, `rows` is its result.
     pub read_back: Option<String>,
+    /// The expected result, as a JSON array on each line.
     pub rows: Option<String>,
+    /// Whether the result must have the order of `rows`.
     #[serde(default)]
     pub ordered: bool,
+    /// Whether the result may hold only inserts.
     #[serde(default)]
     pub append_only: bool,
+    /// Words that the expected error must contain.
     pub error: Option<Vec<String>>,
+    /// Expected totals of the run's report, by name.
     #[serde(default)]
     pub report: BTreeMap<String, u64>,
 }
@@ -56,7 +69,7 @@ fn case_folder() -> PathBuf {
 }
 
 /// Every case, named `file::case`.
-pub fn load_all() -> Vec<Case> {
+pub fn load_all() -> Vec<SqlCase> {
     let mut paths: Vec<PathBuf> =
         std::fs::read_dir(case_folder()).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));
@@ -77,13 +90,14 @@ pub fn load_all() -> Vec<Case> {
     cases
 }
 
-impl Case {
+impl SqlCase {
+    /// Writes the case's text and Parquet files into `folder`.
     pub fn write_inputs(&self, folder: &Path) -> Result<(), Failed> {
         for (name, text) in &self.files {
-            write(&folder.join(name), &self.encode(text)?)?;
+            write_file(&folder.join(name), &self.encode(text)?)?;
         }
         for (name, query) in &self.parquet {
-            write(&folder.join(name), &parquet_file(query)?)?;
+            write_file(&folder.join(name), &parquet_file(query)?)?;
         }
         Ok(())
     }
@@ -94,7 +108,8 @@ impl Case {
             "utf-16" => Ok(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
             label => {
                 let encoding = Encoding::for_label(label.as_bytes()).ok_or("the encoding is unknown")?;
-                Ok(encoding.encode(text).0.into_owned())
+                let (bytes, _, _) = encoding.encode(text);
+                Ok(bytes.into_owned())
             }
         }
     }
@@ -109,7 +124,7 @@ fn parquet_file(query: &str) -> Result<Vec<u8>, Failed> {
         .map_err(|error| format!("{}: {error}; run sql/tests/make_parquet.py", path.display()).into())
 }
 
-fn write(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+fn write_file(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     std::fs::create_dir_all(path.parent().unwrap())?;
     std::fs::write(path, bytes)
 }

@@ -1,6 +1,6 @@
 //! Runs the cases in `sql/tests` through the `sakia` binary. `sql/tests/README.md` describes their format.
 //!
-//! Each case is one test, which must give its answer in each of its modes and in each of [`SHAPES`].
+//! Each case is one test, which must produce its answer in each of its modes and in each of [`PARTITIONINGS`].
 
 mod answer;
 mod case;
@@ -12,49 +12,54 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use case::Case;
+use case::SqlCase;
 
-/// How a job's input is cut up. No answer may depend on it.
+/// How a job's input is divided among partitions and micro-batches. No answer may depend on that.
 #[derive(Debug)]
-struct Shape {
+struct Partitioning {
     parallelism: usize,
     micro_batch_rows: Option<usize>,
 }
 
-const SHAPES: [Shape; 3] = [
-    Shape { parallelism: 1, micro_batch_rows: None },
-    Shape { parallelism: 3, micro_batch_rows: Some(1) },
-    Shape { parallelism: 2, micro_batch_rows: Some(3) },
+const PARTITIONINGS: [Partitioning; 3] = [
+    Partitioning { parallelism: 1, micro_batch_rows: None },
+    Partitioning { parallelism: 3, micro_batch_rows: Some(1) },
+    Partitioning { parallelism: 2, micro_batch_rows: Some(3) },
 ];
 
-const REPORT: &str = "_report.json";
+const REPORT_FILE: &str = "_report.json";
 
 fn main() {
-    let trial = |case: Case| Trial::test(case.name.clone(), move || run_in_every_shape(&case));
+    let trial = |case: SqlCase| Trial::test(case.name.clone(), move || run_in_every_configuration(&case));
     let trials = case::load_all().into_iter().map(trial).collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }
 
-fn run_in_every_shape(case: &Case) -> Result<(), Failed> {
+fn run_in_every_configuration(case: &SqlCase) -> Result<(), Failed> {
     for mode in &case.modes {
-        for shape in &SHAPES {
-            run(case, mode, shape).map_err(|fault| {
-                format!("{}\n{}\nin {mode} mode, {shape:?}", case.about, fault.message().unwrap_or_default())
+        for partitioning in &PARTITIONINGS {
+            run_once(case, mode, partitioning).map_err(|failure| {
+                format!(
+                    "{}\n{}\nin {mode} mode, {partitioning:?}",
+                    case.about,
+                    failure.message().unwrap_or_default()
+                )
             })?;
         }
     }
     Ok(())
 }
 
-fn run(case: &Case, mode: &str, shape: &Shape) -> Result<(), Failed> {
+/// Runs `case` once, in a new folder, and checks its rows or its error, and its report.
+fn run_once(case: &SqlCase, mode: &str, partitioning: &Partitioning) -> Result<(), Failed> {
     let temporary = TempDir::with_prefix("sakia-case")?;
     let folder = temporary.path();
     case.write_inputs(folder)?;
 
-    let mut command = sakia(&case.sql, folder);
-    command.args(["--report", REPORT, "--parallelism", &shape.parallelism.to_string()]);
+    let mut command = run_command(&case.sql, folder);
+    command.args(["--report", REPORT_FILE, "--parallelism", &partitioning.parallelism.to_string()]);
     command.args(["--set", &format!("execution.runtime-mode={mode}")]);
-    if let Some(rows) = shape.micro_batch_rows {
+    if let Some(rows) = partitioning.micro_batch_rows {
         command.args(["--set", &format!("sakia.micro-batch.max-rows={rows}")]);
     }
     if let Ok(workers) = std::env::var("SAKIA_TEST_WORKERS") {
@@ -67,14 +72,15 @@ fn run(case: &Case, mode: &str, shape: &Shape) -> Result<(), Failed> {
     } else {
         let mut printed = stdout_of(output)?;
         if let Some(query) = &case.read_back {
-            printed = stdout_of(sakia(query, folder).output()?)?;
+            printed = stdout_of(run_command(query, folder).output()?)?;
         }
         answer::check(case, &printed)?;
     }
     check_report(case, folder)
 }
 
-fn sakia(script: &str, folder: &Path) -> Command {
+/// The command that runs `script` in `folder`, which is what `${DIR}` in the script stands for.
+fn run_command(script: &str, folder: &Path) -> Command {
     let script = script.replace("${DIR}", &folder.to_string_lossy());
     let mut command = Command::new(env!("CARGO_BIN_EXE_sakia"));
     command.args(["run", "--format", "json", &format!("-e={script}")]);
@@ -82,6 +88,7 @@ fn sakia(script: &str, folder: &Path) -> Command {
     command
 }
 
+/// The standard output of a run that must have succeeded.
 fn stdout_of(output: Output) -> Result<String, Failed> {
     if !output.status.success() {
         return Err(format!("{}: {}", output.status, String::from_utf8_lossy(&output.stderr)).into());
@@ -89,6 +96,7 @@ fn stdout_of(output: Output) -> Result<String, Failed> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
+/// Checks that a run failed without a panic, and that its message has each of `words` outside the folder's name.
 fn check_refusal(output: &Output, words: &[String], folder: &Path) -> Result<(), Failed> {
     let message = String::from_utf8_lossy(&output.stderr).replace(&*folder.to_string_lossy(), "");
     if !matches!(output.status.code(), Some(1 | 2)) || message.contains("panicked") {
@@ -100,11 +108,12 @@ fn check_refusal(output: &Output, words: &[String], folder: &Path) -> Result<(),
     }
 }
 
-fn check_report(case: &Case, folder: &Path) -> Result<(), Failed> {
+/// Checks the totals in the run's report that the case names.
+fn check_report(case: &SqlCase, folder: &Path) -> Result<(), Failed> {
     if case.report.is_empty() {
         return Ok(());
     }
-    let report: Value = serde_json::from_slice(&std::fs::read(folder.join(REPORT))?)?;
+    let report: Value = serde_json::from_slice(&std::fs::read(folder.join(REPORT_FILE))?)?;
     match case.report.iter().find(|(name, total)| report[name.as_str()] != **total) {
         Some((name, total)) => Err(format!("{name} is {}, not {total}", report[name.as_str()]).into()),
         None => Ok(()),

@@ -5,7 +5,7 @@ use arrow::datatypes::Field;
 use unicode_width::UnicodeWidthStr;
 
 use crate::Result;
-use crate::format::write::display_strings;
+use crate::format::display_strings;
 
 /// The column's name, then each of its values.
 pub fn column_cells(field: &Field, column: &ArrayRef) -> Result<Vec<String>> {

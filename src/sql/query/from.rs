@@ -14,7 +14,7 @@ use super::scope::{FromRelation, NameScope};
 use super::table_function::plan_table_function;
 use super::unnest::plan_unnest_join;
 use super::unsupported;
-use super::using::{JoinCondition, natural_condition, using_condition};
+use super::using::{ExpandedConstraint, natural_condition, using_condition};
 use crate::Error;
 use crate::plan::logical::temporal::TemporalJoinNode;
 use crate::sql::error::{SqlError, SqlResult};
@@ -29,12 +29,12 @@ struct JoinOperand {
 }
 
 /// The type of a join, and its `ON`, `USING` or `NATURAL`.
-struct JoinClause {
+struct JoinSyntax {
     join_type: JoinType,
     constraint: JoinConstraint,
 }
 
-impl JoinClause {
+impl JoinSyntax {
     /// What a comma in `FROM` stands for.
     const CROSS: Self = Self { join_type: JoinType::Inner, constraint: JoinConstraint::None };
 
@@ -60,14 +60,14 @@ impl JoinClause {
         }
     }
 
-    fn into_condition(self, left: &NameScope, right: &NameScope) -> SqlResult<JoinCondition> {
+    fn into_condition(self, left: &NameScope, right: &NameScope) -> SqlResult<ExpandedConstraint> {
         match self.constraint {
             JoinConstraint::On(predicate) => {
-                Ok(JoinCondition { predicate: Some(predicate), using_columns: Vec::new() })
+                Ok(ExpandedConstraint { predicate: Some(predicate), using_columns: Vec::new() })
             }
             JoinConstraint::Using(names) => using_condition(left, right, &names, self.join_type),
             JoinConstraint::Natural => natural_condition(left, right, self.join_type),
-            JoinConstraint::None if self.join_type == JoinType::Inner => Ok(JoinCondition::default()),
+            JoinConstraint::None if self.join_type == JoinType::Inner => Ok(ExpandedConstraint::default()),
             JoinConstraint::None => Err(Error::invalid("this join needs ON or USING").near("JOIN").into()),
         }
     }
@@ -85,11 +85,11 @@ impl SqlPlanner<'_> {
         for item in items {
             left = if matches!(item.relation, TableFactor::UNNEST { .. }) {
                 // `a, UNNEST(a.x)` reads the tables before it, so the joins that follow it do too.
-                let unnested = self.plan_join(left, item.relation, JoinClause::CROSS)?;
+                let unnested = self.plan_join(left, item.relation, JoinSyntax::CROSS)?;
                 self.plan_joins(unnested, item.joins)?
             } else {
                 let right = JoinOperand { relation: self.plan_from_item(item)?, as_of: None };
-                self.join_relations(left, right, JoinClause::CROSS)?
+                self.join_relations(left, right, JoinSyntax::CROSS)?
             };
         }
         Ok(Some(left))
@@ -99,7 +99,7 @@ impl SqlPlanner<'_> {
     fn plan_from_item(&mut self, item: TableWithJoins) -> SqlResult<FromRelation> {
         let first = if matches!(item.relation, TableFactor::UNNEST { .. }) {
             let one_row = LogicalPlanBuilder::empty(true).build()?;
-            self.plan_join(one_row.into(), item.relation, JoinClause::CROSS)?
+            self.plan_join(one_row.into(), item.relation, JoinSyntax::CROSS)?
         } else {
             let operand = self.plan_table_factor(item.relation)?;
             if operand.as_of.is_some() {
@@ -115,7 +115,7 @@ impl SqlPlanner<'_> {
             if join.global {
                 return Err(SqlError::unsupported("GLOBAL"));
             }
-            left = self.plan_join(left, join.relation, JoinClause::from_operator(join.join_operator)?)?;
+            left = self.plan_join(left, join.relation, JoinSyntax::from_operator(join.join_operator)?)?;
         }
         Ok(left)
     }
@@ -124,7 +124,7 @@ impl SqlPlanner<'_> {
         &mut self,
         left: FromRelation,
         right: TableFactor,
-        clause: JoinClause,
+        clause: JoinSyntax,
     ) -> SqlResult<FromRelation> {
         unsupported::check_table(&right)?;
         if let TableFactor::UNNEST { alias, array_exprs, .. } = right {
@@ -142,13 +142,13 @@ impl SqlPlanner<'_> {
         &mut self,
         left: FromRelation,
         right: JoinOperand,
-        clause: JoinClause,
+        clause: JoinSyntax,
     ) -> SqlResult<FromRelation> {
         let JoinOperand { relation: right, as_of } = right;
         let join_type = clause.join_type;
         let mut both_sides = NameScope::new(&Arc::new(left.plan.schema().join(right.plan.schema())?));
         both_sides.using_columns = [&left.scope.using_columns[..], &right.scope.using_columns].concat();
-        let JoinCondition { predicate, mut using_columns } =
+        let ExpandedConstraint { predicate, mut using_columns } =
             clause.into_condition(&left.scope, &right.scope)?;
         let predicate = predicate.map(|predicate| self.plan_expr(predicate, &both_sides)).transpose()?;
 

@@ -12,7 +12,7 @@ use crate::sql::identifier::{find_column, quoted};
 
 /// What the `ON`, `USING` or `NATURAL` of a join amounts to. The default is that of a cross join.
 #[derive(Default)]
-pub struct JoinCondition {
+pub struct ExpandedConstraint {
     pub predicate: Option<Expr>,
     /// The columns that the two sides share by name. Empty for `ON`.
     pub using_columns: Vec<UsingColumn>,
@@ -24,7 +24,7 @@ pub fn using_condition(
     right: &NameScope,
     names: &[ObjectName],
     join_type: JoinType,
-) -> SqlResult<JoinCondition> {
+) -> SqlResult<ExpandedConstraint> {
     let mut columns = Vec::new();
     for name in names {
         let [ObjectNamePart::Identifier(column)] = &name.0[..] else {
@@ -40,7 +40,7 @@ pub fn natural_condition(
     left: &NameScope,
     right: &NameScope,
     join_type: JoinType,
-) -> SqlResult<JoinCondition> {
+) -> SqlResult<ExpandedConstraint> {
     let right_items = right.expand_wildcard();
     let mut common_names = Vec::new();
     for left_item in left.expand_wildcard() {
@@ -56,8 +56,8 @@ fn equate_columns(
     right_scope: &NameScope,
     names: &[Ident],
     join_type: JoinType,
-) -> SqlResult<JoinCondition> {
-    let mut condition = JoinCondition::default();
+) -> SqlResult<ExpandedConstraint> {
+    let mut condition = ExpandedConstraint::default();
     for name in names {
         let left = find_join_column(left_scope, name)?;
         let right = find_join_column(right_scope, name)?;
