@@ -14,9 +14,10 @@ use crate::float::canonicalize_floats;
 ///
 /// Keys are compared as `GROUP BY` compares them: null is a value like any other, both float zeros are one
 /// value, and so are all NaNs.
-pub struct KeyInterner(Implementation);
+pub struct KeyInterner(InternerTable);
 
-enum Implementation {
+/// The hash table behind a [`KeyInterner`].
+enum InternerTable {
     Words(WordInterner),
     /// DataFusion's table, which only benchmarks use, as the baseline for sakia's own.
     Baseline {
@@ -32,31 +33,31 @@ impl KeyInterner {
         // DataFusion has no table for the empty key.
         if uses_library(Component::KeyTable) && !types.is_empty() {
             let values = datafusion_group_values(&types)?;
-            return Ok(Self(Implementation::Baseline { types, values }));
+            return Ok(Self(InternerTable::Baseline { types, values }));
         }
-        Ok(Self(Implementation::Words(WordInterner::new(types)?)))
+        Ok(Self(InternerTable::Words(WordInterner::new(types)?)))
     }
 
     /// The number of distinct keys.
     pub fn len(&self) -> usize {
         match &self.0 {
-            Implementation::Words(words) => words.len(),
-            Implementation::Baseline { values, .. } => values.len(),
+            InternerTable::Words(words) => words.len(),
+            InternerTable::Baseline { values, .. } => values.len(),
         }
     }
 
     pub fn memory_bytes(&self) -> usize {
         match &self.0 {
-            Implementation::Words(words) => words.memory_bytes(),
-            Implementation::Baseline { values, .. } => values.size(),
+            InternerTable::Words(words) => words.memory_bytes(),
+            InternerTable::Baseline { values, .. } => values.size(),
         }
     }
 
     /// Sets `ids` to the id of the key of each of `rows` rows, and adds the keys that are new.
     pub fn intern(&mut self, key: &[ArrayRef], rows: usize, ids: &mut Vec<usize>) -> Result<()> {
         match &mut self.0 {
-            Implementation::Words(words) => words.intern(key, rows, ids),
-            Implementation::Baseline { values, .. } => {
+            InternerTable::Words(words) => words.intern(key, rows, ids),
+            InternerTable::Baseline { values, .. } => {
                 let key: Vec<ArrayRef> = key.iter().map(canonicalize_floats).collect();
                 Ok(values.intern(&key, ids)?)
             }
@@ -66,11 +67,11 @@ impl KeyInterner {
     /// Returns the columns of all keys, in order of id, and clears the interner.
     pub fn take_keys(&mut self) -> Result<Vec<ArrayRef>> {
         match &mut self.0 {
-            Implementation::Words(words) => words.take_keys(),
-            Implementation::Baseline { types, values } if values.is_empty() => {
+            InternerTable::Words(words) => words.take_keys(),
+            InternerTable::Baseline { types, values } if values.is_empty() => {
                 Ok(types.iter().map(new_empty_array).collect())
             }
-            Implementation::Baseline { values, .. } => {
+            InternerTable::Baseline { values, .. } => {
                 let key_count = values.len();
                 let keys = values.emit(EmitTo::All)?;
                 values.clear_shrink(key_count);
@@ -82,8 +83,8 @@ impl KeyInterner {
     /// Removes all keys, and keeps room for about as many again.
     pub fn clear(&mut self) -> Result<()> {
         match &mut self.0 {
-            Implementation::Words(words) => words.clear(),
-            Implementation::Baseline { values, .. } => {
+            InternerTable::Words(words) => words.clear(),
+            InternerTable::Baseline { values, .. } => {
                 values.clear_shrink(values.len());
                 Ok(())
             }
@@ -157,7 +158,7 @@ mod tests {
         for width in 1..=5 {
             let types = mixed_types(width);
             let values = datafusion_group_values(&types).unwrap();
-            check_first_appearance(KeyInterner(Implementation::Baseline { types, values }), &rows, width);
+            check_first_appearance(KeyInterner(InternerTable::Baseline { types, values }), &rows, width);
         }
     }
 

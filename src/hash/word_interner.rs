@@ -34,6 +34,7 @@ pub(super) struct WordInterner {
     deduplications_to_skip: usize,
 }
 
+/// One column of the key, with the dictionary that its encoding may need.
 struct KeyColumn {
     data_type: DataType,
     encoding: Encoding,

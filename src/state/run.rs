@@ -22,11 +22,12 @@ pub struct Run {
     num_rows: usize,
     /// The memory that the rows take when they are not spilled.
     batch_bytes: usize,
-    storage: Storage,
+    storage: RunStorage,
 }
 
+/// Where a run's rows are.
 #[derive(Clone, Debug)]
-enum Storage {
+enum RunStorage {
     Memory(RecordBatch),
     Disk(Arc<SpilledRun>),
 }
@@ -58,7 +59,7 @@ impl Run {
     fn with_new_id(batch: RecordBatch, batch_bytes: usize) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = RunId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        Self { id, num_rows: batch.num_rows(), batch_bytes, storage: Storage::Memory(batch) }
+        Self { id, num_rows: batch.num_rows(), batch_bytes, storage: RunStorage::Memory(batch) }
     }
 
     pub fn id(&self) -> RunId {
@@ -72,8 +73,8 @@ impl Run {
     /// The memory that the run takes at present. For a spilled run, that is only its list of blocks.
     pub fn memory_bytes(&self) -> usize {
         match &self.storage {
-            Storage::Memory(_) => self.batch_bytes,
-            Storage::Disk(spilled) => spilled.memory_bytes(),
+            RunStorage::Memory(_) => self.batch_bytes,
+            RunStorage::Disk(spilled) => spilled.memory_bytes(),
         }
     }
 
@@ -85,13 +86,13 @@ impl Run {
     /// The run's rows, unless they have been spilled.
     pub fn in_memory(&self) -> Option<&RecordBatch> {
         match &self.storage {
-            Storage::Memory(batch) => Some(batch),
-            Storage::Disk(_) => None,
+            RunStorage::Memory(batch) => Some(batch),
+            RunStorage::Disk(_) => None,
         }
     }
 
     pub fn is_spilled(&self) -> bool {
-        matches!(self.storage, Storage::Disk(_))
+        matches!(self.storage, RunStorage::Disk(_))
     }
 
     pub fn read_all(&self) -> Result<RecordBatch> {
@@ -101,23 +102,23 @@ impl Run {
     /// A range of rows. A spilled run reads only the blocks that hold them.
     pub fn read(&self, rows: Range<usize>) -> Result<RecordBatch> {
         match &self.storage {
-            Storage::Memory(batch) => Ok(batch.slice(rows.start, rows.len())),
-            Storage::Disk(spilled) => spilled.read(rows),
+            RunStorage::Memory(batch) => Ok(batch.slice(rows.start, rows.len())),
+            RunStorage::Disk(spilled) => spilled.read(rows),
         }
     }
 
     /// The rows at these indices, in that order. A spilled run reads each block that holds any of them once.
     pub fn take(&self, rows: &UInt32Array) -> Result<RecordBatch> {
         match &self.storage {
-            Storage::Memory(batch) => take_rows(batch, rows),
-            Storage::Disk(spilled) => spilled.take(rows.values()),
+            RunStorage::Memory(batch) => take_rows(batch, rows),
+            RunStorage::Disk(spilled) => spilled.take(rows.values()),
         }
     }
 
     /// Moves the rows to disk, unless they are there. Their memory is freed once no clone of the run holds it.
     pub fn spill(&mut self, disk: &SpillDisk) -> Result<()> {
-        if let Storage::Memory(batch) = &self.storage {
-            self.storage = Storage::Disk(Arc::new(disk.write(batch, self.batch_bytes)?));
+        if let RunStorage::Memory(batch) = &self.storage {
+            self.storage = RunStorage::Disk(Arc::new(disk.write(batch, self.batch_bytes)?));
         }
         Ok(())
     }

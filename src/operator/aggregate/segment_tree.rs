@@ -1,110 +1,173 @@
-//! Aggregates many ranges of the same rows at once.
+//! A segment tree of partial aggregate states, which aggregates many overlapping ranges of the same rows at once.
 //!
-//! Level `k` of the tree holds the partial state of each aligned stretch of `2^k` rows, so a range is a
-//! few states from each level. They are merged from left to right and nothing is ever taken back, so
-//! every aggregate works, and a float that has left a frame leaves no trace.
+//! Level `k` holds the state of each aligned block of `2^k` rows, so any range is made of a few nodes of each
+//! level. Those are merged from left to right and nothing is retracted. So every aggregate works, order-sensitive
+//! ones included, and a float outside a range leaves no rounding error in its result.
 
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow::compute::{take, take_arrays};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::{interleave, take};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 
+use super::AggregateCall;
 use crate::Result;
-use crate::operator::aggregate::AggregateCall;
+use crate::chunk::CHUNK_ROWS;
+use crate::operator::project::cast_exact;
 
-pub type Frame = Range<u32>;
-
-pub struct SegmentTree<'a> {
-    call: &'a AggregateCall,
-    /// The arguments in any one row.
-    sample: Vec<ArrayRef>,
-    /// They are built as far as ranges have needed them.
-    levels: Vec<Vec<ArrayRef>>,
-}
-
-/// The partial state of each row alone.
-pub fn leaves(call: &AggregateCall, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+/// The partial state of each of `rows` on its own: the leaves of a [`SegmentTree`].
+pub fn leaf_states(call: &AggregateCall, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
     let (arguments, filter) = call.evaluate_inputs(rows)?;
-    let (mut accumulator, each) = (call.accumulator()?, Vec::from_iter(0..rows.num_rows()));
-    accumulator.update_batch(&arguments, &each, filter.as_ref(), each.len())?;
+    let groups: Vec<usize> = (0..rows.num_rows()).collect();
+    let mut accumulator = call.accumulator()?;
+    accumulator.update_batch(&arguments, &groups, filter.as_ref(), groups.len())?;
     Ok(accumulator.state(EmitTo::All)?)
 }
 
+/// Computes one aggregate call over ranges of its leaves. A range may be empty.
+pub struct SegmentTree<'a> {
+    call: &'a AggregateCall,
+    /// The call's arguments for one arbitrary row. See [`Self::empty_accumulator`].
+    sample_arguments: Vec<ArrayRef>,
+    /// The state columns of each level, leaves first. A level is built when a range first needs it.
+    levels: Vec<Vec<ArrayRef>>,
+}
+
+/// Nodes that wait to be merged into the groups of an accumulator.
+#[derive(Default)]
+struct NodeBatch {
+    /// Each node's level and its index in that level, as Arrow's `interleave` takes them.
+    nodes: Vec<(usize, usize)>,
+    groups: Vec<usize>,
+}
+
+impl NodeBatch {
+    /// Adds the fewest nodes that cover `range`, from left to right.
+    fn add_range(&mut self, group: usize, mut range: Range<u32>) {
+        while range.start < range.end {
+            // The largest block that is aligned at the start and does not pass the end.
+            let level = range.start.trailing_zeros().min((range.end - range.start).ilog2());
+            self.nodes.push((level as usize, (range.start >> level) as usize));
+            self.groups.push(group);
+            range.start += 1 << level;
+        }
+    }
+}
+
 impl<'a> SegmentTree<'a> {
-    pub fn new(call: &'a AggregateCall, leaves: Vec<ArrayRef>, rows: &RecordBatch) -> Result<Self> {
-        Ok(Self { call, sample: call.evaluate_inputs(&rows.slice(0, 1))?.0, levels: vec![leaves] })
+    /// `leaves` is the columns of one partial state for each row. `sample_rows` is any non-empty input of the call.
+    pub fn new(call: &'a AggregateCall, leaves: Vec<ArrayRef>, sample_rows: &RecordBatch) -> Result<Self> {
+        let (sample_arguments, _) = call.evaluate_inputs(&sample_rows.slice(0, 1))?;
+        Ok(Self { call, sample_arguments, levels: vec![leaves] })
     }
 
-    pub fn results(&mut self, frames: &[Frame]) -> Result<ArrayRef> {
-        // Peers share a frame, and so do all the rows of a partition with no order.
-        let (mut distinct, mut places) = (Vec::new(), Vec::with_capacity(frames.len()));
-        for frame in frames {
-            if distinct.last() != Some(frame) {
-                distinct.push(frame.clone());
+    /// The aggregate's result for each range.
+    pub fn evaluate(&mut self, ranges: &[Range<u32>]) -> Result<ArrayRef> {
+        // Consecutive ranges are often equal: in `OVER`, peers share a frame, and with no `ORDER BY` so do all
+        // rows of a partition.
+        let mut distinct_ranges = Vec::new();
+        let mut result_indices = Vec::with_capacity(ranges.len());
+        for range in ranges {
+            if distinct_ranges.last() != Some(range) {
+                distinct_ranges.push(range.clone());
             }
-            places.push(distinct.len() as u32 - 1);
+            result_indices.push(distinct_ranges.len() as u32 - 1);
         }
-        let results = self.merged(&distinct)?.evaluate(EmitTo::All)?;
-        Ok(if distinct.len() == frames.len() {
-            results
-        } else {
-            take(&results, &UInt32Array::from(places), None)?
-        })
+        let results = self.merge_ranges(&distinct_ranges)?.evaluate(EmitTo::All)?;
+        if distinct_ranges.len() == ranges.len() {
+            return Ok(results);
+        }
+        Ok(take(&results, &UInt32Array::from(result_indices), None)?)
     }
 
-    pub fn states(&mut self, frames: &[Frame]) -> Result<Vec<ArrayRef>> {
-        Ok(self.merged(frames)?.state(EmitTo::All)?)
+    /// The columns of the aggregate's partial state for each range.
+    pub fn states(&mut self, ranges: &[Range<u32>]) -> Result<Vec<ArrayRef>> {
+        Ok(self.merge_ranges(ranges)?.state(EmitTo::All)?)
     }
 
-    /// An accumulator with a group for each frame.
-    fn merged(&mut self, frames: &[Frame]) -> Result<Box<dyn GroupsAccumulator>> {
-        let mut open: Vec<(usize, Frame)> = frames.iter().cloned().enumerate().collect();
-        // For each level, the frames that take a state of it at their left end and at their right.
-        let (mut lefts, mut rights) = (Vec::new(), Vec::new());
-        loop {
-            let (mut left, mut right) = ((Vec::new(), Vec::new()), (Vec::new(), Vec::new()));
-            open.retain_mut(|(group, frame)| {
-                if frame.start < frame.end && frame.start % 2 == 1 {
-                    left.extend([(*group, frame.start)]);
-                    frame.start += 1;
-                }
-                if frame.start < frame.end && frame.end % 2 == 1 {
-                    frame.end -= 1;
-                    right.extend([(*group, frame.end)]);
-                }
-                let goes_on = frame.start < frame.end;
-                *frame = frame.start / 2..frame.end / 2;
-                goes_on
-            });
-            lefts.push((lefts.len(), left));
-            rights.push((rights.len(), right));
-            if open.is_empty() {
-                break;
+    /// An accumulator with one group for each range.
+    fn merge_ranges(&mut self, ranges: &[Range<u32>]) -> Result<Box<dyn GroupsAccumulator>> {
+        let longest = ranges.iter().map(Range::len).max().unwrap_or(0);
+        while 1 << self.levels.len() <= longest {
+            self.build_next_level()?;
+        }
+        let mut accumulator = self.empty_accumulator(ranges.len())?;
+        // A call to an accumulator can take time for each of its groups, so a batch has at least as many nodes.
+        let nodes_per_batch = CHUNK_ROWS.max(ranges.len());
+        let mut batch = NodeBatch::default();
+        for (group, range) in ranges.iter().enumerate() {
+            batch.add_range(group, range.clone());
+            if batch.nodes.len() >= nodes_per_batch {
+                self.merge_nodes(&mut batch, accumulator.as_mut(), ranges.len())?;
             }
         }
-        while self.levels.len() < lefts.len() {
-            self.grow()?;
-        }
+        self.merge_nodes(&mut batch, accumulator.as_mut(), ranges.len())?;
+        Ok(accumulator)
+    }
+
+    /// An accumulator whose groups are all known to be empty.
+    ///
+    /// Until they meet a filter or a null, DataFusion's accumulators assume that every group has a value. So this
+    /// feeds the accumulator one row that is filtered out.
+    fn empty_accumulator(&self, group_count: usize) -> Result<Box<dyn GroupsAccumulator>> {
         let mut accumulator = self.call.accumulator()?;
-        if !frames.is_empty() {
-            // Until they meet a filter or a null, DataFusion's accumulators take every group to have a value.
-            accumulator.update_batch(&self.sample, &[0], Some(&vec![false].into()), frames.len())?;
-        }
-        for (level, (groups, nodes)) in lefts.into_iter().chain(rights.into_iter().rev()) {
-            let states = take_arrays(&self.levels[level], &UInt32Array::from(nodes), None)?;
-            accumulator.merge_batch(&states, &groups, frames.len())?;
+        if group_count > 0 {
+            let filter = BooleanArray::from(vec![false]);
+            accumulator.update_batch(&self.sample_arguments, &[0], Some(&filter), group_count)?;
         }
         Ok(accumulator)
     }
 
-    fn grow(&mut self) -> Result<()> {
-        let top = &self.levels[self.levels.len() - 1];
-        let nodes = top.first().map_or(0, |column| column.len());
-        let (mut accumulator, pairs) =
-            (self.call.accumulator()?, Vec::from_iter((0..nodes).map(|node| node / 2)));
-        accumulator.merge_batch(top, &pairs, nodes.div_ceil(2))?;
-        self.levels.push(accumulator.state(EmitTo::All)?);
+    /// Merges the nodes of `batch` into `accumulator`, and empties the batch.
+    fn merge_nodes(
+        &self,
+        batch: &mut NodeBatch,
+        accumulator: &mut dyn GroupsAccumulator,
+        group_count: usize,
+    ) -> Result<()> {
+        let gather_column = |column: usize| {
+            let levels: Vec<&dyn Array> = self.levels.iter().map(|level| level[column].as_ref()).collect();
+            interleave(&levels, &batch.nodes)
+        };
+        let states = (0..self.levels[0].len()).map(gather_column).collect::<Result<Vec<_>, _>>()?;
+        accumulator.merge_batch(&states, &batch.groups, group_count)?;
+        batch.nodes.clear();
+        batch.groups.clear();
         Ok(())
+    }
+
+    /// Merges the nodes of the top level in pairs.
+    fn build_next_level(&mut self) -> Result<()> {
+        let top = &self.levels[self.levels.len() - 1];
+        let node_count = top.first().map_or(0, |column| column.len());
+        let parents: Vec<usize> = (0..node_count).map(|node| node / 2).collect();
+        let mut accumulator = self.call.accumulator()?;
+        accumulator.merge_batch(top, &parents, node_count.div_ceil(2))?;
+        // The leaves may have been cast to a stored schema, and `interleave` needs all levels to have one type.
+        let columns = accumulator.state(EmitTo::All)?.into_iter().zip(top);
+        let level =
+            columns.map(|(column, below)| cast_exact(column, below.data_type())).collect::<Result<_>>()?;
+        self.levels.push(level);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nodes_of_a_range_cover_it_in_order_with_at_most_two_of_each_level() {
+        for start in 0..70 {
+            for end in start..70 {
+                let mut batch = NodeBatch::default();
+                batch.add_range(0, start as u32..end as u32);
+                let rows = batch.nodes.iter().flat_map(|(level, index)| index << level..(index + 1) << level);
+                assert!(rows.eq(start..end));
+                for level in 0..7 {
+                    assert!(batch.nodes.iter().filter(|(node_level, _)| *node_level == level).count() <= 2);
+                }
+            }
+        }
     }
 }

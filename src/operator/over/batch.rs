@@ -1,5 +1,6 @@
-//! `OVER` on complete partitions: those of a whole input, or of windows that have closed.
+//! `OVER` on complete partitions: those of a whole input, or of time windows that have closed.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
@@ -8,114 +9,162 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::WindowFrame;
 use datafusion::logical_expr::window_state::WindowFrameContext;
 
-use super::{FrameSpec, OverFunction, OverSpec, Sorted, by_group};
+use super::frame::{Frame, SortedPartitions};
+use super::spec::{FrameSpec, OverFunction, OverSpec};
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, concat_rows, take_rows};
+use crate::hash::counting_sort::{SortedByGroup, sort_rows_by_group};
 use crate::operator::Downstream;
-use crate::operator::aggregate::segment_tree::{Frame, SegmentTree, leaves};
+use crate::operator::aggregate::segment_tree::{SegmentTree, leaf_states};
 use crate::operator::keyed::DistinctKeys;
 use crate::operator::project::evaluate;
+use crate::operator::sort::RowComparator;
 use crate::operator::window::WindowEvaluator;
 use crate::time::raw_ticks;
 
+/// Sorts each partition and computes any window function over it. Frames may look both back and ahead.
 pub struct BatchOver(pub Arc<OverSpec>);
 
 impl WindowEvaluator for BatchOver {
-    fn evaluate(&mut self, sides: &[Vec<RecordBatch>], out: &mut dyn Downstream) -> Result<()> {
-        if sides[0].is_empty() {
+    fn evaluate(&mut self, inputs: &[Vec<RecordBatch>], out: &mut dyn Downstream) -> Result<()> {
+        if inputs[0].is_empty() {
             return Ok(());
         }
-        let rows = concat_rows(&sides[0])?;
-        let keys = DistinctKeys::from_batches([&rows], &self.0.partition_key)?;
-        let (mut order, partitions) = by_group(&keys.row_keys, keys.len);
-        let comparison = self.0.order.comparator(&rows)?;
+        let rows = concat_rows(&inputs[0])?;
+        let keys = DistinctKeys::from_batches([&rows], &self.spec().partition_key)?;
+        let SortedByGroup { items: mut order, offsets } = sort_rows_by_group(&keys.row_keys, keys.len);
+        let partitions: Vec<Range<usize>> = offsets.ranges().collect();
+        let comparator = self.spec().order.comparator(&rows)?;
 
-        // Partitions are taken a chunk's worth at a time, so that the work stays in cache.
-        let mut rest = &partitions[..];
-        while let Some(first) = rest.first().map(|partition| partition.start) {
-            let some;
-            (some, rest) = rest.split_at(rest.partition_point(|next| next.start < first + CHUNK_ROWS));
-            let mut sorted = Sorted { partitions: Vec::new(), ticks: Vec::new() };
-            for partition in some {
-                let members = &mut order[partition.clone()];
-                members.sort_unstable_by(|a, b| comparison.compare(*a, *b));
-                sorted.partitions.push(partition.start - first..partition.end - first);
-                for (number, peers) in
-                    members.chunk_by(|a, b| comparison.compare_sort_keys(*a, *b).is_eq()).enumerate()
-                {
-                    sorted.ticks.extend(std::iter::repeat_n(number as i128, peers.len()));
-                }
-            }
-            let members = UInt32Array::from(order[first..][..sorted.ticks.len()].to_vec());
-            self.compute(&take_rows(&rows, &members)?, sorted, out)?;
+        // Whole partitions are taken about a chunk at a time, so that the work stays in cache.
+        let mut remaining = &partitions[..];
+        while let Some(first_partition) = remaining.first() {
+            let start = first_partition.start;
+            let count = remaining.partition_point(|partition| partition.start < start + CHUNK_ROWS);
+            let (chunk_partitions, rest) = remaining.split_at(count);
+            remaining = rest;
+            let sorted = sort_partitions(&mut order, chunk_partitions, &comparator);
+            let chunk_order = UInt32Array::from(order[start..][..sorted.ticks.len()].to_vec());
+            self.evaluate_sorted(&take_rows(&rows, &chunk_order)?, sorted, out)?;
         }
         Ok(())
     }
 }
 
-impl BatchOver {
-    fn compute(&self, rows: &RecordBatch, mut sorted: Sorted, out: &mut dyn Downstream) -> Result<()> {
-        if let Some(ticks) = self.times(rows)? {
-            sorted.ticks = ticks;
+/// Sorts each of some consecutive `partitions` of `order`, a list of row indices. The result counts rows from the
+/// start of the first partition, and its ticks are the indices of peer groups.
+fn sort_partitions(
+    order: &mut [u32],
+    partitions: &[Range<usize>],
+    comparator: &RowComparator,
+) -> SortedPartitions {
+    let start = partitions[0].start;
+    let mut sorted = SortedPartitions::default();
+    for partition in partitions {
+        let rows = &mut order[partition.clone()];
+        rows.sort_unstable_by(|a, b| comparator.compare(*a, *b));
+        sorted.ranges.push(partition.start - start..partition.end - start);
+        let peer_groups = rows.chunk_by(|a, b| comparator.compare_sort_keys(*a, *b).is_eq());
+        for (index, peers) in peer_groups.enumerate() {
+            sorted.ticks.extend(std::iter::repeat_n(index as i128, peers.len()));
         }
-        let results = self.0.functions.iter().map(|function| self.results(function, rows, &sorted));
-        let all = self.0.extended(rows, results.collect::<Result<_>>()?)?;
-        (0..all.num_rows())
-            .step_by(CHUNK_ROWS)
-            .try_for_each(|start| out.emit(all.slice(start, CHUNK_ROWS.min(all.num_rows() - start)).into()))
+    }
+    sorted
+}
+
+impl BatchOver {
+    fn spec(&self) -> &OverSpec {
+        &self.0
     }
 
-    /// The ticks of rows that are ordered by one timestamp. Nulls are out of any other row's reach.
-    fn times(&self, rows: &RecordBatch) -> Result<Option<Vec<i128>>> {
-        let [(time, options)] = &self.0.order.keys[..] else { return Ok(None) };
-        let times = evaluate(time, rows)?;
+    /// Emits the output for `rows`, which are whole partitions in sorted order.
+    fn evaluate_sorted(
+        &self,
+        rows: &RecordBatch,
+        mut partitions: SortedPartitions,
+        out: &mut dyn Downstream,
+    ) -> Result<()> {
+        if let Some(ticks) = self.time_ticks(rows)? {
+            partitions.ticks = ticks;
+        }
+        let results =
+            self.spec().functions.iter().map(|function| self.evaluate_function(function, rows, &partitions));
+        let output = self.spec().output(rows, results.collect::<Result<_>>()?)?;
+        for start in (0..output.num_rows()).step_by(CHUNK_ROWS) {
+            out.emit(output.slice(start, CHUNK_ROWS.min(output.num_rows() - start)).into())?;
+        }
+        Ok(())
+    }
+
+    /// Each row's time as an ascending tick, if the rows are ordered by one timestamp and nothing else.
+    fn time_ticks(&self, rows: &RecordBatch) -> Result<Option<Vec<i128>>> {
+        let [(sort_key, options)] = &self.spec().order.keys[..] else { return Ok(None) };
+        let times = evaluate(sort_key, rows)?;
         if !matches!(times.data_type(), DataType::Timestamp(..)) {
             return Ok(None);
         }
-        let null = if options.nulls_first { i128::MIN / 2 } else { i128::MAX / 2 };
+        // Nulls are too far away for any other row's frame, and far enough from overflow for their own.
+        let null_tick = if options.nulls_first { i128::MIN / 2 } else { i128::MAX / 2 };
         let sign = if options.descending { -1 } else { 1 };
-        let tick =
-            |(row, tick): (usize, &i64)| if times.is_null(row) { null } else { sign * i128::from(*tick) };
+        let tick = |(row, time): (usize, &i64)| {
+            if times.is_null(row) { null_tick } else { sign * i128::from(*time) }
+        };
         Ok(Some(raw_ticks(&times)?.iter().enumerate().map(tick).collect()))
     }
 
-    fn results(&self, function: &OverFunction, rows: &RecordBatch, sorted: &Sorted) -> Result<ArrayRef> {
-        let parts: Result<Vec<ArrayRef>> = match function {
-            OverFunction::Aggregate(call, extent) => {
-                let frames = match extent {
-                    FrameSpec::Between(from, to) => sorted.frames(*from, *to),
-                    FrameSpec::Other(frame) => self.other_frames(frame, rows, sorted)?,
+    /// One function's result for each of `rows`.
+    fn evaluate_function(
+        &self,
+        function: &OverFunction,
+        rows: &RecordBatch,
+        partitions: &SortedPartitions,
+    ) -> Result<ArrayRef> {
+        let mut results = Vec::new();
+        match function {
+            OverFunction::Aggregate(call, frame_spec) => {
+                let frames = match frame_spec {
+                    FrameSpec::Between(first, last) => partitions.frames(*first, *last),
+                    FrameSpec::Other(frame) => self.datafusion_frames(frame, rows, partitions)?,
                 };
-                let mut tree = SegmentTree::new(call, leaves(call, rows)?, rows)?;
-                frames.chunks(CHUNK_ROWS).map(|frames| tree.results(frames)).collect()
+                let mut tree = SegmentTree::new(call, leaf_states(call, rows)?, rows)?;
+                for frames in frames.chunks(CHUNK_ROWS) {
+                    results.push(tree.evaluate(frames)?);
+                }
             }
-            OverFunction::LagLead(neighbour) => {
-                let frames = sorted.frames(neighbour.edge(), neighbour.edge());
-                return neighbour.results(&evaluate(&neighbour.value, rows)?, &frames, rows);
+            OverFunction::LagLead(call) => {
+                let frames = partitions.frames(call.bound(), call.bound());
+                return call.evaluate(&evaluate(&call.value, rows)?, &frames, rows);
             }
-            OverFunction::Other(function) => (sorted.partitions.iter())
-                .map(|partition| Ok(function.evaluate(&rows.slice(partition.start, partition.len()))?))
-                .collect(),
-        };
-        Ok(concat(&parts?.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+            OverFunction::Other(expression) => {
+                for partition in &partitions.ranges {
+                    results.push(expression.evaluate(&rows.slice(partition.start, partition.len()))?);
+                }
+            }
+        }
+        Ok(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 
-    fn other_frames(
+    /// The frame of each of `rows`, for a kind of frame that only DataFusion computes.
+    fn datafusion_frames(
         &self,
         frame: &Arc<WindowFrame>,
         rows: &RecordBatch,
-        sorted: &Sorted,
+        partitions: &SortedPartitions,
     ) -> Result<Vec<Frame>> {
-        let by = &self.0.order.keys;
-        let values = by.iter().map(|(formula, _)| evaluate(formula, rows)).collect::<Result<Vec<_>>>()?;
+        let sort_keys = &self.spec().order.keys;
+        let sort_columns =
+            sort_keys.iter().map(|(sort_key, _)| evaluate(sort_key, rows)).collect::<Result<Vec<_>>>()?;
         let mut frames = Vec::with_capacity(rows.num_rows());
-        for partition in &sorted.partitions {
-            let (first, len, mut range) = (partition.start, partition.len(), 0..0);
-            let values: Vec<_> = values.iter().map(|column| column.slice(first, len)).collect();
-            let mut context = WindowFrameContext::new(frame.clone(), by.iter().map(|sort| sort.1).collect());
-            for row in 0..len {
-                range = context.calculate_range(&values, &range, len, row)?;
-                frames.push((first + range.start) as u32..(first + range.end) as u32);
+        for partition in &partitions.ranges {
+            let start = partition.start;
+            let columns: Vec<_> =
+                sort_columns.iter().map(|column| column.slice(start, partition.len())).collect();
+            let sort_options = sort_keys.iter().map(|(_, options)| *options).collect();
+            let mut context = WindowFrameContext::new(frame.clone(), sort_options);
+            let mut range = 0..0;
+            for row in 0..partition.len() {
+                range = context.calculate_range(&columns, &range, partition.len(), row)?;
+                frames.push((start + range.start) as u32..(start + range.end) as u32);
             }
         }
         Ok(frames)

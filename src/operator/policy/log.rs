@@ -13,12 +13,12 @@ use crate::{Error, Result};
 const MAX_ROWS: usize = 1 << 30;
 
 /// Rows that are numbered from 0 in arrival order. Only [`Self::retain`] changes a row's number.
-pub struct NumberedRows {
+pub struct AppendLog {
     schema: SchemaRef,
     runs: RunList,
 }
 
-impl NumberedRows {
+impl AppendLog {
     pub fn new(schema: SchemaRef) -> Self {
         Self { schema, runs: RunList::default() }
     }

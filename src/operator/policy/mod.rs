@@ -1,18 +1,21 @@
-//! Windows that open and close by counts, deltas, processing time and markers, one for each key.
+//! Policy windows (`TUMBLE_BY` and `SLIDE_BY`): one window for each key, whose rows are evicted and which fires by
+//! counts, deltas, processing time or punctuation, as in IBM Streams.
 //!
-//! Rows are appended to a [`log::NumberedRows`] and never move. [`members::Members`] links those of each key and
-//! applies the policies to row numbers alone. An [`output::Outlet`] then turns a batch of firings into
-//! columns: their rows, or their aggregates.
+//! The [`PolicyWindowOperator`] appends rows to a log and gives each key an id. The `membership` module applies the
+//! policies to those numbers alone, and reports each *firing*: a window's rows at the moment when it is emitted. A
+//! [`FiringOutput`] then turns a batch of firings into columns, either their rows or their aggregates.
 
 mod delta;
-mod keys;
+mod emitter;
+mod key_dictionary;
 mod log;
-mod members;
+mod membership;
 mod operator;
 mod output;
 mod per_firing;
-mod recency;
 mod spec;
+#[cfg(all(test, feature = "sql"))]
+mod tests;
 mod tree_aggregator;
 mod two_stacks;
 
@@ -23,6 +26,3 @@ pub use per_firing::PerFiringOperator;
 pub use spec::{DeltaPolicy, EvictionPolicy, PartitionLimit, PolicyWindowSpec, TriggerPolicy};
 pub use tree_aggregator::SegmentTreeAggregator;
 pub use two_stacks::TwoStacksAggregator;
-
-#[cfg(all(test, feature = "sql"))]
-mod tests;

@@ -1,67 +1,77 @@
-//! What firings become. They are noted as row numbers, and many are turned into columns at once.
+//! What the firings of a policy window become: their rows, or one row of aggregates each.
+//!
+//! A firing is first only noted, as row numbers. Many firings are then turned into columns at once.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::SchemaRef;
 
-use super::keys::Keys;
-use super::log::NumberedRows;
-use super::members::Firing;
+use super::key_dictionary::KeyDictionary;
+use super::log::AppendLog;
+use super::membership::Firing;
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, new_batch};
 use crate::operator::Downstream;
 use crate::operator::aggregate::{AggregateCall, cast_to_schema};
 
+/// Turns the firings of a policy window into output rows.
 pub trait FiringOutput: Send + 'static {
-    /// Returns whether it has enough to be drained.
+    /// Notes a firing. Returns whether enough have been noted that [`Self::flush`] should be called.
     fn add(&mut self, firing: Firing<'_>) -> bool;
 
-    fn drain(&mut self, fired: &Fired<'_>, out: &mut dyn Downstream) -> Result<()>;
+    /// Emits the output of the firings that were added since the last flush, of which there is at least one.
+    fn flush(&mut self, firings: &FiringBatch<'_>, out: &mut dyn Downstream) -> Result<()>;
 
-    /// Drops what it has worked out about slots. It has just been drained.
-    fn forget(&mut self) {}
+    /// Drops whatever is cached by key id, because keys and rows have been renumbered. It follows a flush.
+    fn reset(&mut self) {}
 
-    fn bytes(&self) -> usize {
+    /// The memory that is kept between flushes.
+    fn memory_bytes(&self) -> usize {
         0
     }
 }
 
-/// The firings since the last drain, and where their values are.
-pub struct Fired<'a> {
-    pub rows: &'a NumberedRows,
-    pub keys: &'a Keys,
-    pub slots: &'a [u32],
-    pub ids: &'a [i64],
+/// The firings since the last flush, and where the values of their rows and keys are.
+pub struct FiringBatch<'a> {
+    pub log: &'a AppendLog,
+    pub keys: &'a KeyDictionary,
+    /// The key of each firing.
+    pub key_ids: &'a [u32],
+    /// The `window_id` of each firing.
+    pub window_ids: &'a [i64],
 }
 
-/// Gives the rows of each firing, together and in arrival order, each followed by its `window_id`.
+/// Emits the rows of each firing, together and in arrival order, with the firing's `window_id` as the last column.
 pub struct FiringRows {
     schema: SchemaRef,
+    /// The numbers of the rows of one firing after another.
     rows: Vec<u32>,
-    lens: Vec<u32>,
+    /// The number of rows in each firing.
+    firing_lens: Vec<u32>,
 }
 
 impl FiringRows {
+    /// `schema` has the leading columns of the log, then `window_id`.
     pub fn new(schema: SchemaRef) -> Self {
-        Self { schema, rows: Vec::new(), lens: Vec::new() }
+        Self { schema, rows: Vec::new(), firing_lens: Vec::new() }
     }
 }
 
 impl FiringOutput for FiringRows {
     fn add(&mut self, firing: Firing<'_>) -> bool {
-        firing.copy_last(firing.len, &mut self.rows);
-        self.lens.push(firing.len);
+        firing.append_last_rows(firing.len, &mut self.rows);
+        self.firing_lens.push(firing.len);
         self.rows.len() >= CHUNK_ROWS / 2
     }
 
-    fn drain(&mut self, fired: &Fired<'_>, out: &mut dyn Downstream) -> Result<()> {
-        let shown: Vec<usize> = (0..self.schema.fields().len() - 1).collect();
-        let each = fired.ids.iter().zip(self.lens.drain(..));
-        let mut ids = each.flat_map(|(id, len)| std::iter::repeat_n(*id, len as usize));
+    fn flush(&mut self, firings: &FiringBatch<'_>, out: &mut dyn Downstream) -> Result<()> {
+        let log_columns: Vec<usize> = (0..self.schema.fields().len() - 1).collect();
+        let ids_and_lens = firings.window_ids.iter().zip(self.firing_lens.drain(..));
+        let mut row_window_ids = ids_and_lens.flat_map(|(id, len)| std::iter::repeat_n(*id, len as usize));
         for rows in self.rows.chunks(CHUNK_ROWS) {
-            let mut columns = fired.rows.gather(rows, &shown)?.columns().to_vec();
-            columns.push(Arc::new(Int64Array::from_iter_values(ids.by_ref().take(rows.len()))));
+            let mut columns = firings.log.gather(rows, &log_columns)?.columns().to_vec();
+            columns.push(Arc::new(Int64Array::from_iter_values(row_window_ids.by_ref().take(rows.len()))));
             out.emit(new_batch(&self.schema, columns, rows.len())?.into())?;
         }
         self.rows.clear();
@@ -69,9 +79,9 @@ impl FiringOutput for FiringRows {
     }
 }
 
-/// The aggregates that are wanted of each firing.
+/// The aggregates to compute for each firing.
 pub struct FiringAggregates {
-    /// The columns of the log that the calls were planned over.
+    /// The columns of the log that are the input of the calls.
     pub columns: Vec<usize>,
     pub calls: Vec<AggregateCall>,
     /// The key, `window_id`, then each call's result.
@@ -79,15 +89,16 @@ pub struct FiringAggregates {
 }
 
 impl FiringAggregates {
+    /// Emits one row for each of `firings`. `results` has one column for each call.
     pub(super) fn emit(
         &self,
-        fired: &Fired<'_>,
+        firings: &FiringBatch<'_>,
         results: Vec<ArrayRef>,
         out: &mut dyn Downstream,
     ) -> Result<()> {
-        let mut columns = fired.keys.of(fired.slots)?;
-        columns.push(Arc::new(Int64Array::from(fired.ids.to_vec())));
+        let mut columns = firings.keys.key_columns(firings.key_ids)?;
+        columns.push(Arc::new(Int64Array::from(firings.window_ids.to_vec())));
         columns.extend(results);
-        out.emit(cast_to_schema(&self.schema, columns, fired.ids.len())?.into())
+        out.emit(cast_to_schema(&self.schema, columns, firings.window_ids.len())?.into())
     }
 }

@@ -1,4 +1,4 @@
-//! Hands whole firings to an aggregate or a rank. It keeps nothing between micro-batches.
+//! Hands the rows of whole firings of a policy window to an aggregate or a rank.
 
 use arrow::array::RecordBatch;
 
@@ -8,59 +8,77 @@ use crate::operator::window::WindowEvaluator;
 use crate::operator::{Downstream, Operator, Progress};
 use crate::time::{Watermark, raw_ticks};
 
-pub struct PerFiringOperator<C> {
-    closing: C,
-    /// The column of `window_id`, if the rows of each firing come together.
-    id: Option<usize>,
-    held: Vec<RecordBatch>,
-    rows: usize,
-    /// The number of rows at which it next tries to hold fewer.
-    enough: usize,
+/// Runs the evaluator `E`, which has `window_id` among its keys, over the rows that a policy window emits.
+///
+/// A firing never spans micro-batches, so this operator has no state between them.
+pub struct PerFiringOperator<E> {
+    evaluator: E,
+    /// The column of `window_id`, if the rows of each firing are consecutive. Complete firings can then be evaluated
+    /// before the micro-batch ends.
+    window_id_column: Option<usize>,
+    buffered: Vec<RecordBatch>,
+    buffered_rows: usize,
+    /// At this many rows, the operator tries to evaluate or combine some.
+    max_buffered_rows: usize,
 }
 
-impl<C: WindowEvaluator> PerFiringOperator<C> {
-    pub fn new(closing: C, id: Option<usize>) -> Self {
-        Self { closing, id, held: Vec::new(), rows: 0, enough: CHUNK_ROWS }
-    }
-
-    fn hold(&mut self, rows: RecordBatch) {
-        self.rows += rows.num_rows();
-        self.held.push(rows);
-    }
-
-    fn close(&mut self, out: &mut dyn Downstream) -> Result<()> {
-        (self.rows, self.enough) = (0, CHUNK_ROWS);
-        if self.held.is_empty() {
-            Ok(())
-        } else {
-            self.closing.evaluate(&[std::mem::take(&mut self.held)], out)
+impl<E: WindowEvaluator> PerFiringOperator<E> {
+    pub fn new(evaluator: E, window_id_column: Option<usize>) -> Self {
+        Self {
+            evaluator,
+            window_id_column,
+            buffered: Vec::new(),
+            buffered_rows: 0,
+            max_buffered_rows: CHUNK_ROWS,
         }
     }
+
+    fn buffer(&mut self, rows: RecordBatch) {
+        self.buffered_rows += rows.num_rows();
+        self.buffered.push(rows);
+    }
+
+    fn evaluate_buffered(&mut self, out: &mut dyn Downstream) -> Result<()> {
+        self.buffered_rows = 0;
+        self.max_buffered_rows = CHUNK_ROWS;
+        if !self.buffered.is_empty() {
+            self.evaluator.evaluate(&[std::mem::take(&mut self.buffered)], out)?;
+        }
+        Ok(())
+    }
+
+    /// The index of the first row of the last firing, if firings are consecutive and `rows` has more than one.
+    fn start_of_last_firing(&self, rows: &RecordBatch) -> Result<Option<usize>> {
+        let Some(column) = self.window_id_column else { return Ok(None) };
+        let last_change = raw_ticks(rows.column(column))?.windows(2).rposition(|pair| pair[0] != pair[1]);
+        Ok(last_change.map(|index| index + 1))
+    }
 }
 
-impl<C: WindowEvaluator> Operator for PerFiringOperator<C> {
+impl<E: WindowEvaluator> Operator for PerFiringOperator<E> {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
         let rows = chunk.batch;
-        if self.rows + rows.num_rows() < self.enough {
-            self.hold(rows);
+        if self.buffered_rows + rows.num_rows() < self.max_buffered_rows {
+            self.buffer(rows);
             return Ok(());
         }
-        let ids = self.id.map(|id| raw_ticks(rows.column(id))).transpose()?;
-        if let Some(last) = ids.and_then(|ids| ids.windows(2).rposition(|pair| pair[0] != pair[1])) {
-            self.hold(rows.slice(0, last + 1));
-            self.close(out)?;
-            self.hold(rows.slice(last + 1, rows.num_rows() - last - 1));
+        if let Some(start) = self.start_of_last_firing(&rows)? {
+            self.buffer(rows.slice(0, start));
+            self.evaluate_buffered(out)?;
+            self.buffer(rows.slice(start, rows.num_rows() - start));
             return Ok(());
         }
-        self.hold(rows);
-        if let Some(fewer) = self.closing.combine(&self.held)? {
-            (self.rows, self.held) = (fewer.num_rows(), vec![fewer]);
+        self.buffer(rows);
+        if let Some(combined) = self.evaluator.combine(&self.buffered)? {
+            self.buffered_rows = combined.num_rows();
+            self.buffered = vec![combined];
         }
-        self.enough = CHUNK_ROWS.max(2 * self.rows);
+        self.max_buffered_rows = CHUNK_ROWS.max(2 * self.buffered_rows);
         Ok(())
     }
 
     fn advance(&mut self, progress: Progress<'_>, out: &mut dyn Downstream) -> Result<Watermark> {
-        self.close(out).map(|()| progress.watermark)
+        self.evaluate_buffered(out)?;
+        Ok(progress.watermark)
     }
 }

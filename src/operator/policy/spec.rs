@@ -1,60 +1,78 @@
-//! The policies of a window, in terms of the columns of its input.
+//! The policies of a `TUMBLE_BY` or `SLIDE_BY` window, in terms of the columns of its input.
 
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 
-use super::DeltaThreshold;
+use super::delta::DeltaThreshold;
 
+/// The configuration of a policy window. Each key has a window of its own.
 #[derive(Clone, Debug)]
 pub struct PolicyWindowSpec {
     pub input: SchemaRef,
-    /// The leading columns that are the user's. The rest were computed for the policies.
+    /// The number of leading input columns that are the user's. The rest were computed for the policies.
     pub user_columns: usize,
+    /// The columns of `PARTITION BY`.
     pub key: Vec<usize>,
+    /// The argument `size`.
     pub eviction: EvictionPolicy,
-    /// A tumbling window has none.
+    /// The argument `every` of a sliding window. `None` makes the window tumbling.
     pub trigger: Option<TriggerPolicy>,
+    /// Whether a window fires before it is full: a sliding one on any trigger, and a tumbling one at the end of
+    /// the input.
     pub emits_partial: bool,
     pub limit: Option<PartitionLimit>,
+    /// Whether the window of a key that `limit` evicts fires, instead of having its rows rejected.
     pub emits_evicted: bool,
-    /// Whether a row without a `DELTA` value is skipped and counted, rather than an error.
+    /// Whether a row whose `DELTA` value is null or NaN is rejected, instead of failing the job.
     pub skips_bad_records: bool,
 }
 
-/// What takes rows out of a window. Times are in milliseconds.
+/// What takes rows out of a window. A sliding window drops its oldest rows, and a tumbling one fires and starts empty.
 #[derive(Clone, Copy, Debug)]
 pub enum EvictionPolicy {
+    /// The window holds this many rows.
     Count(u64),
+    /// The window holds rows that the newest one exceeds by at most the threshold.
     Delta(DeltaPolicy),
+    /// The window holds this many milliseconds of processing time.
     Time(i64),
-    /// A row for which this column is true.
+    /// A row for which this column is true ends the windows of all keys, and is in none. Tumbling windows only.
     Punctuation(usize),
 }
 
 /// What fires a sliding window.
 #[derive(Clone, Copy, Debug)]
 pub enum TriggerPolicy {
+    /// Every so many rows of a key.
     Count(u64),
+    /// A row that exceeds the one that last triggered by more than the threshold.
     Delta(DeltaPolicy),
+    /// Every so many milliseconds of processing time.
     Time(i64),
 }
 
+/// `DELTA(column, threshold)`, which compares a new row's value in a column with an older row's.
 #[derive(Clone, Copy, Debug)]
 pub struct DeltaPolicy {
     pub column: usize,
     pub threshold: DeltaThreshold,
 }
 
-/// A partition eviction policy.
+/// Bounds the state by evicting whole windows, those of the least recently used keys first. A *partition* here is
+/// one key of `PARTITION BY`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum PartitionLimit {
+    /// How long a key is kept after its last row.
     PartitionAge(Duration),
+    /// The most keys.
     PartitionCount(u64),
+    /// The most rows in all windows together.
     TupleCount(u64),
 }
 
 impl PartitionLimit {
+    /// The name of the SQL argument.
     pub fn name(self) -> &'static str {
         match self {
             Self::PartitionAge(_) => "partition_age",
@@ -65,7 +83,11 @@ impl PartitionLimit {
 }
 
 impl PolicyWindowSpec {
-    /// The period of the one timer that fires all partitions.
+    pub(super) fn is_sliding(&self) -> bool {
+        self.trigger.is_some()
+    }
+
+    /// The period in milliseconds of the one timer that fires the windows of all keys, if there is one.
     pub fn timer_period(&self) -> Option<i64> {
         match (self.eviction, self.trigger) {
             (EvictionPolicy::Time(period), None) | (_, Some(TriggerPolicy::Time(period))) => Some(period),
@@ -73,23 +95,23 @@ impl PolicyWindowSpec {
         }
     }
 
-    /// How long a sliding window keeps a row.
+    /// For how many milliseconds a sliding window keeps a row, if it evicts by time.
     pub fn row_age(&self) -> Option<i64> {
-        match (self.eviction, self.trigger) {
-            (EvictionPolicy::Time(age), Some(_)) => Some(age),
+        match self.eviction {
+            EvictionPolicy::Time(age) if self.is_sliding() => Some(age),
             _ => None,
         }
     }
 
-    /// The delta by which a sliding window evicts.
+    /// The delta by which a sliding window evicts rows, if it has one.
     pub fn evicting_delta(&self) -> Option<DeltaPolicy> {
-        match (self.eviction, self.trigger) {
-            (EvictionPolicy::Delta(delta), Some(_)) => Some(delta),
+        match self.eviction {
+            EvictionPolicy::Delta(delta) if self.is_sliding() => Some(delta),
             _ => None,
         }
     }
 
-    /// The delta that flushes or fires a window.
+    /// The delta that fires a window, if it has one: the size of a tumbling window, or a sliding one's trigger.
     pub fn firing_delta(&self) -> Option<DeltaPolicy> {
         match (self.eviction, self.trigger) {
             (EvictionPolicy::Delta(delta), None) | (_, Some(TriggerPolicy::Delta(delta))) => Some(delta),
@@ -97,16 +119,22 @@ impl PolicyWindowSpec {
         }
     }
 
+    /// The column of [`EvictionPolicy::Punctuation`], if that is the policy.
     pub fn punctuation_column(&self) -> Option<usize> {
-        if let EvictionPolicy::Punctuation(column) = self.eviction { Some(column) } else { None }
+        match self.eviction {
+            EvictionPolicy::Punctuation(column) => Some(column),
+            _ => None,
+        }
     }
 
+    /// Whether any policy depends on processing time.
     pub fn reads_clock(&self) -> bool {
-        self.timer_period().or(self.row_age()).is_some()
+        self.timer_period().is_some()
+            || self.row_age().is_some()
             || matches!(self.limit, Some(PartitionLimit::PartitionAge(_)))
     }
 
-    /// Whether a row can act on other keys, so that one operator has to see all rows.
+    /// Whether a row can act on the windows of other keys, so that one operator has to see all rows.
     pub fn spans_keys(&self) -> bool {
         self.punctuation_column().is_some()
             || matches!(self.limit, Some(PartitionLimit::PartitionCount(_) | PartitionLimit::TupleCount(_)))

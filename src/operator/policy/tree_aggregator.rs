@@ -1,75 +1,142 @@
-//! Any aggregates of windows, from the partial states of blocks of rows.
+//! Computes any aggregates for the firings of a policy window, with a segment tree where the firings overlap.
 //!
-//! The rows that a batch of firings covers are put in key order once, so that each firing is a range.
-//! Where the ranges overlap much, each is merged from a few aligned blocks of 1, 2, 4… rows.
+//! Successive firings of a sliding window share most of their rows. A *series* is the rows of such firings of one
+//! key, each row listed once, so that every firing is a range of its series. The series of a batch of firings are
+//! laid end to end, and the ranges are aggregated together.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
-use arrow::compute::interleave;
+use arrow::array::ArrayRef;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 
-use super::log::NumberedRows;
-use super::members::Firing;
-use super::output::{Fired, FiringAggregates, FiringOutput};
+use super::log::AppendLog;
+use super::membership::Firing;
+use super::output::{FiringAggregates, FiringBatch, FiringOutput};
 use crate::Result;
 use crate::chunk::CHUNK_ROWS;
 use crate::operator::Downstream;
 use crate::operator::aggregate::AggregateCall;
+use crate::operator::aggregate::segment_tree::SegmentTree;
 
-/// Up to this many firings for each row, reading the rows again is cheaper than making blocks.
-const MOST_REPEATS: usize = 8;
+/// Up to this many firings for each row, aggregating each firing's rows is cheaper than building a tree.
+const MAX_OVERLAP_WITHOUT_TREE: usize = 8;
+/// A flush is due at this many rows, plus twice the size of a window so that large windows share rows too.
+const ROWS_PER_FLUSH: usize = 8 * CHUNK_ROWS;
+const NO_SERIES: usize = usize::MAX;
 
+/// Emits one row of aggregates for each firing. It supports every aggregate function.
 pub struct SegmentTreeAggregator {
-    summary: Arc<FiringAggregates>,
-    /// The slot and length of each strand: rows of one key, of which successive firings are ranges.
-    strands: Vec<(usize, usize)>,
-    /// For each slot, its latest strand, if that is still the slot's.
-    latest: Vec<usize>,
-    /// For each firing, its strand, the rows that it added to it, and its length.
-    firings: Vec<(usize, usize, usize)>,
-    /// The rows that each firing added, one firing's after another's.
+    aggregates: Arc<FiringAggregates>,
+    series: Vec<RowSeries>,
+    /// By key id, the index of the key's latest series. An entry may be left from before the last flush, so it is
+    /// valid only if that series has the same key.
+    latest_series: Vec<usize>,
+    firings: Vec<NotedFiring>,
+    /// The numbers of the rows that each firing added to its series, one firing after another.
+    added_rows: Vec<u32>,
+}
+
+/// The rows of overlapping firings of one key, each row counted once.
+struct RowSeries {
+    key: usize,
+    len: usize,
+}
+
+/// A firing that has not been flushed. It is the last `len` rows of its series, once it has added its own.
+struct NotedFiring {
+    series: usize,
+    added_rows: usize,
+    len: u32,
+}
+
+/// The rows of all series, laid end to end.
+struct SeriesLayout {
+    /// Row numbers in the log.
     rows: Vec<u32>,
+    /// The range of `rows` that each firing holds.
+    firings: Vec<Range<u32>>,
 }
 
 impl SegmentTreeAggregator {
-    pub fn new(summary: Arc<FiringAggregates>) -> Self {
-        Self { summary, strands: Vec::new(), latest: Vec::new(), firings: Vec::new(), rows: Vec::new() }
+    pub fn new(aggregates: Arc<FiringAggregates>) -> Self {
+        Self {
+            aggregates,
+            series: Vec::new(),
+            latest_series: Vec::new(),
+            firings: Vec::new(),
+            added_rows: Vec::new(),
+        }
     }
 
-    /// The rows strand by strand, and each firing's range of them.
-    fn take_ranges(&mut self) -> (Vec<u32>, Vec<Range<usize>>) {
-        let starts = self.strands.drain(..).scan(0, |end, (_, len)| Some(std::mem::replace(end, *end + len)));
-        let (mut ends, mut ordered, mut from) = (starts.collect::<Vec<_>>(), vec![0; self.rows.len()], 0);
-        let place = |(strand, added, len): (usize, usize, usize)| {
-            ordered[ends[strand]..][..added].copy_from_slice(&self.rows[from..][..added]);
-            from += added;
-            ends[strand] += added;
-            ends[strand] - len..ends[strand]
-        };
-        let ranges = self.firings.drain(..).map(place).collect();
-        self.rows.clear();
-        (ordered, ranges)
+    /// Arranges the noted rows by series, and clears the notes.
+    fn take_layout(&mut self) -> SeriesLayout {
+        // Where the next rows of each series go.
+        let mut cursors = Vec::with_capacity(self.series.len());
+        let mut total_rows = 0;
+        for series in self.series.drain(..) {
+            cursors.push(total_rows);
+            total_rows += series.len;
+        }
+        let mut layout =
+            SeriesLayout { rows: vec![0; total_rows], firings: Vec::with_capacity(self.firings.len()) };
+        let mut remaining = &self.added_rows[..];
+        for firing in self.firings.drain(..) {
+            let (added, rest) = remaining.split_at(firing.added_rows);
+            remaining = rest;
+            let cursor = &mut cursors[firing.series];
+            layout.rows[*cursor..][..added.len()].copy_from_slice(added);
+            *cursor += added.len();
+            layout.firings.push(*cursor as u32 - firing.len..*cursor as u32);
+        }
+        self.added_rows.clear();
+        layout
     }
 
-    /// Feeds each row to the group that goes with it. The groups ascend from 0, and none is left out.
+    /// Each call's results, from feeding every firing its own rows.
+    fn evaluate_directly(&self, log: &AppendLog, layout: &SeriesLayout) -> Result<Vec<ArrayRef>> {
+        let grouped_rows = layout.firings.iter().enumerate().flat_map(|(firing, range)| {
+            layout.rows[range.start as usize..range.end as usize].iter().map(move |row| (firing, *row))
+        });
+        let mut results = Vec::new();
+        for mut accumulator in self.accumulate(log, grouped_rows)? {
+            results.push(accumulator.evaluate(EmitTo::All)?);
+        }
+        Ok(results)
+    }
+
+    /// Each call's results, from a segment tree over the rows.
+    fn evaluate_with_tree(&self, log: &AppendLog, layout: &SeriesLayout) -> Result<Vec<ArrayRef>> {
+        let sample_row = log.gather(&layout.rows[..1], &self.aggregates.columns)?;
+        let leaves_by_call = self.accumulate(log, layout.rows.iter().copied().enumerate())?;
+        let mut results = Vec::new();
+        for (call, mut leaves) in self.aggregates.calls.iter().zip(leaves_by_call) {
+            let mut tree = SegmentTree::new(call, leaves.state(EmitTo::All)?, &sample_row)?;
+            results.push(tree.evaluate(&layout.firings)?);
+        }
+        Ok(results)
+    }
+
+    /// Returns an accumulator for each call. `grouped_rows` yields a group and the number of a row to add to it.
+    /// The groups must ascend from 0, with none left out.
     fn accumulate(
         &self,
-        log: &NumberedRows,
-        mut members: impl Iterator<Item = (usize, u32)>,
+        log: &AppendLog,
+        mut grouped_rows: impl Iterator<Item = (usize, u32)>,
     ) -> Result<Vec<Box<dyn GroupsAccumulator>>> {
-        let mut accumulators =
-            self.summary.calls.iter().map(AggregateCall::accumulator).collect::<Result<Vec<_>>>()?;
+        let calls = &self.aggregates.calls;
+        let mut accumulators = calls.iter().map(AggregateCall::accumulator).collect::<Result<Vec<_>>>()?;
         loop {
-            let (assigned, rows): (Vec<usize>, Vec<u32>) = members.by_ref().take(CHUNK_ROWS).unzip();
-            if rows.is_empty() {
-                return Ok(accumulators);
-            }
-            let rows = log.gather(&rows, &self.summary.columns)?;
-            for (call, accumulator) in self.summary.calls.iter().zip(&mut accumulators) {
+            let (groups, row_numbers): (Vec<usize>, Vec<u32>) =
+                grouped_rows.by_ref().take(CHUNK_ROWS).unzip();
+            let Some(last_group) = groups.last() else { return Ok(accumulators) };
+            // This must not count the groups of later batches. After a batch with no nulls, DataFusion's accumulators
+            // assume that every declared group has a value, so the `MAX` of a later group of nulls would not be null.
+            let group_count = last_group + 1;
+            let rows = log.gather(&row_numbers, &self.aggregates.columns)?;
+            for (call, accumulator) in calls.iter().zip(&mut accumulators) {
                 let (arguments, filter) = call.evaluate_inputs(&rows)?;
-                accumulator.update_batch(&arguments, &assigned, filter.as_ref(), groups_so_far(&assigned))?;
+                accumulator.update_batch(&arguments, &groups, filter.as_ref(), group_count)?;
             }
         }
     }
@@ -77,105 +144,39 @@ impl SegmentTreeAggregator {
 
 impl FiringOutput for SegmentTreeAggregator {
     fn add(&mut self, firing: Firing<'_>) -> bool {
-        if firing.slot >= self.latest.len() {
-            self.latest.resize(firing.slot + 1, usize::MAX);
+        if firing.key >= self.latest_series.len() {
+            self.latest_series.resize(firing.key + 1, NO_SERIES);
         }
-        let latest = &mut self.latest[firing.slot];
-        let goes_on =
-            firing.repeated > 0 && self.strands.get(*latest).is_some_and(|(slot, _)| *slot == firing.slot);
-        if !goes_on {
-            *latest = self.strands.len();
-            self.strands.push((firing.slot, 0));
+        let series = &mut self.latest_series[firing.key];
+        let continues_series =
+            firing.overlap > 0 && self.series.get(*series).is_some_and(|series| series.key == firing.key);
+        if !continues_series {
+            *series = self.series.len();
+            self.series.push(RowSeries { key: firing.key, len: 0 });
         }
-        let added = if goes_on { firing.len - firing.repeated } else { firing.len };
-        self.strands[*latest].1 += added as usize;
-        self.firings.push((*latest, added as usize, firing.len as usize));
-        firing.copy_last(added, &mut self.rows);
-        self.firings.len() >= CHUNK_ROWS || self.rows.len() >= 8 * CHUNK_ROWS + 2 * firing.len as usize
+        let added_rows = if continues_series { firing.len - firing.overlap } else { firing.len };
+        self.series[*series].len += added_rows as usize;
+        self.firings.push(NotedFiring { series: *series, added_rows: added_rows as usize, len: firing.len });
+        firing.append_last_rows(added_rows, &mut self.added_rows);
+        self.firings.len() >= CHUNK_ROWS || self.added_rows.len() >= ROWS_PER_FLUSH + 2 * firing.len as usize
     }
 
-    fn drain(&mut self, fired: &Fired<'_>, out: &mut dyn Downstream) -> Result<()> {
-        let (rows, ranges) = self.take_ranges();
-        let results: Result<_> = if ranges.iter().map(Range::len).sum::<usize>() <= MOST_REPEATS * rows.len()
-        {
-            let firings = ranges.iter().cloned().enumerate();
-            let members =
-                firings.flat_map(|(firing, range)| rows[range].iter().map(move |row| (firing, *row)));
-            let totals = self.accumulate(fired.rows, members)?;
-            totals.into_iter().map(|mut total| Ok(total.evaluate(EmitTo::All)?)).collect()
+    fn flush(&mut self, firings: &FiringBatch<'_>, out: &mut dyn Downstream) -> Result<()> {
+        let layout = self.take_layout();
+        let rows_with_repeats: usize = layout.firings.iter().map(Range::len).sum();
+        let results = if rows_with_repeats <= MAX_OVERLAP_WITHOUT_TREE * layout.rows.len() {
+            self.evaluate_directly(firings.log, &layout)?
         } else {
-            let singles = self.accumulate(fired.rows, rows.iter().copied().enumerate())?;
-            let cover = Cover::new(&ranges);
-            let each = self.summary.calls.iter().zip(singles);
-            each.map(|(call, mut singles)| cover.merge(call, singles.state(EmitTo::All)?, rows.len()))
-                .collect()
+            self.evaluate_with_tree(firings.log, &layout)?
         };
-        self.summary.emit(fired, results?, out)
+        self.aggregates.emit(firings, results, out)
     }
 
-    fn forget(&mut self) {
-        self.latest = Vec::new();
+    fn reset(&mut self) {
+        self.latest_series = Vec::new();
     }
 
-    fn bytes(&self) -> usize {
-        self.latest.capacity() * size_of::<usize>()
-    }
-}
-
-/// The number of groups to declare to an accumulator along with these ascending group indices.
-///
-/// It must not count the groups of later batches. After a batch with no nulls, DataFusion's accumulators take
-/// every declared group to have a value, so the `MAX` of a later group of nulls would not be null.
-fn groups_so_far(assigned: &[usize]) -> usize {
-    assigned.last().map_or(0, |last| last + 1)
-}
-
-/// The blocks that make up each of some ranges, in order.
-struct Cover {
-    /// Block `(level, n)` is the `n`th stretch of `2^level` rows.
-    blocks: Vec<(usize, usize)>,
-    /// For each block, its range.
-    owners: Vec<usize>,
-}
-
-impl Cover {
-    fn new(ranges: &[Range<usize>]) -> Self {
-        let (mut blocks, mut owners) = (Vec::new(), Vec::new());
-        for (owner, mut range) in ranges.iter().cloned().enumerate() {
-            while !range.is_empty() {
-                let level = range.start.trailing_zeros().min(range.len().ilog2()) as usize;
-                blocks.push((level, range.start >> level));
-                owners.push(owner);
-                range.start += 1 << level;
-            }
-        }
-        Self { blocks, owners }
-    }
-
-    /// From the states of single rows, the result for each range.
-    fn merge(&self, call: &AggregateCall, singles: Vec<ArrayRef>, mut count: usize) -> Result<ArrayRef> {
-        let (width, mut levels) = (singles.len(), vec![singles]);
-        for below in 0..self.blocks.iter().map(|(level, _)| *level).max().unwrap_or(0) {
-            let (halves, mut pairs) =
-                ((0..count).map(|block| block / 2).collect::<Vec<_>>(), call.accumulator()?);
-            count = count.div_ceil(2);
-            pairs.merge_batch(&levels[below], &halves, count)?;
-            levels.push(pairs.state(EmitTo::All)?);
-        }
-        let mut total = call.accumulator()?;
-        for (blocks, owners) in self.blocks.chunks(CHUNK_ROWS).zip(self.owners.chunks(CHUNK_ROWS)) {
-            let column = |column: usize| {
-                interleave(
-                    &levels.iter().map(|level| level[column].as_ref()).collect::<Vec<&dyn Array>>(),
-                    blocks,
-                )
-            };
-            total.merge_batch(
-                &(0..width).map(column).collect::<Result<Vec<_>, _>>()?,
-                owners,
-                groups_so_far(owners),
-            )?;
-        }
-        Ok(total.evaluate(EmitTo::All)?)
+    fn memory_bytes(&self) -> usize {
+        self.latest_series.capacity() * size_of::<usize>()
     }
 }

@@ -1,34 +1,39 @@
-//! Finds the fixed windows of each row, and leaves it out of those that its own watermark has closed.
+//! Assigns rows to tumbling, hopping or cumulating windows, and rejects those that are late for all their windows.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int64Array, UInt32Array};
+use arrow::array::{Int64Array, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::SchemaRef;
 
+use super::kind::WindowKind;
+use super::spec::{TimeDomain, WindowBound, WindowSpec, non_null_ticks};
 use super::tag::{TagLayout, slice_tag, window_tag};
-use super::{TimeDomain, WindowBound, WindowKind, WindowSpec};
-use crate::chunk::{CHUNK_ROWS, Chunk};
-use crate::operator::project::cast_exact;
+use crate::chunk::{CHUNK_ROWS, Chunk, RowWatermarks};
 use crate::operator::{Downstream, Operator, RejectReason};
-use crate::time::{raw_ticks, timestamp_column};
+use crate::time::timestamp_column;
 use crate::{Error, Result};
 
-/// What the steps downstream need of a window function.
+/// Times are kept this far from the limits of `i64`, so that no arithmetic on bounds and tags overflows.
+const MAX_TIME_MILLIS: i64 = 1 << 60;
+/// Rows that are repeated for their windows are emitted once there are this many.
+const MAX_OUTPUT_ROWS: usize = 2 * CHUNK_ROWS;
+
+/// What a [`WindowAssigner`] emits for each row, which depends on what the steps downstream need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WindowAssignment {
-    /// Each row once for each of its windows, late or not.
+    /// The row once for each of its windows, late or not.
     AllWindows,
-    /// Each row once for each window that takes it.
+    /// The row once for each of its windows that its own watermark has not closed.
     OpenWindows,
-    /// Each row once, with the tag of its slice in all three columns. Nothing may read those before the
-    /// step that closes the windows has put the real bounds there.
+    /// The row once, with the tag of its slice in all three bound columns. No step may read those columns before
+    /// the window operator has put the real bounds there.
     Slices,
 }
 
-/// Which columns of a batch are a window's.
-pub type BoundColumns = Vec<(usize, WindowBound)>;
-
+/// The operator of the table functions `TUMBLE`, `HOP` and `CUMULATE`. It appends `window_start`, `window_end`
+/// and `window_time` to each row, and has no state.
 #[derive(Clone)]
 pub struct WindowAssigner {
     pub windows: Arc<WindowSpec>,
@@ -38,136 +43,152 @@ pub struct WindowAssigner {
     pub schema: SchemaRef,
 }
 
-/// Times are kept this far from the ends of `i64`, so that no arithmetic on bounds and tags overflows.
-const FURTHEST_MILLIS: i64 = 1 << 60;
+/// Output rows that have not been emitted yet.
+#[derive(Default)]
+struct TaggedRows {
+    /// For each output row, its index in the input chunk.
+    rows: Vec<u32>,
+    /// For each output row, its tag or its window's end.
+    tags: Vec<i64>,
+}
 
-/// The raw values of a window's time column, which must have no nulls.
-pub(super) fn times_of(column: &ArrayRef, name: &str) -> Result<ScalarBuffer<i64>> {
-    if column.null_count() > 0 {
-        let error = Error::failed(format!("a row has no window, because its {name} is null"));
-        return Err(error.help(format!("leave such rows out first, with WHERE {name} IS NOT NULL")));
+impl TaggedRows {
+    fn push(&mut self, row: usize, tag: i64) {
+        self.rows.push(row as u32);
+        self.tags.push(tag);
     }
-    raw_ticks(column)
 }
 
 impl WindowAssigner {
-    fn judges(&self) -> bool {
+    fn rejects_late_rows(&self) -> bool {
         self.assignment != WindowAssignment::AllWindows && self.windows.domain == TimeDomain::EventTime
     }
 
-    /// `of` the start and end of each row's slice, worked out once for neighbours in one slice.
-    fn each_slice(&self, times: &ScalarBuffer<i64>, of: impl Fn(i64, i64) -> i64) -> Result<Vec<i64>> {
-        let (locals, scale) = (self.windows.all_to_local(times), self.windows.ticks_per_milli());
-        let mut values = Vec::with_capacity(locals.len());
-        while let Some(first) = locals.get(values.len()) {
-            let millis = first.div_euclid(scale);
-            if !(-FURTHEST_MILLIS..FURTHEST_MILLIS).contains(&millis) {
+    /// Whether rows get the tags of [`TagLayout::Sliced`], and not the ends of windows.
+    fn tags_slices(&self) -> bool {
+        self.assignment == WindowAssignment::Slices
+            && TagLayout::for_slices(self.windows.kind) != TagLayout::WindowEnd
+    }
+
+    /// For each time, the end of its slice mapped through `convert`. Consecutive times in one slice share the work.
+    fn map_slice_ends(&self, times: &ScalarBuffer<i64>, convert: impl Fn(i64) -> i64) -> Result<Vec<i64>> {
+        let local_times = self.windows.all_to_local(times);
+        let ticks_per_milli = self.windows.ticks_per_milli();
+        let mut values = Vec::with_capacity(local_times.len());
+        while let Some(first_time) = local_times.get(values.len()) {
+            let millis = first_time.div_euclid(ticks_per_milli);
+            if !(-MAX_TIME_MILLIS..MAX_TIME_MILLIS).contains(&millis) {
                 return Err(Error::failed(format!(
                     "the time {millis} ms is too far from 1970 to have a window"
                 )));
             }
-            let (start, end) = self.windows.kind.slice_of(millis);
-            let slice = start.saturating_mul(scale)..end.saturating_mul(scale);
-            let rest = &locals[values.len() + 1..];
-            let more = rest.iter().position(|time| !slice.contains(time)).unwrap_or(rest.len());
-            values.resize(values.len() + 1 + more, of(start, end));
+            let slice = self.windows.kind.slice_containing(millis);
+            let slice_ticks =
+                slice.start.saturating_mul(ticks_per_milli)..slice.end.saturating_mul(ticks_per_milli);
+            let following = &local_times[values.len() + 1..];
+            let in_same_slice =
+                following.iter().position(|time| !slice_ticks.contains(time)).unwrap_or(following.len());
+            values.resize(values.len() + 1 + in_same_slice, convert(slice.end));
         }
         Ok(values)
     }
 
-    fn emit(&self, rows: Chunk, values: Vec<i64>, out: &mut dyn Downstream) -> Result<()> {
-        let values = ScalarBuffer::from(values);
-        let mut columns = rows.batch.columns().to_vec();
-        for bound in [WindowBound::Start, WindowBound::End, WindowBound::Time] {
-            columns.push(match self.assignment {
-                WindowAssignment::Slices => {
-                    timestamp_column(Int64Array::new(values.clone(), None), &self.windows.bound_type(bound))?
+    /// The general case, in which a row may be in any number of windows, and late for some or all of them.
+    fn assign_row_by_row(
+        &self,
+        chunk: Chunk,
+        times: &ScalarBuffer<i64>,
+        out: &mut dyn Downstream,
+    ) -> Result<()> {
+        let kind = self.windows.kind;
+        let tags_slices = self.tags_slices();
+        let watermarks = if self.rejects_late_rows() { chunk.watermarks.as_ref() } else { None };
+        let mut assigned = TaggedRows::default();
+        let mut late_rows = Vec::new();
+        let mut current_slice_end = None;
+        let mut window_ends = 0..=0;
+        for (row, slice_end) in self.map_slice_ends(times, |end| end)?.into_iter().enumerate() {
+            if current_slice_end != Some(slice_end) {
+                current_slice_end = Some(slice_end);
+                window_ends = windows_covering_slice(kind, slice_end);
+            }
+            if window_ends.is_empty() {
+                continue;
+            }
+            let closed =
+                watermarks.map_or(i64::MIN, |watermarks| self.last_closed_end(watermarks, row, times[row]));
+            let all_open = closed < *window_ends.start();
+            if closed >= *window_ends.end() {
+                late_rows.push(row as u32);
+            } else if tags_slices && all_open {
+                assigned.push(row, slice_tag(slice_end));
+            } else {
+                let first_open_end = if all_open { *window_ends.start() } else { kind.end_after(closed) };
+                for end in (first_open_end..=*window_ends.end()).step_by(kind.stride() as usize) {
+                    assigned.push(row, if tags_slices { window_tag(end) } else { end });
                 }
-                _ => self.windows.bound_column(bound, &values)?,
+            }
+            if assigned.rows.len() >= MAX_OUTPUT_ROWS {
+                let TaggedRows { rows, tags } = std::mem::take(&mut assigned);
+                self.emit(chunk.take(&rows.into())?, tags, out)?;
+            }
+        }
+        if !late_rows.is_empty() {
+            out.reject(RejectReason::Late, &chunk.take(&UInt32Array::from(late_rows))?)?;
+        }
+        let is_whole_chunk = assigned.rows.iter().copied().eq(0..chunk.len() as u32);
+        let rows = if is_whole_chunk { chunk } else { chunk.take(&assigned.rows.into())? };
+        self.emit(rows, assigned.tags, out)
+    }
+
+    /// The last window end that a row's own watermark has closed. It may be understated for a row that is ahead of
+    /// its watermark, none of whose windows can have closed.
+    fn last_closed_end(&self, watermarks: &RowWatermarks, row: usize, time: i64) -> i64 {
+        if watermarks.unit == self.windows.unit && watermarks.ticks[row] < time {
+            return i64::MIN;
+        }
+        self.windows.last_closed_end(watermarks.at(row))
+    }
+
+    /// Emits `rows` with the three bound columns. `tags` holds each row's tag or its window's end.
+    fn emit(&self, rows: Chunk, tags: Vec<i64>, out: &mut dyn Downstream) -> Result<()> {
+        let tags = ScalarBuffer::from(tags);
+        let mut columns = rows.batch.columns().to_vec();
+        for bound in WindowBound::ALL {
+            columns.push(if self.assignment == WindowAssignment::Slices {
+                timestamp_column(Int64Array::new(tags.clone(), None), &self.windows.bound_type(bound))?
+            } else {
+                self.windows.bound_column(bound, &tags)?
             });
         }
         let mut rows = rows.with_columns(&self.schema, columns)?;
-        if self.judges() {
+        if self.rejects_late_rows() {
+            // No later step may judge these rows late again.
             rows.watermarks = None;
         }
         out.emit(rows)
     }
 }
 
+/// The ends of the first and the last window that cover a slice. Empty for a slice in a gap between windows.
+fn windows_covering_slice(kind: WindowKind, slice_end: i64) -> RangeInclusive<i64> {
+    kind.end_after(slice_end - 1)..=kind.last_end(slice_end - 1)
+}
+
 impl Operator for WindowAssigner {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
         let kind = self.windows.kind;
-        let times =
-            times_of(chunk.batch.column(self.time_column), self.schema.field(self.time_column).name())?;
-        let marks = chunk.watermarks.as_ref().filter(|_| self.judges());
-        let sliced = self.assignment == WindowAssignment::Slices
-            && TagLayout::for_slices(kind) != TagLayout::WindowEnd;
-        let has_gaps = matches!(kind, WindowKind::Hop { size, slide, .. } if size < slide);
-        let once_each = sliced || matches!(kind, WindowKind::Tumble { .. });
-        if marks.is_none() && once_each && !has_gaps {
-            let values = self.each_slice(&times, |_, end| if sliced { slice_tag(end) } else { end })?;
-            return self.emit(chunk, values, out);
+        let time_name = self.schema.field(self.time_column).name();
+        let times = non_null_ticks(chunk.batch.column(self.time_column), time_name)?;
+        let tags_slices = self.tags_slices();
+        let may_have_late_rows = chunk.watermarks.is_some() && self.rejects_late_rows();
+        let emits_each_row_once =
+            matches!(kind, WindowKind::Tumble { .. }) || (tags_slices && !kind.has_gaps());
+        if may_have_late_rows || !emits_each_row_once {
+            return self.assign_row_by_row(chunk, &times, out);
         }
-
-        let (mut rows, mut values, mut late) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut slice, mut first, mut last) = (None, 0, 0);
-        for (row, slice_end) in self.each_slice(&times, |_, end| end)?.into_iter().enumerate() {
-            if slice.replace(slice_end) != Some(slice_end) {
-                (first, last) = (kind.end_after(slice_end - 1), kind.last_end(slice_end - 1));
-            }
-            let behind =
-                marks.filter(|marks| marks.unit != self.windows.unit || marks.ticks[row] >= times[row]);
-            let closed = behind.map_or(i64::MIN, |marks| self.windows.last_closed_end(marks.at(row)));
-            if first > last {
-                continue;
-            } else if closed >= last {
-                late.push(row as u32);
-            } else if sliced && closed < first {
-                rows.push(row as u32);
-                values.push(slice_tag(slice_end));
-            } else {
-                let open = if closed < first { first } else { kind.end_after(closed) };
-                for end in (open..=last).step_by(kind.stride() as usize) {
-                    rows.push(row as u32);
-                    values.push(if sliced { window_tag(end) } else { end });
-                }
-            }
-            if rows.len() >= 2 * CHUNK_ROWS {
-                self.emit(chunk.take(&std::mem::take(&mut rows).into())?, std::mem::take(&mut values), out)?;
-            }
-        }
-        if !late.is_empty() {
-            out.reject(RejectReason::Late, &chunk.take(&UInt32Array::from(late))?)?;
-        }
-        let unchanged = rows.iter().copied().eq(0..chunk.len() as u32);
-        self.emit(if unchanged { chunk } else { chunk.take(&rows.into())? }, values, out)
-    }
-}
-
-/// Rearranges rows whose first column is their window's end, and works out its other bounds.
-#[derive(Clone)]
-pub struct BoundsProjection {
-    pub windows: Arc<WindowSpec>,
-    pub columns: Vec<ProjectedColumn>,
-    pub schema: SchemaRef,
-}
-
-#[derive(Clone, Copy)]
-pub enum ProjectedColumn {
-    Input(usize),
-    Bound(WindowBound),
-}
-
-impl Operator for BoundsProjection {
-    fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let ends = raw_ticks(chunk.batch.column(0))?;
-        let columns = self.columns.iter().zip(self.schema.fields()).map(|(pick, field)| match *pick {
-            ProjectedColumn::Input(column) => {
-                cast_exact(chunk.batch.column(column).clone(), field.data_type())
-            }
-            ProjectedColumn::Bound(bound) => self.windows.bound_column(bound, &ends),
-        });
-        let columns = columns.collect::<Result<_>>()?;
-        out.emit(chunk.with_columns(&self.schema, columns)?)
+        // The slices of tumbling windows are the windows themselves.
+        let tags = self.map_slice_ends(&times, |end| if tags_slices { slice_tag(end) } else { end })?;
+        self.emit(chunk, tags, out)
     }
 }

@@ -1,271 +1,299 @@
-//! The rows of one input that wait for their windows to close.
+//! The rows of one input of a window operator, which wait for their windows to close.
 //!
-//! Each row has a tag that tells its windows, and each run is sorted by tag. So the rows of a range
-//! of windows are one stretch of each run, overlapping windows share them, and closing a window
-//! rewrites nothing: a run is dropped when the last of its windows has closed.
+//! Each row has a tag that tells its windows, and each run is sorted by tag. So the rows of a range of windows are
+//! one range of each run, and overlapping windows share them. Closing a window rewrites nothing: a run is dropped
+//! when the last of its windows has closed.
 
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::array::{RecordBatch, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::take;
 
-use super::{TagLayout, WindowEvaluator, WindowInput};
+use super::evaluator::WindowEvaluator;
+use super::kind::WindowKind;
+use super::tag::{TagLayout, WindowInput};
+use super::tag_index::TagIndex;
 use crate::Result;
-use crate::chunk::{CHUNK_ROWS, concat_rows, new_batch, take_rows};
-use crate::state::{Run, SpillDisk, merge_start};
+use crate::chunk::{CHUNK_ROWS, concat_rows, new_batch};
+use crate::state::{Run, RunList, RunOwner, SpillDisk, SpillOrder, StateSnapshot};
 use crate::time::raw_ticks;
 
-/// Rows sorted by tag, and for equal tags in arrival order.
-struct Part {
-    run: Run,
-    /// Each tag, and the row at which its rows start. It stays in memory when the rows are spilled.
-    /// Where all rows are one window, their tag is 0.
-    tags: Vec<(i64, usize)>,
+/// Runs with this many open rows are merged further only if the evaluator can combine their rows.
+const LARGE_RUN_ROWS: usize = 8 * CHUNK_ROWS;
+/// A run is read this many rows at a time.
+const READ_BATCH_ROWS: usize = 2 * CHUNK_ROWS;
+/// After combining has saved little, it is not tried again until the buffer has grown by this factor.
+const COMBINE_BACKOFF_FACTOR: usize = 8;
+
+/// The windows whose ends are after `after` and at most `through`.
+#[derive(Clone, Copy)]
+pub(super) struct WindowRange {
+    pub after: i64,
+    pub through: i64,
 }
 
-impl Part {
-    /// The places in `tags` of those within a range.
-    fn between(&self, first_tag: i64, last_tag: i64) -> Range<usize> {
-        let start = self.tags.partition_point(|(tag, _)| *tag < first_tag);
-        start..start + self.tags[start..].partition_point(|(tag, _)| *tag <= last_tag)
-    }
-
-    fn rows_of(&self, places: Range<usize>) -> Range<usize> {
-        let start = |place: usize| self.tags.get(place).map_or(self.run.num_rows(), |(_, start)| *start);
-        start(places.start)..start(places.end)
-    }
-
-    fn rows_from(&self, first_tag: i64) -> Range<usize> {
-        self.rows_of(self.between(first_tag, i64::MAX))
+impl WindowRange {
+    /// All windows that are still open, when those that end by `closed` have closed.
+    pub fn open(closed: i64) -> Self {
+        Self { after: closed, through: i64::MAX }
     }
 }
 
-/// Runs of rows that do not shrink are no longer merged once they are this long.
-const LONG_RUN: usize = 8 * CHUNK_ROWS;
-
-pub(super) struct Buffer {
-    pub side: WindowInput,
-    runs: Vec<Part>,
-    /// This micro-batch's rows. Those whose windows close at its end never become a run.
-    fresh: Vec<Part>,
-    fresh_bytes: usize,
-    /// After shrinking has done little, it is not tried again until there are this many rows.
-    shrinks_from: usize,
+/// An estimate of what reading some windows yields.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SizeEstimate {
+    pub rows: usize,
+    pub bytes: usize,
 }
 
-impl Buffer {
-    pub fn new(side: WindowInput) -> Self {
-        Self { side, runs: Vec::new(), fresh: Vec::new(), fresh_bytes: 0, shrinks_from: 0 }
+/// The part of one run that some windows need.
+struct RunPart<'a> {
+    run: &'a Run,
+    tags: &'a TagIndex,
+    /// The entries of `tags` that are needed. Never empty.
+    entries: Range<usize>,
+}
+
+/// Buffers the rows of one input. In its methods, all windows that end by `closed` have closed.
+pub(super) struct WindowBuffer {
+    pub input: WindowInput,
+    runs: RunList<TagIndex>,
+    /// The chunks of this micro-batch. Rows whose windows close at its end are never copied into `runs`.
+    incoming: RunList<TagIndex>,
+    /// The evaluator is not asked to combine rows until the buffer holds this many.
+    min_rows_to_combine: usize,
+}
+
+impl WindowBuffer {
+    pub fn new(input: WindowInput) -> Self {
+        Self { input, runs: RunList::default(), incoming: RunList::default(), min_rows_to_combine: 0 }
     }
 
-    fn part(&self, mut rows: RecordBatch, run: impl FnOnce(RecordBatch) -> Result<Run>) -> Result<Part> {
-        let Some((_, column)) = self.side.windows else {
-            return Ok(Part { run: run(rows)?, tags: vec![(0, 0)] });
-        };
-        let (mut tags, mut start) = (Vec::new(), 0);
-        for same in raw_ticks(rows.column(column))?.chunk_by(|a, b| a == b) {
-            tags.push((same[0], start..start + same.len() as u32));
-            start += same.len() as u32;
-        }
-        if !tags.is_sorted_by_key(|(tag, _)| *tag) {
-            tags.sort_by_key(|(tag, _)| *tag);
-            rows = take_rows(
-                &rows,
-                &UInt32Array::from_iter_values(tags.iter().flat_map(|(_, rows)| rows.clone())),
-            )?;
-        }
-        let starts = tags
-            .iter()
-            .scan(0, |next, (tag, rows)| Some((*tag, std::mem::replace(next, *next + rows.len()))));
-        let mut tags: Vec<_> = starts.collect();
-        tags.dedup_by_key(|(tag, _)| *tag);
-        tags.shrink_to_fit();
-        Ok(Part { run: run(rows)?, tags })
-    }
-
-    /// Adds rows, and returns the indices of any whose windows had all closed.
+    /// Adds a chunk of this micro-batch, and returns the indices of the rows whose windows had all closed. Those
+    /// rows are never read.
     pub fn add(&mut self, rows: &RecordBatch, closed: i64) -> Result<Vec<u32>> {
-        let part = self.part(rows.clone(), |rows| Ok(Run::uncompacted(rows)))?;
-        let mut late = Vec::new();
-        if let Some((_, column)) = self.side.windows
-            && part.tags.first().is_some_and(|(tag, _)| *tag <= self.side.layout.last_tag(closed))
+        let (sorted, tags) = TagIndex::sort_and_index(rows.clone(), self.input.tag_column())?;
+        let layout = self.input.layout;
+        let mut late_rows = Vec::new();
+        if let Some(tag_column) = self.input.tag_column()
+            && tags.first_tag().is_some_and(|tag| tag <= layout.last_tag(closed))
         {
-            let is_late = |tag: i64| self.side.layout.open_ends(tag, closed).is_empty();
-            let tags = raw_ticks(rows.column(column))?;
-            late.extend((0..tags.len() as u32).filter(|row| is_late(tags[*row as usize])));
+            for (row, tag) in (0..).zip(raw_ticks(rows.column(tag_column))?.iter()) {
+                if layout.open_window_ends(*tag, closed).is_empty() {
+                    late_rows.push(row);
+                }
+            }
         }
-        self.fresh_bytes += part.run.memory_bytes();
-        self.fresh.push(part);
-        Ok(late)
+        self.incoming.push(Run::uncompacted(sorted), tags);
+        Ok(late_rows)
     }
 
+    /// Adds rows as a run of their own, as on a restore.
     pub fn add_run(&mut self, rows: RecordBatch) -> Result<()> {
-        self.runs.push(self.part(rows, |rows| Run::new(&rows))?);
+        let (sorted, tags) = TagIndex::sort_and_index(rows, self.input.tag_column())?;
+        self.runs.push(Run::new(&sorted)?, tags);
         Ok(())
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = &Run> {
-        self.runs.iter().map(|part| &part.run)
+    pub fn checkpoint(&self, table: usize, snapshot: &mut StateSnapshot) {
+        self.runs.checkpoint(table, &RunOwner::Key(self.input.key.clone()), snapshot);
     }
 
-    pub fn fresh_bytes(&self) -> usize {
-        self.fresh_bytes
+    /// The memory of the chunks that were added since the last [`Self::compact`].
+    pub fn incoming_bytes(&self) -> usize {
+        self.incoming.memory_bytes()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.runs.iter().map(|part| part.run.memory_bytes() + size_of_val(&part.tags[..])).sum()
+    /// The memory of the rows that [`Self::compact`] has kept.
+    pub fn memory_bytes(&self) -> usize {
+        self.runs.memory_bytes() + self.tag_index_bytes()
     }
 
-    /// The oldest runs go first, so those that are still being merged are the last to.
-    pub fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
-        let mut bytes = self.bytes();
-        for part in &mut self.runs {
-            if bytes > target && part.run.in_memory().is_some() {
-                bytes -= part.run.memory_bytes();
-                part.run.spill(disk)?;
-            }
+    fn tag_index_bytes(&self) -> usize {
+        self.runs.metadata().iter().map(TagIndex::memory_bytes).sum()
+    }
+
+    pub fn spill(&mut self, target_bytes: usize, disk: &SpillDisk) -> Result<()> {
+        let row_target = target_bytes.saturating_sub(self.tag_index_bytes());
+        self.runs.spill(row_target, SpillOrder::OldestFirst, disk)
+    }
+
+    /// The parts of the runs, in arrival order, whose tags `windows` can hold.
+    fn parts(&self, windows: WindowRange) -> impl Iterator<Item = RunPart<'_>> {
+        let first_tag = self.input.layout.first_open_tag(windows.after);
+        let last_tag = self.input.layout.last_tag(windows.through);
+        let runs = self.runs.iter().chain(self.incoming.iter());
+        let parts = runs.map(move |(run, tags)| RunPart {
+            run,
+            tags,
+            entries: tags.entries_between(first_tag, last_tag),
+        });
+        parts.filter(|part| !part.entries.is_empty())
+    }
+
+    /// A window end such that no earlier open window has rows, or `None` if no open window has any.
+    pub fn next_window_end(&self, closed: i64) -> Option<i64> {
+        let first_tag =
+            self.parts(WindowRange::open(closed)).map(|part| part.tags.tag(part.entries.start)).min()?;
+        Some(*self.input.layout.open_window_ends(first_tag, closed).start())
+    }
+
+    /// About how much [`Self::read`] yields for `windows`.
+    pub fn estimate_size(&self, windows: WindowRange) -> SizeEstimate {
+        let copies = self.estimate_windows_per_row(windows);
+        let mut size = SizeEstimate::default();
+        for part in self.parts(windows) {
+            let rows = part.tags.rows_of(part.entries).len() * copies;
+            size.rows += rows;
+            size.bytes += part.run.estimated_bytes(rows);
         }
-        Ok(())
+        size
     }
 
-    /// In arrival order, each with the places of the tags that the windows which end after `closed` and
-    /// by `through` can hold.
-    fn parts(&self, closed: i64, through: i64) -> impl Iterator<Item = (&Part, Range<usize>)> {
-        let (first_tag, last_tag) =
-            (self.side.layout.first_open_tag(closed), self.side.layout.last_tag(through));
-        let parts =
-            self.runs.iter().chain(&self.fresh).map(move |part| (part, part.between(first_tag, last_tag)));
-        parts.filter(|(_, places)| !places.is_empty())
+    /// About how many of `windows` each row is in.
+    fn estimate_windows_per_row(&self, windows: WindowRange) -> usize {
+        let TagLayout::Sliced(kind) = self.input.layout else { return 1 };
+        let Some(first_end) = self.next_window_end(windows.after) else { return 1 };
+        let first_start = kind.start_of(first_end);
+        let overlapping_windows = (kind.last_end(first_start) - first_start) / kind.stride();
+        let windows_in_range = windows.through.saturating_sub(first_end) / kind.stride() + 1;
+        windows_in_range.min(overlapping_windows).max(1) as usize
     }
 
-    /// No window that ends after `closed` and before this has rows.
-    pub fn next_end(&self, closed: i64) -> Option<i64> {
-        let first = self.parts(closed, i64::MAX).map(|(part, places)| part.tags[places.start].0).min()?;
-        Some(*self.side.layout.open_ends(first, closed).start())
-    }
-
-    /// About how many rows and bytes the windows that end after `closed` and by `through` hold together.
-    pub fn size_of(&self, closed: i64, through: i64) -> (usize, usize) {
-        let repeats = match self.side.layout {
-            TagLayout::Sliced(kind) if let Some(next) = self.next_end(closed) => {
-                let overlap = (kind.last_end(kind.start_of(next)) - kind.start_of(next)) / kind.stride();
-                (through.saturating_sub(next) / kind.stride() + 1).min(overlap).max(1) as usize
-            }
-            _ => 1,
-        };
-        self.parts(closed, through).fold((0, 0), |(rows, bytes), (part, places)| {
-            let more = part.rows_of(places).len() * repeats;
-            (rows + more, bytes + part.run.estimated_bytes(more))
-        })
-    }
-
-    /// Hands on each row once for each of its windows that ends after `closed` and by `through`, with
-    /// that window's bounds.
+    /// Passes each row to `consume` once for each of its windows among `windows`, with that window's bounds.
     pub fn read(
         &self,
-        closed: i64,
-        through: i64,
-        mut each: impl FnMut(RecordBatch) -> Result<()>,
+        windows: WindowRange,
+        mut consume: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        for (part, places) in self.parts(closed, through) {
-            let (all, mut place) = (part.rows_of(places.clone()), places.start);
-            for start in all.clone().step_by(2 * CHUNK_ROWS) {
-                let range = start..all.end.min(start + 2 * CHUNK_ROWS);
+        for part in self.parts(windows) {
+            let part_rows = part.tags.rows_of(part.entries);
+            for start in part_rows.clone().step_by(READ_BATCH_ROWS) {
+                let range = start..part_rows.end.min(start + READ_BATCH_ROWS);
                 let rows = part.run.read(range.clone())?;
-                let TagLayout::Sliced(kind) = self.side.layout else {
-                    each(match &self.side.windows {
-                        Some((_, column)) => {
-                            self.with_bounds(&rows, &raw_ticks(rows.column(*column))?, None)?
+                match (self.input.layout, self.input.tag_column()) {
+                    (TagLayout::Sliced(kind), _) => {
+                        let (indices, ends) = repeat_for_windows(part.tags, range, kind, windows);
+                        if !indices.is_empty() {
+                            consume(self.with_bounds(&rows, Some(&indices), &ends)?)?;
                         }
-                        None => rows,
-                    })?;
-                    continue;
-                };
-                let (mut picked, mut ends) = (Vec::new(), Vec::new());
-                while place < places.end && part.tags[place].1 < range.end {
-                    let own = part.rows_of(place..place + 1);
-                    let (first, last) = self.side.layout.open_ends(part.tags[place].0, closed).into_inner();
-                    for end in (first..=last.min(through)).step_by(kind.stride() as usize) {
-                        picked.extend(
-                            (own.start.max(start) - start) as u32..(own.end.min(range.end) - start) as u32,
-                        );
-                        ends.resize(picked.len(), end);
                     }
-                    if own.end > range.end {
-                        break;
+                    (TagLayout::WindowEnd, Some(tag_column)) => {
+                        consume(self.with_bounds(&rows, None, &raw_ticks(rows.column(tag_column))?)?)?;
                     }
-                    place += 1;
-                }
-                if !picked.is_empty() {
-                    each(self.with_bounds(&rows, &ends.into(), Some(&picked.into()))?)?;
+                    (TagLayout::WindowEnd, None) => consume(rows)?,
                 }
             }
         }
         Ok(())
     }
 
+    /// The rows at `indices`, or all rows, with the bounds of the windows with these `ends` in place of tags.
     fn with_bounds(
         &self,
         rows: &RecordBatch,
+        indices: Option<&UInt32Array>,
         ends: &ScalarBuffer<i64>,
-        picked: Option<&UInt32Array>,
     ) -> Result<RecordBatch> {
-        let column = |(index, column): (usize, &ArrayRef)| {
-            let placeholder = self.side.bound_columns.iter().find(|(at, _)| *at == index);
-            match (placeholder.zip(self.side.windows.as_ref()), picked) {
-                (Some(((_, bound), (windows, _))), _) => windows.bound_column(*bound, ends),
-                (None, Some(picked)) => Ok(take(column, picked, None)?),
-                (None, None) => Ok(column.clone()),
+        let mut columns = Vec::with_capacity(rows.num_columns());
+        for (index, column) in rows.columns().iter().enumerate() {
+            let bound_column = self.input.bound_columns.iter().find(|(bound_index, _)| *bound_index == index);
+            if let Some((_, bound)) = bound_column
+                && let Some(spec) = self.input.spec()
+            {
+                columns.push(spec.bound_column(*bound, ends)?);
+            } else if let Some(indices) = indices {
+                columns.push(take(column, indices, None)?);
+            } else {
+                columns.push(column.clone());
             }
-        };
-        new_batch(
-            rows.schema_ref(),
-            rows.columns().iter().enumerate().map(column).collect::<Result<_>>()?,
-            ends.len(),
-        )
+        }
+        new_batch(rows.schema_ref(), columns, ends.len())
     }
 
-    /// Drops what no open window needs, and makes a run of the other fresh rows.
-    pub fn settle(&mut self, closed: i64, closing: &mut dyn WindowEvaluator) -> Result<()> {
-        let first_tag = self.side.layout.first_open_tag(closed);
-        let open = |part: &Part| part.rows_from(first_tag).len();
-        self.runs.retain(|part| open(part) > 0);
-        self.fresh_bytes = 0;
-        let fresh: Vec<Part> = self.fresh.drain(..).filter(|part| open(part) > 0).collect();
-        if fresh.is_empty() {
+    /// Drops the runs that no open window needs, and makes one run of the incoming rows that are still needed.
+    /// The newest runs are merged into it if that is due, and pre-aggregated by `evaluator` if it can.
+    pub fn compact(&mut self, closed: i64, evaluator: &mut dyn WindowEvaluator) -> Result<()> {
+        let first_open_tag = self.input.layout.first_open_tag(closed);
+        let open_rows = |_: &Run, tags: &TagIndex| tags.rows_from(first_open_tag);
+        let is_needed = |tags: &TagIndex| !tags.rows_from(first_open_tag).is_empty();
+        self.runs.retain(is_needed);
+        self.incoming.retain(is_needed);
+        if self.incoming.is_empty() {
             return Ok(());
         }
-        let mut sizes: Vec<usize> = self.runs.iter().map(open).collect();
-        sizes.push(fresh.iter().map(open).sum());
-        let held: usize = sizes.iter().sum();
-        let due_from = |first: usize| merge_start(&sizes[first..]).map(|from| first + from);
-        let rows_from = |from: usize| -> Result<Vec<_>> {
-            self.runs[from..]
-                .iter()
-                .chain(&fresh)
-                .map(|part| part.run.read(part.rows_from(first_tag)))
-                .collect()
+        let incoming = std::mem::take(&mut self.incoming).read_tail(0, open_rows)?;
+        let incoming_rows = count_rows(&incoming);
+        let read_with_incoming = |start: usize| -> Result<Vec<RecordBatch>> {
+            let mut batches = self.runs.read_tail(start, open_rows)?;
+            batches.extend_from_slice(&incoming);
+            Ok(batches)
         };
-        let in_memory =
-            self.runs.iter().rposition(|part| part.run.in_memory().is_none()).map_or(0, |last| last + 1);
-        let shrunk = match due_from(in_memory).filter(|_| held >= self.shrinks_from) {
-            Some(from) => closing.combine(&rows_from(from)?)?.map(|rows| (from, rows)),
-            None => None,
-        };
-        let (from, rows) = match shrunk {
-            Some((from, rows)) => {
-                let did_little = rows.num_rows() > LONG_RUN.max(sizes[from..].iter().sum::<usize>() / 4 * 3);
-                self.shrinks_from = if did_little { 8 * held } else { 0 };
-                (from, rows)
+
+        let total_rows =
+            incoming_rows + self.runs.iter().map(|(run, tags)| open_rows(run, tags).len()).sum::<usize>();
+        if total_rows >= self.min_rows_to_combine
+            && let Some(start) =
+                self.runs.tail_to_merge(incoming_rows, |run, tags| Some(open_rows(run, tags).len()))
+        {
+            let batches = read_with_incoming(start)?;
+            if let Some(combined) = evaluator.combine(&batches)? {
+                let saved_little = combined.num_rows() > LARGE_RUN_ROWS.max(count_rows(&batches) / 4 * 3);
+                self.min_rows_to_combine = if saved_little { COMBINE_BACKOFF_FACTOR * total_rows } else { 0 };
+                drop(batches);
+                return self.replace_tail(start, combined);
             }
-            None => {
-                let short = sizes.iter().rposition(|rows| *rows >= LONG_RUN).map_or(0, |long| long + 1);
-                let from = due_from(short.max(in_memory)).unwrap_or(self.runs.len());
-                (from, concat_rows(&rows_from(from)?)?)
-            }
+        }
+
+        let size_if_small = |run: &Run, tags: &TagIndex| {
+            let rows = open_rows(run, tags).len();
+            if rows < LARGE_RUN_ROWS { Some(rows) } else { None }
         };
-        self.runs.truncate(from);
-        if rows.num_rows() == 0 { Ok(()) } else { self.add_run(rows) }
+        let merge_start = if incoming_rows < LARGE_RUN_ROWS {
+            self.runs.tail_to_merge(incoming_rows, size_if_small)
+        } else {
+            None
+        };
+        let start = merge_start.unwrap_or(self.runs.len());
+        let merged = concat_rows(&read_with_incoming(start)?)?;
+        self.replace_tail(start, merged)
     }
+
+    /// Replaces the runs from index `start` on with one run of `rows`.
+    fn replace_tail(&mut self, start: usize, rows: RecordBatch) -> Result<()> {
+        self.runs.truncate(start);
+        if rows.num_rows() > 0 {
+            self.add_run(rows)?;
+        }
+        Ok(())
+    }
+}
+
+fn count_rows(batches: &[RecordBatch]) -> usize {
+    batches.iter().map(RecordBatch::num_rows).sum()
+}
+
+/// Repeats each of the `rows` of a run with sliced tags for each of its windows among `windows`. Returns the
+/// indices of the copies, counted from the start of `rows`, and the end of each copy's window.
+fn repeat_for_windows(
+    tags: &TagIndex,
+    rows: Range<usize>,
+    kind: WindowKind,
+    windows: WindowRange,
+) -> (UInt32Array, ScalarBuffer<i64>) {
+    let mut indices: Vec<u32> = Vec::new();
+    let mut ends = Vec::new();
+    for entry in tags.entries_overlapping(&rows) {
+        let tag_rows = tags.rows_of(entry..entry + 1);
+        let first_index = (tag_rows.start.max(rows.start) - rows.start) as u32;
+        let end_index = (tag_rows.end.min(rows.end) - rows.start) as u32;
+        let (first_end, last_end) =
+            TagLayout::Sliced(kind).open_window_ends(tags.tag(entry), windows.after).into_inner();
+        for end in (first_end..=last_end.min(windows.through)).step_by(kind.stride() as usize) {
+            indices.extend(first_index..end_index);
+            ends.resize(indices.len(), end);
+        }
+    }
+    (indices.into(), ends.into())
 }

@@ -1,4 +1,4 @@
-//! Holds the watermark back, for a step that must not close on a boundary that a later row can touch.
+//! Holds the watermark back, for a step that must not close a window on a boundary that a later row can touch.
 
 use crate::Result;
 use crate::chunk::Chunk;

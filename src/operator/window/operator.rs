@@ -1,176 +1,209 @@
-//! Holds rows until their windows close, then hands those windows to an aggregate, join or rank.
+//! The window operator: it buffers rows until their windows close, and then hands them to an evaluator.
 
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::{is_not_null, is_null};
 
-use super::buffer::Buffer;
-use super::{TimeDomain, WindowInput, overflow};
+use super::buffer::{WindowBuffer, WindowRange};
+use super::evaluator::WindowEvaluator;
+use super::overflow::evaluate_through_disk;
+use super::spec::TimeDomain;
+use super::tag::WindowInput;
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, Chunk};
-use crate::operator::sort::SortOrder;
 use crate::operator::{Downstream, Operator, Progress, RejectReason};
-use crate::state::{RunOwner, SpillDisk, StateSnapshot};
+use crate::state::{SpillDisk, StateSnapshot};
 use crate::time::Watermark;
 
-/// What is computed over whole windows. It takes many at a time, and tells them apart by their bounds.
-pub trait WindowEvaluator: Send {
-    /// Fewer rows that give the same result as these, if there is such a thing. They still have tags
-    /// for bounds, so rows with different tags must stay apart.
-    fn combine(&mut self, _batches: &[RecordBatch]) -> Result<Option<RecordBatch>> {
-        Ok(None)
-    }
+/// Windows are evaluated together until they hold about this many rows, so that the work stays in cache.
+const ROWS_PER_EVALUATION: usize = 2 * CHUNK_ROWS;
+const NANOS_PER_MILLI: i128 = 1_000_000;
 
-    /// Set if all it does is sort, which can be done on disk with no key to split the rows by.
-    fn sort_order(&self) -> Option<&SortOrder> {
-        None
-    }
-
-    /// Whether the rows of this one of two inputs can be closed some at a time, each time with all of the other's.
-    fn accepts_partial_input(&self, _input: usize) -> bool {
-        false
-    }
-
-    /// Gets from each input all the rows of some windows, or all their rows with some of the keys.
-    fn evaluate(&mut self, sides: &[Vec<RecordBatch>], out: &mut dyn Downstream) -> Result<()>;
-}
-
-/// Windows close together until they hold about this many rows, so that the work stays in cache.
-const ROWS_AT_A_TIME: usize = 2 * CHUNK_ROWS;
-
-pub struct WindowOperator<C> {
-    buffers: Vec<Buffer>,
-    closing: C,
-    /// Every window that ends by this has closed.
+/// Runs the evaluator `E` over the windows of one or two inputs as they close. A batch aggregate, join or sort
+/// is the same operator with one global window.
+///
+/// In a checkpoint, the table number of an input's rows is the input's index.
+pub struct WindowOperator<E> {
+    /// One for each input.
+    buffers: Vec<WindowBuffer>,
+    evaluator: E,
+    /// Every window that ends by this time has closed.
     closed: i64,
 }
 
-impl<C: WindowEvaluator> WindowOperator<C> {
-    pub fn new(sides: &[WindowInput], closing: C) -> Self {
-        Self { buffers: sides.iter().cloned().map(Buffer::new).collect(), closing, closed: i64::MIN }
+impl<E: WindowEvaluator> WindowOperator<E> {
+    pub fn new(inputs: &[WindowInput], evaluator: E) -> Self {
+        Self { buffers: inputs.iter().cloned().map(WindowBuffer::new).collect(), evaluator, closed: i64::MIN }
     }
 
-    /// For each input, the latest end that `progress` closes.
-    fn closable(&self, progress: Progress) -> impl Iterator<Item = i64> {
-        self.buffers.iter().map(move |buffer| match &buffer.side.windows {
-            Some((windows, _)) => windows.last_closed_end(windows.watermark(progress)),
+    /// For each input, the last window end that `progress` closes.
+    fn closable_ends(&self, progress: Progress) -> impl Iterator<Item = i64> {
+        self.buffers.iter().map(move |buffer| match buffer.input.spec() {
+            Some(spec) => spec.last_closed_end(spec.watermark(progress)),
             None if progress.has_ended() => i64::MAX,
             None => i64::MIN,
         })
     }
 
-    /// The last end, from `next` up to `most`, of the windows that should close along with `next`.
-    fn reach(&self, next: i64, most: i64) -> i64 {
-        let fit = |through| {
-            self.buffers.iter().map(|b| b.size_of(self.closed, through).0).sum::<usize>() <= ROWS_AT_A_TIME
+    /// The last window end that `progress` closes on all inputs.
+    fn last_closable_end(&self, progress: Progress) -> i64 {
+        self.closable_ends(progress).min().unwrap_or(i64::MIN)
+    }
+
+    /// The end of the first window after `time` that may have rows in any input.
+    fn next_window_end(&self, time: i64) -> Option<i64> {
+        self.buffers.iter().filter_map(|buffer| buffer.next_window_end(time)).min()
+    }
+
+    /// The last end, from `first_end` up to `max_end`, of the windows to evaluate together with the window that
+    /// ends at `first_end`. It is found by exponential search.
+    fn last_end_of_batch(&self, first_end: i64, max_end: i64) -> i64 {
+        let fits = |through| {
+            let windows = WindowRange { after: self.closed, through };
+            self.buffers.iter().map(|buffer| buffer.estimate_size(windows).rows).sum::<usize>()
+                <= ROWS_PER_EVALUATION
         };
-        if fit(most) {
-            return most;
+        if fits(max_end) {
+            return max_end;
         }
-        let (mut through, mut span) = (next, 1_i64);
+        let mut last_end = first_end;
+        let mut distance = 1_i64;
         loop {
-            let after =
-                self.buffers.iter().filter_map(|buffer| buffer.next_end(through)).min().unwrap_or(most);
-            let further = after.max(next.saturating_add(span)).min(most);
-            if further == through || !fit(further) {
-                return through;
+            let next_end = self.next_window_end(last_end).unwrap_or(max_end);
+            let candidate = next_end.max(first_end.saturating_add(distance)).min(max_end);
+            if candidate == last_end || !fits(candidate) {
+                return last_end;
             }
-            (through, span) = (further, further.saturating_sub(next).saturating_mul(2));
+            last_end = candidate;
+            distance = candidate.saturating_sub(first_end).saturating_mul(2);
         }
     }
 
-    fn close_through(&mut self, through: i64, out: &mut dyn Downstream) -> Result<()> {
-        let closed = std::mem::replace(&mut self.closed, through);
-        let bytes: usize = self.buffers.iter().map(|buffer| buffer.size_of(closed, through).1).sum();
-        if let Some(room) = out.memory_budget().filter(|room| bytes > room.bytes) {
-            return overflow::close(&self.buffers, (closed, through), bytes, &room, &mut self.closing, out);
+    /// Closes and evaluates the open windows that end by `last_end`.
+    fn close_through(&mut self, last_end: i64, out: &mut dyn Downstream) -> Result<()> {
+        let windows = WindowRange { after: self.closed, through: last_end };
+        self.closed = last_end;
+        self.evaluate(windows, out)
+    }
+
+    fn evaluate(&mut self, windows: WindowRange, out: &mut dyn Downstream) -> Result<()> {
+        let bytes: usize = self.buffers.iter().map(|buffer| buffer.estimate_size(windows).bytes).sum();
+        if let Some(budget) = out.memory_budget()
+            && bytes > budget.bytes
+        {
+            return evaluate_through_disk(&self.buffers, windows, bytes, &budget, &mut self.evaluator, out);
         }
-        let mut sides = vec![Vec::new(); self.buffers.len()];
-        for (buffer, side) in self.buffers.iter().zip(&mut sides) {
-            buffer.read(closed, through, |rows| {
-                side.push(rows);
+        let mut inputs = vec![Vec::new(); self.buffers.len()];
+        for (buffer, batches) in self.buffers.iter().zip(&mut inputs) {
+            buffer.read(windows, |rows| {
+                batches.push(rows);
                 Ok(())
             })?;
         }
-        self.closing.evaluate(&sides, out)
+        self.evaluator.evaluate(&inputs, out)
     }
 
-    /// Once one whole input has ended, the rows of the other need not wait for their own end.
-    fn close_early(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<()> {
+    /// In a join of two global windows, evaluates and drops the rows of one input before its end, once the other
+    /// input has ended.
+    fn evaluate_partial_input(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<()> {
         let [left, right] = &self.buffers[..] else { return Ok(()) };
-        if progress.has_ended() || left.side.windows.is_some() {
+        if progress.has_ended() || left.input.spec().is_some() {
             return Ok(());
         }
-        let sizes = [left, right].map(|buffer| buffer.size_of(self.closed, i64::MAX));
-        // Each time goes through the other input again, so it waits for more rows than that has.
-        let is_due = |input: &usize| {
-            let ((rows, _), (others, bytes)) = (sizes[*input], sizes[1 - input]);
-            progress.inputs[1 - input] == Watermark::END
-                && self.closing.accepts_partial_input(*input)
-                && rows > 2 * others
-                && out.memory_budget().is_none_or(|room| bytes <= room.bytes / 2)
-        };
-        let Some(input) = (0..2).find(is_due) else { return Ok(()) };
-        let closed = self.closed;
-        self.close_through(i64::MAX, out)?;
-        (self.buffers[input], self.closed) = (Buffer::new(self.buffers[input].side.clone()), closed);
+        let windows = WindowRange::open(self.closed);
+        let sizes = [left.estimate_size(windows), right.estimate_size(windows)];
+        for (input, other) in [(0, 1), (1, 0)] {
+            // Each evaluation goes through the other input again, so it waits for more rows than that input has.
+            let is_due = progress.inputs[other] == Watermark::END
+                && self.evaluator.accepts_partial_input(input)
+                && sizes[input].rows > 2 * sizes[other].rows
+                && out.memory_budget().is_none_or(|budget| sizes[other].bytes <= budget.bytes / 2);
+            if is_due {
+                self.evaluate(windows, out)?;
+                self.buffers[input] = WindowBuffer::new(self.buffers[input].input.clone());
+                break;
+            }
+        }
         Ok(())
+    }
+
+    /// Evaluates at once the rows whose window is null, and returns the others. An earlier outer join padded
+    /// those rows with nulls, so nothing can match them.
+    fn evaluate_null_windows(
+        &mut self,
+        input: usize,
+        chunk: Chunk,
+        out: &mut dyn Downstream,
+    ) -> Result<Chunk> {
+        let Some(tag_column) = self.buffers[input].input.tag_column() else { return Ok(chunk) };
+        let tags = chunk.batch.column(tag_column);
+        if tags.null_count() == 0 {
+            return Ok(chunk);
+        }
+        let mut inputs = vec![Vec::new(); self.buffers.len()];
+        inputs[input].push(chunk.filter(&is_null(tags)?)?.batch);
+        self.evaluator.evaluate(&inputs, out)?;
+        chunk.filter(&is_not_null(tags)?)
+    }
+
+    fn output_watermark(&self, progress: Progress) -> Watermark {
+        let is_event_time = |buffer: &WindowBuffer| {
+            buffer.input.spec().is_some_and(|spec| spec.domain == TimeDomain::EventTime)
+        };
+        if !progress.has_ended() && !self.buffers.iter().all(is_event_time) {
+            return Watermark::START;
+        }
+        let last_closable_end = self.last_closable_end(progress);
+        if self.closable_ends(progress).any(|end| end > last_closable_end) {
+            // The input with the coarser time unit waits, for less than a millisecond, for the other.
+            return progress.watermark.shifted(-NANOS_PER_MILLI);
+        }
+        progress.watermark
     }
 }
 
-impl<C: WindowEvaluator> Operator for WindowOperator<C> {
-    fn process(&mut self, input: usize, mut chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let tags =
-            self.buffers[input].side.windows.as_ref().map(|(_, column)| chunk.batch.column(*column).clone());
-        if let Some(tags) = tags.filter(|tags| tags.null_count() > 0) {
-            // An earlier outer join padded these rows' window, so nothing can match them.
-            let mut sides = vec![Vec::new(); self.buffers.len()];
-            sides[input].push(chunk.filter(&is_null(&tags)?)?.batch);
-            self.closing.evaluate(&sides, out)?;
-            chunk = chunk.filter(&is_not_null(&tags)?)?;
-        }
+impl<E: WindowEvaluator> Operator for WindowOperator<E> {
+    fn process(&mut self, input: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
+        let chunk = self.evaluate_null_windows(input, chunk, out)?;
         if chunk.is_empty() {
             return Ok(());
         }
         // Rows are late here only when they come from a step that was idle while this one moved on.
         let buffer = &mut self.buffers[input];
-        let late = buffer.add(&chunk.batch, self.closed)?;
-        if let Some(room) = out.memory_budget().filter(|room| buffer.fresh_bytes() > room.bytes) {
-            buffer.settle(self.closed, &mut self.closing)?;
-            buffer.spill(room.bytes, &room.disk)?;
+        let late_rows = buffer.add(&chunk.batch, self.closed)?;
+        if let Some(budget) = out.memory_budget()
+            && buffer.incoming_bytes() > budget.bytes
+        {
+            buffer.compact(self.closed, &mut self.evaluator)?;
+            buffer.spill(budget.bytes, &budget.disk)?;
         }
-        if late.is_empty() { Ok(()) } else { out.reject(RejectReason::Late, &chunk.take(&late.into())?) }
+        if !late_rows.is_empty() {
+            out.reject(RejectReason::Late, &chunk.take(&late_rows.into())?)?;
+        }
+        Ok(())
     }
 
     fn advance(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<Watermark> {
-        let most = self.closable(progress).min().unwrap_or(i64::MIN);
-        while self.closed < most {
-            match self.buffers.iter().filter_map(|buffer| buffer.next_end(self.closed)).min() {
-                Some(next) if next <= most => self.close_through(self.reach(next, most), out)?,
-                // The one window of a whole input closes even when it is empty.
-                _ if self.closed == i64::MIN && progress.has_ended() => self.close_through(most, out)?,
-                _ => self.closed = most,
+        let max_end = self.last_closable_end(progress);
+        while self.closed < max_end {
+            match self.next_window_end(self.closed) {
+                Some(end) if end <= max_end => {
+                    self.close_through(self.last_end_of_batch(end, max_end), out)?
+                }
+                // The global window is evaluated even when it is empty.
+                _ if self.closed == i64::MIN && progress.has_ended() => self.close_through(max_end, out)?,
+                _ => self.closed = max_end,
             }
         }
-        self.close_early(progress, out)?;
+        self.evaluate_partial_input(progress, out)?;
         for buffer in &mut self.buffers {
-            buffer.settle(self.closed, &mut self.closing)?;
+            buffer.compact(self.closed, &mut self.evaluator)?;
         }
-        let by_watermark = |buffer: &Buffer| {
-            buffer.side.windows.as_ref().is_some_and(|(w, _)| w.domain == TimeDomain::EventTime)
-        };
-        Ok(if !progress.has_ended() && !self.buffers.iter().all(by_watermark) {
-            Watermark::START
-        } else if self.closable(progress).any(|closable| closable > most) {
-            // The input with the coarser time waits, for less than a millisecond, for the other.
-            progress.watermark.shifted(-1_000_000)
-        } else {
-            progress.watermark
-        })
+        Ok(self.output_watermark(progress))
     }
 
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
         for (table, buffer) in self.buffers.iter().enumerate() {
-            buffer.runs().for_each(|run| snapshot.add(table, RunOwner::Key(buffer.side.key.clone()), run));
+            buffer.checkpoint(table, snapshot);
         }
         Ok(())
     }
@@ -180,18 +213,20 @@ impl<C: WindowEvaluator> Operator for WindowOperator<C> {
     }
 
     fn resume(&mut self, progress: Progress) -> Result<()> {
-        self.closed = self.closable(progress).min().unwrap_or(i64::MIN);
+        self.closed = self.last_closable_end(progress);
         Ok(())
     }
 
     fn state_bytes(&self) -> usize {
-        self.buffers.iter().map(Buffer::bytes).sum()
+        self.buffers.iter().map(WindowBuffer::memory_bytes).sum()
     }
 
-    fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
-        let share = target as f64 / self.state_bytes().max(1) as f64;
-        self.buffers
-            .iter_mut()
-            .try_for_each(|buffer| buffer.spill((buffer.bytes() as f64 * share) as usize, disk))
+    /// Each input spills in proportion to its size.
+    fn spill(&mut self, target_bytes: usize, disk: &SpillDisk) -> Result<()> {
+        let kept_fraction = target_bytes as f64 / self.state_bytes().max(1) as f64;
+        for buffer in &mut self.buffers {
+            buffer.spill((buffer.memory_bytes() as f64 * kept_fraction) as usize, disk)?;
+        }
+        Ok(())
     }
 }

@@ -1,278 +1,261 @@
-//! Holds rows until their session closes, then gives them with its bounds.
+//! The operator of session windows: it holds rows until their session closes, and emits them with its bounds.
 //!
-//! Its runs hold the rows that it took, each with the span and the watermark that it came with.
-//! Taking them again in order makes the same sessions, which is how it is restored and compacted.
+//! Only the rows are checkpointed, each with the span and the watermark that it came with. Inserting them again
+//! in order rebuilds the same sessions, which is how the operator is both restored and compacted.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::array::{Int64Array, RecordBatch};
 use arrow::buffer::ScalarBuffer;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 
-use super::assigner::times_of;
-use super::open_sessions::{OpenSessions, Span};
-use super::{TimeDomain, WindowBound, WindowEvaluator, WindowSpec};
-use crate::chunk::{CHUNK_ROWS, Chunk, concat_rows, interleave_rows, new_batch, take_rows};
-use crate::hash::key_interner::KeyInterner;
+use super::evaluator::WindowEvaluator;
+use super::open_sessions::{OpenSessions, SessionSpan};
+use super::session_rows::SessionRows;
+use super::spec::{TimeDomain, WindowBound, WindowSpec, non_null_ticks};
+use crate::chunk::{CHUNK_ROWS, Chunk, new_batch, take_rows};
+use crate::hash::KeyInterner;
 use crate::operator::aggregate::Aggregation;
 use crate::operator::typed::legacy_layout;
 use crate::operator::{Downstream, Operator, Progress, RejectReason};
-use crate::state::{MemoryBudget, Run, RunOwner, SpillDisk, StateSnapshot, merge_start};
+use crate::state::{MemoryBudget, SpillDisk, StateSnapshot};
 use crate::time::{Watermark, raw_ticks, timestamp_column};
 use crate::{Error, Result};
 
+/// It is not worth compacting fewer rows than this.
+const MIN_ROWS_TO_COMPACT: usize = 8 * CHUNK_ROWS;
+
+/// The configuration of a [`SessionOperator`].
 #[derive(Clone)]
 pub struct SessionSpec {
     pub windows: Arc<WindowSpec>,
+    /// The columns of `PARTITION BY`. Each key has its own sessions.
     pub key: Vec<usize>,
     pub input: SessionInput,
-    /// Whether a late row is given as a session of its own, and not left out.
+    /// Whether a late row is emitted as a session of its own, instead of being rejected.
     pub emits_late_rows: bool,
     /// The input's columns, then the window's three.
     pub schema: SchemaRef,
 }
 
+/// What the input rows of a [`SessionOperator`] are.
 #[derive(Clone)]
 pub enum SessionInput {
-    /// Rows with their time in this column.
+    /// Ordinary rows, with their time in this column.
     Rows(usize),
-    /// Partial states. The first key is free to use, and the last two states are the times of the first
-    /// and the last row that each stands for.
+    /// Partial states of this aggregation, each standing for some rows that lie within one gap. The last two
+    /// columns are the times of the first and the last of those rows. The first key column may be overwritten.
     PartialStates(Arc<Aggregation>),
 }
 
-/// It is not worth compacting fewer rows than this.
-const FEWEST_TO_COMPACT: usize = 8 * CHUNK_ROWS;
-
+/// The operator of the table function `SESSION`.
 pub struct SessionOperator {
     spec: SessionSpec,
-    /// The input's columns, then a row's start, end and mark.
-    kept: SchemaRef,
     keys: KeyInterner,
-    open: OpenSessions,
-    runs: Vec<Run>,
-    /// This micro-batch's rows, numbered on from those of the runs.
-    fresh: Vec<Run>,
-    /// The number of rows at which it compacts next.
-    most_rows: usize,
+    sessions: OpenSessions,
+    /// The rows that `sessions` has accepted, under the same numbers.
+    rows: SessionRows,
+    /// The number of rows from which compaction is considered.
+    compaction_threshold: usize,
+    /// The watermark at the end of the last micro-batch, in ticks.
     watermark: i64,
+}
+
+/// The rows of some closed sessions, one session after another.
+struct ClosedRows {
+    /// The input's columns.
+    rows: RecordBatch,
+    /// For each row, the span of its session.
+    spans: Vec<SessionSpan>,
 }
 
 impl SessionOperator {
     pub fn new(spec: SessionSpec) -> Result<Self> {
-        let own = spec.schema.fields()[..spec.schema.fields().len() - 3].iter().cloned();
-        let span = ["start", "end", "mark"].map(|name| Arc::new(Field::new(name, DataType::Int64, true)));
-        let kept = Arc::new(Schema::new(own.chain(span).collect::<Vec<_>>()));
-        let keys = KeyInterner::new(spec.key.iter().map(|column| kept.field(*column).data_type().clone()))?;
-        let (open, runs, fresh) = Default::default();
-        Ok(Self { spec, kept, keys, open, runs, fresh, most_rows: FEWEST_TO_COMPACT, watermark: i64::MIN })
+        let fields = spec.schema.fields();
+        let input_fields = &fields[..fields.len() - WindowBound::ALL.len()];
+        Ok(Self {
+            keys: KeyInterner::new(spec.key.iter().map(|column| input_fields[*column].data_type().clone()))?,
+            sessions: OpenSessions::default(),
+            rows: SessionRows::new(input_fields),
+            compaction_threshold: MIN_ROWS_TO_COMPACT,
+            watermark: i64::MIN,
+            spec,
+        })
     }
 
-    fn width(&self) -> usize {
-        self.kept.fields().len() - 3
+    /// The span of each row of an input chunk.
+    fn spans_of_input(&self, chunk: &Chunk) -> Result<Vec<SessionSpan>> {
+        let windows = &self.spec.windows;
+        let times_in =
+            |column| non_null_ticks(chunk.batch.column(column), self.spec.schema.field(column).name());
+        let (first_column, last_column) = match self.spec.input {
+            SessionInput::Rows(time_column) => (time_column, time_column),
+            SessionInput::PartialStates(_) => (self.rows.input_width() - 2, self.rows.input_width() - 1),
+        };
+        let first_times = times_in(first_column)?;
+        let last_times = times_in(last_column)?;
+        let gap = windows.kind.stride() * windows.ticks_per_milli();
+        let watermarks =
+            if windows.domain == TimeDomain::EventTime { chunk.watermarks.as_ref() } else { None };
+        let span_of = |row: usize| {
+            let own_watermark =
+                watermarks.map_or(i64::MIN, |watermarks| watermarks.at(row).ticks(windows.unit));
+            SessionSpan {
+                start: first_times[row],
+                end: last_times[row].saturating_add(gap).min(i64::MAX - 1),
+                watermark: own_watermark.max(self.watermark),
+            }
+        };
+        Ok((0..chunk.len()).map(span_of).collect())
     }
 
-    fn with_spans(&self, columns: &[ArrayRef], spans: &[Span]) -> Result<RecordBatch> {
-        let parts: [fn(&Span) -> i64; 3] = [|span| span.start, |span| span.end, |span| span.mark];
-        let parts =
-            parts.map(|part| Arc::new(Int64Array::from_iter_values(spans.iter().map(part))) as ArrayRef);
-        new_batch(&self.kept, columns[..self.width()].iter().cloned().chain(parts).collect(), spans.len())
-    }
-
-    fn spans_of(&self, kept: &RecordBatch) -> Result<Vec<Span>> {
-        let part = |index| raw_ticks(kept.column(self.width() + index));
-        let (starts, ends, marks) = (part(0)?, part(1)?, part(2)?);
-        Ok((0..kept.num_rows())
-            .map(|row| Span { start: starts[row], end: ends[row], mark: marks[row] })
-            .collect())
-    }
-
-    /// Puts rows in their sessions, and returns the indices of the late ones.
-    fn take(&mut self, kept: RecordBatch, spans: &[Span]) -> Result<Vec<u32>> {
-        if self.open.rows() + spans.len() >= u32::MAX as usize {
+    /// Puts rows of the stored schema in their sessions, and returns the indices of the late ones.
+    fn insert(&mut self, stored: RecordBatch, spans: &[SessionSpan]) -> Result<Vec<u32>> {
+        if self.sessions.total_rows() + spans.len() >= u32::MAX as usize {
             return Err(Error::failed("one partition's sessions hold more than 4 billion rows"));
         }
-        let mut keys = Vec::new();
-        self.keys.intern(kept.project(&self.spec.key)?.columns(), spans.len(), &mut keys)?;
-        let rows = 0..spans.len() as u32;
-        let (taken, late): (Vec<u32>, _) =
-            rows.partition(|row| self.open.add(keys[*row as usize], spans[*row as usize]));
-        self.fresh.push(Run::uncompacted(if late.is_empty() {
-            kept
-        } else {
-            take_rows(&kept, &taken.into())?
-        }));
-        Ok(late)
-    }
-
-    /// Removes the sessions that `watermark` closes, and hands on their rows, each with its session's span.
-    fn drain(
-        &mut self,
-        watermark: i64,
-        mut each: impl FnMut(&Self, RecordBatch, &[Span]) -> Result<()>,
-    ) -> Result<()> {
-        let (mut rows, mut spans) = (Vec::new(), Vec::new());
-        let parts: Vec<Run> = self.runs.iter().chain(&self.fresh).cloned().collect();
-        let own: Vec<usize> = (0..self.width()).collect();
-        loop {
-            let closed = self.open.close_next(watermark, &mut rows);
-            if let Some(span) = closed {
-                spans.resize(rows.len(), span);
-            }
-            if rows.len() >= CHUNK_ROWS || (closed.is_none() && !rows.is_empty()) {
-                each(self, pick(&parts, &std::mem::take(&mut rows), &own)?, &spans)?;
-                spans.clear();
-            }
-            if closed.is_none() {
-                return Ok(());
+        let mut key_ids = Vec::new();
+        self.keys.intern(stored.project(&self.spec.key)?.columns(), spans.len(), &mut key_ids)?;
+        let mut accepted_rows = Vec::with_capacity(spans.len());
+        let mut late_rows = Vec::new();
+        for (row, (key, span)) in (0_u32..).zip(key_ids.into_iter().zip(spans)) {
+            if self.sessions.add(key, *span) {
+                accepted_rows.push(row);
+            } else {
+                late_rows.push(row);
             }
         }
+        let accepted = if late_rows.is_empty() { stored } else { take_rows(&stored, &accepted_rows.into())? };
+        self.rows.push(accepted);
+        Ok(late_rows)
     }
 
-    fn label(&self, rows: &RecordBatch, spans: &[Span]) -> Result<Chunk> {
+    /// Removes sessions that `watermark` closes, until they hold about a chunk of rows. Returns `None` once no
+    /// more sessions close.
+    fn close_sessions(&mut self, watermark: i64) -> Result<Option<ClosedRows>> {
+        let mut row_numbers = Vec::new();
+        let mut spans = Vec::new();
+        while row_numbers.len() < CHUNK_ROWS
+            && let Some(span) = self.sessions.close_next(watermark, &mut row_numbers)
+        {
+            spans.resize(row_numbers.len(), span);
+        }
+        if row_numbers.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(ClosedRows { rows: self.rows.gather_input(&row_numbers)?, spans }))
+    }
+
+    /// Appends the three bound columns to `rows`, given the span of each row's session.
+    fn with_bounds(&self, rows: &RecordBatch, spans: &[SessionSpan]) -> Result<RecordBatch> {
         let windows = &self.spec.windows;
         let starts = Int64Array::from_iter_values(spans.iter().map(|span| windows.to_local(span.start)));
         let ends: ScalarBuffer<i64> = spans.iter().map(|span| windows.to_local(span.end - 1) + 1).collect();
         let mut columns = rows.columns().to_vec();
         columns.push(timestamp_column(starts, &windows.bound_type(WindowBound::Start))?);
-        columns.extend([
-            windows.bound_column(WindowBound::End, &ends)?,
-            windows.bound_column(WindowBound::Time, &ends)?,
-        ]);
-        Ok(new_batch(&self.spec.schema, columns, spans.len())?.into())
+        columns.push(windows.bound_column(WindowBound::End, &ends)?);
+        columns.push(windows.bound_column(WindowBound::Time, &ends)?);
+        new_batch(&self.spec.schema, columns, spans.len())
     }
 
-    /// Starts afresh from the open sessions alone.
-    fn compact(&mut self, room: Option<MemoryBudget>) -> Result<()> {
+    fn is_compaction_due(&self) -> bool {
+        let total_rows = self.sessions.total_rows();
+        let open_rows = self.sessions.open_rows();
+        if open_rows == 0 {
+            return total_rows > 0;
+        }
+        let is_mostly_closed = open_rows * 2 <= total_rows;
+        let can_merge_states = matches!(self.spec.input, SessionInput::PartialStates(_));
+        total_rows >= self.compaction_threshold && (is_mostly_closed || can_merge_states)
+    }
+
+    /// Rebuilds the operator from its open sessions alone, which frees the rows and keys of the closed ones.
+    fn compact(&mut self, budget: Option<&MemoryBudget>) -> Result<()> {
         let mut compacted = Self::new(self.spec.clone())?;
         match self.spec.input.clone() {
-            SessionInput::Rows(_) => self.move_open_rows(&mut compacted, room.as_ref())?,
+            SessionInput::Rows(_) => self.move_open_rows(&mut compacted, budget)?,
             SessionInput::PartialStates(aggregation) => {
-                self.move_merged_states(&aggregation, &mut compacted, room.as_ref())?;
+                self.move_merged_states(&aggregation, &mut compacted, budget)?
             }
         }
-        let most_rows = FEWEST_TO_COMPACT.max(2 * compacted.open.rows());
-        *self = Self { most_rows, watermark: self.watermark, ..compacted };
+        compacted.compaction_threshold = MIN_ROWS_TO_COMPACT.max(2 * compacted.sessions.total_rows());
+        compacted.watermark = self.watermark;
+        *self = compacted;
         Ok(())
     }
 
-    /// Adds the rows of the open sessions to `compacted` in arrival order. Moving them session by session
+    /// Inserts the rows of the open sessions into `compacted` in arrival order. Moving them session by session
     /// would lose the order between two sessions that a later row merges.
-    fn move_open_rows(&mut self, compacted: &mut Self, room: Option<&MemoryBudget>) -> Result<()> {
+    fn move_open_rows(&mut self, compacted: &mut Self, budget: Option<&MemoryBudget>) -> Result<()> {
         let mut open_rows = Vec::new();
-        while self.open.close_next(i64::MAX, &mut open_rows).is_some() {}
+        while self.sessions.close_next(i64::MAX, &mut open_rows).is_some() {}
         open_rows.sort_unstable();
-        let runs: Vec<Run> = self.runs.iter().chain(&self.fresh).cloned().collect();
-        let columns: Vec<usize> = (0..self.kept.fields().len()).collect();
-        for numbers in open_rows.chunks(CHUNK_ROWS) {
-            compacted.keep_within(room)?;
-            let rows = pick(&runs, numbers, &columns)?;
-            let spans = self.spans_of(&rows)?;
-            compacted.take(rows, &spans)?;
+        for row_numbers in open_rows.chunks(CHUNK_ROWS) {
+            compacted.spill_if_over_budget(budget)?;
+            let stored = self.rows.gather_stored(row_numbers)?;
+            let spans = self.rows.spans_of(&stored)?;
+            compacted.insert(stored, &spans)?;
         }
         Ok(())
     }
 
-    /// Merges the partial states of each open session, and adds them to `compacted`.
+    /// Merges the partial states of each open session, and inserts the merged states into `compacted`.
     fn move_merged_states(
         &mut self,
         aggregation: &Arc<Aggregation>,
         compacted: &mut Self,
-        room: Option<&MemoryBudget>,
+        budget: Option<&MemoryBudget>,
     ) -> Result<()> {
-        self.drain(i64::MAX, |this, rows, spans| {
-            compacted.keep_within(room)?;
-            // The rows of a session are neighbours, so the first of them can stand for it.
-            let same = |a: &Span, b: &Span| (a.start, a.end, a.mark) == (b.start, b.end, b.mark);
-            let mut firsts = Vec::with_capacity(spans.len());
-            spans
-                .chunk_by(same)
-                .for_each(|session| firsts.resize(firsts.len() + session.len(), firsts.len() as i64));
+        while let Some(ClosedRows { rows, spans }) = self.close_sessions(i64::MAX)? {
+            compacted.spill_if_over_budget(budget)?;
+            // The rows of a session are consecutive, so the index of the first one identifies the session. It goes
+            // in the first key column, and so the aggregation groups by session.
+            let mut first_rows = Vec::with_capacity(spans.len());
+            for session in spans.chunk_by(|a, b| a == b) {
+                let first_row = first_rows.len();
+                first_rows.resize(first_row + session.len(), first_row as i64);
+            }
             let mut columns = rows.columns().to_vec();
-            columns[0] = timestamp_column(firsts, columns[0].data_type())?;
-            let merged = aggregation.totals()?.combine(&[new_batch(
-                aggregation.state_schema(),
-                columns,
-                spans.len(),
-            )?])?;
+            columns[0] = timestamp_column(first_rows, columns[0].data_type())?;
+            let states = new_batch(aggregation.state_schema(), columns, spans.len())?;
+            let merged = aggregation.totals()?.combine(&[states])?;
             let merged = merged.ok_or_else(|| Error::internal("partial states did not merge"))?;
-            let spans: Vec<Span> =
-                raw_ticks(merged.column(0))?.iter().map(|first| spans[*first as usize]).collect();
-            compacted.take(this.with_spans(merged.columns(), &spans)?, &spans).map(drop)
-        })
-    }
-
-    /// Makes a run of the fresh rows. Merging runs keeps their order, and so the rows' numbers.
-    fn seal(&mut self) -> Result<()> {
-        let fresh = self.fresh.iter().map(Run::num_rows).sum();
-        if fresh > 0 {
-            let first =
-                self.runs.iter().rposition(|run| run.in_memory().is_none()).map_or(0, |last| last + 1);
-            let sizes: Vec<usize> = self.runs[first..].iter().map(Run::num_rows).chain([fresh]).collect();
-            let merged =
-                self.runs.split_off(merge_start(&sizes).map_or(self.runs.len(), |from| first + from));
-            let parts = merged.iter().chain(&self.fresh).map(Run::read_all).collect::<Result<Vec<_>>>()?;
-            self.runs.push(Run::new(&concat_rows(&parts)?)?);
+            let merged_spans: Vec<SessionSpan> =
+                raw_ticks(merged.column(0))?.iter().map(|first_row| spans[*first_row as usize]).collect();
+            compacted.insert(self.rows.with_spans(merged.columns(), &merged_spans)?, &merged_spans)?;
         }
-        self.fresh.clear();
         Ok(())
     }
 
-    fn keep_within(&mut self, room: Option<&MemoryBudget>) -> Result<()> {
-        match room.filter(|room| self.fresh.iter().map(Run::memory_bytes).sum::<usize>() > room.bytes) {
-            Some(room) => self.seal().and_then(|()| self.spill(room.bytes, &room.disk)),
-            None => Ok(()),
+    /// Spills within a micro-batch, if its rows alone exceed the budget.
+    fn spill_if_over_budget(&mut self, budget: Option<&MemoryBudget>) -> Result<()> {
+        if let Some(budget) = budget
+            && self.rows.unsealed_bytes() > budget.bytes
+        {
+            self.rows.seal()?;
+            self.spill(budget.bytes, &budget.disk)?;
         }
+        Ok(())
     }
-}
 
-/// Some columns of the rows with these numbers, which count through all the runs.
-fn pick(runs: &[Run], rows: &[u32], columns: &[usize]) -> Result<RecordBatch> {
-    let firsts: Vec<u32> = runs
-        .iter()
-        .scan(0, |next, run| Some(std::mem::replace(next, *next + run.num_rows() as u32)))
-        .collect();
-    let mut from_disk = vec![Vec::new(); runs.len()];
-    let place = |row: &u32| {
-        let run = firsts.partition_point(|first| first <= row) - 1;
-        if runs[run].in_memory().is_some() {
-            return (run, (row - firsts[run]) as usize);
-        }
-        from_disk[run].push(row - firsts[run]);
-        (run, from_disk[run].len() - 1)
-    };
-    let places: Vec<_> = rows.iter().map(place).collect();
-    let part = |(run, wanted): (&Run, Vec<u32>)| {
-        Ok(run.in_memory().cloned().map_or_else(|| run.take(&wanted.into()), Ok)?.project(columns)?)
-    };
-    interleave_rows(&runs.iter().zip(from_disk).map(part).collect::<Result<Vec<_>>>()?, &places)
+    fn unspillable_bytes(&self) -> usize {
+        self.keys.memory_bytes() + self.sessions.memory_bytes()
+    }
 }
 
 impl Operator for SessionOperator {
     fn process(&mut self, _: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let windows = self.spec.windows.clone();
-        let times = |column| times_of(chunk.batch.column(column), self.kept.field(column).name());
-        let (firsts, lasts) = match self.spec.input {
-            SessionInput::Rows(time) => (times(time)?, times(time)?),
-            SessionInput::PartialStates(_) => (times(self.width() - 2)?, times(self.width() - 1)?),
-        };
-        let gap = windows.kind.stride() * windows.ticks_per_milli();
-        let marks = chunk.watermarks.as_ref().filter(|_| windows.domain == TimeDomain::EventTime);
-        let span = |row: usize| Span {
-            start: firsts[row],
-            end: lasts[row].saturating_add(gap).min(i64::MAX - 1),
-            mark: marks.map_or(i64::MIN, |marks| marks.at(row).ticks(windows.unit)).max(self.watermark),
-        };
-        let spans: Vec<Span> = (0..chunk.len()).map(span).collect();
-        let late = self.take(self.with_spans(chunk.batch.columns(), &spans)?, &spans)?;
-        self.keep_within(out.memory_budget().as_ref())?;
-        if late.is_empty() {
+        let spans = self.spans_of_input(&chunk)?;
+        let stored = self.rows.with_spans(chunk.batch.columns(), &spans)?;
+        let late_rows = self.insert(stored, &spans)?;
+        self.spill_if_over_budget(out.memory_budget().as_ref())?;
+        if late_rows.is_empty() {
             return Ok(());
         }
-        let spans: Vec<Span> = late.iter().map(|row| spans[*row as usize]).collect();
-        let late = chunk.take(&late.into())?;
+        let late_spans: Vec<SessionSpan> = late_rows.iter().map(|row| spans[*row as usize]).collect();
+        let late = chunk.take(&late_rows.into())?;
         if self.spec.emits_late_rows {
-            out.emit(Chunk { batch: self.label(&late.batch, &spans)?.batch, ..late })
+            out.emit(Chunk { batch: self.with_bounds(&late.batch, &late_spans)?, ..late })
         } else {
             out.reject(RejectReason::Late, &late)
         }
@@ -281,52 +264,49 @@ impl Operator for SessionOperator {
     fn advance(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<Watermark> {
         let watermark = self.spec.windows.watermark(progress);
         self.watermark = watermark.ticks(self.spec.windows.unit);
-        self.drain(self.watermark, |this, rows, spans| out.emit(this.label(&rows, spans)?))?;
-        let mostly_closed = self.open.open_rows() * 2 <= self.open.rows();
-        let may_shrink = mostly_closed || matches!(self.spec.input, SessionInput::PartialStates(_));
-        if (self.open.rows() >= self.most_rows && may_shrink)
-            || (self.open.open_rows() == 0 && self.open.rows() > 0)
-        {
-            self.compact(out.memory_budget())?;
+        while let Some(closed) = self.close_sessions(self.watermark)? {
+            out.emit(self.with_bounds(&closed.rows, &closed.spans)?.into())?;
         }
-        self.seal()?;
-        Ok(if self.spec.windows.domain == TimeDomain::EventTime || progress.has_ended() {
-            watermark
+        if self.is_compaction_due() {
+            self.compact(out.memory_budget().as_ref())?;
+        }
+        self.rows.seal()?;
+        if self.spec.windows.domain == TimeDomain::EventTime || progress.has_ended() {
+            Ok(watermark)
         } else {
-            Watermark::START
-        })
+            Ok(Watermark::START)
+        }
     }
 
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
-        self.runs.iter().for_each(|run| snapshot.add(0, RunOwner::Key(self.spec.key.clone()), run));
+        self.rows.checkpoint(&self.spec.key, snapshot);
         Ok(())
     }
 
     fn restore(&mut self, _: usize, rows: RecordBatch) -> Result<()> {
-        let rows = legacy_layout::upgrade_columns(rows, &self.kept)?;
-        let spans = self.spans_of(&rows)?;
-        self.take(new_batch(&self.kept, rows.columns().to_vec(), spans.len())?, &spans)?;
-        self.seal()
+        let rows = legacy_layout::upgrade_columns(rows, self.rows.stored_schema())?;
+        let spans = self.rows.spans_of(&rows)?;
+        let stored = new_batch(self.rows.stored_schema(), rows.columns().to_vec(), spans.len())?;
+        self.insert(stored, &spans)?;
+        self.rows.seal()
     }
 
-    /// The sessions that had closed by the checkpoint were given then.
+    /// Drops the sessions that had closed by the checkpoint, as they were emitted before it.
     fn resume(&mut self, progress: Progress) -> Result<()> {
         self.watermark = self.spec.windows.watermark(progress).ticks(self.spec.windows.unit);
-        self.drain(self.watermark, |_, _, _| Ok(()))?;
-        self.seal()
+        let mut emitted_rows = Vec::new();
+        while self.sessions.close_next(self.watermark, &mut emitted_rows).is_some() {
+            emitted_rows.clear();
+        }
+        Ok(())
     }
 
     fn state_bytes(&self) -> usize {
-        self.runs.iter().map(Run::memory_bytes).sum::<usize>() + self.keys.memory_bytes() + self.open.bytes()
+        self.rows.memory_bytes() + self.unspillable_bytes()
     }
 
-    /// The rows go to disk. The sessions' bounds and keys stay.
-    fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
-        for run in 0..self.runs.len() {
-            if self.runs[run].in_memory().is_some() && self.state_bytes() > target {
-                self.runs[run].spill(disk)?;
-            }
-        }
-        Ok(())
+    /// Only rows go to disk. The sessions' bounds and keys stay in memory.
+    fn spill(&mut self, target_bytes: usize, disk: &SpillDisk) -> Result<()> {
+        self.rows.spill(target_bytes.saturating_sub(self.unspillable_bytes()), disk)
     }
 }

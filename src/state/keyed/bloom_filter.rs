@@ -33,6 +33,7 @@ impl SingleBitFilter {
     }
 }
 
+/// The 256 bits of a [`SplitBlockFilter`] that one hash is confined to.
 type FilterBlock = [u32; 8];
 
 /// A split block Bloom filter, as in Parquet. A hash sets one bit in each word of one block, so a test reads

@@ -19,6 +19,7 @@ pub(super) const INDEX_BYTES_PER_ROW: usize = BYTES_PER_BUCKET * 3 / 2;
 /// A rebuild allocates up to three buckets for each entry. This leaves room for the entries to double.
 const BUCKETS_PER_ENTRY_AFTER_SPILL: usize = 6;
 
+/// The entry of one row in the hash table. It is packed, to take 20 bytes and not 24.
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
 struct ChainEntry {
@@ -45,6 +46,7 @@ struct ChainCursor {
     current: u32,
 }
 
+/// A multimap from key hashes to the addresses of rows in one [`RowLog`].
 #[derive(Default)]
 pub(super) struct HashIndex {
     /// The newest entry of each bucket. The number of buckets is a power of two.

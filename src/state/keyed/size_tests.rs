@@ -17,7 +17,7 @@ const TTL_MILLIS: i64 = 4;
 
 /// What the model holds for one key.
 #[derive(Default)]
-struct ModelEntry {
+struct ModelList {
     last_touch: i64,
     ids: Vec<i64>,
 }
@@ -27,7 +27,7 @@ struct StateAndModel {
     case: SizeCase,
     ttl: Option<Duration>,
     state: KeyedState,
-    model: foldhash::HashMap<Option<i64>, ModelEntry>,
+    model: foldhash::HashMap<Option<i64>, ModelList>,
 }
 
 fn key_columns(case: &SizeCase) -> Vec<usize> {

@@ -72,15 +72,22 @@ struct ModelEntry {
     values: Vec<i64>,
 }
 
+/// The map of lists that the states of all partitions together must equal.
 #[derive(Default)]
-struct Model {
+struct ListsModel {
     entries: BTreeMap<i64, ModelEntry>,
     /// Every row gets a value of its own.
     next_value: i64,
 }
 
 /// Appends random rows of `keys` to both `state` and `model`, compares a look-up, and removes some of its rows.
-fn change_and_compare(state: &mut KeyedState, model: &mut Model, keys: &[i64], now: i64, rng: &mut StdRng) {
+fn change_and_compare(
+    state: &mut KeyedState,
+    model: &mut ListsModel,
+    keys: &[i64],
+    now: i64,
+    rng: &mut StdRng,
+) {
     let mut random_keys = |max_count| -> Vec<i64> {
         (0..rng.random_range(0..max_count)).map(|_| *keys.choose(rng).unwrap()).collect()
     };
@@ -118,7 +125,7 @@ fn keyed_state_matches_a_map_of_lists() {
         let ttl = if seed % 2 == 1 { Some(Duration::from_millis(TTL_MILLIS as u64)) } else { None };
         let disk = SpillDisk::default();
         let mut states = new_states(2, ttl);
-        let mut model = Model::default();
+        let mut model = ListsModel::default();
         for now in 1..40 {
             if ttl.is_some() {
                 model.entries.retain(|_, entry| entry.last_touch > now - TTL_MILLIS);

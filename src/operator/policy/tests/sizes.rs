@@ -1,39 +1,44 @@
-//! Policy windows on both sides of every threshold, and through compactions.
+//! Holds policy windows to their model on both sides of every size threshold.
 
 use serde_json::json;
 
-use super::model::Policy::{Count, Delta, Marker};
-use super::model::{Event, Limit, Model, Spec};
+use super::model::ModelPolicy::{Count, Delta, Punctuation};
+use super::model::{ModelLimit, ModelSpec, PolicyEvent, PolicyModel};
 use crate::settings::RuntimeMode;
-use crate::test_harness;
 use crate::test_harness::sizes::{KeyCount, cases_up_to};
-use crate::test_harness::{IntegerRow, QueryHarness, SizedHarness, integer_batch};
+use crate::test_harness::{self, IntegerRow, QueryHarness, SizedHarness, integer_batch};
 
-/// A query of the firings, and its rows for the values of one firing.
+/// `SELECT {columns} FROM the windows {clauses}`, and its model. The harness drops what is in square brackets in
+/// the cases that have no key.
 #[derive(Clone, Copy)]
-struct Query {
+struct IntegerFiringQuery {
     columns: &'static str,
-    group_by: &'static str,
+    clauses: &'static str,
+    /// The rows of `columns` for a firing with these values of `v`.
     model: fn(&[i64]) -> Vec<IntegerRow>,
 }
 
-const QUERIES: [Query; 4] = [
-    Query { columns: "v", group_by: "", model: |values| values.iter().map(|v| vec![Some(*v)]).collect() },
-    Query {
+const QUERIES: [IntegerFiringQuery; 4] = [
+    IntegerFiringQuery {
+        columns: "v",
+        clauses: "",
+        model: |values| values.iter().map(|v| vec![Some(*v)]).collect(),
+    },
+    IntegerFiringQuery {
         columns: "SUM(v), MIN(v)",
-        group_by: "GROUP BY [k, ]window_id",
+        clauses: "GROUP BY [k, ]window_id",
         model: |values| vec![vec![Some(values.iter().sum()), values.iter().copied().min()]],
     },
-    // A sliding window merges this one from blocks of rows.
-    Query {
+    // Two stacks cannot compute `FIRST_VALUE`, so this one goes to the segment tree aggregator.
+    IntegerFiringQuery {
         columns: "FIRST_VALUE(v), MAX(v)",
-        group_by: "GROUP BY [k, ]window_id",
+        clauses: "GROUP BY [k, ]window_id",
         model: |values| vec![vec![values.first().copied(), values.iter().copied().max()]],
     },
-    // The filter has the aggregate computed from the rows of each firing.
-    Query {
+    // With a filter on `window_id`, the window emits rows and a separate step aggregates them.
+    IntegerFiringQuery {
         columns: "SUM(v)",
-        group_by: "WHERE window_id > 0 GROUP BY [k, ]window_id",
+        clauses: "WHERE window_id > 0 GROUP BY [k, ]window_id",
         model: |values| vec![vec![Some(values.iter().sum())]],
     },
 ];
@@ -46,23 +51,25 @@ fn policy_windows() {
             row.v = Some(row.ts);
         }
         let specs = [
-            Spec::new(Count(7), None, true),
-            Spec::new(Count(case.size / 3 + 1), None, true),
-            Spec::new(Delta(9), None, true),
-            Spec::new(Marker, None, true),
-            Spec::new(Count(12), Some(Count(8)), true),
-            Spec::new(Delta(8), Some(Delta(6)), true),
+            ModelSpec::new(Count(7), None, true),
+            ModelSpec::new(Count(case.size / 3 + 1), None, true),
+            ModelSpec::new(Delta(9), None, true),
+            ModelSpec::new(Punctuation, None, true),
+            ModelSpec::new(Count(12), Some(Count(8)), true),
+            ModelSpec::new(Delta(8), Some(Delta(6)), true),
         ];
         let mut spec = case.choose("policy", &specs);
         if case.keys == KeyCount::Many {
-            spec.limit = case.choose("limit", &[None, Some(Limit::Partitions(50)), Some(Limit::Tuples(300))]);
+            spec.limit = case
+                .choose("limit", &[None, Some(ModelLimit::Partitions(50)), Some(ModelLimit::Tuples(300))]);
         }
         let query = case.choose("query", &QUERIES);
         let windows = spec.sql("TABLE t").replace(" PARTITION BY k", "[ PARTITION BY k]");
-        let sql = format!("SELECT {} FROM {windows} {}", query.columns, query.group_by);
+        let sql = format!("SELECT {} FROM {windows} {}", query.columns, query.clauses);
 
-        let events: Vec<Event> = rows.iter().map(|row| Event { k: row.k, v: row.ts, second: 0 }).collect();
-        let firings = Model::run(spec, &events, 0).firings.into_values().flatten();
+        let events: Vec<_> =
+            rows.iter().map(|row| PolicyEvent { key: row.k, value: row.ts, second: 0 }).collect();
+        let firings = PolicyModel::run(spec, &events, 0).firings.into_values().flatten();
         let expected: Vec<IntegerRow> = firings.flat_map(|values| (query.model)(&values)).collect();
         let mode = case.choose("mode", &[RuntimeMode::Streaming, RuntimeMode::Batch]);
         SizedHarness::new(case, mode)
@@ -73,22 +80,23 @@ fn policy_windows() {
     }
 }
 
+/// Runs `windows` over `non_null_rows` values and then 300 nulls, and checks that the `MAX` of each of the
+/// `null_firings` that hold only nulls is null.
+fn check_max_of_nulls(windows: &str, non_null_rows: i64, null_firings: usize) {
+    let value_of = |id| if id < non_null_rows { Some(5) } else { None };
+    let rows: Vec<_> = (0..non_null_rows + 300).map(|id| [Some(id), value_of(id)]).collect();
+    let sql = format!(
+        "SELECT most, COUNT(*) FROM (SELECT MAX(v) AS most, FIRST_VALUE(id) AS earliest FROM TABLE({windows}) GROUP BY window_id)
+         WHERE earliest >= {non_null_rows} GROUP BY most"
+    );
+    let harness = QueryHarness::new().table("t", integer_batch(["id", "v"], &rows));
+    let output = harness.run_in_micro_batches_of(rows.len(), &sql);
+    assert_eq!(json!(output.rows()), json!([[null, null_firings]]), "{windows}");
+}
+
 #[test]
 fn the_extreme_of_a_window_of_nulls_is_null_after_a_chunk_with_no_nulls() {
-    // In the second, firings overlap so much that they are merged from blocks.
-    let windows = [
-        ("TUMBLE_BY(TABLE t, size => ROW_COUNT(100))", 9000, 3),
-        ("SLIDE_BY(TABLE t, size => ROW_COUNT(100))", 4000, 201),
-    ];
-    for (windows, values, windows_of_nulls) in windows {
-        let rows: Vec<_> = (0..values + 300).map(|id| [Some(id), (id < values).then_some(5)]).collect();
-        let sql = format!(
-            "SELECT most, COUNT(*) FROM (SELECT MAX(v) AS most, FIRST_VALUE(id) AS earliest FROM TABLE({windows}) GROUP BY window_id)
-             WHERE earliest >= {values} GROUP BY most"
-        );
-        let answer = QueryHarness::new()
-            .table("t", integer_batch(["id", "v"], &rows))
-            .run_in_micro_batches_of(rows.len(), &sql);
-        assert_eq!(json!(answer.rows()), json!([[null, windows_of_nulls]]), "{windows}");
-    }
+    check_max_of_nulls("TUMBLE_BY(TABLE t, size => ROW_COUNT(100))", 9000, 3);
+    // These firings overlap so much that a segment tree is built.
+    check_max_of_nulls("SLIDE_BY(TABLE t, size => ROW_COUNT(100))", 4000, 201);
 }
