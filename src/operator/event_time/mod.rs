@@ -3,7 +3,7 @@
 //! Waiting rows have two stored layouts in checkpoint format 1, both on a [`RunList`](crate::state::RunList):
 //!
 //! - [`EventTimeBuffer`] stores runs sorted by time, and releases rows in order of time. Use it in a new operator.
-//! - [`temporal_sort::TemporalSort`] stores rows in arrival order, with a bitmap of those that still wait.
+//! - [`TemporalSort`] stores rows in arrival order, with a bitmap of those that still wait.
 
 mod buffer;
 mod lateness;
@@ -11,3 +11,4 @@ pub mod temporal_sort;
 
 pub use buffer::EventTimeBuffer;
 pub use lateness::{LatenessRule, reject_late_rows, time_unit_of};
+pub use temporal_sort::{DueTime, TemporalSort};

@@ -100,6 +100,17 @@ impl WindowInput {
         Self { windows: None, layout: TagLayout::WindowEnd, bound_columns: Vec::new(), key }
     }
 
+    /// An input whose rows are in the windows of `spec`, and have tags of this `layout` in `tag_column`.
+    pub fn windowed(
+        spec: Arc<WindowSpec>,
+        tag_column: usize,
+        layout: TagLayout,
+        bound_columns: BoundColumns,
+        key: Vec<usize>,
+    ) -> Self {
+        Self { windows: Some((spec, tag_column)), layout, bound_columns, key }
+    }
+
     /// The windows of the rows, or `None` for the global window.
     pub fn spec(&self) -> Option<&WindowSpec> {
         self.windows.as_ref().map(|(spec, _)| spec.as_ref())
