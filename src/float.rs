@@ -1,7 +1,8 @@
 //! SQL's equality and order of floats: the two zeros are one value, and all NaNs are one value above every number.
 //!
 //! Arrow compares floats by their bits. It tells the zeros apart, and puts a NaN whose sign bit is set, such as the
-//! result of `inf - inf` on x86, below every number.
+//! result of `inf - inf` on x86, below every number. So floats are made *canonical* before Arrow compares or hashes
+//! them: `-0.0` becomes `0.0`, and every NaN becomes the same positive NaN.
 
 use std::sync::Arc;
 
@@ -18,56 +19,52 @@ pub fn has_floats(data_type: &DataType) -> bool {
     }
 }
 
-/// Gives one bit pattern to the floats that SQL takes for one value, also inside arrays, rows and maps.
-/// A column with nothing to change is not copied.
+/// Makes every float in `column` canonical, also inside arrays, rows and maps. A column with nothing to change is
+/// not copied.
 pub fn canonicalize_floats(column: &ArrayRef) -> ArrayRef {
     if is_canonical(column) {
         return column.clone();
     }
     let nulls = column.nulls().cloned();
     match column.data_type() {
-        DataType::Float32 => {
-            Arc::new(column.as_primitive::<Float32Type>().unary::<_, Float32Type>(canonical_float))
-        }
-        DataType::Float64 => {
-            Arc::new(column.as_primitive::<Float64Type>().unary::<_, Float64Type>(canonical_double))
-        }
+        DataType::Float32 => Arc::new(column.as_primitive::<Float32Type>().unary::<_, Float32Type>(canonical_f32)),
+        DataType::Float64 => Arc::new(column.as_primitive::<Float64Type>().unary::<_, Float64Type>(canonical_f64)),
         DataType::List(element) => {
             let list = column.as_list::<i32>();
-            Arc::new(ListArray::new(
-                element.clone(),
-                list.offsets().clone(),
-                canonicalize_floats(list.values()),
-                nulls,
-            ))
+            let values = canonicalize_floats(list.values());
+            Arc::new(ListArray::new(element.clone(), list.offsets().clone(), values, nulls))
         }
-        DataType::Map(entry, sorted) => {
+        DataType::Map(entry, is_sorted) => {
             let map = column.as_map();
-            let entries = canonical_fields(map.entries());
-            Arc::new(MapArray::new(entry.clone(), map.offsets().clone(), entries, nulls, *sorted))
+            let entries = canonicalize_fields(map.entries());
+            Arc::new(MapArray::new(entry.clone(), map.offsets().clone(), entries, nulls, *is_sorted))
         }
-        DataType::Struct(_) => Arc::new(canonical_fields(column.as_struct())),
+        DataType::Struct(_) => Arc::new(canonicalize_fields(column.as_struct())),
         _ => column.clone(),
     }
 }
 
-fn canonical_fields(rows: &StructArray) -> StructArray {
+fn canonicalize_fields(rows: &StructArray) -> StructArray {
     let columns = rows.columns().iter().map(canonicalize_floats).collect();
     StructArray::new(rows.fields().clone(), columns, rows.nulls().cloned())
 }
 
-/// The loops over floats have no early exit, so that they are vectorized.
+/// Whether every float in `column` is canonical already. The loops have no early exit, so that they are vectorized.
 fn is_canonical(column: &dyn Array) -> bool {
     match column.data_type() {
         DataType::Float32 => {
-            let values = column.as_primitive::<Float32Type>().values().iter();
-            values.fold(0, |changed, value| changed | (canonical_float(*value).to_bits() ^ value.to_bits()))
-                == 0
+            let mut changed_bits = 0;
+            for value in column.as_primitive::<Float32Type>().values() {
+                changed_bits |= canonical_f32(*value).to_bits() ^ value.to_bits();
+            }
+            changed_bits == 0
         }
         DataType::Float64 => {
-            let values = column.as_primitive::<Float64Type>().values().iter();
-            values.fold(0, |changed, value| changed | (canonical_double(*value).to_bits() ^ value.to_bits()))
-                == 0
+            let mut changed_bits = 0;
+            for value in column.as_primitive::<Float64Type>().values() {
+                changed_bits |= canonical_f64(*value).to_bits() ^ value.to_bits();
+            }
+            changed_bits == 0
         }
         DataType::List(_) => is_canonical(column.as_list::<i32>().values()),
         DataType::Map(..) => is_canonical(column.as_map().entries()),
@@ -76,11 +73,12 @@ fn is_canonical(column: &dyn Array) -> bool {
     }
 }
 
-/// Adding zero turns -0.0 into 0.0.
-fn canonical_float(value: f32) -> f32 {
+/// The canonical form of a `FLOAT`. Adding zero turns -0.0 into 0.0.
+fn canonical_f32(value: f32) -> f32 {
     if value.is_nan() { f32::NAN } else { value + 0.0 }
 }
 
-fn canonical_double(value: f64) -> f64 {
+/// The canonical form of a `DOUBLE`. Adding zero turns -0.0 into 0.0.
+fn canonical_f64(value: f64) -> f64 {
     if value.is_nan() { f64::NAN } else { value + 0.0 }
 }

@@ -7,6 +7,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+/// An identity function that is wrapped around an expression for the length of some planning passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ExprMarker {
     /// Puts parentheses around the operand's name. DataFusion tells aggregates and keys apart by their
@@ -18,17 +19,18 @@ pub enum ExprMarker {
 }
 
 impl ExprMarker {
+    /// Puts this marker around `operand`.
     pub fn wrap(self, operand: Expr) -> Expr {
         let volatility = match self {
             Self::Parentheses => Volatility::Immutable,
-            // Rules neither fold, merge nor extract a volatile call.
+            // Optimizer rules neither fold, merge nor extract a volatile call.
             Self::Opaque => Volatility::Volatile,
         };
         let function = MarkerFunction { marker: self, signature: Signature::any(1, volatility) };
         ScalarUDF::from(function).call(vec![operand])
     }
 
-    /// Removes this marker from the top of `expr`, if it stands there.
+    /// Removes this marker from the top of `expr`, if it is there.
     pub fn remove(self, expr: Expr) -> Transformed<Expr> {
         let is_this_marker = |function: &ScalarUDF| {
             function.inner().downcast_ref::<MarkerFunction>().is_some_and(|found| found.marker == self)
@@ -41,12 +43,13 @@ impl ExprMarker {
         }
     }
 
-    /// Removes this marker from every part of `expr`.
+    /// Removes this marker from `expr` and from every expression within it.
     pub fn remove_all(self, expr: Expr) -> Result<Transformed<Expr>> {
-        expr.transform_up(|part| Ok(self.remove(part)))
+        expr.transform_up(|node| Ok(self.remove(node)))
     }
 }
 
+/// An [`ExprMarker`] as a DataFusion function of one argument.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct MarkerFunction {
     marker: ExprMarker,
@@ -73,8 +76,8 @@ impl ScalarUDFImpl for MarkerFunction {
         &self.signature
     }
 
-    fn return_type(&self, given: &[DataType]) -> Result<DataType> {
-        Ok(given[0].clone())
+    fn return_type(&self, arg_types: &[DataType]) -> Result<DataType> {
+        Ok(arg_types[0].clone())
     }
 
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {

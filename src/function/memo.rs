@@ -1,201 +1,250 @@
-//! Computes a costly function of a text once for each different text, while the texts repeat.
+//! Memoizes costly string functions: each is computed once for each distinct string, as long as the strings repeat.
+//!
+//! Each thread has its own caches. A cache interns the strings of one column, and all the calls that take that
+//! column share the interning.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
-use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, UInt32Array, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_empty_array};
 use arrow::compute::{concat, take};
 use arrow::datatypes::DataType;
 
-use super::builtin::Kernel;
-use super::call::Call;
+use super::call::{Kernel, KernelCall, broadcast};
 use crate::Result;
 use crate::hash::{InternedStrings, StringInterner, ViewCache};
 
-/// Fewer rows would not pay for adding to the results.
-const FEWEST_ROWS: usize = 1024;
-/// A memo starts afresh at either of these.
-const MOST_TEXTS: usize = 1 << 15;
-const MOST_BYTES: usize = 4 << 20;
-/// If it filled up with texts that seldom came again, it sits out this many times the rows that it saw.
-const REST: usize = 64;
-const MOST_MEMOS: usize = 32;
-/// Every batch of results lists all their buffers, so they are joined once there are more.
-const MOST_BUFFERS: usize = 8;
+/// A smaller batch would not pay for appending to the cached results.
+const MIN_BATCH_ROWS: usize = 1024;
+/// A cache is cleared when it has this many strings.
+const MAX_STRINGS: usize = 1 << 15;
+/// A cache is cleared when its strings and one call's results take this many bytes.
+const MAX_BYTES: usize = 4 << 20;
+/// A cache that filled up with strings that seldom repeated is bypassed for this many times the rows that it saw.
+const BYPASS_FACTOR: usize = 64;
+const MAX_CACHES: usize = 32;
+/// Every batch of string results lists all the buffers of the cached ones, so those are compacted above this many.
+const MAX_RESULT_BUFFERS: usize = 8;
 
 thread_local! {
-    /// The one last used comes last.
-    static MEMOS: RefCell<Vec<Memo>> = RefCell::default();
+    /// From the least to the most recently used.
+    static CACHES: RefCell<Vec<ColumnCache>> = RefCell::default();
 }
 
-/// All that a result depends on besides the text.
+/// All that a call's result depends on besides its first argument.
 #[derive(PartialEq)]
-struct Site {
+struct CallKey {
     name: String,
+    /// The arguments after the first.
     constants: Vec<ArrayRef>,
-    returns: DataType,
+    return_type: DataType,
     zone: Arc<str>,
 }
 
-/// The texts of one column, and what the calls that take it gave for them.
+/// The cached results of one call.
+struct CachedCall {
+    key: CallKey,
+    /// The result for each interned string, by the string's id.
+    results: ArrayRef,
+}
+
+/// The distinct strings of one column, and the results for them of the calls that take that column.
 #[derive(Default)]
-struct Memo {
-    texts: StringInterner,
-    places: ViewCache,
-    /// Each with a result for each of `texts`. The first numbers each batch, and the others follow it.
-    calls: Vec<(Site, ArrayRef)>,
-    last: Option<Batch>,
+struct ColumnCache {
+    strings: StringInterner,
+    views: ViewCache,
+    /// Never empty between uses. The first call interns each batch, and the others reuse that work.
+    calls: Vec<CachedCall>,
+    /// `None` while the cache is bypassed.
+    last_batch: Option<InternedBatch>,
     rows_seen: usize,
-    rows_to_rest: usize,
+    rows_to_bypass: usize,
 }
 
-struct Batch {
-    texts: Weak<dyn Array>,
-    numbers: UInt32Array,
-    /// The rows whose texts were new.
-    new: UInt32Array,
+/// A column whose strings a [`ColumnCache`] has interned.
+struct InternedBatch {
+    /// Identifies the column by its address.
+    column: Weak<dyn Array>,
+    /// The id of each row's string.
+    ids: UInt32Array,
+    /// For each string that was new in this batch, a row that has it.
+    new_rows: UInt32Array,
 }
 
-/// Runs `kernel`, whose result for a row must depend on that row's arguments alone.
-pub(super) fn run(kernel: Kernel, call: &Call) -> Result<ArrayRef> {
-    let texts = call.args.first().and_then(|texts| texts.as_string_view_opt());
-    let is_suited = |texts: &&StringViewArray| {
-        texts.len() >= FEWEST_ROWS
-            && call.args[1..].iter().all(|arg| arg.len() == 1)
-            && !call.returns.is_nested()
-    };
-    let Some(texts) = texts.filter(is_suited) else { return kernel(call) };
-    let (name, constants) = (call.name.to_owned(), call.args[1..].to_vec());
-    let site = Site { name, constants, returns: call.returns.clone(), zone: call.zone.clone() };
-    // It is out of the list while in use, so a failure leaves none that lacks some results.
-    let known = MEMOS.with_borrow_mut(|memos| {
-        let followed = memos.iter().rposition(|memo| memo.has_numbered(&call.args[0], &site));
-        followed.or_else(|| memos.iter().position(|memo| memo.calls[0].0 == site)).map(|at| memos.remove(at))
-    });
-    let mut memo = known.unwrap_or_default();
-    if !memo.has_numbered(&call.args[0], &site) {
-        memo.number(&call.args[0], texts)?;
+/// Runs `kernel` only on the strings of the first argument that it has not seen. The kernel's result for a row must
+/// depend on that row's arguments alone.
+pub(super) fn call_memoized(kernel: Kernel, call: &KernelCall) -> Result<ArrayRef> {
+    if !is_worth_caching(call) {
+        return kernel(call);
     }
-    let results = memo.recall(site, kernel, call)?;
-    MEMOS.with_borrow_mut(|memos| {
-        memos.drain(..usize::from(memos.len() == MOST_MEMOS));
-        memos.push(memo);
+    let column = &call.args[0];
+    let key = CallKey {
+        name: call.name.to_owned(),
+        constants: call.args[1..].to_vec(),
+        return_type: call.return_type.clone(),
+        zone: call.zone.clone(),
+    };
+    // The cache is out of the list while in use, so that a failure drops it rather than leave it short of results.
+    let mut cache = take_cache(column, &key).unwrap_or_default();
+    if !cache.has_interned(column, &key) {
+        cache.intern(column)?;
+    }
+    let results = cache.look_up_results(key, kernel, call)?;
+    CACHES.with_borrow_mut(|caches| {
+        if caches.len() == MAX_CACHES {
+            caches.remove(0);
+        }
+        caches.push(cache);
     });
     Ok(results)
 }
 
-impl Memo {
-    /// Whether its last batch was this very column, and it has the site's results for all texts before that.
-    fn has_numbered(&self, column: &ArrayRef, site: &Site) -> bool {
-        let results =
-            || self.calls.iter().find(|(own, _)| own == site).map_or(0, |(_, results)| results.len());
-        self.last.as_ref().is_some_and(|last| {
-            std::ptr::addr_eq(last.texts.as_ptr(), Arc::as_ptr(column))
-                && results() + last.new.len() == self.texts.len()
-        })
+fn is_worth_caching(call: &KernelCall) -> bool {
+    let Some((strings, other_args)) = call.args.split_first() else { return false };
+    *strings.data_type() == DataType::Utf8View
+        && strings.len() >= MIN_BATCH_ROWS
+        && other_args.iter().all(|arg| arg.len() == 1)
+        && !call.return_type.is_nested()
+}
+
+/// Removes from this thread's list the cache that has just interned `column`, or else the one whose first call is
+/// `key`.
+fn take_cache(column: &ArrayRef, key: &CallKey) -> Option<ColumnCache> {
+    CACHES.with_borrow_mut(|caches| {
+        let shared = caches.iter().rposition(|cache| cache.has_interned(column, key));
+        let index = shared.or_else(|| caches.iter().position(|cache| cache.calls[0].key == *key))?;
+        Some(caches.remove(index))
+    })
+}
+
+impl ColumnCache {
+    /// Whether the last batch was this very column, and the call `key` has results for all strings from before it.
+    fn has_interned(&self, column: &ArrayRef, key: &CallKey) -> bool {
+        let Some(batch) = &self.last_batch else { return false };
+        if !std::ptr::addr_eq(batch.column.as_ptr(), Arc::as_ptr(column)) {
+            return false;
+        }
+        let cached = self.calls.iter().find(|cached| cached.key == *key);
+        cached.map_or(0, |cached| cached.results.len()) + batch.new_rows.len() == self.strings.len()
     }
 
-    fn number(&mut self, column: &ArrayRef, texts: &StringViewArray) -> Result<()> {
-        let results = self.calls.iter().map(|(_, results)| results.get_buffer_memory_size()).max();
-        if self.texts.len() >= MOST_TEXTS || self.texts.memory_bytes() + results.unwrap_or(0) >= MOST_BYTES {
-            let has_paid = self.rows_seen >= 2 * self.texts.len();
-            *self =
-                Self { rows_to_rest: if has_paid { 0 } else { REST * self.rows_seen }, ..Self::default() };
+    fn is_full(&self) -> bool {
+        let result_bytes = self.calls.iter().map(|cached| cached.results.get_buffer_memory_size()).max();
+        self.strings.len() >= MAX_STRINGS || self.strings.memory_bytes() + result_bytes.unwrap_or(0) >= MAX_BYTES
+    }
+
+    /// Makes `column` the last batch, unless the cache is bypassed. A full cache is cleared first.
+    fn intern(&mut self, column: &ArrayRef) -> Result<()> {
+        if self.is_full() {
+            let has_paid_off = self.rows_seen >= 2 * self.strings.len();
+            let rows_to_bypass = if has_paid_off { 0 } else { BYPASS_FACTOR * self.rows_seen };
+            *self = Self { rows_to_bypass, ..Self::default() };
         }
-        if self.rows_to_rest > 0 {
-            self.rows_to_rest = self.rows_to_rest.saturating_sub(texts.len());
+        if self.rows_to_bypass > 0 {
+            self.rows_to_bypass = self.rows_to_bypass.saturating_sub(column.len());
             return Ok(());
         }
         // A call that has missed a batch cannot catch up.
-        self.calls.retain(|(_, results)| results.len() == self.texts.len());
-        let InternedStrings { ids: numbers, new_rows: new } = self.places.intern(texts, &mut self.texts)?;
-        let numbers = numbers.iter().map(|number| *number as u32).collect::<Vec<_>>().into();
-        self.last = Some(Batch { texts: Arc::downgrade(column), numbers, new: new.into() });
-        self.rows_seen += texts.len();
+        self.calls.retain(|cached| cached.results.len() == self.strings.len());
+        let InternedStrings { ids, new_rows } = self.views.intern(column.as_string_view(), &mut self.strings)?;
+        let ids: Vec<u32> = ids.iter().map(|id| *id as u32).collect();
+        self.last_batch =
+            Some(InternedBatch { column: Arc::downgrade(column), ids: ids.into(), new_rows: new_rows.into() });
+        self.rows_seen += column.len();
         Ok(())
     }
 
-    fn recall(&mut self, site: Site, kernel: Kernel, call: &Call) -> Result<ArrayRef> {
-        let at = self.calls.iter().position(|(own, _)| *own == site).unwrap_or_else(|| {
-            self.calls.push((site, new_empty_array(call.returns)));
-            self.calls.len() - 1
-        });
-        let (Some(Batch { numbers, new, .. }), (_, results)) = (&self.last, &mut self.calls[at]) else {
-            return kernel(call);
-        };
-        if !new.is_empty() {
-            let (mut args, rows) = (call.args.clone(), new.len());
-            args[0] = take(&call.args[0], new, None)?;
-            let new = Call { args, rows, batch_rows: rows, ..*call };
-            // One result may stand for all.
-            let more = Call { args: vec![kernel(&new)?], ..new }.column(0)?;
-            *results = compacted(concat(&[results, &compacted(more, 0)])?, MOST_BUFFERS);
+    /// The results of `call` for the last batch. Only those of its new strings are computed.
+    fn look_up_results(&mut self, key: CallKey, kernel: Kernel, call: &KernelCall) -> Result<ArrayRef> {
+        let index = self.calls.iter().position(|cached| cached.key == key).unwrap_or(self.calls.len());
+        if index == self.calls.len() {
+            self.calls.push(CachedCall { key, results: new_empty_array(call.return_type) });
         }
-        Ok(take(results, numbers, None)?)
+        let Some(batch) = &self.last_batch else { return kernel(call) };
+        let results = &mut self.calls[index].results;
+        if !batch.new_rows.is_empty() {
+            let rows = batch.new_rows.len();
+            let mut args = call.args.clone();
+            args[0] = take(&call.args[0], &batch.new_rows, None)?;
+            let new_results = kernel(&KernelCall { args, rows, batch_rows: rows, ..*call })?;
+            // The new results may point into the batch's buffers, which the cache must not keep alive.
+            let new_results = compact_strings(broadcast(&new_results, rows)?, 0);
+            *results = compact_strings(concat(&[results, &new_results])?, MAX_RESULT_BUFFERS);
+        }
+        Ok(take(results, &batch.ids, None)?)
     }
 }
 
-/// Texts in buffers of their own, if they are spread over more than so many.
-fn compacted(results: ArrayRef, buffers: usize) -> ArrayRef {
-    match results.as_string_view_opt().filter(|texts| texts.data_buffers().len() > buffers) {
-        Some(texts) => Arc::new(texts.gc()),
-        None => results,
+/// Copies a string column to a buffer of its own, if it points into more than `max_buffers`.
+fn compact_strings(column: ArrayRef, max_buffers: usize) -> ArrayRef {
+    match column.as_string_view_opt() {
+        Some(strings) if strings.data_buffers().len() > max_buffers => Arc::new(strings.gc()),
+        _ => column,
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
+    use std::ops::Range;
 
-    use arrow::array::Int64Array;
+    use arrow::array::{Int64Array, StringViewArray};
     use rand::prelude::*;
 
     use super::*;
     use crate::Error;
 
     thread_local! {
-        static COMPUTED: Cell<usize> = const { Cell::new(0) };
+        static COMPUTED_ROWS: Cell<usize> = const { Cell::new(0) };
     }
 
-    /// The text without so many bytes at its start. It fails on `!`.
-    fn rest(call: &Call) -> Result<ArrayRef> {
-        COMPUTED.set(COMPUTED.get() + call.rows);
-        if call.args[0].as_string_view().iter().any(|text| text == Some("!")) {
+    /// A kernel that drops some bytes from the start of a string, counts its rows, and fails on `!`.
+    fn skip_bytes(call: &KernelCall) -> Result<ArrayRef> {
+        COMPUTED_ROWS.set(COMPUTED_ROWS.get() + call.rows);
+        if call.args[0].as_string_view().iter().any(|string| string == Some("!")) {
             return Err(Error::failed("no"));
         }
-        let skipped = call.integer(1);
-        call.parts(|row, text| text.get(skipped.get(row)? as usize..))
+        let skipped = call.integer_arg(1);
+        call.build_substrings(|row, string| string.get(skipped.get(row)? as usize..))
     }
 
-    /// Holds the memo to the kernel, and returns the rows that it had the kernel compute.
-    fn computed(texts: ArrayRef, skipped: i64) -> Result<usize> {
-        let (rows, zone, before) = (texts.len(), "UTC".into(), COMPUTED.get());
-        let args = vec![texts, Arc::new(Int64Array::from(vec![skipped]))];
-        let call =
-            Call { name: "rest", args, rows, batch_rows: rows, returns: &DataType::Utf8View, zone: &zone };
-        let (results, computed) = (run(rest, &call)?, COMPUTED.get() - before);
-        assert_eq!(&results, &rest(&call)?);
+    /// Checks a memoized call against a plain one, and returns the rows that the kernel computed for the first.
+    fn computed_rows(strings: ArrayRef, skipped: i64) -> Result<usize> {
+        let rows = strings.len();
+        let call = KernelCall {
+            name: "skip_bytes",
+            args: vec![strings, Arc::new(Int64Array::from(vec![skipped]))],
+            rows,
+            batch_rows: rows,
+            return_type: &DataType::Utf8View,
+            zone: &"UTC".into(),
+        };
+        let rows_before = COMPUTED_ROWS.get();
+        let results = call_memoized(skip_bytes, &call)?;
+        let computed = COMPUTED_ROWS.get() - rows_before;
+        assert_eq!(&results, &skip_bytes(&call)?);
         Ok(computed)
     }
 
-    fn texts(numbers: std::ops::Range<usize>) -> ArrayRef {
-        let text = |n: usize| (n != 7).then(|| format!("{n}{}", "-".repeat(n % 30)));
-        Arc::new(StringViewArray::from_iter(numbers.map(text)))
+    /// A string for each of `ids`, but a null for 7.
+    fn distinct_strings(ids: Range<usize>) -> ArrayRef {
+        let string = |id: usize| if id == 7 { None } else { Some(format!("{id}{}", "-".repeat(id % 30))) };
+        Arc::new(StringViewArray::from_iter(ids.map(string)))
     }
 
     #[test]
-    fn each_text_is_computed_once_for_each_call_in_a_query() {
-        let (mut rng, mut total) = (StdRng::seed_from_u64(1), 0);
-        for different in [texts(0..500), texts(200..700)] {
+    fn each_string_is_computed_once_for_each_call_in_a_query() {
+        let mut rng = StdRng::seed_from_u64(1);
+        let mut total = 0;
+        for strings in [distinct_strings(0..500), distinct_strings(200..700)] {
             for round in 0..24 {
-                let picked =
-                    UInt32Array::from_iter_values((0..FEWEST_ROWS).map(|_| rng.random_range(0..500)));
-                let column = take(&different, &picked, None).unwrap();
-                total +=
-                    [1, 3].map(|skipped| computed(column.clone(), skipped).unwrap()).iter().sum::<usize>();
-                // This call takes the column only now and then.
+                let rows = UInt32Array::from_iter_values((0..MIN_BATCH_ROWS).map(|_| rng.random_range(0..500)));
+                let column = take(&strings, &rows, None).unwrap();
+                total += computed_rows(column.clone(), 1).unwrap();
+                total += computed_rows(column.clone(), 3).unwrap();
+                // This call misses most batches.
                 if round % 3 == 0 {
-                    computed(column, 5).unwrap();
+                    computed_rows(column, 5).unwrap();
                 }
             }
         }
@@ -203,16 +252,16 @@ mod tests {
     }
 
     #[test]
-    fn texts_that_never_repeat_are_not_kept() {
-        assert_eq!(computed(texts(0..MOST_TEXTS), 1).unwrap(), MOST_TEXTS);
-        assert_eq!(computed(texts(0..2000), 1).unwrap(), 2000);
-        assert_eq!(MEMOS.with_borrow(|memos| memos.last().map(|memo| memo.texts.len())), Some(0));
+    fn strings_that_never_repeat_are_not_kept() {
+        assert_eq!(computed_rows(distinct_strings(0..MAX_STRINGS), 1).unwrap(), MAX_STRINGS);
+        assert_eq!(computed_rows(distinct_strings(0..2000), 1).unwrap(), 2000);
+        assert_eq!(CACHES.with_borrow(|caches| caches.last().map(|cache| cache.strings.len())), Some(0));
     }
 
     #[test]
     fn a_failure_leaves_no_wrong_result_behind() {
-        let bad = concat(&[&texts(0..2000), &StringViewArray::from(vec!["!"])]).unwrap();
-        assert!(computed(bad, 2).is_err());
-        assert_eq!(computed(texts(0..2000), 2).unwrap(), 2000);
+        let failing = concat(&[&distinct_strings(0..2000), &StringViewArray::from(vec!["!"])]).unwrap();
+        assert!(computed_rows(failing, 2).is_err());
+        assert_eq!(computed_rows(distinct_strings(0..2000), 2).unwrap(), 2000);
     }
 }

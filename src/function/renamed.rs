@@ -1,4 +1,4 @@
-//! Keeps a function of DataFusion's under one of its names, where Flink's has taken another.
+//! Keeps a DataFusion function available under one of its names, when a Flink function has taken another.
 
 use std::sync::Arc;
 
@@ -9,13 +9,14 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 
+/// A function that behaves as `function` does, but has only the name `name` and no aliases.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Renamed {
+pub(super) struct RenamedFunction {
     pub name: String,
     pub function: Arc<ScalarUDF>,
 }
 
-impl ScalarUDFImpl for Renamed {
+impl ScalarUDFImpl for RenamedFunction {
     fn name(&self) -> &str {
         &self.name
     }
@@ -24,12 +25,12 @@ impl ScalarUDFImpl for Renamed {
         self.function.signature()
     }
 
-    fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
-        self.function.coerce_types(given)
+    fn coerce_types(&self, arg_types: &[DataType]) -> Result<Vec<DataType>> {
+        self.function.coerce_types(arg_types)
     }
 
-    fn return_type(&self, given: &[DataType]) -> Result<DataType> {
-        self.function.return_type(given)
+    fn return_type(&self, arg_types: &[DataType]) -> Result<DataType> {
+        self.function.return_type(arg_types)
     }
 
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {

@@ -1,42 +1,40 @@
-//! The types that a table can have, for columns that come from functions or from users.
+//! Maps any Arrow type to one that a table can have. DataFusion's functions and users' code produce others.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 
-/// The columns of a table that holds `fields`. DataFusion's functions give types that no table has.
+use super::types::map_data_type;
+
+/// The columns of a table that can hold `fields`. All are nullable, and instants carry the session's `zone`.
 pub fn storable_fields(fields: &Fields, zone: &Arc<str>) -> Vec<FieldRef> {
-    fields
-        .iter()
-        .map(|field| Arc::new(Field::new(field.name(), stored(field.data_type(), zone), true)))
-        .collect()
+    let storable = |field: &FieldRef| Field::new(field.name(), storable_type(field.data_type(), zone), true);
+    fields.iter().map(storable).map(Arc::new).collect()
 }
 
-fn stored(data_type: &DataType, zone: &Arc<str>) -> DataType {
-    use DataType as T;
+fn storable_type(data_type: &DataType, zone: &Arc<str>) -> DataType {
+    use DataType::*;
     match data_type {
-        T::Null | T::Utf8 | T::LargeUtf8 => T::Utf8View,
-        T::Binary | T::LargeBinary | T::FixedSizeBinary(_) => T::BinaryView,
-        T::UInt8 => T::Int16,
-        T::UInt16 => T::Int32,
-        T::UInt32 | T::UInt64 => T::Int64,
-        T::Float16 => T::Float32,
-        T::Date64 => T::Date32,
-        T::Time32(_) => T::Time32(TimeUnit::Millisecond),
-        T::Decimal32(precision, scale) | T::Decimal64(precision, scale) => T::Decimal128(*precision, *scale),
-        T::Timestamp(unit, own) => {
-            T::Timestamp(*unit.max(&TimeUnit::Millisecond), own.as_ref().map(|_| zone.clone()))
+        Null | Utf8 | LargeUtf8 => Utf8View,
+        Binary | LargeBinary | FixedSizeBinary(_) => BinaryView,
+        UInt8 => Int16,
+        UInt16 => Int32,
+        UInt32 | UInt64 => Int64,
+        Float16 => Float32,
+        Date64 => Date32,
+        Time32(_) => Time32(TimeUnit::Millisecond),
+        Decimal32(precision, scale) | Decimal64(precision, scale) => Decimal128(*precision, *scale),
+        Timestamp(unit, own_zone) => {
+            Timestamp(*unit.max(&TimeUnit::Millisecond), own_zone.as_ref().map(|_| zone.clone()))
         }
-        T::Dictionary(_, values) => stored(values, zone),
-        T::List(item) | T::LargeList(item) | T::FixedSizeList(item, _) => {
-            T::new_list(stored(item.data_type(), zone), true)
+        Dictionary(_, values) => storable_type(values, zone),
+        List(element) | LargeList(element) | FixedSizeList(element, _) => {
+            DataType::new_list(storable_type(element.data_type(), zone), true)
         }
-        T::Struct(fields) => T::Struct(storable_fields(fields, zone).into()),
-        T::Map(entries, _) => match entries.data_type() {
-            T::Struct(pair) if pair.len() == 2 => {
-                let key = Field::new("key", stored(pair[0].data_type(), zone), false);
-                let value = Field::new("value", stored(pair[1].data_type(), zone), true);
-                T::Map(Arc::new(Field::new_struct("entries", vec![key, value], false)), false)
+        Struct(fields) => Struct(storable_fields(fields, zone).into()),
+        Map(entries, _) => match entries.data_type() {
+            Struct(fields) if let [key, value] = &fields[..] => {
+                map_data_type(storable_type(key.data_type(), zone), storable_type(value.data_type(), zone))
             }
             _ => data_type.clone(),
         },

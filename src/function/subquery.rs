@@ -1,7 +1,7 @@
 //! Finds subqueries and their outer references, and gives both their final types.
 //!
-//! An outer reference names a column and no query. It means the nearest enclosing node whose input has
-//! that column, and every function here follows that rule.
+//! An *outer reference* is a subquery's use of a column of an enclosing query. It names the column but not the
+//! query, and means the nearest enclosing node whose input has that column. Every function here follows that rule.
 
 use std::sync::Arc;
 
@@ -10,6 +10,8 @@ use datafusion::common::{Column, DFSchemaRef, Result};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Subquery, try_cast};
+
+use super::effects::any_subexpression;
 
 /// The subquery of `EXISTS`, `IN`, `ANY` or `ALL`, or a scalar subquery itself.
 pub fn as_subquery(expr: &Expr) -> Option<&Subquery> {
@@ -24,7 +26,7 @@ pub fn as_subquery(expr: &Expr) -> Option<&Subquery> {
 
 /// Whether there is a subquery anywhere in the expression.
 pub fn contains_subquery(expr: &Expr) -> bool {
-    matches!(expr.exists(|part| Ok(as_subquery(part).is_some())), Ok(true))
+    any_subexpression(expr, |node| as_subquery(node).is_some())
 }
 
 /// Whether there is a subquery in the node's own expressions.
@@ -51,14 +53,14 @@ pub fn outer_columns_of_node(node: &LogicalPlan) -> Result<Vec<Column>> {
     let inputs = input_schemas(node);
     let mut columns = Vec::new();
     node.apply_expressions(|expr| {
-        expr.apply(|part| {
-            if let Expr::OuterReferenceColumn(_, column) = part {
+        expr.apply(|subexpression| {
+            if let Expr::OuterReferenceColumn(_, column) = subexpression {
                 columns.push(column.clone());
             }
-            if let Some(nested) = as_subquery(part) {
-                let read = outer_columns(&nested.subquery)?;
+            if let Some(nested) = as_subquery(subexpression) {
+                let nested_columns = outer_columns(&nested.subquery)?;
                 columns
-                    .extend(read.into_iter().filter(|column| outer_reference_to(column, &inputs).is_none()));
+                    .extend(nested_columns.into_iter().filter(|column| outer_reference_to(column, &inputs).is_none()));
             }
             Ok(TreeNodeRecursion::Continue)
         })
@@ -66,7 +68,7 @@ pub fn outer_columns_of_node(node: &LogicalPlan) -> Result<Vec<Column>> {
     Ok(columns)
 }
 
-/// Rewrites every part of a node's expressions, from the leaves up. The node's columns keep their names.
+/// Rewrites every subexpression of a node's expressions, from the leaves up. The node's columns keep their names.
 pub fn rewrite_expressions(
     node: LogicalPlan,
     mut rewrite: impl FnMut(Expr) -> Result<Expr>,
@@ -74,7 +76,7 @@ pub fn rewrite_expressions(
     let names = NamePreserver::new(&node);
     let rewritten = node.map_expressions(|expr| {
         let name = names.save(&expr);
-        let expr = expr.transform_up(|part| rewrite(part).map(Transformed::yes))?;
+        let expr = expr.transform_up(|subexpression| rewrite(subexpression).map(Transformed::yes))?;
         Ok(expr.update_data(|expr| name.restore(expr)))
     })?;
     Ok(rewritten.data)
@@ -110,11 +112,12 @@ pub fn replace_outer_references(
     };
     rewrite_expressions(node, |expr| match &expr {
         Expr::OuterReferenceColumn(_, column) => Ok(replacement(column).unwrap_or(expr)),
-        _ => rewrite_subquery(expr, |plan| replace_throughout(plan, &unless_shadowed)),
+        _ => rewrite_subquery(expr, |plan| replace_outer_references_in_plan(plan, &unless_shadowed)),
     })
 }
 
-fn replace_throughout(
+/// Applies [`replace_outer_references`] to every node of `plan`.
+fn replace_outer_references_in_plan(
     plan: LogicalPlan,
     replacement: &dyn Fn(&Column) -> Option<Expr>,
 ) -> Result<LogicalPlan> {
@@ -133,8 +136,10 @@ pub fn outer_reference_to(column: &Column, schemas: &[DFSchemaRef]) -> Option<Ex
     })
 }
 
-/// Types the subqueries of a node whose inputs already have their final types. An outer reference was
-/// planned with the type that its column had before, which for a union is that of the first input.
+/// Runs `analyze` on the subqueries of a node whose inputs already have their final types.
+///
+/// The outer references get those types first. Each was planned with its column's provisional type, which for a
+/// union is that of the first input.
 pub(super) fn type_subqueries(
     node: LogicalPlan,
     analyze: impl Fn(LogicalPlan) -> Result<LogicalPlan>,
@@ -146,13 +151,16 @@ pub(super) fn type_subqueries(
     rewrite_expressions(node, |expr| {
         let is_scalar = matches!(expr, Expr::ScalarSubquery(_));
         rewrite_subquery(expr, |plan| {
-            let typed = analyze(replace_throughout(plan, &|column| outer_reference_to(column, &inputs))?)?;
+            let plan = replace_outer_references_in_plan(plan, &|column| outer_reference_to(column, &inputs))?;
+            let typed = analyze(plan)?;
             if is_scalar { nullable_if_empty(typed) } else { Ok(typed) }
         })
     })
 }
 
-/// A scalar subquery with no row is null, but DataFusion takes it to be nullable only if its column is.
+/// Makes the column of a scalar subquery nullable if the subquery may return no row.
+///
+/// Such a subquery is null, but DataFusion takes it to be nullable only if its column is.
 /// A `TRY_CAST` to the column's own type makes that nullable, and computes nothing.
 fn nullable_if_empty(plan: LogicalPlan) -> Result<LogicalPlan> {
     let schema = plan.schema().clone();
@@ -165,10 +173,12 @@ fn nullable_if_empty(plan: LogicalPlan) -> Result<LogicalPlan> {
         other => Projection::new_from_schema(Arc::new(other), schema.clone()),
     };
     let value = try_cast(projection.expr.remove(0).unalias(), field.data_type().clone());
-    let value = value.alias_qualified(schema.qualified_field(0).0.cloned(), field.name());
+    let (table, _) = schema.qualified_field(0);
+    let value = value.alias_qualified(table.cloned(), field.name());
     Ok(LogicalPlan::Projection(Projection::try_new(vec![value], projection.input)?))
 }
 
+/// Whether `plan` is known to return at least one row.
 fn always_has_a_row(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Projection(projection) => always_has_a_row(&projection.input),

@@ -1,13 +1,15 @@
-//! Flink's types as Arrow types, and the type in which two of them meet.
+//! Flink's types as Arrow types: how to classify and name them, and the common type of two of them.
 
 use std::sync::Arc;
 
-use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 
 use crate::{Error, Result};
 
-/// The unit of a time or timestamp with this many digits of a second.
+/// The most digits that a `DECIMAL` has.
+pub(super) const MAX_DECIMAL_DIGITS: i32 = 38;
+
+/// The unit of a time or timestamp with `precision` decimals of a second.
 pub fn unit_for_precision(precision: u8) -> TimeUnit {
     match precision {
         0..=3 => TimeUnit::Millisecond,
@@ -16,7 +18,8 @@ pub fn unit_for_precision(precision: u8) -> TimeUnit {
     }
 }
 
-pub(super) fn digits_of(unit: TimeUnit) -> u8 {
+/// The decimals of a second that `unit` holds.
+pub(super) fn precision_of_unit(unit: TimeUnit) -> u8 {
     match unit {
         TimeUnit::Second => 0,
         TimeUnit::Millisecond => 3,
@@ -25,51 +28,94 @@ pub(super) fn digits_of(unit: TimeUnit) -> u8 {
     }
 }
 
+/// The Arrow type of `MAP<key, value>`.
 pub fn map_data_type(key: DataType, value: DataType) -> DataType {
-    let members = vec![Field::new("key", key, false), Field::new("value", value, true)];
-    DataType::Map(Arc::new(Field::new_struct("entries", members, false)), false)
-}
-
-/// The offsets of lists or maps with these lengths.
-pub(super) fn offsets(lengths: impl IntoIterator<Item = usize>) -> Result<OffsetBuffer<i32>> {
-    let mut end = 0;
-    let ends = lengths.into_iter().map(|length| {
-        end += length;
-        i32::try_from(end).map_err(|_| Error::failed("a batch of collections holds more than 2^31 values"))
-    });
-    Ok(OffsetBuffer::new([Ok(0)].into_iter().chain(ends).collect::<Result<Vec<_>>>()?.into()))
+    let fields = vec![Field::new("key", key, false), Field::new("value", value, true)];
+    DataType::Map(Arc::new(Field::new_struct("entries", fields, false)), false)
 }
 
 /// The types of a map's keys and values.
-pub(super) fn map_parts(data_type: &DataType) -> Option<(&DataType, &DataType)> {
-    let DataType::Map(entries, _) = data_type else { return None };
-    let DataType::Struct(members) = entries.data_type() else { return None };
-    Some((members.first()?.data_type(), members.get(1)?.data_type()))
+pub(super) struct MapTypes<'a> {
+    pub key: &'a DataType,
+    pub value: &'a DataType,
 }
 
-pub(super) fn is_text(data_type: &DataType) -> bool {
+/// The types of the keys and values of `data_type`, if it is a map.
+pub(super) fn map_types(data_type: &DataType) -> Option<MapTypes<'_>> {
+    let DataType::Map(entries, _) = data_type else { return None };
+    let DataType::Struct(fields) = entries.data_type() else { return None };
+    Some(MapTypes { key: fields.first()?.data_type(), value: fields.get(1)?.data_type() })
+}
+
+/// The type of an array's elements. Any other type is returned as it is.
+pub(super) fn element_type(data_type: &DataType) -> &DataType {
+    if let DataType::List(element) = data_type { element.data_type() } else { data_type }
+}
+
+pub(super) fn is_string(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
 }
 
 pub(super) fn is_bytes(data_type: &DataType) -> bool {
-    use DataType::*;
+    use DataType::{Binary, BinaryView, FixedSizeBinary, LargeBinary};
     matches!(data_type, Binary | LargeBinary | BinaryView | FixedSizeBinary(_))
 }
 
-/// The precision and scale of the decimal that holds an integer or decimal type.
-pub(super) fn exact_digits(data_type: &DataType) -> Option<(i32, i32)> {
-    match data_type {
-        DataType::Int8 | DataType::UInt8 => Some((3, 0)),
-        DataType::Int16 | DataType::UInt16 => Some((5, 0)),
-        DataType::Int32 | DataType::UInt32 => Some((10, 0)),
-        DataType::Int64 | DataType::UInt64 => Some((19, 0)),
-        DataType::Decimal128(precision, scale) => Some(((*precision).into(), (*scale).into())),
+/// Whether a type is a timestamp of either kind, a `DATE` or a `TIME`.
+pub(super) fn is_datetime(data_type: &DataType) -> bool {
+    use DataType::{Date32, Time32, Time64, Timestamp};
+    matches!(data_type, Timestamp(..) | Date32 | Time32(_) | Time64(_))
+}
+
+/// Whether a type is a `TIMESTAMP_LTZ`, whose values are instants rather than local times.
+pub(super) fn is_instant(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Timestamp(_, Some(_)))
+}
+
+/// The digits of a decimal type.
+#[derive(Clone, Copy)]
+pub(super) struct DecimalDigits {
+    /// All the digits.
+    pub precision: i32,
+    /// The digits after the point.
+    pub scale: i32,
+}
+
+impl DecimalDigits {
+    /// The digits before the point.
+    pub fn whole(self) -> i32 {
+        self.precision - self.scale
+    }
+}
+
+/// The digits of the decimal that holds an *exact* number type, which is an integer or a decimal.
+pub(super) fn exact_digits(data_type: &DataType) -> Option<DecimalDigits> {
+    let integer = |precision| Some(DecimalDigits { precision, scale: 0 });
+    match *data_type {
+        DataType::Int8 | DataType::UInt8 => integer(3),
+        DataType::Int16 | DataType::UInt16 => integer(5),
+        DataType::Int32 | DataType::UInt32 => integer(10),
+        DataType::Int64 | DataType::UInt64 => integer(19),
+        DataType::Decimal128(precision, scale) => {
+            Some(DecimalDigits { precision: precision.into(), scale: scale.into() })
+        }
         _ => None,
     }
 }
 
-/// Unsigned numbers come only from DataFusion's counts and positions, which are `BIGINT` in Flink.
-pub(super) fn signed(data_type: &DataType) -> DataType {
+/// The digits after the point of an integer or decimal type.
+pub(super) fn exact_scale(data_type: &DataType) -> Option<i32> {
+    Some(exact_digits(data_type)?.scale)
+}
+
+/// Whether a type is an integer or a decimal.
+pub(super) fn is_exact_number(data_type: &DataType) -> bool {
+    exact_digits(data_type).is_some()
+}
+
+/// `BIGINT` for an unsigned type, and any other type as it is. Unsigned numbers come only from DataFusion's counts
+/// and positions, which are `BIGINT` in Flink.
+pub(super) fn to_signed(data_type: &DataType) -> DataType {
     if data_type.is_unsigned_integer() { DataType::Int64 } else { data_type.clone() }
 }
 
@@ -77,77 +123,94 @@ pub(super) fn signed(data_type: &DataType) -> DataType {
 pub(super) fn common_type(left: &DataType, right: &DataType) -> Option<DataType> {
     use DataType::*;
     Some(match (left, right) {
-        _ if is_text(left) && is_text(right) => Utf8View,
+        _ if is_string(left) && is_string(right) => Utf8View,
         _ if left == right => left.clone(),
         (Null, other) | (other, Null) => other.clone(),
         _ if is_bytes(left) && is_bytes(right) => BinaryView,
         _ if left.is_integer() && right.is_integer() => {
-            std::cmp::max_by_key(signed(left), signed(right), DataType::primitive_width)
+            std::cmp::max_by_key(to_signed(left), to_signed(right), DataType::primitive_width)
         }
         (Float32, other) | (other, Float32) if other.is_integer() => Float32,
         (Float32 | Float64, other) | (other, Float32 | Float64) if other.is_numeric() => Float64,
-        (Decimal128(..), _) | (_, Decimal128(..)) => {
-            let ((p1, s1), (p2, s2)) = (exact_digits(left)?, exact_digits(right)?);
-            let whole = (p1 - s1).max(p2 - s2);
-            let scale = s1.max(s2).min(38 - whole);
-            Decimal128((whole + scale) as u8, scale as i8)
+        (Decimal128(..), _) | (_, Decimal128(..)) => common_decimal(exact_digits(left)?, exact_digits(right)?),
+        (Timestamp(left_unit, left_zone), Timestamp(right_unit, right_zone)) => {
+            let unit = *left_unit.max(right_unit).max(&TimeUnit::Millisecond);
+            Timestamp(unit, left_zone.clone().or(right_zone.clone()))
         }
-        (Timestamp(a, zone_a), Timestamp(b, zone_b)) => {
-            Timestamp(*a.max(b).max(&TimeUnit::Millisecond), zone_a.clone().or(zone_b.clone()))
+        (Date32, timestamp @ Timestamp(..)) | (timestamp @ Timestamp(..), Date32) => timestamp.clone(),
+        (Time32(left_unit) | Time64(left_unit), Time32(right_unit) | Time64(right_unit)) => {
+            let finer = if left_unit < right_unit { right } else { left };
+            finer.clone()
         }
-        (Date32, time @ Timestamp(..)) | (time @ Timestamp(..), Date32) => time.clone(),
-        (Time32(a) | Time64(a), Time32(b) | Time64(b)) => if a < b { right } else { left }.clone(),
-        (List(a), List(b)) => DataType::new_list(common_type(a.data_type(), b.data_type())?, true),
+        (List(left), List(right)) => DataType::new_list(common_type(left.data_type(), right.data_type())?, true),
         (Map(..), Map(..)) => {
-            let (a, b) = (map_parts(left)?, map_parts(right)?);
-            map_data_type(common_type(a.0, b.0)?, common_type(a.1, b.1)?)
+            let left = map_types(left)?;
+            let right = map_types(right)?;
+            map_data_type(common_type(left.key, right.key)?, common_type(left.value, right.value)?)
         }
-        (Struct(a), Struct(b)) if a.len() == b.len() => {
-            let members = a.iter().zip(b);
-            let members = members
-                .map(|(a, b)| Some(Field::new(a.name(), common_type(a.data_type(), b.data_type())?, true)));
-            Struct(members.collect::<Option<Fields>>()?)
-        }
+        (Struct(left), Struct(right)) if left.len() == right.len() => Struct(common_fields(left, right)?),
         _ => return None,
     })
 }
 
-/// The common type of the values that `what` chooses among. Text and a scalar type meet in text.
-pub(super) fn unify<'a>(what: &str, types: impl IntoIterator<Item = &'a DataType>) -> Result<DataType> {
-    types.into_iter().try_fold(DataType::Null, |so_far, next| {
-        let as_text = (is_text(&so_far) || is_text(next)) && !so_far.is_nested() && !next.is_nested();
-        common_type(&so_far, next).or(as_text.then_some(DataType::Utf8View)).ok_or_else(|| {
-            Error::invalid(format!("{what} cannot mix {} and {}", sql_name(&so_far), sql_name(next)))
-                .near(what)
-                .help("cast one to the type of the other")
-        })
-    })
+/// The decimal that holds the whole digits of both, and as many of their decimals as then fit.
+fn common_decimal(left: DecimalDigits, right: DecimalDigits) -> DataType {
+    let whole = left.whole().max(right.whole());
+    let scale = left.scale.max(right.scale).min(MAX_DECIMAL_DIGITS - whole);
+    DataType::Decimal128((whole + scale) as u8, scale as i8)
 }
 
-/// How SQL spells a type.
+/// The fields of two row types matched by position, with the names of `left`.
+fn common_fields(left: &Fields, right: &Fields) -> Option<Fields> {
+    let common_field = |(left, right): (&Arc<Field>, &Arc<Field>)| {
+        Some(Field::new(left.name(), common_type(left.data_type(), right.data_type())?, true))
+    };
+    left.iter().zip(right).map(common_field).collect()
+}
+
+/// The common type of the values that a construct such as `CASE` chooses among. A string and a scalar type meet in
+/// a string. `construct` is the name for the error message.
+pub(super) fn unify<'a>(construct: &str, types: impl IntoIterator<Item = &'a DataType>) -> Result<DataType> {
+    let mut unified = DataType::Null;
+    for next in types {
+        let meet_in_string = (is_string(&unified) || is_string(next)) && !unified.is_nested() && !next.is_nested();
+        unified = match common_type(&unified, next) {
+            Some(common) => common,
+            None if meet_in_string => DataType::Utf8View,
+            None => {
+                let message = format!("{construct} cannot mix {} and {}", sql_name(&unified), sql_name(next));
+                return Err(Error::invalid(message).near(construct).help("cast one to the type of the other"));
+            }
+        };
+    }
+    Ok(unified)
+}
+
+/// How SQL spells a type. The names of casts hold this spelling, so it is part of plan fingerprints.
 pub fn sql_name(data_type: &DataType) -> String {
     use DataType::*;
-    match (data_type, map_parts(data_type)) {
-        (_, Some((key, value))) => format!("MAP<{}, {}>", sql_name(key), sql_name(value)),
-        (Int8, _) => "TINYINT".into(),
-        (Int16, _) => "SMALLINT".into(),
-        (Int32, _) => "INT".into(),
-        (Int64 | UInt64, _) => "BIGINT".into(),
-        (Float32, _) => "FLOAT".into(),
-        (Float64, _) => "DOUBLE".into(),
-        (Decimal128(precision, scale), _) => format!("DECIMAL({precision}, {scale})"),
-        (Date32, _) => "DATE".into(),
-        (Time32(unit) | Time64(unit), _) => format!("TIME({})", digits_of(*unit)),
-        (Timestamp(unit, None), _) => format!("TIMESTAMP({})", digits_of(*unit)),
-        (Timestamp(unit, Some(_)), _) => format!("TIMESTAMP_LTZ({})", digits_of(*unit)),
-        (Interval(_) | Duration(_), _) => "INTERVAL".into(),
-        (List(element), _) => format!("ARRAY<{}>", sql_name(element.data_type())),
-        (Struct(fields), _) => {
-            let fields =
-                fields.iter().map(|field| format!("{} {}", field.name(), sql_name(field.data_type())));
+    if let Some(MapTypes { key, value }) = map_types(data_type) {
+        return format!("MAP<{}, {}>", sql_name(key), sql_name(value));
+    }
+    match data_type {
+        Int8 => "TINYINT".into(),
+        Int16 => "SMALLINT".into(),
+        Int32 => "INT".into(),
+        Int64 | UInt64 => "BIGINT".into(),
+        Float32 => "FLOAT".into(),
+        Float64 => "DOUBLE".into(),
+        Decimal128(precision, scale) => format!("DECIMAL({precision}, {scale})"),
+        Date32 => "DATE".into(),
+        Time32(unit) | Time64(unit) => format!("TIME({})", precision_of_unit(*unit)),
+        Timestamp(unit, None) => format!("TIMESTAMP({})", precision_of_unit(*unit)),
+        Timestamp(unit, Some(_)) => format!("TIMESTAMP_LTZ({})", precision_of_unit(*unit)),
+        Interval(_) | Duration(_) => "INTERVAL".into(),
+        List(element) => format!("ARRAY<{}>", sql_name(element.data_type())),
+        Struct(fields) => {
+            let fields = fields.iter().map(|field| format!("{} {}", field.name(), sql_name(field.data_type())));
             format!("ROW<{}>", fields.collect::<Vec<_>>().join(", "))
         }
-        _ if is_text(data_type) => "STRING".into(),
+        _ if is_string(data_type) => "STRING".into(),
         _ if is_bytes(data_type) => "BYTES".into(),
         _ => data_type.to_string().to_uppercase(),
     }

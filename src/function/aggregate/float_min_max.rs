@@ -27,6 +27,7 @@ pub fn float_min_max_accumulator(call: &AggregateFunctionExpr) -> Option<Box<dyn
     Some(Box::new(FloatMinMaxAccumulator { extreme, data_type, results: Vec::new() }))
 }
 
+/// Keeps the lowest or highest float of each group, in IEEE 754's total order with one NaN.
 struct FloatMinMaxAccumulator {
     extreme: Extreme,
     /// The type of the argument and the result.

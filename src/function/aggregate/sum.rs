@@ -21,14 +21,14 @@ use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 
 use super::output::AggregateOutput;
 use super::selection::selected_rows;
-use crate::function::scalar::arithmetic::{rounded_quotient as divide_half_up, ten_to as power_of_ten};
-use crate::function::types::exact_digits;
+use crate::function::decimal::{divide_half_up, power_of_ten, truncated_quotient};
+use crate::function::types::{DecimalDigits, exact_digits};
 
 /// The type of the state column that holds the sum of values of `input_type`.
 pub(super) fn sum_type(input_type: &DataType) -> DataType {
     match exact_digits(input_type) {
-        Some((..=19, scale)) => DataType::Decimal128(38, scale as i8),
-        Some((_, scale)) => DataType::Decimal256(76, scale as i8),
+        Some(DecimalDigits { precision: ..=19, scale }) => DataType::Decimal128(38, scale as i8),
+        Some(DecimalDigits { scale, .. }) => DataType::Decimal256(76, scale as i8),
         None => DataType::Float64,
     }
 }
@@ -71,12 +71,7 @@ impl SumSpec {
         self,
         widen: impl Fn(Input::Native) -> Sum::Native + Send + 'static,
     ) -> Box<dyn GroupsAccumulator> {
-        Box::new(SumAccumulator::<Input, Sum, _> {
-            spec: self,
-            groups: Vec::new(),
-            widen,
-            input: PhantomData,
-        })
+        Box::new(SumAccumulator::<Input, Sum, _> { spec: self, groups: Vec::new(), widen, input: PhantomData })
     }
 
     /// What the sum of `count` values is divided by.
@@ -89,12 +84,10 @@ impl SumSpec {
 
     /// The result of each group, which is null for a group with no values.
     fn result_column(&self, sums: &dyn Array, counts: &[i64]) -> Result<ArrayRef> {
-        let has_values =
-            NullBuffer::new(BooleanBuffer::collect_bool(counts.len(), |group| counts[group] != 0));
+        let has_values = NullBuffer::new(BooleanBuffer::collect_bool(counts.len(), |group| counts[group] != 0));
         let nulls = if has_values.null_count() > 0 { Some(has_values) } else { None };
         if let Some(sums) = sums.as_primitive_opt::<Float64Type>() {
-            let results =
-                sums.values().iter().zip(counts).map(|(sum, &count)| sum / self.divisor(count) as f64);
+            let results = sums.values().iter().zip(counts).map(|(sum, &count)| sum / self.divisor(count) as f64);
             return Ok(cast(&Float64Array::new(results.collect(), nulls), &self.output.data_type)?);
         }
         let results = match sums.as_primitive_opt::<Decimal128Type>() {
@@ -123,14 +116,6 @@ impl SumSpec {
         };
         let results: Option<Vec<i128>> = sums.values().iter().zip(counts).map(divide).collect();
         Ok(results.ok_or_else(|| self.output.overflow_error())?.into())
-    }
-}
-
-/// `dividend / divisor`, by the faster 64-bit division where the dividend fits.
-fn truncated_quotient(dividend: i128, divisor: i64) -> i128 {
-    match i64::try_from(dividend) {
-        Ok(dividend) => (dividend / divisor).into(),
-        Err(_) => dividend / i128::from(divisor),
     }
 }
 

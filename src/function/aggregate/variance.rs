@@ -10,8 +10,8 @@ use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 
 use super::output::AggregateOutput;
 use super::selection::for_each_selected_row;
-use crate::function::scalar::arithmetic::{rounded_quotient as divide_half_up, ten_to as power_of_ten};
-use crate::function::types::exact_digits;
+use crate::function::decimal::{divide_half_up, power_of_ten};
+use crate::function::types::exact_scale;
 
 /// The type of the state columns that hold the sum and the sum of squares.
 pub(super) const MOMENT_TYPE: DataType = DataType::Decimal256(76, 0);
@@ -57,12 +57,7 @@ pub(super) struct VarianceAccumulator {
 
 impl VarianceAccumulator {
     pub fn new(input_type: &DataType, dispersion: Dispersion, output: AggregateOutput) -> Self {
-        Self {
-            input_scale: exact_digits(input_type).map_or(0, |(_, scale)| scale),
-            dispersion,
-            output,
-            groups: Vec::new(),
-        }
+        Self { input_scale: exact_scale(input_type).unwrap_or(0), dispersion, output, groups: Vec::new() }
     }
 
     /// A group's unscaled result, or `None` on an overflow. An integer result is the exact one, truncated.
@@ -112,11 +107,7 @@ fn state_columns(groups: &[Moments]) -> Vec<ArrayRef> {
     let sums = Decimal256Array::from_iter_values(groups.iter().map(|group| group.sum));
     let squares = Decimal256Array::from_iter_values(groups.iter().map(|group| group.sum_of_squares));
     let counts = Int64Array::from_iter_values(groups.iter().map(|group| group.count));
-    vec![
-        Arc::new(sums.with_data_type(MOMENT_TYPE)),
-        Arc::new(squares.with_data_type(MOMENT_TYPE)),
-        Arc::new(counts),
-    ]
+    vec![Arc::new(sums.with_data_type(MOMENT_TYPE)), Arc::new(squares.with_data_type(MOMENT_TYPE)), Arc::new(counts)]
 }
 
 impl GroupsAccumulator for VarianceAccumulator {
@@ -138,10 +129,8 @@ impl GroupsAccumulator for VarianceAccumulator {
         for (row, &group) in groups.iter().enumerate() {
             let moments = &mut self.groups[group];
             moments.sum = moments.sum.wrapping_add(sums[row]);
-            moments.sum_of_squares = moments
-                .sum_of_squares
-                .checked_add(squares[row])
-                .ok_or_else(|| self.output.overflow_error())?;
+            moments.sum_of_squares =
+                moments.sum_of_squares.checked_add(squares[row]).ok_or_else(|| self.output.overflow_error())?;
             moments.count += counts[row];
         }
         Ok(())

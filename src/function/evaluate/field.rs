@@ -1,6 +1,6 @@
-//! The field of a row, which is null where the row is.
+//! Access to the field of a `ROW`, which must be null where the row is.
 //!
-//! Arrow leaves the members of a null struct undefined, and DataFusion's `get_field` returns them as they are.
+//! Arrow leaves the children of a null struct undefined, and DataFusion's `get_field` returns them as they are.
 
 use arrow::array::{Array, AsArray};
 use arrow::compute::{is_null, nullif};
@@ -12,32 +12,36 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-/// Splits a call of `get_field` into one call for each step of its path. A step into a map stays DataFusion's.
-pub fn with_parent_nulls(call: ScalarFunction, schema: &DFSchema) -> Result<Expr> {
+/// Splits a call of `get_field` into one call for each step of its path. A step into a row becomes a
+/// [`StructFieldAccess`], and a step into a map stays DataFusion's.
+pub(super) fn with_parent_nulls(call: ScalarFunction, schema: &DFSchema) -> Result<Expr> {
     let mut args = call.args.into_iter();
     let mut value = args.next().unwrap_or_default();
     for key in args {
-        let name = key.as_literal().and_then(ScalarValue::try_as_str).flatten();
-        value = match (name, &value.get_type(schema)?) {
-            (Some(name), DataType::Struct(fields)) if let Some((position, field)) = fields.find(name) => {
-                let signature = Signature::any(1, Volatility::Immutable);
-                let data_type = field.data_type().clone();
-                ScalarUDF::from(StructField { position, data_type, signature }).call(vec![value])
-            }
-            _ => call.func.call(vec![value, key]),
-        };
+        let value_type = value.get_type(schema)?;
+        if let Some(name) = key.as_literal().and_then(ScalarValue::try_as_str).flatten()
+            && let DataType::Struct(fields) = &value_type
+            && let Some((position, field)) = fields.find(name)
+        {
+            let signature = Signature::any(1, Volatility::Immutable);
+            let access = StructFieldAccess { position, field_type: field.data_type().clone(), signature };
+            value = ScalarUDF::from(access).call(vec![value]);
+        } else {
+            value = call.func.call(vec![value, key]);
+        }
     }
     Ok(value)
 }
 
+/// A function that returns the field of a struct at `position`, with the struct's nulls added to its own.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct StructField {
+struct StructFieldAccess {
     position: usize,
-    data_type: DataType,
+    field_type: DataType,
     signature: Signature,
 }
 
-impl ScalarUDFImpl for StructField {
+impl ScalarUDFImpl for StructFieldAccess {
     fn name(&self) -> &str {
         "get_field"
     }
@@ -47,15 +51,15 @@ impl ScalarUDFImpl for StructField {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.data_type.clone())
+        Ok(self.field_type.clone())
     }
 
     fn invoke_with_args(&self, input: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let rows = input.args[0].to_array(input.number_rows)?;
-        let member = rows.as_struct().column(self.position);
-        if rows.null_count() == 0 || self.data_type.is_null() {
-            return Ok(ColumnarValue::Array(member.clone()));
+        let structs = input.args[0].to_array(input.number_rows)?;
+        let field = structs.as_struct().column(self.position);
+        if structs.null_count() == 0 || self.field_type.is_null() {
+            return Ok(ColumnarValue::Array(field.clone()));
         }
-        Ok(ColumnarValue::Array(nullif(member, &is_null(&rows)?)?))
+        Ok(ColumnarValue::Array(nullif(field, &is_null(&structs)?)?))
     }
 }

@@ -1,4 +1,5 @@
-//! Makes the floats that an expression compares [`canonicalize_floats`], so that Arrow compares them as SQL does.
+//! Makes the floats that an expression compares canonical, so that Arrow compares them as SQL does: the two zeros
+//! are equal, and so are all NaNs. See [`crate::float`].
 //!
 //! These calls stay out of logical plans, where they would turn a join's key into one more stored column.
 
@@ -7,67 +8,61 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, ExprSchemable, ScalarUDF};
-use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::logical_expr::{Case, Expr, ExprSchemable, ScalarUDF};
+use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 
-use super::Formula;
 use crate::float::{canonicalize_floats, has_floats};
-use crate::function::builtin::{Definition, Param, Returns, define};
-use crate::function::calls_built_in;
+use crate::function::definition::{Returns, ScalarDefinition, define};
+use crate::function::param::Param;
+use crate::function::registry::calls_built_in;
 use crate::function::typing::is_comparison;
 
-static CANONICAL: Definition =
-    define("canonical", &[Param::Any], Returns::Like(0), |call| Ok(canonicalize_floats(&call.args[0])));
+/// Returns its argument with canonical floats.
+static CANONICAL: ScalarDefinition =
+    define("canonical", &[Param::Any], Returns::SameAs(0), |call| Ok(canonicalize_floats(&call.args[0])));
 
-/// The function reads no time, so any zone serves.
-fn canonical_function() -> ScalarUDF {
+fn canonical_udf() -> ScalarUDF {
+    // The function reads no time, so any zone serves.
     CANONICAL.udf(&Arc::from("UTC"))
 }
 
-/// Changes only the top node of `expr`, and only if that compares values which hold floats.
+/// If the top node of `expr` compares values that hold floats, makes those floats canonical.
 pub fn with_canonical_operands(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let operands: Vec<&mut Expr> = match &mut expr {
-        Expr::BinaryExpr(binary) if is_comparison(binary.op) => vec![&mut binary.left, &mut binary.right],
-        Expr::InList(test) => test.list.iter_mut().chain([&mut *test.expr]).collect(),
-        Expr::Case(case) => match &mut case.expr {
-            Some(value) => {
-                case.when_then_expr.iter_mut().map(|(when, _)| &mut **when).chain([&mut **value]).collect()
-            }
-            None => Vec::new(),
-        },
-        Expr::ScalarFunction(call)
-            if calls_built_in(call, "array_max") || calls_built_in(call, "array_min") =>
-        {
-            call.args.iter_mut().collect()
-        }
-        _ => Vec::new(),
-    };
-    for operand in operands {
-        *operand = canonical_value(std::mem::take(operand), schema)?;
+    for operand in compared_operands(&mut expr) {
+        *operand = with_canonical_floats(std::mem::take(operand), schema)?;
     }
     Ok(expr)
 }
 
-/// `value` with canonical floats. A literal stays a literal.
-pub(super) fn canonical_value(value: Expr, schema: &DFSchema) -> Result<Expr> {
-    let is_done = Definition::called_by(&value).is_some_and(|(definition, _)| *definition == CANONICAL);
-    if is_done || !value.get_type(schema).is_ok_and(|data_type| has_floats(&data_type)) {
+/// The operands that the top node of `expr` compares with each other.
+fn compared_operands(expr: &mut Expr) -> Vec<&mut Expr> {
+    match expr {
+        Expr::BinaryExpr(binary) if is_comparison(binary.op) => vec![&mut binary.left, &mut binary.right],
+        Expr::InList(in_list) => in_list.list.iter_mut().chain([&mut *in_list.expr]).collect(),
+        Expr::Case(Case { expr: Some(value), when_then_expr, .. }) => {
+            when_then_expr.iter_mut().map(|(when, _)| &mut **when).chain([&mut **value]).collect()
+        }
+        Expr::ScalarFunction(call) if calls_built_in(call, "array_max") || calls_built_in(call, "array_min") => {
+            call.args.iter_mut().collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// `value` with canonical floats, if it has floats. A literal stays a literal.
+pub(super) fn with_canonical_floats(value: Expr, schema: &DFSchema) -> Result<Expr> {
+    if CANONICAL.is_called_by(&value) || !value.get_type(schema).is_ok_and(|data_type| has_floats(&data_type)) {
         return Ok(value);
     }
-    Ok(match value {
-        Expr::Literal(constant, metadata) => Expr::Literal(
-            ScalarValue::try_from_array(&canonicalize_floats(&constant.to_array()?), 0)?,
-            metadata,
-        ),
-        computed => canonical_function().call(vec![computed]),
-    })
+    let Expr::Literal(constant, metadata) = value else { return Ok(canonical_udf().call(vec![value])) };
+    let canonical = canonicalize_floats(&constant.to_array()?);
+    Ok(Expr::Literal(ScalarValue::try_from_array(&canonical, 0)?, metadata))
 }
 
 /// A key of one of DataFusion's joins, with canonical floats.
-pub fn canonical_join_key(key: Formula, schema: &Schema) -> Result<Formula> {
+pub fn canonical_join_key(key: PhysicalExprRef, schema: &Schema) -> Result<PhysicalExprRef> {
     if !has_floats(&key.data_type(schema)?) {
         return Ok(key);
     }
-    let function = Arc::new(canonical_function());
-    Ok(Arc::new(ScalarFunctionExpr::try_new(function, vec![key], schema, Arc::default())?))
+    Ok(Arc::new(ScalarFunctionExpr::try_new(Arc::new(canonical_udf()), vec![key], schema, Arc::default())?))
 }

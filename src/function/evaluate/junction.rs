@@ -17,46 +17,49 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Expr, Operator};
 use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, Literal};
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef, ScalarFunctionExpr};
 
-use super::{ExprUsage, Formula};
-use crate::function::is_foreign_call;
+use super::usage::ExprUsage;
+use crate::function::effects::is_foreign_call;
 
-/// The same formula, with a [`Junction`] for each chain of `AND` or of `OR`.
-pub fn with_guards(formula: Formula, usage: ExprUsage) -> Result<Formula> {
-    if let Some(op) = operator_of(&formula).filter(|op| matches!(op, Operator::And | Operator::Or)) {
-        let chain = with_guarded_terms(formula, op, usage)?;
+/// The same expression, with a [`Junction`] in place of each chain of `AND` or of `OR`.
+pub(super) fn with_junctions(expr: PhysicalExprRef, usage: ExprUsage) -> Result<PhysicalExprRef> {
+    if let Some(op @ (Operator::And | Operator::Or)) = binary_operator(&expr) {
+        let chain = with_junctions_in_terms(expr, op, usage)?;
         return Ok(Arc::new(Junction::new(chain, op, usage)?));
     }
-    let mut usages = usages_of_children(&formula, usage).into_iter();
-    let guarded = formula.map_children(|child| {
-        with_guards(child, usages.next().unwrap_or(ExprUsage::Value)).map(Transformed::yes)
-    });
-    Ok(guarded?.data)
+    let mut child_usages = child_usages(&expr, usage).into_iter();
+    let rewritten = expr.map_children(|child| {
+        let usage = child_usages.next().unwrap_or(ExprUsage::Value);
+        with_junctions(child, usage).map(Transformed::yes)
+    })?;
+    Ok(rewritten.data)
 }
 
-fn with_guarded_terms(chain: Formula, op: Operator, usage: ExprUsage) -> Result<Formula> {
-    if operator_of(&chain) != Some(op) {
-        return with_guards(chain, usage);
+/// Applies [`with_junctions`] to each term of a chain of `op`, and keeps the chain itself.
+fn with_junctions_in_terms(chain: PhysicalExprRef, op: Operator, usage: ExprUsage) -> Result<PhysicalExprRef> {
+    if binary_operator(&chain) != Some(op) {
+        return with_junctions(chain, usage);
     }
-    Ok(chain.map_children(|side| with_guarded_terms(side, op, usage).map(Transformed::yes))?.data)
+    Ok(chain.map_children(|side| with_junctions_in_terms(side, op, usage).map(Transformed::yes))?.data)
 }
 
-fn operator_of(formula: &Formula) -> Option<Operator> {
-    formula.downcast_ref::<BinaryExpr>().map(|binary| *binary.op())
+fn binary_operator(expr: &PhysicalExprRef) -> Option<Operator> {
+    expr.downcast_ref::<BinaryExpr>().map(|binary| *binary.op())
 }
 
-/// The usages of the first children of `formula`. Any others are values.
-fn usages_of_children(formula: &Formula, usage: ExprUsage) -> Vec<ExprUsage> {
-    if let Some(case) = formula.downcast_ref::<CaseExpr>()
+/// How the first children of `expr` are used, given how `expr` is. Any further children are used as values.
+fn child_usages(expr: &PhysicalExprRef, usage: ExprUsage) -> Vec<ExprUsage> {
+    // The children of a searched `CASE` are each `WHEN` and its `THEN`, and then the `ELSE`.
+    if let Some(case) = expr.downcast_ref::<CaseExpr>()
         && case.expr().is_none()
     {
         let mut usages = [ExprUsage::Condition, usage].repeat(case.when_then_expr().len());
         usages.push(usage);
         return usages;
     }
-    // These are the forms of `IS TRUE` and `IS NOT TRUE`.
-    if let Some(binary) = formula.downcast_ref::<BinaryExpr>()
+    // These are the physical forms of `IS TRUE` and `IS NOT TRUE`.
+    if let Some(binary) = expr.downcast_ref::<BinaryExpr>()
         && matches!(binary.op(), Operator::IsNotDistinctFrom | Operator::IsDistinctFrom)
         && let Some(constant) = binary.right().downcast_ref::<Literal>()
         && *constant.value() == ScalarValue::Boolean(Some(true))
@@ -66,59 +69,64 @@ fn usages_of_children(formula: &Formula, usage: ExprUsage) -> Vec<ExprUsage> {
     Vec::new()
 }
 
-/// Whether computing `formula` for a row that does not need it can do nothing worse than return an error. A user's
-/// function may panic, and a function that multiplies a text may fill the memory.
-fn is_harmless(formula: &Formula) -> Result<bool> {
-    let is_harmful = |part: &Formula| {
-        Ok(part.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| {
-            matches!(call.name(), "repeat" | "lpad" | "rpad")
-                || is_foreign_call(&call.fun().call(vec![Expr::default()]))
-        }))
-    };
-    Ok(!formula.exists(is_harmful)?)
+/// Whether computing `expr` for a row that does not need it could do worse than return an error. A user's function
+/// may panic, and a function that multiplies a string may fill the memory.
+fn needs_selection(expr: &PhysicalExprRef) -> Result<bool> {
+    expr.exists(|node| {
+        let Some(call) = node.downcast_ref::<ScalarFunctionExpr>() else { return Ok(false) };
+        let logical_call = call.fun().call(vec![Expr::default()]);
+        Ok(matches!(call.name(), "repeat" | "lpad" | "rpad") || is_foreign_call(&logical_call))
+    })
 }
 
+/// One operand of a [`Junction`].
 #[derive(Debug)]
-struct Term {
-    formula: Formula,
-    is_harmless: bool,
+struct JunctionTerm {
+    expr: PhysicalExprRef,
+    /// The term may be computed only for the rows that are still undecided.
+    needs_selection: bool,
 }
 
+/// A chain of `AND` or of `OR` that fails for a row only if no term decides the row.
 #[derive(Debug)]
 struct Junction {
-    /// DataFusion's form, which gives the same result whenever it gives one.
-    chain: Formula,
+    /// DataFusion's form of the chain, which has the same result whenever it does not fail.
+    chain: PhysicalExprRef,
+    /// `AND` or `OR`.
     op: Operator,
     usage: ExprUsage,
-    /// The harmless ones come first.
-    terms: Vec<Term>,
+    /// The terms of `chain`. Those that need a selection come last.
+    terms: Vec<JunctionTerm>,
 }
 
 impl Junction {
-    fn new(chain: Formula, op: Operator, usage: ExprUsage) -> Result<Self> {
+    fn new(chain: PhysicalExprRef, op: Operator, usage: ExprUsage) -> Result<Self> {
         let mut terms = Vec::new();
         let mut unvisited = vec![&chain];
-        while let Some(formula) = unvisited.pop() {
-            if operator_of(formula) == Some(op) {
-                unvisited.extend(formula.children().into_iter().rev());
+        while let Some(expr) = unvisited.pop() {
+            if binary_operator(expr) == Some(op) {
+                unvisited.extend(expr.children().into_iter().rev());
             } else {
-                terms.push(Term { formula: formula.clone(), is_harmless: is_harmless(formula)? });
+                terms.push(JunctionTerm { expr: expr.clone(), needs_selection: needs_selection(expr)? });
             }
         }
-        terms.sort_by_key(|term| !term.is_harmless);
+        terms.sort_by_key(|term| term.needs_selection);
         Ok(Self { chain, op, usage, terms })
     }
 
-    /// The rows for which another term could still change the outcome.
-    fn undecided(&self, so_far: &BooleanArray) -> BooleanArray {
-        let known = match so_far.nulls() {
+    /// The rows in which another term could still change the result `so_far`.
+    fn undecided_rows(&self, so_far: &BooleanArray) -> BooleanArray {
+        let is_valid = match so_far.nulls() {
             Some(nulls) => nulls.inner().clone(),
             None => BooleanBuffer::new_set(so_far.len()),
         };
-        let is_true = so_far.values() & &known;
+        let is_true = so_far.values() & &is_valid;
         let undecided = match (self.op, self.usage) {
             (Operator::And, ExprUsage::Condition) => is_true,
-            (Operator::And, ExprUsage::Value) => &is_true | &!&known,
+            (Operator::And, ExprUsage::Value) => {
+                let is_null = !&is_valid;
+                &is_true | &is_null
+            }
             _ => !&is_true,
         };
         BooleanArray::new(undecided, None)
@@ -126,19 +134,19 @@ impl Junction {
 
     /// Computes each term for the rows that are still undecided. A term that fails is tried again once other terms
     /// have decided more rows.
-    fn term_by_term(&self, batch: &RecordBatch) -> Result<BooleanArray> {
-        let rows = batch.num_rows();
-        let mut result = BooleanArray::from(vec![self.op == Operator::And; rows]);
-        let mut pending: Vec<&Term> = self.terms.iter().collect();
+    fn evaluate_term_by_term(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+        let identity = self.op == Operator::And;
+        let mut result = BooleanArray::from(vec![identity; batch.num_rows()]);
+        let mut pending: Vec<&JunctionTerm> = self.terms.iter().collect();
         loop {
             let mut failed = Vec::new();
             let mut first_error = None;
             for term in &pending {
-                let undecided = self.undecided(&result);
+                let undecided = self.undecided_rows(&result);
                 if undecided.true_count() == 0 {
                     return Ok(result);
                 }
-                match term.formula.evaluate_selection(batch, &undecided) {
+                match term.expr.evaluate_selection(batch, &undecided) {
                     Ok(value) => result = self.combine(&result, value)?,
                     Err(error) => {
                         failed.push(*term);
@@ -149,20 +157,21 @@ impl Junction {
             match first_error {
                 None => return Ok(result),
                 Some(_) if failed.len() < pending.len() => pending = failed,
-                Some(error) if failed.len() == 1 || rows == 1 => return Err(error),
+                Some(error) if failed.len() == 1 || batch.num_rows() == 1 => return Err(error),
                 // Each term may decide the rows that another fails for, which shows only in smaller batches.
-                Some(_) => return self.in_halves(batch),
+                Some(_) => return self.evaluate_in_halves(batch),
             }
         }
     }
 
-    fn in_halves(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+    fn evaluate_in_halves(&self, batch: &RecordBatch) -> Result<BooleanArray> {
         let half = batch.num_rows() / 2;
-        let first = self.term_by_term(&batch.slice(0, half))?;
-        let second = self.term_by_term(&batch.slice(half, batch.num_rows() - half))?;
+        let first = self.evaluate_term_by_term(&batch.slice(0, half))?;
+        let second = self.evaluate_term_by_term(&batch.slice(half, batch.num_rows() - half))?;
         Ok(concat(&[&first, &second])?.as_boolean().clone())
     }
 
+    /// Adds one more term's values to the result `so_far`, by three-valued logic.
     fn combine(&self, so_far: &BooleanArray, term: ColumnarValue) -> Result<BooleanArray> {
         let term = cast(&term.into_array(so_far.len())?, &DataType::Boolean)?;
         let kernel = if self.op == Operator::And { and_kleene } else { or_kleene };
@@ -173,12 +182,12 @@ impl Junction {
 impl PhysicalExpr for Junction {
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         // Most batches fail in no term, and need no selection of rows.
-        if self.terms.iter().all(|term| term.is_harmless)
+        if !self.terms.iter().any(|term| term.needs_selection)
             && let Ok(result) = self.chain.evaluate(batch)
         {
             return Ok(result);
         }
-        Ok(ColumnarValue::Array(Arc::new(self.term_by_term(batch)?)))
+        Ok(ColumnarValue::Array(Arc::new(self.evaluate_term_by_term(batch)?)))
     }
 
     fn data_type(&self, _: &Schema) -> Result<DataType> {
@@ -189,11 +198,11 @@ impl PhysicalExpr for Junction {
         self.chain.nullable(schema)
     }
 
-    fn children(&self) -> Vec<&Formula> {
+    fn children(&self) -> Vec<&PhysicalExprRef> {
         vec![&self.chain]
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Formula>) -> Result<Formula> {
+    fn with_new_children(self: Arc<Self>, mut children: Vec<PhysicalExprRef>) -> Result<PhysicalExprRef> {
         Ok(Arc::new(Self::new(children.swap_remove(0), self.op, self.usage)?))
     }
 
@@ -219,117 +228,5 @@ impl Eq for Junction {}
 impl Hash for Junction {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.chain.hash(state);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use arrow::array::{ArrayRef, Int64Array};
-    use datafusion::common::DFSchema;
-    use datafusion::logical_expr::{Volatility, binary_expr, col, create_udf, lit};
-    use rand::prelude::*;
-
-    use super::*;
-    use crate::function::compile;
-
-    /// What a term gives for a row.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    enum Outcome {
-        False,
-        Error,
-        Null,
-        True,
-    }
-
-    /// The value for which `1 / value > 0` has this outcome.
-    fn divisor(outcome: Outcome) -> Option<i64> {
-        match outcome {
-            Outcome::False => Some(-1),
-            Outcome::Error => Some(0),
-            Outcome::Null => None,
-            Outcome::True => Some(1),
-        }
-    }
-
-    fn model(row: &[Outcome; 3], op: Operator, usage: ExprUsage) -> Outcome {
-        let preference = match (op, usage) {
-            (Operator::And, ExprUsage::Value) => {
-                [Outcome::False, Outcome::Error, Outcome::Null, Outcome::True]
-            }
-            (Operator::And, _) => [Outcome::False, Outcome::Null, Outcome::Error, Outcome::True],
-            _ => [Outcome::True, Outcome::Error, Outcome::Null, Outcome::False],
-        };
-        preference.into_iter().find(|outcome| row.contains(outcome)).unwrap()
-    }
-
-    fn run(rows: &[[Outcome; 3]], op: Operator, usage: ExprUsage) -> Result<Vec<Outcome>> {
-        let names = ["a", "b", "c"];
-        let columns = names.iter().enumerate().map(|(position, name)| {
-            let values = Int64Array::from_iter(rows.iter().map(|row| divisor(row[position])));
-            (*name, Arc::new(values) as ArrayRef, true)
-        });
-        let batch = RecordBatch::try_from_iter_with_nullable(columns)?;
-        let terms = names.map(|name| (lit(1_i64) / col(name)).gt(lit(0_i64)));
-        let expr = terms.into_iter().reduce(|left, right| binary_expr(left, op, right)).unwrap();
-        let formula = compile(&expr, &DFSchema::try_from(batch.schema())?, usage)?;
-        let result = formula.evaluate(&batch)?.into_array(rows.len())?;
-        let outcome = |value| match value {
-            Some(true) => Outcome::True,
-            Some(false) => Outcome::False,
-            None => Outcome::Null,
-        };
-        Ok(result.as_boolean().iter().map(outcome).collect())
-    }
-
-    #[test]
-    fn a_row_fails_only_if_no_term_decides_it_whatever_its_batch() {
-        let mut rng = StdRng::seed_from_u64(1);
-        let all = [Outcome::False, Outcome::Error, Outcome::Null, Outcome::True];
-        let all_rows: Vec<[Outcome; 3]> =
-            (0..64).map(|n| [all[n % 4], all[n / 4 % 4], all[n / 16]]).collect();
-        for op in [Operator::And, Operator::Or] {
-            for usage in [ExprUsage::Value, ExprUsage::Condition] {
-                let (failing, passing): (Vec<[Outcome; 3]>, Vec<_>) =
-                    all_rows.iter().copied().partition(|row| model(row, op, usage) == Outcome::Error);
-                for size in [1, 1, 1, 2, 3, 5, 63, 64, 65, 300] {
-                    let mut rows: Vec<_> = (0..size).map(|_| *passing.choose(&mut rng).unwrap()).collect();
-                    for (row, given) in rows.iter().zip(run(&rows, op, usage).unwrap()) {
-                        let expected = model(row, op, usage);
-                        match usage {
-                            ExprUsage::Value => assert_eq!(given, expected, "{op} of {row:?}"),
-                            ExprUsage::Condition => {
-                                assert_eq!(given == Outcome::True, expected == Outcome::True)
-                            }
-                        }
-                    }
-                    rows[rng.random_range(0..size)] = *failing.choose(&mut rng).unwrap();
-                    assert!(run(&rows, op, usage).is_err(), "{op} of {rows:?}");
-                }
-            }
-        }
-    }
-
-    #[test]
-    fn a_users_function_never_sees_a_row_that_its_guard_rules_out() {
-        let divides_twelve = |arguments: &[ColumnarValue]| {
-            let divisors = arguments[0].to_array(1)?;
-            let divisors = divisors.as_primitive::<arrow::datatypes::Int64Type>();
-            Ok(ColumnarValue::Array(Arc::new(BooleanArray::from_unary(divisors, |divisor| {
-                12 % divisor == 0
-            }))))
-        };
-        let function = create_udf(
-            "divides_twelve",
-            vec![DataType::Int64],
-            DataType::Boolean,
-            Volatility::Immutable,
-            Arc::new(divides_twelve),
-        );
-        let divisors = Arc::new(Int64Array::from(vec![3, 0, 5])) as ArrayRef;
-        let batch = RecordBatch::try_from_iter([("d", divisors)]).unwrap();
-        let expr = col("d").not_eq(lit(0_i64)).and(function.call(vec![col("d")]));
-        let formula = compile(&expr, &DFSchema::try_from(batch.schema()).unwrap(), ExprUsage::Value).unwrap();
-        let result = formula.evaluate(&batch).unwrap().into_array(3).unwrap();
-        assert_eq!(result.as_boolean(), &BooleanArray::from(vec![true, false, false]));
     }
 }

@@ -1,11 +1,11 @@
-//! A `CASE` that compares one value with constants. All are tried on whole columns, and the branches are
-//! gathered in one pass.
+//! A faster `CASE value WHEN constant …`. Each constant is compared with the whole column, and the results of the
+//! branches are gathered in one pass.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{Array, BooleanArray, RecordBatch, new_empty_array};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_empty_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{filter_record_batch, interleave};
@@ -14,104 +14,125 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::ColumnarValue;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CaseExpr, Literal};
+use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef};
 
-use super::Formula;
+/// With more constants, a pass for each costs more than DataFusion's `CASE`.
+const MAX_CONSTANTS: usize = 16;
 
-/// With more constants, a pass for each costs more than DataFusion's way.
-const MOST_CONSTANTS: usize = 16;
+/// The same expression, with a [`SwitchExpr`] in place of each `CASE` that can be one.
+pub(super) fn with_switches(expr: PhysicalExprRef, schema: &Schema) -> crate::Result<PhysicalExprRef> {
+    let rewritten = expr.transform_up(|node| match SwitchExpr::from_case(&node, schema) {
+        Some(switch) => Ok(Transformed::yes(Arc::new(switch) as PhysicalExprRef)),
+        None => Ok(Transformed::no(node)),
+    })?;
+    Ok(rewritten.data)
+}
 
+/// A `CASE` that compares one integer or string with a few constants.
 #[derive(Debug)]
-struct Switch {
-    /// What it stands for, in every respect but speed.
-    case: Formula,
-    value: Formula,
+struct SwitchExpr {
+    /// DataFusion's `CASE`, which this equals in every respect but speed.
+    case: PhysicalExprRef,
+    /// What is compared with the constants.
+    value: PhysicalExprRef,
     constants: Vec<ScalarValue>,
-    /// One for each constant, then that for all other values.
-    branches: Vec<Formula>,
-    returns: DataType,
+    /// The `THEN` of each constant, and then the `ELSE`.
+    branches: Vec<PhysicalExprRef>,
+    return_type: DataType,
 }
 
-/// The same formula, with a switch for each `CASE` that can be one.
-pub fn with_switches(formula: Formula, schema: &Schema) -> crate::Result<Formula> {
-    let replace = |formula: Formula| {
-        Ok(match Switch::of(&formula, schema) {
-            Some(switch) => Transformed::yes(Arc::new(switch) as Formula),
-            None => Transformed::no(formula),
-        })
-    };
-    Ok(formula.transform_up(replace)?.data)
-}
+impl SwitchExpr {
+    /// The switch for `expr`, if it is a suitable `CASE`.
+    fn from_case(expr: &PhysicalExprRef, schema: &Schema) -> Option<Self> {
+        let case = expr.downcast_ref::<CaseExpr>()?;
+        let value = case.expr()?.clone();
+        let value_type = value.data_type(schema).ok()?;
+        let return_type = expr.data_type(schema).ok()?;
+        let is_comparable = value_type.is_integer() || value_type == DataType::Utf8View;
+        if !is_comparable || return_type.is_nested() || case.when_then_expr().len() > MAX_CONSTANTS {
+            return None;
+        }
+        let mut constants = Vec::new();
+        let mut branches = Vec::new();
+        for (when, then) in case.when_then_expr() {
+            constants.push(when.downcast_ref::<Literal>()?.value().clone());
+            branches.push(then.clone());
+        }
+        let null = Arc::new(Literal::new(ScalarValue::try_from(&return_type).ok()?));
+        branches.push(case.else_expr().cloned().unwrap_or(null));
 
-impl Switch {
-    fn of(formula: &Formula, schema: &Schema) -> Option<Self> {
-        let case = formula.downcast_ref::<CaseExpr>()?;
-        let (value, returns) = (case.expr()?.clone(), formula.data_type(schema).ok()?);
-        let compared =
-            value.data_type(schema).ok().filter(|of| of.is_integer() || *of == DataType::Utf8View)?;
-        let constant = |(when, _): &(Formula, Formula)| {
-            Some(when.downcast_ref::<Literal>()?.value().clone()).filter(|it| it.data_type() == compared)
-        };
-        let constants = case.when_then_expr().iter().map(constant).collect::<Option<Vec<_>>>()?;
-        let nothing = Arc::new(Literal::new(ScalarValue::try_from(&returns).ok()?));
-        let otherwise = case.else_expr().cloned().unwrap_or(nothing);
-        let branches: Vec<_> =
-            case.when_then_expr().iter().map(|(_, then)| then.clone()).chain([otherwise]).collect();
-        let are_alike = branches.iter().all(|branch| branch.data_type(schema).is_ok_and(|of| of == returns));
-        (are_alike && constants.len() <= MOST_CONSTANTS && !returns.is_nested()).then(|| Self {
-            case: formula.clone(),
-            value,
-            constants,
-            branches,
-            returns,
-        })
+        let has_return_type = |branch: &PhysicalExprRef| branch.data_type(schema).is_ok_and(|own| own == return_type);
+        let types_agree = constants.iter().all(|constant| constant.data_type() == value_type)
+            && branches.iter().all(has_return_type);
+        if !types_agree {
+            return None;
+        }
+        Some(Self { case: expr.clone(), value, constants, branches, return_type })
     }
 }
 
-impl PhysicalExpr for Switch {
-    /// A branch is computed only for the rows that take it, so it fails only for those.
+/// The rows in which `values` equals `constant`. A null equals nothing.
+fn rows_equal_to(values: &ArrayRef, constant: &ScalarValue) -> Result<BooleanBuffer> {
+    let (is_equal, nulls) = eq(values, &constant.to_scalar()?)?.into_parts();
+    Ok(match nulls {
+        Some(nulls) => &is_equal & nulls.inner(),
+        None => is_equal,
+    })
+}
+
+/// Computes `branch` for only the `selected` rows of `batch`, so that it fails only for those.
+fn evaluate_branch(branch: &PhysicalExprRef, batch: &RecordBatch, selected: &BooleanBuffer) -> Result<ColumnarValue> {
+    if let Some(constant) = branch.downcast_ref::<Literal>() {
+        return Ok(ColumnarValue::Scalar(constant.value().clone()));
+    }
+    branch.evaluate(&filter_record_batch(batch, &BooleanArray::new(selected.clone(), None))?)
+}
+
+impl PhysicalExpr for SwitchExpr {
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
         let values = self.value.evaluate(batch)?.into_array(batch.num_rows())?;
-        let (mut left, mut picks) = (BooleanBuffer::new_set(values.len()), vec![(0, 0); values.len()]);
-        let mut parts = vec![new_empty_array(&self.returns)];
-        for (at, branch) in self.branches.iter().enumerate() {
-            let mut taken = left.clone();
-            if let Some(constant) = self.constants.get(at) {
-                let (equal, known) = eq(&values, &constant.to_scalar()?)?.into_parts();
-                taken = known.iter().fold(&taken & &equal, |taken, known| &taken & known.inner());
-                left = &left ^ &taken;
+        let mut unmatched = BooleanBuffer::new_set(values.len());
+        // `interleave` needs an array even if there are no rows.
+        let mut branch_results = vec![new_empty_array(&self.return_type)];
+        // For each row, the array in `branch_results` and the index in it that hold the row's result.
+        let mut sources = vec![(0, 0); values.len()];
+        for (position, branch) in self.branches.iter().enumerate() {
+            let mut selected = unmatched.clone();
+            if let Some(constant) = self.constants.get(position) {
+                selected = &selected & &rows_equal_to(&values, constant)?;
+                unmatched = &unmatched ^ &selected;
             }
-            if taken.count_set_bits() == 0 {
+            if selected.count_set_bits() == 0 {
                 continue;
             }
-            let result = match branch.downcast_ref::<Literal>() {
-                Some(constant) => ColumnarValue::Scalar(constant.value().clone()),
-                None => {
-                    branch.evaluate(&filter_record_batch(batch, &BooleanArray::new(taken.clone(), None))?)?
-                }
+            let result = evaluate_branch(branch, batch, &selected)?;
+            let stride = match result {
+                ColumnarValue::Array(_) => 1,
+                ColumnarValue::Scalar(_) => 0,
             };
-            let step = usize::from(matches!(result, ColumnarValue::Array(_)));
-            (0..).zip(taken.set_indices()).for_each(|(place, row)| picks[row] = (parts.len(), place * step));
-            parts.push(result.into_array(1)?);
+            for (index, row) in selected.set_indices().enumerate() {
+                sources[row] = (branch_results.len(), index * stride);
+            }
+            branch_results.push(result.into_array(1)?);
         }
-        let parts: Vec<&dyn Array> = parts.iter().map(AsRef::as_ref).collect();
-        Ok(ColumnarValue::Array(interleave(&parts, &picks)?))
+        let branch_results: Vec<&dyn Array> = branch_results.iter().map(AsRef::as_ref).collect();
+        Ok(ColumnarValue::Array(interleave(&branch_results, &sources)?))
     }
 
     fn data_type(&self, _: &Schema) -> Result<DataType> {
-        Ok(self.returns.clone())
+        Ok(self.return_type.clone())
     }
 
     fn nullable(&self, schema: &Schema) -> Result<bool> {
         self.case.nullable(schema)
     }
 
-    fn children(&self) -> Vec<&Formula> {
+    fn children(&self) -> Vec<&PhysicalExprRef> {
         self.case.children()
     }
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Formula>) -> Result<Formula> {
+    fn with_new_children(self: Arc<Self>, children: Vec<PhysicalExprRef>) -> Result<PhysicalExprRef> {
         self.case.clone().with_new_children(children)
     }
 
@@ -120,21 +141,21 @@ impl PhysicalExpr for Switch {
     }
 }
 
-impl fmt::Display for Switch {
+impl fmt::Display for SwitchExpr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.case.fmt(f)
     }
 }
 
-impl PartialEq for Switch {
+impl PartialEq for SwitchExpr {
     fn eq(&self, other: &Self) -> bool {
         self.case.eq(&other.case)
     }
 }
 
-impl Eq for Switch {}
+impl Eq for SwitchExpr {}
 
-impl Hash for Switch {
+impl Hash for SwitchExpr {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.case.hash(state);
     }
@@ -142,28 +163,33 @@ impl Hash for Switch {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{ArrayRef, Int64Array};
+    use arrow::array::Int64Array;
     use datafusion::logical_expr::Operator;
     use datafusion::physical_expr::expressions::{binary, case, col, lit};
 
     use super::*;
 
     #[test]
-    fn it_gives_what_the_case_gives_and_divides_by_no_zero() {
-        let numbers = Int64Array::from_iter((0..200).map(|n| (n % 7 > 0).then_some(n % 5)));
+    fn a_switch_equals_its_case_and_never_divides_by_zero() {
+        let numbers = Int64Array::from_iter((0..200).map(|row| if row % 7 > 0 { Some(row % 5) } else { None }));
         let batch = RecordBatch::try_from_iter([("n", Arc::new(numbers) as ArrayRef)]).unwrap();
-        let (schema, null) = (batch.schema(), lit(ScalarValue::Int64(None)));
-        let n = col("n", &schema).unwrap();
-        let share = binary(lit(60_i64), Operator::Divide, n.clone(), &schema).unwrap();
-        let whens = [(null.clone(), lit(9_i64)), (lit(0_i64), lit(-1_i64)), (lit(3_i64), share.clone())];
-        let whens = [&whens[..], &[(lit(3_i64), lit(8_i64)), (lit(4_i64), null)]].concat();
-        for otherwise in [None, Some(share)] {
-            let plain = case(Some(n.clone()), whens.clone(), otherwise).unwrap();
-            let switch = with_switches(plain.clone(), &schema).unwrap();
-            assert!(switch.downcast_ref::<Switch>().is_some());
-            let [expected, given] =
-                [plain, switch].map(|it| it.evaluate(&batch).unwrap().into_array(200).unwrap());
-            assert_eq!(&given, &expected);
+        let schema = batch.schema();
+        let null = lit(ScalarValue::Int64(None));
+        let column = col("n", &schema).unwrap();
+        let quotient = binary(lit(60_i64), Operator::Divide, column.clone(), &schema).unwrap();
+        let branches = vec![
+            (null.clone(), lit(9_i64)),
+            (lit(0_i64), lit(-1_i64)),
+            (lit(3_i64), quotient.clone()),
+            (lit(3_i64), lit(8_i64)),
+            (lit(4_i64), null),
+        ];
+        let evaluate = |expr: &PhysicalExprRef| expr.evaluate(&batch).unwrap().into_array(200).unwrap();
+        for else_branch in [None, Some(quotient)] {
+            let case = case(Some(column.clone()), branches.clone(), else_branch).unwrap();
+            let switch = with_switches(case.clone(), &schema).unwrap();
+            assert!(switch.downcast_ref::<SwitchExpr>().is_some());
+            assert_eq!(&evaluate(&switch), &evaluate(&case));
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The functions that choose among values. Most become a `CASE`, which computes only the branch that a row takes.
+//! The functions that choose among values or test them. Most of those that choose are replaced at planning with a
+//! `CASE`, which computes only the branch that a row takes.
 
 use std::sync::Arc;
 
@@ -6,60 +7,63 @@ use arrow::array::{ArrayRef, BooleanArray, StringViewArray, make_comparator};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{SortOptions, is_null, nullif, or};
 
-use super::comparison::normalized;
+use super::normalize::normalize;
 use crate::Result;
-use crate::function::builtin::Param::{Alike, Any, Flag, Text};
-use crate::function::builtin::{BOOLEAN, Definition, Returns, STRING, define, replaced};
-use crate::function::call::Call;
-use crate::function::cast::parse::without_type_suffix;
+use crate::function::call::KernelCall;
+use crate::function::cast::strip_java_type_suffix;
+use crate::function::definition::{BOOLEAN, Returns, STRING, ScalarDefinition, define, replaced_at_planning};
+use crate::function::param::Param::{Any, Boolean, Common, Str};
 use crate::function::types::sql_name;
 
-/// Its first argument, said to have the type of its second until the plan's types are settled.
-pub static WIDENED: Definition = define("widened", &[Any, Any], Returns::Like(1), replaced);
+const ASCENDING: SortOptions = SortOptions { descending: false, nulls_first: false };
+const DESCENDING: SortOptions = SortOptions { descending: true, nulls_first: false };
 
-pub static ALL: &[Definition] = &[
-    define("if", &[Flag, Alike, Alike], Returns::Like(1), replaced),
-    define("coalesce", &[Alike], Returns::Like(0), replaced).repeating(),
-    define("ifnull", &[Alike, Alike], Returns::Like(0), replaced),
-    define("nullif", &[Any, Any], Returns::Like(0), replaced),
-    define("greatest", &[Alike], Returns::Like(0), |call| extreme(call, true)).repeating(),
-    define("least", &[Alike], Returns::Like(0), |call| extreme(call, false)).repeating(),
-    define("typeof", &[Any], STRING, |call| {
-        Ok(Arc::new(StringViewArray::from_iter_values([sql_name(call.args[0].data_type())])))
+pub static FUNCTIONS: &[ScalarDefinition] = &[
+    define("if", &[Boolean, Common, Common], Returns::SameAs(1), replaced_at_planning),
+    define("coalesce", &[Common], Returns::SameAs(0), replaced_at_planning).variadic(),
+    define("ifnull", &[Common, Common], Returns::SameAs(0), replaced_at_planning),
+    define("nullif", &[Any, Any], Returns::SameAs(0), replaced_at_planning),
+    define("greatest", &[Common], Returns::SameAs(0), |call| first_in_order(call, DESCENDING)).variadic(),
+    define("least", &[Common], Returns::SameAs(0), |call| first_in_order(call, ASCENDING)).variadic(),
+    define("typeof", &[Any], STRING, type_name),
+    define("is_alpha", &[Str], BOOLEAN, |call| test_strings(call, |text| text.chars().all(char::is_alphabetic))),
+    define("is_digit", &[Str], BOOLEAN, |call| {
+        test_strings(call, |text| text.bytes().all(|byte| byte.is_ascii_digit()))
     }),
-    define("is_alpha", &[Text], BOOLEAN, |call| is(call, |text| text.chars().all(char::is_alphabetic))),
-    define("is_digit", &[Text], BOOLEAN, |call| {
-        is(call, |text| text.bytes().all(|byte| byte.is_ascii_digit()))
-    }),
-    define("is_decimal", &[Text], BOOLEAN, |call| is(call, is_java_number)),
+    define("is_decimal", &[Str], BOOLEAN, |call| test_strings(call, is_java_number)),
 ];
 
-fn extreme(call: &Call, descending: bool) -> Result<ArrayRef> {
+/// Stands for its first argument, but claims the type of its second. Final typing removes its calls.
+pub static WIDENED: ScalarDefinition = define("widened", &[Any, Any], Returns::SameAs(1), replaced_at_planning);
+
+/// For each row, the argument that sorts first in `order`, or null if any argument is null.
+fn first_in_order(call: &KernelCall, order: SortOptions) -> Result<ArrayRef> {
     let mut best = call.column(0)?;
-    let mut missing = is_null(&best)?;
+    let mut has_null = is_null(&best)?;
     for position in 1..call.args.len() {
-        let next = call.column(position)?;
-        let order = make_comparator(
-            &normalized(&next)?,
-            &normalized(&best)?,
-            SortOptions { descending, nulls_first: false },
-        )?;
-        let better: BooleanArray = (0..call.rows).map(|row| Some(order(row, row).is_lt())).collect();
-        missing = or(&missing, &is_null(&next)?)?;
-        best = zip(&better, &next, &best)?;
+        let candidate = call.column(position)?;
+        let compare = make_comparator(&normalize(&candidate)?, &normalize(&best)?, order)?;
+        let is_better: BooleanArray = (0..call.rows).map(|row| Some(compare(row, row).is_lt())).collect();
+        has_null = or(&has_null, &is_null(&candidate)?)?;
+        best = zip(&is_better, &candidate, &best)?;
     }
-    Ok(nullif(&best, &missing)?)
+    Ok(nullif(&best, &has_null)?)
 }
 
-/// False, never null, for a null or empty text.
-fn is(call: &Call, test: fn(&str) -> bool) -> Result<ArrayRef> {
-    let texts = call.text(0);
-    call.flags(|row| Some(texts.get(row).is_some_and(|text| !text.is_empty() && test(text))))
+fn type_name(call: &KernelCall) -> Result<ArrayRef> {
+    Ok(Arc::new(StringViewArray::from_iter_values([sql_name(call.args[0].data_type())])))
 }
 
-/// Rust also reads `inf`, `infinity` and `nan`, in any case. Java has one spelling for each.
+/// Whether each string meets `predicate`. For a null or empty string the result is false, never null.
+fn test_strings(call: &KernelCall, predicate: fn(&str) -> bool) -> Result<ArrayRef> {
+    let strings = call.string_arg(0);
+    call.build_booleans(|row| Some(strings.get(row).is_some_and(|text| !text.is_empty() && predicate(text))))
+}
+
+/// Whether Java parses `text` as a `double`.
 fn is_java_number(text: &str) -> bool {
-    let number = without_type_suffix(text.trim());
+    let number = strip_java_type_suffix(text.trim());
+    // Rust also parses `inf`, `infinity` and `nan`, in any case. Java has one spelling for each.
     let is_java_word = matches!(number.trim_start_matches(['+', '-']), "NaN" | "Infinity");
     number.parse::<f64>().is_ok() && (is_java_word || number.bytes().any(|byte| byte.is_ascii_digit()))
 }

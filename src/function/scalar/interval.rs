@@ -2,188 +2,190 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use arrow::datatypes::{
-    DataType, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit,
-};
-use chrono::{Datelike, Months, NaiveDateTime};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, Int64Array};
+use arrow::compute::binary;
+use arrow::datatypes::{DataType, Int32Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit};
+use chrono::{Datelike, NaiveDateTime};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
 
+use super::period::Period;
 use crate::Result;
-use crate::function::builtin::Param::{Double, Integer, Interval, Text, Time};
-use crate::function::builtin::{Definition, INT, Returns, Site, define};
-use crate::function::calendar::{DAY, NANOS, Ticks, date_time, ticks_at};
-use crate::function::call::{Arg, Call};
-use crate::time::nanos_per_tick;
+use crate::function::calendar::{TickColumn, add_months, datetime_to_ticks, day_time_nanos, ticks_to_datetime};
+use crate::function::call::{ArgReader, KernelCall};
+use crate::function::decimal::truncated_quotient;
+use crate::function::definition::{CallSite, INT, Returns, ScalarDefinition, define};
+use crate::function::param::Param::{Double, Integer, Interval, Str, Time};
+use crate::function::types::is_instant;
+use crate::time::{NANOS_PER_DAY, SECONDS_PER_DAY, nanos_per_tick};
 
-/// `time + interval`.
-pub static SHIFT: Definition = define("shift", &[Time, Interval], Returns::Like(0), shift);
-/// `interval * number`.
-pub static SCALE: Definition = define("scale_interval", &[Interval, Double], Returns::Like(0), scale);
+const NANOS_PER_MILLI: i64 = 1_000_000;
+const MILLIS_PER_DAY: i64 = SECONDS_PER_DAY * 1_000;
 
-pub static ALL: &[Definition] = &[
-    define("timestampadd", &[Text, Integer, Time], Returns::By(added_type), timestamp_add),
-    define(
-        "timestampdiff",
-        &[Text, Time, Time],
-        Returns::By(|site| unit_at(site, 0).and(Ok(DataType::Int32))),
-        timestamp_diff,
-    ),
+pub static FUNCTIONS: &[ScalarDefinition] = &[
+    define("timestampadd", &[Str, Integer, Time], Returns::Computed(timestamp_add_type), timestamp_add),
+    define("timestampdiff", &[Str, Time, Time], Returns::Computed(timestamp_diff_type), timestamp_diff),
     define("datediff", &[Time, Time], INT, date_diff),
 ];
 
-/// A unit of time. Months and days do not convert to each other.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Unit {
-    Months(i64),
-    Nanos(i64),
-}
+/// `time + interval`.
+pub static SHIFT: ScalarDefinition = define("shift", &[Time, Interval], Returns::SameAs(0), shift);
 
-impl Unit {
-    pub const WEEK: Self = Self::Nanos(7 * DAY * NANOS);
+/// `interval * number`.
+pub static SCALE_INTERVAL: ScalarDefinition =
+    define("scale_interval", &[Interval, Double], Returns::SameAs(0), scale_interval);
 
-    pub fn named(name: &str) -> Option<Self> {
-        Some(match name.to_uppercase().trim_start_matches("SQL_TSI_").trim_end_matches('S') {
-            "YEAR" => Self::Months(12),
-            "QUARTER" => Self::Months(3),
-            "MONTH" => Self::Months(1),
-            "WEEK" => Self::WEEK,
-            "DAY" => Self::Nanos(DAY * NANOS),
-            "HOUR" => Self::Nanos(3_600 * NANOS),
-            "MINUTE" => Self::Nanos(60 * NANOS),
-            "SECOND" => Self::Nanos(NANOS),
-            "MILLISECOND" => Self::Nanos(1_000_000),
-            "MICROSECOND" => Self::Nanos(1_000),
-            "NANOSECOND" => Self::Nanos(1),
-            _ => return None,
-        })
+/// If `expr` is a time plus or minus constant day-time intervals: that time, and the nanoseconds added in all.
+pub fn split_constant_shift(expr: &Expr) -> Option<(&Expr, i64)> {
+    let (definition, args) = ScalarDefinition::called_by(expr)?;
+    let [time, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _)] = args else { return None };
+    if *definition != SHIFT || interval.months != 0 {
+        return None;
     }
-
-    pub fn of(call: &Call, position: usize) -> Result<Self> {
-        Self::named(call.keyword(position)?).ok_or_else(|| call.fail("unknown unit of time"))
-    }
+    let (time, inner_nanos) = split_constant_shift(time).unwrap_or((time, 0));
+    let nanos = i64::try_from(day_time_nanos(*interval) + i128::from(inner_nanos)).ok()?;
+    Some((time, nanos))
 }
 
-pub fn unit_at(site: &Site, position: usize) -> Result<Unit> {
-    let name = site.text(position).unwrap_or("an expression");
-    Unit::named(name).ok_or_else(|| site.refuse(format!("takes a unit from YEAR to NANOSECOND, not {name}")))
+/// How far to move one time.
+struct TimeShift {
+    months: i64,
+    nanos: i128,
 }
 
-/// The length of an interval's days and time.
-pub fn nanos_of(interval: IntervalMonthDayNano) -> i128 {
-    i128::from(interval.days) * i128::from(DAY * NANOS) + i128::from(interval.nanoseconds)
-}
-
-/// The day of the month stops at the month's end.
-pub fn add_months(time: NaiveDateTime, months: i64) -> Option<NaiveDateTime> {
-    let count = Months::new(months.unsigned_abs().try_into().ok()?);
-    if months < 0 { time.checked_sub_months(count) } else { time.checked_add_months(count) }
-}
-
-fn shift(call: &Call) -> Result<ArrayRef> {
-    let intervals = Arg::new(call.args[1].as_primitive::<IntervalMonthDayNanoType>());
+fn shift(call: &KernelCall) -> Result<ArrayRef> {
+    let intervals = ArgReader::new(call.args[1].as_primitive::<IntervalMonthDayNanoType>());
+    // The fast path, for a timestamp plus a constant day-time interval.
     if let Some(interval @ IntervalMonthDayNano { months: 0, .. }) = intervals.constant()
-        && let DataType::Timestamp(unit, _) = *call.returns
+        && let DataType::Timestamp(unit, _) = *call.return_type
     {
-        let by = (nanos_of(interval) / i128::from(nanos_per_tick(unit))) as i64;
-        let values = Ticks::of(&call.args[0])?.values.unary(|ticks| ticks.wrapping_add(by));
-        return Ticks { values, unit }.into_stored(call.returns);
+        let added_ticks = (day_time_nanos(interval) / i128::from(nanos_per_tick(unit))) as i64;
+        let values = TickColumn::from_stored(&call.args[0])?.values.unary(|ticks| ticks.wrapping_add(added_ticks));
+        return TickColumn { values, unit }.into_stored(call.return_type);
     }
-    moved(call, &call.args[0], |row| intervals.get(row).map(|by| (by.months.into(), nanos_of(by))))
+    shift_times(call, &call.args[0], |row| {
+        let interval = intervals.get(row)?;
+        Some(TimeShift { months: interval.months.into(), nanos: day_time_nanos(interval) })
+    })
 }
 
-/// Adds months on the wall clock, and nanoseconds to the instant.
-fn moved(call: &Call, times: &ArrayRef, by: impl Fn(usize) -> Option<(i64, i128)>) -> Result<ArrayRef> {
+/// Moves each of `times` by its row's shift. Months are added to the local time, and nanoseconds to the instant.
+fn shift_times(call: &KernelCall, times: &ArrayRef, shift_at: impl Fn(usize) -> Option<TimeShift>) -> Result<ArrayRef> {
     let mut times = times.clone();
-    if (0..call.rows).any(|row| by(row).is_some_and(|(months, _)| months != 0)) {
-        let Ticks { values, unit } = Ticks::local(&times, call.zone)?;
-        let local = Arg::new(&values);
-        let values =
-            call.primitives(|row| ticks_at(add_months(date_time(local.get(row)?, unit)?, by(row)?.0)?, unit));
-        times = Ticks { values, unit }.into_column(call.returns, call.zone)?;
+    let has_months = (0..call.rows).filter_map(&shift_at).any(|shift| shift.months != 0);
+    if has_months {
+        let TickColumn { values, unit } = TickColumn::local_times(&times, call.zone)?;
+        let local_times = ArgReader::new(&values);
+        let values = call.map_rows(|row| {
+            let time = ticks_to_datetime(local_times.get(row)?, unit)?;
+            datetime_to_ticks(add_months(time, shift_at(row)?.months)?, unit)
+        });
+        times = TickColumn { values, unit }.local_into_stored(call.return_type, call.zone)?;
     }
-    let ticks = Ticks::of(&times)?;
-    let unit = ticks.unit.max(TimeUnit::Millisecond);
-    let values = ticks.in_unit(unit);
-    let start = Arg::new(&values);
-    // A date moves by whole days.
-    let step = i128::from(if *call.returns == DataType::Date32 { DAY * NANOS } else { nanos_per_tick(unit) });
-    let ticks_in_step = step / i128::from(nanos_per_tick(unit));
-    let values = call
-        .primitives(|row| start.get(row)?.checked_add((by(row)?.1 / step * ticks_in_step).try_into().ok()?));
-    Ticks { values, unit }.into_stored(call.returns)
+
+    let stored = TickColumn::from_stored(&times)?;
+    let unit = stored.unit.max(TimeUnit::Millisecond);
+    let starts = stored.in_unit(unit);
+    let starts = ArgReader::new(&starts);
+    // A shift is truncated to whole steps: days for a date, and otherwise ticks.
+    let step_nanos = if *call.return_type == DataType::Date32 { NANOS_PER_DAY } else { nanos_per_tick(unit) };
+    let ticks_per_step = step_nanos / nanos_per_tick(unit);
+    let values = call.map_rows(|row| {
+        let steps = shift_at(row)?.nanos / i128::from(step_nanos);
+        let added_ticks = i64::try_from(steps * i128::from(ticks_per_step)).ok()?;
+        starts.get(row)?.checked_add(added_ticks)
+    });
+    TickColumn { values, unit }.into_stored(call.return_type)
 }
 
-fn scale(call: &Call) -> Result<ArrayRef> {
-    let (intervals, factors) =
-        (Arg::new(call.args[0].as_primitive::<IntervalMonthDayNanoType>()), call.double(1));
-    call.numbers::<IntervalMonthDayNanoType>(|row| {
-        let (interval, factor) = (intervals.get(row)?, factors.get(row)?);
-        let millis = ((nanos_of(interval) / 1_000_000) as f64 * factor).round() as i64;
+/// The months of the product are truncated, and its time is rounded to milliseconds.
+fn scale_interval(call: &KernelCall) -> Result<ArrayRef> {
+    let intervals = ArgReader::new(call.args[0].as_primitive::<IntervalMonthDayNanoType>());
+    let factors = call.double_arg(1);
+    call.build_primitives::<IntervalMonthDayNanoType>(|row| {
+        let interval = intervals.get(row)?;
+        let factor = factors.get(row)?;
+        let own_millis = day_time_nanos(interval) / i128::from(NANOS_PER_MILLI);
+        let millis = f64::round(own_millis as f64 * factor) as i64;
         let months = i32::try_from((f64::from(interval.months) * factor) as i64).ok()?;
-        let days = i32::try_from(millis / (DAY * 1_000)).ok()?;
-        Some(IntervalMonthDayNano::new(months, days, millis % (DAY * 1_000) * 1_000_000))
+        let days = i32::try_from(millis / MILLIS_PER_DAY).ok()?;
+        Some(IntervalMonthDayNano::new(months, days, millis % MILLIS_PER_DAY * NANOS_PER_MILLI))
     })
 }
 
-fn added_type(site: &Site) -> Result<DataType> {
-    Ok(match (unit_at(site, 0)?, &site.types[2]) {
-        (Unit::Nanos(nanos), DataType::Date32) if nanos < DAY * NANOS => {
-            DataType::Timestamp(TimeUnit::Millisecond, None)
-        }
-        (_, same) => same.clone(),
-    })
+/// A date plus less than days is a timestamp. Otherwise the time keeps its type.
+fn timestamp_add_type(site: &CallSite) -> Result<DataType> {
+    let time_type = &site.types[2];
+    if Period::from_literal(site, 0)?.is_shorter_than_a_day() && *time_type == DataType::Date32 {
+        return Ok(DataType::Timestamp(TimeUnit::Millisecond, None));
+    }
+    Ok(time_type.clone())
 }
 
-fn timestamp_add(call: &Call) -> Result<ArrayRef> {
-    let (unit, counts) = (Unit::of(call, 0)?, call.integer(1));
-    moved(call, &call.args[2], |row| match unit {
-        Unit::Months(months) => Some((counts.get(row)?.checked_mul(months)?, 0)),
-        Unit::Nanos(nanos) => Some((0, i128::from(counts.get(row)?) * i128::from(nanos))),
-    })
-}
-
-fn timestamp_diff(call: &Call) -> Result<ArrayRef> {
-    let unit = Unit::of(call, 0)?;
-    let instants =
-        call.args[1..].iter().all(|arg| matches!(arg.data_type(), DataType::Timestamp(_, Some(_))));
-    let read = |times| {
-        if instants && matches!(unit, Unit::Nanos(_)) {
-            Ticks::of(times)
-        } else {
-            Ticks::local(times, call.zone)
-        }
-    };
-    let (from, to) = (read(&call.args[1])?, read(&call.args[2])?);
-    let (from_values, to_values) = (Arg::new(&from.values), Arg::new(&to.values));
-    call.numbers::<Int32Type>(|row| {
-        let (a, b) = (from_values.get(row)?, to_values.get(row)?);
-        Some(match unit {
-            Unit::Months(months) => {
-                (months_between(date_time(a, from.unit)?, date_time(b, to.unit)?)? / months) as i32
-            }
-            Unit::Nanos(nanos) => {
-                let span = i128::from(b) * i128::from(nanos_per_tick(to.unit))
-                    - i128::from(a) * i128::from(nanos_per_tick(from.unit));
-                i64::try_from(span)
-                    .map_or_else(|_| (span / i128::from(nanos)) as i32, |span| (span / nanos) as i32)
-            }
+/// `TIMESTAMPADD(unit, count, time)`.
+fn timestamp_add(call: &KernelCall) -> Result<ArrayRef> {
+    let period = Period::from_arg(call, 0)?;
+    let counts = call.integer_arg(1);
+    shift_times(call, &call.args[2], |row| {
+        let count = counts.get(row)?;
+        Some(match period {
+            Period::Months(months) => TimeShift { months: count.checked_mul(months)?, nanos: 0 },
+            Period::Nanos(nanos) => TimeShift { months: 0, nanos: i128::from(count) * i128::from(nanos) },
         })
     })
 }
 
-/// The most whole months that can be added to the earlier time without passing the later.
-fn months_between(from: NaiveDateTime, to: NaiveDateTime) -> Option<i64> {
-    if to < from {
-        return months_between(to, from).map(|months| -months);
-    }
-    let months = i64::from(to.year() - from.year()) * 12 + i64::from(to.month()) - i64::from(from.month());
-    Some(months - i64::from(add_months(from, months)? > to))
+fn timestamp_diff_type(site: &CallSite) -> Result<DataType> {
+    Period::from_literal(site, 0)?;
+    Ok(DataType::Int32)
 }
 
-fn date_diff(call: &Call) -> Result<ArrayRef> {
-    let days = |position| -> Result<Int64Array> {
-        let seconds = Ticks::local(&call.column(position)?, call.zone)?.in_unit(TimeUnit::Second);
-        Ok(seconds.unary::<_, Int64Type>(|second| second.div_euclid(DAY)))
+/// `TIMESTAMPDIFF(unit, start, end)`: the whole units from `start` to `end`. Between two instants, a unit of fixed
+/// length measures elapsed time. In every other case it measures the wall clock.
+fn timestamp_diff(call: &KernelCall) -> Result<ArrayRef> {
+    let period = Period::from_arg(call, 0)?;
+    let measures_elapsed_time =
+        matches!(period, Period::Nanos(_)) && call.args[1..].iter().all(|arg| is_instant(arg.data_type()));
+    let read_ticks = |times| {
+        if measures_elapsed_time { TickColumn::from_stored(times) } else { TickColumn::local_times(times, call.zone) }
     };
-    Ok(Arc::new(arrow::compute::binary::<_, _, _, Int32Type>(&days(0)?, &days(1)?, |a, b| (a - b) as i32)?))
+    let TickColumn { values: starts, unit: start_unit } = read_ticks(&call.args[1])?;
+    let TickColumn { values: ends, unit: end_unit } = read_ticks(&call.args[2])?;
+    let starts = ArgReader::new(&starts);
+    let ends = ArgReader::new(&ends);
+    call.build_primitives::<Int32Type>(|row| {
+        let start = starts.get(row)?;
+        let end = ends.get(row)?;
+        match period {
+            Period::Months(period_months) => {
+                let months = months_between(ticks_to_datetime(start, start_unit)?, ticks_to_datetime(end, end_unit)?)?;
+                Some((months / period_months) as i32)
+            }
+            Period::Nanos(period_nanos) => {
+                let nanos = i128::from(end) * i128::from(nanos_per_tick(end_unit))
+                    - i128::from(start) * i128::from(nanos_per_tick(start_unit));
+                Some(truncated_quotient(nanos, period_nanos) as i32)
+            }
+        }
+    })
+}
+
+/// The most whole months that can be added to the earlier time without passing the later. It is negative if `end`
+/// is the earlier.
+fn months_between(start: NaiveDateTime, end: NaiveDateTime) -> Option<i64> {
+    if end < start {
+        return Some(-months_between(end, start)?);
+    }
+    let months = i64::from(end.year() - start.year()) * 12 + i64::from(end.month()) - i64::from(start.month());
+    Some(if add_months(start, months)? > end { months - 1 } else { months })
+}
+
+/// `DATEDIFF(end, start)`: the days between the local dates of two times.
+fn date_diff(call: &KernelCall) -> Result<ArrayRef> {
+    let epoch_days = |position| -> Result<Int64Array> {
+        let seconds = TickColumn::local_times(&call.column(position)?, call.zone)?.in_unit(TimeUnit::Second);
+        Ok(seconds.unary(|second| second.div_euclid(SECONDS_PER_DAY)))
+    };
+    let differences: Int32Array = binary(&epoch_days(0)?, &epoch_days(1)?, |end, start| (end - start) as i32)?;
+    Ok(Arc::new(differences))
 }

@@ -1,4 +1,4 @@
-//! Finds what a JSON path names in a document, without building the document's tree.
+//! SQL's JSON paths, such as `lax $.a['b'][0]`. A path is followed without building the document's tree.
 
 use std::fmt;
 
@@ -7,14 +7,17 @@ use serde_json::value::RawValue;
 
 use crate::{Error, Result};
 
+/// A parsed path: a mode, and the steps from the root of a document to one value.
 pub struct JsonPath {
-    /// In lax mode what is missing is empty, and in strict mode an error.
-    pub lax: bool,
-    steps: Vec<Step>,
+    /// In lax mode a missing value is an empty result. In strict mode, the default, it is an error.
+    pub is_lax: bool,
+    steps: Vec<PathStep>,
 }
 
-enum Step {
+/// One step into an object or an array.
+enum PathStep {
     Member(String),
+    /// Counted from 0.
     Element(usize),
 }
 
@@ -28,48 +31,55 @@ impl JsonPath {
 
     fn parse(path: &str) -> Option<Self> {
         let (mode, mut rest) = path.split_once('$')?;
-        let lax = mode.trim().eq_ignore_ascii_case("lax");
-        if !lax && !mode.is_empty() && !mode.trim().eq_ignore_ascii_case("strict") {
+        let is_lax = mode.trim().eq_ignore_ascii_case("lax");
+        let is_strict = mode.is_empty() || mode.trim().eq_ignore_ascii_case("strict");
+        if !is_lax && !is_strict {
             return None;
         }
         let mut steps = Vec::new();
         while !rest.is_empty() {
-            let step;
-            (step, rest) = if let Some(inside) = rest.strip_prefix(".[").or(rest.strip_prefix('[')) {
-                if let Some(quote @ ('\'' | '"')) = inside.chars().next() {
-                    let (name, after) = inside[1..].split_once(quote)?;
-                    (Step::Member(name.into()), after.strip_prefix(']')?)
-                } else {
-                    let (index, after) = inside.split_once(']')?;
-                    (Step::Element(index.trim().parse().ok()?), after)
-                }
-            } else {
-                let member = rest.strip_prefix('.')?;
-                let (name, after) = member.split_at(member.find(['.', '[']).unwrap_or(member.len()));
-                if name.is_empty() || name.contains(['*', '(']) {
-                    return None;
-                }
-                (Step::Member(name.into()), after)
+            let (step, after) = match rest.strip_prefix(".[").or(rest.strip_prefix('[')) {
+                Some(bracketed) => parse_bracketed_step(bracketed)?,
+                None => parse_member_name(rest.strip_prefix('.')?)?,
             };
             steps.push(step);
+            rest = after;
         }
-        Some(Self { lax, steps })
+        Some(Self { is_lax, steps })
     }
 
-    /// The JSON text of what the path names. An error is a document that is not JSON.
-    pub fn find<'d>(&self, document: &'d str) -> serde_json::Result<Option<&'d str>> {
-        let mut found = serde_json::from_str::<&RawValue>(document)?.get();
+    /// The JSON text of the value that the path names, or `None` if there is none or `document` is not JSON.
+    pub fn find<'d>(&self, document: &'d str) -> Option<&'d str> {
+        let mut value: &RawValue = serde_json::from_str(document).ok()?;
         for step in &self.steps {
-            match serde_json::Deserializer::from_str(found).deserialize_any(step) {
-                Ok(Some(inner)) => found = inner.get(),
-                _ => return Ok(None),
-            }
+            value = serde_json::Deserializer::from_str(value.get()).deserialize_any(step).ok()??;
         }
-        Ok(Some(found))
+        Some(value.get())
     }
 }
 
-impl<'d> Visitor<'d> for &Step {
+/// Parses `'name']` or `0]`, and returns the step and the rest of the path.
+fn parse_bracketed_step(path: &str) -> Option<(PathStep, &str)> {
+    if let Some(quote @ ('\'' | '"')) = path.chars().next() {
+        let (name, rest) = path[1..].split_once(quote)?;
+        return Some((PathStep::Member(name.into()), rest.strip_prefix(']')?));
+    }
+    let (index, rest) = path.split_once(']')?;
+    Some((PathStep::Element(index.trim().parse().ok()?), rest))
+}
+
+/// Parses the name after a dot, and returns the step and the rest of the path. Wildcards and methods are refused.
+fn parse_member_name(path: &str) -> Option<(PathStep, &str)> {
+    let (name, rest) = path.split_at(path.find(['.', '[']).unwrap_or(path.len()));
+    if name.is_empty() || name.contains(['*', '(']) {
+        return None;
+    }
+    Some((PathStep::Member(name.into()), rest))
+}
+
+/// Takes the step in an object or array, and yields the text of the value that it reaches. Of equal keys, the last
+/// wins.
+impl<'d> Visitor<'d> for &PathStep {
     type Value = Option<&'d RawValue>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -78,8 +88,8 @@ impl<'d> Visitor<'d> for &Step {
 
     fn visit_map<M: MapAccess<'d>>(self, mut members: M) -> Result<Self::Value, M::Error> {
         let mut found = None;
-        while let Some(named) = members.next_key_seed(IsNamed(self))? {
-            if named {
+        while let Some(is_match) = members.next_key_seed(KeyMatcher(self))? {
+            if is_match {
                 found = Some(members.next_value()?);
             } else {
                 members.next_value::<IgnoredAny>()?;
@@ -89,9 +99,10 @@ impl<'d> Visitor<'d> for &Step {
     }
 
     fn visit_seq<S: SeqAccess<'d>>(self, mut elements: S) -> Result<Self::Value, S::Error> {
-        let (mut found, mut position) = (None, 0);
+        let mut found = None;
+        let mut position = 0;
         while let Some(element) = elements.next_element()? {
-            if matches!(self, Step::Element(index) if *index == position) {
+            if matches!(self, PathStep::Element(index) if *index == position) {
                 found = Some(element);
             }
             position += 1;
@@ -100,10 +111,10 @@ impl<'d> Visitor<'d> for &Step {
     }
 }
 
-/// Tells whether a key is the step's name, without keeping the key.
-struct IsNamed<'s>(&'s Step);
+/// Deserializes an object's key to whether it is the member that a step names, so that no key is allocated.
+struct KeyMatcher<'s>(&'s PathStep);
 
-impl<'d> DeserializeSeed<'d> for IsNamed<'_> {
+impl<'d> DeserializeSeed<'d> for KeyMatcher<'_> {
     type Value = bool;
 
     fn deserialize<D: Deserializer<'d>>(self, key: D) -> Result<bool, D::Error> {
@@ -111,7 +122,7 @@ impl<'d> DeserializeSeed<'d> for IsNamed<'_> {
     }
 }
 
-impl Visitor<'_> for IsNamed<'_> {
+impl Visitor<'_> for KeyMatcher<'_> {
     type Value = bool;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -119,6 +130,6 @@ impl Visitor<'_> for IsNamed<'_> {
     }
 
     fn visit_str<E>(self, key: &str) -> Result<bool, E> {
-        Ok(matches!(self.0, Step::Member(name) if name == key))
+        Ok(matches!(self.0, PathStep::Member(name) if name == key))
     }
 }

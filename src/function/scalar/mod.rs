@@ -1,43 +1,63 @@
-//! Flink's scalar functions, as vectorized kernels.
+//! Flink's scalar functions, as vectorized kernels, in one file for each family.
+//!
+//! A new function is one entry in its family's `FUNCTIONS`, and a new family is one line of [`named_functions`].
+//! A definition outside `FUNCTIONS` is internal: only the typing of expressions makes calls of it.
 
-pub mod arithmetic;
-mod clock;
-pub mod collection;
-pub mod comparison;
-mod compiled;
-pub mod conditional;
+mod array;
+mod charset;
+pub(super) mod clock;
+pub(super) mod collection;
+pub(super) mod conditional;
+pub(super) mod decimal;
 mod encoding;
-pub mod interval;
-mod json;
+mod hash;
+pub(super) mod interval;
+mod java_regex;
 mod json_path;
-pub mod like;
-mod list;
-pub mod math;
+mod json_query;
+mod json_write;
+mod last_compiled;
+pub(super) mod like;
+mod math;
+pub(super) mod normalize;
+mod period;
 mod printf;
 mod regex;
-mod sha1;
-pub mod text;
-pub mod time;
-pub mod time_text;
+pub(super) mod remainder;
+mod rounding;
+mod split;
+pub(super) mod string;
+mod substring;
+pub(super) mod time;
+pub(super) mod time_format;
+mod url;
 
-use super::builtin::Definition;
+use super::definition::ScalarDefinition;
 
-/// Those that SQL calls by name.
-pub(super) fn all() -> impl Iterator<Item = &'static Definition> {
+/// The functions that SQL calls by name.
+pub(super) fn named_functions() -> impl Iterator<Item = &'static ScalarDefinition> {
     let families = [
-        clock::ALL,
-        collection::ALL,
-        conditional::ALL,
-        encoding::ALL,
-        interval::ALL,
-        json::ALL,
-        list::ALL,
-        math::ALL,
-        printf::ALL,
-        regex::ALL,
-        text::ALL,
-        time::ALL,
-        time_text::ALL,
+        array::FUNCTIONS,
+        charset::FUNCTIONS,
+        clock::FUNCTIONS,
+        collection::FUNCTIONS,
+        conditional::FUNCTIONS,
+        encoding::FUNCTIONS,
+        hash::FUNCTIONS,
+        interval::FUNCTIONS,
+        json_query::FUNCTIONS,
+        json_write::FUNCTIONS,
+        math::FUNCTIONS,
+        printf::FUNCTIONS,
+        regex::FUNCTIONS,
+        rounding::FUNCTIONS,
+        split::FUNCTIONS,
+        string::FUNCTIONS,
+        substring::FUNCTIONS,
+        time::FUNCTIONS,
+        time_format::FUNCTIONS,
+        url::FUNCTIONS,
     ];
-    families.into_iter().flatten().chain([&regex::REGEXP, &text::CONCAT])
+    // These two stand outside their families' lists because operators are rewritten to them as well.
+    families.into_iter().flatten().chain([&regex::REGEXP, &string::CONCAT])
 }

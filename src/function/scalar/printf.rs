@@ -1,30 +1,36 @@
 //! `PRINTF`, with the everyday conversions of Java's `Formatter`.
 
 use std::iter::repeat_n;
+use std::ops::RangeFrom;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 
 use crate::Result;
-use crate::function::builtin::Param::{Any, Text};
-use crate::function::builtin::{Definition, Returns, Site, define};
-use crate::function::call::{Arg, Call};
-use crate::function::cast::Conversion;
+use crate::function::call::{ArgReader, KernelCall};
+use crate::function::cast::Caster;
+use crate::function::definition::{CallSite, Returns, ScalarDefinition, define};
+use crate::function::param::Param::{Any, Str};
 use crate::function::types::sql_name;
 
-pub static ALL: &[Definition] =
-    &[define("printf", &[Text, Any], Returns::By(checked), printf).optional(1).repeating()];
+/// The most that a width, a precision or an argument's position may be.
+const MAX_NUMBER: usize = 10_000;
 
-/// The most that a width or a precision may be.
-const WIDEST: usize = 10_000;
+/// The decimals that `%f` prints if it has no precision.
+const DEFAULT_DECIMALS: usize = 6;
 
-enum Piece<'a> {
-    Plain(&'a str),
-    Field(Field<'a>),
+pub static FUNCTIONS: &[ScalarDefinition] =
+    &[define("printf", &[Str, Any], Returns::Computed(check_format), printf).optional(1).variadic()];
+
+/// One piece of a format string.
+enum FormatPiece<'a> {
+    Literal(&'a str),
+    Specifier(FormatSpecifier<'a>),
 }
 
 /// `%[argument$][flags][width][.precision]conversion`
-struct Field<'a> {
+struct FormatSpecifier<'a> {
+    /// The position of the value among the call's arguments, in which the format is 0.
     argument: usize,
     flags: &'a str,
     width: usize,
@@ -32,156 +38,214 @@ struct Field<'a> {
     conversion: char,
 }
 
-/// `types` are those of all the arguments, the format's first.
-fn parse<'a>(mut format: &'a str, types: &[DataType]) -> Result<Vec<Piece<'a>>, String> {
-    let (mut pieces, mut unnumbered) = (Vec::new(), 1..);
-    while let Some((plain, rest)) = format.split_once('%') {
-        let end = rest.find(|letter: char| letter.is_alphabetic() || letter == '%');
-        let (options, rest) = rest.split_at(end.ok_or("has a % with no conversion after it")?);
-        let conversion = rest.chars().next().unwrap_or_default();
-        format = &rest[conversion.len_utf8()..];
-        pieces.push(Piece::Plain(plain));
-        if options.is_empty() && matches!(conversion, '%' | 'n') {
-            pieces.push(Piece::Plain(if conversion == '%' { "%" } else { "\n" }));
-            continue;
-        }
-        let shown = format!("%{options}{conversion}");
-        let field = Field::parse(options, conversion, || unnumbered.next());
-        let field = field.ok_or_else(|| format!("does not support {shown}"))?;
-        let given = types.get(field.argument).ok_or_else(|| format!("has no argument for {shown}"))?;
-        let fits = match conversion {
-            's' | 'S' => true,
-            'f' => given.is_numeric(),
-            _ => given.is_signed_integer(),
-        };
-        if !fits && !given.is_null() {
-            return Err(format!("cannot print {} with {shown}", sql_name(given)));
-        }
-        pieces.push(Piece::Field(field));
+/// Splits `format` into pieces, and checks them against `arg_types`, whose first is that of the format itself. An
+/// error continues a sentence about the function.
+fn parse_format<'a>(mut format: &'a str, arg_types: &[DataType]) -> Result<Vec<FormatPiece<'a>>, String> {
+    let mut pieces = Vec::new();
+    let mut implicit_positions = 1..;
+    while let Some((literal, rest)) = format.split_once('%') {
+        pieces.push(FormatPiece::Literal(literal));
+        let conversion = rest.char_indices().find(|(_, letter)| letter.is_alphabetic() || *letter == '%');
+        let (options_length, conversion) = conversion.ok_or("has a % with no conversion after it")?;
+        let options = &rest[..options_length];
+        format = &rest[options_length + conversion.len_utf8()..];
+        pieces.push(match (options, conversion) {
+            ("", '%') => FormatPiece::Literal("%"),
+            ("", 'n') => FormatPiece::Literal("\n"),
+            _ => {
+                let spelling = format!("%{options}{conversion}");
+                let specifier = FormatSpecifier::parse(options, conversion, &mut implicit_positions)
+                    .ok_or_else(|| format!("does not support {spelling}"))?;
+                let arg_type = arg_types.get(specifier.argument).ok_or_else(|| format!("has no argument for {spelling}"))?;
+                if !specifier.accepts(arg_type) {
+                    return Err(format!("cannot print {} with {spelling}", sql_name(arg_type)));
+                }
+                FormatPiece::Specifier(specifier)
+            }
+        });
     }
-    pieces.push(Piece::Plain(format));
+    pieces.push(FormatPiece::Literal(format));
     Ok(pieces)
 }
 
-impl<'a> Field<'a> {
-    fn parse(options: &'a str, conversion: char, next: impl FnOnce() -> Option<usize>) -> Option<Self> {
-        let number = |digits: &str| digits.parse().ok().filter(|number| *number <= WIDEST);
+fn parse_number(digits: &str) -> Option<usize> {
+    digits.parse().ok().filter(|number| *number <= MAX_NUMBER)
+}
+
+/// A formatted value before padding. Zeros go between the sign and the body.
+struct SignedText {
+    sign: &'static str,
+    body: String,
+}
+
+impl SignedText {
+    fn unsigned(body: String) -> Self {
+        Self { sign: "", body }
+    }
+}
+
+impl<'a> FormatSpecifier<'a> {
+    /// `options` is what stands between the `%` and the conversion. A specifier that names no argument takes the next
+    /// of `implicit_positions`.
+    fn parse(options: &'a str, conversion: char, implicit_positions: &mut RangeFrom<usize>) -> Option<Self> {
         let (argument, options) = match options.split_once('$') {
-            Some((argument, options)) => (number(argument).filter(|argument| *argument > 0)?, options),
-            None => (next()?, options),
+            Some((argument, options)) => (parse_number(argument).filter(|argument| *argument > 0)?, options),
+            None => (implicit_positions.next()?, options),
         };
         let (options, precision) = match options.split_once('.') {
-            Some((options, precision)) => (options, Some(number(precision)?)),
+            Some((options, precision)) => (options, Some(parse_number(precision)?)),
             None => (options, None),
         };
-        let (allowed, takes_precision) = match conversion {
-            's' | 'S' => ("-", true),
-            'd' => ("-0+ ,", false),
-            'f' => ("-0+ ,", true),
-            'x' | 'X' | 'o' => ("-0", false),
+        if precision.is_some() && !matches!(conversion, 's' | 'S' | 'f') {
+            return None;
+        }
+        let allowed_flags = match conversion {
+            's' | 'S' => "-",
+            'd' | 'f' => "-0+ ,",
+            'x' | 'X' | 'o' => "-0",
             _ => return None,
         };
-        let width = options.trim_start_matches(|flag| allowed.contains(flag));
+        let width = options.trim_start_matches(|flag| allowed_flags.contains(flag));
         let flags = &options[..options.len() - width.len()];
-        let is_number = width.bytes().all(|byte| byte.is_ascii_digit()) && !width.starts_with('0');
-        let width = if width.is_empty() { 0 } else { number(width).filter(|_| is_number)? };
-        (takes_precision || precision.is_none()).then_some(Self {
-            argument,
-            flags,
-            width,
-            precision,
-            conversion,
-        })
+        if width.starts_with('0') || !width.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let width = if width.is_empty() { 0 } else { parse_number(width)? };
+        Some(Self { argument, flags, width, precision, conversion })
     }
 
-    /// `value` is the argument cast to text, and `of` its own type.
-    fn write(&self, value: Option<&str>, of: &DataType, out: &mut String) {
+    fn accepts(&self, arg_type: &DataType) -> bool {
+        match self.conversion {
+            _ if arg_type.is_null() => true,
+            's' | 'S' => true,
+            'f' => arg_type.is_numeric(),
+            _ => arg_type.is_signed_integer(),
+        }
+    }
+
+    /// Appends one value. `value` is the argument cast to a string, and `arg_type` its own type.
+    fn write(&self, value: Option<&str>, arg_type: &DataType, out: &mut String) {
         let text = value.unwrap_or("null");
-        let number = text.parse::<f64>().ok().filter(|number| number.is_finite());
-        let (sign, mut body) = match (self.conversion, number) {
-            ('s' | 'S', _) => {
-                let text = if *of == DataType::Boolean { text.to_lowercase() } else { text.to_owned() };
-                ("", text.chars().take(self.precision.unwrap_or(usize::MAX)).collect())
-            }
-            (_, None) => ("", text.to_owned()),
-            ('d', _) => self.signed(text, 0),
-            ('f', Some(number)) if text.contains('E') => {
-                self.signed(&number.to_string(), self.precision.unwrap_or(6))
-            }
-            ('f', _) => self.signed(text, self.precision.unwrap_or(6)),
-            (radix, _) => {
-                let unused = 64 - 8 * of.primitive_width().unwrap_or(8);
-                let bits = (text.parse::<i64>().unwrap_or_default() as u64) << unused >> unused;
-                ("", if radix == 'o' { format!("{bits:o}") } else { format!("{bits:x}") })
-            }
-        };
+        let finite_number = text.parse::<f64>().ok().filter(|number| number.is_finite());
+        let SignedText { sign, mut body } = self.convert(text, finite_number, arg_type);
         if self.conversion.is_uppercase() {
             body = body.to_uppercase();
         }
-        let fill = self.width.saturating_sub(sign.len() + body.chars().count());
-        let [before, zeros, after] = match () {
-            () if self.flags.contains('-') => [0, 0, fill],
-            () if self.flags.contains('0') && number.is_some() => [0, fill, 0],
-            () => [fill, 0, 0],
-        };
-        out.extend(repeat_n(' ', before).chain(sign.chars()).chain(repeat_n('0', zeros)));
-        out.extend(body.chars().chain(repeat_n(' ', after)));
+        let padding = self.width.saturating_sub(sign.len() + body.chars().count());
+        if self.flags.contains('-') {
+            out.extend([sign, &body]);
+            out.extend(repeat_n(' ', padding));
+        } else if self.flags.contains('0') && finite_number.is_some() {
+            out.push_str(sign);
+            out.extend(repeat_n('0', padding));
+            out.push_str(&body);
+        } else {
+            out.extend(repeat_n(' ', padding));
+            out.extend([sign, &body]);
+        }
     }
 
-    /// The sign and the digits of a plain decimal number, rounded half up to so many places.
-    fn signed(&self, number: &str, places: usize) -> (&'static str, String) {
-        let (sign, number) = match number.strip_prefix('-') {
-            Some(number) => ("-", number),
-            None => (["+", " "].into_iter().find(|flag| self.flags.contains(flag)).unwrap_or(""), number),
-        };
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let mut digits: Vec<u8> =
-            whole.bytes().chain(fraction.bytes().chain(repeat_n(b'0', places)).take(places)).collect();
-        if fraction.as_bytes().get(places).is_some_and(|next| *next >= b'5') {
-            let nines = digits.iter().rposition(|digit| *digit != b'9').map_or(0, |at| at + 1);
-            digits[nines..].fill(b'0');
-            match nines {
-                0 => digits.insert(0, b'1'),
-                _ => digits[nines - 1] += 1,
+    /// Applies the conversion to a value that is spelt `text`. `finite_number` is that value, if it is one.
+    fn convert(&self, text: &str, finite_number: Option<f64>, arg_type: &DataType) -> SignedText {
+        let decimals = self.precision.unwrap_or(DEFAULT_DECIMALS);
+        match (self.conversion, finite_number) {
+            ('s' | 'S', _) => {
+                let text = if *arg_type == DataType::Boolean { text.to_lowercase() } else { text.to_owned() };
+                SignedText::unsigned(text.chars().take(self.precision.unwrap_or(usize::MAX)).collect())
             }
+            (_, None) => SignedText::unsigned(text.to_owned()),
+            ('d', _) => self.convert_decimal(text, 0),
+            ('f', Some(number)) if text.contains('E') => self.convert_decimal(&number.to_string(), decimals),
+            ('f', _) => self.convert_decimal(text, decimals),
+            ('o', _) => SignedText::unsigned(format!("{:o}", twos_complement(text, arg_type))),
+            _ => SignedText::unsigned(format!("{:x}", twos_complement(text, arg_type))),
         }
-        let (point, mut text) = (digits.len() - places, String::new());
-        for (at, digit) in digits.into_iter().enumerate() {
-            let starts_group = (1..point).contains(&at) && (point - at) % 3 == 0 && self.flags.contains(',');
-            text.extend((at == point).then_some('.').or(starts_group.then_some(',')));
-            text.push(digit.into());
+    }
+
+    /// Formats a decimal number that has no exponent, rounded half up to `decimals` places.
+    fn convert_decimal(&self, number: &str, decimals: usize) -> SignedText {
+        let sign = if number.starts_with('-') {
+            "-"
+        } else if self.flags.contains('+') {
+            "+"
+        } else if self.flags.contains(' ') {
+            " "
+        } else {
+            ""
+        };
+        let digits = rounded_digits(number.strip_prefix('-').unwrap_or(number), decimals);
+        let point = digits.len() - decimals;
+        let groups_thousands = self.flags.contains(',');
+        let mut body = String::new();
+        for (position, digit) in digits.into_iter().enumerate() {
+            if position == point {
+                body.push('.');
+            } else if groups_thousands && (1..point).contains(&position) && usize::is_multiple_of(point - position, 3) {
+                body.push(',');
+            }
+            body.push(digit.into());
         }
-        (sign, text)
+        SignedText { sign, body }
     }
 }
 
-fn checked(site: &Site) -> Result<DataType> {
-    parse(site.text(0).unwrap_or_default(), site.types).map_err(|why| site.refuse(why))?;
+/// The bits of an integer, as many as its type has.
+fn twos_complement(integer: &str, integer_type: &DataType) -> u64 {
+    let unused_bits = 64 - 8 * integer_type.primitive_width().unwrap_or(8);
+    let bits = integer.parse::<i64>().unwrap_or_default() as u64;
+    bits & (u64::MAX >> unused_bits)
+}
+
+/// The ASCII digits of an unsigned decimal number, rounded half up to `decimals` places, without the point.
+fn rounded_digits(number: &str, decimals: usize) -> Vec<u8> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let kept_fraction = fraction.bytes().chain(repeat_n(b'0', decimals)).take(decimals);
+    let mut digits: Vec<u8> = whole.bytes().chain(kept_fraction).collect();
+    let rounds_up = fraction.as_bytes().get(decimals).is_some_and(|first_dropped| *first_dropped >= b'5');
+    if !rounds_up {
+        return digits;
+    }
+    for digit in digits.iter_mut().rev() {
+        if *digit != b'9' {
+            *digit += 1;
+            return digits;
+        }
+        *digit = b'0';
+    }
+    digits.insert(0, b'1');
+    digits
+}
+
+/// Checks the format at planning, if it is a literal.
+fn check_format(site: &CallSite) -> Result<DataType> {
+    parse_format(site.string_literal(0).unwrap_or_default(), site.types).map_err(|reason| site.invalid(reason))?;
     Ok(DataType::Utf8View)
 }
 
-fn printf(call: &Call) -> Result<ArrayRef> {
-    let types: Vec<DataType> = call.args.iter().map(|arg| arg.data_type().clone()).collect();
-    let texts = call.args.iter().map(|arg| Conversion::strict(call.zone).apply(arg, &DataType::Utf8View));
-    let texts = texts.collect::<Result<Vec<_>>>()?;
-    let (formats, mut parsed) = (call.text(0), ("", Vec::new()));
-    call.try_written(|row, out| {
-        let format = formats.get(row)?;
-        let mut write = || {
-            if format != parsed.0 {
-                parsed = (format, parse(format, &types).map_err(|why| call.fail(format!("it {why}")))?);
-            }
-            parsed.1.iter().try_for_each(|piece| {
-                match piece {
-                    Piece::Plain(text) => out.push_str(text),
-                    Piece::Field(field) => {
-                        let values = Arg::new(texts[field.argument].as_string_view());
-                        field.write(values.get(row), &types[field.argument], out);
-                    }
+fn printf(call: &KernelCall) -> Result<ArrayRef> {
+    let arg_types: Vec<DataType> = call.args.iter().map(|arg| arg.data_type().clone()).collect();
+    let caster = Caster::strict(call.zone);
+    let strings = call.args.iter().map(|arg| caster.cast_to_string(arg)).collect::<Result<Vec<_>>>()?;
+    let strings: Vec<_> = strings.iter().map(|column| ArgReader::new(column.as_string_view())).collect();
+    let formats = call.string_arg(0);
+    // A format is parsed again only when it differs from the last row's.
+    let mut last_format = "";
+    let mut pieces = Vec::new();
+    let mut write_row = |row, format, out: &mut String| {
+        if format != last_format {
+            pieces = parse_format(format, &arg_types).map_err(|reason| call.error(format!("it {reason}")))?;
+            last_format = format;
+        }
+        for piece in &pieces {
+            match piece {
+                FormatPiece::Literal(literal) => out.push_str(literal),
+                FormatPiece::Specifier(specifier) => {
+                    specifier.write(strings[specifier.argument].get(row), &arg_types[specifier.argument], out);
                 }
-                call.check_size(out.len())
-            })
-        };
-        Some(write())
-    })
+            }
+            call.check_result_size(out.len())?;
+        }
+        Ok(())
+    };
+    call.try_build_strings(|row, out| Some(write_row(row, formats.get(row)?, out)))
 }

@@ -1,5 +1,6 @@
-//! The parts of a time, its rounding, and its conversion from epoch numbers.
+//! The functions that extract a field of a time, cut it to a precision, or make one from an epoch number.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
@@ -7,190 +8,180 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
 use chrono::{Datelike, NaiveDate};
 
-use super::interval::{Unit, add_months};
-use super::time_text;
+use super::time_format::{parse_instants, parsed_timestamp_unit, result_unit};
 use crate::Result;
-use crate::function::builtin::Param::{Any, Integer, Text, Time};
-use crate::function::builtin::{BIGINT, Definition, Returns, Site, define};
-use crate::function::calendar::{DAY, NANOS, Ticks, Zone, date_time, per_second, ticks_at};
-use crate::function::call::{Arg, Call};
-use crate::function::cast::Conversion;
-use crate::function::types::{is_text, unit_for_precision};
-use crate::time::{nanos_per_tick, timestamp_column};
+use crate::function::calendar::{TickColumn, parse_zone, ticks_to_datetime};
+use crate::function::call::{ArgReader, KernelCall};
+use crate::function::cast::Caster;
+use crate::function::definition::{BIGINT, CallSite, Returns, ScalarDefinition, define};
+use crate::function::param::Param::{Any, Integer, Str, Time};
+use crate::function::types::{is_string, unit_for_precision};
+use crate::time::{SECONDS_PER_DAY, SECONDS_PER_HOUR, nanos_per_tick, ticks_per_second, timestamp_column};
 
-/// Follows a cast to a precision that Arrow has no unit for.
+/// The name of the function that follows a cast to a precision for which Arrow has no unit, such as `TIMESTAMP(1)`.
 pub const WITH_PRECISION: &str = "with_precision";
 
-pub static ALL: &[Definition] = &[
-    define("extract", &[Text, Time], Returns::By(extract_type), |call| {
-        part(call, call.keyword(0)?, &call.args[1])
+/// An epoch number counts milliseconds, unless the call gives another precision.
+const DEFAULT_EPOCH_PRECISION: i64 = 3;
+
+/// The years from 0 to 9999, in seconds from the epoch. An epoch number outside them yields null.
+const VALID_EPOCH_SECONDS: Range<i64> = -62_167_219_200..253_402_300_800;
+
+pub static FUNCTIONS: &[ScalarDefinition] = &[
+    define("extract", &[Str, Time], Returns::Computed(extract_type), |call| {
+        extract(call, call.constant_string(0)?, &call.args[1])
     }),
-    define("year", &[Time], BIGINT, named_part),
-    define("quarter", &[Time], BIGINT, named_part),
-    define("month", &[Time], BIGINT, named_part),
-    define("week", &[Time], BIGINT, named_part),
-    define("dayofyear", &[Time], BIGINT, named_part),
-    define("dayofmonth", &[Time], BIGINT, named_part),
-    define("dayofweek", &[Time], BIGINT, named_part),
-    define("hour", &[Time], BIGINT, named_part),
-    define("minute", &[Time], BIGINT, named_part),
-    define("second", &[Time], BIGINT, named_part),
-    define(WITH_PRECISION, &[Time, Integer], Returns::Like(0), with_precision),
-    define("to_timestamp_ltz", &[Any, Any, Text], Returns::By(instant_type), to_timestamp_ltz).optional(2),
+    define("year", &[Time], BIGINT, extract_by_function_name),
+    define("quarter", &[Time], BIGINT, extract_by_function_name),
+    define("month", &[Time], BIGINT, extract_by_function_name),
+    define("week", &[Time], BIGINT, extract_by_function_name),
+    define("dayofyear", &[Time], BIGINT, extract_by_function_name),
+    define("dayofmonth", &[Time], BIGINT, extract_by_function_name),
+    define("dayofweek", &[Time], BIGINT, extract_by_function_name),
+    define("hour", &[Time], BIGINT, extract_by_function_name),
+    define("minute", &[Time], BIGINT, extract_by_function_name),
+    define("second", &[Time], BIGINT, extract_by_function_name),
+    define(WITH_PRECISION, &[Time, Integer], Returns::SameAs(0), with_precision),
+    define("to_timestamp_ltz", &[Any, Any, Str], Returns::Computed(to_timestamp_ltz_type), to_timestamp_ltz)
+        .optional(2),
 ];
 
-fn extract_type(site: &Site) -> Result<DataType> {
-    let name = site.text(0).unwrap_or_default();
-    match extract(name, &Ticks { values: Int64Array::new_null(0), unit: TimeUnit::Second }) {
+/// Checks the name of the field, by extracting it from no rows.
+fn extract_type(site: &CallSite) -> Result<DataType> {
+    let field = site.string_literal(0).unwrap_or_default();
+    let no_times = TickColumn { values: Int64Array::new_null(0), unit: TimeUnit::Second };
+    match extract_field(field, &no_times) {
         Some(_) => Ok(DataType::Int64),
-        None => Err(site.refuse(format!("does not know the part {name}"))),
+        None => Err(site.invalid(format!("does not know the part {field}"))),
     }
 }
 
-fn named_part(call: &Call) -> Result<ArrayRef> {
-    part(call, call.name, &call.args[0])
+fn extract_by_function_name(call: &KernelCall) -> Result<ArrayRef> {
+    extract(call, call.name, &call.args[0])
 }
 
-fn part(call: &Call, name: &str, times: &ArrayRef) -> Result<ArrayRef> {
-    let ticks =
-        if name.eq_ignore_ascii_case("EPOCH") { Ticks::of(times)? } else { Ticks::local(times, call.zone)? };
-    Ok(Arc::new(extract(name, &ticks).ok_or_else(|| call.fail(format!("unknown part {name}")))?))
+/// Extracts `field` from each of `times`. Every field but `EPOCH` is one of the local time.
+fn extract(call: &KernelCall, field: &str, times: &ArrayRef) -> Result<ArrayRef> {
+    let times = if field.eq_ignore_ascii_case("EPOCH") {
+        TickColumn::from_stored(times)?
+    } else {
+        TickColumn::local_times(times, call.zone)?
+    };
+    let values = extract_field(field, &times).ok_or_else(|| call.error(format!("unknown part {field}")))?;
+    Ok(Arc::new(values))
 }
 
-fn extract(name: &str, ticks: &Ticks) -> Option<Int64Array> {
-    let seconds = ticks.in_unit(TimeUnit::Second);
-    let of_date = |part: fn(NaiveDate) -> i32| {
-        seconds.unary_opt(|second| Some(part(date_time(second, TimeUnit::Second)?.date()).into()))
+/// The values of `field`, which may be in any case and in the plural, or `None` if there is no such field.
+fn extract_field(field: &str, times: &TickColumn) -> Option<Int64Array> {
+    let seconds = times.in_unit(TimeUnit::Second);
+    let date_field = |get: fn(NaiveDate) -> i32| {
+        seconds.unary_opt(|second| Some(get(ticks_to_datetime(second, TimeUnit::Second)?.date()).into()))
     };
-    let fraction_in = |nanos: i64| {
-        let second = per_second(ticks.unit);
-        ticks.values.unary(|n| n.rem_euclid(second) * nanos_per_tick(ticks.unit) / nanos)
+    let fraction_in = |unit: TimeUnit| {
+        let per_second = ticks_per_second(times.unit);
+        times.values.unary(|ticks| ticks.rem_euclid(per_second) * nanos_per_tick(times.unit) / nanos_per_tick(unit))
     };
-    Some(match name.to_uppercase().trim_end_matches('S') {
-        "MILLENNIUM" => of_date(|date| (date.year() + 999) / 1_000),
-        "CENTURY" => of_date(|date| (date.year() + 99) / 100),
-        "DECADE" => of_date(|date| date.year() / 10),
-        "YEAR" => of_date(|date| date.year()),
-        "ISOYEAR" => of_date(|date| date.iso_week().year()),
-        "QUARTER" => of_date(|date| date.quarter() as i32),
-        "MONTH" => of_date(|date| date.month() as i32),
-        "WEEK" => of_date(|date| date.iso_week().week() as i32),
-        "DOY" | "DAYOFYEAR" => of_date(|date| date.ordinal() as i32),
-        "DAY" | "DAYOFMONTH" => of_date(|date| date.day() as i32),
-        "DOW" | "DAYOFWEEK" => of_date(|date| date.weekday().number_from_sunday() as i32),
-        "ISODOW" => of_date(|date| date.weekday().number_from_monday() as i32),
-        "HOUR" => seconds.unary(|second| i64::from(second.rem_euclid(DAY) as u32 / 3_600)),
-        "MINUTE" => seconds.unary(|second| i64::from(second.rem_euclid(3_600) as u32 / 60)),
+    Some(match field.to_uppercase().trim_end_matches('S') {
+        "MILLENNIUM" => date_field(|date| (date.year() + 999) / 1_000),
+        "CENTURY" => date_field(|date| (date.year() + 99) / 100),
+        "DECADE" => date_field(|date| date.year() / 10),
+        "YEAR" => date_field(|date| date.year()),
+        "ISOYEAR" => date_field(|date| date.iso_week().year()),
+        "QUARTER" => date_field(|date| date.quarter() as i32),
+        "MONTH" => date_field(|date| date.month() as i32),
+        "WEEK" => date_field(|date| date.iso_week().week() as i32),
+        "DOY" | "DAYOFYEAR" => date_field(|date| date.ordinal() as i32),
+        "DAY" | "DAYOFMONTH" => date_field(|date| date.day() as i32),
+        "DOW" | "DAYOFWEEK" => date_field(|date| date.weekday().number_from_sunday() as i32),
+        "ISODOW" => date_field(|date| date.weekday().number_from_monday() as i32),
+        // A 32-bit division is faster.
+        "HOUR" => seconds.unary(|second| i64::from(second.rem_euclid(SECONDS_PER_DAY) as u32 / 3_600)),
+        "MINUTE" => seconds.unary(|second| i64::from(second.rem_euclid(SECONDS_PER_HOUR) as u32 / 60)),
         "SECOND" => seconds.unary(|second| second.rem_euclid(60)),
-        "MILLISECOND" => fraction_in(1_000_000),
-        "MICROSECOND" => fraction_in(1_000),
-        "NANOSECOND" => fraction_in(1),
+        "MILLISECOND" => fraction_in(TimeUnit::Millisecond),
+        "MICROSECOND" => fraction_in(TimeUnit::Microsecond),
+        "NANOSECOND" => fraction_in(TimeUnit::Nanosecond),
         "EPOCH" => seconds,
         _ => return None,
     })
 }
 
-fn with_precision(call: &Call) -> Result<ArrayRef> {
-    let Ticks { values, unit } = Ticks::of(&call.args[0])?;
-    let digits = call.integer(1).constant().unwrap_or(9).clamp(0, 9) as u32;
-    let step = (per_second(unit) / 10_i64.pow(digits)).max(1);
-    Ticks { values: values.unary(|ticks| ticks.wrapping_sub(ticks.rem_euclid(step))), unit }
-        .into_stored(call.returns)
+/// Rounds each time down to as many decimals of a second as the second argument says.
+fn with_precision(call: &KernelCall) -> Result<ArrayRef> {
+    let TickColumn { values, unit } = TickColumn::from_stored(&call.args[0])?;
+    let precision = call.integer_arg(1).constant().unwrap_or(9).clamp(0, 9) as u32;
+    let step = i64::max(ticks_per_second(unit) / 10_i64.pow(precision), 1);
+    let values = values.unary(|ticks| ticks.wrapping_sub(ticks.rem_euclid(step)));
+    TickColumn { values, unit }.into_stored(call.return_type)
 }
 
-/// `FLOOR(time TO unit)` and `CEIL(time TO unit)`. Weeks start on Sunday.
-pub fn round_time(call: &Call, up: bool) -> Result<ArrayRef> {
-    let Ticks { values, unit } = Ticks::local(&call.args[0], call.zone)?;
-    let values = match Unit::of(call, 1)? {
-        to @ Unit::Nanos(nanos) => {
-            let step = (nanos / nanos_per_tick(unit)).max(1);
-            let origin = if to == Unit::WEEK { 3 * DAY * per_second(unit) } else { 0 };
-            values.unary::<_, Int64Type>(|ticks| {
-                let past = ticks.wrapping_sub(origin).rem_euclid(step);
-                ticks.wrapping_sub(past).wrapping_add(if up && past > 0 { step } else { 0 })
-            })
-        }
-        Unit::Months(months) => values.unary_opt(|ticks| {
-            let time = date_time(ticks, unit)?;
-            let start =
-                NaiveDate::from_ymd_opt(time.year(), time.month() - time.month0() % months as u32, 1)?.into();
-            ticks_at(if up && start < time { add_months(start, months)? } else { start }, unit)
-        }),
-    };
-    if *call.returns != DataType::Date32
-        && matches!(Unit::of(call, 1)?, Unit::Nanos(nanos) if nanos < DAY * NANOS)
-    {
-        // Moving the instant keeps the two passes of a repeated hour apart.
-        let (stored, local) =
-            (Ticks::of(&call.args[0])?.values, Ticks::local(&call.args[0], call.zone)?.values);
-        let change: Int64Array = arrow::compute::binary(&values, &local, i64::wrapping_sub)?;
-        let values = arrow::compute::binary(&stored, &change, i64::wrapping_add)?;
-        return Ticks { values, unit }.into_stored(call.returns);
-    }
-    Ticks { values, unit }.into_column(call.returns, call.zone)
-}
-
-pub fn unit_of_result(call: &Call) -> TimeUnit {
-    if let DataType::Timestamp(unit, _) = call.returns { *unit } else { TimeUnit::Second }
-}
-
-fn instant_type(site: &Site) -> Result<DataType> {
+fn to_timestamp_ltz_type(site: &CallSite) -> Result<DataType> {
     let unit = match site.types {
-        [first, rest @ ..] if is_text(first) && rest.iter().all(is_text) => {
-            site.text(2).map(Zone::new).transpose()?;
-            time_text::timestamp_unit(site)?
+        strings if strings.iter().all(is_string) => {
+            if let Some(zone) = site.string_literal(2) {
+                parse_zone(zone)?;
+            }
+            parsed_timestamp_unit(site)?
         }
-        [first, rest @ ..]
-            if (first.is_numeric() || first.is_null()) && rest.iter().all(DataType::is_integer) =>
-        {
-            match site.integer(1).unwrap_or(3) {
+        [number, rest @ ..] if (number.is_numeric() || number.is_null()) && rest.iter().all(DataType::is_integer) => {
+            match site.integer_literal(1).unwrap_or(DEFAULT_EPOCH_PRECISION) {
                 precision @ 0..=9 => unit_for_precision(precision as u8),
-                other => return Err(site.refuse(format!("takes a precision from 0 to 9, not {other}"))),
+                other => return Err(site.invalid(format!("takes a precision from 0 to 9, not {other}"))),
             }
         }
-        _ => return Err(site.refuse("takes a number and a precision, or a text, a pattern and a zone")),
+        _ => return Err(site.invalid("takes a number and a precision, or a text, a pattern and a zone")),
     };
     Ok(DataType::Timestamp(unit, Some(site.zone.clone())))
 }
 
-fn to_timestamp_ltz(call: &Call) -> Result<ArrayRef> {
-    if is_text(call.args[0].data_type()) {
-        return time_text::to_instant(call);
-    }
-    let unit = unit_of_result(call);
-    let precisions = call
-        .args
-        .get(1)
-        .map_or(Ok(Arc::new(Int64Array::from(vec![3])) as _), |given| cast(given, &DataType::Int64))?;
-    let precisions = Arg::new(precisions.as_primitive::<Int64Type>());
-    let given_per_second =
-        |row| Some(10_i64.pow(u32::try_from(precisions.get(row)?).ok().filter(|digits| *digits <= 9)?));
-    let per_second = per_second(unit);
-    let years =
-        (-62_167_219_200_i64).saturating_mul(per_second)..253_402_300_800_i64.saturating_mul(per_second);
+/// `TO_TIMESTAMP_LTZ(number, precision)` or `TO_TIMESTAMP_LTZ(string, pattern, zone)`.
+fn to_timestamp_ltz(call: &KernelCall) -> Result<ArrayRef> {
+    if is_string(call.args[0].data_type()) { parse_instants(call) } else { instants_from_epoch_numbers(call) }
+}
+
+/// Each number counts steps from the epoch, and its precision says how many decimals of a second a step is.
+fn instants_from_epoch_numbers(call: &KernelCall) -> Result<ArrayRef> {
+    let precisions = match call.args.get(1) {
+        Some(precisions) => cast(precisions, &DataType::Int64)?,
+        None => Arc::new(Int64Array::from(vec![DEFAULT_EPOCH_PRECISION])),
+    };
+    let precisions = ArgReader::new(precisions.as_primitive::<Int64Type>());
+    let per_second = ticks_per_second(result_unit(call));
+    let valid_ticks =
+        VALID_EPOCH_SECONDS.start.saturating_mul(per_second)..VALID_EPOCH_SECONDS.end.saturating_mul(per_second);
+
     let ticks = if call.args[0].data_type().is_integer() {
-        let numbers = cast(&call.args[0], &DataType::Int64)?;
-        let numbers = numbers.as_primitive::<Int64Type>();
-        let unchanged = precisions.constant().and_then(|_| given_per_second(0)) == Some(per_second);
-        if unchanged && numbers.values().iter().fold(true, |all, ticks| all & years.contains(ticks)) {
-            return timestamp_column(numbers.clone(), call.returns);
+        let integers = cast(&call.args[0], &DataType::Int64)?;
+        let integers = integers.as_primitive::<Int64Type>();
+        let are_ticks = precisions.constant().and_then(steps_per_second) == Some(per_second);
+        if are_ticks && are_all_within(integers.values(), &valid_ticks) {
+            return timestamp_column(integers.clone(), call.return_type);
         }
-        let numbers = Arg::new(numbers);
-        call.primitives::<Int64Type>(|row| match given_per_second(row)? {
-            given if given <= per_second => numbers.get(row)?.checked_mul(per_second / given),
-            given => Some(numbers.get(row)?.div_euclid(given / per_second)),
+        let integers = ArgReader::new(integers);
+        call.map_rows::<Int64Type>(|row| match steps_per_second(precisions.get(row)?)? {
+            steps if steps <= per_second => integers.get(row)?.checked_mul(per_second / steps),
+            steps => Some(integers.get(row)?.div_euclid(steps / per_second)),
         })
     } else {
-        let numbers = Conversion::strict(call.zone).apply(&call.args[0], &DataType::Float64)?;
-        let numbers = Arg::new(numbers.as_primitive::<Float64Type>());
-        call.primitives(|row| {
-            let ticks = numbers.get(row)? * (per_second as f64 / given_per_second(row)? as f64);
-            // A decimal fraction may be a hair short in binary.
-            ticks.is_finite().then(|| ticks.next_up().floor() as i64)
+        let doubles = Caster::strict(call.zone).cast(&call.args[0], &DataType::Float64)?;
+        let doubles = ArgReader::new(doubles.as_primitive::<Float64Type>());
+        call.map_rows(|row| {
+            let ticks_per_step = per_second as f64 / steps_per_second(precisions.get(row)?)? as f64;
+            let ticks = doubles.get(row)? * ticks_per_step;
+            // A decimal fraction may be slightly too low in binary.
+            if ticks.is_finite() { Some(ticks.next_up().floor() as i64) } else { None }
         })
     };
-    timestamp_column(
-        ticks.unary_opt::<_, Int64Type>(|ticks| years.contains(&ticks).then_some(ticks)),
-        call.returns,
-    )
+    let if_valid = |ticks| if valid_ticks.contains(&ticks) { Some(ticks) } else { None };
+    timestamp_column(ticks.unary_opt::<_, Int64Type>(if_valid), call.return_type)
+}
+
+/// Ten to the power of `precision`, if that is from 0 to 9.
+fn steps_per_second(precision: i64) -> Option<i64> {
+    if (0..=9).contains(&precision) { Some(10_i64.pow(precision as u32)) } else { None }
+}
+
+/// Whether `range` contains all `values`. The loop has no early exit, so that it is vectorized.
+fn are_all_within(values: &[i64], range: &Range<i64>) -> bool {
+    values.iter().fold(true, |so_far, value| so_far & range.contains(value))
 }

@@ -1,0 +1,264 @@
+//! The string functions that change case, concatenate, replace, or convert between characters and codes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringViewArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::Int32Type;
+use memchr::memmem::Finder;
+
+use crate::Result;
+use crate::function::call::{ArgReader, KernelCall, MAX_INLINE_BYTES};
+use crate::function::definition::{BOOLEAN, INT, STRING, ScalarDefinition, define};
+use crate::function::param::Param::{Integer, Str};
+
+/// `CONCAT`, which also runs the operator `||`.
+pub static CONCAT: ScalarDefinition = define("concat", &[Str], STRING, concat).variadic();
+
+/// The character of a Unicode code point, for a `SPLIT_INDEX` whose separator is a number.
+pub static CHARACTER_OF: ScalarDefinition = define("character_of", &[Integer], STRING, character_of);
+
+pub static FUNCTIONS: &[ScalarDefinition] = &[
+    define("lower", &[Str], STRING, |call| change_case(call, u8::to_ascii_lowercase, str::to_lowercase)),
+    define("upper", &[Str], STRING, |call| change_case(call, u8::to_ascii_uppercase, str::to_uppercase)),
+    define("initcap", &[Str], STRING, initcap).memoized(),
+    define("concat_ws", &[Str, Str], STRING, concat_ws).variadic(),
+    define("replace", &[Str, Str, Str], STRING, replace),
+    define("repeat", &[Str, Integer], STRING, repeat),
+    define("startswith", &[Str, Str], BOOLEAN, |call| test_pairs(call, |text, start| text.starts_with(start))),
+    define("endswith", &[Str, Str], BOOLEAN, |call| test_pairs(call, |text, end| text.ends_with(end))),
+    define("ascii", &[Str], INT, ascii),
+    define("chr", &[Integer], STRING, chr),
+    define("elt", &[Integer, Str], STRING, elt).variadic(),
+];
+
+/// The bytes of all `strings` together, if one buffer with 32-bit offsets can hold them.
+fn total_bytes(strings: &StringViewArray) -> Option<usize> {
+    let total: u64 = strings.lengths().map(u64::from).sum();
+    Some(i32::try_from(total).ok()? as usize)
+}
+
+/// A column of the strings that lie end to end in `bytes`, with the nulls of `input`.
+fn from_contiguous(bytes: Vec<u8>, offsets: Vec<i32>, input: &StringViewArray) -> Option<StringViewArray> {
+    let strings = StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), input.nulls().cloned());
+    Some(StringViewArray::from(&strings.ok()?))
+}
+
+fn change_case(
+    call: &KernelCall,
+    change_ascii: impl Fn(&u8) -> u8,
+    change_unicode: fn(&str) -> String,
+) -> Result<ArrayRef> {
+    if let Some(changed) = change_ascii_case(call.args[0].as_string_view(), change_ascii) {
+        return Ok(Arc::new(changed));
+    }
+    let strings = call.string_arg(0);
+    call.build_strings(|row, out| {
+        *out = change_unicode(strings.get(row)?);
+        Some(())
+    })
+}
+
+/// The fast path, which changes the bytes of all strings in one pass. It returns `None` unless they are ASCII and fit
+/// in one buffer.
+fn change_ascii_case(strings: &StringViewArray, change: impl Fn(&u8) -> u8) -> Option<StringViewArray> {
+    let mut bytes = Vec::with_capacity(total_bytes(strings)? + size_of::<u128>());
+    let mut offsets = Vec::with_capacity(strings.len() + 1);
+    offsets.push(0);
+    for (row, view) in strings.views().iter().enumerate() {
+        // A view has the length in its low 32 bits, and a short string in the bits above.
+        let length = *view as u32 as usize;
+        let end = bytes.len() + length;
+        if length <= MAX_INLINE_BYTES {
+            // A copy of a fixed size, truncated afterwards, needs no branch on the length.
+            bytes.extend_from_slice(&u128::to_le_bytes(view >> 32));
+        } else {
+            bytes.extend_from_slice(strings.value(row).as_bytes());
+        }
+        bytes.truncate(end);
+        offsets.push(end as i32);
+    }
+    if !bytes.is_ascii() {
+        return None;
+    }
+    for byte in &mut bytes {
+        *byte = change(byte);
+    }
+    from_contiguous(bytes, offsets, strings)
+}
+
+/// Capitalizes each word, which is a run of ASCII letters and digits.
+fn initcap(call: &KernelCall) -> Result<ArrayRef> {
+    let strings = call.string_arg(0);
+    call.build_strings(|row, out| {
+        let mut is_in_word = false;
+        for character in strings.get(row)?.chars() {
+            out.push(if is_in_word { character.to_ascii_lowercase() } else { character.to_ascii_uppercase() });
+            is_in_word = character.is_ascii_alphanumeric();
+        }
+        Some(())
+    })
+}
+
+/// Readers for the string arguments from the position `first` on.
+fn string_args_from<'c>(call: &'c KernelCall, first: usize) -> Vec<ArgReader<&'c StringViewArray>> {
+    (first..call.args.len()).map(|position| call.string_arg(position)).collect()
+}
+
+/// The result is null if any argument is.
+fn concat(call: &KernelCall) -> Result<ArrayRef> {
+    let args = string_args_from(call, 0);
+    call.build_strings(|row, out| {
+        for arg in &args {
+            out.push_str(arg.get(row)?);
+        }
+        Some(())
+    })
+}
+
+/// `CONCAT_WS(separator, …)`, which leaves out null arguments.
+fn concat_ws(call: &KernelCall) -> Result<ArrayRef> {
+    let separators = call.string_arg(0);
+    let args = string_args_from(call, 1);
+    call.build_strings(|row, out| {
+        let separator = separators.get(row)?;
+        for (position, string) in args.iter().filter_map(|arg| arg.get(row)).enumerate() {
+            if position > 0 {
+                out.push_str(separator);
+            }
+            out.push_str(string);
+        }
+        Some(())
+    })
+}
+
+/// `REPLACE(string, sought, replacement)`.
+fn replace(call: &KernelCall) -> Result<ArrayRef> {
+    let strings = call.string_arg(0);
+    let sought_strings = call.string_arg(1);
+    let replacements = call.string_arg(2);
+    if let Some(&[sought_byte]) = sought_strings.constant().map(str::as_bytes)
+        && replacements.constant() == Some("")
+        && let Some(results) = remove_byte(call.args[0].as_string_view(), sought_byte)
+    {
+        return Ok(Arc::new(results));
+    }
+    let finder = sought_strings.constant().filter(|sought| !sought.is_empty()).map(Finder::new);
+    call.try_build_strings(|row, out| {
+        let text = strings.get(row)?;
+        let sought = sought_strings.get(row)?;
+        let replacement = replacements.get(row)?;
+        let range_at = |start| start..start + sought.len();
+        Some(match &finder {
+            Some(finder) => push_replaced(call, text, finder.find_iter(text.as_bytes()).map(range_at), replacement, out),
+            None => {
+                let ranges = text.match_indices(sought).map(|(start, _)| range_at(start));
+                push_replaced(call, text, ranges, replacement, out)
+            }
+        })
+    })
+}
+
+/// Appends `text` with `replacement` in place of each of the ascending byte `ranges`. It fails if the result grows
+/// beyond the call's limit.
+#[inline]
+pub fn push_replaced(
+    call: &KernelCall,
+    text: &str,
+    ranges: impl Iterator<Item = Range<usize>>,
+    replacement: &str,
+    out: &mut String,
+) -> Result<()> {
+    let mut copied = 0;
+    for range in ranges {
+        out.push_str(&text[copied..range.start]);
+        out.push_str(replacement);
+        copied = range.end;
+        call.check_result_growth(text, out)?;
+    }
+    out.push_str(&text[copied..]);
+    Ok(())
+}
+
+/// The fast path that removes one ASCII character, with no branch for each byte. It returns `None` if the batch is
+/// too large for one buffer.
+fn remove_byte(strings: &StringViewArray, removed: u8) -> Option<StringViewArray> {
+    let mut bytes = vec![0; total_bytes(strings)?];
+    let mut end = 0;
+    let mut offsets = Vec::with_capacity(strings.len() + 1);
+    offsets.push(0);
+    for string in strings.bytes_iter() {
+        for &byte in string {
+            bytes[end] = byte;
+            end += usize::from(byte != removed);
+        }
+        offsets.push(end as i32);
+    }
+    bytes.truncate(end);
+    from_contiguous(bytes, offsets, strings)
+}
+
+fn repeat(call: &KernelCall) -> Result<ArrayRef> {
+    let strings = call.string_arg(0);
+    let counts = call.integer_arg(1);
+    call.try_build_strings(|row, out| {
+        let text = strings.get(row)?;
+        let count = counts.get(row)?.max(0) as usize;
+        if let Err(error) = call.check_result_size(text.len().saturating_mul(count)) {
+            return Some(Err(error));
+        }
+        if !text.is_empty() {
+            out.extend(std::iter::repeat_n(text, count));
+        }
+        Some(Ok(()))
+    })
+}
+
+/// Whether the two string arguments of each row meet `predicate`.
+fn test_pairs(call: &KernelCall, predicate: impl Fn(&str, &str) -> bool) -> Result<ArrayRef> {
+    let firsts = call.string_arg(0);
+    let seconds = call.string_arg(1);
+    call.build_booleans(|row| Some(predicate(firsts.get(row)?, seconds.get(row)?)))
+}
+
+/// The first byte, which Java takes as signed, or 0 for an empty string.
+fn ascii(call: &KernelCall) -> Result<ArrayRef> {
+    let strings = call.string_arg(0);
+    call.build_primitives::<Int32Type>(|row| {
+        let first_byte = strings.get(row)?.bytes().next().unwrap_or(0);
+        Some(i32::from(first_byte as i8))
+    })
+}
+
+/// The character whose code is the argument's low byte, or an empty string for a negative argument.
+fn chr(call: &KernelCall) -> Result<ArrayRef> {
+    let codes = call.integer_arg(0);
+    call.build_strings(|row, out| {
+        let code = codes.get(row)?;
+        if code >= 0 {
+            out.push(char::from(code as u8));
+        }
+        Some(())
+    })
+}
+
+fn character_of(call: &KernelCall) -> Result<ArrayRef> {
+    let code_points = call.integer_arg(0);
+    call.build_strings(|row, out| {
+        let code_point = u32::try_from(code_points.get(row)?).ok()?;
+        out.push(char::from_u32(code_point)?);
+        Some(())
+    })
+}
+
+/// `ELT(position, …)`: the string at that position, counted from 1, among the other arguments.
+fn elt(call: &KernelCall) -> Result<ArrayRef> {
+    let positions = call.integer_arg(0);
+    let choices = string_args_from(call, 1);
+    call.build_strings(|row, out| {
+        let index = usize::try_from(positions.get(row)?).ok()?.checked_sub(1)?;
+        out.push_str(choices.get(index)?.get(row)?);
+        Some(())
+    })
+}
