@@ -58,7 +58,7 @@ mod sql;
 mod stack;
 mod state;
 mod store;
-#[cfg(all(test, feature = "sql"))]
+#[cfg(test)]
 mod test_harness;
 mod time;
 

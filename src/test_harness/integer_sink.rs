@@ -1,10 +1,11 @@
 //! A sink for tests with large results, whose columns are all integers or timestamps.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::Result;
@@ -15,14 +16,15 @@ use crate::time::Millis;
 /// The values of a row, with timestamps as their raw numbers.
 pub type IntegerRow = Vec<Option<i64>>;
 
-/// A row that was added or taken back.
+/// A row that was added or retracted.
 #[derive(Debug)]
 pub struct IntegerChange {
-    pub adds: bool,
+    pub is_addition: bool,
     pub row: IntegerRow,
 }
 
-/// Collects rows as they are written, with no commit. So a job may be stopped only right after a checkpoint.
+/// Collects rows as they are written, without waiting for a commit. So a job that uses it may be stopped only right
+/// after a checkpoint. It is its own writer and committer, and its clones share `changes`.
 #[derive(Clone, Debug)]
 pub struct IntegerSink {
     pub schema: SchemaRef,
@@ -61,15 +63,15 @@ impl SinkConnector for IntegerSink {
 
 impl SinkWriter for IntegerSink {
     fn write(&mut self, chunk: &Chunk, _: Millis) -> Result<()> {
-        let mut changes = self.changes.lock().unwrap();
-        let first = changes.len();
+        let mut changes = self.changes.lock();
+        let first_new = changes.len();
         for row in 0..chunk.len() {
-            let adds = chunk.row_kinds.as_ref().is_none_or(|changes| changes[row].is_addition());
-            changes.push(IntegerChange { adds, row: Vec::with_capacity(chunk.batch.num_columns()) });
+            let is_addition = chunk.row_kinds.as_ref().is_none_or(|kinds| kinds[row].is_addition());
+            changes.push(IntegerChange { is_addition, row: Vec::with_capacity(chunk.batch.num_columns()) });
         }
         for column in chunk.batch.columns() {
             let values = cast(column, &DataType::Int64)?;
-            for (change, value) in changes[first..].iter_mut().zip(values.as_primitive::<Int64Type>()) {
+            for (change, value) in changes[first_new..].iter_mut().zip(values.as_primitive::<Int64Type>()) {
                 change.row.push(value);
             }
         }

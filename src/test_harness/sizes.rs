@@ -1,7 +1,7 @@
 //! The input sizes and numbers of keys at which every model test runs.
 //!
-//! `SAKIA_TEST_EVERY_SIZE=1` runs every size with every number of keys, and `SAKIA_TEST_SEED=N` makes other
-//! random choices than the usual ones.
+//! `SAKIA_TEST_EVERY_SIZE=1` runs every size with every number of keys, and `SAKIA_TEST_SEED=N` changes the
+//! random choices.
 
 use rand::prelude::*;
 
@@ -12,7 +12,7 @@ use super::test_env;
 /// | Threshold | What changes there |
 /// |---|---|
 /// | 64 | The key table first grows |
-/// | 256 | Keys are numbered in blocks, and near keys without hashing. A Top-N with no key uses up its reserve. |
+/// | 256 | Keys are interned in blocks, and dense keys without hashing. A Top-N with no key uses up its reserve. |
 /// | 1,024 | A spilled index takes a second page, and a merge of sorted runs several rounds |
 /// | 2,048 | The key table prefetches. A streaming join probes in several parts. |
 /// | 8,192 | A second chunk. Segments of keyed state are no longer merged. |
@@ -34,7 +34,7 @@ pub const HEAD_ROWS: usize = 1;
 /// The rows after the main part of an input, which meet the state that it has left.
 const TAIL_ROWS: usize = 40;
 
-/// How many different keys an input has.
+/// How many distinct keys an input has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyCount {
     /// The query has no key at all.
@@ -44,7 +44,7 @@ pub enum KeyCount {
     Many,
 }
 
-/// One run of a model test.
+/// The size, number of keys and seed of one run of a model test.
 #[derive(Clone, Copy, Debug)]
 pub struct SizeCase {
     /// The rows in the main part of the input.
@@ -60,16 +60,18 @@ pub fn cases() -> Vec<SizeCase> {
 
 /// The cases of no row, one row, and both sides of each threshold up to `limit`.
 ///
-/// The small sizes and the largest run with each number of keys. The sizes between take turns.
+/// The small sizes and the largest run with each number of keys. Each size between them runs with one, in
+/// rotation.
 pub fn cases_up_to(limit: usize) -> Vec<SizeCase> {
-    let runs_all = std::env::var_os("SAKIA_TEST_EVERY_SIZE").is_some();
+    let runs_every_size = std::env::var_os("SAKIA_TEST_EVERY_SIZE").is_some();
     let first_seed = test_env::seed(0) * 1000;
     let thresholds = THRESHOLDS.into_iter().filter(|threshold| *threshold <= limit);
-    let sizes = [0, 1].into_iter().chain(thresholds.flat_map(|threshold| [threshold - 1, threshold + 1]));
+    let mut sizes = vec![0, 1];
+    sizes.extend(thresholds.flat_map(|threshold| [threshold - 1, threshold + 1]));
     let mut cases = Vec::new();
-    for (size_index, size) in sizes.enumerate() {
+    for (size_index, size) in sizes.into_iter().enumerate() {
         for (keys_index, keys) in [KeyCount::None, KeyCount::One, KeyCount::Many].into_iter().enumerate() {
-            if runs_all || size <= CHEAP_SIZE || size > limit || size_index % 3 == keys_index {
+            if runs_every_size || size <= CHEAP_SIZE || size > limit || size_index % 3 == keys_index {
                 cases.push(SizeCase { size, keys, seed: first_seed + cases.len() as u64 });
             }
         }
@@ -83,13 +85,13 @@ impl SizeCase {
         if self.size <= 1 { self.size } else { HEAD_ROWS + self.size + TAIL_ROWS }
     }
 
-    /// A generator of its own for each `purpose`.
+    /// A random generator that depends only on the seed and on `purpose`, so that unrelated choices stay independent.
     pub fn rng(&self, purpose: &str) -> SmallRng {
         let salt = purpose.bytes().fold(0_u64, |salt, byte| salt.wrapping_mul(31).wrapping_add(byte.into()));
         SmallRng::seed_from_u64(self.seed ^ salt)
     }
 
-    /// One of the options. Calls with different purposes choose independently.
+    /// A random one of `options`. Calls with different purposes choose independently.
     pub fn choose<T: Copy>(&self, purpose: &str, options: &[T]) -> T {
         *options.choose(&mut self.rng(purpose)).unwrap()
     }
@@ -110,31 +112,32 @@ impl SizeCase {
     /// uneven pieces, then the tail in small pieces.
     pub fn chunk_lengths(&self, rows: usize, rng: &mut SmallRng) -> Vec<usize> {
         let head = rows.min(HEAD_ROWS);
-        let main = (rows - head).min(self.size);
+        let main = self.size.min(rows - head);
         let mut lengths = vec![head];
         if rng.random() {
             lengths.push(main);
         } else {
-            lengths.extend(uneven_pieces(main, rng));
+            lengths.extend(uneven_lengths(main, rng));
         }
-        lengths.extend(uneven_pieces(rows - head - main, rng));
+        lengths.extend(uneven_lengths(rows - head - main, rng));
         lengths.retain(|length| *length > 0);
         lengths
     }
 }
 
 /// A few lengths that add up to `rows`. Some are tiny, and some are exactly a threshold.
-fn uneven_pieces(rows: usize, rng: &mut SmallRng) -> Vec<usize> {
-    let mut pieces = Vec::new();
-    let mut left = rows;
-    while left > 0 {
+fn uneven_lengths(rows: usize, rng: &mut SmallRng) -> Vec<usize> {
+    let mut lengths = Vec::new();
+    let mut remaining = rows;
+    while remaining > 0 {
         let length = match rng.random_range(0..5) {
             0 => rng.random_range(1..4),
             1 => *THRESHOLDS.choose(rng).unwrap(),
             _ => rng.random_range(1..=rows.div_ceil(2)),
         };
-        pieces.push(length.min(left));
-        left -= length.min(left);
+        let length = length.min(remaining);
+        lengths.push(length);
+        remaining -= length;
     }
-    pieces
+    lengths
 }

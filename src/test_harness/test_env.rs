@@ -2,15 +2,15 @@
 
 /// The seed that `SAKIA_TEST_SEED` asks for, or `default`.
 pub fn seed(default: u64) -> u64 {
-    number("SAKIA_TEST_SEED", default)
+    number_from_env("SAKIA_TEST_SEED", default)
 }
 
 /// The number of rounds that `SAKIA_TEST_ROUNDS` asks for, or `default`.
 pub fn rounds(default: u64) -> u64 {
-    number("SAKIA_TEST_ROUNDS", default)
+    number_from_env("SAKIA_TEST_ROUNDS", default)
 }
 
-fn number(name: &str, default: u64) -> u64 {
-    let Ok(text) = std::env::var(name) else { return default };
-    text.parse().unwrap_or_else(|_| panic!("{name} is not a whole number"))
+fn number_from_env(variable: &str, default: u64) -> u64 {
+    let Ok(text) = std::env::var(variable) else { return default };
+    text.parse().unwrap_or_else(|_| panic!("{variable} is not a whole number"))
 }

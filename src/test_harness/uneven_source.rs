@@ -1,4 +1,4 @@
-//! A source for tests, whose splits and micro-batches have the lengths that the test gives.
+//! A source for tests, whose splits and micro-batches have the lengths that the test chooses.
 
 use std::sync::Arc;
 
@@ -14,9 +14,11 @@ use crate::connector::{
 use crate::state::StateSnapshot;
 use crate::time::{Millis, Watermark};
 
-/// Each batch is a split. As a Parquet table does, it tells a batch job the earliest time that is unread.
+/// A [`MemorySource`] that ends its micro-batches at chosen rows. As a Parquet table does, it also tells a batch job
+/// the earliest event time that is unread.
 #[derive(Debug)]
 pub struct UnevenSource {
+    /// Each of its batches is one split.
     pub splits: MemorySource,
     /// The number of rows before the end of each micro-batch, ascending.
     pub micro_batch_ends: Vec<usize>,
@@ -69,12 +71,14 @@ fn earliest_time(rows: &RecordBatch, column: usize) -> Watermark {
     earliest.map_or(Watermark::START, |millis| Watermark::from_ticks(millis, TimeUnit::Millisecond))
 }
 
+/// Where a split ends, and the earliest event time in it.
 struct SplitStatistics {
     /// The number of rows up to the split's end.
     end: usize,
     earliest: Watermark,
 }
 
+/// Wraps the reader of a [`MemorySource`], and replaces the row budget of each poll.
 struct UnevenReader {
     splits: Box<dyn SourceReader>,
     /// The number of rows that have been read.

@@ -1,18 +1,18 @@
-//! Types, operators and functions, on values that come from a file.
+//! Types, operators and functions, end to end. The values come from a file, so that nothing is computed at planning.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::command::{Folder, Ran};
 
-const TABLE: &str = "
+const CREATE_TABLE: &str = "
     SET 'table.local-time-zone' = 'Europe/Berlin';
     CREATE TABLE t (
       id INT, i INT, big BIGINT, x DOUBLE, d DECIMAL(10, 2), b BOOLEAN, s STRING, url STRING, doc STRING,
       ts TIMESTAMP(3), due DATE, xs ARRAY<INT>, m MAP<STRING, ARRAY<INT>>, r ROW<a INT, `b c` STRING>
     ) WITH ('connector' = 'filesystem', 'path' = 't.json', 'format' = 'json');";
 
-/// Over one row of values and one of nulls.
-fn run(query: &str) -> Ran {
+/// Runs `query` over the table `t`, which has one row of values and one of nulls.
+fn run_query(query: &str) -> Ran {
     let values = json!({
         "id": 1, "i": -7, "big": 9_000_000_000_i64, "x": 1.005, "d": 20.25, "b": true, "s": "né/b//dé",
         "url": "https://ann@example.com:80/a/longer-folder-name?k=1&channel_id=42#top",
@@ -20,31 +20,48 @@ fn run(query: &str) -> Ran {
         "xs": [3, 1, null, 3], "m": {"k": [5]}, "r": {"a": 1, "b c": null},
     });
     let folder = Folder::new();
-    folder
-        .write("t.json", format!("{values}\n{{\"id\": 2}}\n"))
-        .run(&format!("{TABLE} {query}"), &["--format", "json"])
+    let lines = format!("{values}\n{}\n", json!({"id": 2}));
+    folder.write("t.json", lines).run(&format!("{CREATE_TABLE} {query}"), &["--format", "json"])
 }
 
-/// Each line is an expression, `=>`, and its text on the row of values. After `|` comes that on the row of nulls,
-/// unless it is null.
+/// An expression, and its results cast to strings.
+struct ExpressionCase<'a> {
+    expression: &'a str,
+    /// On the row of values, and on the row of nulls.
+    expected: [&'a str; 2],
+}
+
+impl<'a> ExpressionCase<'a> {
+    /// Parses `expression => result on values | result on nulls`. The last part may be left out if it is null.
+    fn parse(line: &'a str) -> Option<Self> {
+        let (expression, results) = line.trim().rsplit_once(" => ")?;
+        let (on_values, on_nulls) = results.split_once(" | ").unwrap_or((results, "null"));
+        Some(Self { expression, expected: [on_values, on_nulls] })
+    }
+}
+
+/// Checks the [`ExpressionCase`] on each of `lines`, all in one query, and reports every one that fails.
 #[track_caller]
-fn check(lines: &str) {
-    let cases: Vec<_> = lines.lines().filter_map(|line| line.trim().rsplit_once(" => ")).collect();
-    let columns =
-        cases.iter().enumerate().map(|(at, case)| format!("CAST({} AS STRING) || '' AS c{at}", case.0));
-    let rows = run(&format!("SELECT id, {} FROM t", columns.collect::<Vec<_>>().join(",\n"))).rows();
-    let text = |value: &Value| value.as_str().unwrap_or("null").to_owned();
-    let wrong = cases.iter().enumerate().filter_map(|(at, (expr, expected))| {
-        let expected = expected.split_once(" | ").unwrap_or((expected, "null"));
-        let found = (text(&rows[0][format!("c{at}")]), text(&rows[1][format!("c{at}")]));
-        ((&*found.0, &*found.1) != expected).then(|| format!("{expr} gives {found:?}, not {expected:?}"))
-    });
-    assert_eq!(wrong.collect::<Vec<_>>().join("\n"), "");
+fn check_expressions(lines: &str) {
+    let cases: Vec<_> = lines.lines().filter_map(ExpressionCase::parse).collect();
+    let mut columns = Vec::new();
+    for (position, case) in cases.iter().enumerate() {
+        columns.push(format!("CAST({} AS STRING) || '' AS c{position}", case.expression));
+    }
+    let rows = run_query(&format!("SELECT id, {} FROM t", columns.join(",\n"))).rows();
+    let mut failures = Vec::new();
+    for (position, ExpressionCase { expression, expected }) in cases.iter().enumerate() {
+        let actual = [&rows[0], &rows[1]].map(|row| row[format!("c{position}")].as_str().unwrap_or("null"));
+        if actual != *expected {
+            failures.push(format!("{expression} is {actual:?}, not {expected:?}"));
+        }
+    }
+    assert_eq!(failures.join("\n"), "");
 }
 
 #[test]
-fn numbers() {
-    check(
+fn arithmetic_and_comparisons_of_numbers() {
+    check_expressions(
         "i / 2 => -3
          i % 3 => -1
          MOD(big, 7) => 5
@@ -81,8 +98,8 @@ fn numbers() {
 }
 
 #[test]
-fn casts() {
-    check(
+fn casts_between_types() {
+    check_expressions(
         "CAST(big AS INT) => 410065408
          CAST(x AS DECIMAL(3, 2)) => 1.01
          CAST(d AS DECIMAL(2, 1)) => null
@@ -103,8 +120,8 @@ fn casts() {
 }
 
 #[test]
-fn text() {
-    check(
+fn string_functions() {
+    check_expressions(
         r"CHAR_LENGTH(s) => 8
           LENGTH(s) => 8
           UPPER(s) => NÉ/B//DÉ
@@ -140,8 +157,8 @@ fn text() {
 }
 
 #[test]
-fn times() {
-    check(
+fn time_functions_and_intervals() {
+    check_expressions(
         "ts - INTERVAL '1' SECOND => 2024-01-31 23:30:04.250
          ts + INTERVAL '1-01' YEAR TO MONTH => 2025-02-28 23:30:05.250
          ts + i * INTERVAL '1' HOUR => 2024-01-31 16:30:05.250
@@ -171,8 +188,8 @@ fn times() {
 }
 
 #[test]
-fn collections_and_json() {
-    check(
+fn collection_and_json_functions() {
+    check_expressions(
         r#"xs[i + 9] => 1
            m['k'][1] => 5
            m[s] => null
@@ -205,7 +222,7 @@ fn collections_and_json() {
 fn a_union_has_its_types_before_anything_is_computed_on_it() {
     let query = "SELECT CAST(CASE WHEN v > 0 THEN v ELSE CAST(0 AS BIGINT) END + 0.5 AS STRING) AS w
                  FROM (SELECT id AS v FROM t WHERE b UNION ALL SELECT d FROM t WHERE b)";
-    assert_eq!(run(query).rows(), [json!({"w": "1.50"}), json!({"w": "20.75"})]);
+    assert_eq!(run_query(query).rows(), [json!({"w": "1.50"}), json!({"w": "20.75"})]);
 }
 
 #[test]
@@ -216,12 +233,12 @@ fn aggregates_keep_their_types() {
                    CAST(COLLECT(id / 3) AS STRING) AS bag
                  FROM t GROUP BY id / 3";
     let expected = json!({"mean": 1, "exact": 1.5, "fixed": "20.250000", "once": 0, "spread": 4, "texts": 1, "tail": -7, "bag": "{0=2}"});
-    assert_eq!(run(&format!("SET 'execution.runtime-mode' = 'batch'; {query}")).rows(), [expected]);
+    assert_eq!(run_query(&format!("SET 'execution.runtime-mode' = 'batch'; {query}")).rows(), [expected]);
 }
 
 #[test]
 fn mistakes_are_refused_at_planning() {
-    for (expr, words) in [
+    for (expr, message) in [
         ("SPLIT_INDEX(s, '/')", "SPLIT_INDEX takes 3 arguments, not 2"),
         ("HOUR(i)", "HOUR takes a timestamp, date or time as argument 1, not INT"),
         ("CAST(big AS TIMESTAMP(3))", "TO_TIMESTAMP_LTZ"),
@@ -233,26 +250,26 @@ fn mistakes_are_refused_at_planning() {
         ("i = ts", "cannot apply = to INT and TIMESTAMP(3)"),
         ("SUM(s)", "SUM takes a number, not STRING"),
     ] {
-        run(&format!("SELECT {expr} FROM t")).fails(2, &[words]);
+        run_query(&format!("SELECT {expr} FROM t")).fails(2, &[message]);
     }
 }
 
 #[test]
 fn bad_values_stop_the_job() {
-    for (expr, words) in [
+    for (expr, message) in [
         ("CAST(s AS INT)", "cannot cast \"né/b//dé\" to INT"),
         ("d / (i + 7)", "division by zero"),
         ("i % (i + 7)", "division by zero"),
         ("REPEAT(s, big)", "longer than 64 MiB"),
         ("SUM(id + 2000000000)", "does not fit INT"),
     ] {
-        run(&format!("SELECT {expr} FROM t")).fails(1, &[words]);
+        run_query(&format!("SELECT {expr} FROM t")).fails(1, &[message]);
     }
 }
 
 #[test]
-fn formats_hashes_and_type_names() {
-    check(
+fn printf_sha1_and_typeof() {
+    check_expressions(
         "PRINTF('%s has %d, 100%%', s, i) => né/b//dé has -7, 100% | null has null, 100%
          PRINTF('[%-4.2S][%5s][%05d][%+d]', 'né/b', b, i, id) => [NÉ  ][ true][-0007][+1] | [NÉ  ][ null][ null][+2]
          PRINTF('%2$,d %1$x %1$X %3$o', i, big, 8) => 9,000,000,000 fffffff9 FFFFFFF9 10 | null null NULL 10
@@ -266,7 +283,7 @@ fn formats_hashes_and_type_names() {
          TYPEOF(d * i) => DECIMAL(21, 2) | DECIMAL(21, 2)
          TYPEOF(m) => MAP<STRING, ARRAY<INT>> | MAP<STRING, ARRAY<INT>>",
     );
-    run("SELECT PRINTF('%d', s) FROM t").fails(2, &["PRINTF cannot print STRING with %d"]);
-    run("SELECT PRINTF('%s %s', s) FROM t").fails(2, &["no argument for %s"]);
-    run("SELECT PRINTF(s || '%tY', ts) FROM t").fails(1, &["does not support %t"]);
+    run_query("SELECT PRINTF('%d', s) FROM t").fails(2, &["PRINTF cannot print STRING with %d"]);
+    run_query("SELECT PRINTF('%s %s', s) FROM t").fails(2, &["no argument for %s"]);
+    run_query("SELECT PRINTF(s || '%tY', ts) FROM t").fails(1, &["does not support %t"]);
 }

@@ -73,12 +73,12 @@ fn parse_number(digits: &str) -> Option<usize> {
 }
 
 /// A formatted value before padding. Zeros go between the sign and the body.
-struct SignedText {
+struct UnpaddedValue {
     sign: &'static str,
     body: String,
 }
 
-impl SignedText {
+impl UnpaddedValue {
     fn unsigned(body: String) -> Self {
         Self { sign: "", body }
     }
@@ -127,7 +127,7 @@ impl<'a> FormatSpecifier<'a> {
     fn write(&self, value: Option<&str>, arg_type: &DataType, out: &mut String) {
         let text = value.unwrap_or("null");
         let finite_number = text.parse::<f64>().ok().filter(|number| number.is_finite());
-        let SignedText { sign, mut body } = self.convert(text, finite_number, arg_type);
+        let UnpaddedValue { sign, mut body } = self.convert(text, finite_number, arg_type);
         if self.conversion.is_uppercase() {
             body = body.to_uppercase();
         }
@@ -146,24 +146,24 @@ impl<'a> FormatSpecifier<'a> {
     }
 
     /// Applies the conversion to a value that is spelt `text`. `finite_number` is that value, if it is one.
-    fn convert(&self, text: &str, finite_number: Option<f64>, arg_type: &DataType) -> SignedText {
+    fn convert(&self, text: &str, finite_number: Option<f64>, arg_type: &DataType) -> UnpaddedValue {
         let decimals = self.precision.unwrap_or(DEFAULT_DECIMALS);
         match (self.conversion, finite_number) {
             ('s' | 'S', _) => {
                 let text = if *arg_type == DataType::Boolean { text.to_lowercase() } else { text.to_owned() };
-                SignedText::unsigned(text.chars().take(self.precision.unwrap_or(usize::MAX)).collect())
+                UnpaddedValue::unsigned(text.chars().take(self.precision.unwrap_or(usize::MAX)).collect())
             }
-            (_, None) => SignedText::unsigned(text.to_owned()),
+            (_, None) => UnpaddedValue::unsigned(text.to_owned()),
             ('d', _) => self.convert_decimal(text, 0),
             ('f', Some(number)) if text.contains('E') => self.convert_decimal(&number.to_string(), decimals),
             ('f', _) => self.convert_decimal(text, decimals),
-            ('o', _) => SignedText::unsigned(format!("{:o}", twos_complement(text, arg_type))),
-            _ => SignedText::unsigned(format!("{:x}", twos_complement(text, arg_type))),
+            ('o', _) => UnpaddedValue::unsigned(format!("{:o}", twos_complement(text, arg_type))),
+            _ => UnpaddedValue::unsigned(format!("{:x}", twos_complement(text, arg_type))),
         }
     }
 
     /// Formats a decimal number that has no exponent, rounded half up to `decimals` places.
-    fn convert_decimal(&self, number: &str, decimals: usize) -> SignedText {
+    fn convert_decimal(&self, number: &str, decimals: usize) -> UnpaddedValue {
         let sign = if number.starts_with('-') {
             "-"
         } else if self.flags.contains('+') {
@@ -185,7 +185,7 @@ impl<'a> FormatSpecifier<'a> {
             }
             body.push(digit.into());
         }
-        SignedText { sign, body }
+        UnpaddedValue { sign, body }
     }
 }
 
