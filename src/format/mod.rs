@@ -1,6 +1,6 @@
 //! Formats: how rows are decoded from the bytes of files and messages, and encoded into them.
 //!
-//! A connector finds a [`Format`] in the [`registry`], and uses it only through the traits of [`interface`].
+//! A connector finds a format in the [`registry`], and uses it only through the trait [`interface::Format`].
 //! Each format has a folder, which holds both its reading and its writing. The formats that are lines of text
 //! share the code in [`text`].
 
@@ -14,7 +14,6 @@ mod file_encoding;
 mod input_stream;
 mod interface;
 mod json;
-mod legacy;
 mod line_encoder;
 mod message;
 mod panics;
@@ -32,7 +31,7 @@ mod warnings;
 
 pub use block::{
     BlockDecoder, BlockFormat, BlockReader, BlockSpan, FileDecoder, FileDecoderSpec, INFERRED_OPTION,
-    RecordBlock, RecordOffset, SchemaInference,
+    RecordBlock, RecordOffset,
 };
 pub use compression::FileCompression;
 pub use convert::convert_column;
@@ -41,9 +40,8 @@ pub use decoded::{BadRecord, DecodedRows};
 pub use display::{display_strings, json_objects, unquoted_writer};
 pub use file_encoding::{FileEncoder, FileEncoding, RandomAccessFile};
 pub use input_stream::InputStream;
-pub use interface::{FileAccess, Format, FormatRef};
+pub use interface::{FileAccess, FormatRef};
 pub use json::{DEBEZIUM_JSON, JSON};
-pub use legacy::{FormatKind, read, write};
 pub use line_encoder::LineEncoder;
 pub use message::{DecodedMessages, EncodedMessages, MessageDecoder, MessageEncoder, MessageFormat};
 pub use panics::{catch_panic, is_panic_expected};
@@ -57,3 +55,8 @@ pub use statistics::FileStatistics;
 pub use text::read::column::parse_column;
 pub use text::read::inferred_type::InferredType;
 pub use warnings::FormatWarnings;
+
+/// The former path of two functions.
+pub mod write {
+    pub use super::display::{display_strings, json_objects};
+}

@@ -3,7 +3,7 @@
 use super::interface::FormatRef;
 use crate::{Result, options};
 
-/// Every format. A new format is a folder that implements [`Format`](super::Format), and one line here.
+/// Every format. A new format is a folder that implements [`Format`](super::interface::Format), and one line here.
 const FORMATS: &[FormatRef] = &[
     // Error messages list the formats in this order.
     super::parquet::PARQUET,
