@@ -243,7 +243,7 @@ impl From<DataFusionError> for Error {
                 Self::invalid(message).with_source(error)
             }
             DataFusionError::SchemaError(ref inner, _) => Self::invalid(inner.to_string()).with_source(error),
-            DataFusionError::Internal(_) => {
+            DataFusionError::Internal(ref message) if !reports_unsupported_input(message) => {
                 let mut converted = Self::internal(error.message());
                 converted.0.is_datafusion_internal = true;
                 converted.with_source(error)
@@ -261,6 +261,13 @@ impl From<ArrowError> for Error {
             _ => Self::failed(error.to_string()).with_source(error),
         }
     }
+}
+
+/// Whether an internal error of DataFusion's only says that it cannot handle a type or an operation, as for `MAX` of a
+/// map. That comes up when the first rows arrive, and is a mistake in the query and no bug.
+fn reports_unsupported_input(message: &str) -> bool {
+    let message = message.to_lowercase();
+    ["not implemented", "not supported", "unsupported"].iter().any(|phrase| message.contains(phrase))
 }
 
 /// Unwraps an error that passed through DataFusion or Arrow. One of this crate's comes out unchanged.
@@ -363,6 +370,12 @@ mod tests {
         assert_eq!(while_planning.kind(), ErrorKind::Invalid);
         assert!(!while_planning.to_string().contains(REPORT_BUG_HELP));
         assert_eq!(datafusion_internal().blame_user().kind(), ErrorKind::Failed);
+    }
+
+    #[test]
+    fn a_type_that_datafusion_cannot_handle_is_no_bug() {
+        let error = DataFusionError::Internal("Min/Max accumulator not implemented for type Map".into());
+        assert_eq!(Error::from(error).kind(), ErrorKind::Failed);
     }
 
     #[test]

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::counters::Counters;
-use super::metrics::{JobStatus, MetricsDelta, Report, SourceStatus, StepStatus, WorkerStatus};
+use super::metrics::{
+    CheckpointTiming, JobStatus, MetricsDelta, RecentReject, Report, SourceStatus, StepStatus, WorkerStatus,
+};
 use super::rejects::{EXAMPLES_PER_REASON, RejectLog, RejectedRow};
 use crate::plan::{Plan, StepKind};
 use crate::time::{Millis, Watermark};
@@ -48,7 +50,7 @@ struct JobMetrics {
     /// The first few rejected rows of each reason.
     reject_examples: Vec<RejectedRow>,
     /// The latest rejected rows, newest first.
-    recent_rejects: VecDeque<(Millis, RejectedRow)>,
+    recent_rejects: VecDeque<RecentReject>,
     /// The warnings of sources that were already shown. Each process that opens a file raises the same ones.
     shown_warnings: HashSet<String>,
 }
@@ -92,8 +94,12 @@ impl JobHandle {
         self.0.metrics.lock().reject_examples.iter().map(RejectedRow::summary).collect()
     }
 
-    /// Some of the latest late, unreadable and evicted rows, newest first, each with the time that it was recorded.
     pub fn recent_rejects(&self) -> VecDeque<(Millis, RejectedRow)> {
+        self.recent_rejected_rows().into_iter().map(|reject| (reject.recorded_at, reject.row)).collect()
+    }
+
+    /// Some of the latest late, unreadable and evicted rows, newest first.
+    pub fn recent_rejected_rows(&self) -> VecDeque<RecentReject> {
         self.0.metrics.lock().recent_rejects.clone()
     }
 
@@ -130,6 +136,7 @@ impl JobHandle {
             sources: Vec::new(),
             workers: worker_urls.iter().map(new_worker).collect(),
             checkpoints: VecDeque::new(),
+            recent_checkpoints: VecDeque::new(),
         };
         let mut metrics = self.0.metrics.lock();
         // After a rollback the plan is the same, and its steps go on counting the work that they do.
@@ -138,6 +145,7 @@ impl JobHandle {
         {
             status.steps = previous.steps;
             status.checkpoints = previous.checkpoints;
+            status.recent_checkpoints = previous.recent_checkpoints;
         }
         metrics.status = Some(status);
     }
@@ -191,6 +199,8 @@ impl JobHandle {
         if let Some(status) = &mut metrics.status {
             status.checkpoints.push_front((taken_at, commit_duration));
             status.checkpoints.truncate(MAX_RECENT_CHECKPOINTS);
+            status.recent_checkpoints.push_front(CheckpointTiming { taken_at, commit_duration });
+            status.recent_checkpoints.truncate(MAX_RECENT_CHECKPOINTS);
         }
     }
 
@@ -244,7 +254,8 @@ impl JobMetrics {
         }
         let first_recent = rejects.rows.len().saturating_sub(MAX_RECENT_REJECTS);
         for row in &rejects.rows[first_recent..] {
-            self.recent_rejects.push_front((Millis::wall_clock(), row.truncated()));
+            self.recent_rejects
+                .push_front(RecentReject { recorded_at: Millis::wall_clock(), row: row.truncated() });
         }
         self.recent_rejects.truncate(MAX_RECENT_REJECTS);
     }

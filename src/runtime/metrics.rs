@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::rejects::RejectLog;
+use super::rejects::{RejectLog, RejectedRow};
 use crate::connector::InputStatus;
 use crate::plan::{Plan, StepId};
 use crate::time::{Millis, Watermark};
@@ -49,8 +49,23 @@ pub struct JobStatus {
     pub steps: Vec<StepStatus>,
     pub sources: Vec<SourceStatus>,
     pub workers: Vec<WorkerStatus>,
-    /// The latest few checkpoints, newest first.
     pub checkpoints: VecDeque<(Millis, Duration)>,
+    /// The latest few checkpoints, newest first.
+    pub recent_checkpoints: VecDeque<CheckpointTiming>,
+}
+
+/// When a committed checkpoint was taken, and how long its commit took.
+#[derive(Clone, Copy, Debug)]
+pub struct CheckpointTiming {
+    pub taken_at: Millis,
+    pub commit_duration: Duration,
+}
+
+/// A late, unreadable or evicted row, and the wall-clock time at which the driver learnt of it.
+#[derive(Clone, Debug)]
+pub struct RecentReject {
+    pub recorded_at: Millis,
+    pub row: RejectedRow,
 }
 
 /// What a step has done, summed over its partitions, and where it stands.

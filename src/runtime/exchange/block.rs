@@ -37,11 +37,11 @@ pub struct BlockDestination {
 /// A chunk that is bound for one partition of a later stage.
 pub struct ShuffleBlock {
     pub destination: BlockDestination,
-    contents: BlockContents,
+    contents: BlockStorage,
 }
 
 /// Where a block's rows are.
-enum BlockContents {
+enum BlockStorage {
     InMemory(Chunk),
     /// The sender was over its memory budget. The chunk's batch is empty, and its rows are in the run.
     Spilled {
@@ -72,29 +72,29 @@ pub struct BlockHeader {
 
 impl ShuffleBlock {
     pub fn new(destination: BlockDestination, chunk: Chunk) -> Self {
-        Self { destination, contents: BlockContents::InMemory(chunk) }
+        Self { destination, contents: BlockStorage::InMemory(chunk) }
     }
 
     /// A block that another process has sent in `body`.
     pub fn received(header: BlockHeader, body: Arc<MessageBody>) -> Self {
-        Self { destination: header.destination, contents: BlockContents::Encoded { header, body } }
+        Self { destination: header.destination, contents: BlockStorage::Encoded { header, body } }
     }
 
     pub fn into_chunk(self) -> Result<Chunk> {
         match self.contents {
-            BlockContents::InMemory(chunk) => Ok(chunk),
-            BlockContents::Spilled { chunk, batch } => Ok(Chunk { batch: batch.read_all()?, ..chunk }),
-            BlockContents::Encoded { header, body } => decode(header, &body),
+            BlockStorage::InMemory(chunk) => Ok(chunk),
+            BlockStorage::Spilled { chunk, batch } => Ok(Chunk { batch: batch.read_all()?, ..chunk }),
+            BlockStorage::Encoded { header, body } => decode(header, &body),
         }
     }
 
     /// Moves the block's columns to disk. Its row kinds, watermarks and lineage stay in memory.
     pub fn spill(&mut self, disk: &SpillDisk) -> Result<()> {
-        if let BlockContents::InMemory(chunk) = &self.contents {
+        if let BlockStorage::InMemory(chunk) = &self.contents {
             let mut batch = Run::uncompacted(chunk.batch.clone());
             batch.spill(disk)?;
             let chunk = Chunk { batch: RecordBatch::new_empty(chunk.batch.schema()), ..chunk.clone() };
-            self.contents = BlockContents::Spilled { chunk, batch };
+            self.contents = BlockStorage::Spilled { chunk, batch };
         }
         Ok(())
     }
