@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 
-use super::split_rows::{NumberedRows, cut_into_chunks};
+use super::split_rows::{NumberedRowPositions, cut_into_chunks};
 use super::{
     DecodedRows, InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector,
     SourceReader, SourceSplit,
@@ -127,7 +127,7 @@ impl SourceSplit for MemorySplit {
     fn decode(self: Box<Self>) -> Result<DecodedRows> {
         Ok(DecodedRows {
             chunks: cut_into_chunks(&self.rows),
-            positions: Arc::new(NumberedRows { rows_before: self.rows_before as u64 }),
+            positions: Arc::new(NumberedRowPositions { rows_before: self.rows_before as u64 }),
             bad_records: Vec::new(),
         })
     }

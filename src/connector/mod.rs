@@ -24,9 +24,9 @@ pub use memory::MemorySource;
 pub use print::{PrintStyle, stdout_sink};
 pub use registry::{check_options, infer_schema, sink, source};
 pub use rejects::rejects_sink;
-#[allow(unused_imports)]
-pub use sink::BarrierKind;
-pub use sink::{Barrier, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution};
+pub use sink::{
+    Barrier, BarrierKind, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution,
+};
 pub use source::{
     InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector, SourceReader,
     SourceSplit, SplitDescriptor, SplitDeserializer,

@@ -45,7 +45,8 @@ pub trait SinkConnector: Debug + Send + Sync {
         false
     }
 
-    /// Whether the sink calls code that the user wrote. A panic is then the user's failure, and not a bug in the engine.
+    /// Whether the sink calls code that the user wrote. A panic is then the user's failure, and not a bug in the
+    /// engine.
     fn runs_user_code(&self) -> bool {
         false
     }
@@ -91,15 +92,15 @@ pub struct SinkAttempt {
 pub struct Barrier {
     /// The processing time.
     pub now: Millis,
-    /// The process ends after the barrier, so everything must be published, whatever the rolling policy.
-    pub last: bool,
-    /// The barrier is the last because the sink has all its rows, and not because the job was stopped.
-    pub finished: bool,
+    /// The number of the checkpoint that this barrier is for. `None` if the job takes no checkpoints.
+    ///
+    /// A sink that commits to a log, as a table format does, can record the number there to recognize its own commit.
+    pub checkpoint: Option<u64>,
+    kind: BarrierKind,
 }
 
 /// Why a [`Barrier`] is taken, and so whether more rows follow it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(dead_code)]
 pub enum BarrierKind {
     /// The job goes on.
     Periodic,
@@ -109,20 +110,19 @@ pub enum BarrierKind {
     EndOfInput,
 }
 
-#[allow(dead_code)]
 impl Barrier {
-    pub fn new(now: Millis, _checkpoint: Option<u64>, kind: BarrierKind) -> Self {
-        Self { now, last: kind != BarrierKind::Periodic, finished: kind == BarrierKind::EndOfInput }
+    pub fn new(now: Millis, checkpoint: Option<u64>, kind: BarrierKind) -> Self {
+        Self { now, checkpoint, kind }
     }
 
     /// Whether the process ends after this barrier, so that everything must be published whatever the rolling policy.
     pub fn is_last(self) -> bool {
-        self.last
+        self.kind != BarrierKind::Periodic
     }
 
     /// Whether the sink has all its rows, so that no later attempt writes more.
     pub fn is_end_of_input(self) -> bool {
-        self.finished
+        self.kind == BarrierKind::EndOfInput
     }
 }
 

@@ -60,7 +60,8 @@ pub trait SourceConnector: Debug + Send + Sync {
         true
     }
 
-    /// Whether the source calls code that the user wrote. A panic is then the user's failure, and not a bug in the engine.
+    /// Whether the source calls code that the user wrote. A panic is then the user's failure, and not a bug in the
+    /// engine.
     fn runs_user_code(&self) -> bool {
         false
     }

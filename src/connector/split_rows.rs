@@ -10,12 +10,12 @@ pub fn cut_into_chunks(rows: &Chunk) -> Vec<Chunk> {
 
 /// The positions of a split whose rows have no file or offset. Messages show them as `row 7`, counted from 1.
 #[derive(Debug)]
-pub struct NumberedRows {
+pub struct NumberedRowPositions {
     /// The number of the source's rows before the split.
     pub rows_before: u64,
 }
 
-impl RowPositions for NumberedRows {
+impl RowPositions for NumberedRowPositions {
     fn describe(&self, row: usize) -> String {
         format!("row {}", self.rows_before + row as u64 + 1)
     }

@@ -1,21 +1,24 @@
-//! What jobs write: files in each format, partitions, overwriting, and the standard output.
+//! Tests of what the binary writes: files in each format, partitions, overwriting, and the standard output.
 
 use std::fs;
 
 use crate::command::Folder;
 
-const AWKWARD: &str = "
+/// Declares the table `src`, whose types are the hardest to write and read back.
+const AWKWARD_TABLE: &str = "
     CREATE TABLE src (id INT, s STRING, d DECIMAL(24, 4), f DOUBLE, t TIMESTAMP(6), z TIMESTAMP_LTZ(3), b BYTES,
                       a ARRAY<INT>, r ROW<x STRING, y DATE>)
     WITH ('path' = 'in.json');";
 
+/// The rows of `src`: quotes, extreme numbers, both sides of a clock change, and nulls.
 const AWKWARD_ROWS: &str = r#"
 {"id":1,"s":"a,\"b\"\n;é","d":-12345678901234567890.0001,"f":"NaN","t":"1969-12-31 23:59:59.000001","z":"2024-11-03 05:30:00Z","b":"AP8=","a":[1,null],"r":{"x":"p","y":"2024-02-29"}}
 {"id":2,"s":"","d":0,"f":1e300,"z":"2024-11-03 06:30:00Z"}
 {"id":3}
 "#;
 
-fn names(folder: &Folder, path: &str) -> Vec<String> {
+/// The names of the entries of the folder at `path`, in alphabetical order.
+fn entry_names(folder: &Folder, path: &str) -> Vec<String> {
     let entries = fs::read_dir(folder.path(path)).unwrap();
     let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
@@ -24,11 +27,11 @@ fn names(folder: &Folder, path: &str) -> Vec<String> {
 
 #[test]
 fn every_format_reads_back_what_it_wrote() {
-    let zone = ["--set", "table.local-time-zone=America/New_York"];
+    let zone_args = ["--set", "table.local-time-zone=America/New_York"];
     let select = "SELECT *, to_unixtime(z) AS instant FROM";
     let folder = Folder::new();
     folder.write("in.json", AWKWARD_ROWS);
-    let expected = folder.run(&format!("{AWKWARD} {select} src"), &zone);
+    let expected = folder.run(&format!("{AWKWARD_TABLE} {select} src"), &zone_args);
     assert_eq!(expected.lines().len(), 3);
     for (extension, options) in [
         ("parquet", "'format' = 'parquet', 'parquet.compression' = 'zstd'"),
@@ -41,10 +44,12 @@ fn every_format_reads_back_what_it_wrote() {
         let table = format!(
             "CREATE TABLE o WITH ('path' = '{extension}-out', {options}) LIKE src (EXCLUDING OPTIONS)"
         );
-        let ran =
-            folder.run(&format!("{AWKWARD} {table}; INSERT INTO o SELECT * FROM src; {select} o"), &zone);
-        assert_eq!(ran.lines(), expected.lines(), "{extension}");
-        let names = names(&folder, &format!("{extension}-out"));
+        let output = folder.run(
+            &format!("{AWKWARD_TABLE} {table}; INSERT INTO o SELECT * FROM src; {select} o"),
+            &zone_args,
+        );
+        assert_eq!(output.lines(), expected.lines(), "{extension}");
+        let names = entry_names(&folder, &format!("{extension}-out"));
         assert!(names.iter().all(|name| name.starts_with("part-") && name.ends_with(extension)), "{names:?}");
     }
 }
@@ -61,7 +66,7 @@ fn overwriting_keeps_the_partitions_that_it_does_not_write() {
         folder.run(sql, &[]).lines(),
         [r#"{"k":"","v":3}"#, r#"{"k":"../a","v":1}"#, r#"{"k":"b","v":4}"#]
     );
-    assert_eq!(names(&folder, "out"), ["k=", "k=..%2Fa", "k=b"]);
+    assert_eq!(entry_names(&folder, "out"), ["k=", "k=..%2Fa", "k=b"]);
 }
 
 #[test]
@@ -86,7 +91,7 @@ fn a_failed_job_leaves_no_output() {
 }
 
 #[test]
-fn a_sink_that_cannot_work_is_refused_by_name() {
+fn a_sink_that_cannot_work_is_refused_with_the_reason() {
     let folder = Folder::new();
     folder.write("taken", "mine");
     let insert = |options: &str| {
@@ -96,7 +101,7 @@ fn a_sink_that_cannot_work_is_refused_by_name() {
         .fails(2, &["snapy", "snappy"]);
     insert("'path' = 'out/*.csv'").fails(2, &["glob"]);
     insert("'path' = 'taken', 'format' = 'csv'").fails(1, &["taken", "is a file"]);
-    assert_eq!(names(&folder, ""), ["taken"]);
+    assert_eq!(entry_names(&folder, ""), ["taken"]);
 }
 
 #[test]

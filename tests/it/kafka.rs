@@ -1,4 +1,4 @@
-//! Kafka jobs in the real binary, against librdkafka's mock brokers on loopback.
+//! Tests of Kafka jobs in the real binary, against librdkafka's mock brokers on loopback.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
@@ -11,15 +11,15 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Produc
 
 use crate::command::Folder;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Has the topics `events`, of two partitions, and `out`, of one.
-struct Broker {
+/// A mock broker with the topics `events`, of two partitions, and `out`, of one.
+struct MockBroker {
     producer: BaseProducer,
     cluster: MockCluster<'static, DefaultProducerContext>,
 }
 
-impl Broker {
+impl MockBroker {
     fn new() -> Self {
         let cluster = MockCluster::new(1).unwrap();
         cluster.create_topic("events", 2, 1).unwrap();
@@ -29,26 +29,28 @@ impl Broker {
         Self { producer, cluster }
     }
 
-    /// An event at each of these seconds.
-    fn send(&self, partition: i32, seconds: impl IntoIterator<Item = u32>) {
+    /// Sends to the topic `events` an event at each of these seconds, whose `n` is that second.
+    fn send_events(&self, partition: i32, seconds: impl IntoIterator<Item = u32>) {
         for n in seconds {
             let event = format!(r#"{{"n":{n},"ts":"2024-01-01 00:{:02}:{:02}"}}"#, n / 60, n % 60);
             self.producer
                 .send(BaseRecord::<(), _>::to("events").partition(partition).payload(&event))
                 .unwrap();
         }
-        self.producer.flush(PATIENCE).unwrap();
+        self.producer.flush(TIMEOUT).unwrap();
     }
 
-    fn table(&self, name: &str, columns: &str, options: &str) -> String {
+    /// The `CREATE TABLE` statement for a table on this broker.
+    fn create_table(&self, name: &str, columns: &str, options: &str) -> String {
         let servers = self.cluster.bootstrap_servers();
         format!(
             "CREATE TABLE {name} ({columns}) WITH ('properties.bootstrap.servers' = '{servers}', {options});"
         )
     }
 
-    fn events(&self) -> String {
-        self.table(
+    /// The `CREATE TABLE` statement for the topic `events`, with a watermark.
+    fn create_events_table(&self) -> String {
+        self.create_table(
             "events",
             "n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts",
             "'connector' = 'kafka', 'topic' = 'events', 'format' = 'json', 'scan.startup.mode' = 'earliest-offset'",
@@ -56,92 +58,118 @@ impl Broker {
     }
 }
 
-const SUMS: &str = "SELECT SUM(n) AS total FROM TABLE(TUMBLE(TABLE events, DESCRIPTOR(ts), INTERVAL '10' SECOND)) \
+/// Sums `n` over tumbling windows of ten seconds.
+const WINDOW_SUMS: &str = "SELECT SUM(n) AS total FROM TABLE(TUMBLE(TABLE events, DESCRIPTOR(ts), INTERVAL '10' SECOND)) \
                     GROUP BY window_start, window_end";
 
-/// A job that runs until it is dropped, which is a `kill -9`.
-struct Running(Child, Receiver<String>);
+/// A `sakia run` process whose output is read line by line. Dropping it kills the process, as `kill -9` does.
+struct BackgroundJob {
+    process: Child,
+    lines: Receiver<String>,
+}
 
-impl Running {
+impl BackgroundJob {
     fn start(folder: &Folder, sql: &str, args: &[&str]) -> Self {
-        let mut child =
+        let mut process =
             folder.command(&["run", "-e", sql]).args(args).stdout(Stdio::piped()).spawn().unwrap();
-        let (output, (sender, lines)) = (BufReader::new(child.stdout.take().unwrap()), mpsc::channel());
+        let stdout = BufReader::new(process.stdout.take().unwrap());
+        let (sender, lines) = mpsc::channel();
         std::thread::spawn(move || {
-            output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+            for line in stdout.lines().map_while(Result::ok) {
+                if sender.send(line).is_err() {
+                    break;
+                }
+            }
         });
-        Self(child, lines)
+        Self { process, lines }
     }
 
-    fn line(&self) -> String {
-        self.1.recv_timeout(PATIENCE).unwrap()
+    /// Waits for the next line of the standard output.
+    fn next_line(&self) -> String {
+        self.lines.recv_timeout(TIMEOUT).unwrap()
     }
 }
 
-impl Drop for Running {
+impl Drop for BackgroundJob {
     fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }
 
 #[test]
 fn each_partition_has_a_watermark_that_survives_a_resume() {
-    let (broker, folder) = (Broker::new(), Folder::new());
-    let sql = broker.events() + SUMS;
-    let once =
+    let broker = MockBroker::new();
+    let folder = Folder::new();
+    let sql = broker.create_events_table() + WINDOW_SUMS;
+    let run_once =
         |parallelism| folder.run(&sql, &["--once", "--checkpoint", "state", "--parallelism", parallelism]);
-    broker.send(0, [1, 12, 45]);
-    assert_eq!(once("1").lines(), [""; 0]);
-    let account = String::from_utf8(folder.command(&["inspect", "state"]).output().unwrap().stdout).unwrap();
-    for words in ["events-0  2024-01-01 00:00:45", "events-1  none yet", r#"{"events-0":3,"events-1":0}"#] {
-        assert!(account.contains(words), "{account}");
+    broker.send_events(0, [1, 12, 45]);
+    assert!(run_once("1").lines().is_empty());
+    let inspection =
+        String::from_utf8(folder.command(&["inspect", "state"]).output().unwrap().stdout).unwrap();
+    for expected in ["events-0  2024-01-01 00:00:45", "events-1  none yet", r#"{"events-0":3,"events-1":0}"#]
+    {
+        assert!(inspection.contains(expected), "{inspection}");
     }
-    broker.send(1, [2, 13]);
-    assert_eq!(once("3").lines(), [r#"{"total":3}"#]);
-    broker.send(0, [14]);
-    broker.send(1, [15, 30]);
-    assert_eq!(once("2").lines(), [r#"{"total":40}"#]);
+    broker.send_events(1, [2, 13]);
+    assert_eq!(run_once("3").lines(), [r#"{"total":3}"#]);
+    broker.send_events(0, [14]);
+    broker.send_events(1, [15, 30]);
+    assert_eq!(run_once("2").lines(), [r#"{"total":40}"#]);
 }
 
 #[cfg(feature = "cluster")]
 #[test]
 fn workers_share_the_messages_of_a_topic() {
-    let (broker, folder, workers) = (Broker::new(), Folder::new(), crate::workers::Workers::start(2));
+    let broker = MockBroker::new();
+    let folder = Folder::new();
+    let workers = crate::workers::Workers::start(2);
     let options =
         ["--once", "--checkpoint=state", "--set=sakia.micro-batch.max-rows=2", "-p2", &workers.option()];
-    broker.send(0, [1, 3, 12, 14, 45]);
-    broker.send(1, [2, 4, 13]);
-    assert_eq!(folder.run(&(broker.events() + SUMS), &options).lines(), [r#"{"total":10}"#]);
-    broker.send(1, [15, 30]);
-    assert_eq!(folder.run(&(broker.events() + SUMS), &options).lines(), [r#"{"total":54}"#]);
+    broker.send_events(0, [1, 3, 12, 14, 45]);
+    broker.send_events(1, [2, 4, 13]);
+    assert_eq!(
+        folder.run(&(broker.create_events_table() + WINDOW_SUMS), &options).lines(),
+        [r#"{"total":10}"#]
+    );
+    broker.send_events(1, [15, 30]);
+    assert_eq!(
+        folder.run(&(broker.create_events_table() + WINDOW_SUMS), &options).lines(),
+        [r#"{"total":54}"#]
+    );
 }
 
 #[test]
 fn an_idle_partition_stops_holding_windows_open() {
-    let (broker, folder) = (Broker::new(), Folder::new());
-    broker.send(0, [1, 2, 12]);
-    let job = Running::start(
+    let broker = MockBroker::new();
+    let folder = Folder::new();
+    broker.send_events(0, [1, 2, 12]);
+    let job = BackgroundJob::start(
         &folder,
-        &(broker.events() + SUMS),
+        &(broker.create_events_table() + WINDOW_SUMS),
         &["--set", "table.exec.source.idle-timeout=200ms"],
     );
-    assert_eq!(job.line(), r#"{"total":3}"#);
+    assert_eq!(job.next_line(), r#"{"total":3}"#);
 }
 
 #[test]
 fn a_killed_job_writes_each_window_once() {
-    let (broker, folder) = (Broker::new(), Folder::new());
+    let broker = MockBroker::new();
+    let folder = Folder::new();
     let sql = format!(
         "{} CREATE TABLE sums (total INT) WITH ('connector' = 'filesystem', 'path' = 'sums', 'format' = 'json');
          CREATE TABLE seen (total INT) WITH ('connector' = 'print');
-         EXECUTE STATEMENT SET BEGIN INSERT INTO sums {SUMS}; INSERT INTO seen {SUMS}; END;",
-        broker.events()
+         EXECUTE STATEMENT SET BEGIN INSERT INTO sums {WINDOW_SUMS}; INSERT INTO seen {WINDOW_SUMS}; END;",
+        broker.create_events_table()
     );
     let args = ["--checkpoint", "state", "--set", "execution.checkpointing.interval=10ms"];
     for round in 0..4 {
-        let job = Running::start(&folder, &sql, &args);
-        (0..2).for_each(|partition| broker.send(partition, round * 25..round * 25 + 25));
-        job.line();
+        let job = BackgroundJob::start(&folder, &sql, &args);
+        for partition in 0..2 {
+            broker.send_events(partition, round * 25..round * 25 + 25);
+        }
+        job.next_line();
         std::thread::sleep(Duration::from_millis(u64::from(round) * 15));
     }
     folder.run(&sql, &[&args[..], &["--once"]].concat()).lines();
@@ -152,8 +180,9 @@ fn a_killed_job_writes_each_window_once() {
 
 #[test]
 fn keys_headers_and_timestamps_make_the_round_trip() {
-    let (broker, folder) = (Broker::new(), Folder::new());
-    let table = broker.table(
+    let broker = MockBroker::new();
+    let folder = Folder::new();
+    let table = broker.create_table(
         "topic",
         "k_id INT, word STRING, sent TIMESTAMP(3) METADATA FROM 'timestamp', \
          headers MAP<STRING, STRING> METADATA, `offset` BIGINT METADATA VIRTUAL",
@@ -173,32 +202,39 @@ fn keys_headers_and_timestamps_make_the_round_trip() {
 
 #[test]
 fn windows_go_to_an_upsert_topic_under_their_key() {
-    let (broker, folder) = (Broker::new(), Folder::new());
-    (0..2).for_each(|partition| broker.send(partition, [1, 12, 25]));
-    let formats = "'topic' = 'out', 'key.format' = 'csv', 'value.format' = 'json'";
-    let latest = broker.table(
+    let broker = MockBroker::new();
+    let folder = Folder::new();
+    for partition in 0..2 {
+        broker.send_events(partition, [1, 12, 25]);
+    }
+    let topic_options = "'topic' = 'out', 'key.format' = 'csv', 'value.format' = 'json'";
+    let latest = broker.create_table(
         "latest",
         "id INT, total INT, PRIMARY KEY (id) NOT ENFORCED",
-        &format!("'connector' = 'upsert-kafka', {formats}"),
+        &format!("'connector' = 'upsert-kafka', {topic_options}"),
     );
-    let sql = format!("{} {latest} INSERT INTO latest SELECT 7, total FROM ({SUMS})", broker.events());
+    let sql = format!(
+        "{} {latest} INSERT INTO latest SELECT 7, total FROM ({WINDOW_SUMS})",
+        broker.create_events_table()
+    );
     folder.run(&sql, &["--once", "--checkpoint", "state"]).lines();
-    let log = broker.table(
+    let log = broker.create_table(
         "log",
         "k INT, total INT",
         &format!(
-            "'connector' = 'kafka', {formats}, 'key.fields' = 'k', 'value.fields-include' = 'EXCEPT_KEY', \
+            "'connector' = 'kafka', {topic_options}, 'key.fields' = 'k', 'value.fields-include' = 'EXCEPT_KEY', \
              'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset'"
         ),
     );
-    let ran = folder.run(&format!("{log} SELECT * FROM log; SELECT COUNT(*) AS n FROM log"), &[]);
-    assert_eq!(ran.lines(), [r#"{"k":7,"total":24}"#, r#"{"k":7,"total":2}"#, r#"{"n":2}"#]);
+    let output = folder.run(&format!("{log} SELECT * FROM log; SELECT COUNT(*) AS n FROM log"), &[]);
+    assert_eq!(output.lines(), [r#"{"k":7,"total":24}"#, r#"{"k":7,"total":2}"#, r#"{"n":2}"#]);
 }
 
 #[test]
 fn a_failed_login_does_not_show_the_password() {
-    let (broker, folder) = (Broker::new(), Folder::new());
-    let table = broker.table(
+    let broker = MockBroker::new();
+    let folder = Folder::new();
+    let table = broker.create_table(
         "events",
         "n INT",
         "'connector' = 'kafka', 'topic' = 'events', 'format' = 'json', 'scan.startup.mode' = 'earliest-offset', \
@@ -206,14 +242,15 @@ fn a_failed_login_does_not_show_the_password() {
          'properties.sasl.jaas.config' = 'PlainLoginModule required username=\"ada\" password=\"hunter2\";', \
          'properties.default.api.timeout.ms' = '1000'",
     );
-    let ran = folder.run(&format!("{table} EXPLAIN SELECT n FROM events; SELECT n FROM events"), &[]);
-    ran.fails(1, &["cannot get topic events from Kafka", "SASL"]);
-    assert!(!format!("{ran:?}").contains("hunter2"), "{ran:?}");
+    let output = folder.run(&format!("{table} EXPLAIN SELECT n FROM events; SELECT n FROM events"), &[]);
+    output.fails(1, &["cannot get topic events from Kafka", "SASL"]);
+    assert!(!format!("{output:?}").contains("hunter2"), "{output:?}");
 }
 
 #[test]
 fn a_changelog_becomes_upserts_and_tombstones() {
-    let (broker, folder) = (Broker::new(), Folder::new());
+    let broker = MockBroker::new();
+    let folder = Folder::new();
     let changes = [
         r#"{"op":"c","after":{"id":1,"n":1}}"#,
         r#"{"op":"u","before":{"id":1,"n":1},"after":{"id":1,"n":2}}"#,
@@ -222,47 +259,48 @@ fn a_changelog_becomes_upserts_and_tombstones() {
     for change in changes {
         broker.producer.send(BaseRecord::<(), _>::to("events").partition(0).payload(change)).unwrap();
     }
-    broker.producer.flush(PATIENCE).unwrap();
-    let whole = "'connector' = 'kafka', 'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset'";
+    broker.producer.flush(TIMEOUT).unwrap();
+    let bounded_scan = "'connector' = 'kafka', 'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset'";
     let tables = [
-        broker.table(
+        broker.create_table(
             "changes",
             "id INT, n INT",
-            &format!("{whole}, 'topic' = 'events', 'format' = 'debezium-json'"),
+            &format!("{bounded_scan}, 'topic' = 'events', 'format' = 'debezium-json'"),
         ),
-        broker.table(
+        broker.create_table(
             "latest",
             "id INT, n INT, PRIMARY KEY (id) NOT ENFORCED",
             "'connector' = 'upsert-kafka', 'topic' = 'out', 'key.format' = 'csv', 'value.format' = 'csv'",
         ),
-        broker.table(
+        broker.create_table(
             "log",
             "o BIGINT METADATA FROM 'offset', v STRING",
-            &format!("{whole}, 'topic' = 'out', 'format' = 'raw'"),
+            &format!("{bounded_scan}, 'topic' = 'out', 'format' = 'raw'"),
         ),
     ];
     let sql = tables.concat() + "INSERT INTO latest SELECT * FROM changes WHERE n < 3; SELECT * FROM log";
-    let ran = folder
+    let output = folder
         .run(&sql, &["--set", "execution.runtime-mode=streaming", "--set", "sakia.micro-batch.max-rows=1"]);
-    assert_eq!(ran.lines(), [r#"{"o":0,"v":"1,1"}"#, r#"{"o":1,"v":"1,2"}"#, r#"{"o":2,"v":null}"#]);
+    assert_eq!(output.lines(), [r#"{"o":0,"v":"1,1"}"#, r#"{"o":1,"v":"1,2"}"#, r#"{"o":2,"v":null}"#]);
 }
 
 #[test]
-fn upserts_resume_from_a_kept_checkpoint() {
-    let (broker, folder) = (Broker::new(), Folder::new());
+fn upserts_resume_from_a_checkpoint_fixture() {
+    let broker = MockBroker::new();
+    let folder = Folder::new();
     let options =
         "'connector' = 'upsert-kafka', 'topic' = 'out', 'key.format' = 'raw', 'value.format' = 'json'";
-    let sql = broker.table("prices", "k STRING, v INT, PRIMARY KEY (k) NOT ENFORCED", options)
+    let sql = broker.create_table("prices", "k STRING, v INT, PRIMARY KEY (k) NOT ENFORCED", options)
         + "SELECT * FROM prices";
     let send = |key: &str, value: i32| {
         let row = format!(r#"{{"k":"{key}","v":{value}}}"#);
         broker.producer.send(BaseRecord::to("out").key(key).payload(&row)).unwrap();
-        broker.producer.flush(PATIENCE).unwrap();
+        broker.producer.flush(TIMEOUT).unwrap();
     };
-    let once = |state: &str| folder.run(&sql, &["--once", "--checkpoint", state]);
+    let run_once = |state: &str| folder.run(&sql, &["--once", "--checkpoint", state]);
     send("a", 1);
     send("b", 2);
-    folder.kept_checkpoint("kafka", |to| assert_eq!(once(to.to_str().unwrap()).lines().len(), 2));
+    folder.kept_checkpoint("kafka", |state| assert_eq!(run_once(state.to_str().unwrap()).lines().len(), 2));
     send("a", 3);
-    assert_eq!(once("state").lines(), [r#"{"_op":"+U","k":"a","v":3}"#, r#"{"_op":"-U","k":"a","v":1}"#]);
+    assert_eq!(run_once("state").lines(), [r#"{"_op":"+U","k":"a","v":3}"#, r#"{"_op":"-U","k":"a","v":1}"#]);
 }

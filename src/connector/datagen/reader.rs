@@ -10,7 +10,7 @@ use super::column::{GeneratedColumn, row_bytes};
 use super::values::{PollTime, generate};
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, new_batch};
-use crate::connector::split_rows::NumberedRows;
+use crate::connector::split_rows::NumberedRowPositions;
 use crate::connector::{
     DecodedRows, InputStatus, PollBudget, PollResult, SourceReader, SourceSplit, SplitDescriptor,
     SplitDeserializer,
@@ -178,7 +178,7 @@ impl SourceSplit for DatagenSplit {
             let arrays = columns.iter().map(|column| generate(column, first_row, rows, self.time));
             chunks.push(new_batch(schema, arrays.collect::<Result<_>>()?, rows)?.into());
         }
-        let positions = Arc::new(NumberedRows { rows_before: self.rows.start });
+        let positions = Arc::new(NumberedRowPositions { rows_before: self.rows.start });
         Ok(DecodedRows { chunks, positions, bad_records: Vec::new() })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::in_progress::{InProgressFiles, RolledFile};
 use super::parallel::map_on_io_threads;
-use super::piece::{Piece, WrittenPiece};
+use super::piece::{FilePiece, WrittenPiece};
 use super::spec::FileWriterSpec;
 use crate::Result;
 use crate::connector::Barrier;
@@ -24,7 +24,7 @@ pub struct FinishedFile {
     ///
     /// A Parquet file always has its row count and column statistics. A file of a format that stores no statistics
     /// has its row count, unless some of its rows were restored from a checkpoint.
-    pub contents: Piece,
+    pub contents: FilePiece,
 }
 
 /// Finishes and compacts the data files of one sink, within its staging folder.
@@ -40,7 +40,7 @@ impl<'a> FileAssembler<'a> {
 
     /// Fails if a piece that was restored from a checkpoint is missing or damaged.
     pub fn verify(&self, in_progress: &InProgressFiles) -> Result<()> {
-        let pieces: Vec<&Piece> = in_progress.pieces().collect();
+        let pieces: Vec<&FilePiece> = in_progress.pieces().collect();
         map_on_io_threads(&pieces, |piece| piece.verify(self.staging).map(drop))?;
         Ok(())
     }
@@ -83,7 +83,7 @@ impl<'a> FileAssembler<'a> {
                 };
                 let start = upload.length();
                 let statistics = self.concatenate(tier, upload)?;
-                pieces.push(Piece {
+                pieces.push(FilePiece {
                     staged_name: staged_name.clone(),
                     start,
                     length: upload.length() - start,
@@ -114,7 +114,7 @@ impl<'a> FileAssembler<'a> {
     }
 
     /// Reads the statistics of a piece that was restored from a checkpoint, if its format stores them.
-    fn with_statistics(&self, mut piece: Piece) -> Result<Piece> {
+    fn with_statistics(&self, mut piece: FilePiece) -> Result<FilePiece> {
         if piece.statistics.is_none() {
             let bytes = piece.verify(self.staging)?;
             piece.statistics = self.spec.encoding.read_statistics(&*bytes)?.map(Arc::new);
@@ -123,7 +123,7 @@ impl<'a> FileAssembler<'a> {
     }
 
     /// Verifies `pieces` and appends them to `upload` as one file. Returns the statistics of that file, if known.
-    fn concatenate(&self, pieces: &[Piece], upload: &mut FileUpload) -> Result<Option<FileStatistics>> {
+    fn concatenate(&self, pieces: &[FilePiece], upload: &mut FileUpload) -> Result<Option<FileStatistics>> {
         let mut inputs = pieces.iter().map(|piece| piece.verify(self.staging));
         let stored_statistics =
             self.spec.encoding.concatenate(&mut inputs, &mut |bytes| upload.write(bytes))?;
@@ -141,11 +141,11 @@ fn finish_upload(
     staged_name: String,
     mut upload: FileUpload,
     statistics: Option<FileStatistics>,
-) -> Result<Piece> {
+) -> Result<FilePiece> {
     let length = upload.length();
     let checksum = upload.take_checksum();
     upload.finish()?;
-    Ok(Piece {
+    Ok(FilePiece {
         staged_name,
         start: 0,
         length,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::piece::{Piece, WrittenPiece};
+use super::piece::{FilePiece, WrittenPiece};
 use super::spec::FileWriterSpec;
 use crate::connector::Barrier;
 use crate::time::Millis;
@@ -34,24 +34,24 @@ struct InProgressFile {
     #[serde(rename = "since")]
     started_at: Millis,
     /// The pieces in the order of their rows. Never empty.
-    pieces: Vec<Piece>,
+    pieces: Vec<FilePiece>,
 }
 
 /// A data file that the rolling policy has ended, and whose pieces are still to be concatenated.
 pub(super) struct RolledFile {
     /// The partition folder, which is empty or ends in a slash.
     pub folder: String,
-    pub pieces: Vec<Piece>,
+    pub pieces: Vec<FilePiece>,
 }
 
 impl InProgressFiles {
     /// Every piece of every unfinished file.
-    pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
+    pub fn pieces(&self) -> impl Iterator<Item = &FilePiece> {
         self.by_folder.values().flat_map(|file| &file.pieces)
     }
 
     /// The list of pieces of each unfinished file, for compaction.
-    pub(super) fn piece_lists_mut(&mut self) -> impl Iterator<Item = &mut Vec<Piece>> {
+    pub(super) fn piece_lists_mut(&mut self) -> impl Iterator<Item = &mut Vec<FilePiece>> {
         self.by_folder.values_mut().map(|file| &mut file.pieces)
     }
 

@@ -1,4 +1,5 @@
-//! Pieces: the small complete files that writers stage at each barrier, and that are later concatenated into data files.
+//! Pieces: the small complete files that writers stage at each barrier, and that are later concatenated into data
+//! files.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ const MAX_IN_MEMORY_BYTES: u64 = 8 << 20;
 /// A complete file of the table's format, stored as a range of bytes of a staged file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "StoredPiece", from = "StoredPiece")]
-pub struct Piece {
+pub struct FilePiece {
     /// The name of the staged file in the staging folder.
     pub staged_name: String,
     /// The offset of the piece in the staged file.
@@ -36,13 +37,13 @@ pub struct Piece {
     pub statistics: Option<Arc<FileStatistics>>,
 }
 
-/// A [`Piece`] as checkpoint format 1 stores it: the fields in their order, up to the checksum. A manifest may hold
+/// A [`FilePiece`] as checkpoint format 1 stores it: the fields in their order, up to the checksum. A manifest may hold
 /// many thousands of pieces, so the names of the fields are left out.
 #[derive(Serialize, Deserialize)]
 struct StoredPiece(String, u64, u64, bool, u8, #[serde(default)] Option<Checksum>);
 
-impl From<Piece> for StoredPiece {
-    fn from(piece: Piece) -> Self {
+impl From<FilePiece> for StoredPiece {
+    fn from(piece: FilePiece) -> Self {
         Self(
             piece.staged_name,
             piece.start,
@@ -54,14 +55,14 @@ impl From<Piece> for StoredPiece {
     }
 }
 
-impl From<StoredPiece> for Piece {
+impl From<StoredPiece> for FilePiece {
     fn from(stored: StoredPiece) -> Self {
         let StoredPiece(staged_name, start, length, is_whole_file, merge_level, checksum) = stored;
         Self { staged_name, start, length, is_whole_file, merge_level, checksum, statistics: None }
     }
 }
 
-impl Piece {
+impl FilePiece {
     /// Reads the piece back, and fails if it is not as it was written. Returns access to the verified bytes.
     pub fn verify(&self, staging: &StagingFolder) -> Result<Box<dyn RandomAccessFile>> {
         let range = self.start..self.start + self.length;
@@ -99,7 +100,7 @@ impl RandomAccessFile for StagedRange {
 pub struct WrittenPiece {
     /// The partition folder, such as `a=1/b=x/`. Empty if the table is not partitioned.
     pub(super) folder: String,
-    pub piece: Piece,
+    pub piece: FilePiece,
     /// Travels beside the piece, because serializing a piece leaves its statistics out.
     pub(super) statistics: FileStatistics,
     /// The processing time at which the writer got the piece's first row, or an earlier time since the last barrier.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::json::to_json;
-use super::piece::{Piece, WrittenPiece};
+use super::piece::{FilePiece, WrittenPiece};
 use super::sorter::PartitionSorter;
 use super::spec::FileWriterSpec;
 use crate::Result;
@@ -23,7 +23,7 @@ const SORT_BUFFER_BYTES: usize = 32 << 20;
 const FILE_BYTES_PER_SLICE_ROW: u64 = 512;
 const MIN_SLICE_ROWS: u64 = 16;
 
-/// A sink writer that encodes its rows into [`Piece`]s. Its `stage` reports them as a list of [`WrittenPiece`]s.
+/// A sink writer that encodes its rows into [`FilePiece`]s. Its `stage` reports them as a list of [`WrittenPiece`]s.
 pub struct PieceWriter {
     /// Buffers rows if the table is partitioned. Otherwise rows go straight to the encoder.
     sorter: PartitionSorter,
@@ -160,7 +160,7 @@ impl PieceEncoder {
             // them out keeps a report of thousands of pieces small.
             statistics.columns = Vec::new();
         }
-        let piece = Piece {
+        let piece = FilePiece {
             staged_name: staged_name.clone(),
             start,
             length: upload.length() - start,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{
-    FileAssembler, FileWriterSpec, FinishedFile, InProgressFiles, Piece, PieceWriter, RollingPolicy,
+    FileAssembler, FilePiece, FileWriterSpec, FinishedFile, InProgressFiles, PieceWriter, RollingPolicy,
     WrittenPiece, from_json, to_json,
 };
 use crate::chunk::Chunk;
@@ -178,7 +178,7 @@ fn a_large_piece_with_no_checksum_is_checked_for_its_size() {
     upload.write(&vec![b'x'; 9 << 20]).unwrap();
     upload.finish().unwrap();
     let verify = |length: u64| {
-        let piece: Piece = from_json(json!([staged_name, 0, length, true, 0])).unwrap();
+        let piece: FilePiece = from_json(json!([staged_name, 0, length, true, 0])).unwrap();
         piece.verify(&sink.staging)
     };
     assert!(verify(9 << 20).is_ok());

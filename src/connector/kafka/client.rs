@@ -170,7 +170,7 @@ impl ConsumerContext for KafkaContext {}
 impl ProducerContext for KafkaContext {
     type DeliveryOpaque = ();
 
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+    fn delivery(&self, result: &DeliveryResult<'_>, _opaque: ()) {
         if let Err((error, message)) = result {
             self.state.lock().delivery_error.get_or_insert_with(|| write_error(message.topic(), error));
         }

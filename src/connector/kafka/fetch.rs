@@ -153,7 +153,8 @@ impl KafkaFetcher {
     fn run(&mut self) -> Result<()> {
         let start_offsets = std::mem::take(&mut self.plan.start_offsets);
         self.assign(&start_offsets).map_err(|error| self.read_error(&error))?;
-        // The messages of a round borrow from the consumer while the fetcher changes, so the loop has its own reference.
+        // The messages of a round borrow from the consumer while the fetcher changes, so the loop has its own
+        // reference.
         let consumer = self.consumer.clone();
         let mut last_discovery = Instant::now();
         let mut last_position_check = Instant::now();
@@ -312,7 +313,8 @@ impl KafkaFetcher {
         }
     }
 
-    /// Commits offsets to the consumer group. A failure is ignored, because the checkpoint holds the offsets that count.
+    /// Commits offsets to the consumer group. A failure is ignored, because the checkpoint holds the offsets that
+    /// count.
     fn commit(&mut self, offsets: PartitionOffsets, mode: CommitMode) {
         if offsets.is_empty() {
             return;

@@ -57,7 +57,8 @@ const SECRET_MARKERS: [&str; 5] = ["password", "secret", "passphrase", "key.pem"
 pub struct KafkaProperties {
     /// By librdkafka's names.
     settings: BTreeMap<String, String>,
-    /// Where a partition with no committed offset starts. The connector applies this: the client never resets an offset.
+    /// Where a partition with no committed offset starts. The connector applies this: the client never resets an
+    /// offset.
     pub auto_offset_reset: Option<String>,
     /// How long the brokers have to answer when the job starts.
     pub api_timeout: Duration,

@@ -185,7 +185,8 @@ impl SinkCommitter for FileCommitter {
     }
 }
 
-/// Removes the empty staging folder when no last commit has. Resuming a finished job opens its sinks and commits nothing.
+/// Removes the empty staging folder when no last commit has. Resuming a finished job opens its sinks and commits
+/// nothing.
 impl Drop for FileCommitter {
     fn drop(&mut self) {
         self.staging.remove_if_empty();

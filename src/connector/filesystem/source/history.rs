@@ -57,7 +57,8 @@ pub struct ReadHistory {
 }
 
 impl ReadHistory {
-    /// Keeps those of a bounded table's `files`, sorted by name, that are still to be read. Fails if such a file is gone.
+    /// Keeps those of a bounded table's `files`, sorted by name, that are still to be read. Fails if such a file is
+    /// gone.
     ///
     /// A bounded table consists of the files that its first listing found. A later file may be the job's own output,
     /// or hold rows of windows that have closed.

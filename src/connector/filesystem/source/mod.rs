@@ -2,7 +2,8 @@
 //!
 //! The path of a file through this module:
 //!
-//! 1. `listing` finds the files. For a watched folder, `watch` lists again and again, and `arrivals` picks the new ones.
+//! 1. `listing` finds the files. For a watched folder, `watch` lists again and again, and `arrivals` picks the new
+//!    ones.
 //! 2. `planner` prunes partition folders, and prepares each file for the job's projection.
 //! 3. `reader` queues the files. `row_group_queue` cuts Parquet files into splits by their footers, and `block_queue`
 //!    reads other formats in sequence and cuts them into blocks of records.

@@ -1,4 +1,5 @@
-//! Reads the partition values in a path of `column=value` folders, and prunes the folders that a job's filters rule out.
+//! Reads the partition values in a path of `column=value` folders, and prunes the folders that a job's filters rule
+//! out.
 
 use std::sync::Arc;
 

@@ -14,7 +14,8 @@ use crate::{Error, Result, format};
 const QUIET_PERIOD: Duration = Duration::from_secs(1);
 /// The quiet period for a file that stops in the middle of a line.
 const QUIET_PERIOD_MID_LINE: Duration = Duration::from_secs(5);
-/// A local Parquet or compressed file that has lacked its end for this long is taken, so that it is reported as damaged.
+/// A local Parquet or compressed file that has lacked its end for this long is taken, so that it is reported as
+/// damaged.
 const QUIET_PERIOD_WITHOUT_END: Duration = Duration::from_secs(600);
 /// The job fails when this many listings in a row have failed.
 const LISTING_ATTEMPTS: usize = 5;

@@ -26,7 +26,8 @@ use crate::state::StateSnapshot;
 use crate::store::StoreRegistry;
 use crate::time::Millis;
 
-/// A Parquet file with statistics. Each row's `id` is also its time `ts` in milliseconds, which is stored in microseconds.
+/// A Parquet file with statistics. Each row's `id` is also its time `ts` in milliseconds, which is stored in
+/// microseconds.
 pub fn parquet_bytes(ids: Range<i64>, rows_per_group: usize) -> Vec<u8> {
     encode_parquet(ids, rows_per_group, EnabledStatistics::Chunk)
 }
