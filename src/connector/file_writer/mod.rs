@@ -4,7 +4,7 @@
 //! A checkpoint must make every row durable, but files should not be as small as the checkpoint interval. So there
 //! are two steps:
 //!
-//! 1. Each [`PieceWriter`] encodes its rows into [`FilePiece`]s. A piece is a complete file of the table's format, and
+//! 1. Each [`PieceWriter`] encodes its rows into *pieces*. A piece is a complete file of the table's format, and
 //!    ends at the next barrier at the latest.
 //! 2. The sink's committer keeps [`InProgressFiles`]: the pieces that each partition folder has gathered. At each
 //!    barrier a [`FileAssembler`] adds the new pieces, and concatenates those of each file that the
@@ -30,7 +30,7 @@ pub use in_progress::InProgressFiles;
 pub use json::{from_json, to_json};
 pub use parallel::map_on_io_threads;
 pub use partitioning::Partitioning;
-pub use piece::{FilePiece, WrittenPiece};
+pub use piece::WrittenPiece;
 pub use piece_writer::PieceWriter;
 pub use rolling::RollingPolicy;
 pub use spec::FileWriterSpec;

@@ -7,9 +7,10 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::piece::FilePiece;
 use super::{
-    FileAssembler, FilePiece, FileWriterSpec, FinishedFile, InProgressFiles, PieceWriter, RollingPolicy,
-    WrittenPiece, from_json, to_json,
+    FileAssembler, FileWriterSpec, FinishedFile, InProgressFiles, PieceWriter, RollingPolicy, WrittenPiece,
+    from_json, to_json,
 };
 use crate::chunk::Chunk;
 use crate::connector::{Barrier, BarrierKind, SinkWriter, TableSpec};
