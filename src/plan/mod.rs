@@ -11,6 +11,7 @@
 //! | [`stage`] | Cuts the graph at its exchanges into [`Stage`]s |
 
 mod explain;
+mod exprs;
 mod fingerprint;
 mod job;
 pub mod logical;

@@ -51,12 +51,6 @@ impl Step {
             StepKind::Source(_) | StepKind::Sink(_) => None,
         }
     }
-
-    /// The fields of [`Self::state_spec`].
-    #[allow(dead_code)]
-    pub fn state(&self) -> Option<(&String, &StateRetention)> {
-        self.state_spec().map(|state| (&state.signature, &state.retention))
-    }
 }
 
 /// An input of a step.
@@ -114,14 +108,9 @@ pub struct EventTimeSpec {
     pub time: PhysicalExprRef,
     /// The length of one tick of the event time.
     pub unit: TimeUnit,
-    /// The two fields below.
-    #[allow(dead_code)]
-    pub watermark: (Option<PhysicalExprRef>, i64),
     /// Computes the value that the watermark is offset from. `None` stands for the event time itself.
-    #[allow(dead_code)]
     pub watermark_base: Option<PhysicalExprRef>,
     /// The ticks that are added to the base to get the watermark. A delay is negative.
-    #[allow(dead_code)]
     pub watermark_offset_ticks: i64,
     /// The limit on how far one row can advance the watermark.
     pub max_jump: Option<Duration>,

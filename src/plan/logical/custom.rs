@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 use super::extension::{equal_or_unordered, extension_plan};
 use crate::operator::Operator;
 use crate::operator::typed::OperatorContext;
-use crate::plan::{Routing, StateRetention, StepNeeds};
+use crate::plan::{Routing, StateRetention, StateSpec, StepNeeds};
 use crate::state::KEY_GROUPS;
 use crate::{Error, Result};
 
@@ -31,7 +31,7 @@ pub struct CustomOperatorSpec {
     /// A one-line description for `EXPLAIN`.
     pub detail: String,
     /// `None` for a stateless operator. A stateful one is never chained to a source.
-    pub state: Option<(String, StateRetention)>,
+    pub state: Option<StateSpec>,
     pub needs: StepNeeds,
     /// The number of partitions. With `None`, an operator whose only input is forwarded has that input's
     /// parallelism, and any other has the job's.
@@ -103,10 +103,9 @@ impl CustomOperatorSpec {
         }
     }
 
-    /// Declares the operator stateful. See [`StateSpec`](crate::plan::StateSpec) for the arguments.
-    #[allow(dead_code)]
+    /// Declares the operator stateful. See [`StateSpec`] for the arguments.
     pub fn with_state(self, signature: String, retention: StateRetention) -> Self {
-        Self { state: Some((signature, retention)), ..self }
+        Self { state: Some(StateSpec { signature, retention }), ..self }
     }
 
     /// Builds the plan that runs this operator on `inputs`. The operator receives all the columns of each input, and

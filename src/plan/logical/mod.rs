@@ -1,7 +1,9 @@
 //! The streaming nodes that the front ends add to DataFusion's logical plans, as extension nodes.
 
+pub(super) mod computed_once;
 pub mod custom;
 pub(super) mod extension;
+pub(super) mod join;
 pub mod label;
 pub mod policy;
 pub mod temporal;

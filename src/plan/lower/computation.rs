@@ -1,86 +1,73 @@
 //! Records what each stateful step computes, from which its fingerprint is made.
 
-use datafusion::logical_expr::{self as logical, Expr, LogicalPlan, UserDefinedLogicalNodeCore};
+use datafusion::logical_expr::{Expr, LogicalPlan, Sort, Window};
 
-use super::Lowering;
-use super::assemble::Drafted;
-use super::condition::Condition;
+use super::context::Lowering;
+use crate::plan::StepId;
+use crate::plan::exprs::as_over_call;
 use crate::plan::fingerprint::{ComputationInput, StepComputation};
-use crate::plan::logical::policy::PolicyWindowNode;
-use crate::plan::{StepId, TimeWindowNode};
+use crate::plan::logical::extension::as_extension;
+use crate::plan::logical::window::TimeWindowNode;
+
+/// The kind of the step that keeps the first row of each key.
+pub const KEEP_FIRST_KIND: &str = "keep first";
 
 impl Lowering<'_> {
-    /// Gives `computation` to the stateful steps from `first` on that have none yet.
-    pub(super) fn record(&mut self, first: StepId, computation: impl Into<StepComputation>) {
+    /// Gives `computation` to the stateful steps from `first_step` on that have none yet.
+    pub fn record_computation(&mut self, first_step: StepId, computation: impl Into<StepComputation>) {
         let computation = computation.into();
-        self.record_by_kind(first, |_| computation.clone());
+        self.record_by_kind(first_step, |_| computation.clone());
     }
 
-    /// The same for the steps that were drafted for `node`, so that no stateful step is left without one.
-    pub(super) fn record_node(&mut self, first: StepId, node: &LogicalPlan) {
-        self.record_by_kind(first, |kind| input_of(node, kind).into());
+    /// Derives a computation from `node` for each of its stateful steps that has none yet, so that no stateful step is
+    /// left without a fingerprint. The steps of `node` are those from `first_step` on.
+    pub fn record_default_computation(&mut self, first_step: StepId, node: &LogicalPlan) {
+        self.record_by_kind(first_step, |kind| default_input(node, kind).into());
     }
 
-    fn record_by_kind(&mut self, first: StepId, computation: impl Fn(&str) -> StepComputation) {
-        for draft in &mut self.drafts[first..] {
-            if let Drafted::Compute(recipe) = &draft.work
-                && recipe.state.is_some()
+    fn record_by_kind(&mut self, first_step: StepId, computation_for: impl Fn(&str) -> StepComputation) {
+        for draft in &mut self.drafts[first_step..] {
+            if let Some(spec) = draft.operator()
+                && spec.state.is_some()
                 && draft.computation.is_none()
             {
-                draft.computation = Some(computation(recipe.kind));
+                draft.computation = Some(computation_for(spec.kind));
             }
         }
     }
 }
 
-fn input_of(node: &LogicalPlan, kind: &str) -> ComputationInput {
+/// The input of a step of this `kind` that was added for `node`.
+fn default_input(node: &LogicalPlan, kind: &str) -> ComputationInput {
     match node {
         // The step that keeps first rows remembers only their keys.
         LogicalPlan::Window(window) => {
-            ComputationInput { stores_rows: kind != "keep first", ..over_input(window) }
+            ComputationInput { stores_rows: kind != KEEP_FIRST_KIND, ..over_input(window) }
         }
         LogicalPlan::Sort(sort) => sort_input(sort),
         LogicalPlan::TableScan(_) => ComputationInput::stored(node),
-        LogicalPlan::Extension(extension) => match extension.node.as_any().downcast_ref::<TimeWindowNode>() {
-            Some(sessions) => ComputationInput {
-                keys: sessions.partition_by.clone(),
-                parameters: vec![Expr::Column(sessions.time.clone())],
-                ..ComputationInput::stored(&sessions.input)
-            },
-            None => ComputationInput::new(node),
+        // Among time windows, only sessions have a stateful step of their own.
+        _ if let Some(sessions) = as_extension::<TimeWindowNode>(node) => ComputationInput {
+            keys: sessions.partition_by.clone(),
+            parameters: vec![Expr::Column(sessions.time.clone())],
+            ..ComputationInput::stored(&sessions.input)
         },
         _ => ComputationInput::new(node),
     }
 }
 
-/// The input of a rank, or of other calls with one `OVER` clause.
-pub(super) fn over_input(node: &logical::Window) -> ComputationInput {
+/// The input of a rank, or of other calls that have one `OVER` clause.
+pub fn over_input(node: &Window) -> ComputationInput {
     let mut input =
         ComputationInput { aggregates: node.window_expr.clone(), ..ComputationInput::stored(&node.input) };
-    if let Some(Expr::WindowFunction(call)) =
-        node.window_expr.first().map(|call| call.clone().unalias_nested().data)
-    {
+    if let Some(call) = node.window_expr.first().and_then(as_over_call) {
         input.keys = call.params.partition_by;
         input.order = call.params.order_by;
     }
     input
 }
 
-pub(super) fn sort_input(node: &logical::Sort) -> ComputationInput {
+/// The input of an `ORDER BY`.
+pub fn sort_input(node: &Sort) -> ComputationInput {
     ComputationInput { order: node.expr.clone(), ..ComputationInput::stored(&node.input) }
-}
-
-pub(super) fn policy_window_input(node: &PolicyWindowNode) -> ComputationInput {
-    ComputationInput {
-        keys: node.partition_by.clone(),
-        parameters: node.expressions().split_off(node.partition_by.len()),
-        ..ComputationInput::stored(&node.input)
-    }
-}
-
-/// A join that stores the rows of both inputs by the keys of `condition`.
-pub(super) fn join_computation(node: &logical::Join, condition: &Condition) -> StepComputation {
-    let left = ComputationInput { keys: condition.side(0), ..ComputationInput::stored(&node.left) };
-    let right = ComputationInput { keys: condition.side(1), ..ComputationInput::stored(&node.right) };
-    StepComputation { inputs: vec![left, right], conditions: Vec::new() }
 }

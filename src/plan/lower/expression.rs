@@ -1,40 +1,81 @@
-//! Plans expressions, follows them down a plan, and puts them into words.
+//! Compiles logical expressions into physical ones, and follows expressions down through projections.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use arrow::datatypes::Schema;
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Expr, LogicalPlan, ident};
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, SortExpr};
+use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_expr::expressions::Column;
 
+use super::schema::batch_schema;
 use crate::function::ExprUsage;
-use crate::function::types::sql_name;
+use crate::operator::aggregate::AggregateCall;
 use crate::operator::project::PhysicalExprRef;
-use crate::operator::typed::legacy_layout::fingerprint_type;
+use crate::operator::sort::{SortOrder, TieBreak};
+use crate::plan::exprs::all_columns;
 use crate::{Error, Result, function};
 
-pub fn formula(expr: &Expr, names: &DFSchema) -> Result<PhysicalExprRef> {
-    refuse_unplanned(expr)?;
-    function::compile(expr, names, ExprUsage::Value)
+/// Compiles an expression over the columns of `schema`.
+pub fn compile_expr(expr: &Expr, schema: &DFSchema) -> Result<PhysicalExprRef> {
+    check_compilable(expr)?;
+    function::compile(expr, schema, ExprUsage::Value)
 }
 
-/// A formula that selects rows. It may give null in place of false.
-pub fn predicate(expr: &Expr, names: &DFSchema) -> Result<PhysicalExprRef> {
-    refuse_unplanned(expr)?;
-    function::compile(expr, names, ExprUsage::Condition)
-}
-
-pub fn formulas<'a>(
+/// Compiles each of `exprs` with [`compile_expr`].
+pub fn compile_exprs<'a>(
     exprs: impl IntoIterator<Item = &'a Expr>,
-    names: &DFSchema,
+    schema: &DFSchema,
 ) -> Result<Vec<PhysicalExprRef>> {
-    exprs.into_iter().map(|expr| formula(expr, names)).collect()
+    exprs.into_iter().map(|expr| compile_expr(expr, schema)).collect()
 }
 
-/// Refuses what should have become a step of its own by now.
-pub fn refuse_unplanned(expr: &Expr) -> Result<()> {
+/// Compiles a condition that selects rows. The result may return null in place of false.
+pub fn compile_predicate(expr: &Expr, schema: &DFSchema) -> Result<PhysicalExprRef> {
+    check_compilable(expr)?;
+    function::compile(expr, schema, ExprUsage::Condition)
+}
+
+/// Compiles an `ORDER BY`.
+pub fn compile_sort_order(
+    sort_keys: &[SortExpr],
+    schema: &DFSchema,
+    tie_break: TieBreak,
+) -> Result<SortOrder> {
+    let mut keys = Vec::new();
+    for key in sort_keys {
+        let is_descending = !key.asc;
+        keys.push((compile_expr(&key.expr, schema)?, SortOptions::new(is_descending, key.nulls_first)));
+    }
+    Ok(SortOrder { keys, tie_break })
+}
+
+/// Compiles calls of aggregate functions over the columns of `schema`.
+pub fn compile_aggregate_calls<'a>(
+    exprs: impl IntoIterator<Item = &'a Expr>,
+    schema: &DFSchema,
+) -> Result<Vec<AggregateCall>> {
+    let arrow_schema = batch_schema(schema);
+    let props = ExecutionProps::new();
+    let context = PhysicalPlanningContext::default();
+    let mut calls = Vec::new();
+    for expr in exprs {
+        check_compilable(expr)?;
+        let name = expr.schema_name().to_string();
+        let call = function::with_compiled_arguments(expr, schema)?.alias(name);
+        let lowered = LoweredAggregateBuilder::new(&call, schema, &arrow_schema, &props, &context).build()?;
+        calls.push(AggregateCall::new(lowered.aggregate, lowered.filter)?);
+    }
+    Ok(calls)
+}
+
+/// Fails if `expr` has a subquery or a `CURRENT_WATERMARK`. Both need a step of their own, and have been replaced
+/// wherever they are supported.
+pub fn check_compilable(expr: &Expr) -> Result<()> {
     let is_subquery = |expr: &Expr| {
         Ok(matches!(
             expr,
@@ -44,7 +85,7 @@ pub fn refuse_unplanned(expr: &Expr) -> Result<()> {
     if expr.exists(is_subquery)? {
         return Err(Error::unsupported("a subquery in this place").help("write it as a join"));
     }
-    if expr.exists(|expr| Ok(watermark_argument(expr).is_some()))? {
+    if expr.exists(|expr| Ok(current_watermark_argument(expr).is_some()))? {
         let error =
             Error::unsupported("CURRENT_WATERMARK outside SELECT and WHERE").near("CURRENT_WATERMARK");
         return Err(error.help("select it in a subquery"));
@@ -52,7 +93,8 @@ pub fn refuse_unplanned(expr: &Expr) -> Result<()> {
     Ok(())
 }
 
-pub fn watermark_argument(expr: &Expr) -> Option<&Expr> {
+/// The argument of `expr`, if `expr` is a call of `CURRENT_WATERMARK`.
+pub fn current_watermark_argument(expr: &Expr) -> Option<&Expr> {
     match expr {
         Expr::ScalarFunction(call) if function::calls_built_in(call, function::CURRENT_WATERMARK) => {
             call.args.first()
@@ -61,97 +103,67 @@ pub fn watermark_argument(expr: &Expr) -> Option<&Expr> {
     }
 }
 
-pub fn column(index: usize) -> PhysicalExprRef {
+/// The operand of `expr`, if `expr` casts a timestamp to a finer unit in the same zone. Such a cast changes no time,
+/// while one within a unit may cut digits.
+pub fn widened_timestamp<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<&'a Expr> {
+    let operand = function::cast_operand(expr)?;
+    let Ok(DataType::Timestamp(from_unit, from_zone)) = operand.get_type(schema) else { return None };
+    let Ok(DataType::Timestamp(to_unit, to_zone)) = expr.get_type(schema) else { return None };
+    if from_unit < to_unit && from_zone == to_zone { Some(operand) } else { None }
+}
+
+/// A physical expression that reads the column with this index.
+pub fn physical_column(index: usize) -> PhysicalExprRef {
     Arc::new(Column::new("", index))
 }
 
-/// The index of the column that `expr` is, if it is no more than that.
-pub fn column_index(expr: &Expr, names: &DFSchema) -> Option<usize> {
+/// The index in `schema` of the column that `expr` reads, if `expr` is no more than a column, perhaps with an alias.
+pub fn column_index(expr: &Expr, schema: &DFSchema) -> Option<usize> {
     match expr {
-        Expr::Alias(alias) => column_index(&alias.expr, names),
-        Expr::Column(column) => names.maybe_index_of_column(column),
+        Expr::Alias(alias) => column_index(&alias.expr, schema),
+        Expr::Column(column) => schema.maybe_index_of_column(column),
         _ => None,
     }
 }
 
-/// The first node at or below `plan` that is no projection or alias, and `exprs` in terms of it.
-pub fn beneath_projections(
+/// The indices in `schema` of all the columns that `exprs` read, ascending and without duplicates.
+pub fn referenced_columns<'a>(
+    exprs: impl IntoIterator<Item = &'a Expr>,
+    schema: &DFSchema,
+) -> Result<Vec<usize>> {
+    let mut indices = Vec::new();
+    for column in exprs.into_iter().flat_map(Expr::column_refs) {
+        indices.push(schema.index_of_column(column)?);
+    }
+    indices.sort_unstable();
+    indices.dedup();
+    Ok(indices)
+}
+
+/// Looks through the projections and aliases at the top of `plan`. Returns the first other node, and `exprs` rewritten
+/// over that node's columns. A projection with a volatile expression counts as another node.
+pub fn look_through_projections(
     mut plan: &LogicalPlan,
     mut exprs: Vec<Expr>,
 ) -> Result<(&LogicalPlan, Vec<Expr>)> {
     loop {
-        let (input, columns): (_, Vec<Expr>) = match plan {
-            LogicalPlan::SubqueryAlias(alias) => {
-                (&alias.input, alias.input.schema().iter().map(Expr::from).collect())
-            }
+        let definitions: Vec<Expr> = match plan {
+            LogicalPlan::SubqueryAlias(alias) => all_columns(alias.input.schema()),
             LogicalPlan::Projection(projection) if !projection.expr.iter().any(Expr::is_volatile) => {
-                (&projection.input, projection.expr.iter().cloned().map(Expr::unalias).collect())
+                projection.expr.iter().cloned().map(Expr::unalias).collect()
             }
             _ => return Ok((plan, exprs)),
         };
-        let inline = |expr: Expr| match &expr {
+        let inline_column = |expr: Expr| match &expr {
             Expr::Column(column) => {
-                Ok(Transformed::yes(columns[plan.schema().index_of_column(column)?].clone()))
+                Ok(Transformed::yes(definitions[plan.schema().index_of_column(column)?].clone()))
             }
             _ => Ok(Transformed::no(expr)),
         };
-        exprs = exprs.into_iter().map(|expr| Ok(expr.transform_up(inline)?.data)).collect::<Result<_>>()?;
-        plan = input;
+        exprs = exprs
+            .into_iter()
+            .map(|expr| Ok(expr.transform_up(inline_column)?.data))
+            .collect::<Result<_>>()?;
+        plan = plan.inputs()[0];
     }
-}
-
-/// For people to read.
-pub fn listed<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> String {
-    let plain_shift = |expr: Expr| match function::split_constant_shift(&expr) {
-        Some((time, nanos)) => {
-            let (sign, by) = (if nanos < 0 { '-' } else { '+' }, Duration::from_nanos(nanos.unsigned_abs()));
-            Ok(Transformed::yes(ident(format!("{} {sign} {by:?}", time.human_display()))))
-        }
-        None => Ok(Transformed::no(expr)),
-    };
-    let one = |expr: &Expr| {
-        let shown = expr.clone().transform_up(plain_shift).map_or_else(|_| expr.clone(), |shown| shown.data);
-        shown.human_display().to_string()
-    };
-    exprs.into_iter().map(one).collect::<Vec<_>>().join(", ")
-}
-
-/// For a checkpoint to compare. It names only the columns and any aggregate function, because the way
-/// DataFusion prints an expression changes between its versions.
-pub fn outline<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> String {
-    let one = |expr: &Expr| {
-        let mut columns: Vec<&str> =
-            expr.column_refs().into_iter().map(|column| column.name.as_str()).collect();
-        columns.sort_unstable();
-        // The name of an unnamed result is DataFusion's print of it.
-        let columns: Vec<_> = columns
-            .iter()
-            .map(|name| if name.contains('(') || name.starts_with("__") { "_" } else { name })
-            .collect();
-        match expr.clone().unalias_nested().data {
-            Expr::AggregateFunction(call) => {
-                format!(
-                    "{}({}{})",
-                    call.func.name(),
-                    if call.params.distinct { "distinct " } else { "" },
-                    columns.join(" ")
-                )
-            }
-            _ => columns.join(" "),
-        }
-    };
-    exprs.into_iter().map(one).collect::<Vec<_>>().join(", ")
-}
-
-/// The types of stored rows, for a checkpoint to compare.
-pub fn stored(schema: &Schema) -> String {
-    format!(
-        "({})",
-        schema
-            .fields()
-            .iter()
-            .map(|field| sql_name(&fingerprint_type(field.data_type())))
-            .collect::<Vec<_>>()
-            .join(", ")
-    )
 }

@@ -1,122 +1,98 @@
-//! The names and parallelisms that a Rust job gives to its steps.
+//! Lowers the labels by which a Rust job names a step or sets its parallelism.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::LogicalPlan;
-
-use super::assemble::Drafted;
+use super::context::{LoweredNode, Lowering};
+use super::draft::DraftKind;
+use super::requirement::Requirement;
 use super::stream::PlannedStream;
-use super::{Lowering, Requirement};
 use crate::Result;
 use crate::operator::project::UnionOperator;
 use crate::plan::logical::label::{LabelNode, StepLabel};
-use crate::plan::{JobOutput, OperatorSpec, Routing, StepId};
-use crate::settings::Settings;
-
-/// The job's settings, and a copy for each other parallelism that it sets.
-pub struct Variants<'a> {
-    job: &'a Settings,
-    others: HashMap<usize, Settings>,
-}
-
-impl<'a> Variants<'a> {
-    pub fn new(outputs: &[JobOutput], job: &'a Settings) -> Result<Self> {
-        let mut others = HashMap::new();
-        for output in outputs {
-            output.query.apply(|node| {
-                if let Some(&LabelNode { label: StepLabel::Parallelism(parallelism), .. }) =
-                    LabelNode::from_plan(node)
-                {
-                    others.insert(parallelism, Settings { parallelism, ..job.clone() });
-                }
-                Ok(TreeNodeRecursion::Continue)
-            })?;
-        }
-        Ok(Self { job, others })
-    }
-
-    /// Those for the steps of this node.
-    pub fn of(&self, plan: &LogicalPlan) -> &Settings {
-        let inherited = (!self.others.is_empty()).then(|| inherited(plan)).flatten();
-        inherited.and_then(|parallelism| self.others.get(&parallelism)).unwrap_or(self.job)
-    }
-}
-
-/// Where inputs differ, the widest wins.
-fn inherited(plan: &LogicalPlan) -> Option<usize> {
-    match LabelNode::from_plan(plan) {
-        Some(LabelNode { label: StepLabel::Parallelism(parallelism), .. }) => Some(*parallelism),
-        _ => plan.inputs().into_iter().filter_map(inherited).max(),
-    }
-}
+use crate::plan::{OperatorSpec, Routing, StepId};
 
 impl Lowering<'_> {
-    pub(super) fn labelled(&mut self, node: &LabelNode, want: Requirement) -> Result<PlannedStream> {
-        let input = self.lower(&node.input, want)?;
-        match &node.label {
-            StepLabel::Parallelism(partitions) if *partitions == self.drafts[input.step].parallelism => {
-                Ok(input)
-            }
-            StepLabel::Parallelism(partitions) => {
-                let stream = self.passing(&input, "repartition", format!("into {partitions}"));
-                self.drafts[stream.step].parallelism = *partitions;
-                Ok(stream)
-            }
+    pub fn lower_label(&mut self, node: &LabelNode, requirement: Requirement) -> Result<PlannedStream> {
+        let input = self.lower(&node.input, requirement)?;
+        Ok(match &node.label {
+            StepLabel::Parallelism(parallelism) => self.repartition(input, *parallelism),
             StepLabel::Name(name) => {
-                // A table that is used twice may be planned twice, with other columns.
-                let is_copy = |plan: &LogicalPlan| matches!(LabelNode::from_plan(plan), Some(LabelNode { label: StepLabel::Name(own), .. }) if Arc::ptr_eq(own, name));
-                let name = match self
-                    .lowered
-                    .iter()
-                    .filter(|(plan, own, _)| *own == want && is_copy(plan))
-                    .count()
-                {
-                    0 => name.to_string(),
-                    earlier => format!("{name} {}", earlier + 1),
-                };
-                let (step, stream) = match self.to_name(input.step) {
-                    Some(step) => (step, input),
-                    None => {
-                        let stream = self.passing(&input, "pass", "every row".into());
-                        (stream.step, stream)
-                    }
-                };
-                if let Drafted::Compute(recipe) = &mut self.drafts[step].work {
-                    recipe.name = Some(name);
-                }
-                Ok(stream)
+                let name = self.unique_name(name, requirement);
+                self.name_step(input, name)
             }
+        })
+    }
+
+    fn repartition(&mut self, input: PlannedStream, parallelism: usize) -> PlannedStream {
+        if self.drafts[input.step].parallelism == parallelism {
+            return input;
+        }
+        let stream = self.add_pass_through(&input, "repartition", format!("into {parallelism}"));
+        self.drafts[stream.step].parallelism = parallelism;
+        stream
+    }
+
+    /// A table that is used twice may be lowered twice, with other columns. Each later copy of its name gets a number.
+    fn unique_name(&self, name: &Arc<str>, requirement: Requirement) -> String {
+        let is_copy = |node: &&LoweredNode| match LabelNode::from_plan(&node.plan) {
+            Some(LabelNode { label: StepLabel::Name(other_name), .. }) => {
+                Arc::ptr_eq(other_name, name) && node.requirement == requirement
+            }
+            _ => false,
+        };
+        match self.lowered.iter().filter(is_copy).count() {
+            0 => name.to_string(),
+            earlier_copies => format!("{name} {}", earlier_copies + 1),
         }
     }
 
-    fn passing(&mut self, input: &PlannedStream, kind: &'static str, detail: String) -> PlannedStream {
-        let step = self
-            .chain(input, OperatorSpec::from_prototype(kind, detail, UnionOperator), input.schema.clone())
-            .step;
+    /// Gives `name` to the step that computes `input`. If no step can take it, one is added that does nothing else.
+    fn name_step(&mut self, mut input: PlannedStream, name: String) -> PlannedStream {
+        let step = match self.step_to_name(input.step) {
+            Some(step) => step,
+            None => {
+                input = self.add_pass_through(&input, "pass", "every row".into());
+                input.step
+            }
+        };
+        if let DraftKind::Operator(spec) = &mut self.drafts[step].kind {
+            spec.name = Some(name);
+        }
+        input
+    }
+
+    /// Adds a step that emits its input unchanged.
+    fn add_pass_through(
+        &mut self,
+        input: &PlannedStream,
+        kind: &'static str,
+        detail: String,
+    ) -> PlannedStream {
+        let spec = OperatorSpec::from_prototype(kind, detail, UnionOperator);
+        let step = self.chain_step(input, spec, input.schema.clone()).step;
         PlannedStream { step, ..input.clone() }
     }
 
-    fn recipe(&self, step: StepId) -> Option<&OperatorSpec> {
-        if let Drafted::Compute(recipe) = &self.drafts[step].work { Some(recipe) } else { None }
-    }
-
-    /// The step with state whose result `last` only puts into shape, or else `last`, if it has no name yet.
-    fn to_name(&self, last: StepId) -> Option<StepId> {
-        let mut step = last;
-        while let Some(recipe) = self.recipe(step).filter(|recipe| recipe.name.is_none()) {
-            if recipe.state.is_some() {
+    /// The step that should get the name of a node whose last step is `last_step`.
+    ///
+    /// That is a stateful step if the steps after it only reformat its result, and otherwise `last_step`. Only an
+    /// operator that has no name yet qualifies.
+    fn step_to_name(&self, last_step: StepId) -> Option<StepId> {
+        let unnamed_operator = |step: StepId| self.drafts[step].operator().filter(|spec| spec.name.is_none());
+        let mut step = last_step;
+        while let Some(spec) = unnamed_operator(step) {
+            if spec.state.is_some() {
                 return Some(step);
             }
             let [edge] = &self.drafts[step].inputs[..] else { break };
-            let ends_rank = self.recipe(edge.from).is_some_and(|input| input.kind.ends_with("rank"));
-            let shapes = matches!(recipe.kind, "project" | "bounds") || recipe.kind.starts_with("firing");
-            if edge.routing != Routing::Forward || !(shapes || ends_rank) {
+            let follows_rank =
+                self.drafts[edge.from].operator().is_some_and(|input| input.kind.ends_with("rank"));
+            let only_reformats = matches!(spec.kind, "project" | "bounds") || spec.kind.starts_with("firing");
+            if edge.routing != Routing::Forward || !(only_reformats || follows_rank) {
                 break;
             }
             step = edge.from;
         }
-        self.recipe(last).filter(|recipe| recipe.name.is_none()).map(|_| last)
+        if unnamed_operator(last_step).is_some() { Some(last_step) } else { None }
     }
 }

@@ -1,102 +1,139 @@
-//! Fits a query to its sink.
+//! Fits a query to the columns of its sink, and lowers the two together.
 
 use arrow::datatypes::{DataType, Schema};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, cast};
 
-use super::assemble::Drafted;
-use super::{Lowering, Requirement};
+use super::context::Lowering;
+use super::describe::explain_columns;
+use super::draft::DraftKind;
+use super::operator_specs::keyed_spec;
+use super::stream::PlannedStream;
 use crate::connector::WriterDistribution;
 use crate::function::types::sql_name;
+use crate::operator::changelog::UpsertConsolidate;
 use crate::operator::not_null::NotNullEnforcer;
+use crate::plan::exprs::column_at;
 use crate::plan::fingerprint::ComputationInput;
 use crate::plan::optimize::{analyze, optimize};
-use crate::plan::{JobOutput, OperatorSpec, Routing, StepEdge};
+use crate::plan::{JobOutput, OperatorSpec, Routing, StepEdge, StepNeeds};
+use crate::settings::Settings;
 use crate::{Error, Result};
 
-impl Lowering<'_> {
-    /// The same output, with its query fitted to the sink's columns and optimized.
-    pub(super) fn optimized(&self, output: JobOutput) -> Result<JobOutput> {
-        let query =
-            self.assigned(analyze(output.query, self.settings)?, &output.name, &output.sink.schema())?;
-        Ok(JobOutput { query: optimize(query, self.settings)?, ..output })
-    }
+/// Analyzes the query of `output`, checks it against the sink's columns, and optimizes it.
+pub fn optimize_output(output: JobOutput, settings: &Settings) -> Result<JobOutput> {
+    let query = analyze(output.query, settings)?;
+    let query = fit_to_sink(query, &output.name, &output.sink.schema(), settings)?;
+    Ok(JobOutput { query: optimize(query, settings)?, ..output })
+}
 
-    /// Lowers an output that is [optimized](Self::optimized).
-    pub(super) fn sink(&mut self, JobOutput { name, query, sink, not_null }: JobOutput) -> Result<()> {
-        let schema = sink.schema();
-        let stream = self.lower(&query, Requirement::ROWS)?;
+impl Lowering<'_> {
+    /// Adds the steps of an output that has been through [`optimize_output`], ending with its sink.
+    pub fn lower_output(&mut self, output: JobOutput) -> Result<()> {
+        let JobOutput { name, query, sink, not_null } = output;
+        let stream = self.lower_rows(&query)?;
         if stream.updating && !sink.accepts_changelog() {
-            let error = Error::invalid(format!("{name} can only append, and this query updates its results"))
-                .near(&name);
-            return Err(error
-                .help("group by a window, run in batch mode, or write to upsert-kafka or as debezium-json"));
+            let error = Error::invalid(format!("{name} can only append, and this query updates its results"));
+            let help = "group by a window, run in batch mode, or write to upsert-kafka or as debezium-json";
+            return Err(error.near(&name).help(help));
         }
-        let mut stream = self.pick(&stream, (0..stream.columns.len()).collect(), schema);
-        let columns = 0..stream.columns.len();
-        let columns: Vec<usize> =
-            columns.filter(|at| not_null.contains(stream.schema.field(*at).name())).collect();
-        if !columns.is_empty() {
-            let names: Vec<&str> =
-                columns.iter().map(|at| stream.schema.field(*at).name().as_str()).collect();
-            let check = NotNullEnforcer { table: name.clone(), schema: stream.schema.clone(), columns };
-            stream = self.chain(
-                &stream,
-                OperatorSpec::from_prototype("not null", names.join(", "), check),
-                stream.schema.clone(),
-            );
-        }
+        let stream = self.cast_columns(&stream, sink.schema());
+        let mut stream = self.enforce_not_null(stream, &name, &not_null);
         let routing = match sink.distribution() {
             WriterDistribution::Any => Routing::Forward,
             WriterDistribution::Single => Routing::GATHER,
-            WriterDistribution::Key(columns) if stream.updating => {
-                stream = self.consolidated(&stream, &columns);
+            WriterDistribution::Key(key) if stream.updating => {
+                stream = self.consolidate_upserts(&stream, key);
                 Routing::Forward
             }
-            WriterDistribution::Key(columns) => Routing::Key(columns),
+            WriterDistribution::Key(key) => Routing::Key(key),
         };
-        let step = self.draft(vec![StepEdge { from: stream.step, routing }], Drafted::Write(name, sink));
-        self.drafts[step].computation = Some(ComputationInput::stored(&query).into());
-        (self.drafts[stream.step].updating, self.drafts[step].updating) = (stream.updating, stream.updating);
+        let edge = StepEdge { from: stream.step, routing };
+        let sink_step = self.add_draft(vec![edge], DraftKind::Sink { name, connector: sink });
+        self.drafts[stream.step].updating = stream.updating;
+        self.drafts[sink_step].updating = stream.updating;
+        self.drafts[sink_step].computation = Some(ComputationInput::stored(&query).into());
         Ok(())
     }
 
-    /// Checks that each column can go into the sink's. Those that only need a range check get it later;
-    /// a time that enters or leaves the session's zone is cast here.
-    fn assigned(&self, query: LogicalPlan, name: &str, sink: &Schema) -> Result<LogicalPlan> {
-        let given = query.schema().clone();
-        if given.fields().len() != sink.fields().len() {
-            let (has, gives) = (sink.fields().len(), given.fields().len());
-            return Err(
-                Error::invalid(format!("{name} has {has} columns, and the query gives {gives}")).near(name)
-            );
+    /// Adds a step that fails on a null in any of the columns named in `not_null`, if there are any.
+    fn enforce_not_null(&mut self, input: PlannedStream, table: &str, not_null: &[String]) -> PlannedStream {
+        let is_not_null = |column: &usize| not_null.contains(input.schema.field(*column).name());
+        let columns: Vec<usize> = (0..input.width()).filter(is_not_null).collect();
+        if columns.is_empty() {
+            return input;
         }
-        let (mut columns, mut changed) = (Vec::new(), false);
-        for (index, (from, to)) in given.iter().zip(sink.fields()).enumerate() {
-            let (given, wanted) = (from.1.data_type(), to.data_type());
-            if !is_assignable(given, wanted) {
-                let error = Error::invalid(format!(
-                    "the column {} of {name} is {}, and the query gives it {}",
-                    to.name(),
-                    sql_name(wanted),
-                    sql_name(given)
-                ));
-                return Err(error
-                    .near(name)
-                    .help("columns go by position; add a CAST if the order is right"));
-            }
-            let rezoned = matches!((given, wanted), (DataType::Timestamp(_, a), DataType::Timestamp(_, b)) if a.is_some() != b.is_some());
-            changed |= rezoned;
-            columns.push(if rezoned {
-                cast(Expr::from(from), wanted.clone()).alias(format!("__cast_{index}"))
-            } else {
-                Expr::from(from)
-            });
+        let detail = explain_columns(&input.schema, columns.iter().copied());
+        let enforcer = NotNullEnforcer { table: table.to_owned(), schema: input.schema.clone(), columns };
+        self.chain_step(
+            &input,
+            OperatorSpec::from_prototype("not null", detail, enforcer),
+            input.schema.clone(),
+        )
+    }
+
+    /// Partitions a changelog by `key`, and puts each key's changes in the order that an upsert sink needs.
+    fn consolidate_upserts(&mut self, input: &PlannedStream, key: Vec<usize>) -> PlannedStream {
+        let detail = format!("by [{}]", explain_columns(&input.schema, key.iter().copied()));
+        let spec = keyed_spec("consolidate", detail, UpsertConsolidate { key: key.clone() })
+            .with_needs(StepNeeds::ARRIVAL_ORDER);
+        let output = self.add_step(&[(input, Routing::Key(key))], spec, input.schema.clone());
+        PlannedStream { updating: true, ..output }
+    }
+}
+
+/// Checks that each column of `query` can be assigned to the sink's column at the same position.
+///
+/// A timestamp that enters or leaves the session's time zone is cast here. The other casts only need a range check, and
+/// happen in the last step before the sink.
+fn fit_to_sink(
+    query: LogicalPlan,
+    sink_name: &str,
+    sink_schema: &Schema,
+    settings: &Settings,
+) -> Result<LogicalPlan> {
+    let query_schema = query.schema().clone();
+    let query_width = query_schema.fields().len();
+    let sink_width = sink_schema.fields().len();
+    if query_width != sink_width {
+        let message = format!("{sink_name} has {sink_width} columns, and the query gives {query_width}");
+        return Err(Error::invalid(message).near(sink_name));
+    }
+    let mut columns = Vec::new();
+    let mut has_casts = false;
+    for (index, sink_field) in sink_schema.fields().iter().enumerate() {
+        let query_type = query_schema.field(index).data_type();
+        let sink_type = sink_field.data_type();
+        if !is_assignable(query_type, sink_type) {
+            let error = Error::invalid(format!(
+                "the column {} of {sink_name} is {}, and the query gives it {}",
+                sink_field.name(),
+                sql_name(sink_type),
+                sql_name(query_type)
+            ));
+            return Err(error
+                .near(sink_name)
+                .help("columns go by position; add a CAST if the order is right"));
         }
-        if changed {
-            analyze(LogicalPlanBuilder::from(query).project(columns)?.build()?, self.settings)
-        } else {
-            Ok(query)
+        let mut column = column_at(&query_schema, index);
+        if gains_or_loses_zone(query_type, sink_type) {
+            column = cast(column, sink_type.clone()).alias(format!("__cast_{index}"));
+            has_casts = true;
         }
+        columns.push(column);
+    }
+    if !has_casts {
+        return Ok(query);
+    }
+    analyze(LogicalPlanBuilder::from(query).project(columns)?.build()?, settings)
+}
+
+/// Whether one type is `TIMESTAMP` and the other `TIMESTAMP_LTZ`.
+fn gains_or_loses_zone(from: &DataType, to: &DataType) -> bool {
+    match (from, to) {
+        (DataType::Timestamp(_, from_zone), DataType::Timestamp(_, to_zone)) => {
+            from_zone.is_some() != to_zone.is_some()
+        }
+        _ => false,
     }
 }
 

@@ -1,7 +1,7 @@
 //! Removes the functional dependencies that DataFusion derives wrongly.
 //!
-//! By a dependency, its planner adds keys to `GROUP BY` and picks the frame of an `OVER`, and its rules drop a
-//! `DISTINCT`, a grouping key or a sort key. It has three faults:
+//! DataFusion's planner uses a dependency to add keys to `GROUP BY` and to pick the frame of an `OVER`, and its rules
+//! use one to drop a `DISTINCT`, a grouping key or a sort key. Its derivation has three faults:
 //!
 //! - `UNNEST` repeats rows, and yet keeps the dependencies of its input.
 //! - If some keys of an aggregate determine any column of its input, they are said to determine all its output.
@@ -14,8 +14,8 @@ use datafusion::common::{Dependency, FunctionalDependence, FunctionalDependencie
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-/// A rule of DataFusion's that reads dependencies. Any rule that rebuilds a node derives the wrong ones again, so
-/// they are removed just before this one looks.
+/// Wraps a rule of DataFusion's that reads dependencies. Any rule that rebuilds a node derives the false ones again,
+/// so they are removed just before the wrapped rule runs.
 #[derive(Debug)]
 pub struct WithTrueDependencies<R>(pub R);
 
@@ -37,62 +37,67 @@ impl<R: OptimizerRule> OptimizerRule for WithTrueDependencies<R> {
     }
 }
 
+/// Resets the dependencies of each node of `plan` that derives a false one, and of every node above it.
 pub fn without_false_dependencies(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Ok(reset_from_faults_up(plan)?.data)
+    Ok(reset_false_dependencies(plan)?.data)
 }
 
 /// The rows of `plan` with no dependencies, as the input of a `GROUP BY` that has both plain keys and grouping sets.
 #[cfg(feature = "sql")]
 pub fn without_dependencies(plan: LogicalPlan) -> Result<LogicalPlan> {
+    use datafusion::logical_expr::Projection;
+
+    use crate::plan::exprs::all_columns;
+
     if plan.schema().functional_dependencies().is_empty() {
         return Ok(plan);
     }
-    let columns = plan.schema().iter().map(Expr::from).collect();
-    let projection = datafusion::logical_expr::Projection::try_new(columns, Arc::new(plan))?;
-    reset(LogicalPlan::Projection(projection))
+    let projection = Projection::try_new(all_columns(plan.schema()), Arc::new(plan))?;
+    reset_dependencies(LogicalPlan::Projection(projection))
 }
 
-/// Resets the dependencies of each node that derives a false one, and of every node above it.
-fn reset_from_faults_up(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let inputs_reset = plan.map_children(reset_from_faults_up)?;
-    let derives_false_one = match &inputs_reset.data {
+fn reset_false_dependencies(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let with_inputs_reset = plan.map_children(reset_false_dependencies)?;
+    let derives_false_dependency = match &with_inputs_reset.data {
         LogicalPlan::Unnest(unnest) => !unnest.input.schema().functional_dependencies().is_empty(),
         LogicalPlan::Aggregate(aggregate) => overstates_dependency(aggregate),
         _ => false,
     };
-    if inputs_reset.transformed || derives_false_one {
-        return reset(inputs_reset.data).map(Transformed::yes);
+    if with_inputs_reset.transformed || derives_false_dependency {
+        return reset_dependencies(with_inputs_reset.data).map(Transformed::yes);
     }
-    Ok(inputs_reset)
+    Ok(with_inputs_reset)
 }
 
-/// Whether the source of one of the input's dependencies is among the keys, and does not determine all of them.
+/// Whether the source columns of one of the input's dependencies are among the keys, and do not determine all the keys.
 fn overstates_dependency(aggregate: &Aggregate) -> bool {
-    let input = aggregate.input.schema();
+    let input_schema = aggregate.input.schema();
+    let input_names = input_schema.field_names();
     let key_names: Vec<String> =
         aggregate.group_expr.iter().map(|key| key.schema_name().to_string()).collect();
-    let input_names = input.field_names();
-    input.functional_dependencies().iter().any(|dependency| {
+    input_schema.functional_dependencies().iter().any(|dependency| {
         let is_determined = |key: &Expr| {
-            let mut positions =
-                key.column_refs().into_iter().filter_map(|column| input.maybe_index_of_column(column));
-            !key.is_volatile() && positions.all(|position| dependency.target_indices.contains(&position))
+            let mut key_columns =
+                key.column_refs().into_iter().filter_map(|column| input_schema.maybe_index_of_column(column));
+            !key.is_volatile() && key_columns.all(|column| dependency.target_indices.contains(&column))
         };
-        dependency.source_indices.iter().all(|source| key_names.contains(&input_names[*source]))
-            && !aggregate.group_expr.iter().all(is_determined)
+        let sources_are_keys =
+            dependency.source_indices.iter().all(|source| key_names.contains(&input_names[*source]));
+        sources_are_keys && !aggregate.group_expr.iter().all(is_determined)
     })
 }
 
-/// Leaves a node only what holds for any input: that the keys of an aggregate are unique.
-fn reset(mut plan: LogicalPlan) -> Result<LogicalPlan> {
+/// Leaves the top node of `plan` only the dependency that holds for any input: the keys of an aggregate are unique.
+fn reset_dependencies(mut plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut dependencies = Vec::new();
     let schema = match &mut plan {
         LogicalPlan::Aggregate(aggregate) => {
             if !matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)]) {
                 let keys = (0..aggregate.group_expr.len()).collect();
                 let columns = (0..aggregate.schema.fields().len()).collect();
-                dependencies
-                    .push(FunctionalDependence::new(keys, columns, true).with_mode(Dependency::Single));
+                let is_nullable = true;
+                let unique_keys = FunctionalDependence::new(keys, columns, is_nullable);
+                dependencies.push(unique_keys.with_mode(Dependency::Single));
             }
             &mut aggregate.schema
         }
@@ -102,7 +107,7 @@ fn reset(mut plan: LogicalPlan) -> Result<LogicalPlan> {
         LogicalPlan::Window(node) => &mut node.schema,
         LogicalPlan::Unnest(node) => &mut node.schema,
         LogicalPlan::Union(node) => &mut node.schema,
-        // The others use their input's schema, or were rebuilt from it.
+        // The other nodes use their input's schema, or were rebuilt from it.
         _ => return Ok(plan),
     };
     let dependencies = FunctionalDependencies::new(dependencies);

@@ -1,4 +1,4 @@
-//! Computes the keys of grouping sets beneath their aggregate.
+//! Computes the keys of grouping sets in a projection below their aggregate.
 //!
 //! A key's name is how DataFusion prints it, and inside a set no alias can keep that name once a rule
 //! rewrites the key.
@@ -7,51 +7,57 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result};
-use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection};
 
-pub fn compute_keys_first(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let lowered = plan.transform_up_with_subqueries(|node| match node {
+use crate::plan::exprs::all_columns;
+
+/// Rewrites each aggregate with grouping sets so that all its keys are plain columns.
+pub fn compute_grouping_keys_first(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let rewritten = plan.transform_up_with_subqueries(|node| match node {
         LogicalPlan::Aggregate(aggregate) if matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) => {
-            over_columns(aggregate)
+            rewrite_aggregate(aggregate)
         }
         other => Ok(Transformed::no(other)),
     });
-    Ok(lowered?.data)
+    Ok(rewritten?.data)
 }
 
-fn over_columns(node: Aggregate) -> Result<Transformed<LogicalPlan>> {
+fn rewrite_aggregate(node: Aggregate) -> Result<Transformed<LogicalPlan>> {
     let keys = grouping_set_to_exprlist(&node.group_expr)?;
-    let computed: Vec<Expr> = keys.into_iter().filter(|key| key.try_as_col().is_none()).cloned().collect();
-    if computed.is_empty() {
+    let computed_keys: Vec<Expr> =
+        keys.into_iter().filter(|key| key.try_as_col().is_none()).cloned().collect();
+    if computed_keys.is_empty() {
         return Ok(Transformed::no(LogicalPlan::Aggregate(node)));
     }
-    let as_column = |key: Expr| {
-        if !computed.contains(&key) {
+    let key_to_column = |key: Expr| {
+        if !computed_keys.contains(&key) {
             return Ok(Transformed::no(key));
         }
         let (table, name) = key.qualified_name();
         Ok(Transformed::yes(Expr::Column(Column::new(table, name))))
     };
-    let in_grouping = |expr: Expr| match &expr {
-        Expr::AggregateFunction(AggregateFunction { func, .. }) if func.name() == "grouping" => {
-            expr.map_children(as_column)
-        }
+    // The arguments of `GROUPING(…)` must stay equal to the keys.
+    let rewrite_grouping_call = |expr: Expr| match &expr {
+        Expr::AggregateFunction(call) if call.func.name() == "grouping" => expr.map_children(key_to_column),
         _ => Ok(Transformed::no(expr)),
     };
-    let sets = node.group_expr.into_iter().map(|sets| Ok(sets.map_children(as_column)?.data));
-    let calls = node.aggr_expr.into_iter().map(|call| {
+
+    let mut sets = Vec::new();
+    for set in node.group_expr {
+        sets.push(set.map_children(key_to_column)?.data);
+    }
+    let mut calls = Vec::new();
+    for call in node.aggr_expr {
         let name = NamePreserver::new_for_projection().save(&call);
-        Ok(name.restore(call.transform_up(in_grouping)?.data))
-    });
-    let (sets, calls) = (sets.collect::<Result<_>>()?, calls.collect::<Result<_>>()?);
-    let named = computed.into_iter().map(|key| {
+        calls.push(name.restore(call.transform_up(rewrite_grouping_call)?.data));
+    }
+    let mut input_columns = all_columns(node.input.schema());
+    for key in computed_keys {
         let (table, name) = key.qualified_name();
-        key.alias_qualified(table, name)
-    });
-    let columns = node.input.schema().iter().map(Expr::from).chain(named).collect();
-    let input = Arc::new(LogicalPlan::Projection(Projection::try_new(columns, node.input)?));
+        input_columns.push(key.alias_qualified(table, name));
+    }
+    let input = Arc::new(LogicalPlan::Projection(Projection::try_new(input_columns, node.input)?));
     Ok(Transformed::yes(LogicalPlan::Aggregate(Aggregate::try_new(input, sets, calls)?)))
 }

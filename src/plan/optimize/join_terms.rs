@@ -19,22 +19,22 @@ pub fn has_join_condition(node: &LogicalPlan) -> bool {
     }
 }
 
-/// `FALSE AND` the terms of `condition` that read a column, each simplified by itself. A term is left out if it can fail,
-/// is volatile, or has a subquery or an outer reference.
+/// Builds `FALSE AND term AND …` from the terms of `condition` that read a column, each simplified by itself. A term is
+/// left out if it can fail, is volatile, or has a subquery or an outer reference.
 pub fn false_with_terms(
     condition: &Expr,
     schema: &DFSchema,
     simplify: impl Fn(Expr) -> Result<Expr>,
 ) -> Result<Expr> {
-    let mut kept = lit(false);
+    let mut result = lit(false);
     for term in split_conjunction(condition) {
         if term.contains_outer() || contains_subquery(term) || term.is_volatile() || can_fail(term, schema) {
             continue;
         }
         let term = simplify(term.clone())?;
         if term.any_column_refs() {
-            kept = kept.and(term);
+            result = result.and(term);
         }
     }
-    Ok(kept)
+    Ok(result)
 }

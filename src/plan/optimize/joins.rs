@@ -1,4 +1,4 @@
-//! Finds the keys of joins and orders the tables of a list, with DataFusion's rules.
+//! Extracts the keys of joins and reorders cross joins, with DataFusion's rules.
 //!
 //! A DataFusion join has one flag that says whether nulls match in all its keys. Both rules move keys without
 //! regard to that flag.
@@ -13,9 +13,11 @@ use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
+use crate::plan::logical::join::key_operator;
 use crate::state::checkpoint::PlanVersion;
 
-/// Adds no key to a join whose keys match nulls. Lowering finds the equalities that stay in its filter.
+/// The rule that turns the equalities in a join's filter into keys. It adds no key to a join whose keys match nulls:
+/// lowering finds the equalities that stay in such a filter.
 #[derive(Debug)]
 pub struct ExtractJoinKeys;
 
@@ -38,9 +40,10 @@ impl OptimizerRule for ExtractJoinKeys {
     }
 }
 
-/// Reorders inner joins so that as few as possible are cross joins.
+/// The rule that reorders inner joins so that as few as possible are cross joins.
 #[derive(Debug)]
 pub struct ReorderJoins {
+    /// Older plan versions turn unmovable keys into filter terms only where reordering would lose one.
     pub version: PlanVersion,
 }
 
@@ -78,13 +81,13 @@ fn with_only_movable_keys(mut join: Join) -> Join {
     join
 }
 
-/// The sorted texts of the unmovable equalities in all keys and filters, each written both ways round.
+/// The unmovable equalities in all the keys and filters of `plan`, each printed both ways round, and sorted.
 fn unmovable_equalities(plan: &LogicalPlan) -> Result<Vec<String>> {
-    let mut texts = Vec::new();
+    let mut equalities = Vec::new();
     let mut add = |left: &Expr, op: Operator, right: &Expr| {
         if is_unmovable(left, op, right) {
-            texts.push(format!("{left} {op} {right}"));
-            texts.push(format!("{right} {op} {left}"));
+            equalities.push(format!("{left} {op} {right}"));
+            equalities.push(format!("{right} {op} {left}"));
         }
     };
     plan.apply_with_subqueries(|node| {
@@ -98,24 +101,19 @@ fn unmovable_equalities(plan: &LogicalPlan) -> Result<Vec<String>> {
             }
             _ => None,
         };
-        for term in condition.into_iter().flat_map(split_conjunction) {
+        let Some(condition) = condition else { return Ok(TreeNodeRecursion::Continue) };
+        for term in split_conjunction(condition) {
             if let Expr::BinaryExpr(BinaryExpr { left, op, right }) = term {
                 add(left, *op, right);
             }
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
-    texts.sort_unstable();
-    Ok(texts)
+    equalities.sort_unstable();
+    Ok(equalities)
 }
 
-fn key_operator(join: &Join) -> Operator {
-    match join.null_equality {
-        NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
-        NullEquality::NullEqualsNothing => Operator::Eq,
-    }
-}
-
+/// Whether `left op right` is an equality that reordering could lose or change, if it were a join key.
 fn is_unmovable(left: &Expr, op: Operator, right: &Expr) -> bool {
     match op {
         Operator::IsNotDistinctFrom => true,

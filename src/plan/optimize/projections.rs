@@ -1,4 +1,4 @@
-//! Merges projections and flattens unions with DataFusion's rules, where those match columns rightly.
+//! Merges projections and flattens unions with DataFusion's rules, where those rules match columns correctly.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::optimize_unions::OptimizeUnions;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-/// Drops the columns that nothing reads, and merges a projection with the one below it.
+/// The rule that drops the columns that nothing reads, and merges a projection with the one below it.
 #[derive(Debug)]
 pub struct PruneColumns;
 
@@ -20,13 +20,14 @@ impl OptimizerRule for PruneColumns {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        OptimizeProjections::new().rewrite(plan.transform_down(tell_repeated_projections_apart)?.data, config)
+        let plan = plan.transform_down(distinguish_equal_projections)?.data;
+        OptimizeProjections::new().rewrite(plan, config)
     }
 }
 
 /// DataFusion drops one of two equal projections, so `a + 1 AS a`, applied twice, would add one. A second alias
 /// makes the lower one differ.
-fn tell_repeated_projections_apart(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+fn distinguish_equal_projections(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Projection(mut upper) = node else { return Ok(Transformed::no(node)) };
     let mut lower = match upper.input.as_ref() {
         LogicalPlan::Projection(lower) if lower.expr == upper.expr => lower.clone(),
@@ -42,7 +43,7 @@ fn tell_repeated_projections_apart(node: LogicalPlan) -> Result<Transformed<Logi
     Ok(Transformed::yes(LogicalPlan::Projection(upper)))
 }
 
-/// Makes one union of nested ones.
+/// The rule that merges nested unions into one.
 #[derive(Debug)]
 pub struct FlattenUnions;
 
@@ -65,6 +66,7 @@ impl OptimizerRule for FlattenUnions {
     }
 }
 
+/// The input of `plan` if `plan` is a `DISTINCT`, and otherwise `plan` itself.
 fn below_distinct(plan: &LogicalPlan) -> &LogicalPlan {
     match plan {
         LogicalPlan::Distinct(Distinct::All(input)) => input,
@@ -77,8 +79,8 @@ fn below_distinct(plan: &LogicalPlan) -> &LogicalPlan {
 fn projects_renamed_union(plan: &LogicalPlan) -> bool {
     let LogicalPlan::Projection(projection) = below_distinct(plan) else { return false };
     let LogicalPlan::Union(union) = projection.input.as_ref() else { return false };
-    let names_of = |plan: &LogicalPlan| -> Vec<String> {
+    let column_names = |plan: &LogicalPlan| -> Vec<String> {
         plan.schema().fields().iter().map(|field| field.name().clone()).collect()
     };
-    union.inputs.iter().any(|input| names_of(input) != names_of(&projection.input))
+    union.inputs.iter().any(|input| column_names(input) != column_names(&projection.input))
 }

@@ -1,4 +1,4 @@
-//! Simplifies expressions with DataFusion's simplifier, and hides from it the shapes that it gets wrong.
+//! Simplifies expressions with DataFusion's simplifier, and hides from it the patterns that it gets wrong.
 
 use std::sync::Arc;
 
@@ -16,18 +16,22 @@ use crate::function::{ExprMarker, any_subexpression, is_random, with_canonical_o
 use crate::settings::Settings;
 
 /// DataFusion's functions whose own simplification loses a null or misreads a pattern.
-const MISSIMPLIFIED: &[&str] = &["pow", "array_has", "list_has", "list_contains", "regexp_like"];
+const WRONGLY_SIMPLIFIED_FUNCTIONS: &[&str] =
+    &["pow", "array_has", "list_has", "list_contains", "regexp_like"];
 
+/// How much the simplifier does.
 #[derive(Clone, Copy, Debug)]
-pub enum Simplify {
-    Fully,
+pub enum SimplifyLevel {
+    /// Applies all of DataFusion's sound simplifications.
+    Full,
     /// Only folds constants, and expands the functions that have no kernel, such as `COALESCE`.
-    AsRequired,
+    RequiredOnly,
 }
 
-impl Simplify {
-    pub fn of(settings: &Settings) -> Self {
-        if settings.optimizer_enabled { Self::Fully } else { Self::AsRequired }
+impl SimplifyLevel {
+    /// The level that the job's optimizer setting asks for.
+    pub fn from_settings(settings: &Settings) -> Self {
+        if settings.optimizer_enabled { Self::Full } else { Self::RequiredOnly }
     }
 
     /// Simplifies one expression over `schema`, by the rules that [`SimplifyNodes`] applies to a plan.
@@ -39,16 +43,16 @@ impl Simplify {
     /// Simplifies `expr`. `simplifier` must be set to one cycle.
     fn apply_with(self, expr: Expr, simplifier: &ExprSimplifier, context: &SimplifyContext) -> Result<Expr> {
         match self {
-            Self::Fully => simplify_fully(expr, simplifier),
-            Self::AsRequired => simplify_as_required(expr, simplifier, context),
+            Self::Full => simplify_fully(expr, simplifier),
+            Self::RequiredOnly => simplify_required_only(expr, simplifier, context),
         }
     }
 }
 
-/// Simplifies the expressions of every node.
+/// The rule that simplifies the expressions of every node.
 #[derive(Debug)]
 pub struct SimplifyNodes {
-    pub simplify: Simplify,
+    pub level: SimplifyLevel,
     /// Whether a join's condition that is always false [keeps its terms](join_terms).
     pub keeps_join_terms: bool,
 }
@@ -74,13 +78,13 @@ impl OptimizerRule for SimplifyNodes {
             .with_config_options(config.options())
             .with_query_execution_start_time(config.query_execution_start_time())
             .build();
-        // One cycle can make a shape that the next gets wrong, so the shapes are hidden anew for each.
+        // One cycle can produce a pattern that the next gets wrong, so the patterns are hidden anew for each.
         let simplifier = ExprSimplifier::new(context.clone())
             .with_canonicalize(!matches!(plan, LogicalPlan::Join(_)))
             .with_max_cycles(1);
         let names = NamePreserver::new(&plan);
         let keeps_terms = self.keeps_join_terms && join_terms::has_join_condition(&plan);
-        let apply = |expr: Expr| self.simplify.apply_with(expr, &simplifier, &context);
+        let apply = |expr: Expr| self.level.apply_with(expr, &simplifier, &context);
         let simplify = |expr: Expr| {
             let mut simplified = apply(expr.clone())?;
             if keeps_terms && simplified == lit(false) {
@@ -97,9 +101,11 @@ impl OptimizerRule for SimplifyNodes {
     }
 }
 
+/// Runs single cycles of the simplifier until `expr` stops changing, with the unsound patterns hidden in each.
 fn simplify_fully(mut expr: Expr, simplifier: &ExprSimplifier) -> Result<Expr> {
     for _ in 0..DEFAULT_MAX_SIMPLIFIER_CYCLES {
-        let prepare = |part| Ok(Transformed::yes(hide_unsound_shape(ready_to_fold(part)?)));
+        let prepare =
+            |subexpression| Ok(Transformed::yes(hide_unsound_pattern(prepare_for_folding(subexpression)?)));
         let hidden = expr.clone().transform_up(prepare)?.data;
         let simplified = ExprMarker::Opaque.remove_all(simplifier.simplify(hidden)?)?.data;
         if simplified == expr {
@@ -110,11 +116,17 @@ fn simplify_fully(mut expr: Expr, simplifier: &ExprSimplifier) -> Result<Expr> {
     Ok(expr)
 }
 
-fn simplify_as_required(expr: Expr, simplifier: &ExprSimplifier, context: &SimplifyContext) -> Result<Expr> {
-    let simplified = expr.transform_up(|part| match part {
-        Expr::Alias(_) | Expr::Literal(..) => Ok(Transformed::no(part)),
-        _ if is_constant(&part) => simplifier.simplify(ready_to_fold(part)?).map(Transformed::yes),
-        Expr::ScalarFunction(call) if !MISSIMPLIFIED.contains(&call.name()) => {
+fn simplify_required_only(
+    expr: Expr,
+    simplifier: &ExprSimplifier,
+    context: &SimplifyContext,
+) -> Result<Expr> {
+    let simplified = expr.transform_up(|subexpression| match subexpression {
+        Expr::Alias(_) | Expr::Literal(..) => Ok(Transformed::no(subexpression)),
+        _ if is_constant(&subexpression) => {
+            simplifier.simplify(prepare_for_folding(subexpression)?).map(Transformed::yes)
+        }
+        Expr::ScalarFunction(call) if !WRONGLY_SIMPLIFIED_FUNCTIONS.contains(&call.name()) => {
             Ok(match call.func.simplify(call.args, context)? {
                 ExprSimplifyResult::Simplified(expanded) => Transformed::yes(expanded),
                 ExprSimplifyResult::Original(args) => Transformed::no(call.func.call(args)),
@@ -126,23 +138,25 @@ fn simplify_as_required(expr: Expr, simplifier: &ExprSimplifier, context: &Simpl
 }
 
 /// The simplifier computes a constant itself, so a constant comparison needs its canonical floats now.
-fn ready_to_fold(expr: Expr) -> Result<Expr> {
+fn prepare_for_folding(expr: Expr) -> Result<Expr> {
     if is_constant(&expr) { with_canonical_operands(expr, &DFSchema::empty()) } else { Ok(expr) }
 }
 
-/// Marks what the simplifier must not match in the top node of `expr`.
-fn hide_unsound_shape(expr: Expr) -> Expr {
-    use Operator::*;
+/// Wraps in an opaque marker what the simplifier must not match in the top node of `expr`.
+fn hide_unsound_pattern(expr: Expr) -> Expr {
+    use Operator::{
+        And, BitwiseAnd, BitwiseOr, BitwiseXor, Or, RegexIMatch, RegexMatch, RegexNotIMatch, RegexNotMatch,
+    };
     match expr {
         Expr::BinaryExpr(mut binary) => match binary.op {
             And | Or if may_merge_lists(&binary) => {
-                *binary.right = hide(*binary.right);
+                *binary.right = hide_unless_constant(*binary.right);
                 Expr::BinaryExpr(binary)
             }
             // The bitwise laws lose nulls, and take a minus sign for a complement.
             BitwiseAnd | BitwiseOr | BitwiseXor => {
-                *binary.left = hide(*binary.left);
-                hide(Expr::BinaryExpr(binary))
+                *binary.left = hide_unless_constant(*binary.left);
+                hide_unless_constant(Expr::BinaryExpr(binary))
             }
             RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch if !is_constant(&binary.left) => {
                 *binary.right = ExprMarker::Opaque.wrap(*binary.right);
@@ -150,8 +164,9 @@ fn hide_unsound_shape(expr: Expr) -> Expr {
             }
             _ => Expr::BinaryExpr(binary),
         },
-        Expr::InList(ref list) if !list.list.iter().all(is_known_value) => hide(expr),
-        // As `AND` and `OR`, a `CASE` would draw its random values again for each branch.
+        Expr::InList(ref list) if !list.list.iter().all(is_non_null_literal) => hide_unless_constant(expr),
+        // Rewritten as `AND` and `OR`, a `CASE` would draw its random values again for each branch. The simplifier
+        // leaves a `CASE` with an operand alone.
         Expr::Case(mut case)
             if case.expr.is_none() && case.when_then_expr.iter().any(|(when, _)| is_random(when)) =>
         {
@@ -159,7 +174,7 @@ fn hide_unsound_shape(expr: Expr) -> Expr {
             Expr::Case(case)
         }
         Expr::ScalarFunction(mut call)
-            if MISSIMPLIFIED.contains(&call.name()) && !call.args.iter().all(is_constant) =>
+            if WRONGLY_SIMPLIFIED_FUNCTIONS.contains(&call.name()) && !call.args.iter().all(is_constant) =>
         {
             call.args = call.args.into_iter().map(|arg| ExprMarker::Opaque.wrap(arg)).collect();
             Expr::ScalarFunction(call)
@@ -168,16 +183,16 @@ fn hide_unsound_shape(expr: Expr) -> Expr {
     }
 }
 
-/// A constant stays visible, because it is computed and not rewritten.
-fn hide(expr: Expr) -> Expr {
+/// Wraps `expr` in an opaque marker. A constant stays visible, because it is computed and not rewritten.
+fn hide_unless_constant(expr: Expr) -> Expr {
     if is_constant(&expr) { expr } else { ExprMarker::Opaque.wrap(expr) }
 }
 
-/// Whether both sides may become `IN` lists that the simplifier would intersect or subtract. It does so by the
-/// members' spelling, and gives true or false where the tested value is null.
+/// Whether both operands of an `AND` or an `OR` may become `IN` lists that the simplifier would intersect or subtract.
+/// It compares members by their spelling, and returns true or false where the tested value is null.
 fn may_merge_lists(junction: &BinaryExpr) -> bool {
     let may_become_list = |side: &Expr| {
-        any_subexpression(side, |part| match (junction.op, part) {
+        any_subexpression(side, |subexpression| match (junction.op, subexpression) {
             (Operator::And, Expr::InList(_)) => true,
             (Operator::And, Expr::BinaryExpr(inner)) => inner.op == Operator::Or,
             (Operator::Or, Expr::InList(list)) => list.negated,
@@ -194,15 +209,16 @@ fn may_merge_lists(junction: &BinaryExpr) -> bool {
     columns.is_empty() || !columns.is_disjoint(&junction.left.column_refs())
 }
 
-fn is_known_value(member: &Expr) -> bool {
+fn is_non_null_literal(member: &Expr) -> bool {
     member.as_literal().is_some_and(|value| !value.is_null())
 }
 
+/// Whether `expr` has the same value for every row and in every run.
 fn is_constant(expr: &Expr) -> bool {
-    let varies = |part: &Expr| {
-        part.is_volatile_node()
+    let is_variable = |subexpression: &Expr| {
+        subexpression.is_volatile_node()
             || matches!(
-                part,
+                subexpression,
                 Expr::Column(_)
                     | Expr::OuterReferenceColumn(..)
                     | Expr::AggregateFunction(_)
@@ -213,5 +229,5 @@ fn is_constant(expr: &Expr) -> bool {
                     | Expr::Exists(_)
             )
     };
-    !any_subexpression(expr, varies)
+    !any_subexpression(expr, is_variable)
 }

@@ -1,4 +1,6 @@
-//! Computes common subexpressions once, with DataFusion's rule, but not ahead of what guards them.
+//! Common subexpression elimination with DataFusion's rule, which here computes nothing ahead of its guard.
+//!
+//! A guard is a condition that keeps an expression from failing, as `b <> 0` does in `b <> 0 AND a / b > 1`.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
@@ -10,11 +12,13 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use crate::function::{ExprMarker, any_subexpression, can_fail, is_foreign_call};
 
+/// The rule that computes common subexpressions once, except those that can fail and may have a guard.
+///
 /// DataFusion knows that a branch of a `CASE` and the right side of `AND` and `OR` are guarded. It does not know
 /// that of the left side, where its other rules may have moved a guarded term, or of an argument with a `FILTER`.
 #[derive(Debug)]
 pub struct ShareSubexpressions {
-    /// Runs DataFusion's rule as it is.
+    /// Runs DataFusion's rule on everything, as older plan versions require.
     pub ignores_guards: bool,
 }
 
@@ -25,10 +29,10 @@ impl OptimizerRule for ShareSubexpressions {
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
         if self.ignores_guards {
-            return share(plan, config);
+            return eliminate_common_subexpressions(plan, config);
         }
-        let hidden = plan.transform_up(hide_guarded_parts)?;
-        let shared = share(hidden.data, config)?;
+        let hidden = plan.transform_up(hide_guarded_subexpressions)?;
+        let shared = eliminate_common_subexpressions(hidden.data, config)?;
         if !hidden.transformed {
             return Ok(shared);
         }
@@ -36,9 +40,12 @@ impl OptimizerRule for ShareSubexpressions {
     }
 }
 
-/// DataFusion's rule. It would move two equal calls with `OVER` into a projection, which cannot compute them, so
+/// Runs DataFusion's rule. That would move two equal calls with `OVER` into a projection, which cannot compute them, so
 /// nothing is shared in such a plan.
-fn share(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+fn eliminate_common_subexpressions(
+    plan: LogicalPlan,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
     let shared = CommonSubexprEliminate::new().rewrite(plan.clone(), config)?;
     let is_over = |expr: &Expr| matches!(expr, Expr::WindowFunction(_));
     let projects_over = |node: &LogicalPlan| match node {
@@ -53,7 +60,8 @@ fn share(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<
     Ok(shared)
 }
 
-fn hide_guarded_parts(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+/// Wraps in an opaque marker each subexpression of `node` that may be guarded without DataFusion's knowing.
+fn hide_guarded_subexpressions(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     use LogicalPlan::{Aggregate, Filter, Projection, Window};
     if !matches!(node, Filter(_) | Projection(_) | Aggregate(_) | Window(_)) {
         return Ok(Transformed::no(node));
@@ -63,16 +71,18 @@ fn hide_guarded_parts(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let names = NamePreserver::new(&node);
     node.map_expressions(|expr| {
         let name = names.save(&expr);
-        let hidden = expr.transform_up(|part| {
-            hide_left_side(part, &schema).transform_data(|part| Ok(hide_filtered_arguments(part, &schema)))
+        let hidden = expr.transform_up(|subexpression| {
+            hide_left_operand(subexpression, &schema)
+                .transform_data(|subexpression| Ok(hide_filtered_arguments(subexpression, &schema)))
         })?;
         Ok(if hidden.transformed { hidden.update_data(|expr| name.restore(expr)) } else { hidden })
     })
 }
 
-fn hide_left_side(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+/// Hides the left operand of an `AND` or an `OR`, if it can fail.
+fn hide_left_operand(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let is_junction = |op: Operator| matches!(op, Operator::And | Operator::Or);
-    // In a chain, only the first term counts as unguarded.
+    // In a chain, DataFusion takes only the first term for unguarded.
     let is_first_term = |left: &Expr| !matches!(left, Expr::BinaryExpr(inner) if is_junction(inner.op));
     match expr {
         Expr::BinaryExpr(mut binary)
@@ -85,6 +95,7 @@ fn hide_left_side(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     }
 }
 
+/// Hides the arguments of a call with a `FILTER`, if they can fail or call a function that is not sakia's own.
 fn hide_filtered_arguments(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let arguments = match &mut expr {
         Expr::AggregateFunction(call) if call.params.filter.is_some() => &mut call.params.args,

@@ -8,116 +8,116 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result, ScalarValue};
+use datafusion::common::{Column, DFSchema, JoinType, Result, ScalarValue};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::utils::{
     conjunction, enumerate_grouping_sets, grouping_set_to_exprlist, split_conjunction_owned,
 };
 use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, ExprFunctionExt, FetchType, Filter, GroupingSet, Join, Limit, LogicalPlan,
-    Operator, SkipType, SortExpr, SubqueryAlias, Union, Unnest, Window, binary_expr, ident, lit, when,
+    SkipType, SortExpr, SubqueryAlias, Union, Unnest, Window, binary_expr, ident, lit, when,
 };
 
-use super::computed_once::computed_once;
+use super::builders::{equal_key_terms, filter_by, join_on, project, unsupported};
+use super::decorrelator::Decorrelator;
 use super::no_rows::value_for_no_rows;
-use super::{Decorrelator, columns_of, join_on, project, refuse};
 use crate::Error;
 use crate::function::subquery::{
     contains_subquery, outer_columns, outer_reference_to, replace_outer_references, rewrite_expressions,
 };
+use crate::plan::exprs::{all_columns, grouping_set_ids};
+use crate::plan::logical::join::key_operator;
 
-/// The rows that a part of a subquery gives for every value of the domain.
+/// The rows that a part of a subquery emits for every value of the domain.
 #[derive(Clone)]
-pub struct Dependent {
-    /// It has the columns of that part under their own names, and the keys. A subquery's value comes first.
+pub struct KeyedPlan {
+    /// Emits the columns of that part under their own names, and the keys. A subquery's value is the first column.
     pub plan: LogicalPlan,
-    /// One for each column of the domain.
+    /// The columns of `plan` that hold the value of the domain, one for each outer column.
     pub keys: Vec<Column>,
 }
 
-impl Dependent {
+impl KeyedPlan {
     pub fn key_exprs(&self) -> Vec<Expr> {
         self.keys.iter().cloned().map(Expr::Column).collect()
     }
 
-    /// Just these columns, and then the keys.
+    /// Selects `columns`, and then the keys.
     fn project(self, mut columns: Vec<Expr>) -> Result<Self> {
         columns.extend(self.key_exprs());
         Ok(Self { plan: project(self.plan, columns)?, keys: self.keys })
     }
 }
 
-/// The terms that make two lists of keys equal.
-pub fn same_keys(left: &[Column], right: &[Column]) -> Vec<Expr> {
-    let same = |(left, right): (&Column, &Column)| {
-        binary_expr(Expr::Column(left.clone()), Operator::IsNotDistinctFrom, Expr::Column(right.clone()))
-    };
-    left.iter().zip(right).map(same).collect()
-}
-
-pub struct DependentJoin<'a> {
-    outer: &'a [Column],
+/// The join of one subquery with its domain, on its way down the subquery's plan.
+pub struct DependentJoin<'a, 'settings> {
+    /// The outer columns that the subquery reads.
+    outer_columns: &'a [Column],
+    /// The distinct values of `outer_columns`.
     domain: LogicalPlan,
-    decorrelator: &'a mut Decorrelator,
+    decorrelator: &'a mut Decorrelator<'settings>,
 }
 
-impl<'a> DependentJoin<'a> {
-    /// `outer` are the columns of `outer_rows` that the subquery reads.
+impl<'a, 'settings> DependentJoin<'a, 'settings> {
+    /// `outer_columns` are the columns of `outer_rows` that the subquery reads.
     pub fn new(
         outer_rows: &LogicalPlan,
-        outer: &'a [Column],
-        decorrelator: &'a mut Decorrelator,
+        outer_columns: &'a [Column],
+        decorrelator: &'a mut Decorrelator<'settings>,
     ) -> Result<Self> {
-        let keys = outer.iter().cloned().map(Expr::Column).collect();
+        let keys = outer_columns.iter().cloned().map(Expr::Column).collect();
         let distinct = Aggregate::try_new(Arc::new(outer_rows.clone()), keys, Vec::new())?;
-        let domain = computed_once(LogicalPlan::Aggregate(distinct), &decorrelator.settings)?;
-        Ok(Self { outer, domain, decorrelator })
+        let domain = decorrelator.compute_once(LogicalPlan::Aggregate(distinct))?;
+        Ok(Self { outer_columns, domain, decorrelator })
     }
 
-    pub fn push_into(&mut self, plan: LogicalPlan) -> Result<Dependent> {
+    /// Rewrites `plan`, a part of the subquery, so that it computes its rows for every value of the domain.
+    pub fn push_into(&mut self, plan: LogicalPlan) -> Result<KeyedPlan> {
         if !is_correlated(&plan)? {
-            return self.join_domain(plan, None);
+            return self.join_with_domain(plan, None);
         }
         let schema = plan.schema().clone();
         match plan {
-            LogicalPlan::Filter(filter) => self.filter(filter),
+            LogicalPlan::Filter(filter) => self.push_into_filter(filter),
             LogicalPlan::Projection(projection) => {
                 let input = self.push_into(projection.input.as_ref().clone())?;
-                input.clone().project(self.bind(LogicalPlan::Projection(projection), &input)?.expressions())
+                let exprs =
+                    self.bind_outer_columns(LogicalPlan::Projection(projection), &input)?.expressions();
+                input.project(exprs)
             }
             LogicalPlan::SubqueryAlias(alias) => {
                 let input = self.push_into(Arc::unwrap_or_clone(alias.input))?;
                 let keys = input.keys.iter().map(|key| key.with_relation(alias.alias.clone())).collect();
                 let plan = SubqueryAlias::try_new(Arc::new(input.plan), alias.alias)?;
-                Ok(Dependent { plan: LogicalPlan::SubqueryAlias(plan), keys })
+                Ok(KeyedPlan { plan: LogicalPlan::SubqueryAlias(plan), keys })
             }
             LogicalPlan::Distinct(Distinct::All(input)) => {
                 let input = self.push_into(Arc::unwrap_or_clone(input))?;
-                Ok(Dependent { plan: LogicalPlan::Distinct(Distinct::All(Arc::new(input.plan))), ..input })
+                Ok(KeyedPlan { plan: LogicalPlan::Distinct(Distinct::All(Arc::new(input.plan))), ..input })
             }
             LogicalPlan::Unnest(unnest) => {
                 let input = self.push_into(unnest.input.as_ref().clone())?;
                 let plan = LogicalPlan::Unnest(Unnest { input: Arc::new(input.plan), ..unnest });
-                Ok(Dependent { plan: plan.recompute_schema()?, keys: input.keys })
+                Ok(KeyedPlan { plan: plan.recompute_schema()?, keys: input.keys })
             }
-            // An order counts only beneath a limit.
+            // An order matters only below a limit.
             LogicalPlan::Sort(sort) => self.push_into(Arc::unwrap_or_clone(sort.input)),
-            LogicalPlan::Limit(limit) => self.limit(limit)?.project(columns_of(&schema)),
-            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate),
-            LogicalPlan::Window(window) => self.window(window),
-            LogicalPlan::Join(join) => self.join(join)?.project(columns_of(&schema)),
+            LogicalPlan::Limit(limit) => self.push_into_limit(limit)?.project(all_columns(&schema)),
+            LogicalPlan::Aggregate(aggregate) => self.push_into_aggregate(aggregate),
+            LogicalPlan::Window(window) => self.push_into_window(window),
+            LogicalPlan::Join(join) => self.push_into_join(join)?.project(all_columns(&schema)),
             LogicalPlan::Union(union) => {
                 let mut inputs = Vec::new();
                 for input in union.inputs {
-                    let columns = columns_of(input.schema());
+                    let columns = all_columns(input.schema());
                     inputs.push(self.push_into(Arc::unwrap_or_clone(input))?.project(columns)?);
                 }
                 self.union(inputs, &schema)
             }
             LogicalPlan::Values(_) => {
-                refuse("a column of an outer query in VALUES", "write SELECT in place of VALUES")
+                unsupported("a column of an outer query in VALUES", "write SELECT in place of VALUES")
             }
-            _ => refuse(
+            _ => unsupported(
                 "a column of an outer query in the input of a window table function or a temporal join",
                 "move the condition that reads it to the subquery's own WHERE",
             ),
@@ -125,19 +125,22 @@ impl<'a> DependentJoin<'a> {
     }
 
     /// The domain under new names, since a plan may read it several times.
-    fn domain(&mut self) -> Result<Dependent> {
-        let keys: Vec<Column> =
-            self.outer.iter().map(|_| Column::new_unqualified(self.decorrelator.new_name("outer"))).collect();
-        let columns = columns_of(self.domain.schema()).into_iter().zip(&keys);
+    fn renamed_domain(&mut self) -> Result<KeyedPlan> {
+        let keys: Vec<Column> = self
+            .outer_columns
+            .iter()
+            .map(|_| Column::new_unqualified(self.decorrelator.new_name("outer")))
+            .collect();
+        let columns = all_columns(self.domain.schema()).into_iter().zip(&keys);
         let renamed = columns.map(|(column, key)| column.alias(&key.name)).collect();
-        Ok(Dependent { plan: project(self.domain.clone(), renamed)?, keys })
+        Ok(KeyedPlan { plan: project(self.domain.clone(), renamed)?, keys })
     }
 
     /// Makes a node read the keys of `input` in place of the outer columns. Only its expressions change.
-    fn bind(&self, node: LogicalPlan, input: &Dependent) -> Result<LogicalPlan> {
+    fn bind_outer_columns(&self, node: LogicalPlan, input: &KeyedPlan) -> Result<LogicalPlan> {
         let schemas = [input.plan.schema().clone()];
         let node = replace_outer_references(node, &|column| {
-            let position = self.outer.iter().position(|outer| outer == column)?;
+            let position = self.outer_columns.iter().position(|outer| outer == column)?;
             outer_reference_to(&input.keys[position], &schemas)
         })?;
         // To a nested subquery the keys are outer columns, and to the node itself they are its input's.
@@ -148,31 +151,31 @@ impl<'a> DependentJoin<'a> {
     }
 
     /// Joins a plan that reads no outer column with the domain, and applies the filter that stood on it.
-    fn join_domain(&mut self, plan: LogicalPlan, filter: Option<Filter>) -> Result<Dependent> {
-        let domain = self.domain()?;
+    fn join_with_domain(&mut self, plan: LogicalPlan, filter: Option<Filter>) -> Result<KeyedPlan> {
+        let domain = self.renamed_domain()?;
         let mut terms = Vec::new();
         if let Some(filter) = filter {
-            let predicates = self.bind(LogicalPlan::Filter(filter), &domain)?.expressions();
+            let predicates = self.bind_outer_columns(LogicalPlan::Filter(filter), &domain)?.expressions();
             terms.extend(predicates.into_iter().flat_map(split_conjunction_owned));
         }
         let (with_subqueries, plain): (Vec<Expr>, Vec<Expr>) = terms.into_iter().partition(contains_subquery);
         let joined = join_on(plan, domain.plan, JoinType::Inner, plain)?;
-        Ok(Dependent { plan: filtered(joined, with_subqueries)?, keys: domain.keys })
+        Ok(KeyedPlan { plan: filter_by(joined, with_subqueries)?, keys: domain.keys })
     }
 
-    fn filter(&mut self, filter: Filter) -> Result<Dependent> {
+    fn push_into_filter(&mut self, filter: Filter) -> Result<KeyedPlan> {
         let input = filter.input.as_ref().clone();
         if !is_correlated(&input)? {
-            return self.join_domain(input, Some(filter));
+            return self.join_with_domain(input, Some(filter));
         }
         let input = self.push_into(input)?;
-        let predicates = self.bind(LogicalPlan::Filter(filter), &input)?.expressions();
-        Ok(Dependent { plan: filtered(input.plan, predicates)?, keys: input.keys })
+        let predicates = self.bind_outer_columns(LogicalPlan::Filter(filter), &input)?.expressions();
+        Ok(KeyedPlan { plan: filter_by(input.plan, predicates)?, keys: input.keys })
     }
 
-    fn aggregate(&mut self, aggregate: Aggregate) -> Result<Dependent> {
+    fn push_into_aggregate(&mut self, aggregate: Aggregate) -> Result<KeyedPlan> {
         if aggregate.aggr_expr.iter().any(|call| call.contains_outer() && !call.any_column_refs()) {
-            return refuse(
+            return unsupported(
                 "in a subquery, an aggregate of nothing but the outer query's columns",
                 "compute it in the outer query",
             );
@@ -180,21 +183,22 @@ impl<'a> DependentJoin<'a> {
         let schema = aggregate.schema.clone();
         let input = self.push_into(aggregate.input.as_ref().clone())?;
         let group_count = aggregate.group_expr.len();
-        let mut groups = self.bind(LogicalPlan::Aggregate(aggregate), &input)?.expressions();
+        let mut groups = self.bind_outer_columns(LogicalPlan::Aggregate(aggregate), &input)?.expressions();
         let calls = groups.split_off(group_count);
         if let [sets @ Expr::GroupingSet(_)] = &groups[..] {
-            return self.grouping_sets(&input, sets.clone(), &calls, &schema);
+            return self.group_by_sets(&input, sets.clone(), &calls, &schema);
         }
-        self.group_by(input, groups, calls)?.project(columns_of(&schema))
+        self.group_by(input, groups, calls)?.project(all_columns(&schema))
     }
 
-    /// With no `GROUP BY` an aggregate has a row even for no input, so every value of the domain gets one.
-    fn group_by(&mut self, input: Dependent, mut groups: Vec<Expr>, calls: Vec<Expr>) -> Result<Dependent> {
+    /// Groups `input` by `groups` and its keys. With no `GROUP BY` an aggregate emits a row even for no input, so the
+    /// domain is left-joined with the groups, and each of its values gets a row.
+    fn group_by(&mut self, input: KeyedPlan, mut groups: Vec<Expr>, calls: Vec<Expr>) -> Result<KeyedPlan> {
         let always_has_a_row = groups.is_empty();
         groups.extend(input.key_exprs());
         let aggregate = Aggregate::try_new(Arc::new(input.plan), groups, calls)?;
         if !always_has_a_row {
-            return Ok(Dependent { plan: LogicalPlan::Aggregate(aggregate), keys: input.keys });
+            return Ok(KeyedPlan { plan: LogicalPlan::Aggregate(aggregate), keys: input.keys });
         }
         let found = self.decorrelator.new_name("found");
         let results = aggregate.schema.columns().split_off(input.keys.len());
@@ -208,70 +212,62 @@ impl<'a> DependentJoin<'a> {
                 columns.push(value.alias_qualified(result.relation, result.name));
             }
         }
-        let mut marked = columns_of(&aggregate.schema);
+        let mut marked = all_columns(&aggregate.schema);
         marked.push(lit(true).alias(found));
         let marked = project(LogicalPlan::Aggregate(aggregate), marked)?;
-        let domain = self.domain()?;
-        let plan = join_on(domain.plan, marked, JoinType::Left, same_keys(&domain.keys, &input.keys))?;
-        Dependent { plan, keys: domain.keys }.project(columns)
+        let domain = self.renamed_domain()?;
+        let plan = join_on(domain.plan, marked, JoinType::Left, equal_key_terms(&domain.keys, &input.keys))?;
+        KeyedPlan { plan, keys: domain.keys }.project(columns)
     }
 
-    /// A union of one aggregate for each set. `schema` has the keys of all sets, the set's id and the calls.
-    fn grouping_sets(
+    /// Builds a union of one aggregate for each grouping set. `schema` has the keys of all sets, the set's id and the calls.
+    fn group_by_sets(
         &mut self,
-        input: &Dependent,
+        input: &KeyedPlan,
         sets: Expr,
         calls: &[Expr],
         schema: &DFSchema,
-    ) -> Result<Dependent> {
+    ) -> Result<KeyedPlan> {
         let all_keys = grouping_set_to_exprlist(std::slice::from_ref(&sets))?;
-        // Beside a second list of sets, ROLLUP and CUBE are spelt out.
+        // DataFusion expands ROLLUP and CUBE only beside a second list of sets.
         let no_keys = Expr::GroupingSet(GroupingSet::GroupingSets(vec![Vec::new()]));
         let Some(Expr::GroupingSet(GroupingSet::GroupingSets(sets))) =
             enumerate_grouping_sets(vec![sets.clone(), no_keys])?.pop()
         else {
             return Err(Error::internal("grouping sets were not spelt out").into());
         };
-        let rows = self.decorrelator.plan(input.plan.clone())?;
-        let input =
-            Dependent { plan: computed_once(rows, &self.decorrelator.settings)?, keys: input.keys.clone() };
+        let rows = self.decorrelator.rewrite_plan(input.plan.clone())?;
+        let input = KeyedPlan { plan: self.decorrelator.compute_once(rows)?, keys: input.keys.clone() };
         let mut branches = Vec::new();
-        let mut earlier_sets = Vec::new();
-        for set in &sets {
-            let mut columns = columns_of(schema);
+        let id_column = all_keys.len();
+        for (set, id) in sets.iter().zip(grouping_set_ids(&all_keys, &sets)) {
+            let mut columns = all_columns(schema);
             let mut groups = Vec::new();
-            // DataFusion's id has a bit for each key that the set lacks, under a count of equal sets before it.
-            let mut lacking = 0_u64;
             for (position, key) in all_keys.iter().enumerate() {
-                lacking <<= 1;
                 if set.contains(key) {
-                    groups.push((*key).clone());
+                    groups.push(Expr::clone(key));
                 } else {
-                    lacking |= 1;
-                    columns[position] = constant(ScalarValue::Null, schema, position)?;
+                    columns[position] = literal_like_column(ScalarValue::Null, schema, position)?;
                 }
             }
-            let repeats = earlier_sets.iter().filter(|earlier| **earlier == lacking).count() as u64;
-            earlier_sets.push(lacking);
-            let id = repeats.checked_shl(all_keys.len() as u32).unwrap_or(0) | lacking;
-            columns[all_keys.len()] = constant(ScalarValue::UInt64(Some(id)), schema, all_keys.len())?;
+            columns[id_column] = literal_like_column(ScalarValue::UInt64(Some(id)), schema, id_column)?;
             branches.push(self.group_by(input.clone(), groups, calls.to_vec())?.project(columns)?);
         }
         self.union(branches, schema)
     }
 
     /// The union of `inputs`, each of which has the columns of `schema` by position, and then its keys.
-    fn union(&mut self, mut inputs: Vec<Dependent>, schema: &DFSchema) -> Result<Dependent> {
+    fn union(&mut self, mut inputs: Vec<KeyedPlan>, schema: &DFSchema) -> Result<KeyedPlan> {
         if inputs.len() == 1 {
             return Ok(inputs.remove(0));
         }
         // The columns of a union have no qualifiers, so they pass it under names of their own.
         let width = schema.fields().len();
         let names: Vec<String> =
-            (0..width + self.outer.len()).map(|_| self.decorrelator.new_name("column")).collect();
+            (0..width + self.outer_columns.len()).map(|_| self.decorrelator.new_name("column")).collect();
         let mut renamed = Vec::new();
         for input in inputs {
-            let columns = columns_of(input.plan.schema()).into_iter().zip(&names);
+            let columns = all_columns(input.plan.schema()).into_iter().zip(&names);
             let columns = columns.map(|(column, name)| column.alias(name)).collect();
             renamed.push(Arc::new(project(input.plan, columns)?));
         }
@@ -280,12 +276,13 @@ impl<'a> DependentJoin<'a> {
         let columns = names.iter().zip(schema.iter());
         let columns =
             columns.map(|(name, (table, field))| ident(name).alias_qualified(table.cloned(), field.name()));
-        Dependent { plan, keys }.project(columns.collect())
+        KeyedPlan { plan, keys }.project(columns.collect())
     }
 
-    fn window(&mut self, window: Window) -> Result<Dependent> {
+    /// Adds the keys to the `PARTITION BY` of each call.
+    fn push_into_window(&mut self, window: Window) -> Result<KeyedPlan> {
         let input = self.push_into(window.input.as_ref().clone())?;
-        let bound = self.bind(LogicalPlan::Window(window), &input)?;
+        let bound = self.bind_outer_columns(LogicalPlan::Window(window), &input)?;
         let partitioned = rewrite_expressions(bound, |mut expr| {
             if let Expr::WindowFunction(call) = &mut expr {
                 call.params.partition_by.extend(input.key_exprs());
@@ -293,16 +290,15 @@ impl<'a> DependentJoin<'a> {
             Ok(expr)
         })?;
         let plan = Window::try_new(partitioned.expressions(), Arc::new(input.plan))?;
-        Ok(Dependent { plan: LogicalPlan::Window(plan), keys: input.keys })
+        Ok(KeyedPlan { plan: LogicalPlan::Window(plan), keys: input.keys })
     }
 
-    /// Numbers the rows of each key, and keeps those in range.
-    fn limit(&mut self, limit: Limit) -> Result<Dependent> {
-        let (SkipType::Literal(skip), FetchType::Literal(fetch)) =
-            (limit.get_skip_type()?, limit.get_fetch_type()?)
-        else {
-            return refuse("a LIMIT or OFFSET that is not a constant", "write a number");
-        };
+    /// Turns a `LIMIT` into a Top-N: numbers the rows of each key, and keeps those in range.
+    fn push_into_limit(&mut self, limit: Limit) -> Result<KeyedPlan> {
+        let not_constant = || unsupported("a LIMIT or OFFSET that is not a constant", "write a number");
+        let skip = limit.get_skip_type()?;
+        let FetchType::Literal(fetch) = limit.get_fetch_type()? else { return not_constant() };
+        let SkipType::Literal(skip) = skip else { return not_constant() };
         let mut order: Vec<SortExpr> = Vec::new();
         let input = match limit.input.as_ref() {
             // The projection drops the columns that were selected only to sort by.
@@ -312,7 +308,7 @@ impl<'a> DependentJoin<'a> {
             }
             sorted @ LogicalPlan::Sort(sort) => {
                 let input = self.push_into(sort.input.as_ref().clone())?;
-                let keys = self.bind(sorted.clone(), &input)?.expressions();
+                let keys = self.bind_outer_columns(sorted.clone(), &input)?.expressions();
                 order.extend(sort.expr.iter().zip(keys).map(|(sort, key)| sort.with_expr(key.unalias())));
                 input
             }
@@ -328,54 +324,54 @@ impl<'a> DependentJoin<'a> {
         if let Some(fetch) = fetch {
             in_range.push(ident(&position).lt_eq(lit(skip.saturating_add(fetch) as u64)));
         }
-        Ok(Dependent { plan: filtered(LogicalPlan::Window(numbered), in_range)?, keys: input.keys })
+        Ok(KeyedPlan { plan: filter_by(LogicalPlan::Window(numbered), in_range)?, keys: input.keys })
     }
 
-    /// A side needs the keys if it reads outer columns, or if its rows can come out with no partner.
-    fn join(&mut self, join: Join) -> Result<Dependent> {
+    /// An input of the join needs the keys if it reads outer columns, or if its rows can be emitted without a match.
+    fn push_into_join(&mut self, join: Join) -> Result<KeyedPlan> {
         use JoinType::{Full, Inner, Left, LeftAnti, LeftMark, LeftSemi};
-        let kind = join.join_type;
-        let keys_from_left = match kind {
+        let join_type = join.join_type;
+        let keys_from_left = match join_type {
             Inner => is_correlated(&join.left)? || !is_correlated(&join.right)?,
-            _ => matches!(kind, Left | LeftSemi | LeftAnti | LeftMark | Full),
+            _ => matches!(join_type, Left | LeftSemi | LeftAnti | LeftMark | Full),
         };
-        let main = if keys_from_left { &join.left } else { &join.right };
-        let main = self.push_into(main.as_ref().clone())?;
-        let other = if keys_from_left { &join.right } else { &join.left };
-        let other = other.as_ref().clone();
+        let keyed_side = if keys_from_left { &join.left } else { &join.right };
+        let keyed_side = self.push_into(keyed_side.as_ref().clone())?;
+        let other_side = if keys_from_left { &join.right } else { &join.left };
+        let other_side = other_side.as_ref().clone();
 
-        let equal = match join.null_equality {
-            NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
-            NullEquality::NullEqualsNothing => Operator::Eq,
-        };
-        let pairs = join.on.iter().cloned().map(|(left, right)| binary_expr(left, equal, right));
-        let filter = conjunction(pairs.chain(join.filter.clone()));
-        let mut terms =
-            self.bind(LogicalPlan::Join(Join { on: Vec::new(), filter, ..join }), &main)?.expressions();
+        let operator = key_operator(&join);
+        let key_terms = join.on.iter().cloned().map(|(left, right)| binary_expr(left, operator, right));
+        let filter = conjunction(key_terms.chain(join.filter.clone()));
+        let mut terms = self
+            .bind_outer_columns(LogicalPlan::Join(Join { on: Vec::new(), filter, ..join }), &keyed_side)?
+            .expressions();
 
-        let other = if kind == Full || is_correlated(&other)? {
-            self.push_into(other)?
+        let other_side = if join_type == Full || is_correlated(&other_side)? {
+            self.push_into(other_side)?
         } else {
-            Dependent { plan: other, keys: Vec::new() }
+            KeyedPlan { plan: other_side, keys: Vec::new() }
         };
-        terms.extend(same_keys(&main.keys, &other.keys));
+        terms.extend(equal_key_terms(&keyed_side.keys, &other_side.keys));
         let plan = if keys_from_left {
-            join_on(main.plan, other.plan, kind, terms)?
+            join_on(keyed_side.plan, other_side.plan, join_type, terms)?
         } else {
-            join_on(other.plan, main.plan, kind, terms)?
+            join_on(other_side.plan, keyed_side.plan, join_type, terms)?
         };
-        if kind != Full {
-            return Ok(Dependent { plan, keys: main.keys });
+        if join_type != Full {
+            return Ok(KeyedPlan { plan, keys: keyed_side.keys });
         }
-        let mut columns = columns_of(plan.schema());
+        // A full join pads either side, so each key is taken from the side that has it.
+        let mut columns = all_columns(plan.schema());
         let mut keys = Vec::new();
-        for (left, right) in main.keys.into_iter().zip(other.keys) {
+        for (left, right) in keyed_side.keys.into_iter().zip(other_side.keys) {
             let name = self.decorrelator.new_name("outer");
             let left = Expr::Column(left);
-            columns.push(when(left.clone().is_not_null(), left).otherwise(Expr::Column(right))?.alias(&name));
+            let key = when(left.clone().is_not_null(), left).otherwise(Expr::Column(right))?;
+            columns.push(key.alias(&name));
             keys.push(Column::new_unqualified(name));
         }
-        Ok(Dependent { plan: project(plan, columns)?, keys })
+        Ok(KeyedPlan { plan: project(plan, columns)?, keys })
     }
 }
 
@@ -383,15 +379,8 @@ fn is_correlated(plan: &LogicalPlan) -> Result<bool> {
     Ok(!outer_columns(plan)?.is_empty())
 }
 
-fn filtered(input: LogicalPlan, terms: Vec<Expr>) -> Result<LogicalPlan> {
-    match conjunction(terms) {
-        Some(predicate) => Ok(LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(input))?)),
-        None => Ok(input),
-    }
-}
-
-/// A constant with the name and the type of a column of `schema`.
-fn constant(value: ScalarValue, schema: &DFSchema, position: usize) -> Result<Expr> {
+/// A literal with the name and the type of the column of `schema` at `position`.
+fn literal_like_column(value: ScalarValue, schema: &DFSchema, position: usize) -> Result<Expr> {
     let (table, field) = schema.qualified_field(position);
     Ok(lit(value.cast_to(field.data_type())?).alias_qualified(table.cloned(), field.name()))
 }

@@ -7,50 +7,198 @@ use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, ident, lit, when,
 };
 
-use super::computed_once::repeatable;
-use super::dependent_join::{Dependent, DependentJoin, same_keys};
-use super::{Decorrelator, columns_of, join_on, project};
+use super::builders::{equal_key_terms, join_on, project};
+use super::decorrelator::Decorrelator;
+use super::dependent_join::{DependentJoin, KeyedPlan};
+use crate::Error;
 use crate::function::subquery::{as_subquery, outer_columns};
-use crate::plan::optimize::scalars;
-use crate::settings::Settings;
-use crate::{Error, function};
+use crate::plan::exprs::{all_columns, column_at};
+use crate::plan::optimize::scalar_subquery::{
+    SUBQUERY_VALUE, first_value_call, has_at_most_one_row, only_value, row_count_call,
+};
 
-/// The input of a node that has subqueries.
+/// The name of the column that holds a subquery's value.
+const VALUE_COLUMN: &str = "__value";
+/// The name of the column that counts a scalar subquery's rows.
+const ROW_COUNT_COLUMN: &str = "__rows";
+/// The name of the column that says whether a subquery's value is null.
+const IS_NULL_COLUMN: &str = "__is_null";
+/// DataFusion's name for the column that a mark join adds.
+const MARK_COLUMN: &str = "mark";
+
+/// The input of a node that has subqueries, to which the result of one subquery after another is joined.
 pub struct OuterRows {
-    /// The rows as they came, from which the distinct outer values are taken.
-    source: LogicalPlan,
-    /// The rows with the results of the subqueries so far.
+    /// The input itself, from which the distinct outer values are taken.
+    input: LogicalPlan,
+    /// The input, joined with the results of the subqueries so far.
     joined: LogicalPlan,
 }
 
+impl OuterRows {
+    pub fn new(input: LogicalPlan, decorrelator: &Decorrelator) -> Result<Self> {
+        let input = decorrelator.make_repeatable(input)?;
+        Ok(Self { joined: input.clone(), input })
+    }
+
+    /// A plan with the input's columns, and after them those that hold the values of subqueries.
+    pub fn into_plan(self) -> LogicalPlan {
+        self.joined
+    }
+
+    /// Keeps the rows for which `term` is true, if semi and anti joins can do so. Otherwise it returns the condition
+    /// that is left for a filter to test.
+    pub fn filter_by(&mut self, term: Expr, decorrelator: &mut Decorrelator) -> Result<Option<Expr>> {
+        let Some(mut test) = ExistenceTest::from_expr(&term) else {
+            return self.replace_all_subqueries(term, decorrelator).map(Some);
+        };
+        if let Some(comparison) = &mut test.comparison {
+            comparison.operand = self.replace_all_subqueries(comparison.operand.clone(), decorrelator)?;
+        }
+        let rows = self.compute_subquery(test.subquery, decorrelator)?;
+        match &test.comparison {
+            // A row passes `NOT IN` or `ALL` only if the comparison is neither true nor unknown for any member.
+            Some(comparison) if test.negated => {
+                let rows = rows.make_repeatable(decorrelator)?;
+                self.join(rows.clone().passing(Some(comparison), decorrelator)?, JoinType::LeftAnti)?;
+                self.join(rows.unknown(comparison, decorrelator)?, JoinType::LeftAnti)?;
+            }
+            comparison => {
+                let join_type = if test.negated { JoinType::LeftAnti } else { JoinType::LeftSemi };
+                self.join(rows.passing(comparison.as_ref(), decorrelator)?, join_type)?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn replace_all_subqueries(&mut self, expr: Expr, decorrelator: &mut Decorrelator) -> Result<Expr> {
+        let replace =
+            |subexpression| self.replace_subquery(subexpression, decorrelator).map(Transformed::yes);
+        Ok(expr.transform_up(replace)?.data)
+    }
+
+    /// If `expr` is a subquery, joins its result to the rows, and returns an expression that reads the result.
+    /// Any other expression is returned unchanged.
+    pub fn replace_subquery(&mut self, expr: Expr, decorrelator: &mut Decorrelator) -> Result<Expr> {
+        let Some(subquery) = as_subquery(&expr) else { return Ok(expr) };
+        if matches!(expr, Expr::ScalarSubquery(_)) {
+            return self.join_scalar(subquery.subquery.as_ref().clone(), decorrelator);
+        }
+        let test = ExistenceTest::from_expr(&expr)
+            .ok_or_else(|| Error::invalid("ANY and ALL take one of the operators =, <>, <, <=, > and >="))?;
+        let holds = match &test.comparison {
+            None => self.join_exists(test.subquery, decorrelator)?,
+            Some(comparison) => self.join_any(test.subquery, comparison, decorrelator)?,
+        };
+        Ok(if test.negated { !holds } else { holds })
+    }
+
+    /// Returns the value of `EXISTS (subquery)`.
+    fn join_exists(&mut self, subquery: LogicalPlan, decorrelator: &mut Decorrelator) -> Result<Expr> {
+        if outer_columns(&subquery)?.is_empty() {
+            // A count is one row to join with, where a mark join with no key would try every pair.
+            let counted =
+                LogicalPlanBuilder::from(subquery).aggregate(Vec::<Expr>::new(), [row_count_call()?])?;
+            return Ok(self.join_scalar(counted.build()?, decorrelator)?.gt(lit(0_i64)));
+        }
+        let rows = self.compute_subquery(subquery, decorrelator)?;
+        self.mark_join(rows.passing(None, decorrelator)?)
+    }
+
+    /// Returns the three-valued result of `operand op ANY (subquery)`.
+    fn join_any(
+        &mut self,
+        subquery: LogicalPlan,
+        comparison: &QuantifiedComparison,
+        decorrelator: &mut Decorrelator,
+    ) -> Result<Expr> {
+        let rows = self.compute_subquery(subquery, decorrelator)?.make_repeatable(decorrelator)?;
+        let some_row_passes = self.mark_join(rows.clone().passing(Some(comparison), decorrelator)?)?;
+        let some_row_is_unknown = self.mark_join(rows.unknown(comparison, decorrelator)?)?;
+        when(some_row_passes, lit(true))
+            .when(some_row_is_unknown, lit(ScalarValue::Boolean(None)))
+            .otherwise(lit(false))
+    }
+
+    /// Returns the value of a scalar subquery. Several rows are an error only for an outer row that reads the value, so
+    /// a `CASE` can guard it.
+    fn join_scalar(&mut self, subquery: LogicalPlan, decorrelator: &mut Decorrelator) -> Result<Expr> {
+        let is_single_row = has_at_most_one_row(&subquery);
+        let rows = self.compute_subquery(subquery, decorrelator)?;
+        let value = rows.value();
+        if is_single_row {
+            let candidates = rows.into_candidates(vec![value.alias(VALUE_COLUMN)], decorrelator)?;
+            let value = candidates.column(VALUE_COLUMN);
+            self.join(candidates, JoinType::Left)?;
+            return Ok(value);
+        }
+        let value_type = rows.keyed.plan.schema().field(0).data_type().clone();
+        let calls = [first_value_call(value, &value_type)?, row_count_call()?.alias(ROW_COUNT_COLUMN)];
+        let keys = rows.keyed.key_exprs();
+        let counted = rows.map_plan(|plan| LogicalPlanBuilder::from(plan).aggregate(keys, calls)?.build())?;
+        let candidates =
+            counted.into_candidates(vec![ident(SUBQUERY_VALUE), ident(ROW_COUNT_COLUMN)], decorrelator)?;
+        let value =
+            only_value(candidates.column(SUBQUERY_VALUE), value_type, candidates.column(ROW_COUNT_COLUMN));
+        self.join(candidates, JoinType::Left)?;
+        Ok(value)
+    }
+
+    /// Plans `subquery` for all the outer values at once, with its own subqueries decorrelated.
+    fn compute_subquery(
+        &self,
+        subquery: LogicalPlan,
+        decorrelator: &mut Decorrelator,
+    ) -> Result<SubqueryRows> {
+        let outer_columns = outer_columns(&subquery)?;
+        if let Some(missing) = outer_columns.iter().find(|column| !self.input.schema().has_column(column)) {
+            let error = Error::invalid(format!("a subquery cannot read the column '{}' here", missing.name));
+            let help = "after GROUP BY it can read the keys, and in ORDER BY the selected columns";
+            return Err(error.near(&missing.name).help(help).into());
+        }
+        let keyed = if outer_columns.is_empty() {
+            KeyedPlan { plan: subquery, keys: Vec::new() }
+        } else {
+            DependentJoin::new(&self.input, &outer_columns, decorrelator)?.push_into(subquery)?
+        };
+        SubqueryRows { keyed, outer_columns }.map_plan(|plan| decorrelator.rewrite_plan(plan))
+    }
+
+    fn join(&mut self, candidates: JoinCandidates, join_type: JoinType) -> Result<()> {
+        let outer_rows = std::mem::take(&mut self.joined);
+        self.joined = join_on(outer_rows, candidates.plan, join_type, candidates.terms)?;
+        Ok(())
+    }
+
+    /// Adds a column that says whether a row has a match among `candidates`, and returns that column.
+    fn mark_join(&mut self, candidates: JoinCandidates) -> Result<Expr> {
+        let mark = candidates.column(MARK_COLUMN);
+        self.join(candidates, JoinType::LeftMark)?;
+        Ok(mark)
+    }
+}
+
 /// `EXISTS`, `IN`, `ANY` or `ALL`, in one form: whether some row of a subquery passes a comparison.
-struct Test {
+struct ExistenceTest {
     subquery: LogicalPlan,
     /// `None` for `EXISTS`, where every row passes.
-    comparison: Option<Comparison>,
+    comparison: Option<QuantifiedComparison>,
     negated: bool,
 }
 
-struct Comparison {
+/// The comparison `operand op value`, where `value` is the first column of a subquery's row.
+struct QuantifiedComparison {
     operand: Expr,
     op: Operator,
 }
 
-/// The rows of a subquery for all outer values. A row matches an outer row if it meets all of `terms`.
-struct Candidates {
-    plan: LogicalPlan,
-    /// The name of the plan, which qualifies its columns.
-    alias: String,
-    terms: Vec<Expr>,
-}
-
-impl Test {
-    fn of(expr: &Expr) -> Option<Self> {
-        if let Expr::Not(inner) = expr {
-            return Self::of(inner).map(|test| Self { negated: !test.negated, ..test });
+impl ExistenceTest {
+    /// `None` for any other expression, and for an `ALL` whose operator has no negation.
+    fn from_expr(expr: &Expr) -> Option<Self> {
+        if let Expr::Not(operand) = expr {
+            return Self::from_expr(operand).map(|test| Self { negated: !test.negated, ..test });
         }
         let subquery = as_subquery(expr)?.subquery.as_ref().clone();
-        let compare = |operand: &Expr, op| Some(Comparison { operand: operand.clone(), op });
+        let compare = |operand: &Expr, op| Some(QuantifiedComparison { operand: operand.clone(), op });
         match expr {
             Expr::Exists(Exists { negated, .. }) => {
                 Some(Self { subquery, comparison: None, negated: *negated })
@@ -61,6 +209,7 @@ impl Test {
             Expr::SetComparison(SetComparison { expr, op, quantifier: SetQuantifier::Any, .. }) => {
                 Some(Self { subquery, comparison: compare(expr, *op), negated: false })
             }
+            // `x < ALL (…)` is `NOT (x >= ANY (…))`.
             Expr::SetComparison(SetComparison { expr, op, quantifier: SetQuantifier::All, .. }) => {
                 Some(Self { subquery, comparison: compare(expr, op.negate()?), negated: true })
             }
@@ -69,205 +218,91 @@ impl Test {
     }
 }
 
-impl OuterRows {
-    pub fn new(input: LogicalPlan, settings: &Settings) -> Result<Self> {
-        let source = repeatable(input, settings)?;
-        Ok(Self { joined: source.clone(), source })
-    }
-
-    /// The input's columns, and after them those that the values of subqueries read.
-    pub fn into_plan(self) -> LogicalPlan {
-        self.joined
-    }
-
-    /// Keeps the rows for which `term` is true, if semi and anti joins can do so. Otherwise it returns what
-    /// is left for a filter to test.
-    pub fn require(&mut self, term: Expr, decorrelator: &mut Decorrelator) -> Result<Option<Expr>> {
-        let Some(mut test) = Test::of(&term) else { return self.with_values(term, decorrelator).map(Some) };
-        if let Some(comparison) = &mut test.comparison {
-            comparison.operand = self.with_values(comparison.operand.clone(), decorrelator)?;
-        }
-        let rows = self.compute(test.subquery, decorrelator)?;
-        if !test.negated {
-            self.join(passing(rows, test.comparison.as_ref(), decorrelator)?, JoinType::LeftSemi)?;
-            return Ok(None);
-        }
-        let Some(comparison) = test.comparison else {
-            self.join(passing(rows, None, decorrelator)?, JoinType::LeftAnti)?;
-            return Ok(None);
-        };
-        let rows = rows.repeatable(&decorrelator.settings)?;
-        self.join(passing(rows.clone(), Some(&comparison), decorrelator)?, JoinType::LeftAnti)?;
-        self.join(unknown(rows, &comparison, decorrelator)?, JoinType::LeftAnti)?;
-        Ok(None)
-    }
-
-    fn with_values(&mut self, expr: Expr, decorrelator: &mut Decorrelator) -> Result<Expr> {
-        Ok(expr.transform_up(|part| self.value_of(part, decorrelator).map(Transformed::yes))?.data)
-    }
-
-    /// If `expr` is a subquery, joins its result to the rows, and returns an expression that reads it.
-    pub fn value_of(&mut self, expr: Expr, decorrelator: &mut Decorrelator) -> Result<Expr> {
-        let Some(subquery) = as_subquery(&expr) else { return Ok(expr) };
-        if matches!(expr, Expr::ScalarSubquery(_)) {
-            return self.scalar(subquery.subquery.as_ref().clone(), decorrelator);
-        }
-        let test = Test::of(&expr)
-            .ok_or_else(|| Error::invalid("ANY and ALL take one of the operators =, <>, <, <=, > and >="))?;
-        let holds = match &test.comparison {
-            None => self.exists(test.subquery, decorrelator)?,
-            Some(comparison) => {
-                let rows = self.compute(test.subquery, decorrelator)?.repeatable(&decorrelator.settings)?;
-                let some_row_passes = self.mark(passing(rows.clone(), Some(comparison), decorrelator)?)?;
-                let some_row_is_unknown = self.mark(unknown(rows, comparison, decorrelator)?)?;
-                when(some_row_passes, lit(true))
-                    .when(some_row_is_unknown, lit(ScalarValue::Boolean(None)))
-                    .otherwise(lit(false))?
-            }
-        };
-        Ok(if test.negated { !holds } else { holds })
-    }
-
-    fn exists(&mut self, subquery: LogicalPlan, decorrelator: &mut Decorrelator) -> Result<Expr> {
-        if outer_columns(&subquery)?.is_empty() {
-            // A count is one row to join with, where a mark join with no key would try every pair.
-            let count = function::built_in_aggregate("count")?.call(vec![lit(true)]);
-            let counted = LogicalPlanBuilder::from(subquery).aggregate(Vec::<Expr>::new(), [count])?;
-            return Ok(self.scalar(counted.build()?, decorrelator)?.gt(lit(0_i64)));
-        }
-        let rows = self.compute(subquery, decorrelator)?;
-        self.mark(passing(rows, None, decorrelator)?)
-    }
-
-    /// Several rows are an error only for an outer row that reads the value, so a `CASE` can guard it.
-    fn scalar(&mut self, subquery: LogicalPlan, decorrelator: &mut Decorrelator) -> Result<Expr> {
-        let is_single = scalars::has_at_most_one_row(&subquery);
-        let rows = self.compute(subquery, decorrelator)?;
-        let value = rows.value();
-        if is_single {
-            let candidates = rows.candidates(vec![value.alias("__value")], decorrelator)?;
-            let value = candidates.column("__value");
-            self.join(candidates, JoinType::Left)?;
-            return Ok(value);
-        }
-        let value_type = rows.dependent.plan.schema().field(0).data_type().clone();
-        let calls = [
-            scalars::first_value(value, &value_type)?,
-            function::built_in_aggregate("count")?.call(vec![lit(true)]).alias("__rows"),
-        ];
-        let keys = rows.dependent.key_exprs();
-        let counted = rows.map_plan(|plan| LogicalPlanBuilder::from(plan).aggregate(keys, calls)?.build())?;
-        let candidates =
-            counted.candidates(vec![ident(scalars::SUBQUERY_VALUE), ident("__rows")], decorrelator)?;
-        let value = scalars::only_value(
-            candidates.column(scalars::SUBQUERY_VALUE),
-            value_type,
-            candidates.column("__rows"),
-        );
-        self.join(candidates, JoinType::Left)?;
-        Ok(value)
-    }
-
-    fn compute(&self, subquery: LogicalPlan, decorrelator: &mut Decorrelator) -> Result<SubqueryRows> {
-        let outer = outer_columns(&subquery)?;
-        if let Some(missing) = outer.iter().find(|column| !self.source.schema().has_column(column)) {
-            let error = Error::invalid(format!("a subquery cannot read the column '{}' here", missing.name));
-            let help = "after GROUP BY it can read the keys, and in ORDER BY the selected columns";
-            return Err(error.near(&missing.name).help(help).into());
-        }
-        let dependent = if outer.is_empty() {
-            Dependent { plan: subquery, keys: Vec::new() }
-        } else {
-            DependentJoin::new(&self.source, &outer, decorrelator)?.push_into(subquery)?
-        };
-        SubqueryRows { dependent, outer }.map_plan(|plan| decorrelator.plan(plan))
-    }
-
-    fn join(&mut self, candidates: Candidates, kind: JoinType) -> Result<()> {
-        self.joined = join_on(std::mem::take(&mut self.joined), candidates.plan, kind, candidates.terms)?;
-        Ok(())
-    }
-
-    /// Adds a column that says whether a row has a match, and returns it.
-    fn mark(&mut self, candidates: Candidates) -> Result<Expr> {
-        let mark = candidates.column("mark");
-        self.join(candidates, JoinType::LeftMark)?;
-        Ok(mark)
-    }
-}
-
 /// The rows of a subquery for all outer values, in a plan that has no outer references.
 #[derive(Clone)]
 struct SubqueryRows {
-    dependent: Dependent,
+    keyed: KeyedPlan,
     /// The outer columns that the keys stand for.
-    outer: Vec<Column>,
+    outer_columns: Vec<Column>,
 }
 
 impl SubqueryRows {
     /// The subquery's own first column.
     fn value(&self) -> Expr {
-        Expr::from(self.dependent.plan.schema().qualified_field(0))
+        column_at(self.keyed.plan.schema(), 0)
     }
 
-    /// `change` must keep the keys.
-    fn map_plan(mut self, change: impl FnOnce(LogicalPlan) -> Result<LogicalPlan>) -> Result<Self> {
-        self.dependent.plan = change(self.dependent.plan)?;
+    /// Replaces the plan. `rewrite` must keep the keys.
+    fn map_plan(mut self, rewrite: impl FnOnce(LogicalPlan) -> Result<LogicalPlan>) -> Result<Self> {
+        self.keyed.plan = rewrite(self.keyed.plan)?;
         Ok(self)
     }
 
-    fn repeatable(self, settings: &Settings) -> Result<Self> {
-        self.map_plan(|plan| repeatable(plan, settings))
+    fn make_repeatable(self, decorrelator: &Decorrelator) -> Result<Self> {
+        self.map_plan(|plan| decorrelator.make_repeatable(plan))
     }
 
-    /// `columns` and the keys under a new name, matched to the outer rows that have those keys.
-    fn candidates(self, mut columns: Vec<Expr>, decorrelator: &mut Decorrelator) -> Result<Candidates> {
+    /// Selects `columns` and the keys under a new alias, and matches each row to the outer rows that have its keys.
+    fn into_candidates(
+        self,
+        mut columns: Vec<Expr>,
+        decorrelator: &mut Decorrelator,
+    ) -> Result<JoinCandidates> {
         let alias = decorrelator.new_name("subquery");
-        columns.extend(self.dependent.key_exprs());
-        let plan =
-            LogicalPlanBuilder::from(project(self.dependent.plan, columns)?).alias(&*alias)?.build()?;
+        columns.extend(self.keyed.key_exprs());
+        let selected = project(self.keyed.plan, columns)?;
+        let plan = LogicalPlanBuilder::from(selected).alias(alias.as_str())?.build()?;
         let keys: Vec<Column> =
-            self.dependent.keys.iter().map(|key| Column::new(Some(&*alias), &key.name)).collect();
-        Ok(Candidates { plan, alias, terms: same_keys(&self.outer, &keys) })
+            self.keyed.keys.iter().map(|key| Column::new(Some(alias.as_str()), &key.name)).collect();
+        Ok(JoinCandidates { plan, alias, terms: equal_key_terms(&self.outer_columns, &keys) })
+    }
+
+    /// The rows for which `comparison` is true, or all the rows if there is none.
+    fn passing(
+        self,
+        comparison: Option<&QuantifiedComparison>,
+        decorrelator: &mut Decorrelator,
+    ) -> Result<JoinCandidates> {
+        let Some(comparison) = comparison else { return self.into_candidates(Vec::new(), decorrelator) };
+        let value = self.value().alias(VALUE_COLUMN);
+        let mut candidates = self.into_candidates(vec![value], decorrelator)?;
+        let term = binary_expr(comparison.operand.clone(), comparison.op, candidates.column(VALUE_COLUMN));
+        candidates.terms.push(term);
+        Ok(candidates)
+    }
+
+    /// The rows for which `comparison` is null. All that counts of a value is whether it is null, so the rows are
+    /// reduced to at most two for each outer value.
+    fn unknown(
+        self,
+        comparison: &QuantifiedComparison,
+        decorrelator: &mut Decorrelator,
+    ) -> Result<JoinCandidates> {
+        let mut columns = self.keyed.key_exprs();
+        columns.push(self.value().is_null().alias(IS_NULL_COLUMN));
+        let null_flags = self.map_plan(|plan| {
+            let plan = project(plan, columns)?;
+            let keys = all_columns(plan.schema());
+            LogicalPlanBuilder::from(plan).aggregate(keys, Vec::<Expr>::new())?.build()
+        })?;
+        let mut candidates = null_flags.into_candidates(vec![ident(IS_NULL_COLUMN)], decorrelator)?;
+        let term = candidates.column(IS_NULL_COLUMN).or(comparison.operand.clone().is_null());
+        candidates.terms.push(term);
+        Ok(candidates)
     }
 }
 
-impl Candidates {
+/// The right input and the condition of a join with the outer rows.
+struct JoinCandidates {
+    plan: LogicalPlan,
+    /// The alias of `plan`, which qualifies its columns.
+    alias: String,
+    /// A row matches an outer row if the two meet all of these.
+    terms: Vec<Expr>,
+}
+
+impl JoinCandidates {
     fn column(&self, name: &str) -> Expr {
-        Expr::Column(Column::new(Some(&*self.alias), name))
+        Expr::Column(Column::new(Some(self.alias.as_str()), name))
     }
-}
-
-/// The rows for which the comparison is true.
-fn passing(
-    rows: SubqueryRows,
-    comparison: Option<&Comparison>,
-    decorrelator: &mut Decorrelator,
-) -> Result<Candidates> {
-    let Some(comparison) = comparison else { return rows.candidates(Vec::new(), decorrelator) };
-    let value = rows.value().alias("__value");
-    let mut candidates = rows.candidates(vec![value], decorrelator)?;
-    let term = binary_expr(comparison.operand.clone(), comparison.op, candidates.column("__value"));
-    candidates.terms.push(term);
-    Ok(candidates)
-}
-
-/// The rows for which the comparison is null. All that counts of a value is whether it is null, so each
-/// outer value has at most two of them.
-fn unknown(
-    rows: SubqueryRows,
-    comparison: &Comparison,
-    decorrelator: &mut Decorrelator,
-) -> Result<Candidates> {
-    let mut columns = rows.dependent.key_exprs();
-    columns.push(rows.value().is_null().alias("__is_null"));
-    let kinds = rows.map_plan(|plan| {
-        let plan = project(plan, columns)?;
-        let keys = columns_of(plan.schema());
-        LogicalPlanBuilder::from(plan).aggregate(keys, Vec::<Expr>::new())?.build()
-    })?;
-    let mut candidates = kinds.candidates(vec![ident("__is_null")], decorrelator)?;
-    let term = candidates.column("__is_null").or(comparison.operand.clone().is_null());
-    candidates.terms.push(term);
-    Ok(candidates)
 }

@@ -1,0 +1,99 @@
+//! The recursion over a logical plan: reuses what is already lowered, and hands each node to the method for its kind.
+
+use datafusion::logical_expr::{Extension, LogicalPlan};
+
+use super::context::{LoweredNode, Lowering};
+use super::requirement::Requirement;
+use super::stream::PlannedStream;
+use crate::operator::window::WindowAssignment;
+use crate::plan::logical::computed_once::ComputedOnceNode;
+use crate::plan::logical::custom::CustomNode;
+use crate::plan::logical::label::LabelNode;
+use crate::plan::logical::policy::PolicyWindowNode;
+use crate::plan::logical::temporal::TemporalJoinNode;
+use crate::plan::logical::window::TimeWindowNode;
+use crate::{Error, Result};
+
+impl Lowering<'_> {
+    /// Lowers `plan` with no special requirement.
+    pub fn lower_rows(&mut self, plan: &LogicalPlan) -> Result<PlannedStream> {
+        self.lower(plan, Requirement::ROWS)
+    }
+
+    /// Adds the steps that compute `plan`, unless an equal plan has been lowered under the same requirement.
+    pub fn lower(&mut self, plan: &LogicalPlan, requirement: Requirement) -> Result<PlannedStream> {
+        let is_same = |node: &&LoweredNode| node.requirement == requirement && node.plan == *plan;
+        if let Some(node) = self.lowered.iter().find(is_same) {
+            return Ok(node.stream.clone());
+        }
+        if requirement.assignment != WindowAssignment::AllWindows {
+            // Where no window table function can act on the requirement, the plain steps are shared.
+            let rows = self.lower(plan, requirement.with_all_windows())?;
+            if rows.assignment.is_none() {
+                return Ok(rows);
+            }
+        }
+
+        let parent_settings = self.settings;
+        self.settings = self.settings_by_parallelism.for_node(plan);
+        let first_step = self.next_step_id();
+        let result = self.lower_node(plan, requirement);
+        self.record_default_computation(first_step, plan);
+        self.settings = parent_settings;
+
+        let mut stream = result?;
+        if self.order_requirements.must_sort(plan) {
+            stream = self.sort_node_output(plan, requirement.rank_limit, stream)?;
+        }
+        self.lowered.push(LoweredNode { plan: plan.clone(), requirement, stream: stream.clone() });
+        Ok(stream)
+    }
+
+    fn lower_node(&mut self, plan: &LogicalPlan, requirement: Requirement) -> Result<PlannedStream> {
+        match plan {
+            LogicalPlan::TableScan(scan) => self.lower_scan(scan),
+            LogicalPlan::Values(values) => self.lower_values(values),
+            LogicalPlan::EmptyRelation(empty) => self.lower_empty_relation(empty),
+            LogicalPlan::SubqueryAlias(alias) => self.lower(&alias.input, requirement),
+            LogicalPlan::Projection(projection) => match self.try_top_n_without_rank(projection)? {
+                Some(stream) => Ok(stream),
+                None => self.lower_projection(projection, requirement),
+            },
+            LogicalPlan::Filter(filter) => self.lower_filter(filter, requirement),
+            LogicalPlan::Union(union) => self.lower_union(union, requirement),
+            LogicalPlan::Unnest(unnest) => self.lower_unnest(unnest),
+            LogicalPlan::Aggregate(aggregate) => self.lower_aggregate(aggregate),
+            LogicalPlan::Join(join) => {
+                let in_input_order = self.order_requirements.must_sort(plan);
+                self.lower_join(join, requirement, in_input_order)
+            }
+            LogicalPlan::Window(window) => self.lower_rank_or_over(window, requirement.rank_limit),
+            LogicalPlan::Sort(sort) => self.lower_sort(sort, None),
+            LogicalPlan::Limit(limit) => self.lower_limit(limit),
+            LogicalPlan::Extension(extension) => self.lower_extension(extension, requirement),
+            LogicalPlan::Subquery(_) => Err(Error::unsupported("a LATERAL subquery").near("LATERAL")),
+            LogicalPlan::RecursiveQuery(_) => Err(Error::unsupported("WITH RECURSIVE").near("RECURSIVE")),
+            other => Err(Error::unsupported(other.display())),
+        }
+    }
+
+    fn lower_extension(&mut self, extension: &Extension, requirement: Requirement) -> Result<PlannedStream> {
+        let node = extension.node.as_any();
+        if let Some(window) = node.downcast_ref::<TimeWindowNode>() {
+            self.lower_time_window(window, requirement.assignment)
+        } else if let Some(window) = node.downcast_ref::<PolicyWindowNode>() {
+            self.lower_policy_window(window)
+        } else if let Some(join) = node.downcast_ref::<TemporalJoinNode>() {
+            self.lower_as_of_join(join, requirement)
+        } else if let Some(custom) = node.downcast_ref::<CustomNode>() {
+            self.lower_custom(custom)
+        } else if let Some(label) = node.downcast_ref::<LabelNode>() {
+            self.lower_label(label, requirement)
+        } else if let Some(shared) = node.downcast_ref::<ComputedOnceNode>() {
+            // All its readers must get the same rows, so the rank limit of one of them does not apply.
+            self.lower(&shared.plan, Requirement { rank_limit: None, ..requirement })
+        } else {
+            Err(Error::unsupported(extension.node.name()))
+        }
+    }
+}

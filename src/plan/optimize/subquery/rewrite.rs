@@ -1,0 +1,168 @@
+//! Walks a plan, and for each subquery either leaves it to DataFusion's rules or joins its result to the outer rows.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, JoinType, Result};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, lit};
+
+use super::builders::{project, unsupported};
+use super::decorrelator::{Decorrelator, OptimizeFn};
+use super::outer_rows::OuterRows;
+use super::pull_up::{accepts_node, accepts_term};
+use crate::function::can_fail;
+use crate::function::subquery::{
+    as_subquery, contains_subquery, has_subquery, outer_columns, rewrite_expressions, rewrite_subquery,
+};
+use crate::plan::exprs::all_columns;
+use crate::plan::optimize::in_subquery::{rewrite_nested_in, rewrite_nested_in_of_predicate};
+use crate::settings::Settings;
+
+/// Replaces with joins each subquery of an analyzed plan that DataFusion would refuse or get wrong.
+pub fn decorrelate(plan: LogicalPlan, settings: &Settings, optimize: OptimizeFn) -> Result<LogicalPlan> {
+    Decorrelator::new(settings, optimize).rewrite_plan(rewrite_nested_in(plan)?)
+}
+
+impl Decorrelator<'_> {
+    /// Decorrelates the subqueries of every node of `plan`.
+    pub(super) fn rewrite_plan(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let rewritten = plan.transform_up(|node| {
+            if has_subquery(&node)? {
+                self.rewrite_node(node).map(Transformed::yes)
+            } else {
+                Ok(Transformed::no(node))
+            }
+        });
+        Ok(rewritten?.data)
+    }
+
+    /// Decorrelates the subqueries of one node. The result has the columns of `node`.
+    fn rewrite_node(&mut self, node: LogicalPlan) -> Result<LogicalPlan> {
+        if accepts_node(&node, self.simplify_level()) {
+            return rewrite_expressions(node, |expr| rewrite_subquery(expr, |plan| self.rewrite_plan(plan)));
+        }
+        let schema = node.schema().clone();
+        let rewritten = match node {
+            LogicalPlan::Filter(filter) => self.rewrite_filter(filter)?,
+            LogicalPlan::Join(join) => self.rewrite_join(join)?,
+            LogicalPlan::Projection(_)
+            | LogicalPlan::Aggregate(_)
+            | LogicalPlan::Window(_)
+            | LogicalPlan::Sort(_) => self.rewrite_unary_node(node)?,
+            LogicalPlan::Values(_) => {
+                return unsupported("a subquery in VALUES", "write SELECT in place of VALUES");
+            }
+            _ => return unsupported("a subquery in this place", "write it as a join"),
+        };
+        if rewritten.schema().fields().len() == schema.fields().len() {
+            return Ok(rewritten);
+        }
+        project(rewritten, all_columns(&schema))
+    }
+
+    /// Splits a filter in two. The terms before the first subquery that needs a dependent join are applied first, since
+    /// they may guard that subquery. So are later terms that cannot fail. Both leave fewer outer values to compute it for.
+    fn rewrite_filter(&mut self, filter: Filter) -> Result<LogicalPlan> {
+        let mut early_terms = Vec::new();
+        let mut late_terms = Vec::new();
+        for term in split_conjunction_owned(filter.predicate) {
+            let is_early = if late_terms.is_empty() {
+                accepts_term(&term, &filter.input, self.simplify_level())
+            } else {
+                !contains_subquery(&term) && !can_fail(&term, filter.input.schema())
+            };
+            if is_early {
+                early_terms.push(term);
+            } else {
+                late_terms.push(term);
+            }
+        }
+        let input = self.decorrelated_filter(Arc::unwrap_or_clone(filter.input), early_terms)?;
+        let mut rows = OuterRows::new(input, self)?;
+        let mut remaining_terms = Vec::new();
+        for term in late_terms {
+            remaining_terms.extend(rows.filter_by(term, self)?);
+        }
+        self.decorrelated_filter(rows.into_plan(), remaining_terms)
+    }
+
+    /// A filter that requires `terms`, with its subqueries decorrelated, or `input` itself if there are no terms.
+    fn decorrelated_filter(&mut self, input: LogicalPlan, terms: Vec<Expr>) -> Result<LogicalPlan> {
+        let Some(predicate) = conjunction(terms) else { return Ok(input) };
+        let predicate = rewrite_nested_in_of_predicate(predicate)?;
+        self.rewrite_node(LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(input))?))
+    }
+
+    /// Joins the value of each subquery to the node's only input, and makes the node read it from there.
+    fn rewrite_unary_node(&mut self, node: LogicalPlan) -> Result<LogicalPlan> {
+        let mut rows = OuterRows::new(node.inputs()[0].clone(), self)?;
+        let node = rewrite_expressions(node, |expr| rows.replace_subquery(expr, self))?;
+        let input = rows.into_plan();
+        let node = node.map_children(|_| Ok(Transformed::yes(input.clone())))?.data;
+        node.recompute_schema()
+    }
+
+    /// Moves the subqueries of a join's condition to one of its inputs, or above it.
+    fn rewrite_join(&mut self, join: Join) -> Result<LogicalPlan> {
+        use JoinType::{Inner, Left, LeftAnti, LeftSemi, Right, RightAnti, RightSemi};
+        let can_filter_left = matches!(join.join_type, Inner | Right | RightAnti | LeftSemi | RightSemi);
+        let can_filter_right = matches!(join.join_type, Inner | Left | LeftAnti | LeftSemi | RightSemi);
+        let mut left_terms = Vec::new();
+        let mut right_terms = Vec::new();
+        let mut terms_above = Vec::new();
+        let mut on_terms = Vec::new();
+        for term in join.filter.iter().flat_map(split_conjunction).cloned() {
+            if !contains_subquery(&term) {
+                on_terms.push(term);
+            } else if can_filter_left && reads_only(&term, join.left.schema())? {
+                left_terms.push(term);
+            } else if can_filter_right && reads_only(&term, join.right.schema())? {
+                right_terms.push(term);
+            } else if join.join_type == Inner {
+                terms_above.push(term);
+            } else {
+                on_terms.push(term);
+            }
+        }
+        let mut left = self.decorrelated_filter(Arc::unwrap_or_clone(join.left), left_terms)?;
+        let mut right = self.decorrelated_filter(Arc::unwrap_or_clone(join.right), right_terms)?;
+        let mut condition = conjunction(on_terms).unwrap_or(lit(true));
+        condition = self.compute_on_input(condition, &mut left)?;
+        condition = self.compute_on_input(condition, &mut right)?;
+        if contains_subquery(&condition) {
+            return unsupported(
+                "in the condition of an outer, semi or anti join, a subquery that reads both sides",
+                "move it to WHERE, or write it as a join",
+            );
+        }
+        let join = Join { left: Arc::new(left), right: Arc::new(right), filter: Some(condition), ..join };
+        self.decorrelated_filter(LogicalPlan::Join(join).recompute_schema()?, terms_above)
+    }
+
+    /// Joins to `input` the subqueries of `condition` that read nothing else, and returns the rewritten condition.
+    fn compute_on_input(&mut self, condition: Expr, input: &mut LogicalPlan) -> Result<Expr> {
+        let rewritten = condition.transform_up(|expr| {
+            if as_subquery(&expr).is_none() || !reads_only(&expr, input.schema())? {
+                return Ok(Transformed::no(expr));
+            }
+            let mut rows = OuterRows::new(input.clone(), self)?;
+            let value = rows.replace_subquery(expr, self)?;
+            *input = rows.into_plan();
+            Ok(Transformed::yes(value))
+        });
+        Ok(rewritten?.data)
+    }
+}
+
+/// Whether `schema` has every column that `expr` or its subqueries read.
+fn reads_only(expr: &Expr, schema: &DFSchema) -> Result<bool> {
+    let mut columns: Vec<Column> = expr.column_refs().into_iter().cloned().collect();
+    expr.apply(|part| {
+        if let Some(subquery) = as_subquery(part) {
+            columns.extend(outer_columns(&subquery.subquery)?);
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(columns.iter().all(|column| schema.has_column(column)))
+}
