@@ -27,8 +27,12 @@ pub fn canonicalize_floats(column: &ArrayRef) -> ArrayRef {
     }
     let nulls = column.nulls().cloned();
     match column.data_type() {
-        DataType::Float32 => Arc::new(column.as_primitive::<Float32Type>().unary::<_, Float32Type>(canonical_f32)),
-        DataType::Float64 => Arc::new(column.as_primitive::<Float64Type>().unary::<_, Float64Type>(canonical_f64)),
+        DataType::Float32 => {
+            Arc::new(column.as_primitive::<Float32Type>().unary::<_, Float32Type>(canonical_f32))
+        }
+        DataType::Float64 => {
+            Arc::new(column.as_primitive::<Float64Type>().unary::<_, Float64Type>(canonical_f64))
+        }
         DataType::List(element) => {
             let list = column.as_list::<i32>();
             let values = canonicalize_floats(list.values());

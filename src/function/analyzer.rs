@@ -67,7 +67,8 @@ impl FlinkTypingRule {
     fn type_expressions(&self, node: LogicalPlan) -> Result<LogicalPlan> {
         let mut schema = merge_schema(&node.inputs());
         if let LogicalPlan::TableScan(scan) = &node {
-            schema.merge(&DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?);
+            schema
+                .merge(&DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?);
         }
         let typer = ExprTyper::new(&schema, &self.zone);
         let names = NamePreserver::new(&node);

@@ -39,7 +39,8 @@ impl TickColumn {
     pub fn from_stored(column: &dyn Array) -> Result<Self> {
         match *column.data_type() {
             DataType::Date32 => {
-                let values = column.as_primitive::<Date32Type>().unary(|days| i64::from(days) * SECONDS_PER_DAY);
+                let values =
+                    column.as_primitive::<Date32Type>().unary(|days| i64::from(days) * SECONDS_PER_DAY);
                 Ok(Self { values, unit: TimeUnit::Second })
             }
             DataType::Time32(unit) => {
@@ -60,7 +61,11 @@ impl TickColumn {
     }
 
     /// Adds to each value the seconds that `offset_for` returns for the value's whole second.
-    fn add_offsets(self, mut zone: CachedZone, mut offset_for: impl FnMut(&mut CachedZone, i64) -> i64) -> Self {
+    fn add_offsets(
+        self,
+        mut zone: CachedZone,
+        mut offset_for: impl FnMut(&mut CachedZone, i64) -> i64,
+    ) -> Self {
         if zone.is_utc() {
             return self;
         }
@@ -102,7 +107,8 @@ impl TickColumn {
                 let ticks_per_day = SECONDS_PER_DAY * ticks_per_second(self.unit);
                 let values = self.values.unary::<_, Int64Type>(|ticks| ticks.rem_euclid(ticks_per_day));
                 let since_midnight = Self { values, unit: self.unit }.in_unit(unit);
-                let raw_type = if matches!(to, DataType::Time32(_)) { DataType::Int32 } else { DataType::Int64 };
+                let raw_type =
+                    if matches!(to, DataType::Time32(_)) { DataType::Int32 } else { DataType::Int64 };
                 Ok(cast(&cast(&since_midnight, &raw_type)?, to)?)
             }
             _ => {

@@ -5,8 +5,9 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayAccessor, ArrayRef, ArrowPrimitiveType, AsArray, BinaryViewBuilder, BooleanArray, ByteView, Float64Array, Int64Array,
-    ListBuilder, PrimitiveArray, PrimitiveBuilder, StringViewArray, StringViewBuilder, UInt32Array,
+    Array, ArrayAccessor, ArrayRef, ArrowPrimitiveType, AsArray, BinaryViewBuilder, BooleanArray, ByteView,
+    Float64Array, Int64Array, ListBuilder, PrimitiveArray, PrimitiveBuilder, StringViewArray,
+    StringViewBuilder, UInt32Array,
 };
 use arrow::compute::take;
 use arrow::datatypes::DataType;
@@ -82,7 +83,11 @@ impl KernelCall<'_> {
     }
 
     /// Reads an optional string argument by row. If the call leaves it out, it is `default`.
-    pub fn string_arg_or<'s>(&'s self, position: usize, default: &'s str) -> impl Fn(usize) -> Option<&'s str> {
+    pub fn string_arg_or<'s>(
+        &'s self,
+        position: usize,
+        default: &'s str,
+    ) -> impl Fn(usize) -> Option<&'s str> {
         let reader = self.args.get(position).map(|arg| ArgReader::new(arg.as_string_view()));
         move |row| reader.map_or(Some(default), |reader| reader.get(row))
     }
@@ -211,7 +216,9 @@ impl KernelCall<'_> {
         for row in 0..self.rows {
             match strings.get(row).and_then(|string| select(row, string)) {
                 None => substrings.append_null(),
-                Some(substring) if substring.len() <= MAX_INLINE_BYTES => substrings.try_append_value(substring)?,
+                Some(substring) if substring.len() <= MAX_INLINE_BYTES => {
+                    substrings.try_append_value(substring)?
+                }
                 Some(substring) => {
                     if !has_input_buffers {
                         for buffer in input.data_buffers().iter() {

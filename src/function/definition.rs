@@ -286,7 +286,8 @@ impl ScalarUDFImpl for BuiltInScalar {
     fn return_type(&self, arg_types: &[DataType]) -> DataFusionResult<DataType> {
         let fields: Vec<_> =
             arg_types.iter().map(|arg_type| Arc::new(Field::new("", arg_type.clone(), true))).collect();
-        let field = self.return_field_from_args(ReturnFieldArgs { arg_fields: &fields, scalar_arguments: &[] })?;
+        let field =
+            self.return_field_from_args(ReturnFieldArgs { arg_fields: &fields, scalar_arguments: &[] })?;
         Ok(field.data_type().clone())
     }
 

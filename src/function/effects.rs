@@ -48,7 +48,9 @@ pub fn can_fail_under(expr: &Expr, conditions: &[Expr], schema: &DFSchema) -> bo
 /// Whether `expr` is a call of a function that is not sakia's own: a user's, or DataFusion's.
 pub fn is_foreign_call(expr: &Expr) -> bool {
     let Expr::ScalarFunction(call) = expr else { return false };
-    call.name() != "get_field" && ScalarDefinition::from_udf(&call.func).is_none() && cast_operand(expr).is_none()
+    call.name() != "get_field"
+        && ScalarDefinition::from_udf(&call.func).is_none()
+        && cast_operand(expr).is_none()
 }
 
 /// Whether `cast` of `operand` may have to parse a string, either the operand or one nested in it.
@@ -59,9 +61,12 @@ fn cast_may_parse(operand: &Expr, cast: &Expr, schema: &DFSchema) -> bool {
 
 /// Whether the function of `call` can itself fail on a row that meets all of `conditions`.
 fn call_can_fail(call: &ScalarFunction, conditions: &[Expr]) -> bool {
-    let is_error_clause = |arg: &Expr| arg.as_literal().and_then(ScalarValue::try_as_str) == Some(Some("ERROR"));
+    let is_error_clause =
+        |arg: &Expr| arg.as_literal().and_then(ScalarValue::try_as_str) == Some(Some("ERROR"));
     match (call.name(), &call.args[..]) {
-        ("decimal_divide" | "decimal_remainder" | "remainder", [_, divisor]) => can_be_zero(divisor, conditions),
+        ("decimal_divide" | "decimal_remainder" | "remainder", [_, divisor]) => {
+            can_be_zero(divisor, conditions)
+        }
         ("element" | "from_base64" | "map_from_arrays", _) => true,
         // A computed key may be null.
         ("map_of", args) => args.iter().step_by(2).any(|key| key.as_literal().is_none()),
@@ -97,7 +102,9 @@ fn can_be_zero(divisor: &Expr, conditions: &[Expr]) -> bool {
 /// The operator of `condition`, if it has `value` on its left and zero on its right.
 fn comparison_with_zero(condition: &Expr, value: &Expr) -> Option<Operator> {
     match condition {
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) if **left == *value && is_literal_zero(right) => Some(*op),
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if **left == *value && is_literal_zero(right) => {
+            Some(*op)
+        }
         _ => None,
     }
 }

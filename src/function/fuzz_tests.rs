@@ -91,7 +91,8 @@ fn patterns_format_and_parse_as_chrono_does() {
         }
 
         let text = damaged(&expected, rng);
-        let parsed = DatePattern::in_dialect(pair.java, PatternDialect::DateTimeFormatter).unwrap().parse(&text);
+        let parsed =
+            DatePattern::in_dialect(pair.java, PatternDialect::DateTimeFormatter).unwrap().parse(&text);
         let by_chrono = NaiveDateTime::parse_from_str(&text, pair.chrono).ok();
         assert_agrees(parsed, by_chrono, &text);
         let is_midnight = parsed.is_some_and(|time| time.num_seconds_from_midnight() == 0);
@@ -131,7 +132,11 @@ fn casts_parse_what_chrono_formats() {
         let time = random_time(rng);
         let format = ["%Y-%m-%d %H:%M:%S%.9f", "%Y-%-m-%-d %-H:%-M:%-S%.f"].choose(rng).unwrap();
         let text = time.format(format).to_string();
-        assert_eq!(parse_cast_timestamp(&text), Some(OffsetDateTime { local: time, offset: None }), "{text:?}");
+        assert_eq!(
+            parse_cast_timestamp(&text),
+            Some(OffsetDateTime { local: time, offset: None }),
+            "{text:?}"
+        );
         assert_eq!(parse_sql_timestamp(&text), Some(time), "{text:?}");
         assert_eq!(parse_sql_date(&text), Some(time.date()), "{text:?}");
 

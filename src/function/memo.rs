@@ -130,7 +130,8 @@ impl ColumnCache {
 
     fn is_full(&self) -> bool {
         let result_bytes = self.calls.iter().map(|cached| cached.results.get_buffer_memory_size()).max();
-        self.strings.len() >= MAX_STRINGS || self.strings.memory_bytes() + result_bytes.unwrap_or(0) >= MAX_BYTES
+        self.strings.len() >= MAX_STRINGS
+            || self.strings.memory_bytes() + result_bytes.unwrap_or(0) >= MAX_BYTES
     }
 
     /// Makes `column` the last batch, unless the cache is bypassed. A full cache is cleared first.
@@ -146,10 +147,14 @@ impl ColumnCache {
         }
         // A call that has missed a batch cannot catch up.
         self.calls.retain(|cached| cached.results.len() == self.strings.len());
-        let InternedStrings { ids, new_rows } = self.views.intern(column.as_string_view(), &mut self.strings)?;
+        let InternedStrings { ids, new_rows } =
+            self.views.intern(column.as_string_view(), &mut self.strings)?;
         let ids: Vec<u32> = ids.iter().map(|id| *id as u32).collect();
-        self.last_batch =
-            Some(InternedBatch { column: Arc::downgrade(column), ids: ids.into(), new_rows: new_rows.into() });
+        self.last_batch = Some(InternedBatch {
+            column: Arc::downgrade(column),
+            ids: ids.into(),
+            new_rows: new_rows.into(),
+        });
         self.rows_seen += column.len();
         Ok(())
     }
@@ -238,7 +243,8 @@ mod tests {
         let mut total = 0;
         for strings in [distinct_strings(0..500), distinct_strings(200..700)] {
             for round in 0..24 {
-                let rows = UInt32Array::from_iter_values((0..MIN_BATCH_ROWS).map(|_| rng.random_range(0..500)));
+                let rows =
+                    UInt32Array::from_iter_values((0..MIN_BATCH_ROWS).map(|_| rng.random_range(0..500)));
                 let column = take(&strings, &rows, None).unwrap();
                 total += computed_rows(column.clone(), 1).unwrap();
                 total += computed_rows(column.clone(), 3).unwrap();

@@ -50,11 +50,3 @@ pub use registry::{calls_built_in, scalar_functions};
 pub use scalar::clock::{CURRENT_WATERMARK, PROCTIME};
 pub use scalar::interval::split_constant_shift;
 pub use storable::storable_fields;
-
-pub fn depends_on_order(function: &datafusion::logical_expr::AggregateUDF) -> bool {
-    aggregate_properties(function).is_order_sensitive
-}
-
-pub fn is_variance(function: &datafusion::logical_expr::AggregateUDF) -> bool {
-    aggregate_properties(function).retraction == Retraction::SubtractionOfExactNumbers
-}

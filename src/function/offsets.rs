@@ -30,7 +30,10 @@ pub(super) fn offsets_and_nulls(lengths: &[Option<usize>]) -> Result<(OffsetBuff
 }
 
 /// The offsets and values of a list or map column, without the values that slicing the column has cut off.
-pub(super) fn trim_to_offsets(offsets: &OffsetBuffer<i32>, values: &dyn Array) -> (OffsetBuffer<i32>, ArrayRef) {
+pub(super) fn trim_to_offsets(
+    offsets: &OffsetBuffer<i32>,
+    values: &dyn Array,
+) -> (OffsetBuffer<i32>, ArrayRef) {
     let start = offsets[0] as usize;
     let end = offsets[offsets.len() - 1] as usize;
     (OffsetBuffer::from_lengths(offsets.lengths()), values.slice(start, end - start))

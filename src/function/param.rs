@@ -36,7 +36,9 @@ impl Param {
         let is_null_or_string = arg_type.is_null() || is_string(arg_type);
         Some(match (self, arg_type) {
             (Self::Any | Self::Common, _) if is_string(arg_type) => T::Utf8View,
-            (Self::Any | Self::Common, _) | (Self::List, T::List(_)) | (Self::Map, T::Map(..)) => arg_type.clone(),
+            (Self::Any | Self::Common, _) | (Self::List, T::List(_)) | (Self::Map, T::Map(..)) => {
+                arg_type.clone()
+            }
             (Self::Str, _) if !arg_type.is_nested() => T::Utf8View,
             (Self::Bytes, _) if is_null_or_string || is_bytes(arg_type) => T::BinaryView,
             (Self::Boolean, T::Boolean | T::Null) => T::Boolean,
@@ -46,7 +48,9 @@ impl Param {
             (Self::Number, _) if arg_type.is_numeric() => to_signed(arg_type),
             (Self::Time, _) if is_datetime(arg_type) => arg_type.clone(),
             (Self::Time, _) if is_null_or_string => T::Timestamp(TimeUnit::Microsecond, None),
-            (Self::Interval, T::Interval(_) | T::Duration(_) | T::Null) => T::Interval(IntervalUnit::MonthDayNano),
+            (Self::Interval, T::Interval(_) | T::Duration(_) | T::Null) => {
+                T::Interval(IntervalUnit::MonthDayNano)
+            }
             _ => return None,
         })
     }

@@ -59,8 +59,9 @@ pub fn outer_columns_of_node(node: &LogicalPlan) -> Result<Vec<Column>> {
             }
             if let Some(nested) = as_subquery(subexpression) {
                 let nested_columns = outer_columns(&nested.subquery)?;
-                columns
-                    .extend(nested_columns.into_iter().filter(|column| outer_reference_to(column, &inputs).is_none()));
+                columns.extend(
+                    nested_columns.into_iter().filter(|column| outer_reference_to(column, &inputs).is_none()),
+                );
             }
             Ok(TreeNodeRecursion::Continue)
         })

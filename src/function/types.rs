@@ -132,7 +132,9 @@ pub(super) fn common_type(left: &DataType, right: &DataType) -> Option<DataType>
         }
         (Float32, other) | (other, Float32) if other.is_integer() => Float32,
         (Float32 | Float64, other) | (other, Float32 | Float64) if other.is_numeric() => Float64,
-        (Decimal128(..), _) | (_, Decimal128(..)) => common_decimal(exact_digits(left)?, exact_digits(right)?),
+        (Decimal128(..), _) | (_, Decimal128(..)) => {
+            common_decimal(exact_digits(left)?, exact_digits(right)?)
+        }
         (Timestamp(left_unit, left_zone), Timestamp(right_unit, right_zone)) => {
             let unit = *left_unit.max(right_unit).max(&TimeUnit::Millisecond);
             Timestamp(unit, left_zone.clone().or(right_zone.clone()))
@@ -142,7 +144,9 @@ pub(super) fn common_type(left: &DataType, right: &DataType) -> Option<DataType>
             let finer = if left_unit < right_unit { right } else { left };
             finer.clone()
         }
-        (List(left), List(right)) => DataType::new_list(common_type(left.data_type(), right.data_type())?, true),
+        (List(left), List(right)) => {
+            DataType::new_list(common_type(left.data_type(), right.data_type())?, true)
+        }
         (Map(..), Map(..)) => {
             let left = map_types(left)?;
             let right = map_types(right)?;
@@ -173,13 +177,16 @@ fn common_fields(left: &Fields, right: &Fields) -> Option<Fields> {
 pub(super) fn unify<'a>(construct: &str, types: impl IntoIterator<Item = &'a DataType>) -> Result<DataType> {
     let mut unified = DataType::Null;
     for next in types {
-        let meet_in_string = (is_string(&unified) || is_string(next)) && !unified.is_nested() && !next.is_nested();
+        let meet_in_string =
+            (is_string(&unified) || is_string(next)) && !unified.is_nested() && !next.is_nested();
         unified = match common_type(&unified, next) {
             Some(common) => common,
             None if meet_in_string => DataType::Utf8View,
             None => {
                 let message = format!("{construct} cannot mix {} and {}", sql_name(&unified), sql_name(next));
-                return Err(Error::invalid(message).near(construct).help("cast one to the type of the other"));
+                return Err(Error::invalid(message)
+                    .near(construct)
+                    .help("cast one to the type of the other"));
             }
         };
     }
@@ -207,7 +214,8 @@ pub fn sql_name(data_type: &DataType) -> String {
         Interval(_) | Duration(_) => "INTERVAL".into(),
         List(element) => format!("ARRAY<{}>", sql_name(element.data_type())),
         Struct(fields) => {
-            let fields = fields.iter().map(|field| format!("{} {}", field.name(), sql_name(field.data_type())));
+            let fields =
+                fields.iter().map(|field| format!("{} {}", field.name(), sql_name(field.data_type())));
             format!("ROW<{}>", fields.collect::<Vec<_>>().join(", "))
         }
         _ if is_string(data_type) => "STRING".into(),

@@ -119,7 +119,8 @@ fn json_rows(batch: &RecordBatch) -> Result<Vec<JsonRow>> {
         columns.push((format!("{position:03}"), column, true));
     }
     let objects = json_objects(&RecordBatch::try_from_iter_with_nullable(columns)?)?;
-    let values = |object: &str| serde_json::from_str::<Map<String, Value>>(object).unwrap().into_values().collect();
+    let values =
+        |object: &str| serde_json::from_str::<Map<String, Value>>(object).unwrap().into_values().collect();
     Ok(objects.iter().map(|object| values(object)).collect())
 }
 

@@ -67,7 +67,8 @@ pub fn changelog(case: &SizeCase) -> TestChangelog {
         let deletes_in_ten = if rows.len() < case.rows() / 4 * 3 { 1 } else { 7 };
         let mut deleted = None;
         if rng.random_ratio(deletes_in_ten, 10) {
-            let entry = if rng.random() { table.last_key_value() } else { table.range((event.v, 0)..).next() };
+            let entry =
+                if rng.random() { table.last_key_value() } else { table.range((event.v, 0)..).next() };
             deleted = entry.map(|(_, row)| *row);
         }
         if let Some(deleted) = deleted {
@@ -99,7 +100,7 @@ pub fn watermarks(events: &[TestEvent], delay: Option<i64>) -> Vec<i64> {
     watermarks
 }
 
-/// The rows that are not behind their own [`watermarks`].
+/// The rows that are not behind their own watermarks.
 pub fn on_time_events(events: &[TestEvent], delay: Option<i64>) -> Vec<TestEvent> {
     let with_watermarks = events.iter().zip(watermarks(events, delay));
     with_watermarks.filter(|(event, watermark)| event.ts >= *watermark).map(|(event, _)| *event).collect()

@@ -101,7 +101,12 @@ impl QueryHarness {
     }
 
     /// Adds a table that reads `source`. With a delay, it has `WATERMARK FOR ts`.
-    pub(super) fn source(mut self, name: &str, source: Arc<dyn SourceConnector>, delay_millis: Option<i64>) -> Self {
+    pub(super) fn source(
+        mut self,
+        name: &str,
+        source: Arc<dyn SourceConnector>,
+        delay_millis: Option<i64>,
+    ) -> Self {
         let schema = source.schema();
         let watermark = delay_millis.map(|delay| WatermarkClause {
             column: schema.index_of("ts").unwrap(),
@@ -109,7 +114,8 @@ impl QueryHarness {
             max_jump: None,
             ignore_nulls: false,
         });
-        let columns = schema.fields().iter().map(|field| (field.name().clone(), ident(field.name()))).collect();
+        let columns =
+            schema.fields().iter().map(|field| (field.name().clone(), ident(field.name()))).collect();
         self.tables.push(Arc::new(SourceTable::new(name.into(), source, columns, watermark).unwrap()));
         self
     }
@@ -142,7 +148,8 @@ impl QueryHarness {
         }
         let query = session.plan_query(&Script::new("query", sql, &Default::default())?)?;
         let schema = plan::analyze(query.clone(), settings)?.schema().inner().clone();
-        let fields: Vec<_> = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true)).collect();
+        let fields: Vec<_> =
+            schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true)).collect();
         let sink = new_sink(Arc::new(Schema::new(fields)));
         Plan::new(vec![JobOutput::new("out", query, Arc::new(sink))], settings)
     }

@@ -88,7 +88,8 @@ impl SizedHarness {
 
     /// Cuts `events` into splits and micro-batches of random lengths.
     fn add_table(mut self, name: &str, events: &[TestEvent], options: SizedTableOptions) -> Self {
-        let values: Vec<_> = events.iter().map(|event| [Some(event.id), event.k, event.v, Some(event.ts)]).collect();
+        let values: Vec<_> =
+            events.iter().map(|event| [Some(event.id), event.k, event.v, Some(event.ts)]).collect();
         let rows = integer_batch(["id", "k", "v", "ts"], &values);
         let mut rng = self.case.rng(name);
         let mut batches = Vec::new();
@@ -102,7 +103,8 @@ impl SizedHarness {
             }
         }
         self.max_micro_batches = self.max_micro_batches.max(micro_batch_ends.len());
-        let splits = MemorySource { schema: rows.schema(), batches, changes: options.row_kinds.map(Arc::from) };
+        let splits =
+            MemorySource { schema: rows.schema(), batches, changes: options.row_kinds.map(Arc::from) };
         let source = UnevenSource { splits, micro_batch_ends, upsert_key: options.upsert_key };
         self.tables = self.tables.source(name, Arc::new(source), options.watermark_delay_millis);
         self
@@ -205,7 +207,11 @@ impl SizedOutput {
 
     #[track_caller]
     pub fn assert_only_appends(&self) -> &Self {
-        assert!(self.changes.iter().all(|change| change.is_addition), "a row was retracted\n{}", self.context);
+        assert!(
+            self.changes.iter().all(|change| change.is_addition),
+            "a row was retracted\n{}",
+            self.context
+        );
         self
     }
 

@@ -3,13 +3,11 @@
 //! A *tick* is one step of an Arrow `TimeUnit`, so the raw value of a timestamp is a count of ticks from the epoch.
 //! An *instant* is counted in UTC. A *local time* is what the wall clock of a zone shows, counted as if it were UTC.
 
-#![allow(dead_code, unused_imports)]
-
 mod clock;
 pub mod parse;
 mod units;
 mod watermark;
-pub mod zone;
+mod zone;
 mod zone_cache;
 mod zoned_clock;
 

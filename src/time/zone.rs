@@ -8,14 +8,13 @@ use arrow::array::timezone::Tz;
 use chrono::{DateTime, Offset, TimeZone as _};
 
 use super::units::SECONDS_PER_DAY;
-pub use super::zoned_clock::ZonedClock;
 use crate::{Error, Result};
 
 /// A region of the time zone database, or a fixed offset from UTC.
 #[derive(Clone, Copy, Debug)]
 pub struct TimeZone {
     /// `None` for UTC, which needs no look-up.
-    pub(super) rules: Option<Tz>,
+    rules: Option<Tz>,
 }
 
 impl TimeZone {

@@ -12,21 +12,18 @@ use super::zone::TimeZone;
 /// Converts between instants and the local times of a zone, both as raw timestamps of one unit.
 #[derive(Clone, Copy, Debug)]
 pub struct ZonedClock {
-    pub tz: arrow::array::timezone::Tz,
-    pub ticks_per_second: i64,
+    zone: TimeZone,
+    ticks_per_second: i64,
 }
 
 impl ZonedClock {
     pub fn new(zone: TimeZone, unit: TimeUnit) -> Self {
-        Self {
-            tz: zone.rules.unwrap_or_else(|| "UTC".parse().unwrap()),
-            ticks_per_second: ticks_per_second(unit),
-        }
+        Self { zone, ticks_per_second: ticks_per_second(unit) }
     }
 
     /// The zone's offset in seconds at an instant in seconds. It is 0 outside the calendar's range.
     fn offset_seconds(&self, second: i64) -> i64 {
-        TimeZone { rules: Some(self.tz) }.offset_at(second).unwrap_or(0)
+        self.zone.offset_at(second).unwrap_or(0)
     }
 
     /// What the wall clock shows at `instant`.

@@ -28,7 +28,11 @@ struct AggregateDefinition {
     properties: AggregateProperties,
 }
 
-const fn define(name: &'static str, kind: AggregateKind, properties: AggregateProperties) -> AggregateDefinition {
+const fn define(
+    name: &'static str,
+    kind: AggregateKind,
+    properties: AggregateProperties,
+) -> AggregateDefinition {
     AggregateDefinition { name, kind, properties }
 }
 
@@ -88,8 +92,9 @@ pub fn built_in_aggregate(name: &str) -> Result<Arc<AggregateUDF>> {
 pub fn built_in_name(function: &AggregateUDF) -> Option<&str> {
     // Planning also makes calls of DataFusion's own `COUNT` and of our `ARRAY_AGG(DISTINCT …)`, which no query
     // finds by name.
-    static BUILT_IN: LazyLock<Vec<Arc<AggregateUDF>>> =
-        LazyLock::new(|| aggregate_functions().into_iter().chain([count_udaf(), distinct_array_agg()]).collect());
+    static BUILT_IN: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
+        aggregate_functions().into_iter().chain([count_udaf(), distinct_array_agg()]).collect()
+    });
 
     let is_built_in = BUILT_IN.iter().any(|known| known.name() == function.name() && **known == *function);
     if is_built_in { Some(function.name()) } else { None }
@@ -103,7 +108,10 @@ pub fn aggregate_properties(function: &AggregateUDF) -> AggregateProperties {
     }
     // A user's aggregate that has the name of an order-sensitive one counts as order-sensitive too. That is never
     // wrong, and its checkpoints hold no slices.
-    AggregateProperties { is_order_sensitive: declared.is_order_sensitive, ..AggregateProperties::USER_DEFINED }
+    AggregateProperties {
+        is_order_sensitive: declared.is_order_sensitive,
+        ..AggregateProperties::USER_DEFINED
+    }
 }
 
 fn declared_properties(name: &str) -> AggregateProperties {

@@ -156,7 +156,8 @@ impl DistinctAccumulator {
 impl ValueLists {
     /// A map for each group, from its values to their multiplicities.
     fn into_multisets(self, value_type: &DataType) -> Result<ArrayRef> {
-        let fields = vec![Field::new("key", value_type.clone(), false), Field::new("value", DataType::Int32, true)];
+        let fields =
+            vec![Field::new("key", value_type.clone(), false), Field::new("value", DataType::Int32, true)];
         let counts = Int32Array::from_iter_values(self.multiplicities.into_iter().map(|count| count as i32));
         let entries = StructArray::try_new(fields.into(), vec![self.values, Arc::new(counts)], None)?;
         let entry_field = Arc::new(Field::new("entries", entries.data_type().clone(), false));
@@ -211,7 +212,8 @@ impl GroupsAccumulator for DistinctAccumulator {
             counts.iter().map(|&count| count as usize).sum()
         });
         let repeated_offsets = offsets_from_lengths(lengths)?;
-        let repeated_rows = (0..).zip(&multiplicities).flat_map(|(row, &count)| repeat_n(row, count as usize));
+        let repeated_rows =
+            (0..).zip(&multiplicities).flat_map(|(row, &count)| repeat_n(row, count as usize));
         list_state(repeated_offsets, take(&values, &UInt32Array::from_iter_values(repeated_rows), None)?)
     }
 
@@ -225,7 +227,8 @@ impl GroupsAccumulator for DistinctAccumulator {
             DistinctResult::Multiset => lists.into_multisets(&self.input_type),
             DistinctResult::Aggregate(inner) => {
                 let lengths = lists.offsets.lengths().enumerate();
-                let groups: Vec<usize> = lengths.flat_map(|(group, length)| repeat_n(group, length)).collect();
+                let groups: Vec<usize> =
+                    lengths.flat_map(|(group, length)| repeat_n(group, length)).collect();
                 inner.update_batch(&[lists.values], &groups, None, lists.offsets.len() - 1)?;
                 inner.evaluate(EmitTo::All)
             }

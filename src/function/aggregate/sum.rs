@@ -71,7 +71,12 @@ impl SumSpec {
         self,
         widen: impl Fn(Input::Native) -> Sum::Native + Send + 'static,
     ) -> Box<dyn GroupsAccumulator> {
-        Box::new(SumAccumulator::<Input, Sum, _> { spec: self, groups: Vec::new(), widen, input: PhantomData })
+        Box::new(SumAccumulator::<Input, Sum, _> {
+            spec: self,
+            groups: Vec::new(),
+            widen,
+            input: PhantomData,
+        })
     }
 
     /// What the sum of `count` values is divided by.
@@ -84,10 +89,12 @@ impl SumSpec {
 
     /// The result of each group, which is null for a group with no values.
     fn result_column(&self, sums: &dyn Array, counts: &[i64]) -> Result<ArrayRef> {
-        let has_values = NullBuffer::new(BooleanBuffer::collect_bool(counts.len(), |group| counts[group] != 0));
+        let has_values =
+            NullBuffer::new(BooleanBuffer::collect_bool(counts.len(), |group| counts[group] != 0));
         let nulls = if has_values.null_count() > 0 { Some(has_values) } else { None };
         if let Some(sums) = sums.as_primitive_opt::<Float64Type>() {
-            let results = sums.values().iter().zip(counts).map(|(sum, &count)| sum / self.divisor(count) as f64);
+            let results =
+                sums.values().iter().zip(counts).map(|(sum, &count)| sum / self.divisor(count) as f64);
             return Ok(cast(&Float64Array::new(results.collect(), nulls), &self.output.data_type)?);
         }
         let results = match sums.as_primitive_opt::<Decimal128Type>() {

@@ -20,7 +20,8 @@ const GROUP_COUNT: usize = 6;
 
 fn accumulator(name: &str, is_distinct: bool, input_type: &DataType) -> Box<dyn GroupsAccumulator> {
     let schema = Arc::new(Schema::new(vec![Field::new("v", input_type.clone(), true)]));
-    let builder = AggregateExprBuilder::new(built_in_aggregate(name).unwrap(), vec![col("v", &schema).unwrap()]);
+    let builder =
+        AggregateExprBuilder::new(built_in_aggregate(name).unwrap(), vec![col("v", &schema).unwrap()]);
     let call = builder.schema(schema).alias("f(v)").with_distinct(is_distinct).build().unwrap();
     call.create_groups_accumulator().unwrap()
 }

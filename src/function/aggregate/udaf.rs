@@ -95,7 +95,8 @@ impl FlinkAggregate {
 
     fn listagg_separator<'a>(&self, args: &'a AccumulatorArgs) -> Result<&'a str> {
         let Some(separator) = args.exprs.get(1) else { return Ok(",") };
-        let constant = separator.downcast_ref::<Literal>().and_then(|literal| literal.value().try_as_str()?);
+        let constant =
+            separator.downcast_ref::<Literal>().and_then(|literal| literal.value().try_as_str()?);
         constant.ok_or_else(|| self.invalid("takes a constant separator"))
     }
 }
@@ -163,7 +164,8 @@ impl AggregateUDFImpl for FlinkAggregate {
             return delegate.state_fields(args);
         }
         let input_type = first_input_type(args.input_fields);
-        let field = |name, data_type| Arc::new(Field::new(format_state_name(args.name, name), data_type, true));
+        let field =
+            |name, data_type| Arc::new(Field::new(format_state_name(args.name, name), data_type, true));
         Ok(match self.kind {
             _ if args.is_distinct || self.kind == AggregateKind::Collect => {
                 vec![field("values", DataType::new_list(input_type.clone(), true))]
@@ -172,7 +174,11 @@ impl AggregateUDFImpl for FlinkAggregate {
                 vec![field("sum", sum_type(input_type)), field("count", DataType::Int64)]
             }
             AggregateKind::Dispersion(_) => {
-                vec![field("sum", MOMENT_TYPE), field("squares", MOMENT_TYPE), field("count", DataType::Int64)]
+                vec![
+                    field("sum", MOMENT_TYPE),
+                    field("squares", MOMENT_TYPE),
+                    field("count", DataType::Int64),
+                ]
             }
             _ => vec![field("value", args.return_type().clone())],
         })
@@ -197,7 +203,8 @@ impl AggregateUDFImpl for FlinkAggregate {
         if let Some(delegate) = self.delegate(args.expr_fields, args.is_distinct) {
             return delegate.create_groups_accumulator(args);
         }
-        let input_type = args.expr_fields.first().ok_or_else(|| self.invalid("takes an argument"))?.data_type();
+        let input_type =
+            args.expr_fields.first().ok_or_else(|| self.invalid("takes an argument"))?.data_type();
         let output = AggregateOutput { name: args.name.into(), data_type: args.return_type().clone() };
         Ok(match self.kind {
             AggregateKind::Collect => {

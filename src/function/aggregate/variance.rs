@@ -107,7 +107,11 @@ fn state_columns(groups: &[Moments]) -> Vec<ArrayRef> {
     let sums = Decimal256Array::from_iter_values(groups.iter().map(|group| group.sum));
     let squares = Decimal256Array::from_iter_values(groups.iter().map(|group| group.sum_of_squares));
     let counts = Int64Array::from_iter_values(groups.iter().map(|group| group.count));
-    vec![Arc::new(sums.with_data_type(MOMENT_TYPE)), Arc::new(squares.with_data_type(MOMENT_TYPE)), Arc::new(counts)]
+    vec![
+        Arc::new(sums.with_data_type(MOMENT_TYPE)),
+        Arc::new(squares.with_data_type(MOMENT_TYPE)),
+        Arc::new(counts),
+    ]
 }
 
 impl GroupsAccumulator for VarianceAccumulator {
@@ -129,8 +133,10 @@ impl GroupsAccumulator for VarianceAccumulator {
         for (row, &group) in groups.iter().enumerate() {
             let moments = &mut self.groups[group];
             moments.sum = moments.sum.wrapping_add(sums[row]);
-            moments.sum_of_squares =
-                moments.sum_of_squares.checked_add(squares[row]).ok_or_else(|| self.output.overflow_error())?;
+            moments.sum_of_squares = moments
+                .sum_of_squares
+                .checked_add(squares[row])
+                .ok_or_else(|| self.output.overflow_error())?;
             moments.count += counts[row];
         }
         Ok(())

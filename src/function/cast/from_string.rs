@@ -29,11 +29,13 @@ pub(super) fn parse_strings(column: &StringViewArray, to: &DataType, session_zon
             Ok(Arc::new(doubles.collect::<Float64Array>()))
         }
         DataType::Decimal128(precision, scale) => {
-            let decimals: Decimal128Array = strings.map(|text| parse_decimal(text?, precision, scale)).collect();
+            let decimals: Decimal128Array =
+                strings.map(|text| parse_decimal(text?, precision, scale)).collect();
             Ok(Arc::new(decimals.with_data_type(to.clone())))
         }
         DataType::Date32 => {
-            let parse_date = |text| parse_sql_date(text).or_else(|| Some(parse_cast_timestamp(text)?.local.date()));
+            let parse_date =
+                |text| parse_sql_date(text).or_else(|| Some(parse_cast_timestamp(text)?.local.date()));
             let seconds = strings.map(|text| datetime_to_ticks(parse_date(text?)?.into(), TimeUnit::Second));
             TickColumn { values: seconds.collect(), unit: TimeUnit::Second }.into_stored(to)
         }
@@ -52,7 +54,9 @@ pub(super) fn parse_strings(column: &StringViewArray, to: &DataType, session_zon
             });
             TickColumn { values: ticks.collect(), unit }.into_stored(to)
         }
-        _ if to.is_integer() => Ok(cast(&strings.map(|text| parse_integer(text?)).collect::<Int64Array>(), to)?),
+        _ if to.is_integer() => {
+            Ok(cast(&strings.map(|text| parse_integer(text?)).collect::<Int64Array>(), to)?)
+        }
         _ => Err(Error::internal(format!("no cast from {} to {to}", column.data_type()))),
     }
 }

@@ -20,7 +20,8 @@ pub(super) fn cast_number(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> 
             let doubles = cast(column, &DataType::Float64)?;
             let mut buffer = ryu::Buffer::new();
             let to_decimal = |value: Option<f64>| parse_decimal(buffer.format(value?), precision, scale);
-            let decimals: Decimal128Array = doubles.as_primitive::<Float64Type>().iter().map(to_decimal).collect();
+            let decimals: Decimal128Array =
+                doubles.as_primitive::<Float64Type>().iter().map(to_decimal).collect();
             Ok(Arc::new(decimals.with_data_type(to.clone())))
         }
         _ if !to.is_signed_integer() => Ok(cast(column, to)?),

@@ -18,14 +18,17 @@ pub fn is_cast_defined(from: &DataType, to: &DataType) -> bool {
                 && from.iter().zip(to).all(|(from, to)| is_cast_defined(from.data_type(), to.data_type()))
         }
         _ => match (map_types(from), map_types(to)) {
-            (Some(from), Some(to)) => is_cast_defined(from.key, to.key) && is_cast_defined(from.value, to.value),
+            (Some(from), Some(to)) => {
+                is_cast_defined(from.key, to.key) && is_cast_defined(from.value, to.value)
+            }
             _ => (is_number_or_boolean(from) && is_number_or_boolean(to)) || (is_bytes(from) && is_bytes(to)),
         },
     }
 }
 
 fn is_number_or_boolean(data_type: &DataType) -> bool {
-    is_exact_number(data_type) || matches!(data_type, DataType::Float32 | DataType::Float64 | DataType::Boolean)
+    is_exact_number(data_type)
+        || matches!(data_type, DataType::Float32 | DataType::Float64 | DataType::Boolean)
 }
 
 /// Whether a cast can be left to Arrow, because that yields Flink's result or because Flink has no such cast. The

@@ -19,12 +19,18 @@ use crate::function::types::{is_bytes, precision_of_unit};
 
 /// Formats a column whose type is not an array, map or row. `precision` overrides the decimals of a second that the
 /// unit of a time implies.
-pub(super) fn format_scalars(column: &ArrayRef, session_zone: &str, precision: Option<u8>) -> Result<ArrayRef> {
+pub(super) fn format_scalars(
+    column: &ArrayRef,
+    session_zone: &str,
+    precision: Option<u8>,
+) -> Result<ArrayRef> {
     let rows = column.len();
     match column.data_type() {
         DataType::Boolean => {
             let booleans = ArgReader::new(column.as_boolean());
-            build_strings(rows, |row, out| out.write_str(if booleans.get(row)? { "TRUE" } else { "FALSE" }).ok())
+            build_strings(rows, |row, out| {
+                out.write_str(if booleans.get(row)? { "TRUE" } else { "FALSE" }).ok()
+            })
         }
         DataType::Float32 => {
             let floats = ArgReader::new(column.as_primitive::<Float32Type>());
@@ -105,9 +111,11 @@ pub(super) fn format_nested(
             let (offsets, entries) = trim_to_offsets(map.offsets(), map.entries());
             join(offsets, entries.as_struct().columns(), MAP_SYNTAX)
         }
-        DataType::Struct(_) => {
-            join(OffsetBuffer::from_repeated_length(1, column.len()), column.as_struct().columns(), ROW_SYNTAX)
-        }
+        DataType::Struct(_) => join(
+            OffsetBuffer::from_repeated_length(1, column.len()),
+            column.as_struct().columns(),
+            ROW_SYNTAX,
+        ),
         _ => Ok(None),
     }
 }

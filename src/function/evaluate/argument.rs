@@ -151,7 +151,8 @@ impl ScalarUDFImpl for CompiledArgument {
     fn invoke_with_args(&self, input: ScalarFunctionArgs) -> DataFusionResult<ColumnarValue> {
         let columns = input.args.into_iter().map(|column| column.into_array(input.number_rows));
         let columns = columns.collect::<DataFusionResult<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(input.number_rows)).with_match_field_names(false);
+        let options =
+            RecordBatchOptions::new().with_row_count(Some(input.number_rows)).with_match_field_names(false);
         let batch = RecordBatch::try_new_with_options(self.inputs.clone(), columns, &options)?;
         self.physical.evaluate(&batch)
     }

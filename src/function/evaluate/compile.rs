@@ -24,7 +24,8 @@ pub fn compile(expr: &Expr, schema: &DFSchema, usage: ExprUsage) -> Result<Physi
         }
         other => Ok(Transformed::no(other)),
     })?;
-    let canonical = corrected.data.transform_up(|node| with_canonical_operands(node, schema).map(Transformed::yes))?;
+    let canonical =
+        corrected.data.transform_up(|node| with_canonical_operands(node, schema).map(Transformed::yes))?;
     let context = PhysicalPlanningContext::default();
     let physical = create_physical_expr(&canonical.data, schema, &ExecutionProps::new(), &context)?;
     let guarded = with_junctions(physical, usage)?;

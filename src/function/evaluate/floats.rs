@@ -42,7 +42,9 @@ fn compared_operands(expr: &mut Expr) -> Vec<&mut Expr> {
         Expr::Case(Case { expr: Some(value), when_then_expr, .. }) => {
             when_then_expr.iter_mut().map(|(when, _)| &mut **when).chain([&mut **value]).collect()
         }
-        Expr::ScalarFunction(call) if calls_built_in(call, "array_max") || calls_built_in(call, "array_min") => {
+        Expr::ScalarFunction(call)
+            if calls_built_in(call, "array_max") || calls_built_in(call, "array_min") =>
+        {
             call.args.iter_mut().collect()
         }
         _ => Vec::new(),
@@ -51,7 +53,8 @@ fn compared_operands(expr: &mut Expr) -> Vec<&mut Expr> {
 
 /// `value` with canonical floats, if it has floats. A literal stays a literal.
 pub(super) fn with_canonical_floats(value: Expr, schema: &DFSchema) -> Result<Expr> {
-    if CANONICAL.is_called_by(&value) || !value.get_type(schema).is_ok_and(|data_type| has_floats(&data_type)) {
+    if CANONICAL.is_called_by(&value) || !value.get_type(schema).is_ok_and(|data_type| has_floats(&data_type))
+    {
         return Ok(value);
     }
     let Expr::Literal(constant, metadata) = value else { return Ok(canonical_udf().call(vec![value])) };

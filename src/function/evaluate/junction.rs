@@ -37,7 +37,11 @@ pub(super) fn with_junctions(expr: PhysicalExprRef, usage: ExprUsage) -> Result<
 }
 
 /// Applies [`with_junctions`] to each term of a chain of `op`, and keeps the chain itself.
-fn with_junctions_in_terms(chain: PhysicalExprRef, op: Operator, usage: ExprUsage) -> Result<PhysicalExprRef> {
+fn with_junctions_in_terms(
+    chain: PhysicalExprRef,
+    op: Operator,
+    usage: ExprUsage,
+) -> Result<PhysicalExprRef> {
     if binary_operator(&chain) != Some(op) {
         return with_junctions(chain, usage);
     }

@@ -68,7 +68,8 @@ fn evaluate(rows: &[RowTerms], op: Operator, usage: ExprUsage) -> Result<Vec<Tru
 fn a_row_fails_only_if_no_term_decides_it_whatever_its_batch() {
     let mut rng = StdRng::seed_from_u64(1);
     let truths = [Truth::False, Truth::Error, Truth::Null, Truth::True];
-    let all_rows: Vec<RowTerms> = (0..64).map(|n| [truths[n % 4], truths[n / 4 % 4], truths[n / 16]]).collect();
+    let all_rows: Vec<RowTerms> =
+        (0..64).map(|n| [truths[n % 4], truths[n / 4 % 4], truths[n / 16]]).collect();
     for op in [Operator::And, Operator::Or] {
         for usage in [ExprUsage::Value, ExprUsage::Condition] {
             let (failing, passing): (Vec<RowTerms>, Vec<_>) =
@@ -93,7 +94,8 @@ fn a_row_fails_only_if_no_term_decides_it_whatever_its_batch() {
 fn a_users_function_never_sees_a_row_that_its_guard_rules_out() {
     let panics_on_zero = |args: &[ColumnarValue]| {
         let divisors = args[0].to_array(1)?;
-        let results = BooleanArray::from_unary(divisors.as_primitive::<Int64Type>(), |divisor| 12 % divisor == 0);
+        let results =
+            BooleanArray::from_unary(divisors.as_primitive::<Int64Type>(), |divisor| 12 % divisor == 0);
         Ok(ColumnarValue::Array(Arc::new(results)))
     };
     let divides_twelve = create_udf(

@@ -62,7 +62,8 @@ impl SwitchExpr {
         let null = Arc::new(Literal::new(ScalarValue::try_from(&return_type).ok()?));
         branches.push(case.else_expr().cloned().unwrap_or(null));
 
-        let has_return_type = |branch: &PhysicalExprRef| branch.data_type(schema).is_ok_and(|own| own == return_type);
+        let has_return_type =
+            |branch: &PhysicalExprRef| branch.data_type(schema).is_ok_and(|own| own == return_type);
         let types_agree = constants.iter().all(|constant| constant.data_type() == value_type)
             && branches.iter().all(has_return_type);
         if !types_agree {
@@ -82,7 +83,11 @@ fn rows_equal_to(values: &ArrayRef, constant: &ScalarValue) -> Result<BooleanBuf
 }
 
 /// Computes `branch` for only the `selected` rows of `batch`, so that it fails only for those.
-fn evaluate_branch(branch: &PhysicalExprRef, batch: &RecordBatch, selected: &BooleanBuffer) -> Result<ColumnarValue> {
+fn evaluate_branch(
+    branch: &PhysicalExprRef,
+    batch: &RecordBatch,
+    selected: &BooleanBuffer,
+) -> Result<ColumnarValue> {
     if let Some(constant) = branch.downcast_ref::<Literal>() {
         return Ok(ColumnarValue::Scalar(constant.value().clone()));
     }
@@ -171,7 +176,8 @@ mod tests {
 
     #[test]
     fn a_switch_equals_its_case_and_never_divides_by_zero() {
-        let numbers = Int64Array::from_iter((0..200).map(|row| if row % 7 > 0 { Some(row % 5) } else { None }));
+        let numbers =
+            Int64Array::from_iter((0..200).map(|row| if row % 7 > 0 { Some(row % 5) } else { None }));
         let batch = RecordBatch::try_from_iter([("n", Arc::new(numbers) as ArrayRef)]).unwrap();
         let schema = batch.schema();
         let null = lit(ScalarValue::Int64(None));

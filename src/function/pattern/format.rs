@@ -23,7 +23,13 @@ pub(super) fn format_items(
 }
 
 #[inline]
-fn format_field(field: PatternField, dialect: PatternDialect, time: NaiveDateTime, offset: i32, out: &mut String) {
+fn format_field(
+    field: PatternField,
+    dialect: PatternDialect,
+    time: NaiveDateTime,
+    offset: i32,
+    out: &mut String,
+) {
     let width = field.width;
     match field.letter {
         'u' if dialect == PatternDialect::SimpleDateFormat => {
@@ -32,7 +38,9 @@ fn format_field(field: PatternField, dialect: PatternDialect, time: NaiveDateTim
         'y' | 'u' => push_year(out, time.year(), width),
         'Y' => push_year(out, end_of_week(time).year(), width),
         'Q' => push_quarter(out, time.quarter(), width),
-        'M' | 'L' if width >= 3 => out.push_str(abbreviate(MONTH_NAMES[time.month0() as usize], width, dialect)),
+        'M' | 'L' if width >= 3 => {
+            out.push_str(abbreviate(MONTH_NAMES[time.month0() as usize], width, dialect))
+        }
         'M' | 'L' => push_padded(out, time.month(), width),
         'w' => push_padded(out, end_of_week(time).ordinal0() / 7 + 1, width),
         'D' => push_padded(out, time.ordinal(), width),

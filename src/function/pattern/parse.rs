@@ -14,7 +14,11 @@ use crate::time::parse::{MONTH_NAMES, OffsetDateTime, take_utc_offset};
 const FIRST_TWO_DIGIT_YEAR: u32 = 1950;
 
 /// Parses the date and time as they are written in `text`, and its offset if it has one.
-pub(super) fn parse_items(items: &[PatternItem], dialect: PatternDialect, text: &str) -> Option<OffsetDateTime> {
+pub(super) fn parse_items(
+    items: &[PatternItem],
+    dialect: PatternDialect,
+    text: &str,
+) -> Option<OffsetDateTime> {
     let mut fields = ParsedFields::default();
     let rest = fields.parse(items, dialect, text)?;
     let has_matched = match dialect {
@@ -50,7 +54,12 @@ struct ParsedFields {
 
 impl ParsedFields {
     /// Matches `items` against the start of `text`, and returns the rest of it.
-    fn parse<'a>(&mut self, items: &[PatternItem], dialect: PatternDialect, mut text: &'a str) -> Option<&'a str> {
+    fn parse<'a>(
+        &mut self,
+        items: &[PatternItem],
+        dialect: PatternDialect,
+        mut text: &'a str,
+    ) -> Option<&'a str> {
         for (position, item) in items.iter().enumerate() {
             match item {
                 PatternItem::Literal(literal) => text = text.strip_prefix(literal.as_str())?,
@@ -77,7 +86,12 @@ impl ParsedFields {
         Some(text)
     }
 
-    fn parse_name_or_offset(&mut self, text: &mut &str, field: PatternField, dialect: PatternDialect) -> Option<()> {
+    fn parse_name_or_offset(
+        &mut self,
+        text: &mut &str,
+        field: PatternField,
+        dialect: PatternDialect,
+    ) -> Option<()> {
         let mut take_name = |names: &[&str]| match dialect {
             DateTimeFormatter => take_exact_name(text, names, field.width),
             SimpleDateFormat | TextFile => take_lenient_name(text, names),
@@ -130,7 +144,8 @@ impl ParsedFields {
             None => NaiveDate::from_ymd_opt(year, self.month.unwrap_or(1), self.day.unwrap_or(1))?,
         };
         let is_complete = self.year.is_some() && self.month.is_some() && self.day.is_some();
-        let has_wrong_weekday = self.weekday.is_some_and(|weekday| weekday != date.weekday().num_days_from_monday());
+        let has_wrong_weekday =
+            self.weekday.is_some_and(|weekday| weekday != date.weekday().num_days_from_monday());
         if dialect == DateTimeFormatter && is_complete && has_wrong_weekday {
             return None;
         }
@@ -143,7 +158,9 @@ impl ParsedFields {
             (None, Some(true), _) => self.hour_of_half_day + 12,
             (None, ..) => self.hour_of_half_day,
             (Some(hour @ ..12), Some(true), TextFile) => hour + 12,
-            (Some(hour), Some(is_afternoon), DateTimeFormatter) if is_afternoon != (hour >= 12) => return None,
+            (Some(hour), Some(is_afternoon), DateTimeFormatter) if is_afternoon != (hour >= 12) => {
+                return None;
+            }
             (Some(hour), ..) => hour,
         };
         let is_within_day = hour < 24 && self.minute < 60 && self.second < 60;
@@ -151,7 +168,8 @@ impl ParsedFields {
         if !is_within_day && !is_end_of_day && dialect != SimpleDateFormat {
             return None;
         }
-        let seconds = i64::from(hour) * SECONDS_PER_HOUR + i64::from(self.minute) * 60 + i64::from(self.second);
+        let seconds =
+            i64::from(hour) * SECONDS_PER_HOUR + i64::from(self.minute) * 60 + i64::from(self.second);
         TimeDelta::new(seconds, self.nanos)
     }
 }
@@ -181,7 +199,11 @@ fn take_digits<'a>(
 }
 
 /// How many digits a numeric field may have.
-fn accepted_digits(field: PatternField, is_before_number: bool, dialect: PatternDialect) -> RangeInclusive<usize> {
+fn accepted_digits(
+    field: PatternField,
+    is_before_number: bool,
+    dialect: PatternDialect,
+) -> RangeInclusive<usize> {
     let width = field.width;
     match (dialect, field.letter) {
         (SimpleDateFormat, _) if is_before_number => 1..=width,

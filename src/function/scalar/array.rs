@@ -24,8 +24,18 @@ const ARRAY_WITH_VALUE: Returns =
 const COMMON_ARRAY: Returns = Returns::Computed(|site| unify(&site.name.to_uppercase(), site.types));
 
 pub static FUNCTIONS: &[ScalarDefinition] = &[
-    define("array_contains", &[List, Any], Returns::Computed(|site| search_type(site, DataType::Boolean)), contains),
-    define("array_position", &[List, Any], Returns::Computed(|site| search_type(site, DataType::Int32)), position),
+    define(
+        "array_contains",
+        &[List, Any],
+        Returns::Computed(|site| search_type(site, DataType::Boolean)),
+        contains,
+    ),
+    define(
+        "array_position",
+        &[List, Any],
+        Returns::Computed(|site| search_type(site, DataType::Int32)),
+        position,
+    ),
     define("array_append", &[List, Any], ARRAY_WITH_VALUE, |call| {
         edit_with_value(call, |array, value| array.push(value))
     }),
@@ -250,9 +260,9 @@ fn sort(call: &KernelCall) -> Result<ArrayRef> {
     args.build_arrays(|row, array| {
         let is_ascending = boolean_or(1, row, true)?;
         let nulls_first = boolean_or(2, row, is_ascending)?;
-        array.sort_unstable_by(
-            |left, right| if is_ascending { left.key.cmp(&right.key) } else { right.key.cmp(&left.key) },
-        );
+        array.sort_unstable_by(|left, right| {
+            if is_ascending { left.key.cmp(&right.key) } else { right.key.cmp(&left.key) }
+        });
         // This stable sort only moves the nulls to one end.
         array.sort_by_key(|element| args.is_null(element) != nulls_first);
         Some(())

@@ -12,8 +12,18 @@ use crate::function::param::Param::{Bytes, Str};
 const BYTE_ORDER_MARK: u16 = 0xfeff;
 
 pub static FUNCTIONS: &[ScalarDefinition] = &[
-    define("encode", &[Str, Str], Returns::Computed(|site| check_charset(site, DataType::BinaryView)), encode),
-    define("decode", &[Bytes, Str], Returns::Computed(|site| check_charset(site, DataType::Utf8View)), decode),
+    define(
+        "encode",
+        &[Str, Str],
+        Returns::Computed(|site| check_charset(site, DataType::BinaryView)),
+        encode,
+    ),
+    define(
+        "decode",
+        &[Bytes, Str],
+        Returns::Computed(|site| check_charset(site, DataType::Utf8View)),
+        decode,
+    ),
 ];
 
 /// A character set that `ENCODE` and `DECODE` accept.
@@ -21,7 +31,9 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
 enum JavaCharset {
     Utf8,
     /// ASCII or Latin-1: each character up to `last` is the byte of its code point.
-    SingleByte { last: u8 },
+    SingleByte {
+        last: u8,
+    },
     /// Big-endian after a byte order mark. In decoding, the mark is optional and may say little-endian.
     Utf16,
     Utf16BigEndian,
@@ -50,10 +62,12 @@ impl JavaCharset {
     fn encode(self, text: &str, out: &mut Vec<u8>) {
         match self {
             Self::Utf8 => out.extend_from_slice(text.as_bytes()),
-            Self::SingleByte { last } => out.extend(text.chars().map(|character| match u8::try_from(character) {
-                Ok(byte) if byte <= last => byte,
-                _ => b'?',
-            })),
+            Self::SingleByte { last } => {
+                out.extend(text.chars().map(|character| match u8::try_from(character) {
+                    Ok(byte) if byte <= last => byte,
+                    _ => b'?',
+                }))
+            }
             Self::Utf16 => {
                 if !text.is_empty() {
                     out.extend(BYTE_ORDER_MARK.to_be_bytes());
@@ -70,7 +84,8 @@ impl JavaCharset {
         match self {
             Self::Utf8 => out.push_str(&String::from_utf8_lossy(bytes)),
             Self::SingleByte { last } => {
-                let to_char = |&byte: &u8| if byte <= last { byte.into() } else { char::REPLACEMENT_CHARACTER };
+                let to_char =
+                    |&byte: &u8| if byte <= last { byte.into() } else { char::REPLACEMENT_CHARACTER };
                 out.extend(bytes.iter().map(to_char));
             }
             Self::Utf16 => {

@@ -27,11 +27,13 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("cardinality", &[Any], Returns::Computed(cardinality_type), cardinality),
     define("element", &[List], Returns::Computed(|site| Ok(element_type(&site.types[0]).clone())), element),
     define("map_from_arrays", &[List, List], Returns::Computed(map_from_arrays_type), map_from_arrays),
-    define("map_union", &[Map], Returns::Computed(|site| unify("MAP_UNION", site.types)), map_union).variadic(),
+    define("map_union", &[Map], Returns::Computed(|site| unify("MAP_UNION", site.types)), map_union)
+        .variadic(),
 ];
 
 /// `array[position]` and `map[key]`.
-pub static SUBSCRIPT: ScalarDefinition = define("item", &[Any, Any], Returns::Computed(subscript_type), subscript);
+pub static SUBSCRIPT: ScalarDefinition =
+    define("item", &[Any, Any], Returns::Computed(subscript_type), subscript);
 
 fn array_of_type(site: &CallSite) -> Result<DataType> {
     Ok(DataType::new_list(site.types[0].clone(), true))
@@ -53,12 +55,16 @@ fn array_of(call: &KernelCall) -> Result<ArrayRef> {
 }
 
 fn row_type(site: &CallSite) -> Result<DataType> {
-    let field = |(position, data_type): (usize, &DataType)| Field::new(format!("EXPR${position}"), data_type.clone(), true);
+    let field = |(position, data_type): (usize, &DataType)| {
+        Field::new(format!("EXPR${position}"), data_type.clone(), true)
+    };
     Ok(DataType::Struct(site.types.iter().enumerate().map(field).collect()))
 }
 
 fn row(call: &KernelCall) -> Result<ArrayRef> {
-    let DataType::Struct(fields) = call.return_type else { return Err(Error::internal("a ROW of another type")) };
+    let DataType::Struct(fields) = call.return_type else {
+        return Err(Error::internal("a ROW of another type"));
+    };
     Ok(Arc::new(StructArray::try_new(fields.clone(), call.columns()?, None)?))
 }
 
@@ -118,7 +124,8 @@ fn build_maps(
     if keys.logical_null_count() > 0 {
         return Err(Error::failed("the key of a MAP cannot be null"));
     }
-    let fields = vec![Field::new("key", types.key.clone(), false), Field::new("value", types.value.clone(), true)];
+    let fields =
+        vec![Field::new("key", types.key.clone(), false), Field::new("value", types.value.clone(), true)];
     let entries = StructArray::try_new(fields.into(), vec![keys, values], None)?;
     let (offsets, nulls) = offsets_and_nulls(&lengths)?;
     Ok(Arc::new(MapArray::try_new(entry_field.clone(), offsets, entries, Some(nulls), false)?))

@@ -26,7 +26,9 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("greatest", &[Common], Returns::SameAs(0), |call| first_in_order(call, DESCENDING)).variadic(),
     define("least", &[Common], Returns::SameAs(0), |call| first_in_order(call, ASCENDING)).variadic(),
     define("typeof", &[Any], STRING, type_name),
-    define("is_alpha", &[Str], BOOLEAN, |call| test_strings(call, |text| text.chars().all(char::is_alphabetic))),
+    define("is_alpha", &[Str], BOOLEAN, |call| {
+        test_strings(call, |text| text.chars().all(char::is_alphabetic))
+    }),
     define("is_digit", &[Str], BOOLEAN, |call| {
         test_strings(call, |text| text.bytes().all(|byte| byte.is_ascii_digit()))
     }),
@@ -34,7 +36,8 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
 ];
 
 /// Stands for its first argument, but claims the type of its second. Final typing removes its calls.
-pub static WIDENED: ScalarDefinition = define("widened", &[Any, Any], Returns::SameAs(1), replaced_at_planning);
+pub static WIDENED: ScalarDefinition =
+    define("widened", &[Any, Any], Returns::SameAs(1), replaced_at_planning);
 
 /// For each row, the argument that sorts first in `order`, or null if any argument is null.
 fn first_in_order(call: &KernelCall, order: SortOptions) -> Result<ArrayRef> {

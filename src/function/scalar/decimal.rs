@@ -106,7 +106,8 @@ struct CallDigits {
 
 fn call_digits(call: &KernelCall) -> Result<CallDigits> {
     let digits = |data_type| {
-        exact_digits(data_type).ok_or_else(|| Error::internal("decimal arithmetic on a number that is not exact"))
+        exact_digits(data_type)
+            .ok_or_else(|| Error::internal("decimal arithmetic on a number that is not exact"))
     };
     Ok(CallDigits {
         left: digits(call.args[0].data_type())?,
@@ -127,7 +128,8 @@ fn unscaled_values(column: &ArrayRef) -> Result<Decimal128Array> {
 fn apply_128(call: &KernelCall, op: impl Fn(i128, i128) -> i128) -> Result<ArrayRef> {
     let left = unscaled_values(&call.args[0])?;
     let right = unscaled_values(&call.args[1])?;
-    let results: Decimal128Array = match (ArgReader::new(&left).constant(), ArgReader::new(&right).constant()) {
+    let results: Decimal128Array = match (ArgReader::new(&left).constant(), ArgReader::new(&right).constant())
+    {
         (_, Some(constant)) => left.unary(|value| op(value, constant)),
         (Some(constant), _) => right.unary(|value| op(constant, value)),
         // One operand is a null constant.
@@ -145,7 +147,11 @@ enum ZeroOperand {
 }
 
 /// Applies `op` to the unscaled operands in 256 bits. A result that does not fit the return type is null.
-fn apply_256(call: &KernelCall, zero: ZeroOperand, op: impl Fn(i256, i256) -> Option<i256>) -> Result<ArrayRef> {
+fn apply_256(
+    call: &KernelCall,
+    zero: ZeroOperand,
+    op: impl Fn(i256, i256) -> Option<i256>,
+) -> Result<ArrayRef> {
     let left = unscaled_values(&call.args[0])?;
     let right = unscaled_values(&call.args[1])?;
     let left = ArgReader::new(&left);
@@ -154,7 +160,9 @@ fn apply_256(call: &KernelCall, zero: ZeroOperand, op: impl Fn(i256, i256) -> Op
     let mut results = Decimal128Builder::with_capacity(call.rows).with_data_type(call.return_type.clone());
     for row in 0..call.rows {
         let result = match left.get(row).zip(right.get(row)) {
-            Some((_, 0)) if zero == ZeroOperand::DivisionByZero => return Err(Error::failed("division by zero")),
+            Some((_, 0)) if zero == ZeroOperand::DivisionByZero => {
+                return Err(Error::failed("division by zero"));
+            }
             Some((left, right)) => op(i256::from_i128(left), i256::from_i128(right)).and_then(i256::to_i128),
             None => None,
         };

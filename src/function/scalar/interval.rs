@@ -11,7 +11,9 @@ use datafusion::logical_expr::Expr;
 
 use super::period::Period;
 use crate::Result;
-use crate::function::calendar::{TickColumn, add_months, datetime_to_ticks, day_time_nanos, ticks_to_datetime};
+use crate::function::calendar::{
+    TickColumn, add_months, datetime_to_ticks, day_time_nanos, ticks_to_datetime,
+};
 use crate::function::call::{ArgReader, KernelCall};
 use crate::function::decimal::truncated_quotient;
 use crate::function::definition::{CallSite, INT, Returns, ScalarDefinition, define};
@@ -38,7 +40,9 @@ pub static SCALE_INTERVAL: ScalarDefinition =
 /// If `expr` is a time plus or minus constant day-time intervals: that time, and the nanoseconds added in all.
 pub fn split_constant_shift(expr: &Expr) -> Option<(&Expr, i64)> {
     let (definition, args) = ScalarDefinition::called_by(expr)?;
-    let [time, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _)] = args else { return None };
+    let [time, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(interval)), _)] = args else {
+        return None;
+    };
     if *definition != SHIFT || interval.months != 0 {
         return None;
     }
@@ -60,7 +64,8 @@ fn shift(call: &KernelCall) -> Result<ArrayRef> {
         && let DataType::Timestamp(unit, _) = *call.return_type
     {
         let added_ticks = (day_time_nanos(interval) / i128::from(nanos_per_tick(unit))) as i64;
-        let values = TickColumn::from_stored(&call.args[0])?.values.unary(|ticks| ticks.wrapping_add(added_ticks));
+        let values =
+            TickColumn::from_stored(&call.args[0])?.values.unary(|ticks| ticks.wrapping_add(added_ticks));
         return TickColumn { values, unit }.into_stored(call.return_type);
     }
     shift_times(call, &call.args[0], |row| {
@@ -70,7 +75,11 @@ fn shift(call: &KernelCall) -> Result<ArrayRef> {
 }
 
 /// Moves each of `times` by its row's shift. Months are added to the local time, and nanoseconds to the instant.
-fn shift_times(call: &KernelCall, times: &ArrayRef, shift_at: impl Fn(usize) -> Option<TimeShift>) -> Result<ArrayRef> {
+fn shift_times(
+    call: &KernelCall,
+    times: &ArrayRef,
+    shift_at: impl Fn(usize) -> Option<TimeShift>,
+) -> Result<ArrayRef> {
     let mut times = times.clone();
     let has_months = (0..call.rows).filter_map(&shift_at).any(|shift| shift.months != 0);
     if has_months {
@@ -147,7 +156,11 @@ fn timestamp_diff(call: &KernelCall) -> Result<ArrayRef> {
     let measures_elapsed_time =
         matches!(period, Period::Nanos(_)) && call.args[1..].iter().all(|arg| is_instant(arg.data_type()));
     let read_ticks = |times| {
-        if measures_elapsed_time { TickColumn::from_stored(times) } else { TickColumn::local_times(times, call.zone) }
+        if measures_elapsed_time {
+            TickColumn::from_stored(times)
+        } else {
+            TickColumn::local_times(times, call.zone)
+        }
     };
     let TickColumn { values: starts, unit: start_unit } = read_ticks(&call.args[1])?;
     let TickColumn { values: ends, unit: end_unit } = read_ticks(&call.args[2])?;
@@ -158,7 +171,8 @@ fn timestamp_diff(call: &KernelCall) -> Result<ArrayRef> {
         let end = ends.get(row)?;
         match period {
             Period::Months(period_months) => {
-                let months = months_between(ticks_to_datetime(start, start_unit)?, ticks_to_datetime(end, end_unit)?)?;
+                let months =
+                    months_between(ticks_to_datetime(start, start_unit)?, ticks_to_datetime(end, end_unit)?)?;
                 Some((months / period_months) as i32)
             }
             Period::Nanos(period_nanos) => {
@@ -176,7 +190,8 @@ fn months_between(start: NaiveDateTime, end: NaiveDateTime) -> Option<i64> {
     if end < start {
         return Some(-months_between(end, start)?);
     }
-    let months = i64::from(end.year() - start.year()) * 12 + i64::from(end.month()) - i64::from(start.month());
+    let months =
+        i64::from(end.year() - start.year()) * 12 + i64::from(end.month()) - i64::from(start.month());
     Some(if add_months(start, months)? > end { months - 1 } else { months })
 }
 
@@ -186,6 +201,7 @@ fn date_diff(call: &KernelCall) -> Result<ArrayRef> {
         let seconds = TickColumn::local_times(&call.column(position)?, call.zone)?.in_unit(TimeUnit::Second);
         Ok(seconds.unary(|second| second.div_euclid(SECONDS_PER_DAY)))
     };
-    let differences: Int32Array = binary(&epoch_days(0)?, &epoch_days(1)?, |end, start| (end - start) as i32)?;
+    let differences: Int32Array =
+        binary(&epoch_days(0)?, &epoch_days(1)?, |end, start| (end - start) as i32)?;
     Ok(Arc::new(differences))
 }

@@ -14,8 +14,8 @@ const MAX_CACHED: usize = 64;
 
 /// The names that Java accepts in `\p{…}` for the POSIX classes, which hold only ASCII.
 const POSIX_CLASSES: [&str; 13] = [
-    "Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl", "XDigit",
-    "Space",
+    "Lower", "Upper", "ASCII", "Alpha", "Digit", "Alnum", "Punct", "Graph", "Print", "Blank", "Cntrl",
+    "XDigit", "Space",
 ];
 
 thread_local! {

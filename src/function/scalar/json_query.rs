@@ -31,7 +31,12 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
         Returns::Computed(|site| check_path(site, &DataType::Utf8View)),
         json_query,
     ),
-    define("json_exists", &[Str, Str, Str], Returns::Computed(|site| check_path(site, &DataType::Boolean)), json_exists),
+    define(
+        "json_exists",
+        &[Str, Str, Str],
+        Returns::Computed(|site| check_path(site, &DataType::Boolean)),
+        json_exists,
+    ),
     define("is_json", &[Str, Str], BOOLEAN, is_json),
     define("json_unquote", &[Str], STRING, json_unquote),
 ];
@@ -97,7 +102,8 @@ fn json_value(call: &KernelCall) -> Result<ArrayRef> {
         push_unquoted(value.ok()?, out)
     })?;
     let values = Caster::lenient(call.zone).cast(&strings, call.return_type)?;
-    let is_error = (0..call.rows).map(|row| values.is_null(row) && !is_empty[row] && documents.get(row).is_some());
+    let is_error =
+        (0..call.rows).map(|row| values.is_null(row) && !is_empty[row] && documents.get(row).is_some());
     let is_error = is_error.collect();
     let values = apply_clause(call, ON_EMPTY, is_empty, values)?;
     apply_clause(call, ON_ERROR, is_error, values)
@@ -105,7 +111,12 @@ fn json_value(call: &KernelCall) -> Result<ArrayRef> {
 
 /// Applies to the `affected` rows of `values` the clause whose keyword is the argument at `position`. Its default
 /// value is the next argument.
-fn apply_clause(call: &KernelCall, position: usize, affected: Vec<bool>, values: ArrayRef) -> Result<ArrayRef> {
+fn apply_clause(
+    call: &KernelCall,
+    position: usize,
+    affected: Vec<bool>,
+    values: ArrayRef,
+) -> Result<ArrayRef> {
     let first_affected = affected.iter().position(|&is_affected| is_affected);
     match (call.constant_string(position)?, first_affected) {
         ("ERROR", Some(row)) => Err(missing_value_error(call, row)),
@@ -122,8 +133,12 @@ fn json_query(call: &KernelCall) -> Result<ArrayRef> {
     let on_empty = call.constant_string(3)?;
     let on_error = call.constant_string(4)?;
     call.try_build_strings(|row, out| {
-        match find_value(&path, documents.get(row)?, |value| wrapper != "WITHOUT" || is_object_or_array(value)) {
-            Ok(value) if wrapper == "UNCONDITIONAL" || (wrapper == "CONDITIONAL" && !value.starts_with('[')) => {
+        match find_value(&path, documents.get(row)?, |value| {
+            wrapper != "WITHOUT" || is_object_or_array(value)
+        }) {
+            Ok(value)
+                if wrapper == "UNCONDITIONAL" || (wrapper == "CONDITIONAL" && !value.starts_with('[')) =>
+            {
                 out.push('[');
                 push_with_sorted_keys(value, 0, out)?;
                 out.push(']');
@@ -199,14 +214,15 @@ fn json_exists(call: &KernelCall) -> Result<ArrayRef> {
     let path = JsonPath::new(call.constant_string(1)?)?;
     let on_error = call.constant_string(2)?;
     let mut first_failed_row = None;
-    let results = call.build_booleans(|row| match (find_value(&path, documents.get(row)?, |_| true), on_error) {
-        (Ok(_), _) | (Err(MissingValue::OnError), "TRUE") => Some(true),
-        (Err(MissingValue::OnEmpty), _) | (_, "FALSE") => Some(false),
-        _ => {
-            first_failed_row.get_or_insert(row);
-            None
-        }
-    });
+    let results =
+        call.build_booleans(|row| match (find_value(&path, documents.get(row)?, |_| true), on_error) {
+            (Ok(_), _) | (Err(MissingValue::OnError), "TRUE") => Some(true),
+            (Err(MissingValue::OnEmpty), _) | (_, "FALSE") => Some(false),
+            _ => {
+                first_failed_row.get_or_insert(row);
+                None
+            }
+        });
     match first_failed_row {
         Some(row) if on_error == "ERROR" => Err(missing_value_error(call, row)),
         _ => results,

@@ -100,7 +100,9 @@ fn to_json(column: &ArrayRef, caster: &Caster) -> Result<ArrayRef> {
         other if is_bytes(other) => {
             let bytes = caster.cast(column, &DataType::BinaryView)?;
             let bytes = ArgReader::new(bytes.as_binary_view());
-            build_strings(column.len(), |row, out| push_json_string(&BASE64_STANDARD.encode(bytes.get(row)?), out))
+            build_strings(column.len(), |row, out| {
+                push_json_string(&BASE64_STANDARD.encode(bytes.get(row)?), out)
+            })
         }
         _ => scalars_to_json(column, caster),
     }
@@ -150,7 +152,9 @@ fn scalars_to_json(column: &ArrayRef, caster: &Caster) -> Result<ArrayRef> {
     let data_type = column.data_type();
     let strings = match data_type {
         // An instant is written in UTC, whatever the session's zone.
-        DataType::Timestamp(unit, Some(_)) => caster.cast_to_string(&cast(column, &DataType::Timestamp(*unit, None))?)?,
+        DataType::Timestamp(unit, Some(_)) => {
+            caster.cast_to_string(&cast(column, &DataType::Timestamp(*unit, None))?)?
+        }
         _ => caster.cast_to_string(column)?,
     };
     let strings = ArgReader::new(strings.as_string_view());

@@ -8,7 +8,9 @@ use arrow::datatypes::{DataType, Float64Type, Int32Type};
 
 use crate::Result;
 use crate::function::call::KernelCall;
-use crate::function::definition::{CallSite, DOUBLE, INT, Returns, ScalarDefinition, define, replaced_at_planning};
+use crate::function::definition::{
+    CallSite, DOUBLE, INT, Returns, ScalarDefinition, define, replaced_at_planning,
+};
 use crate::function::param::Param::{Double, Integer, Number};
 use crate::function::types::common_type;
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, make_comparator};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, make_comparator,
+};
 use arrow::compute::{SortOptions, take};
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit};
 
@@ -37,7 +39,13 @@ pub fn normalize(column: &ArrayRef) -> Result<ArrayRef> {
         DataType::Map(entry, is_sorted) => {
             let maps = column.as_map();
             let entries = sorted_entries(maps)?;
-            Ok(Arc::new(MapArray::try_new(entry.clone(), maps.offsets().clone(), entries, nulls, *is_sorted)?))
+            Ok(Arc::new(MapArray::try_new(
+                entry.clone(),
+                maps.offsets().clone(),
+                entries,
+                nulls,
+                *is_sorted,
+            )?))
         }
         DataType::List(element) => {
             let lists = column.as_list::<i32>();

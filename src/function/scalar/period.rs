@@ -36,7 +36,8 @@ impl Period {
     /// At planning: the unit that the argument at `position` names, which must be a literal.
     pub fn from_literal(site: &CallSite, position: usize) -> Result<Self> {
         let name = site.string_literal(position).unwrap_or("an expression");
-        Self::from_name(name).ok_or_else(|| site.invalid(format!("takes a unit from YEAR to NANOSECOND, not {name}")))
+        Self::from_name(name)
+            .ok_or_else(|| site.invalid(format!("takes a unit from YEAR to NANOSECOND, not {name}")))
     }
 
     /// In a kernel: the unit that the argument at `position` names.

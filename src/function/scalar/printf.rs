@@ -56,7 +56,9 @@ fn parse_format<'a>(mut format: &'a str, arg_types: &[DataType]) -> Result<Vec<F
                 let spelling = format!("%{options}{conversion}");
                 let specifier = FormatSpecifier::parse(options, conversion, &mut implicit_positions)
                     .ok_or_else(|| format!("does not support {spelling}"))?;
-                let arg_type = arg_types.get(specifier.argument).ok_or_else(|| format!("has no argument for {spelling}"))?;
+                let arg_type = arg_types
+                    .get(specifier.argument)
+                    .ok_or_else(|| format!("has no argument for {spelling}"))?;
                 if !specifier.accepts(arg_type) {
                     return Err(format!("cannot print {} with {spelling}", sql_name(arg_type)));
                 }
@@ -180,7 +182,10 @@ impl<'a> FormatSpecifier<'a> {
         for (position, digit) in digits.into_iter().enumerate() {
             if position == point {
                 body.push('.');
-            } else if groups_thousands && (1..point).contains(&position) && usize::is_multiple_of(point - position, 3) {
+            } else if groups_thousands
+                && (1..point).contains(&position)
+                && usize::is_multiple_of(point - position, 3)
+            {
                 body.push(',');
             }
             body.push(digit.into());
@@ -218,7 +223,8 @@ fn rounded_digits(number: &str, decimals: usize) -> Vec<u8> {
 
 /// Checks the format at planning, if it is a literal.
 fn check_format(site: &CallSite) -> Result<DataType> {
-    parse_format(site.string_literal(0).unwrap_or_default(), site.types).map_err(|reason| site.invalid(reason))?;
+    parse_format(site.string_literal(0).unwrap_or_default(), site.types)
+        .map_err(|reason| site.invalid(reason))?;
     Ok(DataType::Utf8View)
 }
 
@@ -240,7 +246,11 @@ fn printf(call: &KernelCall) -> Result<ArrayRef> {
             match piece {
                 FormatPiece::Literal(literal) => out.push_str(literal),
                 FormatPiece::Specifier(specifier) => {
-                    specifier.write(strings[specifier.argument].get(row), &arg_types[specifier.argument], out);
+                    specifier.write(
+                        strings[specifier.argument].get(row),
+                        &arg_types[specifier.argument],
+                        out,
+                    );
                 }
             }
             call.check_result_size(out.len())?;

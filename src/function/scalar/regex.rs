@@ -125,8 +125,10 @@ fn extract(call: &KernelCall) -> Result<ArrayRef> {
                 return Some(regex.find(text)?.as_str());
             }
             buffer.take_if(|buffer| !Rc::ptr_eq(&buffer.regex, &regex));
-            let buffer = buffer
-                .get_or_insert_with(|| CaptureBuffer { regex: regex.clone(), locations: regex.capture_locations() });
+            let buffer = buffer.get_or_insert_with(|| CaptureBuffer {
+                regex: regex.clone(),
+                locations: regex.capture_locations(),
+            });
             regex.captures_read(&mut buffer.locations, text)?;
             let (start, end) = buffer.locations.get(group)?;
             Some(&text[start..end])
@@ -144,7 +146,8 @@ fn extract_all(call: &KernelCall) -> Result<ArrayRef> {
             let text = strings.get(row)?;
             let group = usize::try_from(groups(row)?).ok().filter(|group| *group < regex.captures_len())?;
             for found in find_all(&regex, text) {
-                let captured = regex.captures_at(text, found.start()).and_then(|captures| captures.get(group));
+                let captured =
+                    regex.captures_at(text, found.start()).and_then(|captures| captures.get(group));
                 elements.append_option(captured.map(|captured| captured.as_str()));
             }
             Some(())

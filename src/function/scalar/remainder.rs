@@ -24,7 +24,9 @@ fn remainder_by_constant(call: &KernelCall) -> Result<ArrayRef> {
         }
         (Some(divisor), DataType::Int32) => {
             let dividends = dividends.as_primitive::<Int32Type>();
-            Ok(Arc::new(dividends.unary::<_, Int32Type>(|dividend| divisor.remainder(dividend.into()) as i32)))
+            Ok(Arc::new(
+                dividends.unary::<_, Int32Type>(|dividend| divisor.remainder(dividend.into()) as i32),
+            ))
         }
         // Arrow's kernel handles a divisor that is zero or null.
         _ => Ok(rem(&call.column(0)?, &cast(&call.column(1)?, call.return_type)?)?),

@@ -30,8 +30,10 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("floor", &[Any, Str], FLOOR_TYPE, |call| floor_or_ceil(call, RoundingMode::Floor)).optional(1),
     define("ceil", &[Any, Str], FLOOR_TYPE, |call| floor_or_ceil(call, RoundingMode::Ceiling)).optional(1),
     define("ceiling", &[Any, Str], FLOOR_TYPE, |call| floor_or_ceil(call, RoundingMode::Ceiling)).optional(1),
-    define("round", &[Number, Integer], ROUND_TYPE, |call| round_numbers(call, RoundingMode::HalfUp)).optional(1),
-    define("truncate", &[Number, Integer], ROUND_TYPE, |call| round_numbers(call, RoundingMode::Down)).optional(1),
+    define("round", &[Number, Integer], ROUND_TYPE, |call| round_numbers(call, RoundingMode::HalfUp))
+        .optional(1),
+    define("truncate", &[Number, Integer], ROUND_TYPE, |call| round_numbers(call, RoundingMode::Down))
+        .optional(1),
 ];
 
 /// The rounding modes, by their names in Java.
@@ -54,7 +56,10 @@ fn floor_or_ceil_type(site: &CallSite) -> Result<DataType> {
             Period::from_literal(site, 1)?;
             Ok(time.clone())
         }
-        _ => Err(site.invalid(format!("takes a number, or a time TO a unit, not {}", sql_name(&site.types[0])))),
+        _ => {
+            Err(site
+                .invalid(format!("takes a number, or a time TO a unit, not {}", sql_name(&site.types[0]))))
+        }
     }
 }
 
@@ -100,7 +105,8 @@ fn round_numbers(call: &KernelCall, mode: RoundingMode) -> Result<ArrayRef> {
         let appended_zeros = u32::try_from(result_scale - places).ok()?;
         kept_digits.checked_mul(10_i128.checked_pow(appended_zeros)?)
     });
-    let rounded = rounded.null_if_overflow_precision(38).with_data_type(DataType::Decimal128(38, result_scale as i8));
+    let rounded =
+        rounded.null_if_overflow_precision(38).with_data_type(DataType::Decimal128(38, result_scale as i8));
     let rounded: ArrayRef = Arc::new(rounded);
     Caster::strict(call.zone).cast(&rounded, call.return_type)
 }

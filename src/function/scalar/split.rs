@@ -36,7 +36,8 @@ fn split(call: &KernelCall) -> Result<ArrayRef> {
 fn split_index(call: &KernelCall) -> Result<ArrayRef> {
     let separators = call.string_arg(1);
     let indices = call.integer_arg(2);
-    let field_index = |row, text: &str| if text.is_empty() { None } else { usize::try_from(indices.get(row)?).ok() };
+    let field_index =
+        |row, text: &str| if text.is_empty() { None } else { usize::try_from(indices.get(row)?).ok() };
     if let Some(&[separator]) = separators.constant().map(str::as_bytes) {
         return call.build_substrings(|row, text| {
             let field = nth_field(text.as_bytes(), separator, field_index(row, text)?)?;

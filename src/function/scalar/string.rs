@@ -26,7 +26,9 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("concat_ws", &[Str, Str], STRING, concat_ws).variadic(),
     define("replace", &[Str, Str, Str], STRING, replace),
     define("repeat", &[Str, Integer], STRING, repeat),
-    define("startswith", &[Str, Str], BOOLEAN, |call| test_pairs(call, |text, start| text.starts_with(start))),
+    define("startswith", &[Str, Str], BOOLEAN, |call| {
+        test_pairs(call, |text, start| text.starts_with(start))
+    }),
     define("endswith", &[Str, Str], BOOLEAN, |call| test_pairs(call, |text, end| text.ends_with(end))),
     define("ascii", &[Str], INT, ascii),
     define("chr", &[Integer], STRING, chr),
@@ -41,7 +43,8 @@ fn total_bytes(strings: &StringViewArray) -> Option<usize> {
 
 /// A column of the strings that lie end to end in `bytes`, with the nulls of `input`.
 fn from_contiguous(bytes: Vec<u8>, offsets: Vec<i32>, input: &StringViewArray) -> Option<StringViewArray> {
-    let strings = StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), input.nulls().cloned());
+    let strings =
+        StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), input.nulls().cloned());
     Some(StringViewArray::from(&strings.ok()?))
 }
 
@@ -94,7 +97,11 @@ fn initcap(call: &KernelCall) -> Result<ArrayRef> {
     call.build_strings(|row, out| {
         let mut is_in_word = false;
         for character in strings.get(row)?.chars() {
-            out.push(if is_in_word { character.to_ascii_lowercase() } else { character.to_ascii_uppercase() });
+            out.push(if is_in_word {
+                character.to_ascii_lowercase()
+            } else {
+                character.to_ascii_uppercase()
+            });
             is_in_word = character.is_ascii_alphanumeric();
         }
         Some(())
@@ -151,7 +158,9 @@ fn replace(call: &KernelCall) -> Result<ArrayRef> {
         let replacement = replacements.get(row)?;
         let range_at = |start| start..start + sought.len();
         Some(match &finder {
-            Some(finder) => push_replaced(call, text, finder.find_iter(text.as_bytes()).map(range_at), replacement, out),
+            Some(finder) => {
+                push_replaced(call, text, finder.find_iter(text.as_bytes()).map(range_at), replacement, out)
+            }
             None => {
                 let ranges = text.match_indices(sought).map(|(start, _)| range_at(start));
                 push_replaced(call, text, ranges, replacement, out)

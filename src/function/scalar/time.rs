@@ -79,7 +79,9 @@ fn extract_field(field: &str, times: &TickColumn) -> Option<Int64Array> {
     };
     let fraction_in = |unit: TimeUnit| {
         let per_second = ticks_per_second(times.unit);
-        times.values.unary(|ticks| ticks.rem_euclid(per_second) * nanos_per_tick(times.unit) / nanos_per_tick(unit))
+        times
+            .values
+            .unary(|ticks| ticks.rem_euclid(per_second) * nanos_per_tick(times.unit) / nanos_per_tick(unit))
     };
     Some(match field.to_uppercase().trim_end_matches('S') {
         "MILLENNIUM" => date_field(|date| (date.year() + 999) / 1_000),
@@ -123,7 +125,9 @@ fn to_timestamp_ltz_type(site: &CallSite) -> Result<DataType> {
             }
             parsed_timestamp_unit(site)?
         }
-        [number, rest @ ..] if (number.is_numeric() || number.is_null()) && rest.iter().all(DataType::is_integer) => {
+        [number, rest @ ..]
+            if (number.is_numeric() || number.is_null()) && rest.iter().all(DataType::is_integer) =>
+        {
             match site.integer_literal(1).unwrap_or(DEFAULT_EPOCH_PRECISION) {
                 precision @ 0..=9 => unit_for_precision(precision as u8),
                 other => return Err(site.invalid(format!("takes a precision from 0 to 9, not {other}"))),
@@ -147,8 +151,8 @@ fn instants_from_epoch_numbers(call: &KernelCall) -> Result<ArrayRef> {
     };
     let precisions = ArgReader::new(precisions.as_primitive::<Int64Type>());
     let per_second = ticks_per_second(result_unit(call));
-    let valid_ticks =
-        VALID_EPOCH_SECONDS.start.saturating_mul(per_second)..VALID_EPOCH_SECONDS.end.saturating_mul(per_second);
+    let valid_ticks = VALID_EPOCH_SECONDS.start.saturating_mul(per_second)
+        ..VALID_EPOCH_SECONDS.end.saturating_mul(per_second);
 
     let ticks = if call.args[0].data_type().is_integer() {
         let integers = cast(&call.args[0], &DataType::Int64)?;

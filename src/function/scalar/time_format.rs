@@ -120,7 +120,12 @@ fn date_format_of_string(call: &KernelCall) -> Result<ArrayRef> {
 
 /// Formats each of `times` in `zone`, by the pattern in the call's second argument. A run of rows that the pattern
 /// cannot tell apart is formatted once.
-fn format_times(call: &KernelCall, times: TickColumn, mut zone: CachedZone, dialect: PatternDialect) -> Result<ArrayRef> {
+fn format_times(
+    call: &KernelCall,
+    times: TickColumn,
+    mut zone: CachedZone,
+    dialect: PatternDialect,
+) -> Result<ArrayRef> {
     let TickColumn { values, unit } = times;
     let instants = ArgReader::new(&values);
     let pattern_sources = call.string_arg_or(1, DEFAULT_PATTERN);
@@ -138,8 +143,8 @@ fn format_times(call: &KernelCall, times: TickColumn, mut zone: CachedZone, dial
         let pattern = patterns.get(pattern_source)?;
         let offset = zone.offset_at(instant.div_euclid(ticks_per_second(unit)));
         let local = instant.saturating_add(offset * ticks_per_second(unit));
-        let time =
-            ticks_to_datetime(local, unit).ok_or_else(|| call.error("a time is outside the calendar's range"))?;
+        let time = ticks_to_datetime(local, unit)
+            .ok_or_else(|| call.error("a time is outside the calendar's range"))?;
         formatted.clear();
         pattern.format(time, offset as i32, &mut formatted);
 
@@ -149,7 +154,11 @@ fn format_times(call: &KernelCall, times: TickColumn, mut zone: CachedZone, dial
             let period_nanos = pattern.resolution_nanos().min(zone.constant_offset_nanos());
             let period_ticks = i64::max(period_nanos / nanos_per_tick(unit), 1);
             let period_start = instant.saturating_sub(local.rem_euclid(period_ticks));
-            run_length += count_leading_within(&values, row + 1, period_start..period_start.saturating_add(period_ticks));
+            run_length += count_leading_within(
+                &values,
+                row + 1,
+                period_start..period_start.saturating_add(period_ticks),
+            );
         }
         results.try_append_value_n(&formatted, run_length)?;
         row += run_length;
@@ -223,8 +232,9 @@ pub fn parse_instants(call: &KernelCall) -> Result<ArrayRef> {
 fn to_date(call: &KernelCall) -> Result<ArrayRef> {
     if call.args.len() == 1 {
         let strings = call.string_arg(0);
-        return call
-            .build_primitives::<Date32Type>(|row| parse_sql_date(strings.get(row)?).map(Date32Type::from_naive_date));
+        return call.build_primitives::<Date32Type>(|row| {
+            parse_sql_date(strings.get(row)?).map(Date32Type::from_naive_date)
+        });
     }
     let seconds = parse_times(call, SimpleDateFormat, |_, parsed| Some(parsed.offset.unwrap_or(0).into()))?;
     seconds.into_stored(call.return_type)

@@ -67,8 +67,12 @@ impl ExprTyper<'_> {
             max_scale = max_scale.max(exact_scale(&other_type));
             common = match common_type(&common, &other_type) {
                 Some(common) => common,
-                None if is_string(&other_type) && is_cast_defined(&other_type, &common) => string_comparand_type(common),
-                None if is_string(&common) && is_cast_defined(&common, &other_type) => string_comparand_type(other_type),
+                None if is_string(&other_type) && is_cast_defined(&other_type, &common) => {
+                    string_comparand_type(common)
+                }
+                None if is_string(&common) && is_cast_defined(&common, &other_type) => {
+                    string_comparand_type(other_type)
+                }
                 None => return Ok(None),
             };
         }

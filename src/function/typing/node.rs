@@ -18,7 +18,9 @@ impl ExprTyper<'_> {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
                 self.check_operand_types(self.resolve_operator(*left, op, *right)?)
             }
-            Expr::Cast(Cast { expr, field }) => self.type_explicit_cast(*expr, field.data_type(), OnFailure::Error),
+            Expr::Cast(Cast { expr, field }) => {
+                self.type_explicit_cast(*expr, field.data_type(), OnFailure::Error)
+            }
             Expr::TryCast(TryCast { expr, field }) => {
                 self.type_explicit_cast(*expr, field.data_type(), OnFailure::Null)
             }
@@ -50,7 +52,9 @@ impl ExprTyper<'_> {
             Expr::Like(like) => rewrite_like(like),
             Expr::SimilarTo(similar) => rewrite_similar_to(similar, self.zone),
             Expr::Cast(Cast { expr, field }) => self.convert(*expr, field.data_type()),
-            Expr::TryCast(cast) if !arrow_cast_suffices(&self.type_of(&cast.expr)?, cast.field.data_type()) => {
+            Expr::TryCast(cast)
+                if !arrow_cast_suffices(&self.type_of(&cast.expr)?, cast.field.data_type()) =>
+            {
                 self.type_explicit_cast(*cast.expr, cast.field.data_type(), OnFailure::Null)
             }
             Expr::ScalarFunction(_) => self.type_call(expr),

@@ -90,7 +90,11 @@ impl ExprTyper<'_> {
         if is_comparison(*op) && common_type(&left_type, &right_type).is_some() {
             return self.type_comparison(*left.clone(), *op, *right.clone());
         }
-        Err(Error::invalid(format!("cannot apply {op} to {} and {}", sql_name(&left_type), sql_name(&right_type))))
+        Err(Error::invalid(format!(
+            "cannot apply {op} to {} and {}",
+            sql_name(&left_type),
+            sql_name(&right_type)
+        )))
     }
 }
 

@@ -43,7 +43,9 @@ impl<'a> ExprTyper<'a> {
                 fold_cast(&Caster { on_failure, ..Caster::strict(self.zone) }, &value, to)
             }
             // A round trip through another Arrow layout of strings is no cast at all.
-            Expr::Cast(inner) if is_string(&from) && is_string(to) && is_string(&self.type_of(&inner.expr)?) => {
+            Expr::Cast(inner)
+                if is_string(&from) && is_string(to) && is_string(&self.type_of(&inner.expr)?) =>
+            {
                 self.convert(*inner.expr, to)
             }
             _ if arrow_cast_suffices(&from, to) => Ok(Expr::Cast(Cast::new(Box::new(expr), to.clone()))),
@@ -52,7 +54,12 @@ impl<'a> ExprTyper<'a> {
     }
 
     /// Types a `CAST` that the query spells out, or a `TRY_CAST` if `on_failure` is [`OnFailure::Null`].
-    pub(super) fn type_explicit_cast(&self, value: Expr, to: &DataType, on_failure: OnFailure) -> Result<Expr> {
+    pub(super) fn type_explicit_cast(
+        &self,
+        value: Expr,
+        to: &DataType,
+        on_failure: OnFailure,
+    ) -> Result<Expr> {
         let from = self.type_of(&value)?;
         if !is_cast_defined(&from, to) {
             let keyword = if on_failure == OnFailure::Null { "TRY_CAST" } else { "CAST" };
@@ -75,7 +82,9 @@ impl<'a> ExprTyper<'a> {
     fn sql_precision(&self, value: &Expr) -> Option<u8> {
         let (definition, args) = ScalarDefinition::called_by(value)?;
         match (definition.name, args) {
-            (WITH_PRECISION, [_, Expr::Literal(ScalarValue::Int64(Some(digits @ 0..=9)), _)]) => Some(*digits as u8),
+            (WITH_PRECISION, [_, Expr::Literal(ScalarValue::Int64(Some(digits @ 0..=9)), _)]) => {
+                Some(*digits as u8)
+            }
             // A date plus hours is a `TIMESTAMP(6)` in Flink.
             ("timestampadd", [_, _, time]) if self.type_of(time).ok()? == DataType::Date32 => Some(6),
             _ => None,
