@@ -35,13 +35,16 @@ pub use block::{
 };
 pub use compression::FileCompression;
 pub use convert::convert_column;
+#[cfg(test)]
 pub use csv::CSV;
 pub use decoded::{BadRecord, DecodedRows};
 pub use display::{display_strings, json_objects, unquoted_writer};
 pub use file_encoding::{FileEncoder, FileEncoding, RandomAccessFile};
 pub use input_stream::InputStream;
 pub use interface::{FileAccess, FormatRef};
-pub use json::{DEBEZIUM_JSON, JSON};
+#[cfg(test)]
+pub use json::DEBEZIUM_JSON;
+pub use json::JSON;
 pub use line_encoder::LineEncoder;
 pub use message::{DecodedMessages, EncodedMessages, MessageDecoder, MessageEncoder, MessageFormat};
 pub use panics::{catch_panic, is_panic_expected};
@@ -55,8 +58,3 @@ pub use statistics::FileStatistics;
 pub use text::read::column::parse_column;
 pub use text::read::inferred_type::InferredType;
 pub use warnings::FormatWarnings;
-
-/// The former path of two functions.
-pub mod write {
-    pub use super::display::{display_strings, json_objects};
-}
