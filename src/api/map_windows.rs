@@ -77,19 +77,24 @@ fn map_time_windows(
     }
     let routing = Routing::Key(partition_key.clone());
     let kind = window.kind;
-    let fingerprint = format!("{} by [{}] over {kind}", describe_columns(&input_schema), key_names.join(", "));
+    let fingerprint =
+        format!("{} by [{}] over {kind}", describe_columns(&input_schema), key_names.join(", "));
 
     let mut spec = CustomOperatorSpec::new(STEP_KIND, output_schema.clone(), move |context| {
-        let domain = context.domains[0][time_column].ok_or_else(|| Error::internal("window_time is no time"))?;
+        let domain =
+            context.domains[0][time_column].ok_or_else(|| Error::internal("window_time is no time"))?;
         let windows = Arc::new(WindowSpec::new(kind, domain, input_schema.field(time_column).data_type())?);
-        let input = WindowInput {
-            windows: Some((windows, end_column)),
-            layout: TagLayout::WindowEnd,
-            ..WindowInput::global(partition_key.clone())
-        };
+        let input = WindowInput::windowed(
+            windows,
+            end_column,
+            TagLayout::WindowEnd,
+            Vec::new(),
+            partition_key.clone(),
+        );
         Ok(WindowOperator::new(&[input], evaluator.clone()))
     });
-    let time_needs = if window.time == WindowTime::Processing { StepNeeds::CLOCK } else { StepNeeds::WATERMARK };
+    let time_needs =
+        if window.time == WindowTime::Processing { StepNeeds::CLOCK } else { StepNeeds::WATERMARK };
     spec.detail = describe_columns(&output_schema);
     spec = spec.with_state(fingerprint, StateRetention::UntilWindowsClose);
     spec.needs = time_needs | StepNeeds::ARRIVAL_ORDER;
@@ -125,7 +130,8 @@ impl WindowEvaluator for MapWindowsEvaluator {
             return Ok(());
         }
         let rows = concat_rows(batches)?;
-        let key: Vec<ArrayRef> = self.group_columns.iter().map(|column| rows.column(*column).clone()).collect();
+        let key: Vec<ArrayRef> =
+            self.group_columns.iter().map(|column| rows.column(*column).clone()).collect();
         for group in sorted_groups(&key, rows.num_rows())? {
             let group_rows = take_rows(&rows, &UInt32Array::from(group))?;
             out.emit(self.function.call(&group_rows, self.visible_columns)?.into())?;

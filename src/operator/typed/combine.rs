@@ -137,10 +137,7 @@ impl<K: Key, V: Element, A: Element> KeyedCombiner<K, V, A> {
     #[cold]
     fn switch_slice(&mut self, time: i64) {
         let slice = match self.slicing {
-            Slicing::TimeColumn(kind) => {
-                let (start, end) = kind.slice_of(time);
-                start..end
-            }
+            Slicing::TimeColumn(kind) => kind.slice_containing(time),
             Slicing::ProcessingTime => time..time + 1,
         };
         if !self.current_partials.is_empty() {
