@@ -358,17 +358,19 @@ fn worker_view(status: &WorkerStatus) -> WorkerView {
 
 fn checkpoint_views(status: &JobStatus) -> Vec<CheckpointView> {
     let mut views = Vec::new();
-    for (taken_at, commit_time) in &status.checkpoints {
-        views.push(CheckpointView { taken_at: taken_at.0, commit_seconds: commit_time.as_secs_f64() });
+    for checkpoint in &status.recent_checkpoints {
+        let commit_seconds = checkpoint.commit_duration.as_secs_f64();
+        views.push(CheckpointView { taken_at: checkpoint.taken_at.0, commit_seconds });
     }
     views
 }
 
 fn rejected_row_views(handle: &JobHandle) -> Vec<RejectedRowView> {
     let mut views = Vec::new();
-    for (at, rejected) in handle.recent_rejects() {
+    for recent in handle.recent_rejected_rows() {
+        let rejected = recent.row;
         views.push(RejectedRowView {
-            at: at.0,
+            at: recent.recorded_at.0,
             reason: rejected.reason_name(),
             place: rejected.position.unwrap_or(rejected.table),
             cause: rejected.cause,
