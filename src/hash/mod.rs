@@ -6,7 +6,7 @@
 
 pub mod counting_sort;
 mod dense_keys;
-pub mod key_interner;
+mod key_interner;
 mod key_table;
 mod string_interner;
 mod view_cache;

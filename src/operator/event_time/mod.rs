@@ -7,7 +7,7 @@
 
 mod buffer;
 mod lateness;
-pub mod temporal_sort;
+mod temporal_sort;
 
 pub use buffer::EventTimeBuffer;
 pub use lateness::{LatenessRule, reject_late_rows, time_unit_of};
