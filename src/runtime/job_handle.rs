@@ -94,10 +94,6 @@ impl JobHandle {
         self.0.metrics.lock().reject_examples.iter().map(RejectedRow::summary).collect()
     }
 
-    pub fn recent_rejects(&self) -> VecDeque<(Millis, RejectedRow)> {
-        self.recent_rejected_rows().into_iter().map(|reject| (reject.recorded_at, reject.row)).collect()
-    }
-
     /// Some of the latest late, unreadable and evicted rows, newest first.
     pub fn recent_rejected_rows(&self) -> VecDeque<RecentReject> {
         self.0.metrics.lock().recent_rejects.clone()
@@ -135,7 +131,6 @@ impl JobHandle {
             steps: vec![StepStatus::new(Watermark::START); plan.steps.len()],
             sources: Vec::new(),
             workers: worker_urls.iter().map(new_worker).collect(),
-            checkpoints: VecDeque::new(),
             recent_checkpoints: VecDeque::new(),
         };
         let mut metrics = self.0.metrics.lock();
@@ -144,7 +139,6 @@ impl JobHandle {
             && Arc::ptr_eq(&previous.plan, plan)
         {
             status.steps = previous.steps;
-            status.checkpoints = previous.checkpoints;
             status.recent_checkpoints = previous.recent_checkpoints;
         }
         metrics.status = Some(status);
@@ -197,8 +191,6 @@ impl JobHandle {
         metrics.report.checkpoints += 1;
         metrics.committed_report = report;
         if let Some(status) = &mut metrics.status {
-            status.checkpoints.push_front((taken_at, commit_duration));
-            status.checkpoints.truncate(MAX_RECENT_CHECKPOINTS);
             status.recent_checkpoints.push_front(CheckpointTiming { taken_at, commit_duration });
             status.recent_checkpoints.truncate(MAX_RECENT_CHECKPOINTS);
         }

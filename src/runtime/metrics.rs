@@ -49,7 +49,6 @@ pub struct JobStatus {
     pub steps: Vec<StepStatus>,
     pub sources: Vec<SourceStatus>,
     pub workers: Vec<WorkerStatus>,
-    pub checkpoints: VecDeque<(Millis, Duration)>,
     /// The latest few checkpoints, newest first.
     pub recent_checkpoints: VecDeque<CheckpointTiming>,
 }
