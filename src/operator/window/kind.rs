@@ -125,12 +125,6 @@ impl WindowKind {
         previous_start.max(previous_end)..next_start.min(next_end)
     }
 
-    /// The start and end of the slice that holds `time`.
-    pub fn slice_of(self, time: i64) -> (i64, i64) {
-        let slice = self.slice_containing(time);
-        (slice.start, slice.end)
-    }
-
     /// The first end of any window after `time`.
     pub fn end_after(self, time: i64) -> i64 {
         round_down(time, self.stride(), self.offset() + self.size()) + self.stride()

@@ -85,13 +85,20 @@ pub type BoundColumns = Vec<(usize, WindowBound)>;
 /// Describes one input of a window operator: where its rows' tags are, and what they mean.
 #[derive(Clone)]
 pub struct WindowInput {
-    /// The windows, and the column of tags. `None` is the global window, which closes at the end of the input.
-    pub windows: Option<(Arc<WindowSpec>, usize)>,
+    /// `None` is the global window, which closes at the end of the input.
+    windows: Option<TaggedWindows>,
     pub layout: TagLayout,
     /// The columns that hold tags while a row waits, and get the real bounds when its window closes.
     pub bound_columns: BoundColumns,
     /// The columns by which rows were sent to this partition.
     pub key: Vec<usize>,
+}
+
+/// The windows that the rows of an input are in, and the column that holds each row's tag.
+#[derive(Clone)]
+struct TaggedWindows {
+    spec: Arc<WindowSpec>,
+    tag_column: usize,
 }
 
 impl WindowInput {
@@ -108,16 +115,16 @@ impl WindowInput {
         bound_columns: BoundColumns,
         key: Vec<usize>,
     ) -> Self {
-        Self { windows: Some((spec, tag_column)), layout, bound_columns, key }
+        Self { windows: Some(TaggedWindows { spec, tag_column }), layout, bound_columns, key }
     }
 
     /// The windows of the rows, or `None` for the global window.
     pub fn spec(&self) -> Option<&WindowSpec> {
-        self.windows.as_ref().map(|(spec, _)| spec.as_ref())
+        self.windows.as_ref().map(|windows| windows.spec.as_ref())
     }
 
     /// The column that holds each row's tag, or `None` for the global window.
     pub(super) fn tag_column(&self) -> Option<usize> {
-        self.windows.as_ref().map(|(_, column)| *column)
+        self.windows.as_ref().map(|windows| windows.tag_column)
     }
 }
