@@ -116,9 +116,9 @@ impl AppendWatermark {
     /// The watermark at each row of `chunk`, or null where there is none yet.
     fn watermark_column(&self, chunk: &Chunk) -> Result<ArrayRef> {
         let data_type = self.schema.field(chunk.batch.num_columns()).data_type();
-        let (DataType::Timestamp(unit, _), Some(previous)) = (data_type, self.previous_watermark) else {
-            return Ok(new_null_array(data_type, chunk.len()));
-        };
+        let nulls = || Ok(new_null_array(data_type, chunk.len()));
+        let DataType::Timestamp(unit, _) = data_type else { return nulls() };
+        let Some(previous) = self.previous_watermark else { return nulls() };
         let ticks_at = |row: usize| {
             let watermark = chunk.watermarks.as_ref().map_or(previous, |watermarks| watermarks.at(row));
             let ticks = watermark.ticks(*unit);

@@ -1,14 +1,13 @@
 //! `--ui`: serves a job's web page, its metrics and its health check over HTTP.
 
-mod listener;
 mod metrics;
 mod routes;
+mod server;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use self::listener::BoundedListener;
 use self::routes::PageState;
 use super::terminal::print_message;
 use super::view::RunView;
@@ -52,11 +51,12 @@ fn start_server(address: &str, state: Arc<PageState>) -> io::Result<SocketAddr> 
     let bound = listener.local_addr()?;
     let router = routes::router(state, is_loopback(bound));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    listener.set_nonblocking(true)?;
     let listener = {
         let _in_runtime = runtime.enter();
-        BoundedListener::new(listener, routes::head_too_large_response())?
+        tokio::net::TcpListener::from_std(listener)?
     };
-    let serve = move || runtime.block_on(async { axum::serve(listener, router).await });
+    let serve = move || runtime.block_on(server::serve(listener, router));
     std::thread::Builder::new().name("sakia-page".into()).spawn(serve)?;
     Ok(bound)
 }

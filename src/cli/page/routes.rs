@@ -23,7 +23,7 @@ const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 /// The headers of every response. They keep the page from loading anything from elsewhere, and other sites
 /// from embedding or reading it.
-const COMMON_HEADERS: [(&str, &str); 7] = [
+const COMMON_HEADERS: [(&str, &str); 6] = [
     (
         "content-security-policy",
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -34,7 +34,6 @@ const COMMON_HEADERS: [(&str, &str); 7] = [
     ("referrer-policy", "no-referrer"),
     ("cache-control", "no-store"),
     ("allow", "GET"),
-    ("connection", "close"),
 ];
 
 /// What the routes answer from.
@@ -75,17 +74,6 @@ pub fn router(state: Arc<PageState>, listens_on_loopback: bool) -> Router {
         router = router.layer(middleware::from_fn(require_loopback_host));
     }
     router.layer(middleware::from_fn(require_get)).layer(middleware::map_response(add_common_headers))
-}
-
-/// The whole response to a request whose head is too large to be passed to the router.
-pub fn head_too_large_response() -> String {
-    let body = "the request is too large\n";
-    let mut head = format!("HTTP/1.1 {}\r\n", StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
-    head.push_str(&format!("content-type: {PLAIN_TEXT}\r\ncontent-length: {}\r\n", body.len()));
-    for (name, value) in COMMON_HEADERS {
-        head.push_str(&format!("{name}: {value}\r\n"));
-    }
-    format!("{head}\r\n{body}")
 }
 
 async fn serve_status(State(state): State<Arc<PageState>>) -> Response {

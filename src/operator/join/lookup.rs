@@ -46,12 +46,11 @@ pub struct LookupJoin {
 impl LookupJoin {
     pub fn new(
         spec: Arc<JoinSpec>,
-        stream_side: impl Into<InputSide>,
+        stream_side: InputSide,
         table_schema: SchemaRef,
         table_identity: Vec<usize>,
         partition: usize,
     ) -> Self {
-        let stream_side = stream_side.into();
         let table = KeyedState::new(0, table_schema, spec.keys[stream_side.other()].clone(), None);
         Self {
             spec,

@@ -54,8 +54,8 @@ impl JoinSpec {
 
     /// Whether a row of `side` is emitted on its own, rather than in a pair, given whether it has a match. This holds
     /// for a null-padded row of an outer join, and for the rows of semi, anti and mark joins.
-    pub fn emits_alone(&self, side: impl Into<InputSide>, has_match: bool) -> bool {
-        match (self.join_type, side.into()) {
+    pub fn emits_alone(&self, side: InputSide, has_match: bool) -> bool {
+        match (self.join_type, side) {
             (JoinType::Full, _)
             | (JoinType::Left | JoinType::LeftAnti, Left)
             | (JoinType::Right | JoinType::RightAnti, Right) => !has_match,
@@ -66,7 +66,7 @@ impl JoinSpec {
     }
 
     /// Whether the join must know for each row of `side` if it has a match.
-    pub fn tracks_matches(&self, side: impl Into<InputSide> + Copy) -> bool {
+    pub fn tracks_matches(&self, side: InputSide) -> bool {
         self.emits_alone(side, true) || self.emits_alone(side, false)
     }
 

@@ -79,7 +79,8 @@ pub struct TemporalJoin {
 impl TemporalJoin {
     pub fn new(
         spec: Arc<JoinSpec>,
-        (stream_schema, stream_time_column): (&Schema, usize),
+        stream_schema: &Schema,
+stream_time_column: usize,
         table: VersionedInput,
         mode: RuntimeMode,
     ) -> Result<Self> {
