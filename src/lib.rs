@@ -33,41 +33,62 @@
     not(all(feature = "sql", feature = "kafka", feature = "cluster")),
     allow(dead_code, unused_imports, reason = "the engine has parts that only a feature calls")
 )]
+#![cfg_attr(
+    all(not(test), feature = "sql", feature = "kafka", feature = "cluster"),
+    warn(unused_crate_dependencies)
+)]
 
+// The modules are layers, listed from the top. `docs/architecture.md` describes them, and
+// `runtime/driver.rs` has the loop that moves rows from sources to sinks.
+
+// The command line, and the two front ends that build a job's logical plan.
 mod api;
-mod baseline;
-mod chunk;
 #[cfg(feature = "sql")]
 #[doc(hidden)]
 pub mod cli;
-#[cfg_attr(not(feature = "cluster"), path = "cluster/absent.rs")]
-mod cluster;
-mod connector;
-mod error;
-mod float;
-mod format;
-mod function;
-mod hash;
-mod operator;
-mod options;
-mod plan;
-mod runtime;
-mod settings;
 #[cfg(feature = "sql")]
 mod sql;
-mod stack;
+
+// Planning a job, and running it in one process or on workers.
+#[cfg_attr(not(feature = "cluster"), path = "cluster/absent.rs")]
+mod cluster;
+mod plan;
+mod runtime;
+
+// The parts of a plan: operators, functions, sources and sinks.
+mod connector;
+mod format;
+mod function;
+mod operator;
+
+// Operator state, checkpoints, and the object stores that hold them.
 mod state;
 mod store;
+
+// Types and helpers that every layer uses.
+mod baseline;
+mod chunk;
+mod error;
+mod float;
+mod hash;
+mod options;
+mod settings;
+mod stack;
+mod time;
+
 #[cfg(test)]
 mod test_harness;
-mod time;
+
+// The library never calls these dependencies. The binary sets mimalloc as its allocator, and `Cargo.toml` lists the
+// others only to turn on features of theirs.
+#[cfg(feature = "polars")]
+use polars_core as _;
+use {bytemuck as _, either as _, half as _, hashbrown as _, indexmap as _, mimalloc as _};
 
 #[cfg(feature = "polars")]
 pub use polars;
 pub use {arrow, datafusion, object_store};
 
-#[doc(hidden)]
-pub use crate::runtime::exchange::partitioner::exchange_for_benchmarks;
 #[cfg(feature = "cluster")]
 pub use api::serve_if_worker;
 pub use api::stream::{
@@ -81,6 +102,8 @@ pub use api::{days, hours, millis, minutes, seconds};
 pub use api::{expr, testing};
 pub use error::{Error, ErrorKind, Result};
 pub use runtime::Report;
+#[doc(hidden)]
+pub use runtime::exchange::partitioner::exchange_for_benchmarks;
 
 /// What most jobs use: `use sakia::prelude::*`.
 pub mod prelude {

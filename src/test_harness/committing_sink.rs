@@ -19,8 +19,12 @@ use crate::time::Millis;
 /// The values of a row as JSON, with timestamps as their raw numbers.
 pub type JsonRow = Vec<Value>;
 
-/// Whether a row is added (true) or retracted (false), and the row.
-pub type JsonChange = (bool, JsonRow);
+/// One row of a changelog. The checkpoint fixtures hold it as the array `[is_addition, row]`, which serde also reads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JsonChange {
+    pub is_addition: bool,
+    pub row: JsonRow,
+}
 
 /// The changes that a [`CommittingSink`] has committed. Clones share them.
 #[derive(Clone, Debug, Default)]
@@ -97,8 +101,7 @@ struct ChangeWriter {
 impl SinkWriter for ChangeWriter {
     fn write(&mut self, chunk: &Chunk, _: Millis) -> Result<()> {
         for (index, row) in json_rows(&chunk.batch)?.into_iter().enumerate() {
-            let is_addition = chunk.row_kinds.as_ref().is_none_or(|kinds| kinds[index].is_addition());
-            self.unstaged.push((is_addition, row));
+            self.unstaged.push(JsonChange { is_addition: chunk.row_kind(index).is_addition(), row });
         }
         Ok(())
     }

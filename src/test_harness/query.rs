@@ -228,7 +228,7 @@ impl HarnessOutput {
     #[track_caller]
     pub fn rows(&self) -> Vec<JsonRow> {
         let mut table: Vec<JsonRow> = Vec::new();
-        for (is_addition, row) in &self.changes {
+        for JsonChange { is_addition, row } in &self.changes {
             if *is_addition {
                 table.push(row.clone());
                 continue;
@@ -243,6 +243,6 @@ impl HarnessOutput {
 
     /// Whether no row was retracted.
     pub fn only_appends(&self) -> bool {
-        self.changes.iter().all(|(is_addition, _)| *is_addition)
+        self.changes.iter().all(|change| change.is_addition)
     }
 }

@@ -17,6 +17,7 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use super::selection::{for_each_selected_row, selected_rows};
 use crate::function::offsets::offsets_from_lengths;
+use crate::hash::counting_sort::counting_sort;
 
 /// What a [`DistinctAccumulator`] makes of a group's distinct values.
 pub(super) enum DistinctResult {
@@ -124,26 +125,13 @@ impl DistinctAccumulator {
         let values = &pair_columns[1];
         let multiplicities = std::mem::take(&mut self.multiplicities);
 
-        // A counting sort by group of the pairs that are emitted.
-        let mut lengths = vec![0; emitted_count];
-        for &group in groups {
-            if let Some(length) = lengths.get_mut(group as usize) {
-                *length += 1;
-            }
-        }
-        let offsets = offsets_from_lengths(lengths)?;
-        let mut next_slots = offsets[..emitted_count].to_vec();
-        let mut emitted = vec![0; offsets[emitted_count] as usize];
-        let mut kept = Vec::new();
-        for (pair, &group) in (0..).zip(groups) {
-            match next_slots.get_mut(group as usize) {
-                Some(slot) => {
-                    emitted[*slot as usize] = pair;
-                    *slot += 1;
-                }
-                None => kept.push(pair),
-            }
-        }
+        // The pairs of all the groups that are not emitted sort last, as one more group.
+        let sort_groups = groups.iter().map(|&group| (group as usize).min(emitted_count));
+        let sorted = counting_sort(sort_groups.zip(0_u32..), emitted_count + 1);
+        let offsets =
+            offsets_from_lengths(sorted.offsets.ranges().take(emitted_count).map(|pairs| pairs.len()))?;
+        let mut emitted = sorted.items;
+        let kept = emitted.split_off(sorted.offsets.range(emitted_count).start);
 
         let kept_groups = kept.iter().map(|&pair| groups[pair as usize] - emitted_count as u32).collect();
         self.insert(values, kept.clone(), kept_groups, |index| multiplicities[kept[index] as usize])?;

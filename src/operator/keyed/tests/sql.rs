@@ -30,10 +30,12 @@ fn emitted_changes(harness: QueryHarness, sql: &str, rows_per_micro_batch: usize
         now += 10;
     }
     driver.finish().unwrap();
-    let describe = |(is_addition, row): &(bool, JsonRow)| {
-        format!("{}{}", if *is_addition { '+' } else { '-' }, json!(row))
-    };
-    committed.changes().iter().map(describe).collect()
+    let mut descriptions = Vec::new();
+    for change in committed.changes() {
+        let sign = if change.is_addition { '+' } else { '-' };
+        descriptions.push(format!("{sign}{}", json!(change.row)));
+    }
+    descriptions
 }
 
 /// A batch with the columns `k` and `v`.
@@ -216,6 +218,8 @@ fn deduplication_and_order_by_event_time_follow_each_rows_watermark() {
         on_time.sort_by_key(|row| (row.time, -row.key));
         let in_order = harness.run("SELECT id FROM t ORDER BY ts, k DESC", seed);
         assert_eq!(in_order.late_rows, late_count);
-        assert_eq!(in_order.changes, ids(&on_time).into_iter().map(|row| (true, row)).collect::<Vec<_>>());
+        assert!(in_order.only_appends());
+        let emitted_rows: Vec<JsonRow> = in_order.changes.into_iter().map(|change| change.row).collect();
+        assert_eq!(emitted_rows, ids(&on_time));
     }
 }

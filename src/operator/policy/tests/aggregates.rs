@@ -90,7 +90,7 @@ fn firings_larger_than_a_chunk_are_ranked_whole() {
     let mut driver = Driver::start(plan, &settings, 1, &JobHandle::default()).unwrap();
     while driver.run_micro_batch(Millis::default()).unwrap() != MicroBatchOutcome::Done {}
     driver.finish().unwrap();
-    let largest_values: Vec<_> = committed.changes().into_iter().flat_map(|(_, row)| row).collect();
+    let largest_values: Vec<_> = committed.changes().into_iter().flat_map(|change| change.row).collect();
     assert_eq!(largest_values, [9_999, 19_999, 24_999]);
 }
 

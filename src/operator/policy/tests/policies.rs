@@ -122,8 +122,9 @@ fn run_with_crash(
 /// Groups output rows that start with `k` and `window_id`, and checks that no two keys share a `window_id`.
 fn group_by_key_and_firing(committed: &CommittedRows, sql: &str) -> BTreeMap<Option<i64>, Vec<Vec<JsonRow>>> {
     let mut firings: BTreeMap<(Option<i64>, i64), Vec<JsonRow>> = BTreeMap::new();
-    for (is_addition, row) in committed.changes() {
-        assert!(is_addition);
+    for change in committed.changes() {
+        assert!(change.is_addition);
+        let row = change.row;
         let key = row[0].as_i64();
         let window_id = row[1].as_i64().unwrap();
         firings.entry((key, window_id)).or_default().push(row[2..].to_vec());
