@@ -10,14 +10,19 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-Rows = list[tuple[str, ...]]
-Check = Callable[[], tuple[Rows, Rows]]
+from results import print_totals
 
-GEAFLOW: dict[str, list[str]] = {
+Rows = list[tuple[str, ...]]
+
+# The lines in each micro-batch of the `union_sum` example.
+UNION_SUM_BATCH_LINES = 5000
+# For each of GeaFlow's output files: the example that reproduces it, and that example's first arguments.
+GEAFLOW_COMMANDS: dict[str, list[str]] = {
     "wordcount": ["running_count"],
     "count2": ["source_windows", "count"],
     "agg": ["source_windows", "total"],
@@ -26,68 +31,97 @@ GEAFLOW: dict[str, list[str]] = {
 }
 
 
-def run(example: str, *arguments: str) -> list[str]:
+@dataclass(frozen=True)
+class Outputs:
+    """The rows that an example printed, and the reference rows. Their order does not matter."""
+
+    actual: Rows
+    expected: Rows
+
+
+Check = Callable[[], Outputs]
+
+
+def run_example(example: str, *arguments: str) -> list[str]:
+    """Runs a built example, and returns the lines that it printed."""
     program = Path(os.environ.get("EXAMPLES", "target/debug/examples")) / example
-    done = subprocess.run([program, *arguments], capture_output=True, text=True, timeout=300, check=False)
-    if done.returncode != 0:
-        raise RuntimeError(f"{example} ended with status {done.returncode}: {done.stderr.strip()}")
-    return done.stdout.splitlines()
+    process = subprocess.run([program, *arguments], capture_output=True, text=True, timeout=300, check=False)
+    if process.returncode != 0:
+        raise RuntimeError(f"{example} ended with status {process.returncode}: {process.stderr.strip()}")
+    return process.stdout.splitlines()
 
 
-def geaflow(folder: Path, name: str) -> tuple[Rows, Rows]:
-    def rows(lines: list[str]) -> Rows:
-        return [tuple(line.strip("()").split(",")) for line in lines if line]
-
-    return rows(run(*GEAFLOW[name], str(folder / "email_edge"))), rows((folder / name).read_text().splitlines())
+def parse_tuples(lines: list[str]) -> Rows:
+    """Parses lines such as `(a,1)`, GeaFlow's output format."""
+    return [tuple(line.strip("()").split(",")) for line in lines if line]
 
 
-def union_sum(edges: Path) -> tuple[Rows, Rows]:
-    """GeaFlow has no output for it, so a plain loop gives the answer."""
-    lines, expected = edges.read_text().split(), Rows()
+def geaflow_outputs(folder: Path, name: str) -> Outputs:
+    printed = run_example(*GEAFLOW_COMMANDS[name], str(folder / "email_edge"))
+    reference = (folder / name).read_text().splitlines()
+    return Outputs(parse_tuples(printed), parse_tuples(reference))
+
+
+def union_sum_outputs(edges: Path) -> Outputs:
+    """GeaFlow has no reference output for `union_sum`, so a plain loop computes the expected rows."""
+    lines = edges.read_text().split()
+    expected: Rows = []
     sums: Counter[int] = Counter()
-    for start in range(0, len(lines), 5000):
-        numbers = [int(number) for line in 2 * lines[start : start + 5000] for number in line.split(",")]
+    for start in range(0, len(lines), UNION_SUM_BATCH_LINES):
+        batch = lines[start : start + UNION_SUM_BATCH_LINES]
+        union = batch + batch
+        numbers = [int(number) for line in union for number in line.split(",")]
         for number in numbers:
             sums[number] += number
         expected += [(str(number), str(sums[number])) for number in set(numbers)]
-    return [tuple(line.split(",")) for line in run("union_sum", str(edges))], expected
+    actual = [tuple(line.split(",")) for line in run_example("union_sum", str(edges))]
+    return Outputs(actual, expected)
 
 
-def storm(folder: Path, case: str) -> tuple[Rows, Rows]:
-    given = [json.loads(line) for line in run("json_join", str(folder), case)]
-    with (folder / json.loads(case)["expected"]).open(newline="") as file:
-        expected = [tuple(row) for row in csv.reader(file)][1:]
-    return [tuple("" if value is None else str(value) for value in row) for row in given], expected
+def storm_outputs(folder: Path, case: str) -> Outputs:
+    """Runs one of Storm's join cases, which is a line of cases.jsonl. Nulls become empty strings, as in the reference CSV."""
+    actual = []
+    for line in run_example("json_join", str(folder), case):
+        actual.append(tuple("" if value is None else str(value) for value in json.loads(line)))
+    expected_path = folder / json.loads(case)["expected"]
+    with expected_path.open(newline="") as file:
+        rows_with_header = [tuple(row) for row in csv.reader(file)]
+    return Outputs(actual, rows_with_header[1:])
 
 
-def checks(data: Path) -> Iterator[tuple[str, Check]]:
-    for name in GEAFLOW:
-        yield f"geaflow {name}", partial(geaflow, data / "geaflow", name)
-    yield "union_sum", partial(union_sum, data / "geaflow/email_edge")
-    for case in (data / "storm" / "cases.jsonl").read_text().splitlines():
-        yield f"storm {json.loads(case)['case']}", partial(storm, data / "storm", case)
+def checks(data: Path) -> dict[str, Check]:
+    """Every check, by its printed name."""
+    by_name: dict[str, Check] = {}
+    for name in GEAFLOW_COMMANDS:
+        by_name[f"geaflow {name}"] = partial(geaflow_outputs, data / "geaflow", name)
+    by_name["union_sum"] = partial(union_sum_outputs, data / "geaflow/email_edge")
+    for case in (data / "storm/cases.jsonl").read_text().splitlines():
+        by_name[f"storm {json.loads(case)['case']}"] = partial(storm_outputs, data / "storm", case)
+    return by_name
 
 
-def fault(check: Check) -> str | None:
-    """What is wrong with the rows, which may come in any order."""
+def check_error(check: Check) -> str | None:
+    """Runs a check, and returns what went wrong, or None if it passed."""
     try:
-        given, expected = map(Counter, check())
+        outputs = check()
     except (OSError, RuntimeError, ValueError, subprocess.TimeoutExpired) as error:
         return str(error)
-    if given == expected:
+    actual = Counter(outputs.actual)
+    expected = Counter(outputs.expected)
+    if actual == expected:
         return None
-    return f"missing {list(expected - given)[:3]}, unexpected {list(given - expected)[:3]}"
+    return f"missing {list(expected - actual)[:3]}, unexpected {list(actual - expected)[:3]}"
 
 
 def main() -> int:
     if len(sys.argv) != 2:
         print(__doc__, file=sys.stderr)
         return 2
-    faults = {name: fault(check) for name, check in checks(Path(sys.argv[1]))}
-    for name, why in faults.items():
-        print(f"ok    {name}" if why is None else f"FAIL  {name}: {why}")
-    failed = sum(why is not None for why in faults.values())
-    print(f"{len(faults) - failed} passed, {failed} failed")
+    errors = {name: check_error(check) for name, check in checks(Path(sys.argv[1])).items()}
+    for name, error in errors.items():
+        print(f"ok    {name}" if error is None else f"FAIL  {name}: {error}")
+    failed = sum(error is not None for error in errors.values())
+    print_totals(len(errors) - failed, failed)
     return 1 if failed else 0
 
 

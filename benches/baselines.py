@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from engines import BLACKHOLE, HERE, PARQUET, STREAMING, Bench, script
+from engines import BLACKHOLE, PARQUET, STREAMING, Bench, Job, nexmark_csv_tables, nexmark_job
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,14 @@ COMPARISONS = [
 
 def time_job(bench: Bench, comparison: Comparison, baseline: str) -> float:
     """The seconds that one run takes with `SAKIA_BASELINE` set to `baseline`."""
-    tables, query = script(comparison.query)
+    job = nexmark_job(comparison.query)
     if comparison.input_format != "parquet":
-        csv_tables = (HERE / "nexmark_csv.sql").read_text()
-        tables = csv_tables.replace("/csv/", f"/{comparison.input_format}/").replace("'csv'", f"'{comparison.input_format}'")
+        tables = nexmark_csv_tables()
+        tables = tables.replace("/csv/", f"/{comparison.input_format}/")
+        tables = tables.replace("'csv'", f"'{comparison.input_format}'")
+        job = Job(tables, job.query)
     with patch.dict(os.environ, SAKIA_BASELINE=baseline):
-        return bench.run((tables, query), comparison.sink, STREAMING).seconds
+        return bench.time_sakia(job, comparison.sink, STREAMING)
 
 
 def main() -> None:
@@ -56,17 +58,20 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
     data = args.data.resolve()
-    bench = Bench(sakia=args.sakia.resolve(), data=data, small=data, runs=args.runs, queries=[], flink=None, chart=None)
+    bench = Bench(args.sakia.resolve(), data=data, small_data=data, runs=args.runs, queries=[], flink_python=None, chart=None)
 
     print("| Component | Job | sakia's, s | The library's, s | Speed-up |")
     print("|---|---|---|---|---|")
     for comparison in COMPARISONS:
-        own, library = bench.race(
+        sakia_seconds, library_seconds = bench.median_seconds(
             partial(time_job, bench, comparison, ""),
             partial(time_job, bench, comparison, comparison.component),
         )
-        job = f"{comparison.query} from {comparison.input_format}" + (" to parquet" if comparison.sink == PARQUET else "")
-        print(f"| {comparison.component} | {job} | {own:.3f} | {library:.3f} | {library / own:.2f} |", flush=True)
+        job = f"{comparison.query} from {comparison.input_format}"
+        if comparison.sink == PARQUET:
+            job += " to parquet"
+        speed_up = library_seconds / sakia_seconds
+        print(f"| {comparison.component} | {job} | {sakia_seconds:.3f} | {library_seconds:.3f} | {speed_up:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,177 +21,241 @@ import chart
 import duckdb
 import latency
 import loopback
-from engines import BATCH, BLACKHOLE, CHECKPOINTED, CORES, HERE, PARQUET, STREAMING, Bench, Ran, script
+from engines import (
+    BATCH,
+    BENCHES_FOLDER,
+    BLACKHOLE,
+    CHECKPOINTED,
+    CORES,
+    PARQUET,
+    STREAMING,
+    Bench,
+    Job,
+    nexmark_csv_tables,
+    nexmark_job,
+    summarize,
+)
 
-IN_OTHER_WORDS: dict[str, str] = tomllib.loads((HERE / "nexmark_duckdb.toml").read_text())
+# DuckDB's SQL for the Nexmark queries whose Flink SQL it cannot run.
+DUCKDB_QUERIES: dict[str, str] = tomllib.loads((BENCHES_FOLDER / "nexmark_duckdb.toml").read_text())
 QUERIES = ["tumble", *(f"q{n}" for n in range(23) if n not in (6, 10, 12, 13))]
-WINDOWED = ["tumble", "q5", "q7", "q8", "q11"]
-TEN_ROWS = """CREATE TABLE t (k STRING, v INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('path' = '${DATA}/ten.csv');"""
-PER_MINUTE = """SELECT k, window_start, SUM(v) AS total
+WINDOWED_QUERIES = ["tumble", "q5", "q7", "q8", "q11"]
+
+# For the start-up benchmark.
+START_UP_RUNS = 21
+TEN_ROWS_TABLE = "CREATE TABLE t (k STRING, v INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('path' = '${DATA}/ten.csv');"
+PER_MINUTE_QUERY = """SELECT k, window_start, SUM(v) AS total
 FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINUTE) GROUP BY k, window_start, window_end"""
-LAST_BIDS = """SELECT auction, SUM(price) AS total, MAX(price) AS top
+
+# For the policy window benchmark. `{}` is the window's size in rows.
+LAST_BIDS_QUERY = """SELECT auction, SUM(price) AS total, MAX(price) AS top
 FROM SLIDE_BY(TABLE bid PARTITION BY auction, size => ROW_COUNT({}), partial => TRUE) GROUP BY auction, window_id"""
-LAST_BIDS_OVER = """SELECT auction, sum(price) OVER w, max(price) OVER w FROM bid
+LAST_BIDS_DUCKDB_QUERY = """SELECT auction, sum(price) OVER w, max(price) OVER w FROM bid
 WINDOW w AS (PARTITION BY auction ORDER BY dateTime ROWS 99 PRECEDING)"""
-NEW_KEYS = """CREATE TABLE t (k BIGINT, v INT) WITH ('connector' = 'datagen', 'rows-per-second' = '1000000000',
+
+# For the memory benchmark: a table of `{}` distinct keys, and a window that keeps only 1,000 of them.
+UNIQUE_KEYS_TABLE = """CREATE TABLE t (k BIGINT, v INT) WITH ('connector' = 'datagen', 'rows-per-second' = '1000000000',
   'fields.k.kind' = 'sequence', 'fields.k.start' = '1', 'fields.k.end' = '{}');"""
-FEW_KEPT = """SELECT k, MAX(v) AS top
+EVICTING_QUERY = """SELECT k, MAX(v) AS top
 FROM SLIDE_BY(TABLE t PARTITION BY k, size => ROW_COUNT(10), partial => TRUE, partition_count => 1000)
 GROUP BY k, window_id"""
 
 
-def row(*cells: object) -> None:
-    print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
+def print_row(*cells: object) -> None:
+    """Prints a row of a Markdown table. Floats get three decimals."""
+    strings = [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells]
+    print("|", " | ".join(strings), "|", flush=True)
 
 
-def head(*names: str) -> None:
+def print_header(*names: str) -> None:
+    """Starts a Markdown table with these columns."""
     print()
-    row(*names)
+    print_row(*names)
     print("|---" * len(names) + "|")
 
 
-def typical(runs: list[Ran]) -> Ran:
-    """The median time, and the highest peak."""
-    return Ran(statistics.median(ran.seconds for ran in runs), max(ran.peak_mb for ran in runs), runs[-1].report)
+def compare_with_peers(bench: Bench, to_parquet: bool) -> None:
+    """Times the Nexmark queries on sakia, DuckDB and Polars.
 
-
-def against_peers(bench: Bench, to_parquet: bool) -> None:
-    head("Query", "sakia, s", "DuckDB, s", "Polars, s", "Speed against the faster", "Mean micro-batch, ms")
+    With `to_parquet`, every engine writes Parquet and sakia runs in batch mode. Otherwise the results are
+    discarded, and sakia runs in streaming mode with checkpoints.
+    """
+    print_header("Query", "sakia, s", "DuckDB, s", "Polars, s", "Speed against the faster", "Mean micro-batch, ms")
+    sink = PARQUET if to_parquet else BLACKHOLE
+    options = BATCH if to_parquet else CHECKPOINTED
     speeds = {}
     for name in bench.queries:
-        job, runs, duckdb_times, polars_times = script(name), [], [], []
+        job = nexmark_job(name)
+        duckdb_query = DUCKDB_QUERIES.get(name, job.query).replace("`", '"')
+        sakia_runs = []
+        duckdb_times = []
+        polars_times = []
         for _ in range(bench.runs):
-            runs.append(bench.run(job, PARQUET, BATCH) if to_parquet else bench.run(job, BLACKHOLE, CHECKPOINTED))
-            duckdb_times.append(bench.duckdb(IN_OTHER_WORDS.get(name, job[1]).replace("`", '"'), to_parquet))
-            polars_times.append(bench.polars(name, to_parquet))
-        own, peers = typical(runs), [statistics.median(duckdb_times), statistics.median(polars_times)]
-        speeds[name] = min(peers) / own.seconds
-        row(name, own.seconds, *peers, f"{speeds[name]:.2f}", round(1000 * own.report["seconds"] / own.report["micro_batches"]))
-    row("Geometric mean", "", "", "", f"{statistics.geometric_mean(speeds.values()):.2f}", "")
+            sakia_runs.append(bench.run_sakia(job, sink, options))
+            duckdb_times.append(bench.time_duckdb(duckdb_query, to_parquet))
+            polars_times.append(bench.time_polars(name, to_parquet))
+        sakia = summarize(sakia_runs)
+        duckdb_seconds = statistics.median(duckdb_times)
+        polars_seconds = statistics.median(polars_times)
+        speeds[name] = min(duckdb_seconds, polars_seconds) / sakia.seconds
+        micro_batch_ms = round(1000 * sakia.report["seconds"] / sakia.report["micro_batches"])
+        print_row(name, sakia.seconds, duckdb_seconds, polars_seconds, f"{speeds[name]:.2f}", micro_batch_ms)
+    print_row("Geometric mean", "", "", "", f"{statistics.geometric_mean(speeds.values()):.2f}", "")
     if bench.chart and not to_parquet:
-        bench.chart.write_text(chart.bars("Speed of sakia streaming, against the faster of DuckDB and Polars in batch", speeds))
+        title = "Speed of sakia streaming, against the faster of DuckDB and Polars in batch"
+        bench.chart.write_text(chart.bar_chart(title, speeds))
 
 
-def against_flink(bench: Bench, on_a_tenth: bool) -> None:
-    """Flink's wheel has no Parquet reader, so both engines read CSV."""
-    if not bench.flink:
+def compare_with_flink(bench: Bench, small: bool) -> None:
+    """Times the Nexmark queries on sakia and Flink. Both read CSV, because Flink's wheel has no Parquet reader."""
+    if not bench.flink_python:
         sys.exit("the measure flink needs --flink")
-    head("Query", "sakia, s", "Flink, s", "Speed against Flink")
-    data = bench.small if on_a_tenth else bench.data
-    tables, speeds = (HERE / "nexmark_csv.sql").read_text().replace("${DATA}", str(data)), []
-    with subprocess.Popen([bench.flink, HERE / "flink.py"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as flink:
+    print_header("Query", "sakia, s", "Flink, s", "Speed against Flink")
+    data = bench.small_data if small else bench.data
+    tables = nexmark_csv_tables().replace("${DATA}", str(data))
+    speeds = []
+    command = [bench.flink_python, BENCHES_FOLDER / "flink.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as flink:
         assert flink.stdin and flink.stdout
         for name in bench.queries:
-            query = script(name)[1]
-            (own,) = bench.race(bench.timer((tables, query), BLACKHOLE, CHECKPOINTED))
-            print(json.dumps(f"{tables} CREATE TABLE sink WITH ({BLACKHOLE}) AS {query}"), file=flink.stdin, flush=True)
-            theirs = float(flink.stdout.readline() or sys.exit(f"Flink failed on {name}"))
-            speeds.append(theirs / own)
-            row(name, own, f"{theirs:.1f}", f"{speeds[-1]:.1f}")
-    row("Geometric mean", "", "", f"{statistics.geometric_mean(speeds):.1f}")
+            job = Job(tables, nexmark_job(name).query)
+            sakia = bench.repeat(partial(bench.run_sakia, job, BLACKHOLE, CHECKPOINTED))
+            print(json.dumps(job.script(BLACKHOLE)), file=flink.stdin, flush=True)
+            reply = flink.stdout.readline()
+            if not reply:
+                sys.exit(f"Flink failed on {name}")
+            flink_seconds = float(reply)
+            speed = flink_seconds / sakia.seconds
+            speeds.append(speed)
+            print_row(name, sakia.seconds, f"{flink_seconds:.1f}", f"{speed:.1f}")
+    print_row("Geometric mean", "", "", f"{statistics.geometric_mean(speeds):.1f}")
 
 
-def window_latency(bench: Bench) -> None:
-    head("Windows", "Median, ms", "99th percentile, ms", "Longest, ms")
-    waits = [1000 * seconds for seconds in latency.measure(bench.sakia)]
-    row(len(waits), *(f"{ms:.1f}" for ms in (statistics.median(waits), statistics.quantiles(waits, n=100)[98], max(waits))))
+def measure_latency(bench: Bench) -> None:
+    """Measures the time from the row that closes a window to the window's last result."""
+    print_header("Windows", "Median, ms", "99th percentile, ms", "Longest, ms")
+    latencies_ms = [1000 * seconds for seconds in latency.measure(bench.sakia)]
+    median = statistics.median(latencies_ms)
+    percentile_99 = statistics.quantiles(latencies_ms, n=100)[98]
+    print_row(len(latencies_ms), f"{median:.1f}", f"{percentile_99:.1f}", f"{max(latencies_ms):.1f}")
 
 
-def start_up(bench: Bench) -> None:
-    head("Job", "Launch to exit, ms")
+def measure_start_up(bench: Bench) -> None:
+    """Times a job so small that starting and stopping the process is nearly all of its cost."""
+    print_header("Job", "Launch to exit, ms")
+    job = Job(TEN_ROWS_TABLE, PER_MINUTE_QUERY)
+    variants = {"A window over ten rows of CSV": STREAMING, "The same with checkpoints": CHECKPOINTED}
     with tempfile.TemporaryDirectory() as data:
-        Path(data, "ten.csv").write_text("".join(f"key {n % 3},{n},2024-01-01 00:0{n}:00\n" for n in range(10)))
-        for name, options in {"A window over ten rows of CSV": STREAMING, "The same with checkpoints": CHECKPOINTED}.items():
-            runs = [bench.run((TEN_ROWS, PER_MINUTE), "'connector' = 'print'", options, Path(data)) for _ in range(21)]
-            row(name, round(1000 * typical(runs).seconds))
+        lines = [f"key {n % 3},{n},2024-01-01 00:0{n}:00\n" for n in range(10)]
+        Path(data, "ten.csv").write_text("".join(lines))
+        for name, options in variants.items():
+            runs = [bench.run_sakia(job, "'connector' = 'print'", options, Path(data)) for _ in range(START_UP_RUNS)]
+            print_row(name, round(1000 * summarize(runs).seconds))
 
 
-def cores(bench: Bench) -> None:
-    head("Query", "One core, s", "Two cores, s", "Speed-up")
+def measure_core_scaling(bench: Bench) -> None:
+    """Measures the speed-up from one core to two."""
+    print_header("Query", "One core, s", "Two cores, s", "Speed-up")
     for name in ("tumble", "q5", "q17"):
-        run = partial(bench.run, script(name), BLACKHOLE, CHECKPOINTED)
-        rounds = [[run(cores=CORES[:count]) for count in (1, 2)] for _ in range(bench.runs)]
-        one, two = (typical(list(side)).seconds for side in zip(*rounds, strict=True))
-        row(name, one, two, f"{one / two:.2f}")
+        run = partial(bench.run_sakia, nexmark_job(name), BLACKHOLE, CHECKPOINTED)
+        one_core, two_cores = bench.interleave(partial(run, cores=CORES[:1]), partial(run, cores=CORES[:2]))
+        print_row(name, one_core.seconds, two_cores.seconds, f"{one_core.seconds / two_cores.seconds:.2f}")
 
 
-def growth(bench: Bench) -> None:
-    head("Query", "A tenth, s", "All, s", "Times as long", "A tenth, peak MB", "All, peak MB")
-    for name in WINDOWED:
-        run = partial(bench.run, script(name), BLACKHOLE, CHECKPOINTED)
-        tenth, whole = (typical([run(data) for _ in range(bench.runs)]) for data in (bench.small, bench.data))
-        peaks = round(tenth.peak_mb), round(whole.peak_mb)
-        row(name, tenth.seconds, whole.seconds, f"{whole.seconds / tenth.seconds:.1f}", *peaks)
+def measure_input_scaling(bench: Bench) -> None:
+    """Measures how the time and the memory of windowed queries grow with ten times the input."""
+    print_header("Query", "A tenth, s", "All, s", "Times as long", "A tenth, peak MB", "All, peak MB")
+    for name in WINDOWED_QUERIES:
+        run = partial(bench.run_sakia, nexmark_job(name), BLACKHOLE, CHECKPOINTED)
+        small = bench.repeat(partial(run, bench.small_data))
+        full = bench.repeat(partial(run, bench.data))
+        time_ratio = full.seconds / small.seconds
+        print_row(name, small.seconds, full.seconds, f"{time_ratio:.1f}", round(small.peak_mb), round(full.peak_mb))
 
 
-def checkpoints(bench: Bench) -> None:
-    """The bids are read ten times over under new names, so that a run holds several checkpoints."""
-    head("Query", "No checkpoints, s", "One every second, s", "Cost", "Checkpoints")
-    with tempfile.TemporaryDirectory() as long:
-        (Path(long) / "bid").mkdir()
-        with closing(duckdb.connect()) as db:
-            for lap in range(10):
-                later = f"(dateTime + INTERVAL {lap} HOUR)::TIMESTAMP_MS AS dateTime"
-                bids = db.sql(f"SELECT auction, price, {later} FROM '{bench.data}/bid/*.parquet'")
-                bids.write_parquet(f"{long}/bid/{lap}.parquet")
-        often = [*CHECKPOINTED, "--set", "execution.checkpointing.interval=1s"]
+def write_repeated_bids(source: Path, target: Path) -> None:
+    """Writes ten copies of the bid table, each an hour later than the one before."""
+    (target / "bid").mkdir()
+    with closing(duckdb.connect()) as database:
+        for copy in range(10):
+            shifted_time = f"(dateTime + INTERVAL {copy} HOUR)::TIMESTAMP_MS AS dateTime"
+            bids = database.sql(f"SELECT auction, price, {shifted_time} FROM '{source}/bid/*.parquet'")
+            bids.write_parquet(f"{target}/bid/{copy}.parquet")
+
+
+def measure_checkpoint_cost(bench: Bench) -> None:
+    """Measures the throughput lost to a checkpoint every second, on input long enough for several checkpoints."""
+    print_header("Query", "No checkpoints, s", "One every second, s", "Cost", "Checkpoints")
+    every_second = [*CHECKPOINTED, "--set", "execution.checkpointing.interval=1s"]
+    with tempfile.TemporaryDirectory() as data:
+        write_repeated_bids(bench.data, Path(data))
         for name in ("tumble", "q5"):
-            run = partial(bench.run, script(name), BLACKHOLE, data=Path(long))
-            rounds = [(run(STREAMING), run(often)) for _ in range(bench.runs)]
-            without, with_them = (statistics.median(ran.seconds for ran in side) for side in zip(*rounds, strict=True))
-            row(name, without, with_them, f"{1 - without / with_them:.1%}", int(rounds[-1][1].report["checkpoints"]))
+            run = partial(bench.run_sakia, nexmark_job(name), BLACKHOLE, data=Path(data))
+            plain, checkpointed = bench.interleave(partial(run, STREAMING), partial(run, every_second))
+            cost = 1 - plain.seconds / checkpointed.seconds
+            print_row(name, plain.seconds, checkpointed.seconds, f"{cost:.1%}", int(checkpointed.report["checkpoints"]))
 
 
-def memory(bench: Bench) -> None:
-    head("Job", "Seconds", "Peak, MB", "Spilled, MB")
+def measure_memory(bench: Bench) -> None:
+    """Measures peak memory and spilled bytes, with and without a memory limit."""
+    print_header("Job", "Seconds", "Peak, MB", "Spilled, MB")
     limit = ["--memory-limit", "128MB"]
-    jobs = {
-        "q5 to Parquet, a tenth of the events": partial(bench.run, script("q5"), PARQUET, BATCH, bench.small),
-        "q5 to Parquet": partial(bench.run, script("q5"), PARQUET, BATCH),
-        "q18 streaming": partial(bench.run, script("q18"), BLACKHOLE, STREAMING),
-        "q18 streaming under 128MB": partial(bench.run, script("q18"), BLACKHOLE, STREAMING + limit),
-        "q18 to Parquet": partial(bench.run, script("q18"), PARQUET, BATCH),
-        "q18 to Parquet under 128MB": partial(bench.run, script("q18"), PARQUET, BATCH + limit),
+    run_q5 = partial(bench.run_sakia, nexmark_job("q5"))
+    run_q18 = partial(bench.run_sakia, nexmark_job("q18"))
+    variants = {
+        "q5 to Parquet, a tenth of the events": partial(run_q5, PARQUET, BATCH, bench.small_data),
+        "q5 to Parquet": partial(run_q5, PARQUET, BATCH),
+        "q18 streaming": partial(run_q18, BLACKHOLE, STREAMING),
+        "q18 streaming under 128MB": partial(run_q18, BLACKHOLE, STREAMING + limit),
+        "q18 to Parquet": partial(run_q18, PARQUET, BATCH),
+        "q18 to Parquet under 128MB": partial(run_q18, PARQUET, BATCH + limit),
     }
     for millions in (5, 50):
-        job = (NEW_KEYS.format(millions * 1_000_000), FEW_KEPT)
-        jobs[f"{millions} million new keys, `partition_count` 1,000"] = partial(bench.run, job, BLACKHOLE, STREAMING)
-    for name, job_of in jobs.items():
-        ran = typical([job_of() for _ in range(bench.runs)])
-        row(name, ran.seconds, round(ran.peak_mb), round(ran.report["spilled_bytes"] / 2**20))
+        job = Job(UNIQUE_KEYS_TABLE.format(millions * 1_000_000), EVICTING_QUERY)
+        variants[f"{millions} million new keys, `partition_count` 1,000"] = partial(bench.run_sakia, job, BLACKHOLE, STREAMING)
+    for name, run in variants.items():
+        measurement = bench.repeat(run)
+        spilled_mb = measurement.report["spilled_bytes"] / 2**20
+        print_row(name, measurement.seconds, round(measurement.peak_mb), round(spilled_mb))
 
 
-def policy(bench: Bench) -> None:
-    head("Last 10, s", "Last 100, s", "Last 1,000, s", "DuckDB's `OVER`, last 100, s")
-    own = [bench.timer((script("tumble")[0], LAST_BIDS.format(size)), BLACKHOLE, STREAMING) for size in (10, 100, 1000)]
-    row(*bench.race(*own, partial(bench.duckdb, LAST_BIDS_OVER, False)))
+def measure_policy_windows(bench: Bench) -> None:
+    """Times a sliding count window of three sizes, beside the equivalent OVER query on DuckDB."""
+    print_header("Last 10, s", "Last 100, s", "Last 1,000, s", "DuckDB's `OVER`, last 100, s")
+    tables = nexmark_job("tumble").tables
+    jobs = [Job(tables, LAST_BIDS_QUERY.format(size)) for size in (10, 100, 1000)]
+    sakia_timers = [partial(bench.time_sakia, job, BLACKHOLE, STREAMING) for job in jobs]
+    duckdb_timer = partial(bench.time_duckdb, LAST_BIDS_DUCKDB_QUERY, to_parquet=False)
+    print_row(*bench.median_seconds(*sakia_timers, duckdb_timer))
 
 
-def on_workers(bench: Bench) -> None:
-    head("Query", "One process, s", "Two workers, s", "Speed", "Bytes shuffled for each row read")
-    with loopback.workers(bench.sakia) as workers:
+def measure_cluster(bench: Bench) -> None:
+    """Compares one process on two cores with two workers on one core each."""
+    print_header("Query", "One process, s", "Two workers, s", "Speed", "Bytes shuffled for each row read")
+    with loopback.start_workers(bench.sakia) as worker_options:
         for name in ("tumble", "q5", "q8", "q20"):
-            run = partial(bench.run, script(name), BLACKHOLE, cores=CORES[:2])
-            rounds = [(run(CHECKPOINTED), run([*CHECKPOINTED, *workers])) for _ in range(bench.runs)]
-            alone, spread = (typical(list(side)) for side in zip(*rounds, strict=True))
-            shuffled = spread.report["shuffled_bytes"] / spread.report["rows_read"]
-            row(name, alone.seconds, spread.seconds, f"{alone.seconds / spread.seconds:.2f}", f"{shuffled:.1f}")
-        print(f"\nA micro-batch with no rows takes {1000 * loopback.idle_seconds(bench.sakia, workers):.1f} ms.")
+            run = partial(bench.run_sakia, nexmark_job(name), BLACKHOLE, cores=CORES[:2])
+            local, cluster = bench.interleave(partial(run, CHECKPOINTED), partial(run, CHECKPOINTED + worker_options))
+            bytes_per_row = cluster.report["shuffled_bytes"] / cluster.report["rows_read"]
+            print_row(name, local.seconds, cluster.seconds, f"{local.seconds / cluster.seconds:.2f}", f"{bytes_per_row:.1f}")
+        empty_batch_ms = 1000 * loopback.empty_micro_batch_seconds(bench.sakia, worker_options)
+        print(f"\nA micro-batch with no rows takes {empty_batch_ms:.1f} ms.")
 
 
+# The benchmarks, by their names on the command line. Each prints one Markdown table.
 MEASURES: dict[str, Callable[[Bench], None]] = {
-    "streaming": partial(against_peers, to_parquet=False),
-    "batch": partial(against_peers, to_parquet=True),
-    "flink": partial(against_flink, on_a_tenth=False),
-    "flink-small": partial(against_flink, on_a_tenth=True),
-    "latency": window_latency,
-    "start-up": start_up,
-    "cores": cores,
-    "growth": growth,
-    "checkpoints": checkpoints,
-    "memory": memory,
-    "policy": policy,
-    "cluster": on_workers,
+    "streaming": partial(compare_with_peers, to_parquet=False),
+    "batch": partial(compare_with_peers, to_parquet=True),
+    "flink": partial(compare_with_flink, small=False),
+    "flink-small": partial(compare_with_flink, small=True),
+    "latency": measure_latency,
+    "start-up": measure_start_up,
+    "cores": measure_core_scaling,
+    "growth": measure_input_scaling,
+    "checkpoints": measure_checkpoint_cost,
+    "memory": measure_memory,
+    "policy": measure_policy_windows,
+    "cluster": measure_cluster,
 }
 
 
@@ -208,8 +272,15 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.measures) - set(MEASURES):
         parser.error(f"no such measure: {', '.join(sorted(unknown))}")
-    sakia, data, small = (path.resolve() for path in (args.sakia, args.data, args.small))
-    bench = Bench(sakia, data, small, args.runs, args.queries, args.flink, args.chart)
+    bench = Bench(
+        sakia=args.sakia.resolve(),
+        data=args.data.resolve(),
+        small_data=args.small.resolve(),
+        runs=args.runs,
+        queries=args.queries,
+        flink_python=args.flink,
+        chart=args.chart,
+    )
     for measure in args.measures or MEASURES:
         print(f"\n## {measure}")
         MEASURES[measure](bench)

@@ -12,9 +12,9 @@ import sys
 from pyflink.common import Configuration
 from pyflink.table import EnvironmentSettings, TableEnvironment
 
-ADDRESSES = ["rest.address", "rest.bind-address", "jobmanager.bind-host", "taskmanager.bind-host", "taskmanager.host"]
+ADDRESS_SETTINGS = ["rest.address", "rest.bind-address", "jobmanager.bind-host", "taskmanager.bind-host", "taskmanager.host"]
 SETTINGS = {
-    **dict.fromkeys(ADDRESSES, "127.0.0.1"),
+    **dict.fromkeys(ADDRESS_SETTINGS, "127.0.0.1"),
     "parallelism.default": str(len(os.sched_getaffinity(0))),
     "restart-strategy.type": "none",
     "table.local-time-zone": "UTC",
@@ -27,17 +27,19 @@ SETTINGS = {
 }
 
 
-def seconds(script: str) -> float:
+def time_script(script: str) -> float:
+    """Runs a script's statements, and returns the seconds for which the job of the last one ran."""
     settings = Configuration()
     for key, value in SETTINGS.items():
         settings.set_string(key, value)
     flink = TableEnvironment.create(EnvironmentSettings.new_instance().with_configuration(settings).build())
-    *_, job = [flink.execute_sql(statement) for statement in script.split(";")]
-    return float(job.get_job_client().get_job_execution_result().result().get_net_runtime()) / 1000
+    results = [flink.execute_sql(statement) for statement in script.split(";")]
+    job_result = results[-1].get_job_client().get_job_execution_result().result()
+    return float(job_result.get_net_runtime()) / 1000
 
 
 if __name__ == "__main__":
     # State is on the heap, which is Flink's fastest place for it.
     os.environ.setdefault("JVM_ARGS", "-Xmx12g")
     for line in sys.stdin:
-        print(seconds(json.loads(line)), flush=True)
+        print(time_script(json.loads(line)), flush=True)

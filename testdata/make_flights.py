@@ -15,16 +15,16 @@ COLUMNS = {
 }
 
 
-def write(published: Path, out: Path, month: int | None) -> None:
-    """One month sorted by time, or else the whole year in the order in which it is published."""
+def write_tables(published: Path, out: Path, month: int | None) -> None:
+    """Writes one month of both tables sorted by time, or with no month the whole year in its published order."""
     for table, columns in COLUMNS.items():
         (out / table).mkdir(parents=True, exist_ok=True)
         rows = duckdb.read_csv(str(published / f"{table}.csv.gz"), na_values="NA", sample_size=-1)
         if month is None:
             rows.select(columns).write_parquet(str(out / table / "2013.parquet"), row_group_size=20_000)
         else:
-            chosen = rows.filter(f"month = {month}").select(columns).order("ALL")
-            chosen.write_parquet(str(out / table / f"2013-{month:02}.parquet"), compression="zstd")
+            month_rows = rows.filter(f"month = {month}").select(columns).order("ALL")
+            month_rows.write_parquet(str(out / table / f"2013-{month:02}.parquet"), compression="zstd")
 
 
 if __name__ == "__main__":
@@ -33,4 +33,4 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     parser.add_argument("--month", type=int, choices=range(1, 13))
     args = parser.parse_args()
-    write(args.published, args.out, args.month)
+    write_tables(args.published, args.out, args.month)

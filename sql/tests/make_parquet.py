@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Has DuckDB write the Parquet inputs that the cases name, and removes those that none names any more."""
+"""Writes the Parquet inputs of the SQL test cases with DuckDB, and removes the files that no case uses.
+
+A case defines each input by a DuckDB query. The file is named after the CRC-32 of that query.
+"""
 
 import tomllib
 import zlib
@@ -11,13 +14,17 @@ CASES = Path(__file__).resolve().parent
 INPUTS = CASES / "parquet"
 
 
-def queries() -> set[str]:
-    cases = [case for file in CASES.glob("*.toml") for case in tomllib.loads(file.read_text())["case"]]
-    return {query for case in cases for query in case.get("parquet", {}).values()}
+def input_queries() -> set[str]:
+    """The DuckDB query of every Parquet input of every case."""
+    queries: set[str] = set()
+    for file in CASES.glob("*.toml"):
+        for case in tomllib.loads(file.read_text())["case"]:
+            queries.update(case.get("parquet", {}).values())
+    return queries
 
 
 def main() -> None:
-    wanted = {INPUTS / f"{zlib.crc32(query.encode()):08x}.parquet": query for query in queries()}
+    wanted = {INPUTS / f"{zlib.crc32(query.encode()):08x}.parquet": query for query in input_queries()}
     INPUTS.mkdir(exist_ok=True)
     for unused in set(INPUTS.iterdir()) - wanted.keys():
         unused.unlink()

@@ -2,13 +2,13 @@
 
 A seed goes through the modules in this order:
 
-    tables      draws three tables
-    generate    draws a query over them, as a `case.Case` written in the two dialects of `sql`
+    tables      generates three tables
+    generate    generates a query over them, as a `case.Case` written in the two dialects of `sql`
     oracle      computes the right answer in DuckDB, with `policy_model` for policy windows
-    shapes      draws the ways to run the query: mode, parallelism, micro-batch size, resumes
+    run_config  picks the configurations to run the query in: mode, parallelism, micro-batch size, resumes
     files       writes the tables as files
     runner      starts sakia, and `answers` reads what it prints
-    check       judges each run
+    check       compares each run's result with the expected one
     shrink      makes a faulty case smaller, and `fault` saves it as a folder
     summary     counts the results
 

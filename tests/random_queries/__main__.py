@@ -16,7 +16,7 @@ from .summary import Summary
 from .trial import Options, run_trial
 
 
-def binary(text: str) -> Path:
+def existing_file(text: str) -> Path:
     path = Path(text).resolve()
     if not path.is_file():
         raise argparse.ArgumentTypeError(f"there is no file at {path}")
@@ -25,8 +25,8 @@ def binary(text: str) -> Path:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.random_queries", description=__doc__)
-    parser.add_argument("--sakia", type=binary, required=True, metavar="BINARY")
-    parser.add_argument("--previous", type=binary, metavar="BINARY", help="an earlier release, to begin each resumed run")
+    parser.add_argument("--sakia", type=existing_file, required=True, metavar="BINARY")
+    parser.add_argument("--previous", type=existing_file, metavar="BINARY", help="an earlier release, to begin each resumed run")
     parser.add_argument("--seed", type=int, default=0, help="that of the first query; the others count on from it")
     parser.add_argument("--count", type=int, default=200, help="the number of queries")
     parser.add_argument("--jobs", type=int, default=1, help="the number of queries to check at once")

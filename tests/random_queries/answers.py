@@ -1,4 +1,4 @@
-"""Answers as bags of rows, from DuckDB's values or from what sakia prints."""
+"""Query results as multisets of rows, from DuckDB's values or from what sakia prints."""
 
 import json
 from collections import Counter
@@ -18,14 +18,14 @@ OPERATION_LENGTH = len('{"_op":"+I",')
 
 
 class BadChangelog(Exception):
-    pass
+    """sakia printed a retraction that is not valid."""
 
 
 def row_value(row: dict[str, Any] | None) -> tuple[Any, ...] | None:
     return None if row is None else (row["x"], row["y"])
 
 
-# For each type whose values differ between JSON and DuckDB, or cannot be hashed: a form that they share.
+# For each type whose values differ between JSON and DuckDB, or cannot be hashed: a conversion to a form that they share.
 COMPARABLE: dict[Type, Callable[[Any], Any]] = {
     DOUBLE: float,
     DATE: lambda value: date.fromisoformat(value) if isinstance(value, str) else value,
@@ -38,6 +38,7 @@ COMPARABLE: dict[Type, Callable[[Any], Any]] = {
 
 
 def answer_of(values_by_column: Iterable[Sequence[Any]], columns: Sequence[Column]) -> Answer:
+    """Builds a result from the values of each column."""
     converted = []
     for values, column in zip(values_by_column, columns, strict=False):  # An answer with no rows has no values.
         if convert := COMPARABLE.get(column.type):
@@ -47,6 +48,7 @@ def answer_of(values_by_column: Iterable[Sequence[Any]], columns: Sequence[Colum
 
 
 def apply_changelog(printed: str, may_retract: bool) -> PrintedRows:
+    """The rows that remain after applying the inserts and retractions in sakia's JSON output."""
     lines = printed.split("\n")[:-1]
     if not printed.startswith(OPERATION_PREFIX):
         return Counter(lines)
@@ -56,9 +58,9 @@ def apply_changelog(printed: str, may_retract: bool) -> PrintedRows:
         if line[len(OPERATION_PREFIX)] == "+":
             rows[row] += 1
         elif not may_retract:
-            raise BadChangelog(f"{line} takes back a row in batch mode")
+            raise BadChangelog(f"{line} retracts a row in batch mode")
         elif rows[row] == 0:
-            raise BadChangelog(f"{line} takes back a row that is not there")
+            raise BadChangelog(f"{line} retracts a row that is not there")
         else:
             rows[row] -= 1
     return +rows
@@ -72,13 +74,14 @@ def parse(rows: PrintedRows, columns: Sequence[Column]) -> Answer:
 def lines_of(answer: Answer) -> list[str]:
     """One JSON array for each row, sorted."""
 
-    def spell(value: Any) -> Any:
+    def to_json_value(value: Any) -> Any:
         return float(value) if isinstance(value, Decimal) else str(value)
 
-    return sorted(json.dumps(row, default=spell, ensure_ascii=False) for row in answer.elements())
+    return sorted(json.dumps(row, default=to_json_value, ensure_ascii=False) for row in answer.elements())
 
 
 def difference(expected: Answer, actual: Answer) -> str:
+    """Describes the first few missing and extra rows."""
     def first_rows(answer: Answer) -> str:
         return f"{answer.total()} rows " + " ".join(lines_of(answer)[:5])[:600]
 

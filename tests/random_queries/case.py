@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from .sql import OPEN_TIE, Column, Sql
-from .tables import MOST_TINY_ROWS, THRESHOLDS, Table
+from .tables import MAX_TINY_ROWS, THRESHOLDS, Table
 
 
 @dataclass(frozen=True)
@@ -21,16 +21,16 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Pairing:
-    """Two relations whose rows a join or a subquery pairs up. The oracle passes over a case with too many pairs."""
+    """Two relations whose rows a join or a subquery pairs up. The oracle skips a case with too many pairs."""
 
     left: Sql
     right: Sql
     keys: tuple[Comparison, ...] = ()  # Only rows with equal keys are paired.
-    cost: int = 1  # Of each pair
+    cost: int = 1  # The work for each pair, in pairs
 
 
-class Needs(Enum):
-    """What a view needs of a run, to give its whole answer."""
+class Requirement(Enum):
+    """What a view needs of a run, to emit its whole result."""
 
     NOTHING = "nothing"
     END_OF_INPUT = "the end of the input"
@@ -39,16 +39,18 @@ class Needs(Enum):
 
 @dataclass(frozen=True)
 class View:
+    """One operator of the query, as a named SELECT."""
+
     name: str
     body: Sql
     columns: tuple[Column, ...]
     pairings: tuple[Pairing, ...] = ()
-    needs: Needs = Needs.NOTHING
-    versioned: bool = False  # Set on the right side of a temporal join, which DuckDB gives as all its versions
+    needs: Requirement = Requirement.NOTHING
+    versioned: bool = False  # Set on the right side of a temporal join, which in DuckDB holds every version of each row
 
 
 class Nesting(Enum):
-    """How the script spells the views."""
+    """How the script writes the views: as CREATE VIEW statements, in a WITH clause, or inline."""
 
     VIEWS = "views"
     WITH = "with"
@@ -57,6 +59,8 @@ class Nesting(Enum):
 
 @dataclass(frozen=True)
 class Case:
+    """The input tables and the query of one seed."""
+
     tables: tuple[Table, ...]
     views: tuple[View, ...]  # Each reads only earlier ones. The last is the query.
     nesting: Nesting
@@ -72,10 +76,11 @@ class Case:
 
     @property
     def has_late_rows(self) -> bool:
-        return self.has_rows_behind_watermark and not self.needs(Needs.BATCH_MODE)
+        return self.has_rows_behind_watermark and not self.needs(Requirement.BATCH_MODE)
 
     @property
     def has_open_ties(self) -> bool:
+        """Whether the result depends on a tie that only sakia's own rules break. See `OPEN_TIE`."""
         return any(part == OPEN_TIE for part in self.parts())
 
     @property
@@ -94,21 +99,29 @@ class Case:
     def has_rows_behind_watermark(self) -> bool:
         return any(table.watermark_delay == 0 for table in self.tables)
 
-    def needs(self, what: Needs) -> bool:
+    def needs(self, requirement: Requirement) -> bool:
         # In streaming mode, the sessions of such rows depend on how the inputs of the union interleave.
-        if what == Needs.BATCH_MODE and self.has_rows_behind_watermark and self.has_session_over_union:
+        if requirement == Requirement.BATCH_MODE and self.has_rows_behind_watermark and self.has_session_over_union:
             return True
-        return any(view.needs == what for view in self.views)
+        return any(view.needs == requirement for view in self.views)
 
     def parts(self) -> Iterator[Sql]:
+        """Every node of every view's SQL."""
         for view in self.views:
             yield from view.body.walk()
 
+    def size_feature(self) -> str:
+        """The summary's label for the size class of the largest table."""
+        for bound in (MAX_TINY_ROWS + 1, *THRESHOLDS):
+            if self.size < bound:
+                return f"size: under {bound:>6,} rows"
+        return f"size: {THRESHOLDS[-1]:,} rows or more"
+
     def features(self) -> set[str]:
+        """The labels under which the summary counts this case."""
         features = {part.feature for part in self.parts() if part.feature}
         features |= {f"input: {table.format}" for table in self.tables}
-        bound = next((rows for rows in (MOST_TINY_ROWS + 1, *THRESHOLDS) if self.size < rows), None)
-        features.add(f"size: under {bound:>6,} rows" if bound else f"size: {THRESHOLDS[-1]:,} rows or more")
+        features.add(self.size_feature())
         if self.has_late_rows:
             features.add("late rows (against sakia itself)")
         return features

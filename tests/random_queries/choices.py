@@ -8,6 +8,8 @@ T = TypeVar("T")
 
 
 class Choices(Random):
+    """A seeded generator with a few more ways to choose."""
+
     def chance(self, probability: float) -> bool:
         return self.random() < probability
 
@@ -20,4 +22,5 @@ class Choices(Random):
         return [item] if self.chance(probability) else []
 
     def weighted(self, weights: Mapping[T, float]) -> T:
+        """One key, chosen with a probability in proportion to its weight."""
         return self.choices(list(weights), list(weights.values()))[0]

@@ -2,19 +2,19 @@
 
 from .answers import lines_of
 from .check import Outcome
+from .run_config import reference_config
 from .runner import Runner
-from .shapes import reference_shape
 
 
 def save_fault(runner: Runner, outcome: Outcome) -> None:
-    """Adds to the runner's folder, which already holds the inputs."""
+    """Writes the scripts and both results into the runner's folder, which already holds the inputs."""
     case = runner.case
-    runner.prepare(outcome.shape)
-    reference = reference_shape(case)
+    runner.prepare(outcome.config)
+    reference = reference_config(case)
     source = f"sakia in {reference.mode} mode and one partition" if reference else "duckdb.sql"
     contents = {
-        "run.sh": runner.shell_script(outcome.shape),
-        "fault.txt": f"{outcome.verdict.value}, {outcome.shape}\nThe expected answer is that of {source}.\n{outcome.detail}\n",
+        "run.sh": runner.shell_script(outcome.config),
+        "fault.txt": f"{outcome.verdict.value}, {outcome.config}\nThe expected answer is that of {source}.\n{outcome.detail}\n",
         "duckdb.sql": "".join(f"CREATE TABLE {view.name} AS {view.body.duck_text()};\n" for view in case.views),
         "expected.jsonl": "".join(f"{line}\n" for line in lines_of(outcome.expected)),
         "actual.jsonl": "".join(f"{line}\n" for line in lines_of(outcome.actual)),

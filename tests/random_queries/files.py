@@ -22,6 +22,7 @@ CLOSING_TIME = datetime(2100, 1, 1)
 
 
 def definition(table: Table, watched: bool) -> str:
+    """The SQL that declares a table. If `watched`, the table monitors a folder, and a view hides its closing row."""
     columns = [f"{column.name} {'INT' if column.name == 'k' else column.type.value}" for column in table.columns]
     if table.watermark_delay is not None:
         columns.append(f"WATERMARK FOR ts AS ts - INTERVAL '{table.watermark_delay}' SECOND")
@@ -30,8 +31,8 @@ def definition(table: Table, watched: bool) -> str:
         options |= {"csv.null-literal": "~", "csv.header": "false"}
     if watched:
         options["source.monitor-interval"] = "1s"
-    spelt_options = ", ".join(f"'{key}' = '{value}'" for key, value in options.items())
-    declaration = f"({', '.join(columns)})\nWITH ({spelt_options});\n"
+    option_list = ", ".join(f"'{key}' = '{value}'" for key, value in options.items())
+    declaration = f"({', '.join(columns)})\nWITH ({option_list});\n"
     if not watched or table.watermark_delay is None:
         return f"CREATE TABLE {table.name} {declaration}"
     view = f"CREATE VIEW {table.name} AS SELECT * FROM {table.name}_files WHERE ts < TIMESTAMP '{CLOSING_TIME}';\n"
@@ -47,6 +48,7 @@ def closing_path(table: Table) -> str:
 
 
 def csv_field(column: Column) -> str:
+    """DuckDB's expression for a column as a CSV field, with `~` for null."""
     text = f"""'"' || replace({column.name}, '"', '""') || '"'""" if column.type == STRING else f"{column.name}::VARCHAR"
     return f"coalesce({text}, '~')"
 
@@ -93,7 +95,7 @@ def encode(table: Table, duck: duckdb.DuckDBPyConnection) -> list[bytes]:
 def write(path: Path, contents: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(contents)
-    os.utime(path, (1e9, 1e9))  # A watched folder waits for a fresh file to settle.
+    os.utime(path, (1e9, 1e9))  # An old time, because a watched folder waits before it reads a recent file.
 
 
 def write_inputs(folder: Path, table: Table, duck: duckdb.DuckDBPyConnection) -> None:
@@ -102,5 +104,6 @@ def write_inputs(folder: Path, table: Table, duck: duckdb.DuckDBPyConnection) ->
 
 
 def write_closing_row(folder: Path, table: Table, duck: duckdb.DuckDBPyConnection) -> None:
+    """Writes the file whose one row moves a watched table's watermark past every window."""
     row = pa.Table.from_pylist([{"ts": CLOSING_TIME, "_arrival": 0}], table.rows.schema)
     write(folder / closing_path(table), encode(replace(table.with_rows(row), file_starts=(0,)), duck)[0])

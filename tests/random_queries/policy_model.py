@@ -37,6 +37,8 @@ class Row(NamedTuple):
 
 @dataclass
 class Partition:
+    """The rows that the window holds for one key."""
+
     base: int  # The value from which a delta trigger measures
     rows: list[Row] = field(default_factory=list)
     inserts: int = 0
@@ -44,6 +46,8 @@ class Partition:
 
 
 class PolicyWindow:
+    """A row-at-a-time model of one policy window, which records the rows of each firing."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.partitions: OrderedDict[int, Partition] = OrderedDict()  # The least recently inserted into comes first.
@@ -102,14 +106,14 @@ class PolicyWindow:
         if policy.every_delta is not None and row.value - partition.base > policy.every_delta:
             partition.base = row.value
             self.trigger(partition)
-        self.evict_for(row, partition)
+        self.evict_before_insert(row, partition)
         self.insert(row)
         if partition.inserts == policy.size_count:
             partition.full = True
         if policy.every_count is not None and row.key in self.partitions and partition.inserts % policy.every_count == 0:
             self.trigger(partition)
 
-    def evict_for(self, row: Row, partition: Partition) -> None:
+    def evict_before_insert(self, row: Row, partition: Partition) -> None:
         held = len(partition.rows)
         delta = self.policy.size_delta
         if delta is not None:
@@ -129,9 +133,9 @@ def policy_firings(policy_json: str, rows: list[Any]) -> list[list[int]]:
     """For each firing, the arrival positions of its rows. Each of `rows` lists the fields of a `Row`."""
     policy = Policy(**json.loads(policy_json))
     window = PolicyWindow(policy)
-    take = window.slide if policy.slides else window.tumble
+    process_row = window.slide if policy.slides else window.tumble
     for fields in rows:
-        take(Row(*fields))
+        process_row(Row(*fields))
     if policy.partial and not policy.slides:
         window.flush_all()
     return window.firings

@@ -10,7 +10,7 @@ import duckdb
 
 from . import files
 from .case import Case
-from .shapes import Shape
+from .run_config import RunConfig
 
 TIMEOUT_SECONDS = 300
 CHECKPOINTS = "checkpoints"
@@ -18,6 +18,8 @@ CHECKPOINTS = "checkpoints"
 
 @dataclass(frozen=True)
 class Binaries:
+    """The binary under test, and optionally an earlier release whose checkpoints it must restore."""
+
     sakia: Path
     previous: Path | None
 
@@ -31,12 +33,12 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Exit:
+class RunExit:
     """How a run ended."""
 
     status: int | None  # None if it took too long
     message: str
-    printed: str  # By all its starts
+    printed: str  # The stdout of all the run's starts
     start: int  # The number of the last start that was made, from 0
 
 
@@ -45,6 +47,8 @@ def watched_path(path: str) -> Path:
 
 
 class Runner:
+    """Writes a case's inputs into a folder, and runs sakia on them."""
+
     def __init__(self, binaries: Binaries, case: Case, folder: Path, duck: duckdb.DuckDBPyConnection) -> None:
         self.binaries = binaries
         self.case = case
@@ -54,6 +58,7 @@ class Runner:
             files.write_inputs(folder, table, duck)
 
     def new_files(self, start: int, starts: int) -> list[str]:
+        """The input files that arrive before the start with this number, out of `starts` in all."""
         paths = []
         for table in self.case.tables:
             inputs = files.input_paths(table)
@@ -62,28 +67,29 @@ class Runner:
                 paths.append(files.closing_path(table))
         return paths
 
-    def starts(self, shape: Shape) -> list[Start]:
-        options = ["--format", "json", "--set", f"execution.runtime-mode={shape.mode}"]
-        if shape.max_rows:
-            options += ["--set", f"sakia.micro-batch.max-rows={shape.max_rows}"]
-        if shape.memory_limit:
-            options += ["--memory-limit", shape.memory_limit]
-        if not shape.optimized:
+    def starts(self, config: RunConfig) -> list[Start]:
+        """The starts that make up one run: several if the run resumes from checkpoints."""
+        options = ["--format", "json", "--set", f"execution.runtime-mode={config.mode}"]
+        if config.max_rows:
+            options += ["--set", f"sakia.micro-batch.max-rows={config.max_rows}"]
+        if config.memory_limit:
+            options += ["--memory-limit", config.memory_limit]
+        if not config.optimized:
             options += ["--set", "sakia.optimizer.enabled=false"]
-        if shape.resumes:
+        if config.resumes:
             options += ["--checkpoint", CHECKPOINTS, "--once"]
         starts = []
-        for number, parallelism in enumerate(shape.parallelisms):
-            binary = self.binaries.previous if shape.begins_on_previous and number == 0 else self.binaries.sakia
+        for number, parallelism in enumerate(config.parallelisms):
+            binary = self.binaries.previous if config.begins_on_previous and number == 0 else self.binaries.sakia
             command = [str(binary), "run", "job.sql", "--parallelism", str(parallelism), *options]
-            starts.append(Start(command, self.new_files(number, len(shape.parallelisms)) if shape.resumes else []))
+            starts.append(Start(command, self.new_files(number, len(config.parallelisms)) if config.resumes else []))
         return starts
 
-    def prepare(self, shape: Shape) -> None:
+    def prepare(self, config: RunConfig) -> None:
         """Writes the script, and clears what an earlier run has left."""
-        definitions = "".join(files.definition(table, watched=shape.resumes) for table in self.case.tables)
+        definitions = "".join(files.definition(table, watched=config.resumes) for table in self.case.tables)
         (self.folder / "job.sql").write_text(definitions + self.case.statements(), encoding="utf-8")
-        if not shape.resumes:
+        if not config.resumes:
             return
         shutil.rmtree(self.folder / CHECKPOINTS, ignore_errors=True)
         shutil.rmtree(self.folder / files.WATCHED, ignore_errors=True)
@@ -92,10 +98,11 @@ class Runner:
             if table.watermark_delay is not None:
                 files.write_closing_row(self.folder, table, self.duck)
 
-    def run(self, shape: Shape) -> Exit:
-        self.prepare(shape)
+    def run(self, config: RunConfig) -> RunExit:
+        """Runs the case, and stops at the first start that fails."""
+        self.prepare(config)
         printed = ""
-        for number, start in enumerate(self.starts(shape)):
+        for number, start in enumerate(self.starts(config)):
             for path in start.new_files:
                 shutil.copy2(self.folder / path, self.folder / watched_path(path))
             try:
@@ -103,19 +110,19 @@ class Runner:
                     start.command, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_SECONDS
                 )
             except subprocess.TimeoutExpired:
-                return Exit(None, f"no end after {TIMEOUT_SECONDS} seconds", printed, number)
+                return RunExit(None, f"no end after {TIMEOUT_SECONDS} seconds", printed, number)
             printed += done.stdout.decode()
             message = done.stderr.decode(errors="replace")
             if done.returncode != 0 or "panicked" in message:
                 break
-        return Exit(done.returncode, message, printed, number)
+        return RunExit(done.returncode, message, printed, number)
 
-    def shell_script(self, shape: Shape) -> str:
-        """What `run` does, for a shell."""
+    def shell_script(self, config: RunConfig) -> str:
+        """A shell script that does what `run` does."""
         lines = ["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"']
-        if shape.resumes:
+        if config.resumes:
             lines.append(f"rm -rf {CHECKPOINTS} {files.WATCHED}/*/*")
-        for start in self.starts(shape):
+        for start in self.starts(config):
             lines += [f"cp -p {path} {watched_path(path)}" for path in start.new_files]
             lines.append(shlex.join(start.command))
         return "".join(f"{line}\n" for line in lines)

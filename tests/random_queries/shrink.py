@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from .case import Case, Nesting, View
 from .check import Outcome
-from .shapes import Shape
+from .run_config import RunConfig
 from .sql import Column, Sql, read
 from .tables import Table
 
@@ -47,6 +47,7 @@ def without_column(case: Case, column: Column) -> Case | None:
 
 
 def fewer_operators(case: Case) -> Iterator[Case]:
+    """Variants of a case that end at an earlier view, or replace a view with one of its inputs."""
     for end, view in enumerate(case.views[:-1], 1):
         if not view.versioned:
             yield replace(case, views=case.views[:end]).pruned()
@@ -57,6 +58,7 @@ def fewer_operators(case: Case) -> Iterator[Case]:
 
 
 def fewer_rows(case: Case) -> Iterator[Case]:
+    """Variants of a case without a range of one table's rows, longest ranges first."""
     for table in case.tables:
         total = len(table.rows)
         length = total
@@ -67,6 +69,7 @@ def fewer_rows(case: Case) -> Iterator[Case]:
 
 
 def fewer_columns(case: Case) -> Iterator[Case]:
+    """Variants of a case without one column."""
     columns = [column for view in reversed(case.views) for column in view.columns]
     for table in case.tables:
         columns += [column for column in table.columns if column.name != "ts" or table.watermark_delay is None]
@@ -76,6 +79,7 @@ def fewer_columns(case: Case) -> Iterator[Case]:
 
 
 def simpler_text(case: Case) -> Iterator[Case]:
+    """Variants of a case without one list member, or with an expression replaced by one of its operands."""
     for node in dict.fromkeys(case.parts()):
         if node.separator is not None and not node.fixed:
             for index in range(len(node.parts)):
@@ -86,6 +90,7 @@ def simpler_text(case: Case) -> Iterator[Case]:
 
 
 def plainer_script(case: Case) -> Iterator[Case]:
+    """Variants of a case with plain views, JSON input, one file for a table, or no watermark."""
     if case.nesting != Nesting.VIEWS:
         yield replace(case, nesting=Nesting.VIEWS)
     for table in case.tables:
@@ -98,51 +103,55 @@ def plainer_script(case: Case) -> Iterator[Case]:
 
 
 class Shrinker:
-    def __init__(self, case: Case, outcome: Outcome, check: Callable[[Case, Shape], Outcome | None], seconds: float) -> None:
+    """Greedily replaces a faulty case with simpler ones that fail in the same way, until none does or time runs out."""
+
+    def __init__(
+        self, case: Case, outcome: Outcome, check: Callable[[Case, RunConfig], Outcome | None], seconds: float
+    ) -> None:
         self.case = case
         self.outcome = outcome
         self.check = check
         self.deadline = time.monotonic() + seconds
 
-    def accept(self, case: Case, shape: Shape) -> bool:
-        """Goes on from this case and shape, if they fail in the same way."""
+    def accept(self, case: Case, config: RunConfig) -> bool:
+        """Adopts this case and configuration if they fail in the same way, and returns whether they did."""
         if time.monotonic() > self.deadline:
             return False
-        outcome = self.check(case, shape)
+        outcome = self.check(case, config)
         if outcome is None or outcome.verdict != self.outcome.verdict or outcome.reason != self.outcome.reason:
             return False
         self.case = case
         self.outcome = outcome
         return True
 
-    def simplify_shape(self) -> None:
-        simplifications: list[Callable[[Shape], Shape]] = [
-            lambda shape: replace(shape, parallelisms=(1,), begins_on_previous=False),
-            lambda shape: replace(shape, memory_limit=None),
-            lambda shape: replace(shape, max_rows=None),
-            lambda shape: replace(shape, optimized=True),
-            lambda shape: shape if shape.resumes or self.case.has_late_rows else replace(shape, mode="batch"),
+    def simplify_config(self) -> None:
+        simplifications: list[Callable[[RunConfig], RunConfig]] = [
+            lambda config: replace(config, parallelisms=(1,), begins_on_previous=False),
+            lambda config: replace(config, memory_limit=None),
+            lambda config: replace(config, max_rows=None),
+            lambda config: replace(config, optimized=True),
+            lambda config: config if config.resumes or self.case.has_late_rows else replace(config, mode="batch"),
         ]
         for simplify in simplifications:
-            simpler = simplify(self.outcome.shape)
-            if simpler != self.outcome.shape:
+            simpler = simplify(self.outcome.config)
+            if simpler != self.outcome.config:
                 self.accept(self.case, simpler)
 
-    def take_steps(self, steps: Callable[[Case], Iterator[Case]]) -> None:
-        """Tries each step once. Those before one that worked are left for the next round."""
-        candidates = list(steps(self.case))
+    def try_candidates(self, simplify: Callable[[Case], Iterator[Case]]) -> None:
+        """Tries each simpler case once. Candidates before an accepted one are left for the next round."""
+        candidates = list(simplify(self.case))
         index = 0
         while index < len(candidates):
-            if self.accept(candidates[index], self.outcome.shape):
-                candidates = list(steps(self.case))
+            if self.accept(candidates[index], self.outcome.config):
+                candidates = list(simplify(self.case))
             else:
                 index += 1
 
     def shrink(self) -> None:
         while time.monotonic() < self.deadline:
             before = self.outcome
-            self.simplify_shape()
-            for steps in (fewer_operators, fewer_rows, fewer_columns, simpler_text, plainer_script):
-                self.take_steps(steps)
+            self.simplify_config()
+            for simplify in (fewer_operators, fewer_rows, fewer_columns, simpler_text, plainer_script):
+                self.try_candidates(simplify)
             if self.outcome is before:
                 return

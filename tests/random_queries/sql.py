@@ -88,12 +88,13 @@ class Sql:
         return template.format(self.separator.join(members)) if members else ""
 
     def swap(self, old: Sql, new: Sql) -> Sql:
+        """This tree with every occurrence of `old` replaced by `new`."""
         if self == old:
             return new
         return replace(self, parts=tuple(part.swap(old, new) for part in self.parts))
 
     def without(self, removed: set[Column]) -> Sql | None:
-        """This text less the list members that need a removed column, or None if it needs one itself."""
+        """This text without the list members that need a removed column, or None if it needs one itself."""
         if self.uses in removed or self.defines in removed:
             return None
         parts = tuple(rest for part in self.parts if (rest := part.without(removed)))
@@ -103,11 +104,12 @@ class Sql:
 
 
 def sql(template: str, *parts: Sql, duck: str | None = None, type: Type | None = None, feature: str | None = None) -> Sql:
-    """Text that is `template` in both dialects, unless `duck` gives DuckDB another."""
+    """A node whose text is `template` in both dialects, unless `duck` is a different template for DuckDB."""
     return Sql(template, template if duck is None else duck, parts, type, feature)
 
 
 def listing(parts: Iterable[Sql], template: str = "{0}", separator: str = ", ", fixed: bool = False) -> Sql:
+    """A list of parts inside `template`. An empty list omits the template too."""
     return Sql(template, template, tuple(parts), separator=separator, fixed=fixed)
 
 
@@ -121,11 +123,13 @@ def where(optional: Iterable[Sql], required: Iterable[Sql] = ()) -> Sql:
 
 
 def reference(alias: str | None, column: Column) -> Sql:
+    """A reference to a column, qualified by `alias` if there is one."""
     text = f"{alias}.{column.name}" if alias else column.name
     return Sql(text, text, type=column.type, uses=column, feature="nested types" if column.type in NESTED_TYPES else None)
 
 
 def read(name: str) -> Sql:
+    """A reference to a table or view."""
     return Sql(name, name, reads=name)
 
 
@@ -144,5 +148,5 @@ NOTHING = sql("")
 ARRIVAL = sql("", duck="a._arrival")
 
 # Stands for `ARRIVAL` where the rows have no arrival order. Only sakia's own rules break such a tie,
-# so a query that holds this is compared with sakia's answer in one partition.
+# so a query that contains this is compared with sakia's answer in one partition.
 OPEN_TIE = sql("", duck="0 + 0", feature="ties with no arrival order (against sakia itself)")

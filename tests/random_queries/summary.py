@@ -13,7 +13,7 @@ def print_table(title: str, rows: dict[str, Counter[Verdict]]) -> None:
 
 
 class Summary:
-    """Takes trials in the order of their seeds."""
+    """The totals of the trials, which must be added in the order of their seeds."""
 
     def __init__(self) -> None:
         self.queries: Counter[Verdict] = Counter()

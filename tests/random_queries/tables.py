@@ -17,16 +17,16 @@ from .sql import ARRAY, ARRAY_OF_ROWS, BOOLEAN, DATE, DECIMAL, DOUBLE, INT, MAP,
 
 # The numbers of rows at which the engine takes another path.
 THRESHOLDS = (64, 256, 1024, 8192, 32768)
-MOST_TABLE_ROWS = 40_000
-MOST_TINY_ROWS = 40
-# How often the largest table of a case is tiny (0), or lies about a threshold. Large cases cost the most.
+MAX_TABLE_ROWS = 40_000
+MAX_TINY_ROWS = 40
+# How often the largest table of a case is tiny (0), or is near a threshold. Large cases cost the most.
 SCALE_WEIGHTS = {0: 53, 64: 16, 256: 13, 1024: 10, 8192: 5, 32768: 3}
 
 COLUMN_TYPES = {
     "id": INT, "k": INT, "n": INT, "d": DECIMAL, "f": DOUBLE, "s": STRING, "b": BOOLEAN, "dt": DATE, "ts": TIMESTAMP,
     "r": ROW, "xs": ARRAY, "m": MAP, "rs": ARRAY_OF_ROWS,
 }  # fmt: skip
-TEXTS = [
+STRINGS = [
     "a", "b", "", "ab", "A", " a ", "NULL", 'x,"y"', "é", "日本語", "7", "12", "twelve bytes", "twelve bytes!",
     "a long text that ends in 1", "a long text that ends in 2", "🙂 ñ" * 30,
 ]  # fmt: skip
@@ -39,7 +39,7 @@ class Table:
     """A table and how it is stored.
 
     Besides the columns, `rows` has `_arrival`, the row's position in the input, and `_retraction`, the position
-    at which a changelog takes the row back. A position that has both a retraction and an arrival is an update.
+    at which a changelog retracts the row. A position that has both a retraction and an arrival is an update.
     """
 
     name: str
@@ -60,10 +60,11 @@ class Table:
 
     @property
     def appends(self) -> bool:
+        """Whether the table is append-only."""
         return self.format != "debezium-json"
 
     def live_rows(self) -> pa.Table:
-        """The rows that are never taken back."""
+        """The rows that are never retracted."""
         return self.rows if self.appends else self.rows.filter(self.rows["_retraction"].is_null())
 
 
@@ -75,12 +76,13 @@ class ColumnMaker:
         self.numbers = np.random.RandomState(random.getrandbits(32))
         self.size = size
         self.null_share = random.choice([0, 0.1, 0.1, 0.3])
-        self.spread = random.choice([1, 2, 4, 4, 8, 8] if size <= MOST_TINY_ROWS else [1, 5, 50, 1000, 5000])
-        self.texts = random.sample(TEXTS, random.choice([2, 4, len(TEXTS)]))
+        self.spread = random.choice([1, 2, 4, 4, 8, 8] if size <= MAX_TINY_ROWS else [1, 5, 50, 1000, 5000])
+        self.string_pool = random.sample(STRINGS, random.choice([2, 4, len(STRINGS)]))
         if self.spread == 1 and random.chance(0.5):
             self.null_share = 0  # Every row has the same key.
 
     def flags(self, share: float, count: int) -> np.ndarray:
+        """Booleans, of which about `share` are true."""
         return self.numbers.random_sample(count) < share
 
     def nulls(self, count: int) -> pa.Array:
@@ -105,7 +107,7 @@ class ColumnMaker:
         return self.with_nulls(exact.cast(pa.decimal128(10, 2)))
 
     def strings(self, count: int) -> pa.Array:
-        values = pa.array(self.texts).take(self.numbers.randint(0, len(self.texts), count))
+        values = pa.array(self.string_pool).take(self.numbers.randint(0, len(self.string_pool), count))
         if self.spread >= 50:
             values = pc.binary_join_element_wise(values, pa.array(self.keys(count)).cast(pa.string()), "")
         return self.with_nulls(values)
@@ -150,7 +152,7 @@ class ColumnMaker:
             "ts": self.times(epoch, disorder),
         }
 
-    def appends(self, columns: dict[str, pa.Array]) -> pa.Table:
+    def append_only_rows(self, columns: dict[str, pa.Array]) -> pa.Table:
         """The rows in order, a tenth of them repeating the row before."""
         positions = np.arange(self.size)
         originals = np.maximum.accumulate(np.where(self.flags(0.1, self.size), 0, positions))
@@ -161,27 +163,27 @@ class ColumnMaker:
     def changelog(self, columns: dict[str, pa.Array]) -> pa.Table:
         """The rows in order, with updates and deletes of earlier ones."""
         positions = np.arange(self.size)
-        victims = (positions * self.numbers.random_sample(self.size)).astype(np.int64)
+        retracted_rows = (positions * self.numbers.random_sample(self.size)).astype(np.int64)
         retracting = self.flags(0.45, self.size) & (positions > 0)
         retractions = np.zeros(self.size, np.int64)
-        np.maximum.at(retractions, victims[retracting], positions[retracting])
+        np.maximum.at(retractions, retracted_rows[retracting], positions[retracting])
         updated = {}
         for name, values in columns.items():
             unchanged = retracting & self.flags(0.6, self.size)
-            updated[name] = values.take(np.where(unchanged, victims, positions))
+            updated[name] = values.take(np.where(unchanged, retracted_rows, positions))
         updated["_arrival"] = pa.array(positions)
         updated["_retraction"] = pa.array(retractions, mask=retractions == 0)
         deleting = retracting & self.flags(0.4, self.size)
         return pa.table(updated).filter(pa.array(~deleting))
 
 
-def size_about(random: Choices, threshold: int) -> int:
-    """A number of rows at the threshold, or on either side of it. The threshold 0 gives a tiny one."""
+def size_near(random: Choices, threshold: int) -> int:
+    """A number of rows at the threshold, or on either side of it. The threshold 0 stands for a tiny table."""
     if threshold == 0:
-        return random.choice([0, 1, 3, 6, 10, 10, 16, 16, 25, 25, MOST_TINY_ROWS, MOST_TINY_ROWS])
+        return random.choice([0, 1, 3, 6, 10, 10, 16, 16, 25, 25, MAX_TINY_ROWS, MAX_TINY_ROWS])
     if random.chance(0.4):
         return threshold + random.choice([-1, 0, 1])
-    return random.randint(threshold * 25 // 32, min(threshold * 2, MOST_TABLE_ROWS))
+    return random.randint(threshold * 25 // 32, min(threshold * 2, MAX_TABLE_ROWS))
 
 
 def random_file_starts(random: Choices, size: int) -> tuple[int, ...]:
@@ -199,6 +201,7 @@ def random_file_starts(random: Choices, size: int) -> tuple[int, ...]:
 
 
 def random_table(random: Choices, name: str, size: int, epoch: datetime, timed: bool, late: bool) -> Table:
+    """A table of `size` positions. If `timed`, it has a watermark. If `late`, a watermark that it has allows no delay."""
     format = random.weighted({"parquet": 4, "csv": 1.5, "json": 2, "debezium-json": 0 if timed else 4})
     appends = format != "debezium-json"
     nested = format != "csv" and random.chance(0.4)
@@ -211,7 +214,7 @@ def random_table(random: Choices, name: str, size: int, epoch: datetime, timed: 
         values = maker.scalar_columns(epoch, disorder)
         if nested:
             values |= maker.nested_columns()
-        return maker.appends(values) if appends else maker.changelog(values)
+        return maker.append_only_rows(values) if appends else maker.changelog(values)
 
     delay = None
     if appends and (timed or random.chance(0.5)):
@@ -235,7 +238,7 @@ def random_tables(random: Choices) -> tuple[Table, ...]:
     late = random.chance(0.08)
     scales = [other for other in SCALE_WEIGHTS if other <= scale]
     return (
-        random_table(random, "t1", size_about(random, scale), epoch, timed=True, late=late),
-        random_table(random, "t2", size_about(random, random.choice(scales[-2:])), epoch, timed=False, late=late),
-        random_table(random, "t3", size_about(random, random.choice(scales)), epoch, timed=False, late=late),
+        random_table(random, "t1", size_near(random, scale), epoch, timed=True, late=late),
+        random_table(random, "t2", size_near(random, random.choice(scales[-2:])), epoch, timed=False, late=late),
+        random_table(random, "t3", size_near(random, random.choice(scales)), epoch, timed=False, late=late),
     )

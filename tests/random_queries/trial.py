@@ -12,8 +12,8 @@ from .choices import Choices
 from .fault import save_fault
 from .generate import random_case
 from .oracle import Expected, Oracle
+from .run_config import RunConfig, random_configs
 from .runner import Binaries, Runner
-from .shapes import Shape, random_shapes
 from .shrink import Shrinker
 from .tables import Table, random_tables
 
@@ -27,13 +27,17 @@ class Options:
 
 @dataclass(frozen=True)
 class Run:
-    kind: str  # Of its shape
+    """What the summary needs to know of one run."""
+
+    kind: str  # See `RunConfig.kind`.
     verdict: Verdict
     reason: str
 
 
 @dataclass(frozen=True)
 class Trial:
+    """The results of all runs of one seed."""
+
     seed: int
     features: set[str]
     runs: list[Run]
@@ -41,24 +45,27 @@ class Trial:
 
     @property
     def verdict(self) -> Verdict:
-        """That of the fault, if there is one. A query is refused if no optimized run takes it."""
+        """The verdict of the fault, if there is one. A query is refused if no optimized run accepts it."""
         verdicts = {run.verdict for run in self.runs if run.verdict != Verdict.RIGHT or run.kind != "unoptimized"}
         return next(verdict for verdict in (Verdict.WRONG, Verdict.FAILED, Verdict.RIGHT, Verdict.REFUSED) if verdict in verdicts)
 
 
 @dataclass(frozen=True)
-class Question:
+class SolvedCase:
+    """A case with its expected result."""
+
     case: Case
     expected: Expected
 
 
 @cache
 def process_oracle() -> Oracle:
+    """The one oracle of this worker process."""
     return Oracle()
 
 
 def without_most_unused_columns(random: Choices, case: Case) -> Case:
-    """Columns that the query does not read cost time to write, and test little."""
+    """Drops most table columns that the query does not read, as they cost time to write and test little."""
     used = {part.uses for part in case.parts()}
     tables: list[Table] = []
     for table in case.tables:
@@ -67,26 +74,27 @@ def without_most_unused_columns(random: Choices, case: Case) -> Case:
     return replace(case, tables=tuple(tables))
 
 
-def draw(random: Choices, oracle: Oracle) -> Question:
-    """A case that DuckDB can answer. Most of those whose answer is empty are passed over."""
+def random_solved_case(random: Choices, oracle: Oracle) -> SolvedCase:
+    """A case that DuckDB can answer. Most of those whose answer is empty are skipped."""
     tables = random_tables(random)
     while True:
         case = random_case(random, tables)
         expected = oracle.expected(case)
         if expected and (expected.answer or random.chance(0.25)):
-            return Question(without_most_unused_columns(random, case), expected)
+            return SolvedCase(without_most_unused_columns(random, case), expected)
 
 
 def report_fault(options: Options, seed: int, case: Case, outcome: Outcome) -> str:
     """Shrinks and saves a fault, and describes it."""
     oracle = process_oracle()
 
-    def check(smaller: Case, shape: Shape) -> Outcome | None:
+    def check(smaller: Case, config: RunConfig) -> Outcome | None:
         expected = oracle.expected(smaller, bound_pairs=False)
         if expected is None:
             return None
         with TemporaryDirectory() as scratch:
-            return Checker(Runner(options.binaries, smaller, Path(scratch), oracle.duck), oracle, expected).check(shape)
+            runner = Runner(options.binaries, smaller, Path(scratch), oracle.duck)
+            return Checker(runner, oracle, expected).check(config)
 
     shrinker = Shrinker(case, outcome, check, options.shrink_seconds)
     shrinker.shrink()
@@ -95,20 +103,22 @@ def report_fault(options: Options, seed: int, case: Case, outcome: Outcome) -> s
     shutil.rmtree(folder, ignore_errors=True)
     save_fault(Runner(options.binaries, shrinker.case, folder, oracle.duck), outcome)
     detail = "".join(f"\n    {line[:300]}" for line in outcome.detail.splitlines()[:6])
-    return f"seed {seed}: {outcome.verdict.value} ({outcome.shape.kind}), saved in {folder}{detail}"
+    return f"seed {seed}: {outcome.verdict.value} ({outcome.config.kind}), saved in {folder}{detail}"
 
 
 def run_trial(options: Options, seed: int) -> Trial:
+    """Generates the case of a seed, and checks it in each configuration until one has a fault."""
     oracle = process_oracle()
     random = Choices(seed)
-    question = draw(random, oracle)
-    case = question.case
+    solved = random_solved_case(random, oracle)
+    case = solved.case
     runs = []
     with TemporaryDirectory() as scratch:
-        checker = Checker(Runner(options.binaries, case, Path(scratch), oracle.duck), oracle, question.expected)
-        for shape in random_shapes(random, case, question.expected.all_pairs_are_few):
-            outcome = checker.check(replace(shape, begins_on_previous=shape.resumes and options.binaries.previous is not None))
-            runs.append(Run(outcome.shape.kind, outcome.verdict, outcome.reason))
+        checker = Checker(Runner(options.binaries, case, Path(scratch), oracle.duck), oracle, solved.expected)
+        for config in random_configs(random, case, solved.expected.all_pairs_are_few):
+            begins_on_previous = config.resumes and options.binaries.previous is not None
+            outcome = checker.check(replace(config, begins_on_previous=begins_on_previous))
+            runs.append(Run(outcome.config.kind, outcome.verdict, outcome.reason))
             if outcome.is_fault:
                 return Trial(seed, case.features(), runs, report_fault(options, seed, case, outcome))
     return Trial(seed, case.features(), runs)

@@ -1,4 +1,4 @@
-"""Draws a query of one to four levels of operators.
+"""Generates a query of one to four levels of operators.
 
 An operator is a function that asks the `builder.Builder` for its inputs and adds one view. To add an operator, write
 such a function and list it in `OPERATORS`. To add a scalar function, list it in `functions`.

@@ -6,7 +6,7 @@ from .builder import Builder
 
 
 def aggregate(builder: Builder, scope: list[Sql], arrival: Sql | None = None, over: Sql = NOTHING) -> Sql:
-    """A call with a scalar result. It may depend on the order of the rows only if `arrival` gives one."""
+    """A call with a scalar result. It may depend on the order of the rows only if `arrival` defines one."""
     random = builder.random
     if random.chance(0.05) and (guard := guards.random_guard(random, scope)):
         function = random.choice(["MIN", "MAX", "COUNT"])
@@ -45,13 +45,14 @@ def aggregate(builder: Builder, scope: list[Sql], arrival: Sql | None = None, ov
 
 
 def ordered_aggregate(builder: Builder, function: str, argument: Sql, clauses: Sql, arrival: Sql) -> Sql:
+    """A call of FIRST_VALUE, LAST_VALUE or LISTAGG, which DuckDB must be told to order by `arrival`."""
     template = f"{function}({{0}}){{1}}"
     duck = {
         "FIRST_VALUE": "arg_min({0}, {2}){1}",
         "LAST_VALUE": "arg_max({0}, {2}){1}",
         "LISTAGG": "string_agg({0}, ',' ORDER BY {2}){1}",
     }[function]
-    if function == "LISTAGG" and not builder.tiny:  # A later join would copy the long text many times.
+    if function == "LISTAGG" and not builder.tiny:  # A later join would copy the long string many times.
         template = f"MD5({template})"
         duck = f"MD5({duck})"
     feature = "aggregate in arrival order"

@@ -1,4 +1,4 @@
-"""The state of a query that is being drawn."""
+"""The state of a query that is being generated."""
 
 from __future__ import annotations
 
@@ -6,18 +6,20 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from ..case import Needs, Pairing, View
+from ..case import Pairing, Requirement, View
 from ..choices import Choices
 from ..sql import ARRIVAL, OPEN_TIE, Column, Sql, read, scalars
-from ..tables import MOST_TINY_ROWS, Table
-from .relation import Output, Relation, Window
+from ..tables import MAX_TINY_ROWS, Table
+from .relation import Relation, SelectList, Window
 
 # Adds a view whose inputs have at most the given number of levels of operators.
 Operator = Callable[["Builder", int], Relation]
 
 
 @dataclass(frozen=True)
-class Made:
+class BuiltRelation:
+    """The output of an operator, kept so that a later operator can read it again."""
+
     depth: int
     relation: Relation
 
@@ -37,36 +39,37 @@ class Builder:
         self.operators = operators
         self.tables = [table_relation(table) for table in tables]
         self.size = max(table.size for table in tables)
-        self.tiny = self.size <= MOST_TINY_ROWS
+        self.tiny = self.size <= MAX_TINY_ROWS
         self.large = self.size > 600  # Pairing all the rows of two tables would cost too much.
         self.allows_open_ties = random.chance(0.12)
         self.fresh_names = (f"c{number}" for number in count(1))
         self.views: list[View] = []
-        self.made: list[Made] = []
+        self.built: list[BuiltRelation] = []
 
     def relation(self, depth: int) -> Relation:
+        """A table, an earlier view or a new one, with at most `depth` levels of operators."""
         if depth <= 0:
             return self.random.choice(self.tables)
-        reusable = [made.relation for made in self.made if made.depth <= depth]
+        reusable = [built.relation for built in self.built if built.depth <= depth]
         if reusable and self.random.chance(0.2):
             return reusable[-1]
         operator = self.random.weighted(self.operators)
         relation = operator(self, depth - 1)
-        self.made.append(Made(depth, relation))
+        self.built.append(BuiltRelation(depth, relation))
         return relation
 
     def relation_that(self, depth: int, fits: Callable[[Relation], bool]) -> Relation:
-        """Draws relations until one fits, and less deep ones if few do. The first table must fit."""
+        """Generates relations until one fits, lowering the depth now and then. The first table must fit."""
         while True:
-            made_before = len(self.made)
+            built_before = len(self.built)
             relation = self.relation(depth)
             if fits(relation):
                 return relation
-            del self.made[made_before:]
+            del self.built[built_before:]
             if self.random.chance(0.15):
                 depth -= 1
 
-    def timed(self, depth: int) -> Relation:
+    def timed_relation(self, depth: int) -> Relation:
         """An appending relation with an event time."""
         return self.relation_that(depth, lambda relation: relation.appends and relation.time is not None)
 
@@ -77,7 +80,7 @@ class Builder:
         return OPEN_TIE if self.allows_open_ties else None
 
     def row_order(self, data: Relation, within_windows: bool) -> Sql | None:
-        """The same for an aggregate that takes its rows in order. After some steps the manual promises no order."""
+        """Like `arrival`, for an order-sensitive aggregate. After some operators the manual promises no order."""
         if data.sorted_by_key:
             return OPEN_TIE if self.allows_open_ties else None
         arrival = self.arrival(data, within_windows)
@@ -92,8 +95,8 @@ class Builder:
             chosen += [value for value in scope if value.column_name == "id" and value not in chosen]
         return chosen
 
-    def output(self, values: Iterable[Sql] = ()) -> Output:
-        return Output(self.fresh_names, values)
+    def output(self, values: Iterable[Sql] = ()) -> SelectList:
+        return SelectList(self.fresh_names, values)
 
     def next_view_name(self) -> str:
         return f"v{len(self.views) + 1}"
@@ -101,7 +104,7 @@ class Builder:
     def view(
         self,
         body: Sql,
-        output: Output,
+        output: SelectList,
         *,
         appends: bool,
         time: Column | None = None,
@@ -109,8 +112,9 @@ class Builder:
         sorted_by_key: bool = False,
         window: Window | None = None,
         pairings: Iterable[Pairing] = (),
-        needs: Needs = Needs.NOTHING,
+        needs: Requirement = Requirement.NOTHING,
     ) -> Relation:
+        """Adds a view to the query, and returns it as a relation. `Relation` and `View` explain the arguments."""
         view = View(self.next_view_name(), body, tuple(output.columns.values()), tuple(pairings), needs)
         self.views.append(view)
         return Relation(read(view.name), view.columns, appends, time, ordered, window, sorted_by_key=sorted_by_key)

@@ -62,6 +62,7 @@ def nested_value(random: Choices, scope: list[Sql], type: Type, depth: int) -> S
 
 
 def condition(random: Choices, scope: list[Sql], depth: int = 1) -> Sql:
+    """A boolean expression."""
     if random.chance(0.02):
         return sql(random.choice(["(1 = 0)", "(1 = 1)", "(1 = NULLIF(1, 1))"]), type=BOOLEAN, feature="constant condition")
     if random.chance(0.08) and (guard := guards.random_guard(random, scope)):
@@ -123,5 +124,6 @@ def nested_keys(random: Choices, scope: list[Sql]) -> list[Sql]:
 
 
 def order(random: Choices, values: Iterable[Sql]) -> Sql:
+    """An ORDER BY list of the values, each with a random direction."""
     directions = ["", "", " DESC", " DESC", " NULLS LAST", " DESC NULLS FIRST"]
     return listing((sql("{0}" + random.choice(directions), key) for key in values), fixed=True)

@@ -9,6 +9,8 @@ ANY = None  # In a signature: one scalar type, the same wherever it stands
 
 @dataclass(frozen=True)
 class Function:
+    """A function's signature, and its SQL with `{n}` for the nth argument."""
+
     result: Type | None
     arguments: tuple[Type | None, ...]
     sakia: str

@@ -13,6 +13,7 @@ GROUPING_SETS = ["ROLLUP ({0})", "CUBE ({0})", "GROUPING SETS (({0}), ())", "GRO
 
 
 def group(builder: Builder, depth: int) -> Relation:
+    """GROUP BY, sometimes with windows, grouping sets or HAVING."""
     random = builder.random
     data = maybe_windowed(builder, depth, 0.4)
     scope = data.scope("a")
@@ -40,7 +41,7 @@ def group(builder: Builder, depth: int) -> Relation:
     required_having = []
     if has_sets:
         grouping = sql(random.choice(GROUPING_SETS), grouping, own_keys[0], feature="grouping sets")
-        # As in Flink, and unlike in DuckDB, the empty grouping set gives no row for empty input.
+        # As in Flink, and unlike in DuckDB, the empty grouping set emits no row for empty input.
         required_having.append(sql("", duck="COUNT(*) > 0"))
         if random.chance(0.4):
             output.add(sql("GROUPING({0})", sql("{0}", own_keys[-1]), type=INT))

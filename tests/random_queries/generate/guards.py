@@ -1,6 +1,6 @@
 """Expressions that would fail on some rows, behind a test that rules those rows out.
 
-sakia must never compute the expression for such a row. DuckDB makes no such promise, so its spelling gives null there.
+sakia must never compute the expression for such a row. DuckDB makes no such promise, so its version returns null there.
 The parts of a guard have no `Sql.type`, which keeps the shrinker from taking the expression out from behind its test.
 """
 
@@ -12,6 +12,8 @@ from ..sql import BOOLEAN, INT, STRING, Sql, sql
 
 @dataclass(frozen=True)
 class Guard:
+    """An expression that can fail, and the conditions that tell where it cannot."""
+
     safe: Sql  # True where `value` can be computed. Where it is null, `value` is null too.
     unsafe: Sql  # The negation of `safe`
     value: Sql  # An integer
@@ -20,9 +22,9 @@ class Guard:
 def random_guard(random: Choices, scope: list[Sql]) -> Guard | None:
     """A guarded division or cast, unless the scope has no column for one."""
     integers = [column for column in scope if column.type == INT]
-    texts = [column for column in scope if column.type == STRING]
-    if texts and (not integers or random.chance(0.3)):
-        return cast_guard(random.choice(texts))
+    strings = [column for column in scope if column.type == STRING]
+    if strings and (not integers or random.chance(0.3)):
+        return cast_guard(random.choice(strings))
     if not integers:
         return None
     dividend = random.choice([*integers, sql("100")])

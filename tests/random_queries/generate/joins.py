@@ -5,11 +5,11 @@ from ..sql import NOTHING, TIMESTAMP, conjunction, listing, read, reference, sql
 from .aggregates import aggregate
 from .builder import Builder
 from .expressions import conditions, value
-from .matching import Form, random_match, random_sides
-from .relation import Output, Relation
+from .matching import JoinForm, random_match, random_sides
+from .relation import Relation, SelectList
 
 
-def add_window_bounds(output: Output, left: Relation, right: Relation, kind: str) -> None:
+def add_window_bounds(output: SelectList, left: Relation, right: Relation, kind: str) -> None:
     """Selects the bounds of a window join from a side that is never padded with nulls."""
     for a, b in zip(left.bounds("a"), right.bounds("b"), strict=True):
         if kind == "FULL":
@@ -19,8 +19,9 @@ def add_window_bounds(output: Output, left: Relation, right: Relation, kind: str
 
 
 def join(builder: Builder, depth: int) -> Relation:
+    """A regular, interval or window join."""
     random = builder.random
-    sides = random_sides(builder, depth, random.weighted({Form.REGULAR: 5, Form.INTERVAL: 2, Form.WINDOW: 2}))
+    sides = random_sides(builder, depth, random.weighted({JoinForm.REGULAR: 5, JoinForm.INTERVAL: 2, JoinForm.WINDOW: 2}))
     left = sides.left
     right = sides.right
     kind = random.choice(["INNER", "INNER", "INNER", "LEFT", "LEFT", "RIGHT", "FULL", "FULL"])
@@ -28,20 +29,20 @@ def join(builder: Builder, depth: int) -> Relation:
     scope = left.scope("a") + right.scope("b")
 
     times = []
-    if sides.form == Form.INTERVAL and kind != "FULL":
+    if sides.form == JoinForm.INTERVAL and kind != "FULL":
         from_left = kind == "LEFT" or (kind == "INNER" and random.chance(0.5))
         times = left.event_time("a") if from_left else right.event_time("b")
     output = builder.output()
-    if sides.form == Form.WINDOW:
+    if sides.form == JoinForm.WINDOW:
         add_window_bounds(output, left, right, kind)
     for column in times + builder.some_columns(left.scope("a"), 1, 3) + builder.some_columns(right.scope("b"), 1, 3):
         output.add(column)
     if random.chance(0.3):
         output.add(value(random, scope, depth=2))
-    appends = sides.form != Form.REGULAR or (kind == "INNER" and left.appends and right.appends)
+    appends = sides.form != JoinForm.REGULAR or (kind == "INNER" and left.appends and right.appends)
 
     third_side = NOTHING
-    if sides.form == Form.REGULAR and random.chance(0.15):  # An optimizer may reorder three sides.
+    if sides.form == JoinForm.REGULAR and random.chance(0.15):  # An optimizer may reorder three sides.
         third = builder.relation(0)
         total = aggregate(builder, third.scope("c"))
         third_side = sql(" CROSS JOIN (SELECT {0} AS total FROM {1} AS c) AS c", total, third.source, feature="join: three sides")
@@ -62,15 +63,16 @@ def join(builder: Builder, depth: int) -> Relation:
         output,
         appends=appends,
         time=output.column_of(times),
-        window=left.window if sides.form == Form.WINDOW else None,
+        window=left.window if sides.form == JoinForm.WINDOW else None,
         pairings=[sides.pairing(match.equalities)],
     )
 
 
 def temporal_join(builder: Builder, depth: int) -> Relation:
+    """A join with the version of each key that was valid at the left row's event time."""
     random = builder.random
-    left = builder.timed(depth)
-    table = builder.timed(0)
+    left = builder.timed_relation(depth)
+    table = builder.timed_relation(0)
     candidates = [Comparison(a, "=", b) for a in left.scalars("a") for b in table.scalars("b") if a.type == b.type]
     key_names = ("id", "k") if builder.large else ("k", "s", "b")
     key = random.choice([candidate for candidate in candidates if candidate.right.column_name in key_names] or candidates)

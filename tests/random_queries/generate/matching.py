@@ -14,18 +14,20 @@ from .windows import windowed
 NULL_SAFE_EQUALS = "IS NOT DISTINCT FROM"
 
 
-class Form(Enum):
+class JoinForm(Enum):
     REGULAR = "regular"
     INTERVAL = "interval"
     WINDOW = "window"
 
 
 @dataclass(frozen=True)
-class Sides:
+class JoinSides:
+    """The two inputs of a join or a subquery."""
+
     left: Relation
     right: Relation
-    form: Form = Form.REGULAR
-    time_terms: tuple[Sql, ...] = ()  # The terms that give the join its form
+    form: JoinForm = JoinForm.REGULAR
+    time_terms: tuple[Sql, ...] = ()  # The terms that make it an interval or a window join
     time_keys: tuple[Comparison, ...] = ()  # Those of them that are equalities
 
     def pairing(self, equalities: list[Comparison]) -> Pairing:
@@ -33,33 +35,36 @@ class Sides:
 
 
 @dataclass(frozen=True)
-class Match:
+class JoinCondition:
+    """The terms of a join condition, apart from those on time."""
+
     terms: list[Sql]
     equalities: list[Comparison]  # Those of the terms by which a hash join can find a row's partners
 
 
-def random_sides(builder: Builder, depth: int, form: Form) -> Sides:
+def random_sides(builder: Builder, depth: int, form: JoinForm) -> JoinSides:
     random = builder.random
     depths = random.sample([depth, random.randint(0, depth)], 2)
-    if form == Form.REGULAR:
-        return Sides(builder.relation(depths[0]), builder.relation(depths[1]))
-    if form == Form.INTERVAL:
-        left = builder.timed(depths[0])
-        right = builder.timed(depths[1])
-        return Sides(left, right, form, (time_bound(builder, left, right),))
+    if form == JoinForm.REGULAR:
+        return JoinSides(builder.relation(depths[0]), builder.relation(depths[1]))
+    if form == JoinForm.INTERVAL:
+        left = builder.timed_relation(depths[0])
+        right = builder.timed_relation(depths[1])
+        return JoinSides(left, right, form, (time_bound(builder, left, right),))
     left = builder.relation(depths[0])
     if not left.window:
-        left = windowed(builder, builder.timed(depths[0]))
-    same_window = [made.relation for made in builder.made if made.relation.window == left.window]
+        left = windowed(builder, builder.timed_relation(depths[0]))
+    same_window = [built.relation for built in builder.built if built.relation.window == left.window]
     if same_window and random.chance(0.5):
         right = same_window[-1]
     else:
-        right = windowed(builder, builder.timed(depths[1]), left.window)
+        right = windowed(builder, builder.timed_relation(depths[1]), left.window)
     bounds = tuple(Comparison(a, "=", b) for a, b in zip(left.bounds("a"), right.bounds("b"), strict=True))
-    return Sides(left, right, form, tuple(sql("{0} = {1}", bound.left, bound.right) for bound in bounds), bounds)
+    return JoinSides(left, right, form, tuple(sql("{0} = {1}", bound.left, bound.right) for bound in bounds), bounds)
 
 
 def time_bound(builder: Builder, left: Relation, right: Relation) -> Sql:
+    """The condition of an interval join."""
     def shifted(amount: int) -> str:
         return f"{{0}} {'-' if amount < 0 else '+'} {seconds(abs(amount))}"
 
@@ -98,13 +103,14 @@ def equalities(builder: Builder, left: list[Sql], right: list[Sql], count: int) 
 
 
 def term(builder: Builder, comparison: Comparison) -> Sql:
+    """A comparison as SQL, with its operands in random order."""
     operands = [sql("{0}", comparison.left), sql("{0}", comparison.right)]
     builder.random.shuffle(operands)
     feature = "null-safe join" if comparison.operator == NULL_SAFE_EQUALS else None
     return sql(f"({{0}} {comparison.operator} {{1}})", *operands, type=BOOLEAN, feature=feature)
 
 
-def random_match(builder: Builder, left: Relation, right: Relation) -> Match:
+def random_match(builder: Builder, left: Relation, right: Relation) -> JoinCondition:
     random = builder.random
     a = left.scope("a")
     b = right.scope("b")
@@ -117,4 +123,4 @@ def random_match(builder: Builder, left: Relation, right: Relation) -> Match:
         tests = [sql("{0} = {1}", column, guard.value) for column in a + b if column.type == INT]
         test = random.choice(tests) if tests and random.chance(0.4) else guards.value_test(random, guard)
         terms.append(sql("{0} AND {1}", guard.safe, test, feature="guard: join condition"))
-    return Match(terms, equal)
+    return JoinCondition(terms, equal)

@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-from ..case import Needs
+from ..case import Requirement
 from ..sql import INT, Sql, listing, seconds, sql, where
 from .aggregates import aggregate
 from .builder import Builder
@@ -11,7 +11,7 @@ from .relation import Relation
 from .windows import windowed
 
 
-class Extent(Enum):
+class OverExtent(Enum):
     """What a partition holds, which decides the orders, frames and functions that it takes."""
 
     STREAM = "on a stream"
@@ -20,13 +20,14 @@ class Extent(Enum):
 
 
 def over(builder: Builder, depth: int) -> Relation:
+    """One to three OVER calls with the same ordering."""
     random = builder.random
-    extent = random.weighted({Extent.STREAM: 6, Extent.WINDOW: 2, Extent.BATCH: 2})
-    data = builder.relation(depth) if extent == Extent.BATCH else builder.timed(depth)
-    if extent == Extent.WINDOW and not data.window:
+    extent = random.weighted({OverExtent.STREAM: 6, OverExtent.WINDOW: 2, OverExtent.BATCH: 2})
+    data = builder.relation(depth) if extent == OverExtent.BATCH else builder.timed_relation(depth)
+    if extent == OverExtent.WINDOW and not data.window:
         data = windowed(builder, data)
-    bounds = data.bounds("a") if extent == Extent.WINDOW else []
-    times = data.event_time("a") if extent == Extent.STREAM else []
+    bounds = data.bounds("a") if extent == OverExtent.WINDOW else []
+    times = data.event_time("a") if extent == OverExtent.STREAM else []
     scope = list(dict.fromkeys(bounds + times + builder.some_columns(data.scalars("a"), 2, 5)))
 
     by_rows = random.chance(0.5)
@@ -53,20 +54,21 @@ def over(builder: Builder, depth: int) -> Relation:
         appends=data.appends,
         time=output.column_of(times),
         window=data.window if bounds else None,
-        needs=Needs.BATCH_MODE if extent == Extent.BATCH else Needs.NOTHING,
+        needs=Requirement.BATCH_MODE if extent == OverExtent.BATCH else Requirement.NOTHING,
     )
 
 
-def over_call(builder: Builder, scope: list[Sql], window: Sql, by_rows: bool, extent: Extent) -> Sql:
+def over_call(builder: Builder, scope: list[Sql], window: Sql, by_rows: bool, extent: OverExtent) -> Sql:
+    """One call over the partition and ordering in `window`, with a ROWS frame if `by_rows`, or else a RANGE frame."""
     random = builder.random
     if by_rows:
         starts = ["UNBOUNDED PRECEDING", "1 PRECEDING", "3 PRECEDING"]
         ends = ["CURRENT ROW"] * 3 + ["1 PRECEDING"]
         functions = ["ROW_NUMBER()", "LAG({0})", "LAG({0}, 2)", "FIRST_VALUE({0})", "LAST_VALUE({0})"]
-        if extent != Extent.STREAM:
+        if extent != OverExtent.STREAM:
             ends += ["2 FOLLOWING", "UNBOUNDED FOLLOWING"]
             functions += ["LEAD({0})", "NTILE(3)"]
-    elif extent == Extent.STREAM:
+    elif extent == OverExtent.STREAM:
         starts = ["UNBOUNDED PRECEDING", f"{seconds(2)} PRECEDING", f"{seconds(10)} PRECEDING"]
         ends = ["CURRENT ROW"] * 3 + [f"{seconds(1)} PRECEDING"]
         functions = []

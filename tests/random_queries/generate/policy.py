@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, replace
 
-from ..case import Needs
+from ..case import Requirement
 from ..policy_model import Policy
 from ..sql import ARRIVAL, TIMESTAMP, Sql, listing, reference, scalars, seconds, sql, where
 from .aggregates import aggregate
@@ -69,6 +69,7 @@ def arguments(policy: Policy, measured: Sql | None) -> str:
 
 
 def window_function(builder: Builder, data: Relation, policy: Policy, partition_keys: list[Sql], measured: Sql | None) -> Sql:
+    """A call of TUMBLE_BY or SLIDE_BY. DuckDB's version joins the input with the firings of the model."""
     marker = sql("FALSE")
     if policy.size_count is None and policy.size_delta is None:
         marker = condition(builder.random, [reference(None, column) for column in data.columns], depth=0)
@@ -93,7 +94,7 @@ def window_function(builder: Builder, data: Relation, policy: Policy, partition_
 
 
 def policy_window(builder: Builder, depth: int) -> Relation:
-    """The rows of a policy window, their aggregates, or their leaders. `window_id` is never selected, as its values vary."""
+    """The rows of a policy window, their aggregates, or their top two rows. `window_id` is never selected, as its values vary."""
     random = builder.random
     data = builder.relation_that(min(depth, 1), lambda relation: relation.ordered and not relation.window)
     columns = [reference(None, column) for column in data.columns]
@@ -106,7 +107,7 @@ def policy_window(builder: Builder, depth: int) -> Relation:
 
     scope = data.scope("a")
     filter = where(conditions(random, scope, 0.25))
-    form = random.weighted({"aggregates": 6, "rows": 2, "leaders": 1})
+    form = random.weighted({"aggregates": 6, "rows": 2, "top rows": 1})
     if form == "aggregates":
         group_keys = [reference("a", key.uses) for key in partition_keys if key.uses and random.chance(0.8)]
         if random.chance(0.15):
@@ -124,5 +125,5 @@ def policy_window(builder: Builder, depth: int) -> Relation:
         output = builder.output(selected)
         ranks = "SELECT *, ROW_NUMBER() OVER (PARTITION BY a.window_id ORDER BY {3}) AS place FROM {1} AS a{2}"
         body = sql(f"SELECT {{0}} FROM ({ranks}) AS a WHERE place <= 2", output.sql(), source, filter, order(random, selected))
-    needs = Needs.END_OF_INPUT if policy.partial and not policy.slides else Needs.NOTHING
+    needs = Requirement.END_OF_INPUT if policy.partial and not policy.slides else Requirement.NOTHING
     return builder.view(body, output, appends=True, needs=needs)

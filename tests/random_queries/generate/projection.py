@@ -97,10 +97,10 @@ def set_operation(builder: Builder, depth: int) -> Relation:
     random = builder.random
     operation = random.choice(["UNION ALL"] * 3 + ["UNION", "INTERSECT", "INTERSECT ALL", "EXCEPT", "EXCEPT ALL"])
     timed = operation == "UNION ALL" and random.chance(0.5)
-    draw = builder.timed if timed else builder.relation
+    random_input = builder.timed_relation if timed else builder.relation
     depths = random.sample([depth, random.randint(0, depth)], 2)
-    left = draw(depths[0])
-    right = draw(depths[1])
+    left = random_input(depths[0])
+    right = random_input(depths[1])
     times = left.event_time("a") if timed else []
     output = builder.output(times + keys(random, left.scope("a"), 1, 4 if timed else 2) + nested_keys(random, left.scope("a")))
     time = output.column_of(times)

@@ -4,18 +4,20 @@ from ..sql import ARRIVAL, INT, TIMESTAMP, Column, Sql, listing, reference, scal
 from ..tables import THRESHOLDS
 from .builder import Builder
 from .expressions import conditions, keys, order
-from .relation import Output, Relation
+from .relation import Relation, SelectList
 from .windows import maybe_windowed
 
 RANK_TESTS = ["= 1", "<= 1", "<= 2", "<= 3", "< 3", "= 2", "BETWEEN 2 AND 4"]
 
 
-def ranked(data: Relation, output: Output, rank: Column, call: Sql, test: str, filter: list[Sql]) -> Sql:
+def ranked(data: Relation, output: SelectList, rank: Column, call: Sql, test: str, filter: list[Sql]) -> Sql:
+    """The Top-N pattern: a subquery that computes `rank` with `call`, and a WHERE that applies `test` to it."""
     template = f"SELECT {{0}} FROM (SELECT *, {{1}} AS {rank.name} FROM {{2}} AS a) AS a{{3}}"
     return sql(template, output.sql(), call, data.source, where(filter, [sql(f"{rank.name} {test}")]))
 
 
 def top(builder: Builder, depth: int) -> Relation:
+    """A Top-N with ROW_NUMBER, RANK or DENSE_RANK."""
     random = builder.random
     data = maybe_windowed(builder, depth, 0.3)
     bounds = data.bounds("a") if random.chance(0.9) else []
@@ -44,8 +46,9 @@ def top(builder: Builder, depth: int) -> Relation:
 
 
 def deduplicate(builder: Builder, depth: int) -> Relation:
+    """The first or the last row of each key by event time."""
     random = builder.random
-    data = builder.timed(depth)
+    data = builder.timed_relation(depth)
     times = data.event_time("a")
     partition_keys = keys(random, data.scope("a"), 0, 2)
     partition = listing(partition_keys, "PARTITION BY {0} ", fixed=True)

@@ -1,4 +1,4 @@
-"""What an operator reads, and the SELECT list that it gives."""
+"""What an operator reads, and the SELECT list that it outputs."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ class Window:
     """An event-time window. Its lengths are in seconds."""
 
     kind: str
-    size: int  # Of a session, the gap
+    size: int  # For a session, the gap
     step: int
     offset: int
 
@@ -30,12 +30,14 @@ class Relation:
     sorted_by_key: bool = False  # An aggregate such as LISTAGG takes its rows in the order of their keys.
 
     def scope(self, alias: str) -> list[Sql]:
+        """A reference to each column."""
         return [reference(alias, column) for column in self.columns]
 
     def scalars(self, alias: str) -> list[Sql]:
         return scalars(self.scope(alias))
 
     def bounds(self, alias: str) -> list[Sql]:
+        """References to `window_start` and `window_end`, if the relation has windows."""
         if not self.window:
             return []
         return [reference(alias, column) for column in self.columns if column.name in ("window_start", "window_end")]
@@ -45,7 +47,7 @@ class Relation:
         return [reference(alias, self.time)] if self.time else []
 
 
-class Output:
+class SelectList:
     """A SELECT list. A column that passes through keeps its name where it can."""
 
     def __init__(self, fresh_names: Iterator[str], values: Iterable[Sql]) -> None:

@@ -7,15 +7,15 @@ from ..sql import BOOLEAN, INT, Sql, sql, where
 from .builder import Builder
 from .expressions import condition, conditions, keys, literal, value
 from .functions import COMPARISON_OPERATORS
-from .matching import Form, random_match, random_sides
+from .matching import JoinForm, random_match, random_sides
 from .relation import Relation
-from .subquery_bodies import Use, random_body
+from .subquery_bodies import SubqueryUse, random_body
 
 
 def semi_join(builder: Builder, depth: int) -> Relation:
     """A plain EXISTS or IN, which may be bounded by time or by windows as a join is."""
     random = builder.random
-    sides = random_sides(builder, depth, random.weighted({Form.REGULAR: 3, Form.INTERVAL: 2, Form.WINDOW: 2}))
+    sides = random_sides(builder, depth, random.weighted({JoinForm.REGULAR: 3, JoinForm.INTERVAL: 2, JoinForm.WINDOW: 2}))
     left = sides.left
     right = sides.right
     scope = left.scope("a")
@@ -36,13 +36,13 @@ def semi_join(builder: Builder, depth: int) -> Relation:
     output = builder.output(left.bounds("a") + builder.some_columns(scope, 2, 5) + left.event_time("a"))
     filter = where(conditions(random, scope, 0.2), [replace(predicate, feature=f"subquery: {test}")])
     body = sql("SELECT {0} FROM {1} AS a{2}", output.sql(), left.source, filter)
-    takes_back = test == "NOT IN" or (test == "NOT EXISTS" and sides.form == Form.REGULAR)
+    retracts = test == "NOT IN" or (test == "NOT EXISTS" and sides.form == JoinForm.REGULAR)
     return builder.view(
         body,
         output,
-        appends=left.appends and right.appends and not takes_back,
-        time=output.column_of(left.event_time("a")) if sides.form == Form.INTERVAL else None,
-        window=left.window if sides.form == Form.WINDOW else None,
+        appends=left.appends and right.appends and not retracts,
+        time=output.column_of(left.event_time("a")) if sides.form == JoinForm.INTERVAL else None,
+        window=left.window if sides.form == JoinForm.WINDOW else None,
         pairings=[sides.pairing(equalities)],
     )
 
@@ -50,10 +50,10 @@ def semi_join(builder: Builder, depth: int) -> Relation:
 def predicate_subquery(builder: Builder, depth: int) -> Relation:
     """EXISTS, IN, ANY or ALL over any form of subquery."""
     random = builder.random
-    sides = random_sides(builder, depth, Form.REGULAR)
+    sides = random_sides(builder, depth, JoinForm.REGULAR)
     scope = sides.left.scope("a")
     test = random.choice(["EXISTS", "NOT EXISTS", "IN", "NOT IN", "ANY", "ALL"])
-    subquery = random_body(builder, sides, Use.EXISTENCE if "EXISTS" in test else Use.SET)
+    subquery = random_body(builder, sides, SubqueryUse.EXISTENCE if "EXISTS" in test else SubqueryUse.SET)
     feature = f"subquery: {test}"
     if "EXISTS" in test:
         predicate = sql(f"({test} ({{0}}))", subquery.text, feature=feature)
@@ -77,9 +77,9 @@ def predicate_subquery(builder: Builder, depth: int) -> Relation:
 
 def scalar_subquery(builder: Builder, depth: int) -> Relation:
     random = builder.random
-    sides = random_sides(builder, depth, Form.REGULAR)
+    sides = random_sides(builder, depth, JoinForm.REGULAR)
     scope = sides.left.scope("a")
-    subquery = random_body(builder, sides, Use.VALUE)
+    subquery = random_body(builder, sides, SubqueryUse.VALUE)
     result = sql("({0})", subquery.text, type=subquery.type, feature="subquery: scalar")
     if random.chance(0.25):
         result = sql("COALESCE({0}, {1})", result, literal(random, result.type or INT), type=result.type)

@@ -9,10 +9,10 @@ from ..sql import INT, NOTHING, Sql, Type, listing, sql, where
 from .aggregates import aggregate
 from .builder import Builder
 from .expressions import conditions, keys, order, value
-from .matching import Match, Sides, comparisons, equalities, random_match, term
+from .matching import JoinCondition, JoinSides, comparisons, equalities, random_match, term
 
 
-class Use(Enum):
+class SubqueryUse(Enum):
     """What the outer query takes from a subquery."""
 
     EXISTENCE = "whether it has a row"
@@ -27,15 +27,16 @@ class Subquery:
     pairing: Pairing
 
 
-def correlation(builder: Builder, sides: Sides) -> Match:
+def correlation(builder: Builder, sides: JoinSides) -> JoinCondition:
+    """The terms of a subquery's WHERE, which mostly refer to the outer row."""
     random = builder.random
     if random.chance(0.12):
-        return Match(conditions(random, sides.right.scope("b"), 0.5), [])
+        return JoinCondition(conditions(random, sides.right.scope("b"), 0.5), [])
     if random.chance(0.3):
         return random_match(builder, sides.left, sides.right)
     equal = equalities(builder, sides.left.scope("a"), sides.right.scope("b"), random.choice([1, 1, 1, 2]))
     terms = [term(builder, comparison) for comparison in equal]
-    return Match(terms + conditions(random, sides.right.scope("b"), 0.2), equal)
+    return JoinCondition(terms + conditions(random, sides.right.scope("b"), 0.2), equal)
 
 
 def inner_aggregate(builder: Builder, scope: list[Sql]) -> Sql:
@@ -54,32 +55,35 @@ def having(builder: Builder, scope: list[Sql], probability: float) -> Sql:
     return replace(listing(terms, " HAVING {0}"), feature="in a subquery: HAVING")
 
 
-def select(sides: Sides, item: Sql, match: Match, head: str, tail: Sql, feature: str | None) -> Subquery:
+def select(sides: JoinSides, item: Sql, match: JoinCondition, head: str, tail: Sql, feature: str | None) -> Subquery:
     text = sql(f"{head} {{0}} FROM {{1}} AS b{{2}}{{3}}", item, sides.right.source, where(match.terms), tail, feature=feature)
     return Subquery(text, item.type or INT, sides.pairing(match.equalities))
 
 
-def plain(builder: Builder, sides: Sides, use: Use) -> Subquery:
+def plain(builder: Builder, sides: JoinSides, use: SubqueryUse) -> Subquery:
+    """A subquery that selects one column."""
     member = keys(builder.random, sides.right.scope("b"), 1, 1)[0]
     head = "SELECT DISTINCT" if builder.random.chance(0.2) else "SELECT"
     return select(sides, member, correlation(builder, sides), head, NOTHING, None)
 
 
-def total(builder: Builder, sides: Sides, use: Use) -> Subquery:
+def total(builder: Builder, sides: JoinSides, use: SubqueryUse) -> Subquery:
+    """A subquery with an aggregate and no GROUP BY."""
     scope = sides.right.scope("b")
     item = inner_aggregate(builder, scope)
-    tail = having(builder, scope, 0.7 if use == Use.EXISTENCE else 0.25)
+    tail = having(builder, scope, 0.7 if use == SubqueryUse.EXISTENCE else 0.25)
     return select(sides, item, correlation(builder, sides), "SELECT", tail, "in a subquery: aggregate with no key")
 
 
-def grouped(builder: Builder, sides: Sides, use: Use) -> Subquery:
+def grouped(builder: Builder, sides: JoinSides, use: SubqueryUse) -> Subquery:
+    """A subquery with GROUP BY."""
     scope = sides.right.scope("b")
     match = correlation(builder, sides)
     # A column that is equal to an outer value has at most one group.
     fixed_columns = [equality.right for equality in match.equalities]
-    if use == Use.VALUE and not fixed_columns:
+    if use == SubqueryUse.VALUE and not fixed_columns:
         return total(builder, sides, use)
-    if use == Use.VALUE or (fixed_columns and builder.random.chance(0.4)):
+    if use == SubqueryUse.VALUE or (fixed_columns and builder.random.chance(0.4)):
         group_keys = fixed_columns
     else:
         group_keys = keys(builder.random, scope, 1, 2)
@@ -88,19 +92,21 @@ def grouped(builder: Builder, sides: Sides, use: Use) -> Subquery:
     return select(sides, item, match, "SELECT", tail, "in a subquery: GROUP BY")
 
 
-def limited(builder: Builder, sides: Sides, use: Use) -> Subquery:
+def limited(builder: Builder, sides: JoinSides, use: SubqueryUse) -> Subquery:
+    """A subquery with LIMIT."""
     random = builder.random
     member = keys(random, sides.right.scope("b"), 1, 1)[0]
-    count = 1 if use == Use.VALUE else random.choice([0, 1, 1, 1, 2, 3])
+    count = 1 if use == SubqueryUse.VALUE else random.choice([0, 1, 1, 1, 2, 3])
     limit = f" LIMIT {count}{random.choice(['', '', ' OFFSET 1', ' OFFSET 2'])}"
-    if use == Use.EXISTENCE and random.chance(0.7):
+    if use == SubqueryUse.EXISTENCE and random.chance(0.7):
         tail = sql(limit)
     else:
         tail = sql(f" ORDER BY {{0}}{limit}", order(random, [member]))
     return select(sides, member, correlation(builder, sides), "SELECT", tail, "in a subquery: LIMIT")
 
 
-def union(builder: Builder, sides: Sides, use: Use) -> Subquery:
+def union(builder: Builder, sides: JoinSides, use: SubqueryUse) -> Subquery:
+    """A subquery with a set operation."""
     random = builder.random
     first = plain(builder, sides, use)
     member = value(random, sides.right.scalars("b"), first.type)
@@ -110,7 +116,7 @@ def union(builder: Builder, sides: Sides, use: Use) -> Subquery:
     return Subquery(text, first.type, sides.pairing([]))
 
 
-def joined(builder: Builder, sides: Sides, use: Use) -> Subquery:
+def joined(builder: Builder, sides: JoinSides, use: SubqueryUse) -> Subquery:
     """A join with a third relation `c`. The correlation is below the join, in its condition, or above it."""
     random = builder.random
     third = builder.relation(0)
@@ -118,7 +124,7 @@ def joined(builder: Builder, sides: Sides, use: Use) -> Subquery:
     join_keys: list[Comparison] = comparisons(builder, third.scope("c"), sides.right.scope("b"), ["="], 1)
     on = term(builder, join_keys[0]) if join_keys else sql("TRUE")
     correlated = correlation(builder, sides).terms
-    item = inner_aggregate(builder, scope) if use == Use.VALUE else keys(random, scope, 1, 1)[0]
+    item = inner_aggregate(builder, scope) if use == SubqueryUse.VALUE else keys(random, scope, 1, 1)[0]
     place = random.choice(["below", "in", "above"])
     right = sides.right.source
     filter = conditions(random, scope, 0.3)
@@ -134,11 +140,11 @@ def joined(builder: Builder, sides: Sides, use: Use) -> Subquery:
     return Subquery(text, item.type or INT, replace(sides.pairing([]), cost=builder.size))
 
 
-def random_body(builder: Builder, sides: Sides, use: Use) -> Subquery:
-    forms: dict[Callable[[Builder, Sides, Use], Subquery], float] = {total: 4, grouped: 3, limited: 2}
-    if use != Use.VALUE:
+def random_body(builder: Builder, sides: JoinSides, use: SubqueryUse) -> Subquery:
+    forms: dict[Callable[[Builder, JoinSides, SubqueryUse], Subquery], float] = {total: 4, grouped: 3, limited: 2}
+    if use != SubqueryUse.VALUE:
         forms[plain] = 4
-    if use != Use.VALUE and not builder.large:
+    if use != SubqueryUse.VALUE and not builder.large:
         forms[union] = 1.5
     if builder.tiny:
         forms[joined] = 2.5

@@ -73,5 +73,5 @@ def windowed(builder: Builder, data: Relation, window: Window | None = None) -> 
 
 def maybe_windowed(builder: Builder, depth: int, probability: float) -> Relation:
     if builder.random.chance(probability):
-        return windowed(builder, builder.timed(depth))
+        return windowed(builder, builder.timed_relation(depth))
     return builder.relation(depth)
