@@ -1,6 +1,6 @@
-//! Reads the pages of a column chunk, and refuses those whose sizes and counts cannot be true.
+//! Reads the pages of a column chunk, and rejects those whose sizes and counts cannot be true.
 //!
-//! The `parquet` crate allocates whatever a page claims to need, so one damaged byte could ask for gigabytes.
+//! The `parquet` crate allocates whatever a page claims to need, so one corrupt byte could ask for gigabytes.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -13,66 +13,80 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::rle_hybrid::varint;
 use super::thrift;
+use super::varint::read_varint;
 
-/// Some writers get the totals of a chunk wrong, so a page may claim this much whatever the footer says.
+// A page may claim as much as the footer's totals for its chunk. Some writers get those wrong, so a page may always
+// claim this much.
 const ALWAYS_PLAUSIBLE_BYTES: u64 = 64 << 20;
 const ALWAYS_PLAUSIBLE_VALUES: u64 = 1 << 20;
-/// A null of a fixed-length column takes as much memory as a value, and nothing in the file.
+/// A `FIXED_LEN_BYTE_ARRAY` may be this wide even if its chunk is smaller. The width needs a limit because a null
+/// takes as much memory as a value, and no space in the file.
 const ALWAYS_PLAUSIBLE_WIDTH: i64 = 16 << 10;
-/// A page header's type and uncompressed size lie within this many bytes from its start.
-const HEADER_START_BYTES: u64 = 24;
+/// A page header's type and uncompressed size lie within this many bytes of its start.
+const HEADER_PREFIX_BYTES: u64 = 24;
 
-fn implausible(what: &str) -> ParquetError {
-    ParquetError::General(format!("{what} than its column can hold"))
-}
-
+/// Opens a reader on the pages of `chunk` that checks each page before a decoder sees it.
 pub fn open<R: ChunkReader + 'static>(
     chunk: &ColumnChunkMetaData,
     file: Arc<R>,
 ) -> Result<Box<dyn PageReader>> {
+    let min_value_bits = min_plain_value_bits(chunk)?;
+    let max_page_bytes = u64::try_from(chunk.uncompressed_size()).unwrap_or(0).max(ALWAYS_PLAUSIBLE_BYTES);
+    let file = Arc::new(HeaderCheckingFile { file, max_page_bytes });
+    Ok(Box::new(CheckedPageReader {
+        pages: SerializedPageReader::new(file, chunk, 0, None)?,
+        max_page_values: u64::try_from(chunk.num_values()).unwrap_or(0).max(ALWAYS_PLAUSIBLE_VALUES),
+        min_value_bits,
+        max_repetition_level: chunk.column_descr().max_rep_level(),
+        max_definition_level: chunk.column_descr().max_def_level(),
+    }))
+}
+
+/// The fewest bits that a value of `chunk` takes in the `PLAIN` encoding. Fails for an implausible fixed width.
+fn min_plain_value_bits(chunk: &ColumnChunkMetaData) -> Result<u64> {
     let column = chunk.column_descr();
-    let value_bits = match column.physical_type() {
+    Ok(match column.physical_type() {
         Type::FIXED_LEN_BYTE_ARRAY => {
-            let width = i64::from(column.type_length());
-            if width > chunk.uncompressed_size().max(ALWAYS_PLAUSIBLE_WIDTH) {
+            let byte_width = i64::from(column.type_length());
+            if byte_width > chunk.uncompressed_size().max(ALWAYS_PLAUSIBLE_WIDTH) {
                 return Err(implausible("a value has more bytes"));
             }
-            8 * width.max(1).unsigned_abs()
+            8 * byte_width.max(1).unsigned_abs()
         }
         Type::BOOLEAN => 1,
         Type::INT32 | Type::FLOAT | Type::BYTE_ARRAY => 32,
         Type::INT64 | Type::DOUBLE => 64,
         Type::INT96 => 96,
-    };
-    let most_bytes = u64::try_from(chunk.uncompressed_size()).unwrap_or(0).max(ALWAYS_PLAUSIBLE_BYTES);
-    let headers = Arc::new(CheckedHeaders { file, most_bytes });
-    Ok(Box::new(CheckedPages {
-        pages: SerializedPageReader::new(headers, chunk, 0, None)?,
-        most_values: u64::try_from(chunk.num_values()).unwrap_or(0).max(ALWAYS_PLAUSIBLE_VALUES),
-        value_bits,
-        max_levels: [column.max_rep_level(), column.max_def_level()],
-    }))
+    })
 }
 
+/// The error for a size or count that is too large. `claim` starts the sentence.
+fn implausible(claim: &str) -> ParquetError {
+    ParquetError::General(format!("{claim} than its column can hold"))
+}
+
+/// Wraps a file to check each page header before the crate allocates memory to decompress the page.
+///
 /// The crate reads page headers through `get_read`, and page bodies through `get_bytes`.
-struct CheckedHeaders<R> {
+struct HeaderCheckingFile<R> {
     file: Arc<R>,
-    most_bytes: u64,
+    /// The limit on a page's uncompressed size.
+    max_page_bytes: u64,
 }
 
-impl<R: Length> Length for CheckedHeaders<R> {
+impl<R: Length> Length for HeaderCheckingFile<R> {
     fn len(&self) -> u64 {
         self.file.len()
     }
 }
 
-impl<R: ChunkReader> ChunkReader for CheckedHeaders<R> {
-    type T = CheckedPageHeader<R::T>;
+impl<R: ChunkReader> ChunkReader for HeaderCheckingFile<R> {
+    type T = CheckedHeaderReader<R::T>;
 
     fn get_read(&self, start: u64) -> Result<Self::T> {
-        Ok(CheckedPageHeader { start: None, rest: self.file.get_read(start)?, most_bytes: self.most_bytes })
+        let rest = self.file.get_read(start)?;
+        Ok(CheckedHeaderReader { prefix: None, rest, max_page_bytes: self.max_page_bytes })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
@@ -80,81 +94,85 @@ impl<R: ChunkReader> ChunkReader for CheckedHeaders<R> {
     }
 }
 
-/// A page header, which is checked on the first read: the crate also opens readers that it never uses.
-struct CheckedPageHeader<R> {
-    start: Option<io::Cursor<Vec<u8>>>,
+/// Reads a page header, and checks its size field on the first read. The check cannot come earlier, because the crate
+/// also opens readers that it never uses.
+struct CheckedHeaderReader<R> {
+    /// The bytes that the check consumed, which are replayed before `rest`. `None` before the first read.
+    prefix: Option<io::Cursor<Vec<u8>>>,
     rest: R,
-    most_bytes: u64,
+    max_page_bytes: u64,
 }
 
-impl<R: Read> Read for CheckedPageHeader<R> {
+impl<R: Read> Read for CheckedHeaderReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let start = match &mut self.start {
-            Some(start) => start,
-            none => {
-                let mut start = Vec::new();
-                self.rest.by_ref().take(HEADER_START_BYTES).read_to_end(&mut start)?;
-                if thrift::uncompressed_page_size(&start).is_some_and(|size| size > self.most_bytes) {
+        let prefix = match &mut self.prefix {
+            Some(prefix) => prefix,
+            None => {
+                let mut prefix = Vec::new();
+                self.rest.by_ref().take(HEADER_PREFIX_BYTES).read_to_end(&mut prefix)?;
+                if thrift::uncompressed_page_size(&prefix).is_some_and(|size| size > self.max_page_bytes) {
                     return Err(io::Error::other(implausible("a page has more bytes")));
                 }
-                none.insert(io::Cursor::new(start))
+                self.prefix.insert(io::Cursor::new(prefix))
             }
         };
-        start.chain(&mut self.rest).read(buffer)
+        prefix.chain(&mut self.rest).read(buffer)
     }
 }
 
-struct CheckedPages<R: ChunkReader> {
+/// Wraps the crate's page reader to check the value counts of each decompressed page.
+struct CheckedPageReader<R: ChunkReader> {
     pages: SerializedPageReader<R>,
-    most_values: u64,
-    /// The least that one value takes in the plain encoding.
-    value_bits: u64,
-    /// Of repetition and of definition, in the order in which a page holds them.
-    max_levels: [i16; 2],
+    /// The limit on the number of values in a data page.
+    max_page_values: u64,
+    /// The fewest bits that a value takes in the `PLAIN` encoding.
+    min_value_bits: u64,
+    max_repetition_level: i16,
+    max_definition_level: i16,
 }
 
-impl<R: ChunkReader> CheckedPages<R> {
-    fn check(&self, page: &Page) -> Result<()> {
-        let count = u64::from(page.num_values());
+impl<R: ChunkReader> CheckedPageReader<R> {
+    fn check_value_counts(&self, page: &Page) -> Result<()> {
+        let value_count = u64::from(page.num_values());
         if page.is_dictionary_page() {
-            let fits = count.saturating_mul(self.value_bits) <= 8 * page.buffer().len() as u64;
-            return if fits { Ok(()) } else { Err(implausible("a dictionary has more values")) };
-        }
-        let length_runs = match page.encoding() {
-            Encoding::DELTA_LENGTH_BYTE_ARRAY => 1,
-            Encoding::DELTA_BYTE_ARRAY => 2,
-            _ => 0,
-        };
-        let mut most_claimed = count;
-        if length_runs > 0
-            && let Some(mut values) = self.values_of(page)
-        {
-            for _ in 0..length_runs {
-                let Some(run) = DeltaHeader::read(&mut values) else { break };
-                most_claimed = most_claimed.max(run.count);
-                if most_claimed > self.most_values || run.skip_blocks(&mut values).is_none() {
-                    break;
-                }
+            if value_count.saturating_mul(self.min_value_bits) > 8 * page.buffer().len() as u64 {
+                return Err(implausible("a dictionary has more values"));
             }
+        } else if value_count > self.max_page_values || self.claims_too_many_lengths(page) {
+            return Err(implausible("a page has more values"));
         }
-        if most_claimed <= self.most_values { Ok(()) } else { Err(implausible("a page has more values")) }
+        Ok(())
     }
 
-    /// The bytes of a data page that follow its levels.
-    fn values_of<'a>(&self, page: &'a Page) -> Option<&'a [u8]> {
-        let mut bytes = &page.buffer()[..];
+    /// Whether a page of delta-encoded byte arrays claims too many lengths. The lengths are `DELTA_BINARY_PACKED`,
+    /// with a count of their own. Other damage is left for the decoder to report.
+    fn claims_too_many_lengths(&self, page: &Page) -> bool {
+        let length_sequences = match page.encoding() {
+            Encoding::DELTA_LENGTH_BYTE_ARRAY => 1,
+            // The prefix lengths, and then the suffix lengths.
+            Encoding::DELTA_BYTE_ARRAY => 2,
+            _ => return false,
+        };
+        let Some(mut bytes) = self.bytes_after_levels(page) else { return false };
+        for _ in 0..length_sequences {
+            let Some(header) = DeltaHeader::read(&mut bytes) else { break };
+            if header.value_count > self.max_page_values {
+                return true;
+            }
+            if header.skip_values(&mut bytes).is_none() {
+                break;
+            }
+        }
+        false
+    }
+
+    /// The bytes of a data page that follow its repetition and definition levels.
+    fn bytes_after_levels<'a>(&self, page: &'a Page) -> Option<&'a [u8]> {
+        let bytes = &page.buffer()[..];
         match page {
             Page::DataPage { rep_level_encoding, def_level_encoding, num_values, .. } => {
-                let kinds = self.max_levels.into_iter().zip([rep_level_encoding, def_level_encoding]);
-                for (max_level, encoding) in kinds.filter(|(max_level, _)| *max_level > 0) {
-                    let length = if *encoding == Encoding::RLE {
-                        u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?) as usize
-                    } else {
-                        (*num_values as usize * (max_level.ilog2() + 1) as usize).div_ceil(8)
-                    };
-                    bytes = bytes.get(length..)?;
-                }
-                Some(bytes)
+                let bytes = skip_levels(bytes, self.max_repetition_level, *rep_level_encoding, *num_values)?;
+                skip_levels(bytes, self.max_definition_level, *def_level_encoding, *num_values)
             }
             Page::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, .. } => {
                 bytes.get(*rep_levels_byte_len as usize + *def_levels_byte_len as usize..)
@@ -164,42 +182,11 @@ impl<R: ChunkReader> CheckedPages<R> {
     }
 }
 
-/// The start of a run of numbers in the `DELTA_BINARY_PACKED` encoding, such as the lengths of a page's texts.
-struct DeltaHeader {
-    block_values: u64,
-    miniblocks: u64,
-    count: u64,
-}
-
-impl DeltaHeader {
-    fn read(bytes: &mut &[u8]) -> Option<Self> {
-        Some(Self { block_values: varint(bytes)?, miniblocks: varint(bytes)?, count: varint(bytes)? })
-    }
-
-    /// Moves past the first value and the blocks that hold the others.
-    fn skip_blocks(&self, bytes: &mut &[u8]) -> Option<()> {
-        varint(bytes)?;
-        let miniblock_values = self.block_values.checked_div(self.miniblocks).filter(|values| *values > 0)?;
-        let mut left = self.count.saturating_sub(1);
-        while left > 0 {
-            varint(bytes)?;
-            for width in bytes.split_off(..usize::try_from(self.miniblocks).ok()?)? {
-                if left > 0 {
-                    let length = miniblock_values.checked_mul((*width).into())? / 8;
-                    bytes.split_off(..usize::try_from(length).ok()?)?;
-                    left = left.saturating_sub(miniblock_values);
-                }
-            }
-        }
-        Some(())
-    }
-}
-
-impl<R: ChunkReader> PageReader for CheckedPages<R> {
+impl<R: ChunkReader> PageReader for CheckedPageReader<R> {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let page = self.pages.get_next_page()?;
         if let Some(page) = &page {
-            self.check(page)?;
+            self.check_value_counts(page)?;
         }
         Ok(page)
     }
@@ -217,10 +204,65 @@ impl<R: ChunkReader> PageReader for CheckedPages<R> {
     }
 }
 
-impl<R: ChunkReader> Iterator for CheckedPages<R> {
+impl<R: ChunkReader> Iterator for CheckedPageReader<R> {
     type Item = Result<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {
         self.get_next_page().transpose()
+    }
+}
+
+/// The bytes after one section of levels in a version 1 data page. The section is absent if `max_level` is 0.
+fn skip_levels(mut bytes: &[u8], max_level: i16, encoding: Encoding, level_count: u32) -> Option<&[u8]> {
+    if max_level <= 0 {
+        return Some(bytes);
+    }
+    let length = if encoding == Encoding::RLE {
+        u32::from_le_bytes(bytes.split_off(..size_of::<u32>())?.try_into().ok()?) as usize
+    } else {
+        // The deprecated `BIT_PACKED` encoding does not store its length.
+        let bit_width = max_level.ilog2() as usize + 1;
+        usize::div_ceil(level_count as usize * bit_width, 8)
+    };
+    bytes.get(length..)
+}
+
+/// The header of a sequence of integers in the `DELTA_BINARY_PACKED` encoding, up to its first value.
+struct DeltaHeader {
+    values_per_block: u64,
+    miniblocks_per_block: u64,
+    value_count: u64,
+}
+
+impl DeltaHeader {
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        let values_per_block = read_varint(bytes)?;
+        let miniblocks_per_block = read_varint(bytes)?;
+        let value_count = read_varint(bytes)?;
+        Some(Self { values_per_block, miniblocks_per_block, value_count })
+    }
+
+    /// Advances `bytes` past the first value and the blocks that hold the others. `None` if they are malformed.
+    fn skip_values(&self, bytes: &mut &[u8]) -> Option<()> {
+        let _first_value = read_varint(bytes)?;
+        let values_per_miniblock = self.values_per_block.checked_div(self.miniblocks_per_block)?;
+        if values_per_miniblock == 0 {
+            return None;
+        }
+        let mut remaining_values = self.value_count.saturating_sub(1);
+        while remaining_values > 0 {
+            let _min_delta = read_varint(bytes)?;
+            let bit_widths = bytes.split_off(..usize::try_from(self.miniblocks_per_block).ok()?)?;
+            for bit_width in bit_widths {
+                // A miniblock past the last value has a bit width, but no bytes.
+                if remaining_values == 0 {
+                    break;
+                }
+                let length = values_per_miniblock.checked_mul(u64::from(*bit_width))? / 8;
+                bytes.split_off(..usize::try_from(length).ok()?)?;
+                remaining_values = remaining_values.saturating_sub(values_per_miniblock);
+            }
+        }
+        Some(())
     }
 }

@@ -14,43 +14,48 @@ use parquet::file::reader::ChunkReader;
 use super::checked_pages;
 use crate::chunk::CHUNK_ROWS;
 
+/// One row group of a file, as a source of checked pages for the `parquet` crate's decoder.
 pub struct CheckedRowGroup<R> {
+    /// The metadata of the whole file.
     pub metadata: ArrowReaderMetadata,
+    /// The row group's index in the file.
     pub index: usize,
     pub file: Arc<R>,
 }
 
 impl<R: ChunkReader + 'static> CheckedRowGroup<R> {
-    /// Decodes the top-level columns `roots`, from the row `start` on.
-    pub fn decoder(&self, roots: &[usize], start: usize) -> Result<ParquetRecordBatchReader> {
+    /// Opens a decoder for the top-level columns `roots`, which starts at `first_row` of the row group.
+    pub fn open_decoder(&self, roots: &[usize], first_row: usize) -> Result<ParquetRecordBatchReader> {
         let schema = self.metadata.parquet_schema();
         let mask = ProjectionMask::roots(schema, roots.iter().copied());
         let levels = parquet_to_arrow_field_levels(schema, mask, Some(self.metadata.schema().fields()))?;
-        let left = self.num_rows().saturating_sub(start);
-        let selection = (start > 0)
-            .then(|| RowSelection::from(vec![RowSelector::skip(start), RowSelector::select(left)]));
-        ParquetRecordBatchReader::try_new_with_row_groups(&levels, self, left.clamp(1, CHUNK_ROWS), selection)
+        let remaining_rows = self.num_rows().saturating_sub(first_row);
+        let selection = if first_row > 0 {
+            Some(RowSelection::from(vec![RowSelector::skip(first_row), RowSelector::select(remaining_rows)]))
+        } else {
+            None
+        };
+        let batch_rows = remaining_rows.clamp(1, CHUNK_ROWS);
+        ParquetRecordBatchReader::try_new_with_row_groups(&levels, self, batch_rows, selection)
     }
 
-    fn group(&self) -> &RowGroupMetaData {
+    fn row_group(&self) -> &RowGroupMetaData {
         self.metadata.metadata().row_group(self.index)
     }
 }
 
 impl<R: ChunkReader + 'static> RowGroups for CheckedRowGroup<R> {
     fn num_rows(&self) -> usize {
-        self.group().num_rows() as usize
+        self.row_group().num_rows() as usize
     }
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
-        Ok(Box::new(SingleChunkIterator(Some(checked_pages::open(
-            self.group().column(leaf),
-            self.file.clone(),
-        )?))))
+        let pages = checked_pages::open(self.row_group().column(leaf), self.file.clone())?;
+        Ok(Box::new(SingleChunkIterator(Some(pages))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
-        Box::new(std::iter::once(self.group()))
+        Box::new(std::iter::once(self.row_group()))
     }
 
     fn metadata(&self) -> &ParquetMetaData {
@@ -58,6 +63,7 @@ impl<R: ChunkReader + 'static> RowGroups for CheckedRowGroup<R> {
     }
 }
 
+/// Yields the page reader of one column chunk. The crate expects one for each row group that it reads.
 struct SingleChunkIterator(Option<Box<dyn PageReader>>);
 
 impl Iterator for SingleChunkIterator {

@@ -1,7 +1,12 @@
-//! The `parquet` format: a file's footer, its statistics, and the decoding of its row groups.
+//! Reads Parquet files.
+//!
+//! [`ParquetFooter`] parses a file's metadata, [`ParquetProjection`] matches the file's columns to those of a scan,
+//! and [`RowGroupReader`] decodes a row group. The `parquet` crate does most of the decoding, and `primitive` is a
+//! fast path for numbers. The crate trusts the sizes in a file, so `thrift` and `checked_pages` check them first.
 
 mod checked_pages;
 mod checked_row_group;
+mod error;
 mod footer;
 mod logical_types;
 mod primitive;
@@ -11,19 +16,8 @@ mod row_group_reader;
 #[cfg(test)]
 mod tests;
 mod thrift;
+mod varint;
 
 pub use footer::ParquetFooter;
 pub use projection::ParquetProjection;
 pub use row_group_reader::RowGroupReader;
-
-use crate::format::panics::catch_panic;
-use crate::{Error, Result};
-
-fn damaged(file: &str, cause: impl std::fmt::Display) -> Error {
-    Error::failed(format!("cannot read {file} as Parquet: {cause}"))
-}
-
-/// The decoder panics on some damaged files.
-fn guarded<T>(file: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_panic(work).unwrap_or_else(|| Err(damaged(file, "it is corrupt")))
-}

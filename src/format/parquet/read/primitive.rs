@@ -1,7 +1,7 @@
-//! Decodes a column of numbers or times with no nesting, whose pages are plain or go by a dictionary.
+//! A fast path that decodes a column of 4-byte or 8-byte values without nesting, from `PLAIN` or dictionary pages.
 //!
-//! It is only a shorter way. The `parquet` crate reads and decompresses the pages, and whenever something here gives
-//! `None`, as it does for a damaged page, the crate's decoder takes over and has the last word.
+//! The `parquet` crate still reads and decompresses the pages. A function here returns `None` for anything that it
+//! does not support, and for a corrupt page. The crate's decoder then takes over the column, and reports any error.
 
 use std::sync::Arc;
 
@@ -18,137 +18,159 @@ use super::checked_pages;
 use super::rle_hybrid::RleHybridDecoder;
 use crate::chunk::CHUNK_ROWS;
 
-/// One column of one row group.
+/// A cursor over one column chunk. After a method returns `None`, the decoder must not be used again.
 pub trait PrimitiveDecoder: Send {
-    /// The next rows, of which there must be so many.
-    fn read(&mut self, rows: usize) -> Option<ArrayRef>;
+    /// Decodes exactly the next `row_count` rows.
+    fn read(&mut self, row_count: usize) -> Option<ArrayRef>;
 
-    fn skip(&mut self, rows: usize) -> Option<()>;
+    /// Moves past the next `row_count` rows. Whole pages are skipped without decompressing them.
+    fn skip(&mut self, row_count: usize) -> Option<()>;
 }
 
-/// Starts at `row`. `of` is the type that the crate would give.
+/// Opens a decoder at `first_row` of `chunk`. `data_type` is the type that the `parquet` crate would decode it to.
 pub fn open(
     chunk: &ColumnChunkMetaData,
-    of: &DataType,
-    row: usize,
-    bytes: Arc<impl ChunkReader + 'static>,
+    data_type: &DataType,
+    first_row: usize,
+    file: Arc<impl ChunkReader + 'static>,
 ) -> Option<Box<dyn PrimitiveDecoder>> {
-    #[expect(deprecated, reason = "writers list it for levels that their pages do not have")]
-    let is_known = |encoding| {
-        use Encoding::*;
-        matches!(encoding, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED)
-    };
     let column = chunk.column_descr();
-    if column.max_rep_level() > 0 || column.max_def_level() > 1 || !chunk.encodings().all(is_known) {
+    let is_nested = column.max_rep_level() > 0 || column.max_def_level() > 1;
+    if is_nested || !chunk.encodings().all(is_supported_encoding) {
         return None;
     }
-    let pages = || checked_pages::open(chunk, bytes).ok();
-    let has_levels = column.max_def_level() > 0;
-    let mut numbers: Box<dyn PrimitiveDecoder> = match (chunk.column_type(), of.primitive_width()) {
+    let open_pages = || checked_pages::open(chunk, file).ok();
+    let is_nullable = column.max_def_level() > 0;
+    let mut decoder: Box<dyn PrimitiveDecoder> = match (chunk.column_type(), data_type.primitive_width()) {
         (Type::INT32 | Type::FLOAT, Some(4)) => {
-            Box::new(FixedWidthDecoder::<u32>::new(pages()?, has_levels, of))
+            Box::new(FixedWidthDecoder::<u32>::new(open_pages()?, is_nullable, data_type))
         }
         (Type::INT64 | Type::DOUBLE, Some(8)) => {
-            Box::new(FixedWidthDecoder::<u64>::new(pages()?, has_levels, of))
+            Box::new(FixedWidthDecoder::<u64>::new(open_pages()?, is_nullable, data_type))
         }
         _ => return None,
     };
-    numbers.skip(row).map(|()| numbers)
+    decoder.skip(first_row)?;
+    Some(decoder)
 }
 
-/// The bits of one value.
+#[expect(deprecated, reason = "writers list BIT_PACKED for levels that their pages do not have")]
+fn is_supported_encoding(encoding: Encoding) -> bool {
+    use Encoding::{BIT_PACKED, PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY};
+    matches!(encoding, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED)
+}
+
+/// An unsigned integer that carries the bits of any value of its width, such as a float or a timestamp.
 trait FixedWidthBits: ArrowNativeType {
-    /// Moves `count` values in the plain encoding from the start of `page` to the end of `out`.
-    fn plain(page: &mut Bytes, count: usize, out: &mut Vec<Self>) -> Option<()>;
-}
-
-fn plain<T, const BYTES: usize>(
-    page: &mut Bytes,
-    count: usize,
-    out: &mut Vec<T>,
-    word: impl Fn([u8; BYTES]) -> T,
-) -> Option<()> {
-    out.extend(page.as_chunks().0.get(..count)?.iter().copied().map(word));
-    page.advance(count * BYTES);
-    Some(())
+    /// Moves `count` values in the `PLAIN` encoding from the start of `page` to the end of `out`.
+    fn read_plain(page: &mut Bytes, count: usize, out: &mut Vec<Self>) -> Option<()>;
 }
 
 impl FixedWidthBits for u32 {
-    fn plain(page: &mut Bytes, count: usize, out: &mut Vec<Self>) -> Option<()> {
-        plain(page, count, out, Self::from_le_bytes)
+    fn read_plain(page: &mut Bytes, count: usize, out: &mut Vec<Self>) -> Option<()> {
+        read_plain_with(page, count, out, Self::from_le_bytes)
     }
 }
 
 impl FixedWidthBits for u64 {
-    fn plain(page: &mut Bytes, count: usize, out: &mut Vec<Self>) -> Option<()> {
-        plain(page, count, out, Self::from_le_bytes)
+    fn read_plain(page: &mut Bytes, count: usize, out: &mut Vec<Self>) -> Option<()> {
+        read_plain_with(page, count, out, Self::from_le_bytes)
     }
 }
 
-/// What is left of a data page.
+/// Implements [`FixedWidthBits::read_plain`] for values of `BYTES` bytes.
+fn read_plain_with<T, const BYTES: usize>(
+    page: &mut Bytes,
+    count: usize,
+    out: &mut Vec<T>,
+    from_bytes: impl Fn([u8; BYTES]) -> T,
+) -> Option<()> {
+    let (values, _) = page.as_chunks();
+    out.extend(values.get(..count)?.iter().copied().map(from_bytes));
+    page.advance(count * BYTES);
+    Some(())
+}
+
+/// The unread part of a data page.
 struct OpenDataPage {
-    rows: usize,
-    /// 1 for each row that has a value.
-    levels: Option<RleHybridDecoder>,
+    remaining_rows: usize,
+    /// 1 for each row that has a value, and 0 for each null. `None` if the column is not nullable.
+    definition_levels: Option<RleHybridDecoder>,
     values: PageValues,
 }
 
+/// The unread values of a data page. A null has no entry here.
 enum PageValues {
     Plain(Bytes),
-    Coded(RleHybridDecoder),
+    DictionaryIndices(RleHybridDecoder),
+}
+
+/// Which of some consecutive rows have a value.
+enum RowValidity {
+    /// The column is not nullable, or one RLE run of definition levels covers all the rows.
+    AllValid,
+    /// A set bit for each row that has a value.
+    Bitmap(BooleanBuffer),
 }
 
 impl OpenDataPage {
-    fn new(page: Page, has_levels: bool) -> Option<Self> {
-        let (rows, encoding, mut bytes) =
-            (page.num_values() as usize, page.encoding(), page.buffer().clone());
-        let length = match page {
-            Page::DataPage { .. } if !has_levels => 0,
+    /// Splits a data page of version 1 or 2 into its definition levels and its values.
+    fn new(page: Page, is_nullable: bool) -> Option<Self> {
+        let mut bytes = page.buffer().clone();
+        let levels_length = match page {
+            Page::DataPage { .. } if !is_nullable => 0,
             Page::DataPage { def_level_encoding: Encoding::RLE, .. } => bytes.try_get_u32_le().ok()?,
             Page::DataPageV2 { def_levels_byte_len, rep_levels_byte_len: 0, .. } => def_levels_byte_len,
             _ => return None,
         };
-        let levels = bytes.split_to(bytes.get(..length as usize)?.len());
-        let values = match encoding {
+        if levels_length as usize > bytes.len() {
+            return None;
+        }
+        let level_bytes = bytes.split_to(levels_length as usize);
+        let definition_levels = if is_nullable { RleHybridDecoder::new(level_bytes, 1) } else { None };
+        let values = match page.encoding() {
             Encoding::PLAIN => PageValues::Plain(bytes),
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => {
-                let width = bytes.try_get_u8().ok()?;
-                PageValues::Coded(RleHybridDecoder::new(bytes, width)?)
+                let bit_width = bytes.try_get_u8().ok()?;
+                PageValues::DictionaryIndices(RleHybridDecoder::new(bytes, bit_width)?)
             }
             _ => return None,
         };
-        Some(Self { rows, levels: RleHybridDecoder::new(levels, 1).filter(|_| has_levels), values })
+        Some(Self { remaining_rows: page.num_values() as usize, definition_levels, values })
     }
 
-    /// Which of the next rows have a value, unless it is plain that all do.
-    fn presence(&mut self, rows: usize) -> Option<Option<BooleanBuffer>> {
-        let Some(levels) = &mut self.levels else { return Some(None) };
-        if levels.skip_run_of(1, rows)? {
-            return Some(None);
+    /// Reads the definition levels of the next `row_count` rows.
+    fn read_validity(&mut self, row_count: usize) -> Option<RowValidity> {
+        let Some(levels) = &mut self.definition_levels else { return Some(RowValidity::AllValid) };
+        if levels.skip_if_repeated(1, row_count)? {
+            return Some(RowValidity::AllValid);
         }
-        let mut present = Vec::with_capacity(rows);
-        levels.read(&[false, true], rows, &mut present)?;
-        Some(Some(BooleanBuffer::collect_bool(rows, |row| present[row])))
+        let mut is_valid = Vec::with_capacity(row_count);
+        levels.read(&[false, true], row_count, &mut is_valid)?;
+        Some(RowValidity::Bitmap(BooleanBuffer::collect_bool(row_count, |row| is_valid[row])))
     }
 }
 
+/// The [`PrimitiveDecoder`] for all types that are as wide as `T`.
 struct FixedWidthDecoder<T> {
     pages: Box<dyn PageReader>,
-    has_levels: bool,
-    of: DataType,
+    is_nullable: bool,
+    /// The type of the decoded arrays.
+    data_type: DataType,
+    /// The values of the dictionary page, once it has been read.
     dictionary: Option<Vec<T>>,
-    open: Option<OpenDataPage>,
+    open_page: Option<OpenDataPage>,
 }
 
 impl<T: FixedWidthBits> FixedWidthDecoder<T> {
-    fn new(pages: Box<dyn PageReader>, has_levels: bool, of: &DataType) -> Self {
-        Self { pages, has_levels, of: of.clone(), dictionary: None, open: None }
+    fn new(pages: Box<dyn PageReader>, is_nullable: bool, data_type: &DataType) -> Self {
+        Self { pages, is_nullable, data_type: data_type.clone(), dictionary: None, open_page: None }
     }
 
-    /// Takes the dictionary, or opens a data page.
-    fn turn_page(&mut self) -> Option<()> {
-        // The last page's memory serves the next while it is still in cache.
-        self.open = None;
+    /// Reads the next page, which either becomes the dictionary or the open data page.
+    fn load_next_page(&mut self) -> Option<()> {
+        // Freeing the previous page first lets the next one reuse its memory while that is still in the CPU cache.
+        self.open_page = None;
         match self.pages.get_next_page().ok()?? {
             Page::DictionaryPage {
                 mut buf,
@@ -156,141 +178,81 @@ impl<T: FixedWidthBits> FixedWidthDecoder<T> {
                 encoding: Encoding::PLAIN | Encoding::PLAIN_DICTIONARY,
                 ..
             } if self.dictionary.is_none() => {
-                T::plain(&mut buf, num_values as usize, self.dictionary.insert(Vec::new()))
+                T::read_plain(&mut buf, num_values as usize, self.dictionary.insert(Vec::new()))?;
             }
-            page => OpenDataPage::new(page, self.has_levels).map(|open| self.open = Some(open)),
+            page => self.open_page = Some(OpenDataPage::new(page, self.is_nullable)?),
         }
+        Some(())
     }
 }
 
 impl<T: FixedWidthBits> PrimitiveDecoder for FixedWidthDecoder<T> {
-    fn read(&mut self, rows: usize) -> Option<ArrayRef> {
-        let (mut words, mut nulls) = (Vec::with_capacity(rows), NullBufferBuilder::new(rows));
-        while words.len() < rows {
-            let Some(open) = self.open.as_mut().filter(|open| open.rows > 0) else {
-                self.turn_page()?;
+    fn read(&mut self, row_count: usize) -> Option<ArrayRef> {
+        let mut values = Vec::with_capacity(row_count);
+        let mut nulls = NullBufferBuilder::new(row_count);
+        while values.len() < row_count {
+            let Some(page) = self.open_page.as_mut().filter(|page| page.remaining_rows > 0) else {
+                self.load_next_page()?;
                 continue;
             };
-            let (first, taken) = (words.len(), open.rows.min(rows - words.len()));
-            let present = open.presence(taken)?;
-            let count = present.as_ref().map_or(taken, BooleanBuffer::count_set_bits);
-            match &mut open.values {
-                PageValues::Plain(page) => T::plain(page, count, &mut words)?,
-                PageValues::Coded(codes) => codes.read(self.dictionary.as_ref()?, count, &mut words)?,
-            }
-            match present {
-                None => nulls.append_n_non_nulls(taken),
-                Some(present) => {
-                    let dense = words.split_off(first);
-                    words.resize(first + taken, T::default());
-                    present.set_indices().zip(dense).for_each(|(row, word)| words[first + row] = word);
-                    nulls.append_buffer(&present.into());
+            let start = values.len();
+            let page_rows = page.remaining_rows.min(row_count - start);
+            let validity = page.read_validity(page_rows)?;
+            let value_count = match &validity {
+                RowValidity::AllValid => page_rows,
+                RowValidity::Bitmap(is_valid) => is_valid.count_set_bits(),
+            };
+            match &mut page.values {
+                PageValues::Plain(bytes) => T::read_plain(bytes, value_count, &mut values)?,
+                PageValues::DictionaryIndices(indices) => {
+                    indices.read(self.dictionary.as_ref()?, value_count, &mut values)?;
                 }
             }
-            open.rows -= taken;
+            match validity {
+                RowValidity::AllValid => nulls.append_n_non_nulls(page_rows),
+                RowValidity::Bitmap(is_valid) => {
+                    insert_null_slots(&mut values, start, &is_valid);
+                    nulls.append_buffer(&is_valid.into());
+                }
+            }
+            page.remaining_rows -= page_rows;
         }
-        let data =
-            ArrayData::builder(self.of.clone()).len(rows).add_buffer(words.into()).nulls(nulls.finish());
-        data.build().ok().map(make_array)
+        let builder = ArrayData::builder(self.data_type.clone())
+            .len(row_count)
+            .add_buffer(values.into())
+            .nulls(nulls.finish());
+        builder.build().ok().map(make_array)
     }
 
-    fn skip(&mut self, mut rows: usize) -> Option<()> {
-        while rows > 0 {
-            if let Some(open) = self.open.as_ref().filter(|open| open.rows > 0) {
-                rows -= self.read(rows.min(open.rows).min(CHUNK_ROWS))?.len();
+    fn skip(&mut self, mut row_count: usize) -> Option<()> {
+        while row_count > 0 {
+            if let Some(page) = &self.open_page
+                && page.remaining_rows > 0
+            {
+                // Within a page, rows are skipped by decoding them.
+                let page_rows = row_count.min(page.remaining_rows).min(CHUNK_ROWS);
+                row_count -= self.read(page_rows)?.len();
                 continue;
             }
-            let next = self.pages.peek_next_page().ok()??;
-            match next.num_levels.filter(|levels| !next.is_dict && *levels <= rows) {
-                Some(levels) => rows -= self.pages.skip_next_page().ok().and(Some(levels))?,
-                None => self.turn_page()?,
+            let next_page = self.pages.peek_next_page().ok()??;
+            match next_page.num_levels {
+                Some(page_rows) if !next_page.is_dict && page_rows <= row_count => {
+                    self.pages.skip_next_page().ok()?;
+                    row_count -= page_rows;
+                }
+                _ => self.load_next_page()?,
             }
         }
         Some(())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use arrow::array::{Float32Array, Int64Array, RecordBatch};
-    use parquet::arrow::ArrowWriter;
-    use parquet::file::metadata::ParquetMetaDataReader;
-    use parquet::file::properties::{WriterProperties, WriterVersion};
-    use rand::prelude::*;
-
-    use super::*;
-
-    /// Stretches of repeats, of scattered values and of nulls.
-    fn column(rng: &mut StdRng) -> ArrayRef {
-        let (different, has_nulls, mut values) = (1 << rng.random_range(0..14), rng.random(), Vec::new());
-        while values.len() < 5000 {
-            let (kind, same) =
-                (rng.random_range(0..if has_nulls { 4 } else { 2 }), rng.random_range(0..different));
-            for _ in 0..rng.random_range(1..200) {
-                let any = Some(rng.random_range(0..different));
-                values.push([Some(same), any, None, any.filter(|_| rng.random())][kind]);
-            }
-        }
-        match rng.random() {
-            true => Arc::new(Int64Array::from_iter(values.iter().map(|n| n.map(|n: i64| -n << 40)))),
-            false => Arc::new(Float32Array::from_iter(values.iter().map(|n| n.map(|n| n as f32)))),
-        }
-    }
-
-    fn file(column: &ArrayRef, rng: &mut StdRng) -> (Vec<u8>, ColumnChunkMetaData) {
-        let properties = WriterProperties::builder()
-            .set_writer_version(if rng.random() {
-                WriterVersion::PARQUET_1_0
-            } else {
-                WriterVersion::PARQUET_2_0
-            })
-            .set_encoding(Encoding::PLAIN)
-            .set_dictionary_enabled(rng.random_bool(0.8))
-            .set_dictionary_page_size_limit(1 << rng.random_range(8..18))
-            .set_write_batch_size(rng.random_range(1..500))
-            .set_data_page_row_count_limit(rng.random_range(1..3000));
-        let rows = RecordBatch::try_from_iter([("n", column.clone())]).unwrap();
-        let mut writer = ArrowWriter::try_new(Vec::new(), rows.schema(), Some(properties.build())).unwrap();
-        writer.write(&rows).unwrap();
-        let bytes = writer.into_inner().unwrap();
-        let metadata = ParquetMetaDataReader::new().parse_and_finish(&Bytes::from(bytes.clone())).unwrap();
-        (bytes, metadata.row_group(0).column(0).clone())
-    }
-
-    #[test]
-    fn it_reads_what_the_crate_wrote_from_any_row_on() {
-        let mut rng = StdRng::seed_from_u64(1);
-        for _ in 0..150 {
-            let column = column(&mut rng);
-            let ((bytes, chunk), mut row) =
-                (file(&column, &mut rng), rng.random_range(0..4000_usize).saturating_sub(1000));
-            let mut numbers = open(&chunk, column.data_type(), row, Arc::new(Bytes::from(bytes))).unwrap();
-            while row < column.len() {
-                let rows = rng.random_range(1..1000).min(column.len() - row);
-                assert_eq!(&numbers.read(rows).unwrap(), &column.slice(row, rows));
-                row += rows;
-            }
-            assert!(numbers.read(1).is_none());
-        }
-    }
-
-    #[test]
-    fn damaged_pages_are_given_up_or_read_whole() {
-        let (mut rng, mut given_up) = (StdRng::seed_from_u64(2), 0);
-        for _ in 0..300 {
-            let column = column(&mut rng);
-            let (mut bytes, chunk) = file(&column, &mut rng);
-            for _ in 0..4 {
-                bytes[4 + rng.random_range(0..chunk.compressed_size() as usize)] = rng.random();
-            }
-            match open(&chunk, column.data_type(), 0, Arc::new(Bytes::from(bytes)))
-                .unwrap()
-                .read(column.len())
-            {
-                Some(read) => assert_eq!(read.len(), column.len()),
-                None => given_up += 1,
-            }
-        }
-        assert!(given_up > 30);
+/// Moves the values from `start` on to the rows that `is_valid` marks. Arrow has a slot for a null, and Parquet has not.
+#[inline(always)]
+fn insert_null_slots<T: FixedWidthBits>(values: &mut Vec<T>, start: usize, is_valid: &BooleanBuffer) {
+    let non_null_values = values.split_off(start);
+    values.resize(start + is_valid.len(), T::default());
+    for (row, value) in is_valid.set_indices().zip(non_null_values) {
+        values[start + row] = value;
     }
 }

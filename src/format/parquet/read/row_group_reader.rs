@@ -1,110 +1,150 @@
-//! Goes through the rows of a row group.
+//! Decodes a row group into batches, with the fast path for the columns that it supports and the `parquet` crate for
+//! the others.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::file::reader::ChunkReader;
 
 use super::checked_row_group::CheckedRowGroup;
-use super::primitive;
-use super::primitive::PrimitiveDecoder;
-use super::{ParquetFooter, ParquetProjection, damaged, guarded};
+use super::error::{catch_decoder_panic, unreadable_file};
+use super::primitive::{self, PrimitiveDecoder};
+use super::projection::{DecodedRoot, FileColumn, ParquetProjection};
 use crate::baseline::{self, Component};
 use crate::chunk::CHUNK_ROWS;
 use crate::format::panics::catch_panic;
 use crate::{Error, Result};
 
-/// Opens the crate's decoder on some of the file's columns, at a row of the group.
-type Opener = Box<dyn Fn(&[usize], usize) -> Result<ParquetRecordBatchReader> + Send>;
+/// [`CheckedRowGroup::open_decoder`] as a closure, which hides the type of the file.
+type OpenLibraryDecoder =
+    Box<dyn Fn(&[usize], usize) -> parquet::errors::Result<ParquetRecordBatchReader> + Send>;
 
-/// A row group that is being decoded.
+/// A cursor over the rows of one row group, which emits the columns of a [`ParquetProjection`].
 pub struct RowGroupReader {
     projection: Arc<ParquetProjection>,
-    group: usize,
-    /// The next row that it gives.
+    /// The row group's index in the file.
+    row_group: usize,
+    /// The index in the row group of the next row to emit.
     pub next_row: usize,
-    /// The file's columns that are decoded, in order, each with its own decoder if it has one.
-    roots: Vec<(usize, Option<Box<dyn PrimitiveDecoder>>)>,
-    /// That of the others, once it is needed.
-    decoder: Option<ParquetRecordBatchReader>,
-    open: Opener,
-    /// Decoded and not yet given.
-    held: Option<RecordBatch>,
+    /// The file's top-level columns that are decoded, in the file's order.
+    columns: Vec<RootColumnReader>,
+    /// The `parquet` crate's decoder for all columns without a fast path. It is opened on first use.
+    library_decoder: Option<ParquetRecordBatchReader>,
+    open_library_decoder: OpenLibraryDecoder,
+    /// Rows that are decoded but not yet emitted.
+    pending: Option<RecordBatch>,
+}
+
+/// How one top-level column of the file is decoded.
+struct RootColumnReader {
+    /// The index among the file's top-level columns.
+    root: usize,
+    /// `None` if the fast path does not support the column, or has given up on it.
+    fast_path: Option<Box<dyn PrimitiveDecoder>>,
 }
 
 impl RowGroupReader {
-    /// Starts at `row` of a row group.
+    /// Starts at `first_row` of a row group. `file` must hold the row group's [`ParquetProjection::byte_ranges`].
     pub fn new(
         projection: &Arc<ParquetProjection>,
-        group: usize,
-        row: usize,
-        bytes: impl ChunkReader + 'static,
+        row_group: usize,
+        first_row: usize,
+        file: impl ChunkReader + 'static,
     ) -> Self {
-        let ParquetFooter { file, metadata, .. } = &projection.footer;
-        let bytes = Arc::new(bytes);
-        let own = |(root, leaf): (usize, usize)| {
-            if baseline::uses_library(Component::ParquetDecoder) {
-                return (root, None);
-            }
-            let (chunks, of) =
-                (metadata.metadata().row_group(group).columns(), metadata.schema().field(root));
-            let open = || primitive::open(chunks.get(leaf)?, of.data_type(), row, bytes.clone());
-            (root, catch_panic(open).flatten())
-        };
-        let roots = projection.roots(group).into_iter().map(own).collect();
-        let file = file.clone();
-        let row_group = CheckedRowGroup { metadata: metadata.clone(), index: group, file: bytes };
-        let open: Opener =
-            Box::new(move |roots, row| row_group.decoder(roots, row).map_err(|error| damaged(&file, error)));
-        Self { projection: projection.clone(), group, next_row: row, roots, decoder: None, open, held: None }
+        let metadata = projection.footer.metadata.clone();
+        let source = CheckedRowGroup { metadata, index: row_group, file: Arc::new(file) };
+        let mut columns = Vec::new();
+        for column in projection.roots_to_decode(row_group) {
+            let fast_path = open_fast_path(&source, column, first_row);
+            columns.push(RootColumnReader { root: column.root, fast_path });
+        }
+        Self {
+            projection: projection.clone(),
+            row_group,
+            next_row: first_row,
+            columns,
+            library_decoder: None,
+            open_library_decoder: Box::new(move |roots, first_row| source.open_decoder(roots, first_row)),
+            pending: None,
+        }
     }
 
-    /// The next rows, at least one and at most `most`, which the row group must have.
-    pub fn next_batch(&mut self, most: usize) -> Result<RecordBatch> {
-        let mut batch = match self.held.take() {
-            Some(held) => held,
-            None => guarded(&self.projection.footer.file.clone(), || self.decode())?,
+    /// Returns the next rows, at least one and at most `max_rows`. The row group must have rows left.
+    pub fn next_batch(&mut self, max_rows: usize) -> Result<RecordBatch> {
+        let mut batch = match self.pending.take() {
+            Some(pending) => pending,
+            None => {
+                let path = self.projection.footer.path.clone();
+                catch_decoder_panic(&path, || self.decode_batch())?
+            }
         };
-        if batch.num_rows() > most {
-            self.held = Some(batch.slice(most, batch.num_rows() - most));
-            batch = batch.slice(0, most);
+        if batch.num_rows() > max_rows {
+            self.pending = Some(batch.slice(max_rows, batch.num_rows() - max_rows));
+            batch = batch.slice(0, max_rows);
         }
         self.next_row += batch.num_rows();
         Ok(batch)
     }
 
-    fn decode(&mut self) -> Result<RecordBatch> {
-        let rows = CHUNK_ROWS.min(self.projection.rows(self.group) - self.next_row);
-        let (mut read, mut others) = (Vec::<(usize, ArrayRef)>::new(), Vec::new());
-        for (root, own) in &mut self.roots {
-            match own.as_mut().and_then(|own| own.read(rows)) {
-                Some(values) => read.push((*root, values)),
-                None => {
-                    // The crate's decoder starts again from here if it has one more column.
-                    if own.take().is_some() {
-                        self.decoder = None;
-                    }
-                    others.push(*root);
+    /// Decodes up to [`CHUNK_ROWS`] rows, from `next_row` on.
+    fn decode_batch(&mut self) -> Result<RecordBatch> {
+        let row_count = CHUNK_ROWS.min(self.projection.row_count(self.row_group) - self.next_row);
+        let mut decoded = Vec::new();
+        let mut library_roots = Vec::new();
+        for column in &mut self.columns {
+            if let Some(fast_path) = &mut column.fast_path {
+                if let Some(values) = fast_path.read(row_count) {
+                    decoded.push(DecodedRoot { root: column.root, values });
+                    continue;
                 }
+                // The fast path gave up. The crate's decoder is reopened at this row, with one more column.
+                column.fast_path = None;
+                self.library_decoder = None;
+            }
+            library_roots.push(column.root);
+        }
+        if !library_roots.is_empty() {
+            let batch = self.decode_with_library(&library_roots, row_count)?;
+            for (root, values) in library_roots.into_iter().zip(batch.columns()) {
+                decoded.push(DecodedRoot { root, values: values.clone() });
             }
         }
-        if !others.is_empty() {
-            let file = &self.projection.footer.file;
-            let decoder = match &mut self.decoder {
-                Some(decoder) => decoder,
-                none => none.insert((self.open)(&others, self.next_row)?),
-            };
-            let batch = decoder.next().transpose().map_err(|error| damaged(file, error))?;
-            let batch = batch.filter(|batch| batch.num_rows() >= rows);
-            let batch =
-                batch.ok_or_else(|| damaged(file, "a row group has fewer rows than its footer says"))?;
-            if batch.num_columns() < others.len() {
-                return Err(Error::failed(format!("{file} has an empty group of columns")));
-            }
-            read.extend(others.into_iter().zip(batch.slice(0, rows).columns().iter().cloned()));
-        }
-        read.sort_by_key(|(root, _)| *root);
-        self.projection.wanted_of(self.group, &read, rows)
+        decoded.sort_by_key(|column| column.root);
+        self.projection.output_batch(self.row_group, &decoded, row_count)
     }
+
+    /// Decodes the next `row_count` rows of the top-level columns `roots` with the `parquet` crate.
+    fn decode_with_library(&mut self, roots: &[usize], row_count: usize) -> Result<RecordBatch> {
+        let path = &self.projection.footer.path;
+        let decoder = match &mut self.library_decoder {
+            Some(decoder) => decoder,
+            None => {
+                let opened = (self.open_library_decoder)(roots, self.next_row);
+                self.library_decoder.insert(opened.map_err(|error| unreadable_file(path, error))?)
+            }
+        };
+        let batch = decoder.next().transpose().map_err(|error| unreadable_file(path, error))?;
+        let Some(batch) = batch.filter(|batch| batch.num_rows() >= row_count) else {
+            return Err(unreadable_file(path, "a row group has fewer rows than its footer says"));
+        };
+        if batch.num_columns() < roots.len() {
+            return Err(Error::failed(format!("{path} has an empty group of columns")));
+        }
+        Ok(batch.slice(0, row_count))
+    }
+}
+
+/// Opens the fast path for `column` at `first_row`. `None` leaves the column to the `parquet` crate.
+fn open_fast_path<R: ChunkReader + 'static>(
+    source: &CheckedRowGroup<R>,
+    column: &FileColumn,
+    first_row: usize,
+) -> Option<Box<dyn PrimitiveDecoder>> {
+    if baseline::uses_library(Component::ParquetDecoder) {
+        return None;
+    }
+    let chunk = source.metadata.metadata().row_group(source.index).columns().get(column.leaves.start)?;
+    let data_type = source.metadata.schema().field(column.root).data_type();
+    catch_panic(|| primitive::open(chunk, data_type, first_row, source.file.clone())).flatten()
 }

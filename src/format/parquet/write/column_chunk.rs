@@ -1,6 +1,7 @@
-//! One column of a row group, with no nesting: its nulls, its pages and their compression.
+//! Writes one column chunk without nesting: splits it into pages, adds their definition levels and compresses them.
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullBufferBuilder};
+use arrow::buffer::NullBuffer;
 use arrow::compute::filter;
 use arrow::datatypes::{DataType, TimeUnit};
 use bytes::Bytes;
@@ -9,228 +10,224 @@ use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite};
-use parquet::schema::types::ColumnDescPtr;
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
-use super::bit_packing::varint;
+use super::bit_packing::{write_bit_packed_run_header, write_rle_run_header};
 use super::numbers::{DecimalEncoder, DeltaEncoder};
 use super::segmented_buffer::{SegmentedBuffer, SinglePassChunk};
+use super::snappy;
 use super::strings::StringEncoder;
+use super::value_encoder::ValueEncoder;
 
-/// A page ends once it has this many rows or bytes, so that it is compressed while in cache.
+// A page ends when it reaches either of these sizes, so that it is compressed while it is still in the CPU cache.
 const PAGE_ROWS: usize = 1 << 15;
 const PAGE_BYTES: usize = 256 << 10;
-/// A page is compressed only if this much from its middle shrinks by a sixteenth.
-const SAMPLE_BYTES: usize = 8 << 10;
-/// The longest stretch that Snappy's own compressor leaves as it is.
-const LITERAL_BYTES: usize = 1 << 16;
+/// The spare capacity that a page's buffer gets for headers.
+const HEADER_BYTES: usize = 64;
 
-/// Encodes the values of a column, which are never null.
-pub trait ValueEncoder: Send {
-    fn add(&mut self, values: &ArrayRef) -> Result<()>;
-
-    /// About the size of the open page.
-    fn page_bytes(&self) -> usize;
-
-    /// Whether the next values need another encoding.
-    fn must_end_page(&self) -> bool {
-        false
-    }
-
-    fn end_page(&mut self, out: &mut Vec<u8>) -> Encoding;
-
-    fn dictionary_bytes(&self) -> usize {
-        0
-    }
-
-    /// After the last data page: the page of its dictionary, and the number of values in it.
-    fn take_dictionary(&mut self) -> Option<(Vec<u8>, usize)> {
-        None
-    }
-
-    fn statistics(&self, nulls: u64) -> Statistics;
-}
-
+/// Encodes one top-level column of a row group as version 1 data pages, and buffers them until the row group ends.
 pub struct ColumnChunkEncoder {
     column: ColumnDescPtr,
     codec: Compression,
-    values: Box<dyn ValueEncoder>,
-    /// For each row of the open page, whether it has a value.
-    present: NullBufferBuilder,
-    /// The data pages so far, and what they would take with no codec.
-    written: SegmentedBuffer,
-    uncompressed: usize,
+    value_encoder: Box<dyn ValueEncoder>,
+    /// For each row of the open page, whether it has a value. These bits become the page's definition levels.
+    page_validity: NullBufferBuilder,
+    /// The finished pages, as the file will hold them.
+    pages: SegmentedBuffer,
+    /// The size that `pages` would have without compression.
+    uncompressed_bytes: usize,
+    /// The encodings that the finished pages use.
     encodings: EncodingMask,
-    rows: usize,
-    nulls: u64,
+    /// The number of rows in the finished pages.
+    row_count: usize,
+    null_count: u64,
 }
 
 impl ColumnChunkEncoder {
-    /// `None` if the type or the codec is left to the crate.
-    pub fn new(column: ColumnDescPtr, of: &DataType, codec: Compression) -> Option<Self> {
-        use DataType as T;
-        let values: Box<dyn ValueEncoder> = match (of, column.physical_type()) {
-            _ if !matches!(codec, Compression::SNAPPY | Compression::ZSTD(_) | Compression::UNCOMPRESSED) => {
-                return None;
-            }
-            (T::Timestamp(TimeUnit::Second, _), _) => return None,
-            (T::Int32 | T::Date32, Type::INT32) => Box::<DeltaEncoder<i32>>::default(),
-            (T::Int64 | T::Timestamp(..), Type::INT64) => Box::<DeltaEncoder<i64>>::default(),
-            (T::Decimal128(..), Type::FIXED_LEN_BYTE_ARRAY) => {
-                Box::new(DecimalEncoder::new(column.type_length() as usize))
-            }
-            (T::Utf8View, Type::BYTE_ARRAY) => Box::<StringEncoder>::default(),
-            _ => return None,
-        };
+    /// Returns `None` if the type or the codec is left to the `parquet` crate.
+    pub fn new(column: ColumnDescPtr, data_type: &DataType, codec: Compression) -> Option<Self> {
+        if !matches!(codec, Compression::SNAPPY | Compression::ZSTD(_) | Compression::UNCOMPRESSED) {
+            return None;
+        }
+        let value_encoder = new_value_encoder(&column, data_type)?;
         Some(Self {
             column,
             codec,
-            values,
-            present: NullBufferBuilder::new(PAGE_ROWS),
-            written: SegmentedBuffer::default(),
-            uncompressed: 0,
+            value_encoder,
+            page_validity: NullBufferBuilder::new(PAGE_ROWS),
+            pages: SegmentedBuffer::default(),
+            uncompressed_bytes: 0,
+            // The levels are always in the RLE/bit-packing hybrid, which the metadata calls `RLE`.
             encodings: EncodingMask::new_from_encodings([Encoding::RLE].iter()),
-            rows: 0,
-            nulls: 0,
+            row_count: 0,
+            null_count: 0,
         })
     }
 
+    /// Appends `values` to the open page, and ends the page if it is then full.
     pub fn write(&mut self, values: &ArrayRef) -> Result<()> {
-        let (rows, half) = (values.len(), values.len() / 2);
-        if half > 0
-            && values.as_string_view_opt().is_some_and(|of| of.total_buffer_bytes_used() > 2 * PAGE_BYTES)
-        {
-            return [values.slice(0, half), values.slice(half, rows - half)]
-                .iter()
-                .try_for_each(|of| self.write(of));
+        if needs_several_pages(values) {
+            let half = values.len() / 2;
+            self.write(&values.slice(0, half))?;
+            return self.write(&values.slice(half, values.len() - half));
         }
-        match values.nulls().filter(|nulls| nulls.null_count() > 0) {
-            None => {
-                self.present.append_n_non_nulls(rows);
-                self.values.add(values)?;
-            }
-            Some(_) if self.column.max_def_level() == 0 => {
-                return Err(ParquetError::General(format!(
-                    "{} is null, and must not be",
-                    self.column.name()
-                )));
-            }
-            Some(nulls) => {
-                self.present.append_buffer(nulls);
-                self.nulls += nulls.null_count() as u64;
-                self.values.add(&filter(values, &BooleanArray::new(nulls.inner().clone(), None))?)?;
-            }
+        self.add_to_page(values)?;
+        let is_full = self.page_validity.len() >= PAGE_ROWS || self.value_encoder.page_bytes() >= PAGE_BYTES;
+        if is_full || self.value_encoder.must_end_page() {
+            self.end_page()?;
         }
-        let is_full = self.present.len() >= PAGE_ROWS || self.values.page_bytes() >= PAGE_BYTES;
-        if is_full || self.values.must_end_page() { self.end_page() } else { Ok(()) }
+        Ok(())
     }
 
-    /// About its size in the file.
-    pub fn bytes(&self) -> usize {
-        self.written.len() + self.values.page_bytes() + self.values.dictionary_bytes()
+    /// The estimated size of the column chunk in the file.
+    pub fn estimated_bytes(&self) -> usize {
+        self.pages.len() + self.value_encoder.page_bytes() + self.value_encoder.dictionary_bytes()
     }
 
+    /// Finishes the column chunk, and appends its pages and metadata to `row_group`.
+    pub fn append_to(mut self, row_group: &mut SerializedRowGroupWriter<SegmentedBuffer>) -> Result<()> {
+        if !self.page_validity.is_empty() {
+            self.end_page()?;
+        }
+        let dictionary_page_bytes = self.prepend_dictionary_page()?;
+        // The offsets count from the start of the chunk. `append_column` turns them into offsets in the file.
+        let dictionary_page_offset = if dictionary_page_bytes.is_some() { Some(0) } else { None };
+        let metadata = ColumnChunkMetaData::builder(self.column)
+            .set_compression(self.codec)
+            .set_encodings_mask(self.encodings)
+            .set_total_compressed_size(self.pages.len() as i64)
+            .set_total_uncompressed_size(self.uncompressed_bytes as i64)
+            .set_num_values(self.row_count as i64)
+            .set_dictionary_page_offset(dictionary_page_offset)
+            .set_data_page_offset(dictionary_page_bytes.unwrap_or(0) as i64)
+            .set_statistics(self.value_encoder.statistics(self.null_count))
+            .build()?;
+        let summary = ColumnCloseResult {
+            bytes_written: self.pages.len() as u64,
+            rows_written: self.row_count as u64,
+            metadata,
+            bloom_filter: None,
+            column_index: None,
+            offset_index: None,
+        };
+        row_group.append_column(&SinglePassChunk::new(self.pages), summary)
+    }
+
+    /// Records which rows are null, and passes the other rows to the value encoder.
+    fn add_to_page(&mut self, values: &ArrayRef) -> Result<()> {
+        let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) else {
+            self.page_validity.append_n_non_nulls(values.len());
+            return self.value_encoder.add(values);
+        };
+        if !self.is_nullable() {
+            return Err(ParquetError::General(format!("{} is null, and must not be", self.column.name())));
+        }
+        self.page_validity.append_buffer(nulls);
+        self.null_count += nulls.null_count() as u64;
+        let is_valid = BooleanArray::new(nulls.inner().clone(), None);
+        self.value_encoder.add(&filter(values, &is_valid)?)
+    }
+
+    fn is_nullable(&self) -> bool {
+        self.column.max_def_level() > 0
+    }
+
+    /// Appends the open data page to the finished pages.
     fn end_page(&mut self) -> Result<()> {
-        let (rows, present) = (self.present.len(), self.present.finish());
-        let mut page = Vec::with_capacity(self.values.page_bytes() + rows / 4 + 64);
-        if self.column.max_def_level() > 0 {
-            // After their length, the levels are one run: of ones, or of packed bits.
-            page.extend([0; 4]);
-            varint(if present.is_some() { rows.div_ceil(8) << 1 | 1 } else { rows << 1 } as u64, &mut page);
-            page.extend_from_slice(
-                present.as_ref().map_or(&[1], |bits| &bits.validity()[..rows.div_ceil(8)]),
-            );
-            let length = page.len() as u32 - 4;
-            page[..4].copy_from_slice(&length.to_le_bytes());
+        let row_count = self.page_validity.len();
+        let validity = self.page_validity.finish();
+        let mut body = Vec::with_capacity(self.value_encoder.page_bytes() + row_count / 4 + HEADER_BYTES);
+        if self.is_nullable() {
+            write_definition_levels(validity.as_ref(), row_count, &mut body);
         }
-        let encoding = self.values.end_page(&mut page);
+        let encoding = self.value_encoder.end_page(&mut body);
         self.encodings.insert(encoding);
-        self.rows += rows;
-        let page = self.framed(&page, |buf| Page::DataPage {
-            buf,
-            num_values: rows as u32,
+        self.row_count += row_count;
+        let page = self.serialize_page(&body, |compressed| Page::DataPage {
+            buf: compressed,
+            num_values: row_count as u32,
             encoding,
             def_level_encoding: Encoding::RLE,
             rep_level_encoding: Encoding::RLE,
             statistics: None,
         })?;
-        self.written.0.push_back(page);
+        self.pages.push_back(page);
         Ok(())
     }
 
-    pub fn append_to(mut self, group: &mut SerializedRowGroupWriter<SegmentedBuffer>) -> Result<()> {
-        if !self.present.is_empty() {
-            self.end_page()?;
-        }
-        let (mut first, dictionary) = (0, self.values.take_dictionary());
-        if let Some((page, values)) = &dictionary {
-            let (num_values, encoding) = (*values as u32, Encoding::PLAIN);
-            let page = self.framed(page, |buf| Page::DictionaryPage {
-                buf,
-                num_values,
-                encoding,
-                is_sorted: false,
-            })?;
-            first = page.len();
-            self.written.0.push_front(page);
-            self.encodings.insert(encoding);
-        }
-        let chunk = self.written;
-        let metadata = ColumnChunkMetaData::builder(self.column)
-            .set_compression(self.codec)
-            .set_encodings_mask(self.encodings)
-            .set_total_compressed_size(chunk.len() as i64)
-            .set_total_uncompressed_size(self.uncompressed as i64)
-            .set_num_values(self.rows as i64)
-            .set_dictionary_page_offset(dictionary.and(Some(0)))
-            .set_data_page_offset(first as i64)
-            .set_statistics(self.values.statistics(self.nulls))
-            .build()?;
-        let (bytes_written, rows_written) = (chunk.len() as u64, self.rows as u64);
-        let (bloom_filter, column_index, offset_index) = (None, None, None);
-        group.append_column(
-            &SinglePassChunk::new(chunk),
-            ColumnCloseResult {
-                bytes_written,
-                rows_written,
-                metadata,
-                bloom_filter,
-                column_index,
-                offset_index,
-            },
-        )
+    /// Puts the dictionary page before the data pages, and returns its size. `None` if there is no dictionary.
+    fn prepend_dictionary_page(&mut self) -> Result<Option<usize>> {
+        let Some(dictionary) = self.value_encoder.take_dictionary() else { return Ok(None) };
+        let page = self.serialize_page(&dictionary.bytes, |compressed| Page::DictionaryPage {
+            buf: compressed,
+            num_values: dictionary.value_count as u32,
+            encoding: Encoding::PLAIN,
+            is_sorted: false,
+        })?;
+        let page_bytes = page.len();
+        self.pages.push_front(page);
+        self.encodings.insert(Encoding::PLAIN);
+        Ok(Some(page_bytes))
     }
 
-    /// The page as the file holds it: compressed, after the header that `described` tells of.
-    fn framed(&mut self, page: &[u8], described: impl FnOnce(Bytes) -> Page) -> Result<Vec<u8>> {
+    /// Returns a page as the file holds it, a header and then the compressed `body`, and counts its uncompressed
+    /// size. `make_page` adds the header's fields to the compressed body.
+    fn serialize_page(&mut self, body: &[u8], make_page: impl FnOnce(Bytes) -> Page) -> Result<Vec<u8>> {
         let compressed = match self.codec {
-            Compression::SNAPPY => snappy(page).map_err(|error| ParquetError::External(error.into()))?,
-            Compression::ZSTD(level) => zstd::bulk::compress(page, level.compression_level())?,
-            _ => page.to_vec(),
+            Compression::SNAPPY => {
+                snappy::compress(body).map_err(|error| ParquetError::External(error.into()))?
+            }
+            Compression::ZSTD(level) => zstd::bulk::compress(body, level.compression_level())?,
+            _ => body.to_vec(),
         };
-        let mut out = TrackedWrite::new(Vec::with_capacity(compressed.len() + 64));
-        let page = CompressedPage::new(described(compressed.into()), page.len());
-        self.uncompressed += SerializedPageWriter::new(&mut out).write_page(page)?.uncompressed_size;
+        let mut out = TrackedWrite::new(Vec::with_capacity(compressed.len() + HEADER_BYTES));
+        let page = CompressedPage::new(make_page(compressed.into()), body.len());
+        let written = SerializedPageWriter::new(&mut out).write_page(page)?;
+        self.uncompressed_bytes += written.uncompressed_size;
         out.into_inner()
     }
 }
 
-/// Searching random text or packed bits for repeats is slow and finds none, so such a page is only framed.
-fn snappy(page: &[u8]) -> Result<Vec<u8>, snap::Error> {
-    let mut encoder = snap::raw::Encoder::new();
-    if page.len() < 4 * SAMPLE_BYTES
-        || encoder.compress_vec(&page[page.len() / 2..][..SAMPLE_BYTES])?.len() < SAMPLE_BYTES / 16 * 15
-    {
-        return encoder.compress_vec(page);
+/// The encoder that stores arrays of `data_type` in `column`. `None` if the type is left to the `parquet` crate.
+fn new_value_encoder(column: &ColumnDescriptor, data_type: &DataType) -> Option<Box<dyn ValueEncoder>> {
+    match (data_type, column.physical_type()) {
+        (DataType::Timestamp(TimeUnit::Second, _), _) => None,
+        (DataType::Int32 | DataType::Date32, Type::INT32) => Some(Box::<DeltaEncoder<i32>>::default()),
+        (DataType::Int64 | DataType::Timestamp(..), Type::INT64) => Some(Box::<DeltaEncoder<i64>>::default()),
+        (DataType::Decimal128(..), Type::FIXED_LEN_BYTE_ARRAY) => {
+            Some(Box::new(DecimalEncoder::new(column.type_length() as usize)))
+        }
+        (DataType::Utf8View, Type::BYTE_ARRAY) => Some(Box::<StringEncoder>::default()),
+        _ => None,
     }
-    let mut framed = Vec::with_capacity(page.len() + page.len() / 1024);
-    varint(page.len() as u64, &mut framed);
-    for literal in page.chunks(LITERAL_BYTES) {
-        // The tag of a literal whose length, less one, is in the next two bytes.
-        framed.push(61 << 2);
-        framed.extend(((literal.len() - 1) as u16).to_le_bytes());
-        framed.extend_from_slice(literal);
+}
+
+/// Whether `values` are several strings that together are far too long for one page.
+fn needs_several_pages(values: &ArrayRef) -> bool {
+    let Some(strings) = values.as_string_view_opt() else { return false };
+    strings.len() > 1 && strings.total_buffer_bytes_used() > 2 * PAGE_BYTES
+}
+
+/// Appends a page's definition levels: their length in bytes, then one run of the RLE/bit-packing hybrid.
+///
+/// The level is 1 for a value and 0 for a null. `validity` is `None` if no row is null.
+fn write_definition_levels(validity: Option<&NullBuffer>, row_count: usize, out: &mut Vec<u8>) {
+    let length_start = out.len();
+    out.extend(0_u32.to_le_bytes());
+    let levels_start = out.len();
+    match validity {
+        // Arrow's validity bitmap has the same layout as a bit-packed run of width 1.
+        Some(validity) => {
+            let group_count = row_count.div_ceil(8);
+            write_bit_packed_run_header(group_count, out);
+            out.extend_from_slice(&validity.validity()[..group_count]);
+        }
+        None => {
+            write_rle_run_header(row_count, out);
+            out.push(1);
+        }
     }
-    Ok(framed)
+    let length = (out.len() - levels_start) as u32;
+    out[length_start..levels_start].copy_from_slice(&length.to_le_bytes());
 }

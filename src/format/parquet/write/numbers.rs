@@ -1,4 +1,4 @@
-//! Encodes columns of integers, times and wide decimals.
+//! Encodes integers, dates and timestamps as `DELTA_BINARY_PACKED`, and wide decimals as `PLAIN`.
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{ArrowNativeType, Decimal128Type};
@@ -6,46 +6,42 @@ use parquet::basic::Encoding;
 use parquet::errors::Result;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
-use super::bit_packing::{pack, varint, width_of, zigzag};
-use super::column_chunk::ValueEncoder;
+use super::bit_packing::{bits_needed, write_bit_packed, write_varint, write_zigzag_varint};
+use super::value_encoder::{ValueBounds, ValueEncoder};
 use crate::chunk::fixed_width_values;
 
-/// The deltas that share a least one, and those that share a width.
-const BLOCK: usize = 128;
-const MINIBLOCK: usize = 32;
+/// The number of deltas in a block, which share one minimum delta.
+const BLOCK_VALUES: usize = 128;
+/// The number of deltas in a miniblock, which share one bit width.
+const MINIBLOCK_VALUES: usize = 32;
+const MINIBLOCKS_PER_BLOCK: usize = BLOCK_VALUES / MINIBLOCK_VALUES;
 
-fn widened<T: Copy + Ord>(bounds: Option<(T, T)>, values: &[T]) -> Option<(T, T)> {
-    let first = bounds.or(values.first().map(|first| (*first, *first)))?;
-    Some(values.iter().fold(first, |(least, greatest), value| (least.min(*value), greatest.max(*value))))
-}
-
-fn statistics<T, U>(bounds: Option<(T, T)>, nulls: u64, stored: impl Fn(T) -> U) -> ValueStatistics<U> {
-    let (least, greatest) = bounds.map(|(least, greatest)| (stored(least), stored(greatest))).unzip();
-    ValueStatistics::new(least, greatest, None, Some(nulls), false)
-}
-
+/// An integer type that `DELTA_BINARY_PACKED` can hold.
 pub trait DeltaInteger: ArrowNativeType + Ord + Into<i64> {
-    /// It wraps at the type's own width, as readers do.
-    fn minus(self, other: Self) -> i64;
+    /// `self` minus `previous`. It wraps around at the type's own width, as the addition in readers does.
+    fn wrapping_delta(self, previous: Self) -> i64;
 }
 
 impl DeltaInteger for i32 {
-    fn minus(self, other: Self) -> i64 {
-        self.wrapping_sub(other).into()
+    fn wrapping_delta(self, previous: Self) -> i64 {
+        self.wrapping_sub(previous).into()
     }
 }
 
 impl DeltaInteger for i64 {
-    fn minus(self, other: Self) -> i64 {
-        self.wrapping_sub(other)
+    fn wrapping_delta(self, previous: Self) -> i64 {
+        self.wrapping_sub(previous)
     }
 }
 
-/// Deltas need no hashing, and leave little of ids and times for the codec to compress.
+/// Writes `DELTA_BINARY_PACKED`: a page's first value, then the bit-packed difference of each value to the one before.
+///
+/// Unlike a dictionary it needs no hashing, and it leaves little of ids and timestamps for the codec to compress.
 #[derive(Default)]
 pub struct DeltaEncoder<T> {
-    values: Vec<T>,
-    bounds: Option<(T, T)>,
+    /// The values of the open page, which are encoded when the page ends.
+    page_values: Vec<T>,
+    bounds: Option<ValueBounds<T>>,
 }
 
 impl<T: DeltaInteger> ValueEncoder for DeltaEncoder<T>
@@ -54,66 +50,91 @@ where
 {
     fn add(&mut self, values: &ArrayRef) -> Result<()> {
         let values = fixed_width_values::<T>(values);
-        self.bounds = widened(self.bounds, &values);
-        self.values.extend_from_slice(&values);
+        self.bounds = widen_bounds(self.bounds, &values);
+        self.page_values.extend_from_slice(&values);
         Ok(())
     }
 
     fn page_bytes(&self) -> usize {
-        size_of_val(&self.values[..])
+        size_of_val(&self.page_values[..])
     }
 
     fn end_page(&mut self, out: &mut Vec<u8>) -> Encoding {
-        [BLOCK, BLOCK / MINIBLOCK, self.values.len()].into_iter().for_each(|count| varint(count as u64, out));
-        zigzag(self.values.first().map_or(0, |first| (*first).into()), out);
-        let later = self.values.get(1..).unwrap_or_default();
-        for (later, earlier) in later.chunks(BLOCK).zip(self.values.chunks(BLOCK)) {
-            let mut deltas = [0; BLOCK];
-            for ((delta, later), earlier) in deltas.iter_mut().zip(later).zip(earlier) {
-                *delta = later.minus(*earlier);
-            }
-            let least = deltas[..later.len()].iter().copied().min().unwrap_or(0);
-            deltas[..later.len()].iter_mut().for_each(|delta| *delta = delta.wrapping_sub(least));
-            // Those past the last value are all zeros, and so take no bytes.
-            let (miniblocks, _) = deltas.as_chunks::<MINIBLOCK>();
-            let widths: [u8; BLOCK / MINIBLOCK] = std::array::from_fn(|nth| {
-                width_of(miniblocks[nth].iter().fold(0, |all, delta| all | *delta as u64)) as u8
-            });
-            zigzag(least, out);
-            out.extend_from_slice(&widths);
-            for (deltas, width) in miniblocks.iter().zip(widths) {
-                pack(deltas.iter().map(|delta| *delta as u64), width.into(), out);
-            }
+        let values = &self.page_values;
+        write_varint(BLOCK_VALUES as u64, out);
+        write_varint(MINIBLOCKS_PER_BLOCK as u64, out);
+        write_varint(values.len() as u64, out);
+        write_zigzag_varint(values.first().map_or(0, |first| (*first).into()), out);
+        let after_first = values.get(1..).unwrap_or_default();
+        for (block, previous_values) in after_first.chunks(BLOCK_VALUES).zip(values.chunks(BLOCK_VALUES)) {
+            write_delta_block(block, previous_values, out);
         }
-        self.values.clear();
+        self.page_values.clear();
         Encoding::DELTA_BINARY_PACKED
     }
 
-    fn statistics(&self, nulls: u64) -> Statistics {
-        statistics(self.bounds, nulls, |value| value).with_backwards_compatible_min_max(true).into()
+    fn statistics(&self, null_count: u64) -> Statistics {
+        let statistics = value_statistics(self.bounds, null_count, |value| value);
+        statistics.with_backwards_compatible_min_max(true).into()
     }
 }
 
-/// Each value in the same number of bytes, the highest first.
+/// Appends one block: its minimum delta, the bit width of each miniblock, and each delta minus the minimum.
+///
+/// `previous_values[i]` is the value that comes before `values[i]` in the page.
+#[inline(always)]
+fn write_delta_block<T: DeltaInteger>(values: &[T], previous_values: &[T], out: &mut Vec<u8>) {
+    let mut deltas = [0; BLOCK_VALUES];
+    for ((delta, value), previous) in deltas.iter_mut().zip(values).zip(previous_values) {
+        *delta = value.wrapping_delta(*previous);
+    }
+    let min_delta = deltas[..values.len()].iter().copied().min().unwrap_or(0);
+    for delta in &mut deltas[..values.len()] {
+        *delta = delta.wrapping_sub(min_delta);
+    }
+    // A miniblock past the last value holds only zeros, so its bit width is 0 and it takes no bytes.
+    let (miniblocks, _) = deltas.as_chunks::<MINIBLOCK_VALUES>();
+    let bit_widths: [u8; MINIBLOCKS_PER_BLOCK] = std::array::from_fn(|index| {
+        let set_bits = miniblocks[index].iter().fold(0, |bits, delta| bits | *delta as u64);
+        bits_needed(set_bits) as u8
+    });
+    write_zigzag_varint(min_delta, out);
+    out.extend_from_slice(&bit_widths);
+    for (miniblock, bit_width) in miniblocks.iter().zip(bit_widths) {
+        write_bit_packed(miniblock.iter().map(|delta| *delta as u64), bit_width.into(), out);
+    }
+}
+
+/// Writes decimals as a `PLAIN` `FIXED_LEN_BYTE_ARRAY`: each unscaled value in big-endian two's complement.
 pub struct DecimalEncoder {
-    length: usize,
+    /// The number of bytes that each value takes in the file, at most 16.
+    byte_width: usize,
+    /// The encoded values of the open page.
     page: Vec<u8>,
-    bounds: Option<(i128, i128)>,
+    bounds: Option<ValueBounds<i128>>,
 }
 
 impl DecimalEncoder {
-    pub fn new(length: usize) -> Self {
-        Self { length, page: Vec::new(), bounds: None }
+    pub fn new(byte_width: usize) -> Self {
+        Self { byte_width, page: Vec::new(), bounds: None }
+    }
+
+    /// The number of high bytes of an `i128` that are not stored.
+    fn unused_bytes(&self) -> usize {
+        size_of::<i128>() - self.byte_width
     }
 }
 
 impl ValueEncoder for DecimalEncoder {
     fn add(&mut self, values: &ArrayRef) -> Result<()> {
-        let (values, unused) = (values.as_primitive::<Decimal128Type>().values(), 16 - self.length);
-        self.bounds = widened(self.bounds, values);
+        let values = values.as_primitive::<Decimal128Type>().values();
+        let unused_bytes = self.unused_bytes();
+        self.bounds = widen_bounds(self.bounds, values);
         for value in values {
-            self.page.extend_from_slice(&(value << (8 * unused)).to_be_bytes());
-            self.page.truncate(self.page.len() - unused);
+            // Appending all 16 bytes and then truncating keeps the length of the copy constant.
+            let left_aligned = value << (8 * unused_bytes);
+            self.page.extend_from_slice(&left_aligned.to_be_bytes());
+            self.page.truncate(self.page.len() - unused_bytes);
         }
         Ok(())
     }
@@ -127,8 +148,28 @@ impl ValueEncoder for DecimalEncoder {
         Encoding::PLAIN
     }
 
-    fn statistics(&self, nulls: u64) -> Statistics {
-        let stored = |value: i128| value.to_be_bytes()[16 - self.length..].to_vec().into();
-        Statistics::FixedLenByteArray(statistics(self.bounds, nulls, stored))
+    fn statistics(&self, null_count: u64) -> Statistics {
+        let to_bytes = |value: i128| value.to_be_bytes()[self.unused_bytes()..].to_vec().into();
+        Statistics::FixedLenByteArray(value_statistics(self.bounds, null_count, to_bytes))
     }
+}
+
+/// Widens `bounds` to include `values`. The bounds are `None` until there is a value.
+fn widen_bounds<T: Copy + Ord>(bounds: Option<ValueBounds<T>>, values: &[T]) -> Option<ValueBounds<T>> {
+    let initial = bounds.or(values.first().map(|first| ValueBounds { min: *first, max: *first }))?;
+    Some(values.iter().fold(initial, |bounds, value| ValueBounds {
+        min: bounds.min.min(*value),
+        max: bounds.max.max(*value),
+    }))
+}
+
+/// The statistics of a column chunk. `to_physical` converts a bound to the column's physical type.
+fn value_statistics<T: Copy, U>(
+    bounds: Option<ValueBounds<T>>,
+    null_count: u64,
+    to_physical: impl Fn(T) -> U,
+) -> ValueStatistics<U> {
+    let min = bounds.map(|bounds| to_physical(bounds.min));
+    let max = bounds.map(|bounds| to_physical(bounds.max));
+    ValueStatistics::new(min, max, None, Some(null_count), false)
 }

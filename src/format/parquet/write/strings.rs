@@ -1,4 +1,4 @@
-//! Encodes a column of texts: by a dictionary for as long as texts repeat, and then as they are.
+//! Encodes a column of strings as `RLE_DICTIONARY` while its strings repeat, and then falls back to `PLAIN`.
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use parquet::basic::Encoding;
@@ -6,140 +6,184 @@ use parquet::data_type::ByteArray;
 use parquet::errors::Result;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
-use super::bit_packing::{packed_runs, width_of};
-use super::column_chunk::ValueEncoder;
+use super::bit_packing::{bits_needed, write_bit_packed_runs};
+use super::value_encoder::{EncodedDictionary, ValueBounds, ValueEncoder};
 use crate::hash::{InternedStrings, StringInterner, ViewCache};
 
-/// Fewer texts than this say too little of how often they repeat.
-const TRIAL_ROWS: usize = 2048;
-/// A dictionary of up to this many bytes is kept even if only a few of its texts have come twice so far.
-const PATIENT_BYTES: usize = 1 << 20;
-/// Longer texts are cut short in the statistics.
-const BOUND_BYTES: usize = 64;
+/// The dictionary is kept for at least this many values, because fewer say too little about how often they repeat.
+const MIN_DICTIONARY_TRIAL_VALUES: usize = 2048;
+/// A dictionary of up to this size is kept if 1 value in 32 is a repeat. A larger one needs 1 in 2.
+const SMALL_DICTIONARY_BYTES: usize = 1 << 20;
+/// A longer minimum or maximum is truncated in the statistics.
+const MAX_BOUND_BYTES: usize = 64;
 
+/// Encodes the strings of one column chunk. After the fallback to `PLAIN`, it does not try a dictionary again.
 pub struct StringEncoder {
-    /// Until it is given up.
-    dictionary: Option<(ViewCache, StringInterner)>,
-    /// The dictionary's page, the number of texts in it, and the number of rows that they stand for.
-    entries: Vec<u8>,
-    distinct: usize,
-    coded: usize,
-    /// The open page is one or the other.
-    codes: Vec<u32>,
-    plain: Vec<u8>,
-    bounds: Option<[String; 2]>,
+    /// `None` after the fallback to `PLAIN`.
+    lookup: Option<DictionaryLookup>,
+    /// The body of the dictionary page. It outlives `lookup`, because earlier data pages refer to it.
+    dictionary_page: Vec<u8>,
+    /// The number of strings in `dictionary_page`.
+    distinct_count: usize,
+    /// The number of values that were encoded as dictionary indices, in all pages.
+    indexed_count: usize,
+    /// The open page before the fallback: the dictionary index of each value.
+    page_indices: Vec<u32>,
+    /// The open page after the fallback: the values in the `PLAIN` encoding.
+    plain_page: Vec<u8>,
+    bounds: Option<ValueBounds<String>>,
+}
+
+/// Finds the dictionary index of a string, and assigns the next index to a new string.
+#[derive(Default)]
+struct DictionaryLookup {
+    view_cache: ViewCache,
+    interner: StringInterner,
 }
 
 impl Default for StringEncoder {
     fn default() -> Self {
-        let (entries, distinct, coded, codes, plain, bounds) = Default::default();
-        Self { dictionary: Some(Default::default()), entries, distinct, coded, codes, plain, bounds }
-    }
-}
-
-/// The first four bytes of a text, which order it among most others.
-fn prefix(text: &str) -> u32 {
-    u32::from_be_bytes(std::array::from_fn(|at| text.as_bytes().get(at).copied().unwrap_or(0)))
-}
-
-/// Appends these rows in the plain encoding, and widens the bounds to hold them.
-fn append(
-    texts: &StringViewArray,
-    rows: impl Iterator<Item = usize>,
-    out: &mut Vec<u8>,
-    bounds: &mut Option<[String; 2]>,
-) {
-    let mut rows = rows.peekable();
-    let Some(first) = rows.peek() else { return };
-    let [least, greatest] = bounds.get_or_insert_with(|| [(); 2].map(|()| texts.value(*first).to_owned()));
-    let (mut low, mut high) = (prefix(least), prefix(greatest));
-    for row in rows {
-        // A view holds its text's first four bytes, padded with zeros.
-        let (text, start) = (texts.value(row), ((texts.views()[row] >> 32) as u32).swap_bytes());
-        out.extend_from_slice(&(text.len() as u32).to_le_bytes());
-        out.extend_from_slice(text.as_bytes());
-        if start <= low && text < least.as_str() {
-            text.clone_into(least);
-            low = start;
-        } else if start >= high && text > greatest.as_str() {
-            text.clone_into(greatest);
-            high = start;
+        Self {
+            lookup: Some(DictionaryLookup::default()),
+            dictionary_page: Vec::new(),
+            distinct_count: 0,
+            indexed_count: 0,
+            page_indices: Vec::new(),
+            plain_page: Vec::new(),
+            bounds: None,
         }
     }
 }
 
-/// A short text that is no less than this one, if there is any.
-fn ceiling(text: &str) -> String {
-    let start = &text[..text.floor_char_boundary(BOUND_BYTES)];
-    let raised =
-        |(at, last): (usize, char)| Some(format!("{}{}", &start[..at], char::from_u32(last as u32 + 1)?));
-    start
-        .char_indices()
-        .rev()
-        .filter(|_| start.len() < text.len())
-        .find_map(raised)
-        .unwrap_or_else(|| text.into())
-}
-
 impl StringEncoder {
-    fn repays(&self) -> bool {
-        let most = if self.entries.len() <= PATIENT_BYTES { self.coded / 32 * 31 } else { self.coded / 2 };
-        self.coded < TRIAL_ROWS || self.distinct <= most
+    /// Whether the strings so far repeat often enough to keep using the dictionary.
+    fn is_dictionary_worthwhile(&self) -> bool {
+        let max_distinct_count = if self.dictionary_page.len() <= SMALL_DICTIONARY_BYTES {
+            self.indexed_count / 32 * 31
+        } else {
+            self.indexed_count / 2
+        };
+        self.indexed_count < MIN_DICTIONARY_TRIAL_VALUES || self.distinct_count <= max_distinct_count
     }
 }
 
 impl ValueEncoder for StringEncoder {
     fn add(&mut self, values: &ArrayRef) -> Result<()> {
-        let texts = values.as_string_view();
-        let Some((places, dictionary)) = &mut self.dictionary else {
-            append(texts, 0..texts.len(), &mut self.plain, &mut self.bounds);
+        let strings = values.as_string_view();
+        let Some(lookup) = &mut self.lookup else {
+            write_plain(strings, 0..strings.len(), &mut self.plain_page, &mut self.bounds);
             return Ok(());
         };
-        let InternedStrings { ids: numbers, new_rows: new } = places.intern(texts, dictionary)?;
-        append(texts, new.iter().map(|row| *row as usize), &mut self.entries, &mut self.bounds);
-        self.codes.extend(numbers.iter().map(|number| *number as u32));
-        (self.distinct, self.coded) = (dictionary.len(), self.coded + texts.len());
+        let InternedStrings { ids, new_rows } = lookup.view_cache.intern(strings, &mut lookup.interner)?;
+        let rows = new_rows.iter().map(|row| *row as usize);
+        write_plain(strings, rows, &mut self.dictionary_page, &mut self.bounds);
+        self.page_indices.extend(ids.iter().map(|id| *id as u32));
+        self.distinct_count = lookup.interner.len();
+        self.indexed_count += strings.len();
         Ok(())
     }
 
     fn page_bytes(&self) -> usize {
-        self.plain.len() + self.codes.len() * width_of(self.distinct as u64) as usize / 8
+        let index_bits = bits_needed(self.distinct_count as u64) as usize;
+        self.plain_page.len() + self.page_indices.len() * index_bits / 8
     }
 
     fn must_end_page(&self) -> bool {
-        self.dictionary.is_some() && !self.repays()
+        self.lookup.is_some() && !self.is_dictionary_worthwhile()
     }
 
     fn end_page(&mut self, out: &mut Vec<u8>) -> Encoding {
-        if self.dictionary.is_none() {
-            out.append(&mut self.plain);
+        if self.lookup.is_none() {
+            out.append(&mut self.plain_page);
             return Encoding::PLAIN;
         }
-        let width = width_of(self.distinct.saturating_sub(1) as u64).max(1);
-        out.push(width as u8);
-        packed_runs(&self.codes, width, out);
-        self.codes.clear();
-        if !self.repays() {
-            self.dictionary = None;
+        let max_index = self.distinct_count.saturating_sub(1);
+        let bit_width = bits_needed(max_index as u64).max(1);
+        out.push(bit_width as u8);
+        write_bit_packed_runs(&self.page_indices, bit_width, out);
+        self.page_indices.clear();
+        if !self.is_dictionary_worthwhile() {
+            self.lookup = None;
         }
         Encoding::RLE_DICTIONARY
     }
 
     fn dictionary_bytes(&self) -> usize {
-        self.entries.len()
+        self.dictionary_page.len()
     }
 
-    fn take_dictionary(&mut self) -> Option<(Vec<u8>, usize)> {
-        Some((std::mem::take(&mut self.entries), self.distinct))
+    fn take_dictionary(&mut self) -> Option<EncodedDictionary> {
+        let bytes = std::mem::take(&mut self.dictionary_page);
+        Some(EncodedDictionary { bytes, value_count: self.distinct_count })
     }
 
-    fn statistics(&self, nulls: u64) -> Statistics {
-        let Some([least, greatest]) = &self.bounds else {
-            return Statistics::byte_array(None, None, None, Some(nulls), false);
+    fn statistics(&self, null_count: u64) -> Statistics {
+        let Some(ValueBounds { min, max }) = &self.bounds else {
+            return Statistics::byte_array(None, None, None, Some(null_count), false);
         };
-        let (low, high) = (&least[..least.floor_char_boundary(BOUND_BYTES)], ceiling(greatest));
-        let [min, max] = [low, &high].map(|bound| Some(ByteArray::from(bound)));
-        let statistics = ValueStatistics::new(min, max, None, Some(nulls), false);
-        statistics.with_min_is_exact(low == least).with_max_is_exact(high == *greatest).into()
+        let lower = truncated_lower_bound(min);
+        let upper = truncated_upper_bound(max);
+        let stored_min = ByteArray::from(lower);
+        let stored_max = ByteArray::from(upper.as_str());
+        ValueStatistics::new(Some(stored_min), Some(stored_max), None, Some(null_count), false)
+            .with_min_is_exact(lower == min)
+            .with_max_is_exact(upper == *max)
+            .into()
     }
+}
+
+/// Appends the strings at `rows` in the `PLAIN` encoding, each after its length, and widens `bounds` to include them.
+fn write_plain(
+    strings: &StringViewArray,
+    rows: impl Iterator<Item = usize>,
+    out: &mut Vec<u8>,
+    bounds: &mut Option<ValueBounds<String>>,
+) {
+    let mut rows = rows.peekable();
+    let Some(first_row) = rows.peek() else { return };
+    let ValueBounds { min, max } = bounds.get_or_insert_with(|| {
+        let first = strings.value(*first_row);
+        ValueBounds { min: first.to_owned(), max: first.to_owned() }
+    });
+    let mut min_prefix = sort_prefix(min);
+    let mut max_prefix = sort_prefix(max);
+    for row in rows {
+        let string = strings.value(row);
+        // After the length, an Arrow view holds the first four bytes of its string, padded with zeros.
+        let prefix = u32::swap_bytes((strings.views()[row] >> 32) as u32);
+        out.extend_from_slice(&(string.len() as u32).to_le_bytes());
+        out.extend_from_slice(string.as_bytes());
+        if prefix <= min_prefix && string < min.as_str() {
+            string.clone_into(min);
+            min_prefix = prefix;
+        } else if prefix >= max_prefix && string > max.as_str() {
+            string.clone_into(max);
+            max_prefix = prefix;
+        }
+    }
+}
+
+/// The first four bytes of a string as a big-endian number, padded with zeros. It decides most comparisons.
+fn sort_prefix(string: &str) -> u32 {
+    u32::from_be_bytes(std::array::from_fn(|index| string.as_bytes().get(index).copied().unwrap_or(0)))
+}
+
+/// The longest prefix of `string` that fits in the statistics.
+fn truncated_lower_bound(string: &str) -> &str {
+    &string[..string.floor_char_boundary(MAX_BOUND_BYTES)]
+}
+
+/// A short string that does not sort before `string`: a prefix with its last character incremented.
+///
+/// Returns `string` itself if it is short, or if no character of the prefix can be incremented.
+fn truncated_upper_bound(string: &str) -> String {
+    let prefix = truncated_lower_bound(string);
+    if prefix.len() < string.len() {
+        for (offset, character) in prefix.char_indices().rev() {
+            if let Some(incremented) = char::from_u32(character as u32 + 1) {
+                return format!("{}{incremented}", &prefix[..offset]);
+            }
+        }
+    }
+    string.to_owned()
 }

@@ -1,159 +1,206 @@
-//! One Parquet file in the making, a row group at a time.
+//! Writes one Parquet file, a row group at a time.
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{Field, SchemaRef};
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::errors::Result as ParquetResult;
-use parquet::file::writer::SerializedFileWriter;
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+use parquet::schema::types::SchemaDescriptor;
 
 use super::column_chunk::ColumnChunkEncoder;
+use super::error::write_error;
 use super::segmented_buffer::SegmentedBuffer;
-use super::{ParquetEncoding, failure};
 use crate::Result;
 use crate::baseline::{self, Component};
 use crate::format::file_encoding::ByteSink;
 use crate::format::parquet::statistics::file_statistics;
 use crate::format::statistics::FileStatistics;
 
+// A row group ends when it reaches either of these sizes.
 const ROW_GROUP_ROWS: usize = 256 * 1024;
 const ROW_GROUP_BYTES: usize = 16 << 20;
 
-/// Arrow's own schema stays out of the file: it would make readers use string views.
+/// Encodes batches as one Parquet file. The bytes stay in memory until [`Self::drain`] or [`Self::finish`].
+///
+/// The Arrow schema is not embedded in the file, because it would make other readers use string views.
 pub struct ParquetWriter {
-    schema: SchemaRef,
+    arrow_schema: SchemaRef,
     file: SerializedFileWriter<SegmentedBuffer>,
-    /// Those of the open row group, if it has any rows.
-    columns: Vec<ColumnEncoder>,
-    rows: usize,
-}
-
-enum ColumnEncoder {
-    Own(Box<ColumnChunkEncoder>),
-    /// One of the crate's writers for each leaf.
-    Leaves(Vec<ArrowColumnWriter>),
+    /// An encoder for each top-level column of the open row group. Empty until the row group has rows.
+    columns: Vec<RootColumnEncoder>,
+    /// The number of rows in the open row group.
+    buffered_rows: usize,
 }
 
 impl ParquetWriter {
-    /// `schema` is that of the rows that it will get.
-    pub(super) fn new(format: &ParquetEncoding, schema: SchemaRef) -> Result<Self> {
-        let file = SerializedFileWriter::new(
-            SegmentedBuffer::default(),
-            format.columns.root_schema_ptr(),
-            format.properties.clone(),
-        );
-        Ok(Self { schema, file: file.map_err(failure)?, columns: Vec::new(), rows: 0 })
+    /// Starts a file with the columns of `parquet_schema`, for batches of `arrow_schema`.
+    pub(super) fn new(
+        arrow_schema: SchemaRef,
+        parquet_schema: &SchemaDescriptor,
+        properties: Arc<WriterProperties>,
+    ) -> Result<Self> {
+        let root = parquet_schema.root_schema_ptr();
+        let file =
+            SerializedFileWriter::new(SegmentedBuffer::default(), root, properties).map_err(write_error)?;
+        Ok(Self { arrow_schema, file, columns: Vec::new(), buffered_rows: 0 })
     }
 
-    pub fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+    /// Appends a batch, and ends each row group that it fills.
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let mut start = 0;
-        while start < rows.num_rows() {
-            let part = rows.slice(start, (rows.num_rows() - start).min(ROW_GROUP_ROWS - self.rows));
-            self.add(&part).map_err(failure)?;
-            start += part.num_rows();
-            if self.rows == ROW_GROUP_ROWS || self.buffered_bytes() >= ROW_GROUP_BYTES {
-                self.end_group().map_err(failure)?;
+        while start < batch.num_rows() {
+            let length = (batch.num_rows() - start).min(ROW_GROUP_ROWS - self.buffered_rows);
+            self.add_to_row_group(&batch.slice(start, length)).map_err(write_error)?;
+            start += length;
+            if self.buffered_rows == ROW_GROUP_ROWS || self.buffered_bytes() >= ROW_GROUP_BYTES {
+                self.end_row_group().map_err(write_error)?;
             }
         }
         Ok(())
     }
 
-    fn begin_group(&mut self) -> ParquetResult<()> {
-        let factory = ArrowRowGroupWriterFactory::new(&self.file, self.schema.clone());
-        let (writers, stored) =
-            (factory.create_column_writers(self.file.flushed_row_groups().len())?, self.file.schema_descr());
-        let mut leaves = writers.into_iter().enumerate().peekable();
-        for (root, field) in self.schema.fields().iter().enumerate() {
-            let (leaves, writers): (Vec<_>, Vec<_>) =
-                std::iter::from_fn(|| leaves.next_if(|(leaf, _)| stored.get_column_root_idx(*leaf) == root))
-                    .unzip();
-            let own = leaves.first().map(|leaf| stored.column(*leaf)).and_then(|column| {
-                if baseline::uses_library(Component::ParquetEncoder) {
-                    return None;
-                }
-                let codec = self.file.properties().compression(column.path());
-                ColumnChunkEncoder::new(column, field.data_type(), codec)
-            });
-            self.columns.push(
-                own.map_or(ColumnEncoder::Leaves(writers), |pages| ColumnEncoder::Own(Box::new(pages))),
-            );
-        }
-        Ok(())
-    }
-
-    fn add(&mut self, rows: &RecordBatch) -> ParquetResult<()> {
-        if self.rows == 0 {
-            self.begin_group()?;
-        }
-        self.rows += rows.num_rows();
-        for ((column, field), values) in self.columns.iter_mut().zip(self.schema.fields()).zip(rows.columns())
-        {
-            match column {
-                ColumnEncoder::Own(pages) => pages.write(values)?,
-                ColumnEncoder::Leaves(writers) => {
-                    let mut leaves = writers.iter_mut().zip(compute_leaves(field, values)?);
-                    leaves.try_for_each(|(writer, leaf)| writer.write(&leaf))?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn end_group(&mut self) -> ParquetResult<()> {
-        if std::mem::take(&mut self.rows) == 0 {
-            return Ok(());
-        }
-        let mut group = self.file.next_row_group()?;
-        for column in self.columns.drain(..) {
-            match column {
-                ColumnEncoder::Own(pages) => pages.append_to(&mut group)?,
-                ColumnEncoder::Leaves(writers) => {
-                    writers
-                        .into_iter()
-                        .try_for_each(|writer| writer.close()?.append_to_row_group(&mut group))?;
-                }
-            }
-        }
-        group.close().map(drop)
-    }
-
-    /// About the size of the open row group.
+    /// The estimated size of the open row group.
     pub fn buffered_bytes(&self) -> usize {
-        let bytes = |column: &ColumnEncoder| match column {
-            ColumnEncoder::Own(pages) => pages.bytes(),
-            ColumnEncoder::Leaves(writers) => {
-                writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
-            }
-        };
-        self.columns.iter().map(bytes).sum()
+        self.columns.iter().map(RootColumnEncoder::estimated_bytes).sum()
     }
 
-    pub(super) fn has_half_a_group(&self) -> bool {
-        self.rows >= ROW_GROUP_ROWS / 2 || !self.file.flushed_row_groups().is_empty()
+    /// Whether the file holds a finished row group, or at least half the rows of one.
+    pub(super) fn has_half_a_row_group(&self) -> bool {
+        self.buffered_rows >= ROW_GROUP_ROWS / 2 || !self.file.flushed_row_groups().is_empty()
     }
 
-    /// Gives out the bytes that are ready.
+    /// Moves the bytes of the file that are ready to `out`.
     pub fn drain(&mut self, out: ByteSink) -> Result<()> {
-        self.file.inner_mut().0.drain(..).try_for_each(|piece| out(&piece))
+        for segment in self.file.inner_mut().drain_segments() {
+            out(&segment)?;
+        }
+        Ok(())
     }
 
     /// Writes the rest of the file to `out`, and returns the file's statistics.
     pub fn finish(mut self, out: ByteSink) -> Result<FileStatistics> {
-        self.end_group().map_err(failure)?;
+        self.end_row_group().map_err(write_error)?;
         let statistics = file_statistics(self.file.schema_descr(), self.file.flushed_row_groups());
-        for piece in self.file.into_inner().map_err(failure)?.0 {
-            out(&piece)?;
+        let mut buffer = self.file.into_inner().map_err(write_error)?;
+        for segment in buffer.drain_segments() {
+            out(&segment)?;
         }
         Ok(statistics)
     }
 
-    /// All that it has not given out.
+    /// Finishes the file, and returns all its bytes that were not drained before.
     pub(super) fn into_bytes(self) -> Result<Bytes> {
-        let mut all = Vec::new();
-        self.finish(&mut |piece| {
-            all.extend_from_slice(piece);
+        let mut bytes = Vec::new();
+        self.finish(&mut |segment| {
+            bytes.extend_from_slice(segment);
             Ok(())
         })?;
-        Ok(all.into())
+        Ok(bytes.into())
+    }
+
+    /// Chooses an encoder for each top-level column.
+    fn begin_row_group(&mut self) -> ParquetResult<()> {
+        let factory = ArrowRowGroupWriterFactory::new(&self.file, self.arrow_schema.clone());
+        let row_group_index = self.file.flushed_row_groups().len();
+        let mut leaves = factory.create_column_writers(row_group_index)?.into_iter().enumerate().peekable();
+        let parquet_schema = self.file.schema_descr();
+        for (root, field) in self.arrow_schema.fields().iter().enumerate() {
+            let mut first_leaf = None;
+            let mut leaf_writers = Vec::new();
+            while let Some((leaf, writer)) =
+                leaves.next_if(|(leaf, _)| parquet_schema.get_column_root_idx(*leaf) == root)
+            {
+                first_leaf.get_or_insert(leaf);
+                leaf_writers.push(writer);
+            }
+            let encoder = match first_leaf.and_then(|leaf| self.specialized_encoder(leaf, field)) {
+                Some(encoder) => RootColumnEncoder::Specialized(Box::new(encoder)),
+                None => RootColumnEncoder::Library(leaf_writers),
+            };
+            self.columns.push(encoder);
+        }
+        Ok(())
+    }
+
+    /// This engine's encoder for `field`, whose first leaf column is `leaf`. `None` leaves it to the `parquet` crate.
+    fn specialized_encoder(&self, leaf: usize, field: &Field) -> Option<ColumnChunkEncoder> {
+        if baseline::uses_library(Component::ParquetEncoder) {
+            return None;
+        }
+        let column = self.file.schema_descr().column(leaf);
+        let codec = self.file.properties().compression(column.path());
+        ColumnChunkEncoder::new(column, field.data_type(), codec)
+    }
+
+    fn add_to_row_group(&mut self, batch: &RecordBatch) -> ParquetResult<()> {
+        if self.buffered_rows == 0 {
+            self.begin_row_group()?;
+        }
+        self.buffered_rows += batch.num_rows();
+        let fields = self.arrow_schema.fields();
+        for ((encoder, field), values) in self.columns.iter_mut().zip(fields).zip(batch.columns()) {
+            encoder.write(field, values)?;
+        }
+        Ok(())
+    }
+
+    /// Appends the open row group to the file, if it has any rows.
+    fn end_row_group(&mut self) -> ParquetResult<()> {
+        if self.buffered_rows == 0 {
+            return Ok(());
+        }
+        self.buffered_rows = 0;
+        let mut row_group = self.file.next_row_group()?;
+        for encoder in self.columns.drain(..) {
+            encoder.append_to(&mut row_group)?;
+        }
+        row_group.close()?;
+        Ok(())
+    }
+}
+
+/// Encodes one top-level column of a row group.
+enum RootColumnEncoder {
+    /// This engine's faster encoder, for the common types without nesting.
+    Specialized(Box<ColumnChunkEncoder>),
+    /// The `parquet` crate's writers, one for each leaf column.
+    Library(Vec<ArrowColumnWriter>),
+}
+
+impl RootColumnEncoder {
+    fn write(&mut self, field: &Field, values: &ArrayRef) -> ParquetResult<()> {
+        match self {
+            Self::Specialized(encoder) => encoder.write(values),
+            Self::Library(writers) => {
+                for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, values)?) {
+                    writer.write(&leaf)?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn estimated_bytes(&self) -> usize {
+        match self {
+            Self::Specialized(encoder) => encoder.estimated_bytes(),
+            Self::Library(writers) => writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum(),
+        }
+    }
+
+    /// Finishes the column's chunks, and appends them to `row_group`.
+    fn append_to(self, row_group: &mut SerializedRowGroupWriter<SegmentedBuffer>) -> ParquetResult<()> {
+        match self {
+            Self::Specialized(encoder) => encoder.append_to(row_group),
+            Self::Library(writers) => {
+                for writer in writers {
+                    writer.close()?.append_to_row_group(row_group)?;
+                }
+                Ok(())
+            }
+        }
     }
 }

@@ -1,0 +1,96 @@
+//! Tests the fast path for fixed-width columns by itself, on files that the `parquet` crate wrote.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float32Array, Int64Array, RecordBatch};
+use bytes::Bytes;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Encoding;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
+use parquet::file::properties::{WriterProperties, WriterVersion};
+use rand::prelude::*;
+
+use crate::format::parquet::read::primitive;
+
+/// A column that consists of stretches of one repeated value, of random values, of nulls, and of a mix with nulls.
+fn random_column(rng: &mut StdRng) -> ArrayRef {
+    let distinct_count: i64 = 1 << rng.random_range(0..14);
+    let has_nulls: bool = rng.random();
+    let mut values = Vec::new();
+    while values.len() < 5000 {
+        let stretch_kind: usize = rng.random_range(0..if has_nulls { 4 } else { 2 });
+        let repeated = rng.random_range(0..distinct_count);
+        for _ in 0..rng.random_range(1..200) {
+            let random = rng.random_range(0..distinct_count);
+            let is_valid_in_mix: bool = rng.random();
+            values.push(match stretch_kind {
+                0 => Some(repeated),
+                1 => Some(random),
+                3 if is_valid_in_mix => Some(random),
+                _ => None,
+            });
+        }
+    }
+    if rng.random() {
+        Arc::new(Int64Array::from_iter(values.iter().map(|n| n.map(|n| -n << 40))))
+    } else {
+        Arc::new(Float32Array::from_iter(values.iter().map(|n| n.map(|n| n as f32))))
+    }
+}
+
+/// Writes `column` with a random page version and random page sizes. Returns the file and its only column chunk.
+fn write_file(column: &ArrayRef, rng: &mut StdRng) -> (Vec<u8>, ColumnChunkMetaData) {
+    let version = if rng.random() { WriterVersion::PARQUET_1_0 } else { WriterVersion::PARQUET_2_0 };
+    let properties = WriterProperties::builder()
+        .set_writer_version(version)
+        .set_encoding(Encoding::PLAIN)
+        .set_dictionary_enabled(rng.random_bool(0.8))
+        .set_dictionary_page_size_limit(1 << rng.random_range(8..18))
+        .set_write_batch_size(rng.random_range(1..500))
+        .set_data_page_row_count_limit(rng.random_range(1..3000));
+    let batch = RecordBatch::try_from_iter([("n", column.clone())]).unwrap();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).unwrap();
+    writer.write(&batch).unwrap();
+    let bytes = writer.into_inner().unwrap();
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(&Bytes::from(bytes.clone())).unwrap();
+    (bytes, metadata.row_group(0).column(0).clone())
+}
+
+#[test]
+fn the_fast_path_reads_a_column_from_any_row_on() {
+    let mut rng = StdRng::seed_from_u64(1);
+    for _ in 0..150 {
+        let column = random_column(&mut rng);
+        let (bytes, chunk) = write_file(&column, &mut rng);
+        let mut row = rng.random_range(0..4000_usize).saturating_sub(1000);
+        let file = Arc::new(Bytes::from(bytes));
+        let mut decoder = primitive::open(&chunk, column.data_type(), row, file).unwrap();
+        while row < column.len() {
+            let row_count = rng.random_range(1..1000).min(column.len() - row);
+            assert_eq!(&decoder.read(row_count).unwrap(), &column.slice(row, row_count));
+            row += row_count;
+        }
+        assert!(decoder.read(1).is_none());
+    }
+}
+
+#[test]
+fn the_fast_path_gives_up_on_corrupt_pages_or_reads_all_rows() {
+    let mut rng = StdRng::seed_from_u64(2);
+    let mut given_up_count = 0;
+    for _ in 0..300 {
+        let column = random_column(&mut rng);
+        let (mut bytes, chunk) = write_file(&column, &mut rng);
+        for _ in 0..4 {
+            // The chunk follows the file's 4 magic bytes.
+            bytes[4 + rng.random_range(0..chunk.compressed_size() as usize)] = rng.random();
+        }
+        let file = Arc::new(Bytes::from(bytes));
+        let mut decoder = primitive::open(&chunk, column.data_type(), 0, file).unwrap();
+        match decoder.read(column.len()) {
+            Some(values) => assert_eq!(values.len(), column.len()),
+            None => given_up_count += 1,
+        }
+    }
+    assert!(given_up_count > 30);
+}

@@ -1,0 +1,50 @@
+//! The interface between a column chunk, which handles nulls and pages, and the encoding of its values.
+
+use arrow::array::ArrayRef;
+use parquet::basic::Encoding;
+use parquet::errors::Result;
+use parquet::file::statistics::Statistics;
+
+/// Encodes the non-null values of one column chunk, a data page at a time, and tracks their minimum and maximum.
+pub trait ValueEncoder: Send {
+    /// Adds values, none of which is null, to the open page.
+    fn add(&mut self, values: &ArrayRef) -> Result<()>;
+
+    /// The estimated size of the values in the open page.
+    fn page_bytes(&self) -> usize;
+
+    /// Whether the open page must end, because the next values need another encoding.
+    fn must_end_page(&self) -> bool {
+        false
+    }
+
+    /// Appends the values of the open page to `out`, starts an empty page, and returns the encoding used.
+    fn end_page(&mut self, out: &mut Vec<u8>) -> Encoding;
+
+    /// The size of the dictionary page so far, before compression.
+    fn dictionary_bytes(&self) -> usize {
+        0
+    }
+
+    /// Removes and returns the chunk's dictionary, if it has one. Called after the last data page has ended.
+    fn take_dictionary(&mut self) -> Option<EncodedDictionary> {
+        None
+    }
+
+    /// The statistics of the whole column chunk.
+    fn statistics(&self, null_count: u64) -> Statistics;
+}
+
+/// The body of a dictionary page, before compression.
+pub struct EncodedDictionary {
+    /// The distinct values in the `PLAIN` encoding.
+    pub bytes: Vec<u8>,
+    pub value_count: usize,
+}
+
+/// The minimum and the maximum of a column chunk's values.
+#[derive(Clone, Copy)]
+pub struct ValueBounds<T> {
+    pub min: T,
+    pub max: T,
+}
