@@ -34,7 +34,7 @@ pub(super) struct KernelCall<'a> {
     pub args: Vec<ArrayRef>,
     /// The number of results to compute, which is 1 if every argument is constant.
     pub rows: usize,
-    /// The number of rows in the batch, for a function that returns a different value for each row regardless.
+    /// The number of rows in the batch. `RAND` returns this many values, even if every argument is constant.
     pub batch_rows: usize,
     pub return_type: &'a DataType,
     /// The session's time zone.

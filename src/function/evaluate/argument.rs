@@ -24,7 +24,7 @@ use crate::function::effects::{any_subexpression, can_fail};
 use crate::{Error, Result};
 
 /// An expression that equals `value` in the rows that meet `condition`. In the other rows it is null, unless `value`
-/// cannot fail anyway.
+/// cannot fail anyway or `condition` is volatile and so must not be computed twice.
 pub fn guard_with_condition(value: Expr, condition: Option<&Expr>, schema: &DFSchema) -> Expr {
     let Some(condition) = condition else { return value };
     let calls_function = any_subexpression(&value, |node| matches!(node, Expr::ScalarFunction(_)));

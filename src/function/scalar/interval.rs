@@ -122,7 +122,7 @@ fn scale_interval(call: &KernelCall) -> Result<ArrayRef> {
     })
 }
 
-/// A date plus less than days is a timestamp. Otherwise the time keeps its type.
+/// A `DATE` plus a unit shorter than a day is a `TIMESTAMP(3)`. Otherwise the time keeps its type.
 fn timestamp_add_type(site: &CallSite) -> Result<DataType> {
     let time_type = &site.types[2];
     if Period::from_literal(site, 0)?.is_shorter_than_a_day() && *time_type == DataType::Date32 {
