@@ -1,6 +1,6 @@
 //! The function registry that DataFusion's SQL planner looks names up in.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -21,11 +21,13 @@ pub struct UserFunctions {
 }
 
 /// Every function by its lowercase name, and the extensions of DataFusion's planner, for one time zone.
+///
+/// The maps are sorted, because DataFusion suggests the first of the names that are closest to an unknown one.
 pub struct SqlFunctions {
     pub zone: Arc<str>,
-    scalars: HashMap<String, Arc<ScalarUDF>>,
-    aggregates: HashMap<String, Arc<AggregateUDF>>,
-    windows: HashMap<String, Arc<WindowUDF>>,
+    scalars: BTreeMap<String, Arc<ScalarUDF>>,
+    aggregates: BTreeMap<String, Arc<AggregateUDF>>,
+    windows: BTreeMap<String, Arc<WindowUDF>>,
     expr_planners: Vec<Arc<dyn ExprPlanner>>,
     type_planner: Arc<dyn TypePlanner>,
     options: ConfigOptions,
@@ -65,8 +67,8 @@ fn index_by_name<F>(
     functions: &[Arc<F>],
     name_of: fn(&F) -> &str,
     aliases_of: fn(&F) -> &[String],
-) -> HashMap<String, Arc<F>> {
-    let mut index = HashMap::new();
+) -> BTreeMap<String, Arc<F>> {
+    let mut index = BTreeMap::new();
     for function in functions {
         for alias in aliases_of(function) {
             index.insert(alias.to_lowercase(), function.clone());

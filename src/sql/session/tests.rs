@@ -83,3 +83,12 @@ fn a_script_with_any_one_word_removed_is_planned_or_gets_an_error_with_a_place()
         }
     }
 }
+
+#[test]
+fn an_unknown_function_always_gets_the_same_suggestion() {
+    // `E` and `LN` are equally close to `N`.
+    for _ in 0..10 {
+        let error = session_with_table().plan_query(&script("SELECT N(1)")).unwrap_err();
+        assert!(error.to_string().ends_with("did you mean 'E'?"), "{error}");
+    }
+}
