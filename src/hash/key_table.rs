@@ -55,7 +55,7 @@ impl KeyTable {
         Self { words: Vec::new(), width, len: 0, slots: vec![VACANT; MIN_SLOTS], seed }
     }
 
-    /// An empty table with room for about as many keys as this one has.
+    /// An empty table with room for about as many keys as this one has, up to [`SMALL_TABLE_SLOTS`] keys.
     pub fn empty_with_same_capacity(&self, width: usize) -> Self {
         let capacity = self.len.min(SMALL_TABLE_SLOTS);
         let slots = vec![VACANT; (capacity * 4).next_power_of_two().max(MIN_SLOTS)];

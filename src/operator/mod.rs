@@ -119,8 +119,8 @@ pub trait Downstream {
 pub enum RejectReason {
     /// The row came after the watermark had passed its window or its time.
     Late,
-    /// The source could not decode the record.
+    /// The source could not decode the record, or the row's value for a policy window's `DELTA` is null or NaN.
     Unreadable,
-    /// A policy window dropped the row with its partition, to stay within its limit.
+    /// A policy window dropped the row with all rows of its key, to stay within its limit.
     Evicted,
 }

@@ -78,7 +78,7 @@ pub fn uncancelled_rows(rows: &RecordBatch, is_addition: &[bool]) -> Result<Vec<
 }
 
 /// Reduces a changelog to its net effect, as deletes followed by inserts. Rows are equal if their `identity` columns
-/// are. Of the changes to one row, the earliest are kept.
+/// are. Of one row's changes with the sign that prevails, the earliest are kept.
 pub fn consolidate_chunks(chunks: Vec<Chunk>, identity: &[usize]) -> Result<Vec<Chunk>> {
     let has_retractions =
         |chunk: &Chunk| chunk.row_kinds.is_some() && !chunk.addition_flags().all(|adds| adds);

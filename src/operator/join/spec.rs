@@ -116,6 +116,7 @@ impl JoinSpec {
     }
 
     /// Builds the output for those of the listed rows of `input` that the join [emits alone](Self::emits_alone).
+    /// `side` must be an input whose columns are in the output.
     pub(super) fn unpaired_rows(
         &self,
         side: InputSide,

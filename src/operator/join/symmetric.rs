@@ -154,11 +154,13 @@ impl JoinOutput<'_> {
         statuses: impl Iterator<Item = MatchStatus>,
         sign: ChangeSign,
     ) -> Result<()> {
-        let output = self.spec.unpaired_rows(side, rows, statuses)?.output;
-        if output.num_rows() > 0 {
-            self.push(output, sign)?;
+        let spec = self.spec;
+        let mut emitted = statuses.filter(|status| spec.emits_alone(side, status.has_match)).peekable();
+        // A semi, anti or mark join has no columns for one of its inputs, so not even an empty batch can be built.
+        if emitted.peek().is_none() {
+            return Ok(());
         }
-        Ok(())
+        self.push(spec.unpaired_rows(side, rows, emitted)?.output, sign)
     }
 
     /// Emits the net effect of the buffered changes.
