@@ -35,12 +35,12 @@ pub enum ErrorKind {
 ///
 /// If the failure began as a library's or the operating system's error,
 /// [`source`](std::error::Error::source) returns that error. There is no source for an error that happened on a
-/// worker, nor where the source would show a credential.
-#[derive(Clone, Debug)]
+/// worker, nor for a store's error that shows a URL with a user, password or query.
+#[derive(Clone)]
 pub struct Error(Box<ErrorDetails>);
 
 /// The contents of an [`Error`], which are boxed to keep a `Result` small.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct ErrorDetails {
     #[serde(with = "ErrorKindDef")]
     kind: ErrorKind,
@@ -77,10 +77,16 @@ impl Clone for SharedSource {
     }
 }
 
-/// Prints nothing of the source, since a client's `Debug` may show its credentials.
-impl fmt::Debug for SharedSource {
+/// Leaves out what is not redacted: the source, whose `Debug` may show a client's credentials, and the word of
+/// `Error::near`, which may be a URL as the user wrote it.
+impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("..")
+        f.debug_struct("Error")
+            .field("kind", &self.0.kind)
+            .field("message", &self.0.message)
+            .field("place", &self.0.place)
+            .field("help", &self.0.help)
+            .finish_non_exhaustive()
     }
 }
 
@@ -347,6 +353,12 @@ mod tests {
         assert_eq!(source.kind(), io::ErrorKind::PermissionDenied);
         assert!(!format!("{error} {error:?}").contains("hush"));
         assert!(Error::failed("no cause").source().is_none());
+    }
+
+    #[test]
+    fn the_near_word_is_never_printed() {
+        let error = Error::invalid("cannot use the path").near("file://user:hush@host/data");
+        assert!(!format!("{error} {error:?}").contains("hush"));
     }
 
     #[test]

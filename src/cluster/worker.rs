@@ -145,7 +145,7 @@ impl TaskRegistry {
     }
 }
 
-/// Delivers the messages of the driver and of the other workers to the inbox, until the driver's end.
+/// Delivers the messages of the driver and of the other workers to the inbox, until the `commands` stream ends.
 async fn receive_messages(
     guard: AttemptGuard,
     mut commands: CommandStream,

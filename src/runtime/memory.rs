@@ -123,7 +123,9 @@ fn total_state_bytes(instances: &[&mut StepInstance]) -> usize {
 
 /// The memory of the machine, or the limit of the process's cgroup if that is less, as it may be in a container.
 ///
-/// This reads a few small files, and lists no other processes.
+/// This reads a few small files, and lists no other processes. `sysinfo` reports no limit for a cgroup that lacks its
+/// limit, usage or `memory.stat` file. So if the memory controller is off in the process's own cgroup, an ancestor's
+/// limit is missed, unless that ancestor is the one mounted at `/sys/fs/cgroup`, as a container's is.
 fn usable_memory_bytes() -> u64 {
     let Ok(mut system) = System::new() else { return FALLBACK_MEMORY_BYTES };
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());

@@ -88,7 +88,7 @@ impl CheckpointCoordinator {
             network: network.clone(),
             is_complete: recovery.has_finished(),
         };
-        // A finished job has no more commits that would remove the manifest before this process's claim.
+        // This process's claim has made the previous manifest obsolete, and a finished job has no commit to remove it.
         if protocol.is_complete {
             protocol.remove_old_checkpoints();
         }

@@ -138,8 +138,8 @@ impl WatermarkAssigner<'_> {
 
     /// Moves `state` past the rows of a chunk, and returns each row's own watermark, unless none of them can matter.
     ///
-    /// A watermark matters if its row is late, or is only one tick ahead of it: that watermark closes a session that
-    /// the row would touch.
+    /// A watermark matters if its row is late. It also matters if it is only one tick behind its row, because it then
+    /// closes a session that the row would touch.
     pub fn assign(&self, times: &ChunkEventTimes, state: &mut WatermarkState) -> Option<RowWatermarks> {
         let unit = self.spec.unit;
         let state_before = *state;

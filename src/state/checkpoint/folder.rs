@@ -13,7 +13,7 @@ use super::manifest::{Manifest, damaged_file_error, missing_file_error};
 use crate::store::{IoTask, Location, spawn_io};
 use crate::{Error, Result};
 
-/// How often the folder is listed again if its latest manifest is gone by the time that it is read.
+/// How often the folder is listed in all, while its latest manifest is gone by the time that it is read.
 const LATEST_MANIFEST_TRIES: usize = 8;
 const CONCURRENT_DELETES: usize = 8;
 
@@ -68,7 +68,7 @@ impl CheckpointFolder {
             if files.is_empty() {
                 return Ok(None);
             }
-            // A pack is written only once the manifest before its own exists, so it shows if that one is missing.
+            // A pack for manifest N is written only once manifest N - 1 exists, so the packs reveal a lost manifest.
             let implied_by_packs = files.iter().map(|file| file.number().saturating_sub(1)).max();
             number = last_manifest_number(&files).max(implied_by_packs.unwrap_or(0));
             if let Some(bytes) = self.read_manifest(number)? {
