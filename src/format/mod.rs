@@ -1,6 +1,8 @@
 //! Formats: how rows are decoded from the bytes of files and messages, and encoded into them.
 //!
-//! A connector finds a format in the [`registry`], and uses it only through the trait [`interface::Format`].
+//! A connector finds a format in the [`registry`], and uses it through the trait [`interface::Format`]. The exception
+//! is reading Parquet, for which the file source calls [`parquet`] directly.
+//!
 //! Each format has a folder, which holds both its reading and its writing. The formats that are lines of text
 //! share the code in [`text`].
 
