@@ -17,7 +17,7 @@ use tokio::time::timeout;
 const MAX_CONNECTIONS: usize = 32;
 /// The limit on the request line and headers. Browsers send the cookies of every other server on the same host.
 const MAX_REQUEST_BYTES: usize = 32 << 10;
-/// How long a client may take to send its request.
+/// How long a client may take to send its request, and again to close the connection after the response.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a connection may last, including the time that the client takes to read the response.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -46,6 +46,7 @@ async fn serve_connection(mut client: TcpStream, router: Router) {
         .half_close(true)
         .serve_connection(TokioIo::new(&mut client), TowerToHyperService::new(router))
         .await;
+    // A client whose request timed out was sent no response, so its connection is closed at once.
     if outcome.is_err_and(|error| error.is_timeout()) {
         return;
     }
