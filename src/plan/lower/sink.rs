@@ -84,7 +84,7 @@ impl Lowering<'_> {
 /// Checks that each column of `query` can be assigned to the sink's column at the same position.
 ///
 /// A timestamp that enters or leaves the session's time zone is cast here. The other casts only need a range check, and
-/// happen in the last step before the sink.
+/// are left to the projection that [`Lowering::lower_output`] adds.
 fn fit_to_sink(
     query: LogicalPlan,
     sink_name: &str,

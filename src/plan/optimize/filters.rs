@@ -27,7 +27,7 @@ use crate::function::{CURRENT_WATERMARK, any_subexpression, can_fail_under, is_r
 /// The rule that moves each filter's terms one node down, as far as the table above allows.
 #[derive(Debug)]
 pub struct PushFilters {
-    /// Lifts the restriction on terms that can fail, as older plan versions require.
+    /// Lifts the restriction on terms that can fail, as plan version 1 requires.
     pub ignores_guards: bool,
 }
 

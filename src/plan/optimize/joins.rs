@@ -43,7 +43,7 @@ impl OptimizerRule for ExtractJoinKeys {
 /// The rule that reorders inner joins so that as few as possible are cross joins.
 #[derive(Debug)]
 pub struct ReorderJoins {
-    /// Older plan versions turn unmovable keys into filter terms only where reordering would lose one.
+    /// Plan version 1 turns unmovable keys into filter terms only where reordering would lose one.
     pub version: PlanVersion,
 }
 

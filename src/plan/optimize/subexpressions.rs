@@ -18,7 +18,7 @@ use crate::function::{ExprMarker, any_subexpression, can_fail, is_foreign_call};
 /// that of the left side, where its other rules may have moved a guarded term, or of an argument with a `FILTER`.
 #[derive(Debug)]
 pub struct ShareSubexpressions {
-    /// Runs DataFusion's rule on everything, as older plan versions require.
+    /// Runs DataFusion's rule on everything, as plan version 1 requires.
     pub ignores_guards: bool,
 }
 

@@ -50,7 +50,7 @@ impl Lowering<'_> {
         logical_inputs: &[PlannedStream; 2],
     ) -> Result<PlannedStream> {
         let condition = EquiJoinCondition::from_join(node)?;
-        // A retraction can come at any time, so a join of a changelog drops no rows.
+        // A retraction can come at any time, so no time bound frees the rows of a join of a changelog.
         let time_bounds = if logical_inputs.iter().any(|input| input.updating) {
             [None, None]
         } else {

@@ -195,7 +195,7 @@ pub fn streaming_obstacle(function: &OverFunction, sort_key_count: usize) -> Opt
     }
 }
 
-/// Describes `call`, which was compiled to `function`, for the signature of a step's state.
+/// Describes `call`, which was compiled to `function`, for `EXPLAIN` and for the signature of a step's state.
 pub fn call_signature(call: &WindowFunction, function: &OverFunction) -> String {
     let frame = match function {
         OverFunction::Aggregate(_, FrameSpec::Between(start, end)) => format!(" from {start} to {end}"),

@@ -81,6 +81,7 @@ impl Lowering<'_> {
         let window_key = &window.spec.key;
         let output_column = |key: &Expr| {
             let column = column_index(key, below.schema())?;
+            // The id is tested first, because in `window_key` the same index can stand for a computed partition key.
             if column == id_column {
                 Some(window_key.len())
             } else {

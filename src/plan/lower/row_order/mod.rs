@@ -25,6 +25,8 @@
 //! ([`group_sort`]). A policy window takes such rows as they come, and so does any step after a join that neither
 //! windows nor the input's end bound.
 //!
+//! Under plan version 1, [`OrderRequirements`] is empty, so none of these sorts is added.
+//!
 //! All this is planning. At run time, a step that relies on the order of its input says so with
 //! [`StepNeeds::ARRIVAL_ORDER`](crate::plan::StepNeeds::ARRIVAL_ORDER), which keeps its sources from reading out of order.
 

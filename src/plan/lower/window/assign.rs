@@ -71,7 +71,7 @@ impl Lowering<'_> {
                     .help(format!("declare WATERMARK FOR {name}, or run in batch mode"))
             });
         }
-        // Batch mode ignores a table's `WATERMARK` clause. It takes the watermark from statistics where it can.
+        // In batch mode the watermark does not come from the `WATERMARK` clause, but from statistics where possible.
         Ok(match time.role.domain() {
             Some(TimeDomain::ProcessingTime) => TimeDomain::ProcessingTime,
             Some(domain) if time.role.is_window_bound() => domain,

@@ -69,6 +69,7 @@ impl Lowering<'_> {
     ) -> PlannedStream {
         let windows = sessions.windows.clone();
         let input = self.delay_watermark_for_touching_rows(input, &windows);
+        // Unlike other details, this one is part of the state's signature, so its wording must not change.
         let detail = format!("{windows} on {} by [{}]", node.time.name, exprs_signature(&node.partition_by));
         let signature = format!("{detail} keeping {}{signature_suffix}", types_signature(&input.schema));
         let routing = Routing::Key(sessions.key.clone());
