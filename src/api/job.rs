@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,6 +51,10 @@ const USER_SETTING_PREFIX: &str = "user.";
 /// ```
 #[derive(Clone, Default)]
 pub struct Job(Arc<Mutex<JobDefinition>>);
+
+// `parking_lot`'s mutex is not unwind safe, but users may rely on `Job` being so.
+impl UnwindSafe for Job {}
+impl RefUnwindSafe for Job {}
 
 /// Everything that has been declared on a [`Job`] so far.
 #[derive(Default)]
@@ -199,12 +204,14 @@ impl Job {
             return RunningJob::spawn(handle, counters, run);
         }
         let build = BuildInfo::for_current_binary()?;
-        let config = RustJobConfig { explicit_settings: self.explicit_settings(), per_window: self.is_per_window() };
+        let config =
+            RustJobConfig { explicit_settings: self.explicit_settings(), per_window: self.is_per_window() };
         if self.setting(PARALLELISM_SETTING).is_none() {
             settings.parallelism = cluster::total_worker_cores(&settings, &build)?;
         }
         let plan = self.plan(&settings)?;
-        let run = move |handle: &JobHandle| cluster::run(plan, &settings, JOB_NUMBER, handle, &build, &config);
+        let run =
+            move |handle: &JobHandle| cluster::run(plan, &settings, JOB_NUMBER, handle, &build, &config);
         RunningJob::spawn(handle, counters, run)
     }
 }
@@ -213,7 +220,8 @@ impl Job {
     /// An empty job on a worker, configured as the driver's job is.
     pub(super) fn for_worker(settings: Settings, config: RustJobConfig) -> Self {
         let RustJobConfig { explicit_settings, per_window } = config;
-        let definition = JobDefinition { settings, explicit_settings, per_window, ..JobDefinition::default() };
+        let definition =
+            JobDefinition { settings, explicit_settings, per_window, ..JobDefinition::default() };
         Self(Arc::new(Mutex::new(definition)))
     }
 
@@ -324,7 +332,8 @@ impl Job {
         }
         let has_registered_functions = self.has_registered_functions();
         let plan = run_with_large_stack(|| {
-            let calls_user_functions = has_registered_functions || calls_unknown_function(&outputs, settings)?;
+            let calls_user_functions =
+                has_registered_functions || calls_unknown_function(&outputs, settings)?;
             let mut plan = Plan::new(outputs, settings)?;
             plan.calls_user_functions = calls_user_functions;
             Ok(plan)

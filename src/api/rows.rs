@@ -1,6 +1,7 @@
 //! [`Rows`], and the sink that collects a table's rows in memory for the program to read.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, StringViewArray};
@@ -28,6 +29,10 @@ pub struct Rows {
     schema: SchemaRef,
     buffer: Arc<Mutex<CollectedBatches>>,
 }
+
+// `parking_lot`'s mutex is not unwind safe, but users may rely on `Rows` being so.
+impl UnwindSafe for Rows {}
+impl RefUnwindSafe for Rows {}
 
 /// The batches behind a [`Rows`] and its clones.
 #[derive(Debug)]
@@ -58,7 +63,8 @@ impl Table {
         }
         let schema = Arc::new(Schema::new(fields));
         check_distinct_names(column_names(&schema))?;
-        let buffer = CollectedBatches { id: uuid::Uuid::new_v4().to_string(), batches: Vec::new(), taken_count: 0 };
+        let buffer =
+            CollectedBatches { id: uuid::Uuid::new_v4().to_string(), batches: Vec::new(), taken_count: 0 };
         let rows = Rows { schema, buffer: Arc::new(Mutex::new(buffer)) };
         self.add_sink("collect", Arc::new(CollectSink { input_schema, is_changelog, rows: rows.clone() }));
         Ok(rows)
@@ -153,7 +159,9 @@ impl SinkConnector for CollectSink {
     fn open(&self, _: &SinkAttempt, restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
         let mut buffer = self.rows.buffer.lock();
         let committed_count = match restored {
-            Some(state) if state["id"] == buffer.id.as_str() => state["batches"].as_u64().unwrap_or(0) as usize,
+            Some(state) if state["id"] == buffer.id.as_str() => {
+                state["batches"].as_u64().unwrap_or(0) as usize
+            }
             _ => 0,
         };
         buffer.taken_count = buffer.taken_count.min(committed_count);

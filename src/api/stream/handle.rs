@@ -1,13 +1,14 @@
 //! [`Stream`], the handle on a stream of Rust values, with the steps that process one element at a time.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use parking_lot::Mutex;
 
-use crate::api::fallible::{AnyError, user_error};
 use super::logical::LogicalStream;
 use super::planned_rows::StepOptions;
 use crate::api::Job;
+use crate::api::fallible::{AnyError, user_error};
 use crate::operator::typed::element::Element;
 use crate::operator::typed::pipeline::Collector;
 use crate::{Error, Result};
@@ -45,6 +46,10 @@ pub struct Stream<T> {
     /// Behind a lock because `clone` plans the step.
     last_step: Mutex<LastStep<T>>,
 }
+
+// `parking_lot`'s mutex is not unwind safe, but users may rely on `Stream` being so.
+impl<T> UnwindSafe for Stream<T> {}
+impl<T> RefUnwindSafe for Stream<T> {}
 
 /// Plans a step, once its options are final.
 type StepPlanner<T> = Box<dyn FnOnce(StepOptions) -> Result<LogicalStream<T>> + Send>;

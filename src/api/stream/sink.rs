@@ -2,13 +2,14 @@
 
 use std::fmt::{Debug, Write as _};
 use std::io::{self, Write as _};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::api::fallible::{AnyError, Fallible, user_error};
 use super::handle::Stream;
 use super::sink_adapter::{PutAllFn, Sink, SinkAdapter, SinkFactory};
+use crate::api::fallible::{AnyError, Fallible, user_error};
 use crate::connector::WriterDistribution;
 use crate::operator::typed::element::Element;
 use crate::plan::{JobOutput, Routing};
@@ -17,6 +18,10 @@ use crate::{Error, Result};
 /// The elements that have reached [`Stream::collect`].
 #[derive(Clone, Debug)]
 pub struct Collected<T>(Arc<Mutex<Vec<T>>>);
+
+// `parking_lot`'s mutex is not unwind safe, but users may rely on `Collected` being so.
+impl<T> UnwindSafe for Collected<T> {}
+impl<T> RefUnwindSafe for Collected<T> {}
 
 impl<T> Collected<T> {
     /// Removes and returns the elements that have arrived since the last call, in arrival order.

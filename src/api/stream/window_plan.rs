@@ -96,7 +96,12 @@ impl<K: Key, V: Element, A: Element, O: Element> WindowAggregation<K, V, A, NoTo
     }
 
     /// Adds the step that folds the rows which a session or policy window emits.
-    fn plan_firings(self, input: PlannedRows, kind: FiringKind, options: StepOptions) -> Result<LogicalStream<O>> {
+    fn plan_firings(
+        self,
+        input: PlannedRows,
+        kind: FiringKind,
+        options: StepOptions,
+    ) -> Result<LogicalStream<O>> {
         let is_session = kind == FiringKind::Session;
         let keeps_event_time = is_session && input.time == StreamTime::Event;
         let output_time = if keeps_event_time { StreamTime::Event } else { StreamTime::None };
@@ -111,7 +116,8 @@ impl<K: Key, V: Element, A: Element, O: Element> WindowAggregation<K, V, A, NoTo
         spec.closes_windows = is_session;
 
         let mut input = input.with_parallelism(options.parallelism);
-        // A firing must reach one partition whole. Rows that are already as wide as the step are never rescaled.
+        // A firing must reach one partition whole. Declaring the rows as wide as the step keeps them from being
+        // rescaled.
         input.produced_in = ProducedIn::Partitions(input.parallelism);
         let rows = input.add_step(spec, output_time)?;
         Ok(LogicalStream::plain(PlannedRows { marker_switches, ..rows }))

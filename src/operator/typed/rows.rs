@@ -66,7 +66,7 @@ pub struct ElementTime {
 }
 
 impl ElementTime {
-    /// Stands for the watermark of an element that is known to be ahead of it.
+    /// Replaces the watermark of an element that is known not to be late.
     pub const NO_WATERMARK: i64 = i64::MIN;
 
     /// The placeholder for an element of a stream without time.

@@ -63,3 +63,15 @@ fn the_error_of_a_closure_is_the_source_of_the_jobs_error() {
     let error = job.run().unwrap_err();
     assert!(error.source().is_some_and(|source| source.is::<ParseIntError>()), "{error:?}");
 }
+
+/// `.ci/api.py` ignores these auto traits, and a change of a private field can remove them.
+#[test]
+fn handles_can_cross_catch_unwind() {
+    fn assert_unwind_safe<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+
+    assert_unwind_safe::<sakia::Job>();
+    assert_unwind_safe::<sakia::Rows>();
+    assert_unwind_safe::<sakia::Stream<u8>>();
+    assert_unwind_safe::<sakia::KeyedStream<u8, u8>>();
+    assert_unwind_safe::<sakia::Collected<u8>>();
+}
