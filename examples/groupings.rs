@@ -35,7 +35,9 @@ fn main() -> sakia::Result<()> {
             context.state().push(number);
             Ok(())
         };
-        grouped.transform(move || PartitionReport { grouping: name }, remember).consume(|line| println!("{line}"));
+        grouped
+            .transform(move || PartitionReport { grouping: name }, remember)
+            .consume(|line| println!("{line}"));
     }
     job.run().map(drop)
 }

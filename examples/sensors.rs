@@ -7,9 +7,9 @@ fn main() -> sakia::Result<()> {
     let mean = Aggregate::new(
         || (0.0, 0.0),
         |(sum, count), reading: f64| {
- *sum += reading;
- *count += 1.0;
- },
+            *sum += reading;
+            *count += 1.0;
+        },
         |(sum, count)| sum / count,
     );
     let job = Job::new();

@@ -36,9 +36,9 @@ fn main() -> Fallible {
         "last" | "last-of-all" => numbers(lines)
             .key_by(|number| number % 7)
             .fold((0, 0), |(last, sum), number| {
- *last = number;
- *sum += number;
- })
+                *last = number;
+                *sum += number;
+            })
             .consume(|(_, (last, sum))| println!("{last},{sum}")),
         _ => return Err("the jobs are count, total, last and last-of-all".into()),
     }

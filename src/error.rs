@@ -164,7 +164,7 @@ impl Error {
     }
 
     /// Puts `prefix: ` before the message.
-    pub(crate) fn context(mut self, prefix: impl fmt::Display) -> Self {
+    pub(crate) fn with_prefix(mut self, prefix: impl fmt::Display) -> Self {
         self.0.message = format!("{prefix}: {}", self.0.message);
         self
     }

@@ -39,7 +39,7 @@ impl Options {
     }
 
     /// Fails if a key matches none of `patterns`. See [`matches_pattern`] for their form.
-    pub fn allow_only(&self, patterns: &[&str]) -> Result<()> {
+    pub fn reject_unknown_keys(&self, patterns: &[&str]) -> Result<()> {
         for key in self.0.keys() {
             if !patterns.iter().any(|pattern| matches_pattern(pattern, key)) {
                 return Err(unknown_name("option", key, patterns.iter().copied()));
@@ -80,7 +80,7 @@ pub fn unknown_name<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = 
 
 /// Reads `value` with `parse`, and names its `key` in any error.
 pub fn parse_option<T>(key: &str, value: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-    parse(value).map_err(|error| error.context(format!("'{key}'")).near(key))
+    parse(value).map_err(|error| error.with_prefix(format!("'{key}'")).near(key))
 }
 
 /// Parses `true` or `false`, in any letter case.
@@ -154,7 +154,7 @@ mod tests {
     #[test]
     fn a_misspelt_key_is_refused_with_the_nearest() {
         let options = Options::from_iter([("pth", "secret"), ("properties.a", "b")]);
-        let error = options.allow_only(&["path", "properties.*"]).unwrap_err();
+        let error = options.reject_unknown_keys(&["path", "properties.*"]).unwrap_err();
         assert_eq!(error.to_string(), "unknown option 'pth'\nhelp: did you mean 'path'?");
         assert!(!format!("{options:?}").contains("secret"));
     }

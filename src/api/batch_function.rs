@@ -40,14 +40,18 @@ impl BatchFunction {
         }
         let projection: Vec<usize> = (0..visible_columns).collect();
         let input = new_batch(&self.input_schema, columns, rows.num_rows())?.project(&projection)?;
-        let output = (self.function)(input).map_err(|error| Error::failed(error.to_string()).with_source(error))?;
+        let output =
+            (self.function)(input).map_err(|error| Error::failed(error.to_string()).with_source(error))?;
         conform_batch(&output, &self.output_schema)
     }
 }
 
 /// The columns of `schema` as `(name TYPE, ...)`. The text appears in plans and in fingerprints.
 pub(super) fn describe_columns(schema: &Schema) -> String {
-    let columns: Vec<String> =
-        schema.fields().iter().map(|field| format!("{} {}", field.name(), sql_name(field.data_type()))).collect();
+    let columns: Vec<String> = schema
+        .fields()
+        .iter()
+        .map(|field| format!("{} {}", field.name(), sql_name(field.data_type())))
+        .collect();
     format!("({})", columns.join(", "))
 }

@@ -184,7 +184,7 @@ impl Connector {
         let metadata = self.metadata.iter().zip(metadata_fields).map(|(declared, field)| MetadataColumn {
             key: declared.key.clone(),
             field: field.clone(),
-            read_only: false,
+            is_virtual: false,
         });
         Ok(TableSpec {
             name: self.table_name(),
@@ -204,7 +204,8 @@ impl Connector {
             return declared.clone();
         }
         let is_metadata = |name: &String| self.metadata.iter().any(|metadata| metadata.field.name() == name);
-        let physical: Vec<_> = table.fields().iter().filter(|field| !is_metadata(field.name())).cloned().collect();
+        let physical: Vec<_> =
+            table.fields().iter().filter(|field| !is_metadata(field.name())).cloned().collect();
         Arc::new(Schema::new(physical))
     }
 
@@ -243,7 +244,7 @@ impl Job {
         let schema = table_schema(first.schema_ref(), &self.settings().zone)?;
         let batches = batches.map(|batch| conform_batch(&batch, &schema)).collect::<Result<_>>();
         let batches = batches.map_err(|error| error.with_kind(ErrorKind::Invalid))?;
-        let source = MemorySource { schema, batches, changes: None };
+        let source = MemorySource { schema, batches, row_kinds: None };
         Table::scan(self, SourceTable::unnamed("batches", Arc::new(source)))
     }
 
@@ -251,11 +252,12 @@ impl Job {
         if from.insert_mode == InsertMode::Overwrite {
             return Err(Error::invalid("overwrite is for a sink, and this connector is read"));
         }
-        let mut spec = from.table_spec(from.schema.as_deref().unwrap_or(&Schema::empty()), &self.settings())?;
+        let mut spec =
+            from.table_spec(from.schema.as_deref().unwrap_or(&Schema::empty()), &self.settings())?;
         if spec.schema.fields().is_empty() {
             spec = connector::infer_schema(&spec)?;
         }
-        Table::scan(self, SourceTable::unnamed(&spec.name, connector::source(&spec)?))
+        Table::scan(self, SourceTable::unnamed(&spec.name, connector::create_source(&spec)?))
     }
 }
 
@@ -265,9 +267,11 @@ impl Table {
     pub fn write(self, to: Connector) -> Result<()> {
         let schema = self.schema()?;
         let spec = to.table_spec(&to.sink_schema(&schema), &self.job().settings())?;
-        let sink = connector::sink(&spec, to.insert_mode).map_err(|error| error.with_kind(ErrorKind::Invalid))?;
+        let sink = connector::create_sink(&spec, to.insert_mode)
+            .map_err(|error| error.with_kind(ErrorKind::Invalid))?;
         let sink_schema = sink.schema();
-        if let Some(extra) = schema.fields().iter().find(|field| sink_schema.index_of(field.name()).is_err()) {
+        if let Some(extra) = schema.fields().iter().find(|field| sink_schema.index_of(field.name()).is_err())
+        {
             let error = Error::invalid(format!("{} has no column '{}'", spec.name, extra.name()));
             return Err(error.help("select the columns that it has"));
         }

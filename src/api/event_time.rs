@@ -64,7 +64,7 @@ impl Table {
         let column = self.column_names().position(|name| name == column).unwrap_or_default();
         let time = columns[column].clone();
         let watermark = if delay.is_zero() { time } else { time - interval(delay) };
-        let clause = WatermarkClause { column, watermark, max_jump, ignore_nulls };
+        let clause = WatermarkClause { column, watermark, max_jump, skips_nulls: ignore_nulls };
         let named_columns = self.column_names().map(str::to_owned).zip(columns).collect();
         let timed = SourceTable::new(table.name.clone(), table.source.clone(), named_columns, Some(clause))?;
         Self::scan(self.job(), timed)

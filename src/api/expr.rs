@@ -147,7 +147,8 @@ impl Job {
             }
         }
         let scalar_names = registered.scalars.iter().chain(&built_in.scalars).map(|known| known.name());
-        let aggregate_names = registered.aggregates.iter().chain(&built_in.aggregates).map(|known| known.name());
+        let aggregate_names =
+            registered.aggregates.iter().chain(&built_in.aggregates).map(|known| known.name());
         Err(options::unknown_name("function", function, scalar_names.chain(aggregate_names)))
     }
 

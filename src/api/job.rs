@@ -125,13 +125,13 @@ impl Job {
     /// Writes each late, unreadable or evicted row to this folder or URL, as a line of JSON.
     pub fn rejects(self, url: impl AsRef<Path>) -> Self {
         let url = self.ok_or_record(path_to_str(url.as_ref())).map(str::to_owned);
-        self.configure(|settings| settings.rejects = url)
+        self.configure(|settings| settings.rejects_url = url)
     }
 
     /// Makes the job read what its unbounded sources hold now, take a checkpoint and end. Open windows stay open
     /// for the next run.
     pub fn once(self) -> Self {
-        self.configure(|settings| settings.once = true)
+        self.configure(|settings| settings.run_once = true)
     }
 
     /// Uses your own object store for every URL that starts with `root`, such as `s3://bucket`.

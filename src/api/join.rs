@@ -111,19 +111,26 @@ impl JoinColumns {
     fn new(left: &TableWithKeys, right: &TableWithKeys, kind: JoinType) -> Result<Self> {
         let renamed = |name: &str| {
             let mut candidate = name.to_owned();
-            while left.table.has_column(&candidate) || (candidate != name && right.table.has_column(&candidate)) {
+            while left.table.has_column(&candidate)
+                || (candidate != name && right.table.has_column(&candidate))
+            {
                 candidate.push_str("_right");
             }
             candidate
         };
         let is_shared_key = |name: &str| {
-            left.keys.iter().zip(&right.keys).any(|(left_key, right_key)| left_key == name && right_key == name)
+            left.keys
+                .iter()
+                .zip(&right.keys)
+                .any(|(left_key, right_key)| left_key == name && right_key == name)
         };
         let mut projection = Vec::new();
         for name in left.table.column_names() {
             projection.push(match kind {
                 JoinType::Right if is_shared_key(name) => col(renamed(name)).alias(name),
-                JoinType::Full if is_shared_key(name) => coalesce(vec![col(name), col(renamed(name))]).alias(name),
+                JoinType::Full if is_shared_key(name) => {
+                    coalesce(vec![col(name), col(renamed(name))]).alias(name)
+                }
                 _ => col(name),
             });
         }
@@ -141,12 +148,21 @@ impl JoinColumns {
 }
 
 /// Plans an ordinary join on equal keys and an optional further condition.
-fn join_on_keys(left: TableWithKeys, right: TableWithKeys, kind: JoinType, condition: Option<Expr>) -> Result<Table> {
+fn join_on_keys(
+    left: TableWithKeys,
+    right: TableWithKeys,
+    kind: JoinType,
+    condition: Option<Expr>,
+) -> Result<Table> {
     validate_join(&left, &right, kind)?;
     let step_inputs = vec![left.table.plan().clone(), right.table.plan().clone()];
     let JoinColumns { renamed_right: right, projection } = JoinColumns::new(&left, &right, kind)?;
-    let mut terms: Vec<Expr> =
-        left.keys.iter().zip(&right.keys).map(|(left_key, right_key)| col(left_key).eq(col(right_key))).collect();
+    let mut terms: Vec<Expr> = left
+        .keys
+        .iter()
+        .zip(&right.keys)
+        .map(|(left_key, right_key)| col(left_key).eq(col(right_key)))
+        .collect();
     if let Some(condition) = condition {
         terms.push(condition);
     }
@@ -186,11 +202,17 @@ fn join_policy_windows(
         Ok(PerMicroBatchOperator::new(2, join.clone()))
     });
     spec.detail = format!("{kind} on [{}]", left.keys.join(", "));
-    let by_window_id = |plan: &LogicalPlan| CustomInput { plan: plan.clone(), routing: Routing::Key(vec![window_id_column]) };
+    let by_window_id = |plan: &LogicalPlan| CustomInput {
+        plan: plan.clone(),
+        routing: Routing::Key(vec![window_id_column]),
+    };
     let joined = spec.into_plan(vec![by_window_id(left_input.plan()), by_window_id(right_input.plan())])?;
 
-    let window_id =
-        if has_right_columns(kind) { coalesce(vec![col(WINDOW_ID), col(RIGHT_WINDOW_ID)]) } else { col(WINDOW_ID) };
+    let window_id = if has_right_columns(kind) {
+        coalesce(vec![col(WINDOW_ID), col(RIGHT_WINDOW_ID)])
+    } else {
+        col(WINDOW_ID)
+    };
     projection.insert(left_schema.fields().len(), window_id.alias(WINDOW_ID));
     left.table.add_step(|_| Ok::<_, Error>(LogicalPlanBuilder::from(joined)))?.select(projection)
 }
@@ -233,7 +255,12 @@ fn union_sides(
 
 /// The hash join of two inputs on all their columns up to and including `window_id_column`. Its output has the columns
 /// of each side from there on, with the right side's `window_id` renamed to [`RIGHT_WINDOW_ID`].
-fn firing_join(left: SchemaRef, right: SchemaRef, window_id_column: usize, kind: JoinType) -> Result<WindowJoin> {
+fn firing_join(
+    left: SchemaRef,
+    right: SchemaRef,
+    window_id_column: usize,
+    kind: JoinType,
+) -> Result<WindowJoin> {
     let left_width = left.fields().len();
     let mut fields = left.fields()[window_id_column..].to_vec();
     let mut projection: Vec<usize> = (window_id_column..left_width).collect();

@@ -82,8 +82,10 @@ impl TableWithKeys {
         let outputs: Vec<Expr> = outputs.into_iter().collect();
         let output_names: Vec<String> = outputs.iter().map(output_name).collect();
         check_distinct_names(self.keys.iter().chain(&output_names).map(String::as_str))?;
-        let outputs =
-            outputs.into_iter().map(|output| self.table.bind(output.unalias())).collect::<Result<Vec<_>>>()?;
+        let outputs = outputs
+            .into_iter()
+            .map(|output| self.table.bind(output.unalias()))
+            .collect::<Result<Vec<_>>>()?;
         let calls = find_aggregate_exprs(&outputs);
         if keys.is_empty() && calls.is_empty() {
             return Err(Error::invalid("there is no key and no aggregate"));

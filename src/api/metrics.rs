@@ -55,7 +55,7 @@ impl Metrics {
 fn step_metrics(status: &JobStatus) -> Vec<StepMetrics> {
     let mut metrics = Vec::new();
     for (step, measured) in status.plan.steps.iter().zip(&status.steps) {
-        let watermark = measured.watermark.ticks(TimeUnit::Millisecond);
+        let watermark = measured.watermark.to_ticks(TimeUnit::Millisecond);
         metrics.push(StepMetrics {
             name: step.name.clone(),
             parallelism: step.parallelism,

@@ -173,7 +173,8 @@ impl Table {
         // DataFusion tells scans apart by their names alone, so each gets a unique name under an alias.
         let name = source.name.clone();
         let unique_name = job.unique_name(&name);
-        let mut scan = LogicalPlanBuilder::scan(TableReference::bare(unique_name.as_str()), Arc::new(source), None)?;
+        let mut scan =
+            LogicalPlanBuilder::scan(TableReference::bare(unique_name.as_str()), Arc::new(source), None)?;
         if unique_name != name {
             scan = scan.alias(TableReference::bare(name))?;
         }
@@ -246,7 +247,9 @@ impl Table {
         let condition = self.bind_scalar(condition)?;
         match condition.get_type(self.plan.schema())? {
             DataType::Boolean | DataType::Null => Ok(condition),
-            other => Err(Error::invalid(format!("the condition {name} is {}, not BOOLEAN", sql_name(&other)))),
+            other => {
+                Err(Error::invalid(format!("the condition {name} is {}, not BOOLEAN", sql_name(&other))))
+            }
         }
     }
 
@@ -260,7 +263,8 @@ impl Table {
         self,
         step: impl FnOnce(LogicalPlanBuilder) -> Result<LogicalPlanBuilder, E>,
     ) -> Result<Self> {
-        let builder = step(self.plan.clone().into()).map_err(|error| error.into().with_kind(ErrorKind::Invalid))?;
+        let builder =
+            step(self.plan.clone().into()).map_err(|error| error.into().with_kind(ErrorKind::Invalid))?;
         let mut table = Self::new(self.job, builder.build()?);
         if table.time_column.is_none() {
             table.time_column = self.time_column.filter(|name| table.has_column(name));

@@ -46,7 +46,8 @@ use super::metrics::Metrics;
 use super::table::Table;
 use super::user_data::{conform_batch, table_schema};
 use crate::connector::{
-    InputStatus, MemorySource, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector, SourceReader,
+    InputStatus, MemorySource, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector,
+    SourceReader,
 };
 use crate::plan::SourceTable;
 use crate::runtime::{Driver, JobHandle, MicroBatchOutcome};
@@ -154,7 +155,8 @@ struct PushSourceReader {
 impl SourceReader for PushSourceReader {
     fn poll(&mut self, budget: PollBudget, now: Millis) -> Result<PollResult> {
         let pushed = self.source.pushed.lock();
-        let so_far = MemorySource { schema: self.source.schema(), batches: pushed.batches.clone(), changes: None };
+        let so_far =
+            MemorySource { schema: self.source.schema(), batches: pushed.batches.clone(), row_kinds: None };
         let resume = ResumePoint { position: self.position.clone(), runs: Vec::new() };
         let mut reader = so_far.open(self.request.clone(), Some(resume))?;
         let mut poll = reader.poll(budget, now)?;

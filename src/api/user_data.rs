@@ -51,10 +51,13 @@ pub fn conform_batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBa
         if *actual_field != expected_fields[index] && *values.data_type() != DataType::Null {
             let actual = sql_name(actual_field.data_type());
             let expected = sql_name(field.data_type());
-            return Err(Error::failed(format!("a batch's column {} is {actual}, not {expected}", field.name())));
+            return Err(Error::failed(format!(
+                "a batch's column {} is {actual}, not {expected}",
+                field.name()
+            )));
         }
         let column = cast_exact(values.clone(), field.data_type());
-        columns.push(column.map_err(|error| error.context(format!("the column {}", field.name())))?);
+        columns.push(column.map_err(|error| error.with_prefix(format!("the column {}", field.name())))?);
     }
     new_batch(schema, columns, batch.num_rows())
 }
@@ -66,7 +69,11 @@ fn match_columns(actual: &Schema, expected: &Schema) -> Result<Vec<usize>> {
         Some(indices) if indices.len() == actual.fields().len() => Ok(indices),
         _ => {
             let list = |schema| column_names(schema).collect::<Vec<_>>().join(", ");
-            Err(Error::failed(format!("a batch has the columns ({}), not ({})", list(actual), list(expected))))
+            Err(Error::failed(format!(
+                "a batch has the columns ({}), not ({})",
+                list(actual),
+                list(expected)
+            )))
         }
     }
 }

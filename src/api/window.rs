@@ -81,14 +81,22 @@ impl Window {
     /// Windows of `size`, of which one starts every `slide`.
     pub fn hopping(size: Duration, slide: Duration) -> Self {
         Self::time_window(|| {
-            Ok(WindowKind::Hop { size: to_millis("size", size)?, slide: to_millis("slide", slide)?, offset: 0 })
+            Ok(WindowKind::Hop {
+                size: to_millis("size", size)?,
+                slide: to_millis("slide", slide)?,
+                offset: 0,
+            })
         })
     }
 
     /// Windows that share a start and grow by `step`. When they reach `size`, they start again.
     pub fn cumulating(size: Duration, step: Duration) -> Self {
         Self::time_window(|| {
-            Ok(WindowKind::Cumulate { size: to_millis("size", size)?, step: to_millis("step", step)?, offset: 0 })
+            Ok(WindowKind::Cumulate {
+                size: to_millis("size", size)?,
+                step: to_millis("step", step)?,
+                offset: 0,
+            })
         })
     }
 
@@ -210,7 +218,11 @@ impl Window {
 
     fn time_window(make_kind: impl FnOnce() -> Result<WindowKind>) -> Self {
         Self(make_kind().map(|kind| {
-            WindowDefinition::Time(TimeWindow { kind, time: WindowTime::Event, allowed_lateness: Duration::ZERO })
+            WindowDefinition::Time(TimeWindow {
+                kind,
+                time: WindowTime::Event,
+                allowed_lateness: Duration::ZERO,
+            })
         }))
     }
 
@@ -237,7 +249,9 @@ impl Window {
                 }
             }
             if window.partition_limit.is_some() {
-                return Err(Error::invalid("a window takes one of partition_age, partition_count and tuple_count"));
+                return Err(Error::invalid(
+                    "a window takes one of partition_age, partition_count and tuple_count",
+                ));
             }
             window.partition_limit = Some(limit);
             Ok(())

@@ -90,7 +90,9 @@ impl TimeWindow {
     fn validate(&self) -> Result<()> {
         self.kind.validate()?;
         if self.time == WindowTime::Processing && !self.allowed_lateness.is_zero() {
-            return Err(Error::invalid("allowed_lateness is for event time: no row is late by processing time"));
+            return Err(Error::invalid(
+                "allowed_lateness is for event time: no row is late by processing time",
+            ));
         }
         Ok(())
     }
@@ -143,7 +145,9 @@ impl PolicyWindow {
                     amount.as_literal().ok_or_else(|| Error::invalid("a delta's amount is a constant"))?;
                 Ok(WindowPolicy::Delta(bind_value(value.clone())?, amount.clone()))
             }
-            PolicyRule::Punctuation(condition) => Ok(WindowPolicy::Punctuation(bind_condition(condition.clone())?)),
+            PolicyRule::Punctuation(condition) => {
+                Ok(WindowPolicy::Punctuation(bind_condition(condition.clone())?))
+            }
             PolicyRule::Marker => match &is_marker {
                 Some(is_marker) => Ok(WindowPolicy::Punctuation(is_marker.clone())),
                 None => Err(Error::unsupported("Policy::marker on a table").help("use Policy::punctuation")),
@@ -152,9 +156,9 @@ impl PolicyWindow {
         Ok(WindowPolicies {
             size: to_policy(&self.size)?,
             trigger: self.trigger.as_ref().map(to_policy).transpose()?,
-            partial: self.emits_partial,
+            emits_partial: self.emits_partial,
             limit: self.partition_limit,
-            emit_evicted: self.emits_evicted,
+            emits_evicted: self.emits_evicted,
         })
     }
 }

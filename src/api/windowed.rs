@@ -178,5 +178,7 @@ fn assign_policy_windows(mut input: TableWithKeys, window: &PolicyWindow) -> Res
         |condition| input.table.bind_condition(condition),
     )?;
     let keys = if window.across_keys { Vec::new() } else { input.key_exprs()? };
-    input.table.add_step(|plan| PolicyWindowNode::plan(plan.build()?, keys, policies).map(LogicalPlanBuilder::from))
+    input
+        .table
+        .add_step(|plan| PolicyWindowNode::plan(plan.build()?, keys, policies).map(LogicalPlanBuilder::from))
 }

@@ -183,8 +183,8 @@ impl SessionArgs {
     /// The session that these options describe, on top of `defaults`. With `--workers` and no `--parallelism`,
     /// this asks the workers for their cores.
     pub fn new_session(&self, mut defaults: Settings) -> Result<SqlSession> {
-        defaults.rejects = self.rejects.clone();
-        defaults.once = self.once;
+        defaults.rejects_url = self.rejects.clone();
+        defaults.run_once = self.once;
         if let Some(workers) = &self.workers {
             defaults.workers =
                 cluster::parse_worker_urls(workers.split(',')).map_err(|error| error.at("--workers"))?;

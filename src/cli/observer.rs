@@ -226,7 +226,7 @@ impl JobObserver {
             state_bytes: step.state_spec().map(|_| latest.state_bytes),
             watermark: watermark_millis(latest.watermark),
             ended: latest.watermark == Watermark::END,
-            idle: status.sources.iter().any(|source| source.step == id && source.idle),
+            idle: status.sources.iter().any(|source| source.step == id && source.is_idle),
         }
     }
 
@@ -291,7 +291,7 @@ impl JobObserver {
 /// The watermark as an instant. `None` before the first watermark and after the end of the input.
 fn watermark_millis(watermark: Watermark) -> Option<i64> {
     let is_instant = Watermark::START < watermark && watermark < Watermark::END;
-    if is_instant { Some(watermark.ticks(TimeUnit::Millisecond)) } else { None }
+    if is_instant { Some(watermark.to_ticks(TimeUnit::Millisecond)) } else { None }
 }
 
 fn total_rate(steps: &[StepView], role: StepRole) -> f64 {
@@ -314,7 +314,7 @@ fn slowest_upstream_source(status: &JobStatus, step: StepId) -> Option<StepId> {
         .sources
         .iter()
         .filter(|source| is_upstream[source.step] && source.input_status != InputStatus::Ended)
-        .min_by_key(|source| (source.idle, status.steps[source.step].watermark))
+        .min_by_key(|source| (source.is_idle, status.steps[source.step].watermark))
         .map(|source| source.step)
 }
 
@@ -398,7 +398,7 @@ mod tests {
     impl ObservedJob {
         fn start(sql: &str) -> Self {
             let handle = JobHandle::default();
-            let settings = Settings { parallelism: 1, max_rows: Some(10), ..Settings::default() };
+            let settings = Settings { parallelism: 1, micro_batch_max_rows: Some(10), ..Settings::default() };
             let script = Script::new("test", sql, &Default::default()).unwrap();
             let session = SqlSession::new(settings.clone(), PrintStyle::Json);
             let plan = session.plan_jobs(&script, &handle).unwrap().remove(0);

@@ -25,7 +25,7 @@ pub struct MemorySource {
     pub schema: SchemaRef,
     pub batches: Vec<RecordBatch>,
     /// The kind of each row, across all the batches, if the rows are a changelog.
-    pub changes: Option<Arc<[RowKind]>>,
+    pub row_kinds: Option<Arc<[RowKind]>>,
 }
 
 impl MemorySource {
@@ -52,7 +52,7 @@ impl SourceConnector for MemorySource {
     }
 
     fn is_changelog(&self) -> bool {
-        self.changes.is_some()
+        self.row_kinds.is_some()
     }
 
     fn open(&self, request: ScanRequest, resume: Option<ResumePoint>) -> Result<Box<dyn SourceReader>> {
@@ -67,7 +67,7 @@ impl SourceConnector for MemorySource {
                 unread.push_back(rest);
             }
         }
-        let row_kinds = self.changes.clone();
+        let row_kinds = self.row_kinds.clone();
         Ok(Box::new(MemoryReader { unread, next_row, total_rows: self.num_rows(), row_kinds }))
     }
 }

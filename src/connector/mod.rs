@@ -22,7 +22,7 @@ mod table_spec;
 
 pub use memory::MemorySource;
 pub use print::{PrintStyle, stdout_sink};
-pub use registry::{check_options, infer_schema, sink, source};
+pub use registry::{check_options, create_sink, create_source, infer_schema};
 pub use rejects::rejects_sink;
 pub use sink::{
     Barrier, BarrierKind, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution,

@@ -37,7 +37,7 @@ pub fn infer_schema(table: &TableSpec) -> Result<TableSpec> {
 }
 
 /// Creates the source that reads `table`. No file or server is touched before [`SourceConnector::open`].
-pub fn source(table: &TableSpec) -> Result<Arc<dyn SourceConnector>> {
+pub fn create_source(table: &TableSpec) -> Result<Arc<dyn SourceConnector>> {
     let factory = checked_factory(table)?;
     match factory.create_source {
         Some(create_source) => create_source(table),
@@ -46,7 +46,7 @@ pub fn source(table: &TableSpec) -> Result<Arc<dyn SourceConnector>> {
 }
 
 /// Creates the sink that writes `table`. No file or server is touched before [`SinkConnector::open`].
-pub fn sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn SinkConnector>> {
+pub fn create_sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn SinkConnector>> {
     let factory = checked_factory(table)?;
     match factory.create_sink {
         Some(create_sink) => create_sink(table, mode),
@@ -66,7 +66,7 @@ fn checked_factory(table: &TableSpec) -> Result<&'static ConnectorFactory> {
     let option_keys = (factory.option_keys)(table)?;
     let mut allowed: Vec<&str> = option_keys.iter().map(String::as_str).collect();
     allowed.push("connector");
-    table.options.allow_only(&allowed)?;
+    table.options.reject_unknown_keys(&allowed)?;
     Ok(factory)
 }
 

@@ -46,7 +46,7 @@ pub fn rejects_sink(url: &str, stores: &StoreRegistry) -> Result<Arc<dyn SinkCon
         zone: "UTC".into(),
         stores: stores.clone(),
     };
-    registry::sink(&table, InsertMode::Into)
+    registry::create_sink(&table, InsertMode::Into)
 }
 
 /// A sink that appends lines to one local file, exactly once. Writers stage their lines in files beside the log, and
@@ -89,7 +89,7 @@ struct StagedLines {
 
 impl RejectsLog {
     fn staging(&self, attempt: &SinkAttempt) -> Result<StagingFolder> {
-        StagingFolder::new(&self.folder, &attempt.id, attempt.number, attempt.resumable)
+        StagingFolder::new(&self.folder, &attempt.id, attempt.number, attempt.is_resumable)
     }
 
     /// Verifies the staged files, and appends those of their lines that the log does not yet hold. Creates the log if
@@ -181,7 +181,7 @@ impl SinkConnector for RejectsLog {
         let committer = RejectsLogCommitter {
             log: self.clone(),
             staging,
-            is_resumable: attempt.resumable,
+            is_resumable: attempt.is_resumable,
             pending: PendingAppend::default(),
         };
         self.append(&unfinished, &committer.staging)?;
@@ -293,7 +293,7 @@ mod tests {
     }
 
     fn attempt(number: u64) -> SinkAttempt {
-        SinkAttempt { id: "r".into(), number, resumable: true, updating: false, bounded: true }
+        SinkAttempt { id: "r".into(), number, is_resumable: true, is_changelog: false, is_bounded: true }
     }
 
     fn prepare_two_lines(path: &Path) -> PreparedSink {

@@ -80,11 +80,11 @@ pub struct SinkAttempt {
     /// Rises with each resume.
     pub number: u64,
     /// Whether the job takes checkpoints, from which a later attempt can resume.
-    pub resumable: bool,
+    pub is_resumable: bool,
     /// Whether the rows are a changelog.
-    pub updating: bool,
+    pub is_changelog: bool,
     /// Whether the job's input is bounded, so that the job ends by itself.
-    pub bounded: bool,
+    pub is_bounded: bool,
 }
 
 /// The point between two micro-batches at which output is staged and committed.

@@ -95,7 +95,7 @@ pub struct ScanRequest {
     pub filters: Vec<Expr>,
     pub mode: RuntimeMode,
     /// Whether no step depends on arrival order, so that a batch job may get its splits in event time order.
-    pub any_order: bool,
+    pub allows_reordering: bool,
     /// Whether to read only what the input holds when the reader opens, and then report [`InputStatus::Paused`].
     pub once: bool,
     pub parallelism: usize,

@@ -41,7 +41,7 @@ pub struct MetadataColumn {
     pub key: String,
     pub field: FieldRef,
     /// Whether the column is `VIRTUAL`: it is read, but is not among the columns that a sink gets.
-    pub read_only: bool,
+    pub is_virtual: bool,
 }
 
 /// What an `INSERT` does with the rows that a table already holds.

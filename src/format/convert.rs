@@ -92,7 +92,7 @@ fn convert_struct(structs: &StructArray, fields: &Fields, zone: &str) -> Result<
     for field in fields {
         let column = match find_field(structs.fields(), field.name()) {
             Some(index) => convert_column(structs.column(index), field.data_type(), zone)
-                .map_err(|error| error.context(format!("field {}", field.name())))?,
+                .map_err(|error| error.with_prefix(format!("field {}", field.name())))?,
             None => new_null_array(field.data_type(), structs.len()),
         };
         columns.push(column);

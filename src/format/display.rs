@@ -50,17 +50,17 @@ pub fn unquoted_writer(column: &ArrayRef) -> Result<ValueWriter> {
 
 impl LineEncoder {
     /// The encoder for query results under `--format json`.
-    pub fn shown_json(schema: SchemaRef) -> Self {
+    pub fn for_json_results(schema: SchemaRef) -> Self {
         Self::with_row_encoder(schema, Arc::new(JsonEncoder::with_notation(Notation::Display)))
     }
 
     /// The encoder for query results under `--format csv`.
-    pub fn shown_csv(schema: SchemaRef) -> Result<Self> {
+    pub fn for_csv_results(schema: SchemaRef) -> Result<Self> {
         Ok(Self::with_row_encoder(schema, Arc::new(CsvEncoder::for_display()?)))
     }
 
     /// The encoder for the `print` connector. As in Flink, a line is `prefix` and then such as `+I[a, 1]`.
-    pub fn printed(schema: SchemaRef, prefix: String) -> Self {
+    pub fn for_print_connector(schema: SchemaRef, prefix: String) -> Self {
         Self::with_row_encoder(schema, Arc::new(FlinkPrintEncoder { prefix }))
     }
 }

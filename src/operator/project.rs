@@ -64,7 +64,7 @@ impl Operator for ProjectOperator {
             for (expr, field) in projection.iter().zip(self.schema.fields()) {
                 let column = evaluate(expr, &chunk.batch)
                     .and_then(|column| cast_exact(column, field.data_type()))
-                    .map_err(|error| error.context(format!("cannot compute {}", field.name())))?;
+                    .map_err(|error| error.with_prefix(format!("cannot compute {}", field.name())))?;
                 columns.push(column);
             }
             out.emit(chunk.clone().with_columns(&self.schema, columns)?)?;
@@ -121,7 +121,7 @@ impl AppendWatermark {
         let Some(previous) = self.previous_watermark else { return nulls() };
         let ticks_at = |row: usize| {
             let watermark = chunk.watermarks.as_ref().map_or(previous, |watermarks| watermarks.at(row));
-            let ticks = watermark.ticks(*unit);
+            let ticks = watermark.to_ticks(*unit);
             if ticks == i64::MIN { None } else { Some(ticks) }
         };
         timestamp_column(Int64Array::from_iter((0..chunk.len()).map(ticks_at)), data_type)

@@ -66,7 +66,7 @@ impl Plan {
             if position > 0 && step.inputs[0].from != stage.steps[position - 1] {
                 write!(f, " (after {})", self.steps[step.inputs[0].from].name)?;
             }
-            let updating = if step.updating { " (updating)" } else { "" };
+            let updating = if step.is_updating { " (updating)" } else { "" };
             writeln!(f, ": {}{updating}", step.detail())?;
             if let Some(state) = step.state_spec() {
                 writeln!(f, "    keeps state {}", state.retention)?;

@@ -24,7 +24,7 @@ pub struct Step {
     /// The number of partitions.
     pub parallelism: usize,
     /// Whether the step emits a changelog, and not only inserts.
-    pub updating: bool,
+    pub is_updating: bool,
     pub kind: StepKind,
     /// What the step computes. Each source, stateful step and sink has one if the job has checkpoints.
     pub fingerprint: Option<StepFingerprint>,

@@ -37,7 +37,7 @@ pub struct WatermarkClause {
     /// The limit on how far one row can advance the watermark.
     pub max_jump: Option<Duration>,
     /// Whether a row with a null event time is skipped. Otherwise it fails the job.
-    pub ignore_nulls: bool,
+    pub skips_nulls: bool,
 }
 
 impl SourceTable {

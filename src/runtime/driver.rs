@@ -93,7 +93,7 @@ impl Driver {
         handle: &JobHandle,
         connect: ConnectToWorkers,
     ) -> Result<Self> {
-        if settings.once && settings.checkpoint_dir.is_none() {
+        if settings.run_once && settings.checkpoint_dir.is_none() {
             let error = Error::invalid("--once needs a checkpoint, to know next time where it stopped");
             return Err(error.help("add --checkpoint URL"));
         }
@@ -132,7 +132,7 @@ impl Driver {
     /// The main loop: runs micro-batches on the wall clock, with checkpoints between them, until the input ends or the
     /// job is asked to stop.
     fn run_to_end(&mut self) -> Result<()> {
-        let poll_interval = self.settings.max_wait.clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
+        let poll_interval = self.settings.micro_batch_max_wait.clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
         loop {
             let started = Instant::now();
             let outcome = self.run_micro_batch(Millis::wall_clock())?;
@@ -270,7 +270,7 @@ fn open_sinks(
     for (id, step) in plan.steps.iter().enumerate() {
         if let StepKind::Sink(sink) = &step.kind {
             let guard = StepGuard::for_step(plan, step);
-            attempts.insert(id, checkpoints.open_sink(guard, sink.as_ref(), step.updating, recovery)?);
+            attempts.insert(id, checkpoints.open_sink(guard, sink.as_ref(), step.is_updating, recovery)?);
         }
     }
     Ok(attempts)

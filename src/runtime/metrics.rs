@@ -101,7 +101,7 @@ pub struct SourceStatus {
     pub step: StepId,
     pub input_status: InputStatus,
     /// The source has had no rows for the idle timeout.
-    pub idle: bool,
+    pub is_idle: bool,
     /// How much of a bounded input has been read, from 0 to 1, if that is known.
     pub fraction_read: Option<f64>,
 }

@@ -26,7 +26,7 @@ impl RejectsWriter {
         checkpoints: &mut CheckpointCoordinator,
         recovery: &Recovery,
     ) -> Result<Option<Self>> {
-        let Some(url) = &settings.rejects else { return Ok(None) };
+        let Some(url) = &settings.rejects_url else { return Ok(None) };
         let sink = connector::rejects_sink(url, &settings.stores)?;
         let guard = StepGuard::for_engine_code(REJECTS_SNAPSHOT_NAME);
         let updating = false;

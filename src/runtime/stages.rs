@@ -68,7 +68,7 @@ impl Stages {
         network.set_inbox_budget(memory.inbox_budget());
         let pool = start_thread_pool(local_parallelism)?;
 
-        let keeps_rejects = settings.rejects.is_some();
+        let keeps_rejects = settings.rejects_url.is_some();
         let mut tasks = Vec::new();
         for stage in &plan.stages {
             let new_task = |partition| Task::new(plan, stage, partition, keeps_rejects, memory.task_budget());

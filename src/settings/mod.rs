@@ -48,9 +48,9 @@ pub struct Settings {
     /// Whether change events may repeat, so that a changelog table must be read as upserts by its primary key.
     pub normalize_changelogs: bool,
     /// The most rows in a micro-batch. `None` leaves its size to the driver.
-    pub max_rows: Option<usize>,
+    pub micro_batch_max_rows: Option<usize>,
     /// The longest that a row which has arrived waits for its micro-batch.
-    pub max_wait: Duration,
+    pub micro_batch_max_wait: Duration,
     /// The memory budget of each process, in bytes. `None` is a share of the machine's memory.
     pub memory_limit: Option<u64>,
     /// Called when the job is short of memory, so that the program can make its allocator return freed memory
@@ -58,9 +58,9 @@ pub struct Settings {
     #[serde(skip)]
     pub on_memory_pressure: Option<fn()>,
     /// The file, folder or URL in which late, unreadable and evicted rows are kept.
-    pub rejects: Option<String>,
+    pub rejects_url: Option<String>,
     /// Whether to read only what unbounded sources hold at the start, then checkpoint and stop.
-    pub once: bool,
+    pub run_once: bool,
     /// The URLs of the processes that run the stages. With none, this process runs them.
     pub workers: Vec<String>,
     /// A worker that does not answer for this long counts as lost.
@@ -89,12 +89,12 @@ impl Default for Settings {
             state_ttl: None,
             idle_timeout: None,
             normalize_changelogs: false,
-            max_rows: None,
-            max_wait: Duration::from_millis(10),
+            micro_batch_max_rows: None,
+            micro_batch_max_wait: Duration::from_millis(10),
             memory_limit: None,
             on_memory_pressure: None,
-            rejects: None,
-            once: false,
+            rejects_url: None,
+            run_once: false,
             workers: Vec::new(),
             worker_timeout: DEFAULT_WORKER_TIMEOUT,
             optimizer_enabled: true,
@@ -135,8 +135,8 @@ const SUPPORTED_SETTINGS: &[SupportedSetting] = &[
     setting!("table.exec.state.ttl", state_ttl, parse_duration_or_off),
     setting!("table.exec.source.idle-timeout", idle_timeout, parse_duration_or_off),
     setting!("table.exec.source.cdc-events-duplicate", normalize_changelogs, parse_boolean),
-    setting!("sakia.micro-batch.max-rows", max_rows, |value| parse_count(value).map(Some)),
-    setting!("sakia.micro-batch.max-wait", max_wait, parse_duration),
+    setting!("sakia.micro-batch.max-rows", micro_batch_max_rows, |value| parse_count(value).map(Some)),
+    setting!("sakia.micro-batch.max-wait", micro_batch_max_wait, parse_duration),
     setting!("sakia.memory-limit", memory_limit, |value| parse_size(value).map(Some)),
     setting!("sakia.optimizer.enabled", optimizer_enabled, parse_boolean),
     setting!("sakia.worker-timeout", worker_timeout, parse_worker_timeout),

@@ -144,7 +144,7 @@ impl TableDefinition {
                 }
                 ColumnKind::Metadata { data_type, key, read_only } => {
                     let field = arrow_field(&column.name, data_type, settings)?;
-                    metadata.push(MetadataColumn { key: key.clone(), field, read_only: *read_only });
+                    metadata.push(MetadataColumn { key: key.clone(), field, is_virtual: *read_only });
                 }
                 ColumnKind::Computed(_) => {}
             }
@@ -234,7 +234,7 @@ impl MergeStrategy {
 fn arrow_field(name: &Ident, data_type: &DataType, settings: &Settings) -> SqlResult<FieldRef> {
     match arrow_type(data_type, &settings.zone) {
         Ok(data_type) => Ok(Arc::new(Field::new(&name.value, data_type, true))),
-        Err(error) => Err(SqlError::at_name(name, error.context(format!("the column '{}'", name.value)))),
+        Err(error) => Err(SqlError::at_name(name, error.with_prefix(format!("the column '{}'", name.value)))),
     }
 }
 

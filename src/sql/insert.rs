@@ -54,7 +54,7 @@ impl InsertTarget {
             derive_sink_columns(planner, insert, &mut table.definition, &query)?;
         }
         let spec = table.definition.to_spec(&output_name, planner.settings)?;
-        let sink = connector::sink(&spec, insert.mode)?;
+        let sink = connector::create_sink(&spec, insert.mode)?;
         let not_null = table.definition.not_null_column_names(&spec);
         let output = JobOutput { name: output_name, query: query.clone(), sink, not_null };
         let mut target = Self { table, mode: insert.mode, output };

@@ -25,7 +25,7 @@ pub struct TestEvent {
 pub struct TestChangelog {
     pub rows: Vec<TestEvent>,
     /// Whether each of `rows` is inserted or deleted.
-    pub changes: Vec<RowKind>,
+    pub row_kinds: Vec<RowKind>,
     /// The rows that are inserted and never deleted, in arrival order.
     pub remaining: Vec<TestEvent>,
 }
@@ -34,7 +34,7 @@ pub struct TestChangelog {
 ///
 /// The first half has no null values and is at most 2 ms out of order, so it takes the fast paths. The second half
 /// has null values, and rows that are up to 20 ms behind.
-pub fn events(case: &SizeCase) -> Vec<TestEvent> {
+pub fn random_events(case: &SizeCase) -> Vec<TestEvent> {
     let mut rng = case.rng("events");
     let rows = case.rows() as i64;
     let mut now = -100;
@@ -57,13 +57,13 @@ pub fn events(case: &SizeCase) -> Vec<TestEvent> {
 
 /// A random changelog for `case`, whose table mostly grows, and mostly shrinks in the last quarter. Half of the
 /// deletes remove the row with the largest `v`.
-pub fn changelog(case: &SizeCase) -> TestChangelog {
+pub fn random_changelog(case: &SizeCase) -> TestChangelog {
     let mut rng = case.rng("changelog");
     // The table's rows by `v` and `id`.
     let mut table: BTreeMap<(Option<i64>, i64), TestEvent> = BTreeMap::new();
     let mut rows = Vec::new();
     let mut changes = Vec::new();
-    for event in events(case) {
+    for event in random_events(case) {
         let deletes_in_ten = if rows.len() < case.rows() / 4 * 3 { 1 } else { 7 };
         let mut deleted = None;
         if rng.random_ratio(deletes_in_ten, 10) {
@@ -83,12 +83,12 @@ pub fn changelog(case: &SizeCase) -> TestChangelog {
     }
     let mut remaining: Vec<TestEvent> = table.into_values().collect();
     remaining.sort_unstable_by_key(|event| event.id);
-    TestChangelog { rows, changes, remaining }
+    TestChangelog { rows, row_kinds: changes, remaining }
 }
 
 /// Each row's own watermark, which is `delay` milliseconds behind the latest time in the rows before it. With no
 /// delay the watermark never advances, as in batch mode.
-pub fn watermarks(events: &[TestEvent], delay: Option<i64>) -> Vec<i64> {
+pub fn row_watermarks(events: &[TestEvent], delay: Option<i64>) -> Vec<i64> {
     let mut watermark = i64::MIN;
     let mut watermarks = Vec::new();
     for event in events {
@@ -102,7 +102,7 @@ pub fn watermarks(events: &[TestEvent], delay: Option<i64>) -> Vec<i64> {
 
 /// The rows that are not behind their own watermarks.
 pub fn on_time_events(events: &[TestEvent], delay: Option<i64>) -> Vec<TestEvent> {
-    let with_watermarks = events.iter().zip(watermarks(events, delay));
+    let with_watermarks = events.iter().zip(row_watermarks(events, delay));
     with_watermarks.filter(|(event, watermark)| event.ts >= *watermark).map(|(event, _)| *event).collect()
 }
 

@@ -25,8 +25,8 @@ mod uneven_source;
 #[cfg(feature = "sql")]
 pub use self::{
     committing_sink::{CommittedRows, JsonRow},
-    events::{TestEvent, changelog, events, events_by_key, on_time_events, watermarks},
+    events::{TestEvent, events_by_key, on_time_events, random_changelog, random_events, row_watermarks},
     integer_sink::IntegerRow,
-    query::{QueryHarness, integer_batch, sorted},
+    query::{QueryHarness, integer_batch, sorted_rows},
     sized::SizedHarness,
 };

@@ -62,7 +62,7 @@ pub fn integer_batch<const N: usize>(names: [&str; N], rows: &[[Option<i64>; N]]
 }
 
 /// `rows` in the order of their JSON text, so that two results can be compared as multisets.
-pub fn sorted(mut rows: Vec<JsonRow>) -> Vec<JsonRow> {
+pub fn sorted_rows(mut rows: Vec<JsonRow>) -> Vec<JsonRow> {
     rows.sort_by_cached_key(|row| serde_json::to_string(row).unwrap());
     rows
 }
@@ -112,7 +112,7 @@ impl QueryHarness {
             column: schema.index_of("ts").unwrap(),
             watermark: ident("ts") - lit(ScalarValue::new_interval_mdn(0, 0, delay * 1_000_000)),
             max_jump: None,
-            ignore_nulls: false,
+            skips_nulls: false,
         });
         let columns =
             schema.fields().iter().map(|field| (field.name().clone(), ident(field.name()))).collect();
@@ -168,7 +168,7 @@ impl QueryHarness {
     pub fn run_in_micro_batches_of(&self, rows: usize, sql: &str) -> HarnessOutput {
         let mut settings = self.settings();
         settings.parallelism = 1;
-        settings.max_rows = Some(rows);
+        settings.micro_batch_max_rows = Some(rows);
         let committed = CommittedRows::default();
         let plan = self.plan(sql, &settings, &committed).unwrap();
         let mut driver = Driver::start(plan, &settings, 1, &JobHandle::default()).unwrap();
@@ -187,7 +187,8 @@ impl QueryHarness {
         checkpoint_in_memory(&mut settings);
         for crashes in 0..=MAX_CRASHES {
             settings.parallelism = rng.random_range(1..=4);
-            settings.max_rows = *[Some(1), Some(3), Some(7), Some(40), None].choose(&mut rng).unwrap();
+            settings.micro_batch_max_rows =
+                *[Some(1), Some(3), Some(7), Some(40), None].choose(&mut rng).unwrap();
             let job = JobHandle::default();
             let mut driver = Driver::start(self.plan(sql, &settings, &committed)?, &settings, 1, &job)?;
             // Only the metrics up to the last commit count, since a crash loses the work after it.
@@ -220,7 +221,7 @@ impl QueryHarness {
 }
 
 fn memory_source(rows: RecordBatch, row_kinds: Option<Arc<[RowKind]>>) -> Arc<dyn SourceConnector> {
-    Arc::new(MemorySource { schema: rows.schema(), batches: vec![rows], changes: row_kinds })
+    Arc::new(MemorySource { schema: rows.schema(), batches: vec![rows], row_kinds: row_kinds })
 }
 
 impl HarnessOutput {
@@ -238,7 +239,7 @@ impl HarnessOutput {
             };
             table.swap_remove(position);
         }
-        sorted(table)
+        sorted_rows(table)
     }
 
     /// Whether no row was retracted.

@@ -72,14 +72,14 @@ impl SizedHarness {
 
     /// Adds a table of inserts and deletes.
     pub fn changelog(self, name: &str, changelog: &TestChangelog) -> Self {
-        let options = SizedTableOptions { row_kinds: Some(&changelog.changes), ..Default::default() };
+        let options = SizedTableOptions { row_kinds: Some(&changelog.row_kinds), ..Default::default() };
         self.add_table(name, &changelog.rows, options)
     }
 
     /// Adds a table in which each change replaces or deletes the row with its `k`.
     pub fn upserts(self, name: &str, changelog: &TestChangelog) -> Self {
         let options = SizedTableOptions {
-            row_kinds: Some(&changelog.changes),
+            row_kinds: Some(&changelog.row_kinds),
             upsert_key: Some(vec![KEY_COLUMN]),
             ..Default::default()
         };
@@ -104,7 +104,7 @@ impl SizedHarness {
         }
         self.max_micro_batches = self.max_micro_batches.max(micro_batch_ends.len());
         let splits =
-            MemorySource { schema: rows.schema(), batches, changes: options.row_kinds.map(Arc::from) };
+            MemorySource { schema: rows.schema(), batches, row_kinds: options.row_kinds.map(Arc::from) };
         let source = UnevenSource { splits, micro_batch_ends, upsert_key: options.upsert_key };
         self.tables = self.tables.source(name, Arc::new(source), options.watermark_delay_millis);
         self

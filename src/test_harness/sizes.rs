@@ -54,15 +54,15 @@ pub struct SizeCase {
 }
 
 /// The cases on both sides of the thresholds that most operators have.
-pub fn cases() -> Vec<SizeCase> {
-    cases_up_to(COMMON_LIMIT)
+pub fn size_cases() -> Vec<SizeCase> {
+    size_cases_up_to(COMMON_LIMIT)
 }
 
 /// The cases of no row, one row, and both sides of each threshold up to `limit`.
 ///
 /// The small sizes and the largest run with each number of keys. Each size between them runs with one, in
 /// rotation.
-pub fn cases_up_to(limit: usize) -> Vec<SizeCase> {
+pub fn size_cases_up_to(limit: usize) -> Vec<SizeCase> {
     let runs_every_size = std::env::var_os("SAKIA_TEST_EVERY_SIZE").is_some();
     let first_seed = test_env::seed(0) * 1000;
     let thresholds = THRESHOLDS.into_iter().filter(|threshold| *threshold <= limit);

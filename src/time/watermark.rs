@@ -32,7 +32,7 @@ impl Watermark {
     }
 
     /// The watermark as a raw timestamp in `unit`, rounded down and clamped to `i64`.
-    pub fn ticks(self, unit: TimeUnit) -> i64 {
+    pub fn to_ticks(self, unit: TimeUnit) -> i64 {
         let ticks = self.0.div_euclid(nanos_per_tick(unit).into());
         ticks.clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
@@ -48,7 +48,7 @@ impl fmt::Display for Watermark {
         match *self {
             Self::START => f.write_str("none yet"),
             Self::END => f.write_str("end of input"),
-            _ => match DateTime::from_timestamp_millis(self.ticks(TimeUnit::Millisecond)) {
+            _ => match DateTime::from_timestamp_millis(self.to_ticks(TimeUnit::Millisecond)) {
                 Some(time) => time.naive_utc().fmt(f),
                 None => write!(f, "{} ns", self.0),
             },

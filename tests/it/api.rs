@@ -27,7 +27,8 @@ fn event_batch(rows: &[EventRow]) -> RecordBatch {
     let keys = StringArray::from_iter_values(rows.iter().map(|(key, _, _)| key));
     let times = TimestampMillisecondArray::from_iter_values(rows.iter().map(|(_, time, _)| *time));
     let numbers = Int64Array::from_iter_values(rows.iter().map(|(_, _, number)| *number));
-    let columns: [(&str, ArrayRef); 3] = [("k", Arc::new(keys)), ("ts", Arc::new(times)), ("n", Arc::new(numbers))];
+    let columns: [(&str, ArrayRef); 3] =
+        [("k", Arc::new(keys)), ("ts", Arc::new(times)), ("n", Arc::new(numbers))];
     RecordBatch::try_from_iter(columns).unwrap()
 }
 

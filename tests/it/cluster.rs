@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::command::{Folder, Ran};
-use crate::workers::Workers;
+use crate::command::{RunOutput, TestFolder};
+use crate::workers::WorkerProcesses;
 
 const TOKEN_VARIABLE: &str = "SAKIA_WORKER_TOKEN";
 const COUNT_QUERY: &str = "CREATE TABLE t (n INT) WITH ('connector' = 'datagen', 'number-of-rows' = '50000'); SELECT COUNT(*) AS n FROM t";
@@ -35,7 +35,7 @@ struct ScriptOutcome {
 
 /// Runs a script on 600 readings, of which 250 are in a file with a byte order mark and the rest in a gzip file.
 fn run_on_readings(sql: &str, options: &[&str]) -> ScriptOutcome {
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let csv = readings_csv(600);
     let (last_newline_of_first, _) = csv.match_indices('\n').nth(249).unwrap();
     let (first, second) = csv.split_at(last_newline_of_first + 1);
@@ -48,7 +48,7 @@ fn run_on_readings(sql: &str, options: &[&str]) -> ScriptOutcome {
     let mut rejects: Vec<String> = read("rejects.json").lines().map(String::from).collect();
     rejects.sort_unstable();
     ScriptOutcome {
-        rows: output.lines().into_iter().map(String::from).collect(),
+        rows: output.sorted_lines().into_iter().map(String::from).collect(),
         rejects,
         report: serde_json::from_str(&read("report")).unwrap(),
     }
@@ -67,7 +67,7 @@ fn workers_emit_the_rows_and_rejects_of_one_machine() {
          ON a.k = b.k AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '15' SECOND"
             .into(),
     ];
-    let workers = Workers::start(3);
+    let workers = WorkerProcesses::start(3);
     for query in queries {
         let sql = format!("{READINGS_TABLE} {query}");
         let ScriptOutcome { rows, rejects, report } = run_on_readings(&sql, &[]);
@@ -77,7 +77,7 @@ fn workers_emit_the_rows_and_rejects_of_one_machine() {
         );
         assert_eq!(report["shuffled_bytes"], 0);
         for parallelism in ["2", "7"] {
-            let on_workers = run_on_readings(&sql, &[&workers.option(), "-p", parallelism]);
+            let on_workers = run_on_readings(&sql, &[&workers.workers_argument(), "-p", parallelism]);
             assert_eq!(on_workers.rows, rows, "{query}");
             assert_eq!(on_workers.rejects, rejects, "{query}");
             for total in ["rows_read", "rows_written", "late_rows"] {
@@ -101,23 +101,24 @@ fn workers_know_the_tables_that_earlier_statements_made() {
          SELECT COUNT(*) AS inferred FROM 'copy' JOIN (VALUES (1), (2)) AS few(n) ON n = v"
     );
     for count in [1, 2] {
-        let ScriptOutcome { rows, .. } = run_on_readings(&sql, &[&Workers::start(count).option()]);
+        let ScriptOutcome { rows, .. } =
+            run_on_readings(&sql, &[&WorkerProcesses::start(count).workers_argument()]);
         assert_eq!(rows, [r#"{"inferred":2}"#, r#"{"note":"${kept}","total":1}"#]);
     }
 }
 
 #[test]
 fn the_driver_reads_the_standard_input_and_prints() {
-    let folder = Folder::new();
-    let workers = Workers::start(2);
+    let folder = TestFolder::new();
+    let workers = WorkerProcesses::start(2);
     let sql =
         "CREATE TABLE t WITH ('path' = '-', 'format' = 'json'); SELECT k, SUM(v) AS total FROM t GROUP BY k";
     folder.write("rows", "{\"k\":\"a\",\"v\":1}\n{\"k\":\"b\",\"v\":2}\n{\"k\":\"a\",\"v\":4}\n");
     let command = |verb| {
-        let mut command = folder.command(&[verb, "-e", sql, &workers.option()]);
-        Ran::from(command.stdin(std::fs::File::open(folder.path("rows")).unwrap()).output().unwrap())
+        let mut command = folder.command(&[verb, "-e", sql, &workers.workers_argument()]);
+        RunOutput::from(command.stdin(std::fs::File::open(folder.path("rows")).unwrap()).output().unwrap())
     };
-    assert_eq!(command("run").lines(), [r#"{"k":"a","total":5}"#, r#"{"k":"b","total":2}"#]);
+    assert_eq!(command("run").sorted_lines(), [r#"{"k":"a","total":5}"#, r#"{"k":"b","total":2}"#]);
     let plan = command("explain").stdout;
     let stages = plan.lines().filter(|line| line.starts_with("stage"));
     assert_eq!(
@@ -129,31 +130,33 @@ fn the_driver_reads_the_standard_input_and_prints() {
 
 #[test]
 fn an_error_names_its_place_and_its_worker_and_leaves_no_output() {
-    let folder = Folder::new();
-    let workers = Workers::start(2);
+    let folder = TestFolder::new();
+    let workers = WorkerProcesses::start(2);
     folder.write("in/1.csv", readings_csv(300) + "2024-01-01 01:00:00,k,many\n");
     let sql = format!("{READINGS_TABLE} CREATE TABLE o WITH ('path' = 'out') AS SELECT v FROM r");
     folder
-        .run(&sql, &[&workers.option()])
-        .fails(1, &["\"many\"", "in/1.csv:301", "on the worker http://127.0.0.1:"]);
+        .run(&sql, &[&workers.workers_argument()])
+        .assert_exit(1, &["\"many\"", "in/1.csv:301", "on the worker http://127.0.0.1:"]);
     assert!(!folder.path("out").exists());
-    assert_eq!(folder.run(COUNT_QUERY, &[&workers.option()]).lines(), [r#"{"n":50000}"#]);
+    assert_eq!(folder.run(COUNT_QUERY, &[&workers.workers_argument()]).sorted_lines(), [r#"{"n":50000}"#]);
 }
 
 #[test]
 fn a_job_starts_with_the_workers_that_answer() {
-    let folder = Folder::new();
-    let workers = Workers::start(2);
-    let options = [&workers.option(), "--set=sakia.worker-timeout=2s", "-p", "2"];
+    let folder = TestFolder::new();
+    let workers = WorkerProcesses::start(2);
+    let options = [&workers.workers_argument(), "--set=sakia.worker-timeout=2s", "-p", "2"];
     workers.signal(0, "STOP");
     let output = folder.run(COUNT_QUERY, &options);
-    output.fails(0, &[&format!("runs without the worker {}", workers.urls[0])]);
-    assert_eq!(output.lines(), [r#"{"n":50000}"#]);
+    output.assert_exit(0, &[&format!("runs without the worker {}", workers.urls[0])]);
+    assert_eq!(output.sorted_lines(), [r#"{"n":50000}"#]);
     workers.signal(1, "STOP");
-    folder.run(COUNT_QUERY, &options).fails(1, &["no worker answers", &workers.urls[0], &workers.urls[1]]);
+    folder
+        .run(COUNT_QUERY, &options)
+        .assert_exit(1, &["no worker answers", &workers.urls[0], &workers.urls[1]]);
     folder
         .run(COUNT_QUERY, &["--workers", "ftp://here"])
-        .fails(2, &["'ftp://here' is not the address", "--workers"]);
+        .assert_exit(2, &["'ftp://here' is not the address", "--workers"]);
 }
 
 #[test]
@@ -162,43 +165,46 @@ fn a_job_that_cannot_roll_back_fails_when_it_loses_a_worker() {
     for (options, help) in
         [(&[][..], "with --checkpoint"), (&["--checkpoint", "state"], "t cannot be read again")]
     {
-        let folder = Folder::new();
-    let workers = Workers::start(2);
-        let mut command = folder.command(&["run", "-e", sql, &workers.option()]);
+        let folder = TestFolder::new();
+        let workers = WorkerProcesses::start(2);
+        let mut command = folder.command(&["run", "-e", sql, &workers.workers_argument()]);
         command.args(options).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut job = command.spawn().unwrap();
         let mut input = job.stdin.take().unwrap();
         writeln!(input, "1").unwrap();
         std::io::Read::read_exact(job.stdout.as_mut().unwrap(), &mut [0]).unwrap();
         workers.signal(1, "KILL");
-        Ran::from(job.wait_with_output().unwrap()).fails(1, &[&format!("{} is lost", workers.urls[1]), help]);
+        RunOutput::from(job.wait_with_output().unwrap())
+            .assert_exit(1, &[&format!("{} is lost", workers.urls[1]), help]);
     }
 }
 
 #[test]
 fn a_worker_needs_a_token_beyond_loopback_and_then_asks_for_it() {
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let secret = "correct horse battery staple";
-    let run = |mut command: Command, token: &str| Ran::from(command.env(TOKEN_VARIABLE, token).output().unwrap());
+    let run = |mut command: Command, token: &str| {
+        RunOutput::from(command.env(TOKEN_VARIABLE, token).output().unwrap())
+    };
     run(folder.command(&["worker", "--listen", "0.0.0.0:0"]), "")
-        .fails(2, &["cannot listen on 0.0.0.0:0", TOKEN_VARIABLE]);
-    run(folder.command(&["worker", "--listen", "0"]), "short").fails(2, &["at least 16"]);
+        .assert_exit(2, &["cannot listen on 0.0.0.0:0", TOKEN_VARIABLE]);
+    run(folder.command(&["worker", "--listen", "0"]), "short").assert_exit(2, &["at least 16"]);
 
-    let workers = Workers::start_with(2, |command| {
- command.env(TOKEN_VARIABLE, secret);
- });
-    let job = || folder.command(&["run", "-e", COUNT_QUERY, &workers.option()]);
+    let workers = WorkerProcesses::start_with(2, |command| {
+        command.env(TOKEN_VARIABLE, secret);
+    });
+    let job = || folder.command(&["run", "-e", COUNT_QUERY, &workers.workers_argument()]);
     for wrong in ["", "correct horse battery stapler"] {
         let output = run(job(), wrong);
-        output.fails(2, &[&workers.urls[0], "the token is wrong or missing"]);
+        output.assert_exit(2, &[&workers.urls[0], "the token is wrong or missing"]);
         assert!(!output.stderr.contains("horse"));
     }
-    assert_eq!(run(job(), secret).lines(), [r#"{"n":50000}"#]);
+    assert_eq!(run(job(), secret).sorted_lines(), [r#"{"n":50000}"#]);
 }
 
 #[test]
 fn workers_serve_tls_to_drivers_that_trust_their_authority() {
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let make_certificate = |name: &str, extra_args: &str| {
         let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
         let args = format!("{request} -subj /CN={name} -keyout {name}.key -out {name}.pem {extra_args}");
@@ -213,7 +219,7 @@ fn workers_serve_tls_to_drivers_that_trust_their_authority() {
         "worker",
         "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
     );
-    let workers = Workers::start_with(2, |command| {
+    let workers = WorkerProcesses::start_with(2, |command| {
         command
             .arg("--tls-cert")
             .arg(folder.path("worker.pem"))
@@ -222,15 +228,20 @@ fn workers_serve_tls_to_drivers_that_trust_their_authority() {
         command.env("SAKIA_WORKER_CA", folder.path("ca.pem"));
     });
     let run = |option: &str, trusted: &str| {
-        Ran::from(
-            folder.command(&["run", "-e", COUNT_QUERY, option]).env("SAKIA_WORKER_CA", trusted).output().unwrap(),
+        RunOutput::from(
+            folder
+                .command(&["run", "-e", COUNT_QUERY, option])
+                .env("SAKIA_WORKER_CA", trusted)
+                .output()
+                .unwrap(),
         )
     };
     assert!(workers.urls[0].starts_with("https://"));
-    assert_eq!(run(&workers.option(), "ca.pem").lines(), [r#"{"n":50000}"#]);
-    run(&workers.option(), "stranger.pem").fails(1, &["no worker answers", "certificate"]);
-    run(&workers.option().replace("https", "http"), "ca.pem").fails(1, &["no worker answers"]);
+    assert_eq!(run(&workers.workers_argument(), "ca.pem").sorted_lines(), [r#"{"n":50000}"#]);
+    run(&workers.workers_argument(), "stranger.pem").assert_exit(1, &["no worker answers", "certificate"]);
+    run(&workers.workers_argument().replace("https", "http"), "ca.pem")
+        .assert_exit(1, &["no worker answers"]);
     let swapped =
         folder.command(&["worker", "--listen", "0", "--tls-cert", "ca.key", "--tls-key", "ca.pem"]).output();
-    Ran::from(swapped.unwrap()).fails(2, &["cannot use ca.key and ca.pem"]);
+    RunOutput::from(swapped.unwrap()).assert_exit(2, &["cannot use ca.key and ca.pem"]);
 }

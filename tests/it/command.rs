@@ -7,9 +7,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// A working directory that is removed when the test ends.
-pub struct Folder(TempDir);
+pub struct TestFolder(TempDir);
 
-impl Folder {
+impl TestFolder {
     pub fn new() -> Self {
         Self(TempDir::with_prefix("sakia-test").unwrap())
     }
@@ -34,7 +34,7 @@ impl Folder {
 
     /// Copies the checkpoint fixture `name`, of format version 1, to the folder `state`. If the fixture is
     /// missing and `SAKIA_TEST_WRITE_CHECKPOINTS` is set, `create` first writes it at the path that it is given.
-    pub fn kept_checkpoint(&self, name: &str, create: impl FnOnce(&Path)) {
+    pub fn copy_checkpoint_fixture(&self, name: &str, create: impl FnOnce(&Path)) {
         let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/checkpoints/1").join(name);
         if std::env::var_os("SAKIA_TEST_WRITE_CHECKPOINTS").is_some() && !fixture.exists() {
             create(&fixture);
@@ -53,12 +53,12 @@ impl Folder {
     }
 
     /// Runs `sakia ARGS` to its end.
-    pub fn sakia(&self, args: &[&str]) -> Ran {
+    pub fn sakia(&self, args: &[&str]) -> RunOutput {
         self.command(args).output().unwrap().into()
     }
 
     /// Runs `sakia run -e SQL ARGS` to its end.
-    pub fn run(&self, sql: &str, args: &[&str]) -> Ran {
+    pub fn run(&self, sql: &str, args: &[&str]) -> RunOutput {
         self.sakia(&[&["run", "-e", sql], args].concat())
     }
 }
@@ -71,24 +71,24 @@ pub fn signal(child: &Child, name: &str) {
 
 /// What a finished `sakia` process printed, and how it exited.
 #[derive(Debug)]
-pub struct Ran {
+pub struct RunOutput {
     /// The exit status, or `None` if a signal killed the process.
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl From<Output> for Ran {
+impl From<Output> for RunOutput {
     fn from(output: Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
 }
 
-impl Ran {
+impl RunOutput {
     /// Asserts that the run succeeded, and returns the lines of its standard output, sorted.
     #[track_caller]
-    pub fn lines(&self) -> Vec<&str> {
+    pub fn sorted_lines(&self) -> Vec<&str> {
         assert_eq!(self.status, Some(0), "{}", self.stderr);
         let mut lines: Vec<&str> = self.stdout.lines().collect();
         lines.sort_unstable();
@@ -97,13 +97,13 @@ impl Ran {
 
     /// Asserts that the run succeeded, and parses the sorted lines of its standard output as JSON.
     #[track_caller]
-    pub fn rows(&self) -> Vec<Value> {
-        self.lines().into_iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+    pub fn sorted_rows(&self) -> Vec<Value> {
+        self.sorted_lines().into_iter().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     /// Asserts the exit status, and that the standard error contains each of `words`.
     #[track_caller]
-    pub fn fails(&self, status: i32, words: &[&str]) {
+    pub fn assert_exit(&self, status: i32, words: &[&str]) {
         assert_eq!(self.status, Some(status), "{}", self.stderr);
         for word in words {
             assert!(self.stderr.contains(word), "{word:?} is not in: {}", self.stderr);

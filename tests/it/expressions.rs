@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::command::{Folder, Ran};
+use crate::command::{RunOutput, TestFolder};
 
 const CREATE_TABLE: &str = "
     SET 'table.local-time-zone' = 'Europe/Berlin';
@@ -12,14 +12,14 @@ const CREATE_TABLE: &str = "
     ) WITH ('connector' = 'filesystem', 'path' = 't.json', 'format' = 'json');";
 
 /// Runs `query` over the table `t`, which has one row of values and one of nulls.
-fn run_query(query: &str) -> Ran {
+fn run_query(query: &str) -> RunOutput {
     let values = json!({
         "id": 1, "i": -7, "big": 9_000_000_000_i64, "x": 1.005, "d": 20.25, "b": true, "s": "né/b//dé",
         "url": "https://ann@example.com:80/a/longer-folder-name?k=1&channel_id=42#top",
         "doc": r#"{"a": {"b": [1, "t\"wo"]}, "n": 7}"#, "ts": "2024-01-31 23:30:05.250", "due": "2024-02-29",
         "xs": [3, 1, null, 3], "m": {"k": [5]}, "r": {"a": 1, "b c": null},
     });
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let lines = format!("{values}\n{}\n", json!({"id": 2}));
     folder.write("t.json", lines).run(&format!("{CREATE_TABLE} {query}"), &["--format", "json"])
 }
@@ -48,7 +48,7 @@ fn check_expressions(lines: &str) {
     for (position, case) in cases.iter().enumerate() {
         columns.push(format!("CAST({} AS STRING) || '' AS c{position}", case.expression));
     }
-    let rows = run_query(&format!("SELECT id, {} FROM t", columns.join(",\n"))).rows();
+    let rows = run_query(&format!("SELECT id, {} FROM t", columns.join(",\n"))).sorted_rows();
     let mut failures = Vec::new();
     for (position, ExpressionCase { expression, expected }) in cases.iter().enumerate() {
         let actual = [&rows[0], &rows[1]].map(|row| row[format!("c{position}")].as_str().unwrap_or("null"));
@@ -222,7 +222,7 @@ fn collection_and_json_functions() {
 fn a_union_has_its_types_before_anything_is_computed_on_it() {
     let query = "SELECT CAST(CASE WHEN v > 0 THEN v ELSE CAST(0 AS BIGINT) END + 0.5 AS STRING) AS w
                  FROM (SELECT id AS v FROM t WHERE b UNION ALL SELECT d FROM t WHERE b)";
-    assert_eq!(run_query(query).rows(), [json!({"w": "1.50"}), json!({"w": "20.75"})]);
+    assert_eq!(run_query(query).sorted_rows(), [json!({"w": "1.50"}), json!({"w": "20.75"})]);
 }
 
 #[test]
@@ -233,7 +233,10 @@ fn aggregates_keep_their_types() {
                    CAST(COLLECT(id / 3) AS STRING) AS bag
                  FROM t GROUP BY id / 3";
     let expected = json!({"mean": 1, "exact": 1.5, "fixed": "20.250000", "once": 0, "spread": 4, "texts": 1, "tail": -7, "bag": "{0=2}"});
-    assert_eq!(run_query(&format!("SET 'execution.runtime-mode' = 'batch'; {query}")).rows(), [expected]);
+    assert_eq!(
+        run_query(&format!("SET 'execution.runtime-mode' = 'batch'; {query}")).sorted_rows(),
+        [expected]
+    );
 }
 
 #[test]
@@ -250,7 +253,7 @@ fn mistakes_are_refused_at_planning() {
         ("i = ts", "cannot apply = to INT and TIMESTAMP(3)"),
         ("SUM(s)", "SUM takes a number, not STRING"),
     ] {
-        run_query(&format!("SELECT {expr} FROM t")).fails(2, &[message]);
+        run_query(&format!("SELECT {expr} FROM t")).assert_exit(2, &[message]);
     }
 }
 
@@ -263,7 +266,7 @@ fn bad_values_stop_the_job() {
         ("REPEAT(s, big)", "longer than 64 MiB"),
         ("SUM(id + 2000000000)", "does not fit INT"),
     ] {
-        run_query(&format!("SELECT {expr} FROM t")).fails(1, &[message]);
+        run_query(&format!("SELECT {expr} FROM t")).assert_exit(1, &[message]);
     }
 }
 
@@ -283,7 +286,7 @@ fn printf_sha1_and_typeof() {
          TYPEOF(d * i) => DECIMAL(21, 2) | DECIMAL(21, 2)
          TYPEOF(m) => MAP<STRING, ARRAY<INT>> | MAP<STRING, ARRAY<INT>>",
     );
-    run_query("SELECT PRINTF('%d', s) FROM t").fails(2, &["PRINTF cannot print STRING with %d"]);
-    run_query("SELECT PRINTF('%s %s', s) FROM t").fails(2, &["no argument for %s"]);
-    run_query("SELECT PRINTF(s || '%tY', ts) FROM t").fails(1, &["does not support %t"]);
+    run_query("SELECT PRINTF('%d', s) FROM t").assert_exit(2, &["PRINTF cannot print STRING with %d"]);
+    run_query("SELECT PRINTF('%s %s', s) FROM t").assert_exit(2, &["no argument for %s"]);
+    run_query("SELECT PRINTF(s || '%tY', ts) FROM t").assert_exit(1, &["does not support %t"]);
 }

@@ -1,6 +1,6 @@
 //! Tests of joins, `OVER` and `UNNEST` through the binary.
 
-use crate::command::Folder;
+use crate::command::TestFolder;
 
 const STREAMING_MODE: &str = "execution.runtime-mode=streaming";
 const BATCH_MODE: &str = "execution.runtime-mode=batch";
@@ -14,8 +14,8 @@ const TABLES: &str = "
     WITH ('path' = 'rates.csv');";
 
 /// A folder with the files of [`TABLES`]: three orders, and three versions of the rate of one currency.
-fn folder_with_inputs() -> Folder {
-    let folder = Folder::new();
+fn folder_with_inputs() -> TestFolder {
+    let folder = TestFolder::new();
     folder.write(
         "orders.csv",
         "1,EUR,2024-01-01 12:00:01\n2,EUR,2024-01-01 12:00:10\n3,EUR,2024-01-01 12:00:20\n",
@@ -28,9 +28,9 @@ fn folder_with_inputs() -> Folder {
 }
 
 #[track_caller]
-fn assert_lines_in_both_modes(folder: &Folder, sql: &str, expected: &[&str]) {
+fn assert_lines_in_both_modes(folder: &TestFolder, sql: &str, expected: &[&str]) {
     for mode in MODES {
-        assert_eq!(folder.run(sql, &["--set", mode]).lines(), expected, "{mode}");
+        assert_eq!(folder.run(sql, &["--set", mode]).sorted_lines(), expected, "{mode}");
     }
 }
 
@@ -126,7 +126,7 @@ fn not_in_sees_only_the_nulls_of_its_own_window() {
 
 #[test]
 fn unnest_pads_only_in_a_left_join() {
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     folder.write("t.json", "{\"id\": 1, \"xs\": [5, null]}\n{\"id\": 2, \"xs\": []}\n{\"id\": 3}\n");
     let query = "CREATE TABLE t (id INT, xs ARRAY<INT>) WITH ('path' = 't.json'); SELECT id, x FROM t";
     let rows = [r#"{"id":1,"x":5}"#, r#"{"id":1,"x":null}"#, r#"{"id":2,"x":null}"#, r#"{"id":3,"x":null}"#];
@@ -150,7 +150,7 @@ fn queries_that_cannot_run_as_a_stream_are_refused_by_name() {
         (format!("{as_of} o.ts r ON TRUE").replace("JOIN", "FULL JOIN"), "inner or left"),
     ] {
         let sql = format!("{TABLES} {query}").replace("SELECT id", "SELECT o.id");
-        folder_with_inputs().run(&sql, &["--set", STREAMING_MODE]).fails(2, &[word]);
+        folder_with_inputs().run(&sql, &["--set", STREAMING_MODE]).assert_exit(2, &[word]);
     }
 }
 
@@ -163,9 +163,9 @@ fn a_scalar_subquery_may_have_one_row_or_none() {
     };
     for mode in MODES {
         let run = |min_rate| folder_with_inputs().run(&query(min_rate), &["--set", mode]);
-        assert_eq!(run(115).rows().iter().map(|row| &row["c"]).collect::<Vec<_>>(), ["EUR"]);
-        assert_eq!(run(200).rows().iter().map(|row| row["c"].is_null()).collect::<Vec<_>>(), [true]);
-        run(100).fails(1, &["more than one row"]);
+        assert_eq!(run(115).sorted_rows().iter().map(|row| &row["c"]).collect::<Vec<_>>(), ["EUR"]);
+        assert_eq!(run(200).sorted_rows().iter().map(|row| row["c"].is_null()).collect::<Vec<_>>(), [true]);
+        run(100).assert_exit(1, &["more than one row"]);
     }
 }
 
@@ -185,9 +185,12 @@ fn a_lookup_drops_no_late_row_unless_its_windows_are_grouped() {
              JOIN {names} ON o.currency = n.currency WHERE SECOND(window_start) IN (0, 20)"
         );
         let run = |query: String| folder.run(&format!("{tables} {query}"), &["--set", STREAMING_MODE]);
-        assert_eq!(run(format!("SELECT id {from}")).lines(), [r#"{"id":1}"#, r#"{"id":2}"#, r#"{"id":3}"#]);
+        assert_eq!(
+            run(format!("SELECT id {from}")).sorted_lines(),
+            [r#"{"id":1}"#, r#"{"id":2}"#, r#"{"id":3}"#]
+        );
         let grouped = run(format!("SELECT SUM(id) AS ids {from} GROUP BY name, window_start, window_end"));
-        assert_eq!(grouped.lines(), [r#"{"ids":1}"#, r#"{"ids":2}"#]);
+        assert_eq!(grouped.sorted_lines(), [r#"{"ids":1}"#, r#"{"ids":2}"#]);
         assert!(grouped.stderr.contains("1 late"), "{}", grouped.stderr);
     }
 }
@@ -195,7 +198,7 @@ fn a_lookup_drops_no_late_row_unless_its_windows_are_grouped() {
 /// Writes the Parquet tables `few` and `many`, in which each file is later than the one before, and returns the
 /// statements that declare them. `few` has the keys 0 to 9, each at 100 seconds times its key. `many` has a row
 /// each second for 1,200 seconds, whose key is the number of whole hundreds.
-fn write_backfill_tables(folder: &Folder) -> String {
+fn write_backfill_tables(folder: &TestFolder) -> String {
     let mut declarations = String::new();
     for (name, rows, seconds_apart) in [("few", 10, 100), ("many", 1200, 1)] {
         let line = |second| format!("{},2024-01-01 00:{:02}:{:02}\n", second / 100, second / 60, second % 60);
@@ -205,7 +208,7 @@ fn write_backfill_tables(folder: &Folder) -> String {
              CREATE TABLE copy PARTITIONED BY (m) WITH ('path' = '{name}', 'format' = 'parquet')
              AS SELECT k, ts, DATE_FORMAT(ts, 'mm') AS m FROM t"
         );
-        folder.run(&copy, &[]).fails(0, &[]);
+        folder.run(&copy, &[]).assert_exit(0, &[]);
         declarations += &format!(
             "CREATE TABLE {name} (k INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('path' = '{name}');"
         );
@@ -223,11 +226,11 @@ struct BackfillJoin {
 
 impl BackfillJoin {
     /// Joins the tables by key and by any `time_bounds`, in micro-batches of 60 rows.
-    fn run(folder: &Folder, declarations: &str, join_type: &str, time_bounds: &str) -> Self {
+    fn run(folder: &TestFolder, declarations: &str, join_type: &str, time_bounds: &str) -> Self {
         let query = format!("SELECT m.ts, f.k FROM many m {join_type} JOIN few f ON m.k = f.k {time_bounds}");
         let options =
             ["--parallelism", "1", "--set", "sakia.micro-batch.max-rows=60", "--report", "report.json"];
-        let rows = folder.run(&format!("{declarations} {query}"), &options).rows();
+        let rows = folder.run(&format!("{declarations} {query}"), &options).sorted_rows();
         Self {
             rows: rows.len(),
             unmatched_rows: rows.iter().filter(|row| row["k"].is_null()).count(),
@@ -238,7 +241,7 @@ impl BackfillJoin {
 
 #[test]
 fn a_batch_join_keeps_only_the_rows_that_can_still_match() {
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let declarations = write_backfill_tables(&folder);
     let full_join = BackfillJoin::run(&folder, &declarations, "FULL", "");
     assert_eq!(full_join.rows, 1200);
@@ -276,7 +279,7 @@ fn batch_mode_plans_a_lookup_only_if_the_order_of_its_rows_is_read() {
         ("SELECT LAST_VALUE(id) FROM named", true),
     ] {
         let output = folder.run(&format!("{TABLES}{view} EXPLAIN {query}"), &["--set", BATCH_MODE]);
-        output.fails(0, &[]);
+        output.assert_exit(0, &[]);
         assert_eq!(output.stdout.contains("lookup join"), is_lookup, "{query}\n{}", output.stdout);
     }
 }

@@ -9,7 +9,7 @@ use rdkafka::ClientConfig;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
-use crate::command::Folder;
+use crate::command::TestFolder;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -69,7 +69,7 @@ struct BackgroundJob {
 }
 
 impl BackgroundJob {
-    fn start(folder: &Folder, sql: &str, args: &[&str]) -> Self {
+    fn start(folder: &TestFolder, sql: &str, args: &[&str]) -> Self {
         let mut process =
             folder.command(&["run", "-e", sql]).args(args).stdout(Stdio::piped()).spawn().unwrap();
         let stdout = BufReader::new(process.stdout.take().unwrap());
@@ -100,12 +100,12 @@ impl Drop for BackgroundJob {
 #[test]
 fn each_partition_has_a_watermark_that_survives_a_resume() {
     let broker = MockBroker::new();
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let sql = broker.create_events_table() + WINDOW_SUMS;
     let run_once =
         |parallelism| folder.run(&sql, &["--once", "--checkpoint", "state", "--parallelism", parallelism]);
     broker.send_events(0, [1, 12, 45]);
-    assert!(run_once("1").lines().is_empty());
+    assert!(run_once("1").sorted_lines().is_empty());
     let inspection =
         String::from_utf8(folder.command(&["inspect", "state"]).output().unwrap().stdout).unwrap();
     for expected in ["events-0  2024-01-01 00:00:45", "events-1  none yet", r#"{"events-0":3,"events-1":0}"#]
@@ -113,29 +113,34 @@ fn each_partition_has_a_watermark_that_survives_a_resume() {
         assert!(inspection.contains(expected), "{inspection}");
     }
     broker.send_events(1, [2, 13]);
-    assert_eq!(run_once("3").lines(), [r#"{"total":3}"#]);
+    assert_eq!(run_once("3").sorted_lines(), [r#"{"total":3}"#]);
     broker.send_events(0, [14]);
     broker.send_events(1, [15, 30]);
-    assert_eq!(run_once("2").lines(), [r#"{"total":40}"#]);
+    assert_eq!(run_once("2").sorted_lines(), [r#"{"total":40}"#]);
 }
 
 #[cfg(feature = "cluster")]
 #[test]
 fn workers_share_the_messages_of_a_topic() {
     let broker = MockBroker::new();
-    let folder = Folder::new();
-    let workers = crate::workers::Workers::start(2);
-    let options =
-        ["--once", "--checkpoint=state", "--set=sakia.micro-batch.max-rows=2", "-p2", &workers.option()];
+    let folder = TestFolder::new();
+    let workers = crate::workers::WorkerProcesses::start(2);
+    let options = [
+        "--once",
+        "--checkpoint=state",
+        "--set=sakia.micro-batch.max-rows=2",
+        "-p2",
+        &workers.workers_argument(),
+    ];
     broker.send_events(0, [1, 3, 12, 14, 45]);
     broker.send_events(1, [2, 4, 13]);
     assert_eq!(
-        folder.run(&(broker.create_events_table() + WINDOW_SUMS), &options).lines(),
+        folder.run(&(broker.create_events_table() + WINDOW_SUMS), &options).sorted_lines(),
         [r#"{"total":10}"#]
     );
     broker.send_events(1, [15, 30]);
     assert_eq!(
-        folder.run(&(broker.create_events_table() + WINDOW_SUMS), &options).lines(),
+        folder.run(&(broker.create_events_table() + WINDOW_SUMS), &options).sorted_lines(),
         [r#"{"total":54}"#]
     );
 }
@@ -143,7 +148,7 @@ fn workers_share_the_messages_of_a_topic() {
 #[test]
 fn an_idle_partition_stops_holding_windows_open() {
     let broker = MockBroker::new();
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     broker.send_events(0, [1, 2, 12]);
     let job = BackgroundJob::start(
         &folder,
@@ -156,7 +161,7 @@ fn an_idle_partition_stops_holding_windows_open() {
 #[test]
 fn a_killed_job_writes_each_window_once() {
     let broker = MockBroker::new();
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let sql = format!(
         "{} CREATE TABLE sums (total INT) WITH ('connector' = 'filesystem', 'path' = 'sums', 'format' = 'json');
          CREATE TABLE seen (total INT) WITH ('connector' = 'print');
@@ -172,16 +177,16 @@ fn a_killed_job_writes_each_window_once() {
         job.next_line();
         std::thread::sleep(Duration::from_millis(u64::from(round) * 15));
     }
-    folder.run(&sql, &[&args[..], &["--once"]].concat()).lines();
+    folder.run(&sql, &[&args[..], &["--once"]].concat()).sorted_lines();
     let mut expected: Vec<_> = (0..9).map(|window| format!(r#"{{"total":{}}}"#, 200 * window + 90)).collect();
     expected.sort();
-    assert_eq!(folder.run("SELECT total FROM 'sums/*.json'", &[]).lines(), expected);
+    assert_eq!(folder.run("SELECT total FROM 'sums/*.json'", &[]).sorted_lines(), expected);
 }
 
 #[test]
 fn keys_headers_and_timestamps_make_the_round_trip() {
     let broker = MockBroker::new();
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let table = broker.create_table(
         "topic",
         "k_id INT, word STRING, sent TIMESTAMP(3) METADATA FROM 'timestamp', \
@@ -197,13 +202,13 @@ fn keys_headers_and_timestamps_make_the_round_trip() {
     );
     let row =
         r#"{"k_id":7,"word":"seven","sent":"2024-01-01 09:00:00","headers":{"from":"here"},"offset":0}"#;
-    assert_eq!(folder.run(&sql, &[]).lines(), [row]);
+    assert_eq!(folder.run(&sql, &[]).sorted_lines(), [row]);
 }
 
 #[test]
 fn windows_go_to_an_upsert_topic_under_their_key() {
     let broker = MockBroker::new();
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     for partition in 0..2 {
         broker.send_events(partition, [1, 12, 25]);
     }
@@ -217,7 +222,7 @@ fn windows_go_to_an_upsert_topic_under_their_key() {
         "{} {latest} INSERT INTO latest SELECT 7, total FROM ({WINDOW_SUMS})",
         broker.create_events_table()
     );
-    folder.run(&sql, &["--once", "--checkpoint", "state"]).lines();
+    folder.run(&sql, &["--once", "--checkpoint", "state"]).sorted_lines();
     let log = broker.create_table(
         "log",
         "k INT, total INT",
@@ -227,13 +232,13 @@ fn windows_go_to_an_upsert_topic_under_their_key() {
         ),
     );
     let output = folder.run(&format!("{log} SELECT * FROM log; SELECT COUNT(*) AS n FROM log"), &[]);
-    assert_eq!(output.lines(), [r#"{"k":7,"total":24}"#, r#"{"k":7,"total":2}"#, r#"{"n":2}"#]);
+    assert_eq!(output.sorted_lines(), [r#"{"k":7,"total":24}"#, r#"{"k":7,"total":2}"#, r#"{"n":2}"#]);
 }
 
 #[test]
 fn a_failed_login_does_not_show_the_password() {
     let broker = MockBroker::new();
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let table = broker.create_table(
         "events",
         "n INT",
@@ -243,14 +248,14 @@ fn a_failed_login_does_not_show_the_password() {
          'properties.default.api.timeout.ms' = '1000'",
     );
     let output = folder.run(&format!("{table} EXPLAIN SELECT n FROM events; SELECT n FROM events"), &[]);
-    output.fails(1, &["cannot get topic events from Kafka", "SASL"]);
+    output.assert_exit(1, &["cannot get topic events from Kafka", "SASL"]);
     assert!(!format!("{output:?}").contains("hunter2"), "{output:?}");
 }
 
 #[test]
 fn a_changelog_becomes_upserts_and_tombstones() {
     let broker = MockBroker::new();
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let changes = [
         r#"{"op":"c","after":{"id":1,"n":1}}"#,
         r#"{"op":"u","before":{"id":1,"n":1},"after":{"id":1,"n":2}}"#,
@@ -281,13 +286,16 @@ fn a_changelog_becomes_upserts_and_tombstones() {
     let sql = tables.concat() + "INSERT INTO latest SELECT * FROM changes WHERE n < 3; SELECT * FROM log";
     let output = folder
         .run(&sql, &["--set", "execution.runtime-mode=streaming", "--set", "sakia.micro-batch.max-rows=1"]);
-    assert_eq!(output.lines(), [r#"{"o":0,"v":"1,1"}"#, r#"{"o":1,"v":"1,2"}"#, r#"{"o":2,"v":null}"#]);
+    assert_eq!(
+        output.sorted_lines(),
+        [r#"{"o":0,"v":"1,1"}"#, r#"{"o":1,"v":"1,2"}"#, r#"{"o":2,"v":null}"#]
+    );
 }
 
 #[test]
 fn upserts_resume_from_a_checkpoint_fixture() {
     let broker = MockBroker::new();
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let options =
         "'connector' = 'upsert-kafka', 'topic' = 'out', 'key.format' = 'raw', 'value.format' = 'json'";
     let sql = broker.create_table("prices", "k STRING, v INT, PRIMARY KEY (k) NOT ENFORCED", options)
@@ -300,7 +308,12 @@ fn upserts_resume_from_a_checkpoint_fixture() {
     let run_once = |state: &str| folder.run(&sql, &["--once", "--checkpoint", state]);
     send("a", 1);
     send("b", 2);
-    folder.kept_checkpoint("kafka", |state| assert_eq!(run_once(state.to_str().unwrap()).lines().len(), 2));
+    folder.copy_checkpoint_fixture("kafka", |state| {
+        assert_eq!(run_once(state.to_str().unwrap()).sorted_lines().len(), 2)
+    });
     send("a", 3);
-    assert_eq!(run_once("state").lines(), [r#"{"_op":"+U","k":"a","v":3}"#, r#"{"_op":"-U","k":"a","v":1}"#]);
+    assert_eq!(
+        run_once("state").sorted_lines(),
+        [r#"{"_op":"+U","k":"a","v":3}"#, r#"{"_op":"-U","k":"a","v":1}"#]
+    );
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::command::Folder;
+use crate::command::TestFolder;
 
 /// A job that watches the folder `in` for ever. The name of its table needs escaping in a metric's label.
 const WATCHING_JOB: &str = "
@@ -19,13 +19,13 @@ const WATCHING_JOB: &str = "
 struct ServedJob {
     child: Child,
     address: String,
-    folder: Folder,
+    folder: TestFolder,
 }
 
 impl ServedJob {
     /// Starts the job, with one row in its input and with these further `options`.
     fn start(options: &[&str]) -> Self {
-        let folder = Folder::new();
+        let folder = TestFolder::new();
         folder.write("in/1.json", "{\"n\": 1}\n");
         let mut command = folder.command(&["run", "-e", WATCHING_JOB, "--ui", "0"]);
         let mut child = command.args(options).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
@@ -143,8 +143,8 @@ fn metrics_have_their_prefix_and_escaped_labels() {
 #[cfg(feature = "cluster")]
 #[test]
 fn metrics_cover_every_worker() {
-    let workers = crate::workers::Workers::start(2);
-    let job = ServedJob::start(&[&workers.option()]);
+    let workers = crate::workers::WorkerProcesses::start(2);
+    let job = ServedJob::start(&[&workers.workers_argument()]);
     job.wait_for("/metrics", "\nsakia_rows_written_total 1\n");
     job.add_input("2.json", "{\"n\": 2}\n{\"n\": 3}\n");
     let metrics = job.wait_for("/metrics", "\nsakia_rows_written_total 3\n");
@@ -219,11 +219,11 @@ fn a_request_waits_while_silent_clients_hold_every_connection_until_they_time_ou
 
 #[test]
 fn an_address_that_cannot_be_served_is_refused_before_the_job() {
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let occupied = TcpListener::bind("127.0.0.1:0").unwrap();
     for address in [occupied.local_addr().unwrap().port().to_string(), "99999".to_owned()] {
         let output = folder.run("SELECT 1", &["--ui", &address]);
-        output.fails(2, &["--ui", &address]);
+        output.assert_exit(2, &["--ui", &address]);
         assert_eq!(output.stdout, "");
     }
 }

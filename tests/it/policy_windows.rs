@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::command::{Folder, Ran};
+use crate::command::{RunOutput, TestFolder};
 
 /// The table `t`, over a CSV file in a folder of its own.
 struct CsvTable {
-    folder: Folder,
+    folder: TestFolder,
     declaration: String,
 }
 
@@ -17,13 +17,13 @@ impl CsvTable {
 
     /// `options` are appended to the `WITH` clause, and so start with a comma.
     fn with_options(columns: &str, csv: &str, options: &str) -> Self {
-        let folder = Folder::new();
+        let folder = TestFolder::new();
         folder.write("t.csv", csv);
         let with = format!("'connector' = 'filesystem', 'path' = 't.csv', 'format' = 'csv'{options}");
         Self { folder, declaration: format!("CREATE TABLE t ({columns}) WITH ({with});") }
     }
 
-    fn run(&self, query: &str, args: &[&str]) -> Ran {
+    fn run(&self, query: &str, args: &[&str]) -> RunOutput {
         self.folder.run(&format!("{} {query}", self.declaration), &[&["--format", "json"], args].concat())
     }
 
@@ -37,8 +37,8 @@ impl CsvTable {
 const KEEP_REJECTS: &[&str] = &["--rejects", "rejects.jsonl"];
 
 /// The column `n` of a result.
-fn column_n(output: &Ran) -> Vec<Value> {
-    output.rows().into_iter().map(|row| row["n"].clone()).collect()
+fn column_n(output: &RunOutput) -> Vec<Value> {
+    output.sorted_rows().into_iter().map(|row| row["n"].clone()).collect()
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn evicted_rows_are_kept_as_rejects() {
         GROUP BY k, window_id";
     let table = CsvTable::new("k STRING, v INT, note STRING", "a,1,x\nb,2,y\na,4,x\nc,8,x\na,16,x\n");
     let output = table.run(query, KEEP_REJECTS);
-    assert_eq!(output.rows(), [json!({"k": "a", "total": 21}), json!({"k": "c", "total": 8})]);
+    assert_eq!(output.sorted_rows(), [json!({"k": "a", "total": 21}), json!({"k": "c", "total": 8})]);
     let [reject] = &table.rejects()[..] else { panic!("{}", output.stderr) };
     assert_eq!(reject["reason"], "evicted");
     assert_eq!(reject["row"], json!({"k": "b", "v": 2}));
@@ -59,7 +59,7 @@ fn a_null_or_nan_delta_value_is_a_bad_record() {
     let query = "SELECT COUNT(*) AS n FROM TABLE(TUMBLE_BY(TABLE t, size => DELTA(v, 4))) GROUP BY window_id";
     let columns = "k STRING, v DOUBLE";
     for csv in ["a,1\nb,\nc,2\n", "a,1\nb,NaN\nc,2\n"] {
-        CsvTable::new(columns, csv).run(query, &[]).fails(1, &["DELTA value v is null or NaN"]);
+        CsvTable::new(columns, csv).run(query, &[]).assert_exit(1, &["DELTA value v is null or NaN"]);
     }
     let lenient =
         CsvTable::with_options(columns, "a,1\nb,\nc,NaN\nd,2\n", ", 'csv.ignore-parse-errors' = 'true'");
@@ -125,13 +125,13 @@ fn arguments_that_do_not_apply_are_refused_by_name() {
     ];
     let table = CsvTable::new("k STRING, v INT", "a,1\n");
     for (call, word) in cases {
-        table.run(&format!("SELECT * FROM TABLE({call})"), &[]).fails(2, &[word]);
+        table.run(&format!("SELECT * FROM TABLE({call})"), &[]).assert_exit(2, &[word]);
     }
 }
 
 #[test]
 fn grouping_sets_take_computed_keys() {
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     folder.write("t.csv", "v\n1\n2\n3\n");
     let by_firing = "TUMBLE_BY(TABLE 't.csv', size => ROW_COUNT(3)) GROUP BY window_id,";
     for from in [by_firing, "'t.csv' GROUP BY"] {
@@ -141,16 +141,16 @@ fn grouping_sets_take_computed_keys() {
             );
             let rows =
                 [r#"{"odd":0,"g":0,"n":0}"#, r#"{"odd":1,"g":0,"n":2}"#, r#"{"odd":null,"g":1,"n":2}"#];
-            assert_eq!(folder.run(&sql, &[]).lines(), rows, "{sql}");
+            assert_eq!(folder.run(&sql, &[]).sorted_lines(), rows, "{sql}");
         }
     }
 }
 
 #[test]
 fn explain_offers_no_time_to_live_where_none_applies() {
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     folder.write("t.csv", "v\n1\n");
     let plan = folder
         .run("EXPLAIN SELECT v FROM TUMBLE_BY(TABLE 't.csv' PARTITION BY v, size => ROW_COUNT(3))", &[]);
-    assert!(plan.lines().contains(&"    keeps state for ever"), "{}", plan.stdout);
+    assert!(plan.sorted_lines().contains(&"    keeps state for ever"), "{}", plan.stdout);
 }

@@ -2,26 +2,26 @@
 
 use serde_json::json;
 
-use crate::command::{Folder, Ran};
+use crate::command::{RunOutput, TestFolder};
 
 const CREATE_T: &str = "CREATE TABLE t (k STRING, amount INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('path' = 't.csv');\n";
 
 /// A folder with the file of the table `t`.
-fn folder_with_input() -> Folder {
-    let folder = Folder::new();
+fn folder_with_input() -> TestFolder {
+    let folder = TestFolder::new();
     folder.write("t.csv", "a,1,2024-01-01 00:00:01\nb,2,2024-01-01 00:00:04\na,4,2024-01-01 00:00:12\n");
     folder
 }
 
 /// Runs `sql` after the declaration of the table `t`. Errors locate the start of `sql` on line 2.
-fn run_after_create_t(folder: &Folder, sql: &str) -> Ran {
+fn run_after_create_t(folder: &TestFolder, sql: &str) -> RunOutput {
     folder.run(&format!("{CREATE_T}{sql}"), &["-p", "2"])
 }
 
 /// Asserts that `sql`, which may read the table `t`, prints `lines` in any order. They must be sorted.
 #[track_caller]
 fn assert_lines(sql: &str, lines: &[&str]) {
-    assert_eq!(run_after_create_t(&folder_with_input(), sql).lines(), lines, "{sql}");
+    assert_eq!(run_after_create_t(&folder_with_input(), sql).sorted_lines(), lines, "{sql}");
 }
 
 #[test]
@@ -33,9 +33,9 @@ fn columns_get_flinks_names() {
     assert_lines("SELECT *, 7 FROM (VALUES (1, 'x'))", &[r#"{"EXPR$0":1,"EXPR$1":"x","EXPR$2":7}"#]);
     assert_lines("SELECT a, A FROM (VALUES (1, 2)) v (a, A)", &[r#"{"a":1,"A":2}"#]);
     run_after_create_t(&folder_with_input(), "SELECT `AMOUNT` FROM t")
-        .fails(2, &["unknown column 'AMOUNT'", "did you mean 'amount'?"]);
+        .assert_exit(2, &["unknown column 'AMOUNT'", "did you mean 'amount'?"]);
     run_after_create_t(&folder_with_input(), "SELECT AB FROM (VALUES (1, 2)) v (ab, Ab)")
-        .fails(2, &["unknown column 'AB'"]);
+        .assert_exit(2, &["unknown column 'AB'"]);
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn collections_expose_their_elements_fields_keys_and_values() {
         "{\"id\":1,\"xs\":[5,6],\"rs\":[{\"a\":1,\"b\":\"x\"}],\"m\":{\"p\":2}}\n{\"id\":2,\"xs\":[]}\n",
     );
     let table = "CREATE TABLE n (id INT, xs ARRAY<INT>, rs ARRAY<ROW<a INT, b STRING>>, m MAP<STRING, INT>) WITH ('path' = 'n.json');";
-    let rows = |query: &str| run_after_create_t(&folder, &format!("{table}{query}")).rows();
+    let rows = |query: &str| run_after_create_t(&folder, &format!("{table}{query}")).sorted_rows();
     assert_eq!(
         rows("SELECT n.RS[1].b AS b FROM n WHERE id IS DISTINCT FROM 2 AND id > 0"),
         [json!({"b": "x"})]
@@ -150,7 +150,8 @@ fn a_statement_waits_only_for_files_that_are_still_to_be_written() {
                   SELECT * FROM v WHERE twice > 4;";
     assert_lines(script, &[r#"{"twice":8}"#]);
     let folder = folder_with_input();
-    run_after_create_t(&folder, &format!("{script} SELECT amuont FROM t")).fails(2, &["-e:5:", "amuont"]);
+    run_after_create_t(&folder, &format!("{script} SELECT amuont FROM t"))
+        .assert_exit(2, &["-e:5:", "amuont"]);
     assert!(!folder.path("s").exists());
 }
 
@@ -163,9 +164,9 @@ fn like_and_hints_change_only_what_they_name() {
         "CREATE TABLE u (half AS amount / 2) WITH ('path' = 'u.csv') LIKE t;
          SELECT half FROM u UNION ALL SELECT half + 10 FROM u /*+ OPTIONS('path' = 't.csv') */ AS x WHERE x.k = 'b'",
     );
-    assert_eq!(output.lines(), [r#"{"half":11}"#, r#"{"half":4}"#]);
+    assert_eq!(output.sorted_lines(), [r#"{"half":11}"#, r#"{"half":4}"#]);
     run_after_create_t(&folder, "CREATE TABLE u WITH ('path' = 'u.csv') LIKE t (INCLUDING OPTIONS)")
-        .fails(2, &["'path'", "LIKE"]);
+        .assert_exit(2, &["'path'", "LIKE"]);
 }
 
 #[test]
@@ -214,7 +215,7 @@ fn an_error_points_at_its_line_and_column() {
             ["2:8", "same arguments"],
         ),
     ] {
-        run_after_create_t(&folder, sql).fails(2, &words);
+        run_after_create_t(&folder, sql).assert_exit(2, &words);
     }
 }
 
@@ -235,7 +236,7 @@ fn unsupported_syntax_is_refused_by_name() {
         ("DELETE FROM t", "DELETE"),
         ("CREATE FUNCTION f AS 'a.B'", "CREATE FUNCTION"),
     ] {
-        run_after_create_t(&folder, sql).fails(2, &[&format!("{name} is not supported"), "-e:2:"]);
+        run_after_create_t(&folder, sql).assert_exit(2, &[&format!("{name} is not supported"), "-e:2:"]);
     }
 }
 
@@ -251,7 +252,7 @@ fn an_error_shows_no_secret() {
     ] {
         let output =
             folder.run(&format!("CREATE TABLE k (a INT) WITH ({options})"), &["--var", "SECRET=hunter2"]);
-        output.fails(2, &["CREATE TABLE k"]);
+        output.assert_exit(2, &["CREATE TABLE k"]);
         assert!(!output.stderr.contains("hunter2"), "{}", output.stderr);
     }
 }
@@ -278,20 +279,20 @@ fn a_script_past_a_limit_is_refused_and_one_within_it_runs() {
             .to_owned(),
         " ".repeat(5 << 20),
     ] {
-        run_from_file(sql).fails(2, &["above the limit"]);
+        run_from_file(sql).assert_exit(2, &["above the limit"]);
     }
-    run_from_file(format!("SELECT {}1 +", "SUBSTRING(".repeat(60))).fails(2, &["job.sql:2:"]);
+    run_from_file(format!("SELECT {}1 +", "SUBSTRING(".repeat(60))).assert_exit(2, &["job.sql:2:"]);
     for prefix in ["NOT ", "INTERVAL "] {
-        run_from_file(format!("SELECT {}TRUE", prefix.repeat(20_000))).fails(2, &["job.sql:2:"]);
+        run_from_file(format!("SELECT {}TRUE", prefix.repeat(20_000))).assert_exit(2, &["job.sql:2:"]);
     }
     let chain = format!("SELECT amount{} AS n FROM t WHERE amount = 2", " + amount".repeat(49));
-    assert_eq!(run_from_file(chain).lines(), [r#"{"n":100}"#]);
+    assert_eq!(run_from_file(chain).sorted_lines(), [r#"{"n":100}"#]);
 }
 
 #[test]
 fn columns_that_are_only_sorted_by_are_planned_in_the_order_of_the_keys() {
     let query = "SELECT a FROM (VALUES (1, 2, 3, 4, 5, 6)) t(a, b, c, d, e, f) ORDER BY f + d + b + e + c";
-    let explain = || Folder::new().sakia(&["explain", "-e", query]);
+    let explain = || TestFolder::new().sakia(&["explain", "-e", query]);
     let first = explain();
     assert_eq!(first.status, Some(0));
     for _ in 0..4 {

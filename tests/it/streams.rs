@@ -62,8 +62,11 @@ fn any_serde_type_crosses_steps_as_value_state_and_key() {
     fn check_as_value<T: Element + PartialEq + Debug>(values: Vec<T>) {
         let folder = tempfile::tempdir().unwrap();
         let job = Job::new().parallelism(2).checkpoint(folder.path()).on_warning(|_| {});
-        let keyed =
-            job.iter(values.clone()).key_by(|_| 0).reduce(|_, last| last).key_by_with(|_| (), |(_, value)| value);
+        let keyed = job
+            .iter(values.clone())
+            .key_by(|_| 0)
+            .reduce(|_, last| last)
+            .key_by_with(|_| (), |(_, value)| value);
         let lists = keyed.window(Window::tumbling_count(100)).elements();
         assert_eq!(run_and_collect(&job, lists.flat_map(|list| list.value)), values);
     }
@@ -230,10 +233,20 @@ fn groupings_pick_partitions() {
         sorted(run_and_collect(&job, tag_with_partition(group(job.iter(0..4)))))
     };
     assert_eq!(partitions_after(|numbers| numbers.global()), [(0, 0), (1, 0), (2, 0), (3, 0)]);
-    assert_eq!(partitions_after(|numbers| numbers.direct(|n| *n as u32 + 1)), [(0, 1), (1, 2), (2, 0), (3, 1)]);
-    assert_eq!(partitions_after(|numbers| numbers.filter(|n| *n == 1).broadcast().map(|n| n).parallelism(2)), [(1, 0), (1, 1)]);
-    assert_eq!(partitions_after(|numbers| numbers.repartition_with(2, |n| 2..*n + 1)), [(2, 0), (3, 0), (3, 1)]);
-    let partitions = |group| partitions_after(group).into_iter().map(|(_, partition)| partition).collect::<Vec<_>>();
+    assert_eq!(
+        partitions_after(|numbers| numbers.direct(|n| *n as u32 + 1)),
+        [(0, 1), (1, 2), (2, 0), (3, 1)]
+    );
+    assert_eq!(
+        partitions_after(|numbers| numbers.filter(|n| *n == 1).broadcast().map(|n| n).parallelism(2)),
+        [(1, 0), (1, 1)]
+    );
+    assert_eq!(
+        partitions_after(|numbers| numbers.repartition_with(2, |n| 2..*n + 1)),
+        [(2, 0), (3, 0), (3, 1)]
+    );
+    let partitions =
+        |group| partitions_after(group).into_iter().map(|(_, partition)| partition).collect::<Vec<_>>();
     assert_eq!(sorted(partitions(|numbers| numbers.repartition(4))), [0, 1, 2, 3]);
     let by_parity = partitions(|numbers| numbers.partition_by(|n| n % 2));
     assert_eq!(by_parity[0], by_parity[2]);
@@ -262,7 +275,11 @@ impl Source for DigitSource {
 #[test]
 fn markers_of_sources_and_firings_flush_windows() {
     fn windows_between_markers(numbers: Stream<u32>) -> Stream<Vec<u32>> {
-        numbers.key_by(|_| ()).window(Window::tumbling_by(Policy::marker())).elements().map(|window| window.value)
+        numbers
+            .key_by(|_| ())
+            .window(Window::tumbling_by(Policy::marker()))
+            .elements()
+            .map(|window| window.value)
     }
     for rows in [1, 100] {
         let job = Job::new().parallelism(2).set("sakia.micro-batch.max-rows", rows);
@@ -315,7 +332,10 @@ fn tables_and_streams_keep_their_columns_and_event_time() {
     let schema = Schema::new(vec![Field::new("at", DataType::Timestamp(TimeUnit::Millisecond, None), false)]);
     let times =
         job.iter([(1500_i64,)]).into_table_as(Arc::new(schema)).unwrap().into_stream::<String>().collect();
-    assert_eq!(run_and_collect(&job, counts.map(|count| (count.start, count.value))), [(Some(0), 1), (Some(10), 2)]);
+    assert_eq!(
+        run_and_collect(&job, counts.map(|count| (count.start, count.value))),
+        [(Some(0), 1), (Some(10), 2)]
+    );
     assert_eq!(late.take(), [sale(3)]);
     assert_eq!(times.take(), ["1970-01-01T00:00:01.500"]);
 }

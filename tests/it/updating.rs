@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::command::Folder;
+use crate::command::TestFolder;
 
 const STREAMING: [&str; 2] = ["--set", "execution.runtime-mode=streaming"];
 /// With a micro-batch for each row, every intermediate result is emitted.
@@ -11,8 +11,8 @@ const STREAMING_ROW_BY_ROW: [&str; 4] =
 const ORDERS: &str = "CREATE TABLE orders (shop STRING, total INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) \
                       WITH ('connector' = 'filesystem', 'path' = 'orders.csv', 'format' = 'csv');";
 
-fn folder_with_orders() -> Folder {
-    let folder = Folder::new();
+fn folder_with_orders() -> TestFolder {
+    let folder = TestFolder::new();
     folder.write("orders.csv", "a,1,2024-01-01 00:00:01\nb,5,2024-01-01 00:00:02\na,2,2024-01-01 00:00:03\n");
     folder
 }
@@ -46,8 +46,8 @@ fn a_sink_that_appends_takes_only_results_that_never_change() {
     {
         assert_eq!(insert(query).status, Some(0), "{query}");
     }
-    insert(&first_per_shop("ts DESC")).fails(2, &["shops can only append"]);
-    insert("SELECT shop FROM orders ORDER BY total").fails(2, &["ORDER BY", "add a LIMIT"]);
+    insert(&first_per_shop("ts DESC")).assert_exit(2, &["shops can only append"]);
+    insert("SELECT shop FROM orders ORDER BY total").assert_exit(2, &["ORDER BY", "add a LIMIT"]);
 }
 
 #[test]
@@ -79,10 +79,10 @@ fn an_upsert_topic_is_read_by_its_key_even_if_the_query_leaves_that_out() {
     let folder = folder_with_orders();
     let write =
         format!("{ORDERS} {totals} INSERT INTO totals SELECT shop, SUM(total) FROM orders GROUP BY shop;");
-    assert!(folder.run(&write, &STREAMING_ROW_BY_ROW).lines().is_empty());
+    assert!(folder.run(&write, &STREAMING_ROW_BY_ROW).sorted_lines().is_empty());
     let read = format!("{totals} SELECT COUNT(*) AS shops, SUM(total) AS total FROM totals;");
     assert_eq!(
-        folder.run(&read, &["--set", "execution.runtime-mode=batch"]).rows(),
+        folder.run(&read, &["--set", "execution.runtime-mode=batch"]).sorted_rows(),
         [json!({"shops": 2, "total": 8})]
     );
     let streamed = folder.run(&read, &STREAMING_ROW_BY_ROW);

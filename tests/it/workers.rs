@@ -3,23 +3,24 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
-use crate::command::Folder;
+use crate::command::TestFolder;
 
 /// Running `sakia worker` processes. They are killed when their test ends, however that is.
-pub struct Workers {
+pub struct WorkerProcesses {
     children: Vec<Child>,
     pub urls: Vec<String>,
-    _working_directory: Folder,
+    _working_directory: TestFolder,
 }
 
-impl Workers {
+impl WorkerProcesses {
     pub fn start(count: usize) -> Self {
         Self::start_with(count, |_| {})
     }
 
     /// `adjust` may add arguments and environment variables to the command of each worker.
     pub fn start_with(count: usize, adjust: impl Fn(&mut Command)) -> Self {
-        let mut workers = Self { children: Vec::new(), urls: Vec::new(), _working_directory: Folder::new() };
+        let mut workers =
+            Self { children: Vec::new(), urls: Vec::new(), _working_directory: TestFolder::new() };
         for _ in 0..count {
             let mut command = workers._working_directory.command(&["worker", "--listen", "0"]);
             adjust(command.env_clear().stderr(Stdio::piped()));
@@ -36,7 +37,7 @@ impl Workers {
     }
 
     /// The `--workers` argument that runs a job on these workers.
-    pub fn option(&self) -> String {
+    pub fn workers_argument(&self) -> String {
         format!("--workers={}", self.urls.join(","))
     }
 
@@ -46,7 +47,7 @@ impl Workers {
     }
 }
 
-impl Drop for Workers {
+impl Drop for WorkerProcesses {
     fn drop(&mut self) {
         for child in &mut self.children {
             let _ = child.kill().and_then(|()| child.wait());

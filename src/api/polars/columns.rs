@@ -63,7 +63,9 @@ fn simple_types() -> impl Iterator<Item = (DataType, PolarsType)> {
 
 /// Shares the memory of `values` with Polars, as values of `T`.
 #[allow(unsafe_code)]
-fn share_with_polars<S: ArrowNativeType + Pod, T: NativeType>(values: &ScalarBuffer<S>) -> pl_array::PrimitiveArray<T> {
+fn share_with_polars<S: ArrowNativeType + Pod, T: NativeType>(
+    values: &ScalarBuffer<S>,
+) -> pl_array::PrimitiveArray<T> {
     if values.is_empty() {
         return pl_array::PrimitiveArray::from_vec(Vec::new());
     }
@@ -102,10 +104,13 @@ pub fn to_polars(column: &ArrayRef) -> Result<PolarsArray> {
     // The view arrays of strings and of bytes share no trait that offers these methods.
     macro_rules! views_to_polars {
         ($array:expr, $polars_array:ty, $polars_type:expr) => {{
-            let share_bytes = |bytes: &Buffer| share_with_polars::<u8, u8>(&bytes.clone().into()).values().clone();
+            let share_bytes =
+                |bytes: &Buffer| share_with_polars::<u8, u8>(&bytes.clone().into()).values().clone();
             let views = share_with_polars::<u128, pl_array::View>($array.views()).values().clone();
             let buffers = $array.data_buffers().iter().map(share_bytes).collect();
-            Ok(<$polars_array>::try_new($polars_type, views, buffers, validity).map_err(polars_error)?.boxed())
+            Ok(<$polars_array>::try_new($polars_type, views, buffers, validity)
+                .map_err(polars_error)?
+                .boxed())
         }};
     }
     match column.data_type() {
@@ -126,7 +131,8 @@ pub fn to_polars(column: &ArrayRef) -> Result<PolarsArray> {
         }
         DataType::Timestamp(unit, zone) => {
             let mut units = TIME_UNITS.into_iter();
-            let (_, polars_unit) = units.find(|(arrow_unit, _)| arrow_unit == unit).ok_or_else(unsupported)?;
+            let (_, polars_unit) =
+                units.find(|(arrow_unit, _)| arrow_unit == unit).ok_or_else(unsupported)?;
             let polars_type = PolarsType::Timestamp(polars_unit, zone.as_deref().map(Into::into));
             primitive_to_polars::<i64>(column, polars_type, validity)
         }
@@ -141,7 +147,8 @@ pub fn to_polars(column: &ArrayRef) -> Result<PolarsArray> {
         }
         DataType::Struct(fields) => struct_to_polars(column, fields, validity),
         other => {
-            let (_, polars_type) = simple_types().find(|(arrow_type, _)| arrow_type == other).ok_or_else(unsupported)?;
+            let (_, polars_type) =
+                simple_types().find(|(arrow_type, _)| arrow_type == other).ok_or_else(unsupported)?;
             match polars_type {
                 PolarsType::Int8 => primitive_to_polars::<i8>(column, polars_type, validity),
                 PolarsType::Int16 => primitive_to_polars::<i16>(column, polars_type, validity),
@@ -172,10 +179,13 @@ fn primitive_to_polars<T: ArrowNativeType + NativeType>(
 
 fn list_to_polars(offsets: &[i32], items: &ArrayRef, validity: Option<Bitmap>) -> Result<PolarsArray> {
     let items = to_polars(items)?;
-    let list_type = PolarsType::LargeList(Box::new(PolarsField::new("item".into(), items.dtype().clone(), true)));
+    let list_type =
+        PolarsType::LargeList(Box::new(PolarsField::new("item".into(), items.dtype().clone(), true)));
     let offsets: Vec<i64> = offsets.iter().map(|offset| i64::from(*offset)).collect();
     let offsets = OffsetsBuffer::try_from(offsets).map_err(polars_error)?;
-    Ok(pl_array::ListArray::<i64>::try_new(list_type, offsets, items, validity).map_err(polars_error)?.boxed())
+    Ok(pl_array::ListArray::<i64>::try_new(list_type, offsets, items, validity)
+        .map_err(polars_error)?
+        .boxed())
 }
 
 fn struct_to_polars(column: &ArrayRef, fields: &Fields, validity: Option<Bitmap>) -> Result<PolarsArray> {
@@ -186,7 +196,8 @@ fn struct_to_polars(column: &ArrayRef, fields: &Fields, validity: Option<Bitmap>
         polars_fields.push(PolarsField::new(field.name().into(), child.dtype().clone(), true));
         children.push(child);
     }
-    let array = pl_array::StructArray::try_new(PolarsType::Struct(polars_fields), column.len(), children, validity);
+    let array =
+        pl_array::StructArray::try_new(PolarsType::Struct(polars_fields), column.len(), children, validity);
     Ok(array.map_err(polars_error)?.boxed())
 }
 
@@ -213,7 +224,8 @@ pub fn to_arrow(column: &dyn pl_array::Array) -> Result<ArrayRef> {
         }
         PolarsType::Timestamp(unit, zone) => {
             let mut units = TIME_UNITS.into_iter();
-            let (arrow_unit, _) = units.find(|(_, polars_unit)| polars_unit == unit).ok_or_else(unsupported)?;
+            let (arrow_unit, _) =
+                units.find(|(_, polars_unit)| polars_unit == unit).ok_or_else(unsupported)?;
             let zone = zone.as_ref().map(|zone| zone.as_str().into());
             primitive_to_arrow(column, DataType::Timestamp(arrow_unit, zone))?
         }
@@ -227,7 +239,9 @@ pub fn to_arrow(column: &dyn pl_array::Array) -> Result<ArrayRef> {
         PolarsType::Struct(polars_fields) => {
             let mut fields = Vec::new();
             let mut children = Vec::new();
-            for (field, child) in polars_fields.iter().zip(downcast::<pl_array::StructArray>(column)?.values()) {
+            for (field, child) in
+                polars_fields.iter().zip(downcast::<pl_array::StructArray>(column)?.values())
+            {
                 let child = to_arrow(child.as_ref())?;
                 fields.push(Field::new(field.name.as_str(), child.data_type().clone(), true));
                 children.push(child.to_data());
@@ -235,7 +249,8 @@ pub fn to_arrow(column: &dyn pl_array::Array) -> Result<ArrayRef> {
             ArrayData::builder(DataType::Struct(fields.into())).child_data(children)
         }
         other => {
-            let (data_type, _) = simple_types().find(|(_, polars_type)| polars_type == other).ok_or_else(unsupported)?;
+            let (data_type, _) =
+                simple_types().find(|(_, polars_type)| polars_type == other).ok_or_else(unsupported)?;
             primitive_to_arrow(column, data_type)?
         }
     };

@@ -14,7 +14,8 @@ pub fn batch_to_frame(batch: &RecordBatch) -> Result<DataFrame> {
     let mut columns = Vec::new();
     for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         let name = field.name();
-        let series = to_series(name, values).map_err(|error| error.context(format!("the column {name}")))?;
+        let series =
+            to_series(name, values).map_err(|error| error.with_prefix(format!("the column {name}")))?;
         columns.push(pl::Column::from(series));
     }
     DataFrame::new(batch.num_rows(), columns).map_err(polars_error)
@@ -49,7 +50,7 @@ fn chunk_to_batch(columns: &[Series], chunk: usize, frame_height: usize) -> Resu
     let mut arrays = Vec::new();
     for series in columns {
         let values = to_arrow(series.to_arrow(chunk, CompatLevel::newest()).as_ref());
-        let values = values.map_err(|error| error.context(format!("the column {}", series.name())))?;
+        let values = values.map_err(|error| error.with_prefix(format!("the column {}", series.name())))?;
         fields.push(Field::new(series.name().as_str(), values.data_type().clone(), true));
         arrays.push(values);
     }

@@ -26,7 +26,10 @@ fn every_type() -> RecordBatch {
         ("tiny", Arc::new(Int8Array::from(vec![1, 2, 3, 4]))),
         ("double", Arc::new(Float64Array::from(vec![0.5, -1.0, f64::MAX, 0.0]))),
         ("flag", Arc::new(BooleanArray::from(vec![Some(true), Some(false), None, Some(true)]))),
-        ("bytes", Arc::new(BinaryViewArray::from_iter_values([&b"\xff"[..], LONG_STRING.as_bytes(), b"", b"z"]))),
+        (
+            "bytes",
+            Arc::new(BinaryViewArray::from_iter_values([&b"\xff"[..], LONG_STRING.as_bytes(), b"", b"z"])),
+        ),
         ("day", Arc::new(Date32Array::from(vec![0, -1, 20_000, 3]))),
         ("time", Arc::new(ticks())),
         ("instant", Arc::new(ticks().with_timezone("UTC"))),
@@ -45,7 +48,10 @@ fn every_type_round_trips_whole_sliced_or_empty() {
         let sliced_in_arrow = batch_to_frame(&every_type().slice(start, rows)).unwrap();
         let sliced_in_polars = batch_to_frame(&every_type()).unwrap().slice(start as i64, rows);
         for frame in [sliced_in_arrow, sliced_in_polars] {
-            assert_eq!(conform_batch(&frame_to_batch(frame).unwrap(), expected.schema_ref()).unwrap(), expected);
+            assert_eq!(
+                conform_batch(&frame_to_batch(frame).unwrap(), expected.schema_ref()).unwrap(),
+                expected
+            );
         }
     }
 }

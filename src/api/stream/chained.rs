@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow::datatypes::{DataType, Field};
 
-use super::chained_plan::{ChainedJoinPlan, FieldPosition, ChainedCondition, TaggedElement};
+use super::chained_plan::{ChainedCondition, ChainedJoinPlan, FieldPosition, TaggedElement};
 use super::handle::Stream;
 use crate::api::{Job, Window};
 use crate::operator::typed::element::{Element, deserialize_error, serialize_error};
@@ -122,7 +122,11 @@ impl ChainedJoin {
                 Ok::<_, Error>((stream_index, fields))
             })
         };
-        self.inputs.push(ChainedInput { stream: name.into(), element_field: trace_field::<T>(), tag: Box::new(tag) });
+        self.inputs.push(ChainedInput {
+            stream: name.into(),
+            element_field: trace_field::<T>(),
+            tag: Box::new(tag),
+        });
         self
     }
 
@@ -165,7 +169,13 @@ impl ChainedJoin {
 impl ChainedJoin {
     fn add_clause(mut self, stream: &str, key: Vec<String>, is_left_join: bool) -> Self {
         let stream = stream.into();
-        self.clauses.push(ChainedClause { stream, key, is_left_join, against_stream: None, against_fields: None });
+        self.clauses.push(ChainedClause {
+            stream,
+            key,
+            is_left_join,
+            against_stream: None,
+            against_fields: None,
+        });
         self
     }
 
@@ -226,7 +236,12 @@ impl ChainedJoin {
     }
 
     /// Resolves the fields of a key, which must all belong to one stream.
-    fn resolve_key(&self, stream: usize, fields: &[String], plan: &mut ChainedJoinPlan) -> Result<Vec<FieldPosition>> {
+    fn resolve_key(
+        &self,
+        stream: usize,
+        fields: &[String],
+        plan: &mut ChainedJoinPlan,
+    ) -> Result<Vec<FieldPosition>> {
         let mut positions = Vec::new();
         for field in fields {
             positions.extend(self.resolve_field(field, stream..stream + 1, plan)?);
@@ -257,7 +272,8 @@ impl ChainedJoin {
             }
         }
         if positions.is_empty() {
-            let names: Vec<&str> = self.clauses[streams].iter().map(|clause| clause.stream.as_str()).collect();
+            let names: Vec<&str> =
+                self.clauses[streams].iter().map(|clause| clause.stream.as_str()).collect();
             return Err(Error::invalid(format!("there is no field '{path}' in {}", names.join(" or "))));
         }
         Ok(positions)
@@ -287,7 +303,9 @@ impl ChainedJoin {
 fn may_contain_path(field: &Field, path: &str) -> bool {
     match field.data_type() {
         DataType::Struct(children) => match path.split_once('.') {
-            Some((first, rest)) => children.find(first).is_some_and(|(_, child)| may_contain_path(child, rest)),
+            Some((first, rest)) => {
+                children.find(first).is_some_and(|(_, child)| may_contain_path(child, rest))
+            }
             None => children.find(path).is_some(),
         },
         DataType::Map(..) | DataType::Union(..) => true,

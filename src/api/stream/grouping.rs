@@ -17,8 +17,8 @@ impl<T: Element> Stream<T> {
     /// Sends all the elements with the same key to the same partition of the next step, in order.
     pub fn partition_by<K: Key>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
         self.add_grouping(move |input| {
-            let keyed =
-                input.fuse("partition_by", move |row, element, collect| collect(row, (key(&element), element)));
+            let keyed = input
+                .fuse("partition_by", move |row, element, collect| collect(row, (key(&element), element)));
             keyed.partition_by_key()
         })
     }
@@ -95,7 +95,10 @@ impl<T: Element> Stream<T> {
 
     /// Adds a grouping. `route` returns routed rows whose value column holds the elements. The grouping is a step of
     /// its own only if it is given a name.
-    fn add_grouping(self, route: impl FnOnce(LogicalStream<T>) -> Result<PlannedRows> + Send + 'static) -> Self {
+    fn add_grouping(
+        self,
+        route: impl FnOnce(LogicalStream<T>) -> Result<PlannedRows> + Send + 'static,
+    ) -> Self {
         self.add_step(|input, options| {
             let mut rows = route(input)?.with_parallelism(options.parallelism);
             if options.name.is_some() {

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, TimeUnit};
 
-use crate::api::fallible::{Fallible, user_error};
 use super::operator::{Context, CurrentKey, Invocation, Operator, OperatorEnvironment, Timer};
 use super::scope::StateScope;
 use super::timer_bounds::{self, TimerBound};
 use crate::Result;
+use crate::api::fallible::{Fallible, user_error};
 use crate::chunk::Chunk;
 use crate::operator::typed::codec::ElementCodec;
 use crate::operator::typed::element::Element;
@@ -201,7 +201,8 @@ impl<O: Operator> OperatorHost<O> {
         let Self { operator, environment, output, partition_scope, .. } = self;
         let outcome = match key {
             None => {
-                let mut context = Context { environment, output, partition_scope, current_key: None, invocation };
+                let mut context =
+                    Context { environment, output, partition_scope, current_key: None, invocation };
                 method(operator, &mut context)
             }
             Some(key) => self.key_scopes.update(key, |scope| {
@@ -236,7 +237,8 @@ impl<O: Operator> OperatorHost<O> {
         out: &mut dyn Downstream,
     ) -> Result<()> {
         loop {
-            let partition_timer = self.partition_scope.next_timers().on(clock).filter(|time| *time <= reached);
+            let partition_timer =
+                self.partition_scope.next_timers().on(clock).filter(|time| *time <= reached);
             let due_keys = self.key_scopes.pop_due(clock, partition_timer.unwrap_or(reached))?;
             if let Some(DueKeys { time, keys }) = due_keys {
                 for key in &keys {
@@ -329,8 +331,9 @@ impl<O: Operator> OperatorHost<O> {
             let chunk_times = ChunkTimes::new(chunk);
             times.extend((0..chunk.len()).map(|row| chunk_times.get(row)));
         }
-        let watermark = progress.watermark.ticks(TimeUnit::Millisecond);
-        let last_watermark = if progress.has_ended() { self.first_open_time.saturating_sub(1) } else { watermark };
+        let watermark = progress.watermark.to_ticks(TimeUnit::Millisecond);
+        let last_watermark =
+            if progress.has_ended() { self.first_open_time.saturating_sub(1) } else { watermark };
         let mut bounds = timer_bounds::compute(&times, watermark, last_watermark);
         if bounds.iter().any(|bound| bound.own_key > bound.all_keys) {
             timer_bounds::narrow_by_key(&mut bounds, &times, &self.row_keys(buffered)?);
@@ -386,7 +389,7 @@ impl<O: Operator> engine::Operator for OperatorHost<O> {
         if self.lifecycle != Lifecycle::Running {
             return Ok(progress.watermark);
         }
-        let watermark = progress.watermark.ticks(TimeUnit::Millisecond);
+        let watermark = progress.watermark.to_ticks(TimeUnit::Millisecond);
         let input_has_ended = progress.has_ended();
         self.fire_due_timers(TimerClock::Processing, progress.now.0, false, out)?;
         self.fire_due_timers(TimerClock::Event, watermark, input_has_ended, out)?;
@@ -430,7 +433,7 @@ impl<O: Operator> engine::Operator for OperatorHost<O> {
         if progress.has_ended() {
             self.lifecycle = Lifecycle::FinishedEarlier;
         } else {
-            self.first_open_time = progress.watermark.ticks(TimeUnit::Millisecond) + 1;
+            self.first_open_time = progress.watermark.to_ticks(TimeUnit::Millisecond) + 1;
         }
         self.key_scopes.resume()
     }

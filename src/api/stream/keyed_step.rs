@@ -33,7 +33,10 @@ impl KeyedStep {
         let marker_switches = vec![marker_switch.clone()];
         let mut spec = CustomOperatorSpec::new(self.kind, layout.schema.clone(), move |context| {
             let function = make_function(context)?;
-            Ok(KeyedFunctionOperator::new(function, ElementBuffer::new(layout.clone(), marker_switch.is_on())))
+            Ok(KeyedFunctionOperator::new(
+                function,
+                ElementBuffer::new(layout.clone(), marker_switch.is_on()),
+            ))
         });
         let stored_types = KeyedValueState::<F::Key, F::State>::fingerprint();
         let fingerprint = format!("{} {} keeping {stored_types}", self.kind, self.detail);

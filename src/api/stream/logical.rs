@@ -82,7 +82,12 @@ impl<T: Send + 'static> LogicalStream<T> {
 impl<T: Element> LogicalStream<T> {
     /// The stream of the elements in the value column of `rows`.
     pub fn plain(rows: PlannedRows) -> Self {
-        Self { rows, pipeline: decode_values(ElementCodec::new()), pending_closures: Vec::new(), is_plain: true }
+        Self {
+            rows,
+            pipeline: decode_values(ElementCodec::new()),
+            pending_closures: Vec::new(),
+            is_plain: true,
+        }
     }
 
     /// Appends a closure to the pipeline. Plans show it as `kind`.
@@ -93,8 +98,9 @@ impl<T: Element> LogicalStream<T> {
     ) -> LogicalStream<U> {
         self.pending_closures.push(kind);
         let upstream = self.pipeline;
-        let pipeline: ElementPipeline<U> =
-            Arc::new(move |batch, collect| upstream(batch, &mut |row, element| closure(row, element, collect)));
+        let pipeline: ElementPipeline<U> = Arc::new(move |batch, collect| {
+            upstream(batch, &mut |row, element| closure(row, element, collect))
+        });
         LogicalStream { rows: self.rows, pipeline, pending_closures: self.pending_closures, is_plain: false }
     }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::fallible::Fallible;
 use super::scope::StateScope;
+use crate::api::fallible::Fallible;
 use crate::api::metrics::{Counter, Counters};
 use crate::operator::typed::OperatorContext;
 use crate::operator::typed::element::{Element, Key};

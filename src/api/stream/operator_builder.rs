@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt32Type;
 
-use crate::api::fallible::Fallible;
 use super::handle::Stream;
 use super::host::{InputHandler, OperatorHost};
 use super::keyed::KeyedStream;
@@ -15,6 +14,7 @@ use super::planned_rows::{PlannedRows, StepOptions, StreamTime};
 use super::scope::StateScope;
 use super::split::Split;
 use crate::api::Job;
+use crate::api::fallible::Fallible;
 use crate::operator::typed::codec::ElementCodec;
 use crate::operator::typed::element::{Element, Key};
 use crate::operator::typed::output::{ElementBuffer, MarkerSwitch};
@@ -256,5 +256,10 @@ fn select_output<T: Element>(rows: PlannedRows, index: u32) -> LogicalStream<T> 
         let selected = element_rows(batch).filter(|row| targets.value(*row) == index);
         codec.decode_each(batch.column(VALUE_COLUMN), selected, collect)
     };
-    LogicalStream { rows, pipeline: Arc::new(pipeline), pending_closures: vec!["with_stream"], is_plain: false }
+    LogicalStream {
+        rows,
+        pipeline: Arc::new(pipeline),
+        pending_closures: vec!["with_stream"],
+        is_plain: false,
+    }
 }

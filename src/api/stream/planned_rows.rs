@@ -11,7 +11,9 @@ use crate::api::Job;
 use crate::operator::typed::output::MarkerSwitch;
 use crate::operator::typed::rows::{KEY_COLUMN, TIME_COLUMN};
 use crate::operator::typed::stateless::{OrderedRescale, PassThrough};
-use crate::plan::logical::custom::{CustomInput, CustomOperatorSpec, LegacyMinParallelism, TimeAttributeKind};
+use crate::plan::logical::custom::{
+    CustomInput, CustomOperatorSpec, LegacyMinParallelism, TimeAttributeKind,
+};
 use crate::plan::{Routing, StepNeeds};
 use crate::{Error, Result};
 
@@ -170,7 +172,8 @@ impl PlannedRows {
         } else {
             GroupingConstraint::Free
         };
-        let inputs = inputs.into_iter().map(|input| input.into_input(step_parallelism)).collect::<Result<_>>()?;
+        let inputs =
+            inputs.into_iter().map(|input| input.into_input(step_parallelism)).collect::<Result<_>>()?;
         Ok(Self {
             job,
             plan: spec.into_plan(inputs)?,

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 
-use crate::api::fallible::{Fallible, user_error};
 use crate::Result;
+use crate::api::fallible::{Fallible, user_error};
 use crate::chunk::Chunk;
 use crate::connector::{Barrier, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution};
 use crate::operator::typed::element::{Element, deserialize_error, serialize_error};
@@ -116,7 +116,7 @@ impl<S: Sink<T>, T: Element> SinkConnector for SinkAdapter<S, T> {
         let mut committer = CommitterAdapter::<S, T> {
             sink: (self.make_sink)(),
             prepared,
-            is_resumable: attempt.resumable,
+            is_resumable: attempt.is_resumable,
             element_type: PhantomData,
         };
         committer.commit()?;

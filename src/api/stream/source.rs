@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, TryRecvError};
 
-use crate::api::fallible::Fallible;
 use super::handle::Stream;
 use super::logical::LogicalStream;
 use super::planned_rows::PlannedRows;
 use super::source_adapter::{Next, Source, SourceAdapter};
+use crate::api::fallible::Fallible;
 use crate::api::{Job, Table};
 use crate::operator::typed::element::Element;
 use crate::operator::typed::output::MarkerSwitch;
@@ -50,7 +50,12 @@ impl Job {
     }
 
     /// `kind` is the source's default name. Only the user's own sources are replayable, and only those emit markers.
-    fn add_source<S: Source>(&self, kind: &'static str, source: S, is_replayable: bool) -> Stream<S::Element> {
+    fn add_source<S: Source>(
+        &self,
+        kind: &'static str,
+        source: S,
+        is_replayable: bool,
+    ) -> Stream<S::Element> {
         let job = self.clone();
         Stream::pending(self, move |options| {
             let marker_switch = MarkerSwitch::default();

@@ -12,8 +12,8 @@ use serde_json::Value;
 use crate::api::fallible::{Fallible, user_error};
 use crate::chunk::RowPositions;
 use crate::connector::{
-    DecodedRows, InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector, SourceReader,
-    SourceSplit,
+    DecodedRows, InputStatus, PollBudget, PollResult, ResumePoint, ScanRequest, SourceConnector,
+    SourceReader, SourceSplit,
 };
 use crate::operator::typed::element::{Element, deserialize_error, serialize_error};
 use crate::operator::typed::exact;
@@ -168,7 +168,9 @@ impl<S: Source> SourceConnector for SourceAdapter<S> {
             ));
         }
         let position = match resume {
-            Some(resume) => Some(exact::from_json(resume.position).map_err(deserialize_error::<S::Position>)?),
+            Some(resume) => {
+                Some(exact::from_json(resume.position).map_err(deserialize_error::<S::Position>)?)
+            }
             None => None,
         };
         self.source.lock().open(position).map_err(user_error)?;
@@ -215,7 +217,11 @@ impl<S: Source> SourceReader for ReaderAdapter<S> {
             if elements.len() > 0 {
                 let positions = ElementPositions { rows_before: self.rows_read };
                 self.rows_read += elements.len();
-                splits.push(Box::new(ElementSplit { elements, projection: self.request.columns.clone(), positions }));
+                splits.push(Box::new(ElementSplit {
+                    elements,
+                    projection: self.request.columns.clone(),
+                    positions,
+                }));
             }
         }
         Ok(PollResult {
@@ -253,7 +259,11 @@ impl<T: Element> SourceSplit for ElementSplit<T> {
 
     fn decode(mut self: Box<Self>) -> Result<DecodedRows> {
         let rows = self.elements.take_chunk()?.batch.project(&self.projection)?;
-        Ok(DecodedRows { chunks: vec![rows.into()], positions: Arc::new(self.positions), bad_records: Vec::new() })
+        Ok(DecodedRows {
+            chunks: vec![rows.into()],
+            positions: Arc::new(self.positions),
+            bad_records: Vec::new(),
+        })
     }
 }
 

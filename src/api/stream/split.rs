@@ -48,9 +48,12 @@ impl<T: Element> Split<T> {
         predicate: impl Fn(&T) -> bool + Send + Sync + 'static,
     ) -> Self {
         self.with_branch(name.into(), |input| {
-            input.fuse("split", move |row, element, collect| {
-                if predicate(&element) { collect(row, element) } else { Ok(()) }
-            })
+            input.fuse(
+                "split",
+                move |row, element, collect| {
+                    if predicate(&element) { collect(row, element) } else { Ok(()) }
+                },
+            )
         })
     }
 

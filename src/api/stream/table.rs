@@ -48,7 +48,7 @@ impl Job {
         Stream::pending(self, move |options| {
             let name = options.name.clone().unwrap_or_else(|| "lines".into());
             let settings = job.settings();
-            let source = connector::source(&TableSpec {
+            let source = connector::create_source(&TableSpec {
                 name: name.clone(),
                 schema: Arc::new(Schema::new(vec![Field::new("line", DataType::Utf8View, true)])),
                 metadata: Vec::new(),
@@ -68,7 +68,9 @@ impl Table {
     /// from the columns by name, a tuple takes the columns in order, and any other type takes the only column.
     pub fn into_stream<T: Element>(self) -> Stream<T> {
         let job = self.job().clone();
-        Stream::pending(&job, move |options| table_to_stream(&self, &options)?.end_step_if_named(options.name))
+        Stream::pending(&job, move |options| {
+            table_to_stream(&self, &options)?.end_step_if_named(options.name)
+        })
     }
 
     /// The rows that arrive too late for all their windows. `window` must be a tumbling, hopping or cumulating
@@ -78,7 +80,9 @@ impl Table {
         let schema = self.schema()?;
         let time_name = match &window {
             WindowDefinition::Time(TimeWindow { time: WindowTime::Column(name), .. }) => name.as_str(),
-            _ => self.time_column().ok_or_else(|| Error::invalid("a table without event time has no late rows"))?,
+            _ => self
+                .time_column()
+                .ok_or_else(|| Error::invalid("a table without event time has no late rows"))?,
         };
         let time_column = schema.index_of(time_name)?;
         let filter = late_row_filter(&window, time_column, schema.field(time_column).data_type())?;
@@ -132,7 +136,8 @@ impl<T: Element> Stream<T> {
             schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true)).collect();
         let field_refs: Vec<FieldRef> = fields.iter().cloned().map(Arc::new).collect();
         // An unsupported type is reported here, and not when the first element arrives.
-        serde_arrow::ArrayBuilder::from_arrow(&field_refs).map_err(|error| Error::invalid(error.to_string()))?;
+        serde_arrow::ArrayBuilder::from_arrow(&field_refs)
+            .map_err(|error| Error::invalid(error.to_string()))?;
         self.encode_as_table(fields, move |values| {
             serde_arrow::to_arrow(&field_refs, values).map_err(serialize_error::<T>)
         })
@@ -197,7 +202,8 @@ fn table_to_stream<T: Element>(table: &Table, options: &StepOptions) -> Result<L
     let time_column = table.time_column().map(|name| schema.index_of(name)).transpose()?;
 
     let time = time_column.map_or(lit(ScalarValue::Null), column);
-    let mut projection = vec![time.alias(COLUMN_NAMES[TIME_COLUMN]), lit(false).alias(COLUMN_NAMES[MARKER_COLUMN])];
+    let mut projection =
+        vec![time.alias(COLUMN_NAMES[TIME_COLUMN]), lit(false).alias(COLUMN_NAMES[MARKER_COLUMN])];
     projection.extend(decoder.columns.iter().map(|index| column(*index).alias(format!("__column_{index}"))));
     let plan = LogicalPlanBuilder::from(table.plan().clone()).project(projection)?.build()?;
     let plan = plan::analyze(plan, &table.job().settings())?;
@@ -275,7 +281,7 @@ impl<T: Element> TableDecoder<T> {
     fn find_column(schema: &Schema, name: &str) -> Result<usize> {
         schema.index_of(name).map_err(|_| {
             let known_names = schema.fields().iter().map(|column| column.name().as_str());
-            options::unknown_name("column", name, known_names).context(type_name::<T>())
+            options::unknown_name("column", name, known_names).with_prefix(type_name::<T>())
         })
     }
 }

@@ -7,7 +7,9 @@ use super::keyed::{Aggregate, KeyedStream, fold_from, reduced_value};
 use super::keyed_step::KeyedStep;
 use super::logical::LogicalStream;
 use super::planned_rows::StreamTime;
-use super::window_plan::{FixedWindows, WindowAggregation, late_row_filter, plan_combiner, require_event_time};
+use super::window_plan::{
+    FixedWindows, WindowAggregation, late_row_filter, plan_combiner, require_event_time,
+};
 use crate::api::Window;
 use crate::api::window_definition::WindowDefinition;
 use crate::operator::typed::combine::Slicing;
@@ -129,7 +131,9 @@ impl<K: Key, V: Element> WindowedStream<K, V> {
         });
         self.pairs.add_step(move |input, options| match self.window? {
             None => FixedWindows::source_windows(input.rows.time)?.plan(input, aggregation, options),
-            Some(WindowDefinition::Policy(window)) => aggregation.plan_policy_windows(input, &window, options),
+            Some(WindowDefinition::Policy(window)) => {
+                aggregation.plan_policy_windows(input, &window, options)
+            }
             Some(WindowDefinition::Time(window)) if window.kind.is_session() => {
                 aggregation.plan_sessions(input, &window, options)
             }
@@ -149,7 +153,8 @@ impl<K: Key, V: Element> WindowedStream<K, V> {
                 needs: StepNeeds::default(),
                 output_time: StreamTime::None,
             };
-            let partial_counts = plan_combiner(input, Fold::count(), Slicing::ProcessingTime, StreamTime::None)?;
+            let partial_counts =
+                plan_combiner(input, Fold::count(), Slicing::ProcessingTime, StreamTime::None)?;
             step.plan(partial_counts, options, move |_| {
                 Ok(CountWindowCounter { window_size, emits_partial, key_type: PhantomData })
             })

@@ -49,7 +49,7 @@ impl ScreenFittingWriter {
         for (field, column) in fields.iter().zip(sample.columns()) {
             widths.push(max_width(&column_cells(field, column)?));
         }
-        let reserved = if self.attempt.updating { OP_COLUMN_WIDTH } else { 0 };
+        let reserved = if self.attempt.is_changelog { OP_COLUMN_WIDTH } else { 0 };
         let count = count_fitting_columns(&widths, terminal::size().columns.saturating_sub(reserved));
         let projection: Vec<usize> = (0..count).collect();
         if count < fields.len() {
@@ -98,7 +98,7 @@ impl SinkWriter for ScreenFittingWriter {
         };
         let batch = chunk.batch.project(self.projection.insert(projection))?;
         // The notice follows a bounded result, but comes before a stream, which may never end.
-        if !self.attempt.bounded {
+        if !self.attempt.is_bounded {
             self.print_omission_notice();
         }
         self.printer.write(&Chunk { batch, ..chunk.clone() }, now)

@@ -205,8 +205,13 @@ mod tests {
         let counts: ArrayRef = Arc::new(Int32Array::from(vec![1, 1, 1, 20, 3, 3, 3]));
         let batch = RecordBatch::try_from_iter([("key", keys), ("n", counts)]).unwrap();
         let row_kinds = vec![Insert, Insert, UpdateBefore, UpdateAfter, Insert, Insert, Delete];
-        let attempt =
-            SinkAttempt { id: "a".into(), number: 1, resumable: false, updating: true, bounded: false };
+        let attempt = SinkAttempt {
+            id: "a".into(),
+            number: 1,
+            is_resumable: false,
+            is_changelog: true,
+            is_bounded: false,
+        };
         let table = LiveTable::default();
         let sink = TerminalSink {
             printer: connector::stdout_sink(batch.schema(), PrintStyle::Table).unwrap(),

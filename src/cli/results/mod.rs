@@ -53,7 +53,7 @@ impl TerminalSink {
     fn printing_writer(&self, attempt: &SinkAttempt) -> Result<Box<dyn SinkWriter>> {
         let writer = self.printer.writer(attempt, 0)?;
         // With checkpoints every column is printed, because a row that has been committed is never shown again.
-        if self.fits_to_screen && !attempt.resumable {
+        if self.fits_to_screen && !attempt.is_resumable {
             return Ok(Box::new(ScreenFittingWriter::new(writer, self.schema(), attempt)));
         }
         Ok(writer)
@@ -91,12 +91,15 @@ impl SinkConnector for TerminalSink {
 
     fn writer(&self, attempt: &SinkAttempt, _: usize) -> Result<Box<dyn SinkWriter>> {
         // A job that can resume gets no live table, because the changes after a checkpoint are only part of it.
-        if attempt.updating
-            && !attempt.resumable
+        if attempt.is_changelog
+            && !attempt.is_resumable
             && let Some(live_table) = &self.live_table
         {
-            let final_writer =
-                self.printing_writer(&SinkAttempt { updating: false, bounded: true, ..attempt.clone() })?;
+            let final_writer = self.printing_writer(&SinkAttempt {
+                is_changelog: false,
+                is_bounded: true,
+                ..attempt.clone()
+            })?;
             if let Some(writer) = live_table.writer(self.schema(), final_writer) {
                 return Ok(writer);
             }

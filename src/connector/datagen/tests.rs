@@ -20,7 +20,7 @@ use crate::time::{Millis, raw_ticks};
 
 /// A `datagen` source in a session whose time zone is one hour ahead of UTC.
 fn datagen(fields: Vec<Field>, options: &[(&str, &str)]) -> Result<Arc<dyn SourceConnector>> {
-    connector::source(&TableSpec {
+    connector::create_source(&TableSpec {
         name: "made".into(),
         schema: Arc::new(Schema::new(fields)),
         metadata: Vec::new(),
@@ -43,7 +43,7 @@ fn open(source: &dyn SourceConnector, mode: RuntimeMode, position: Option<Value>
         null_checked_column: None,
         filters: Vec::new(),
         mode,
-        any_order: false,
+        allows_reordering: false,
         once: false,
         parallelism: 2,
     };

@@ -123,7 +123,7 @@ impl KafkaMetadataColumn {
 
     fn cast(&self, values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })
-            .map_err(|error| Error::from(error).context(format!("column {}", self.name)))
+            .map_err(|error| Error::from(error).with_prefix(format!("column {}", self.name)))
     }
 }
 

@@ -51,7 +51,7 @@ pub fn create_sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn SinkCo
 
     let mut fields = table.schema.fields().to_vec();
     let mut metadata_columns = Vec::new();
-    for declared in table.metadata.iter().filter(|declared| !declared.read_only) {
+    for declared in table.metadata.iter().filter(|declared| !declared.is_virtual) {
         let column = KafkaMetadataColumn::new(declared, &table.zone)?;
         if !matches!(column.key, KafkaMetadataKey::Timestamp | KafkaMetadataKey::Headers) {
             let error = Error::invalid(format!("Kafka's {} cannot be written", declared.key));

@@ -89,14 +89,14 @@ fn open_once(table: &TableSpec, position: Option<Value>) -> Result<Box<dyn Sourc
 }
 
 fn open_reader(table: &TableSpec, once: bool, position: Option<Value>) -> Result<Box<dyn SourceReader>> {
-    let source = connector::source(table)?;
+    let source = connector::create_source(table)?;
     let request = ScanRequest {
         columns: (0..source.schema().fields().len()).collect(),
         event_time_column: None,
         null_checked_column: None,
         filters: Vec::new(),
         mode: RuntimeMode::Streaming,
-        any_order: false,
+        allows_reordering: false,
         once,
         parallelism: 2,
     };
@@ -149,9 +149,14 @@ fn checkpoint(reader: &mut dyn SourceReader) -> Value {
 }
 
 fn open_writer(table: &TableSpec) -> Result<Box<dyn SinkWriter>> {
-    let attempt =
-        SinkAttempt { id: "job".into(), number: 1, resumable: true, updating: false, bounded: false };
-    connector::sink(table, InsertMode::Into)?.writer(&attempt, 0)
+    let attempt = SinkAttempt {
+        id: "job".into(),
+        number: 1,
+        is_resumable: true,
+        is_changelog: false,
+        is_bounded: false,
+    };
+    connector::create_sink(table, InsertMode::Into)?.writer(&attempt, 0)
 }
 
 /// Stages the writer at a checkpoint, which waits for the broker.
@@ -189,7 +194,7 @@ fn a_resume_continues_from_its_offsets_to_the_end_that_was_first_found() {
     let mut table = broker.table(&[FROM_EARLIEST, UNTIL_LATEST]);
     for key in ["topic", "partition", "offset", "timestamp-type"] {
         let field = Field::new(key, DataType::Utf8View, true).into();
-        table.metadata.push(MetadataColumn { key: key.into(), field, read_only: true });
+        table.metadata.push(MetadataColumn { key: key.into(), field, is_virtual: true });
     }
     let mut reader = open_following(&table, None).unwrap();
     assert_eq!(poll_rows(&mut *reader, 1).unwrap().rows, ["1,a,t,1,0,CreateTime"]);
@@ -403,7 +408,7 @@ fn upserts_are_written_and_read_by_key() {
     writer.write(&Chunk { row_kinds: Some(row_kinds.into()), ..rows }, Millis(0)).unwrap();
     stage(&mut *writer).unwrap();
     assert_eq!(read_all(&table).unwrap(), ["+U,1,a", "+U,5,b", "+U,7,c", "+U,2,a", "-D,,c", "-D,,b"]);
-    assert_eq!(connector::source(&table).unwrap().upsert_key(), Some(vec![1]));
+    assert_eq!(connector::create_source(&table).unwrap().upsert_key(), Some(vec![1]));
     broker.send("t", 0, [r#"{"n":1}"#]);
     assert_fails(read_all(&table), "has no key\n  --> t-0:6");
 }

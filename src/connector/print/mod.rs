@@ -72,7 +72,7 @@ fn create_print_sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn Sink
     let uses_stderr = table.options.get_parsed("standard-error", parse_boolean)?.unwrap_or(false);
     Ok(Arc::new(PrintSink {
         schema: table.schema.clone(),
-        encoding: PrintEncoding::Lines(LineEncoder::printed(table.schema.clone(), prefix)),
+        encoding: PrintEncoding::Lines(LineEncoder::for_print_connector(table.schema.clone(), prefix)),
         stream: if uses_stderr { StandardStream::Stderr } else { StandardStream::Stdout },
         accepts_changelog: true,
     }))
@@ -155,20 +155,20 @@ impl SinkConnector for PrintSink {
 
     fn writer(&self, attempt: &SinkAttempt, partition: usize) -> Result<Box<dyn SinkWriter>> {
         let mut schema_with_op = None;
-        if attempt.updating && matches!(self.encoding, PrintEncoding::QueryResult(_)) {
+        if attempt.is_changelog && matches!(self.encoding, PrintEncoding::QueryResult(_)) {
             let op_field = Arc::new(Field::new("_op", DataType::Utf8View, true));
             schema_with_op = Some(Arc::new(Schema::new([&[op_field], &self.schema.fields()[..]].concat())));
         }
         let schema = schema_with_op.as_ref().unwrap_or(&self.schema).clone();
         let renderer = match &self.encoding {
             PrintEncoding::QueryResult(PrintStyle::Table) => {
-                RowRenderer::Table(TableRenderer::new(&schema, attempt.bounded))
+                RowRenderer::Table(TableRenderer::new(&schema, attempt.is_bounded))
             }
             PrintEncoding::QueryResult(PrintStyle::Json) => {
-                RowRenderer::Lines(LineEncoder::shown_json(schema))
+                RowRenderer::Lines(LineEncoder::for_json_results(schema))
             }
             PrintEncoding::QueryResult(PrintStyle::Csv) => {
-                RowRenderer::Lines(LineEncoder::shown_csv(schema)?)
+                RowRenderer::Lines(LineEncoder::for_csv_results(schema)?)
             }
             PrintEncoding::Lines(encoder) => RowRenderer::Lines(encoder.clone()),
         };

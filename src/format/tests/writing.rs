@@ -105,7 +105,7 @@ fn row_kinds_are_written_as_flink_writes_them() {
     let row_kinds = Some([RowKind::UpdateBefore, RowKind::UpdateAfter].into());
     let chunk = Chunk { row_kinds, ..single_column(Float64Array::from(vec![Some(1e10), None])).into() };
     let mut out = Vec::new();
-    LineEncoder::printed(chunk.batch.schema(), "a> ".into()).encode(&chunk, &mut out).unwrap();
+    LineEncoder::for_print_connector(chunk.batch.schema(), "a> ".into()).encode(&chunk, &mut out).unwrap();
     assert_eq!(out, b"a> -U[1.0E10]\na> +U[null]\n");
     assert_eq!(
         encode_lines(DEBEZIUM_JSON, &[], chunk).unwrap().lines().collect::<Vec<_>>(),

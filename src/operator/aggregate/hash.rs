@@ -47,7 +47,7 @@ impl Aggregation {
     }
 
     /// Creates an empty hash table of this aggregation's groups.
-    pub fn totals(self: &Arc<Self>) -> Result<HashAggregate> {
+    pub fn hash_aggregate(self: &Arc<Self>) -> Result<HashAggregate> {
         let key_fields = &self.state_schema.fields()[..self.key_width];
         Ok(HashAggregate {
             aggregation: self.clone(),

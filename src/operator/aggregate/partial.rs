@@ -32,7 +32,12 @@ impl PartialAggregate {
         key: Vec<PhysicalExprRef>,
         late_rows: LateRows,
     ) -> Result<Self> {
-        Ok(Self { key, late_rows, table: aggregation.totals()?, skip_probe: SkipAggregationProbe::default() })
+        Ok(Self {
+            key,
+            late_rows,
+            table: aggregation.hash_aggregate()?,
+            skip_probe: SkipAggregationProbe::default(),
+        })
     }
 }
 

@@ -163,7 +163,7 @@ impl Recompute {
         let row_states = if changes.rows.num_rows() == 0 {
             RecordBatch::new_empty(self.aggregation.state_schema().clone())
         } else {
-            self.aggregation.totals()?.convert_to_states(Vec::new(), changes.rows)?
+            self.aggregation.hash_aggregate()?.convert_to_states(Vec::new(), changes.rows)?
         };
         let additions = indices_where(changes.is_addition.len(), |row| changes.is_addition[row]);
 

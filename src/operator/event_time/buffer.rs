@@ -75,7 +75,7 @@ impl EventTimeBuffer {
             waiting.iter().map(|times| times.count_through(last_time)).sum::<usize>() > RELEASE_BATCH_ROWS
         };
         let Some(mut low) = waiting.iter().map(|times| times.0[0]).min() else { return watermark };
-        let mut high = watermark.ticks(self.unit);
+        let mut high = watermark.to_ticks(self.unit);
         if !is_too_many(high) {
             return watermark;
         }
@@ -93,7 +93,7 @@ impl EventTimeBuffer {
 
     /// Removes the rows whose time is at most `watermark`, and returns them by time and then by arrival.
     pub fn take_through(&mut self, watermark: Watermark) -> Result<Option<RecordBatch>> {
-        let last_time = watermark.ticks(self.unit);
+        let last_time = watermark.to_ticks(self.unit);
         let mut batches = Vec::new();
         for (run, times) in self.runs.iter() {
             let due_rows = times.count_through(last_time);
@@ -111,7 +111,7 @@ impl EventTimeBuffer {
 
     /// Removes the rows whose time is at most `watermark`.
     pub fn discard_through(&mut self, watermark: Watermark) {
-        let last_time = watermark.ticks(self.unit);
+        let last_time = watermark.to_ticks(self.unit);
         for times in self.runs.metadata_mut() {
             let due_rows = times.count_through(last_time);
             times.0 = times.0.slice(due_rows, times.0.len() - due_rows);

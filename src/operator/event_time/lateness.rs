@@ -47,7 +47,7 @@ pub fn reject_late_rows(
     let times = raw_ticks(chunk.batch.column(time_column))?;
     let unit = time_unit_of(chunk.batch.schema_ref(), time_column)?;
     let offset = rule.offset();
-    let last_late_time = |watermark: Watermark| watermark.shifted(offset.into()).ticks(unit);
+    let last_late_time = |watermark: Watermark| watermark.shifted(offset.into()).to_ticks(unit);
     let late_for_all = last_late_time(operator_watermark);
     let is_late = match &chunk.watermarks {
         None => BooleanBuffer::collect_bool(times.len(), |row| times[row] <= late_for_all),

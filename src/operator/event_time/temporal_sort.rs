@@ -28,7 +28,7 @@ impl DueTime {
     /// The last time that is due at `watermark`.
     fn last_due(self, watermark: Watermark) -> i64 {
         let watermark = if self.waits_for_ties { watermark.shifted(-1) } else { watermark };
-        watermark.ticks(self.unit)
+        watermark.to_ticks(self.unit)
     }
 }
 

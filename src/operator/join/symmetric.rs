@@ -103,7 +103,7 @@ impl SideState {
     /// The latest value of the deadline's column for which no match can come after `horizon`.
     fn last_expired_time(&self, deadline: MatchDeadline, horizon: Watermark) -> Result<i64> {
         let unit = time_unit_of(&self.state_schema, deadline.column)?;
-        Ok(horizon.shifted(deadline.shift_nanos - 1).ticks(unit))
+        Ok(horizon.shifted(deadline.shift_nanos - 1).to_ticks(unit))
     }
 
     /// Sets a bit for each of this input's `rows` that can still get a match after `horizon`.

@@ -80,7 +80,7 @@ impl TemporalJoin {
     pub fn new(
         spec: Arc<JoinSpec>,
         stream_schema: &Schema,
-stream_time_column: usize,
+        stream_time_column: usize,
         table: VersionedInput,
         mode: RuntimeMode,
     ) -> Result<Self> {
@@ -145,9 +145,9 @@ stream_time_column: usize,
         let time_column = chunk.batch.column(self.table.time_column);
         let unit = time_unit_of(&self.change_schema, self.table.time_column)?;
         let times = raw_ticks(time_column)?;
-        let first_unreplayed = self.replayed_through.ticks(unit).saturating_add(1);
+        let first_unreplayed = self.replayed_through.to_ticks(unit).saturating_add(1);
         let earliest_effect = |row: usize| match &chunk.watermarks {
-            Some(watermarks) => watermarks.at(row).ticks(unit).max(first_unreplayed),
+            Some(watermarks) => watermarks.at(row).to_ticks(unit).max(first_unreplayed),
             None => first_unreplayed,
         };
         let rows = 0..chunk.len();
@@ -241,7 +241,7 @@ stream_time_column: usize,
         for (row, key) in row_keys.iter().enumerate() {
             let mut time = times[row];
             if stream_unit != table_unit {
-                time = Watermark::from_ticks(time, stream_unit).ticks(table_unit);
+                time = Watermark::from_ticks(time, stream_unit).to_ticks(table_unit);
             }
             replay.apply_changes_through(time);
             if let Some(version) = replay.valid_versions[*key]

@@ -232,7 +232,7 @@ impl OverHistory {
     /// If all frames start at a distance in time, drops the rows that no row at `time` or later can reach.
     pub fn drop_unreachable_rows(&mut self, time: Watermark) -> Result<()> {
         let Some(lookback) = self.spec.lookback_ticks() else { return Ok(()) };
-        let last_unreachable = time.ticks(self.time_unit).saturating_sub(lookback).saturating_sub(1);
+        let last_unreachable = time.to_ticks(self.time_unit).saturating_sub(lookback).saturating_sub(1);
         while self.state.take_due_batch(last_unreachable)?.is_some() {}
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rand::prelude::*;
 use serde_json::json;
 
-use crate::test_harness::{JsonRow, QueryHarness, integer_batch, sorted};
+use crate::test_harness::{JsonRow, QueryHarness, integer_batch, sorted_rows};
 
 /// The watermark's delay in milliseconds.
 const DELAY: i64 = 5;
@@ -116,7 +116,7 @@ fn model_rows(
         let index = partition.iter().position(|other| other.id == event.id).unwrap();
         rows.push(output_row(&partition, index));
     }
-    sorted(rows)
+    sorted_rows(rows)
 }
 
 /// The model of [`aggregate_query`].

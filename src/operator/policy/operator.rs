@@ -56,12 +56,12 @@ impl<O: FiringOutput> PolicyWindowOperator<O> {
     /// `partition` is the number of this instance of the operator, of which there are `parallelism`.
     pub fn new(spec: Arc<PolicyWindowSpec>, output: O, partition: usize, parallelism: usize) -> Result<Self> {
         // A window that evicts by time also logs when each row arrived.
-        let mut log_fields = spec.input.fields().to_vec();
-        if spec.row_age().is_some() {
+        let mut log_fields = spec.input_schema.fields().to_vec();
+        if spec.max_row_age().is_some() {
             log_fields.push(Arc::new(Field::new("arrived", DataType::Int64, true)));
         }
         let log_schema = Arc::new(Schema::new(log_fields));
-        let key_schema = Arc::new(spec.input.project(&spec.key)?);
+        let key_schema = Arc::new(spec.input_schema.project(&spec.key)?);
         let window_ids = WindowIds::new(partition, parallelism);
         Ok(Self {
             emitter: FiringEmitter::new(log_schema, key_schema, spec.user_columns, output, window_ids)?,
@@ -84,14 +84,14 @@ impl<O: FiringOutput> PolicyWindowOperator<O> {
             }
             // The rejected rows get the names of the input's columns.
             let columns = bad.batch.columns().to_vec();
-            out.reject(RejectReason::Unreadable, &bad.with_columns(&self.spec.input, columns)?)?;
+            out.reject(RejectReason::Unreadable, &bad.with_columns(&self.spec.input_schema, columns)?)?;
             chunk = chunk.filter(&is_good)?;
         }
         Ok(chunk)
     }
 
     fn bad_record_error(&self, column: usize, bad_rows: &Chunk) -> Error {
-        let name = self.spec.input.field(column).name();
+        let name = self.spec.input_schema.field(column).name();
         let error = Error::failed(format!("the DELTA value {name} is null or NaN"))
             .help("filter such rows out before the window, or set the format's 'ignore-parse-errors'");
         match bad_rows.lineage.as_ref().and_then(|lineage| lineage.position(0)) {
@@ -103,7 +103,7 @@ impl<O: FiringOutput> PolicyWindowOperator<O> {
     /// Input rows in the schema of the log.
     fn to_log_schema(&self, chunk: &Chunk, now: i64) -> Result<RecordBatch> {
         let mut columns = chunk.batch.columns().to_vec();
-        if self.spec.row_age().is_some() {
+        if self.spec.max_row_age().is_some() {
             columns.push(Arc::new(Int64Array::from_value(now, chunk.len())));
         }
         new_batch(self.emitter.log.schema(), columns, chunk.len())
@@ -116,7 +116,7 @@ impl<O: FiringOutput> PolicyWindowOperator<O> {
         self.membership.resize(self.emitter.keys.len());
         let eviction_measures = if let Some(delta) = self.spec.evicting_delta() {
             measures(rows.column(delta.column))?
-        } else if self.spec.row_age().is_some() {
+        } else if self.spec.max_row_age().is_some() {
             let arrival_times = rows.column(rows.num_columns() - 1);
             measures(arrival_times)?
         } else {
@@ -186,7 +186,7 @@ impl<O: FiringOutput> PolicyWindowOperator<O> {
     }
 
     fn restore_rows(&mut self, rows: RecordBatch) -> Result<()> {
-        let rows = legacy_layout::upgrade_columns(rows, &self.spec.input)?;
+        let rows = legacy_layout::upgrade_columns(rows, &self.spec.input_schema)?;
         let logged = self.append_to_log(&rows)?;
         for (row, key) in logged.key_ids.into_iter().enumerate() {
             self.membership.replay_row(key, measure_at(&logged.eviction_measures, row));

@@ -9,7 +9,7 @@ use super::delta::DeltaThreshold;
 /// The configuration of a policy window. Each key has a window of its own.
 #[derive(Clone, Debug)]
 pub struct PolicyWindowSpec {
-    pub input: SchemaRef,
+    pub input_schema: SchemaRef,
     /// The number of leading input columns that are the user's. The rest were computed for the policies.
     pub user_columns: usize,
     /// The columns of `PARTITION BY`.
@@ -96,7 +96,7 @@ impl PolicyWindowSpec {
     }
 
     /// For how many milliseconds a sliding window keeps a row, if it evicts by time.
-    pub fn row_age(&self) -> Option<i64> {
+    pub fn max_row_age(&self) -> Option<i64> {
         match self.eviction {
             EvictionPolicy::Time(age) if self.is_sliding() => Some(age),
             _ => None,
@@ -130,7 +130,7 @@ impl PolicyWindowSpec {
     /// Whether any policy depends on processing time.
     pub fn reads_clock(&self) -> bool {
         self.timer_period().is_some()
-            || self.row_age().is_some()
+            || self.max_row_age().is_some()
             || matches!(self.limit, Some(PartitionLimit::PartitionAge(_)))
     }
 

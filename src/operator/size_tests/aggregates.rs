@@ -1,8 +1,10 @@
 //! Size tests of aggregates with no window, with their partial and `DISTINCT` steps, and of upserts.
 
 use super::{choose_mode, count, ids, sum, values};
-use crate::test_harness::sizes::{KeyCount, SizeCase, cases};
-use crate::test_harness::{IntegerRow, SizedHarness, TestEvent, changelog, events, events_by_key};
+use crate::test_harness::sizes::{KeyCount, SizeCase, size_cases};
+use crate::test_harness::{
+    IntegerRow, SizedHarness, TestEvent, events_by_key, random_changelog, random_events,
+};
 
 /// Models `GROUP BY k`: the key of each group, then its `result`. With no key there is one result, even for no rows.
 fn aggregate(
@@ -28,8 +30,8 @@ fn count_distinct(events: &[TestEvent]) -> Option<i64> {
 fn aggregates_of_an_append_only_input() {
     let sql = "SELECT [k, ]COUNT(*), SUM(v) FILTER (WHERE id > 9), MAX(v), LAST_VALUE(v), COUNT(DISTINCT v)
                FROM t[ GROUP BY k]";
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let expected = aggregate(&case, &events, |group| {
             let filtered = &group[group.partition_point(|event| event.id <= 9)..];
             vec![
@@ -47,8 +49,8 @@ fn aggregates_of_an_append_only_input() {
 #[test]
 fn aggregates_of_a_changelog() {
     let sql = "SELECT [k, ]SUM(v), MAX(v), COUNT(DISTINCT v) FROM t[ GROUP BY k]";
-    for case in cases() {
-        let changelog = changelog(&case);
+    for case in size_cases() {
+        let changelog = random_changelog(&case);
         let expected = aggregate(&case, &changelog.remaining, |group| {
             vec![sum(group), values(group).max(), count_distinct(group)]
         });
@@ -62,10 +64,10 @@ fn aggregates_of_a_changelog() {
 #[test]
 fn upserts_leave_the_last_row_of_each_key() {
     // Upserts always have a key.
-    for case in cases().into_iter().filter(|case| case.keys != KeyCount::None) {
-        let changelog = changelog(&case);
+    for case in size_cases().into_iter().filter(|case| case.keys != KeyCount::None) {
+        let changelog = random_changelog(&case);
         let mut latest = foldhash::HashMap::default();
-        for (event, change) in changelog.rows.iter().zip(&changelog.changes) {
+        for (event, change) in changelog.rows.iter().zip(&changelog.row_kinds) {
             if change.is_addition() {
                 latest.insert(event.k, *event);
             } else {

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::{choose_mode, choose_watermark_delay, delay_in_mode, interval};
 use crate::settings::RuntimeMode;
-use crate::test_harness::sizes::{KeyCount, cases};
+use crate::test_harness::sizes::{KeyCount, size_cases};
 use crate::test_harness::{
-    IntegerRow, SizedHarness, TestEvent, changelog, events, on_time_events, watermarks,
+    IntegerRow, SizedHarness, TestEvent, on_time_events, random_changelog, random_events, row_watermarks,
 };
 
 /// The join types that the size tests cover.
@@ -109,8 +109,8 @@ const ON: &str = "[l.k = r.k AND ]l.v <= r.v";
 
 #[test]
 fn regular_and_batch_joins() {
-    for case in cases() {
-        let changelog = changelog(&case);
+    for case in size_cases() {
+        let changelog = random_changelog(&case);
         let other = few_of_each_key(&changelog.rows);
         let kind = case.choose("kind", &ALL_KINDS);
         let harness =
@@ -133,8 +133,8 @@ fn regular_and_batch_joins() {
 
 #[test]
 fn lookup_joins() {
-    for case in cases() {
-        let stream = events(&case);
+    for case in size_cases() {
+        let stream = random_events(&case);
         let table = few_of_each_key(&stream);
         let kind = case.choose("kind", &[JoinKind::Inner, JoinKind::Left, JoinKind::Semi, JoinKind::Anti]);
         let harness = SizedHarness::new(case, RuntimeMode::Streaming)
@@ -147,8 +147,8 @@ fn lookup_joins() {
 
 #[test]
 fn interval_joins() {
-    for case in cases() {
-        let left = events(&case);
+    for case in size_cases() {
+        let left = random_events(&case);
         let right: Vec<TestEvent> =
             left.iter().step_by(3).map(|event| TestEvent { ts: event.ts + 1, ..*event }).collect();
         // Batch mode frees rows by statistics only in an inner join with a key.
@@ -191,7 +191,7 @@ fn version_history(versions: &[TestEvent], delay: Option<i64>) -> foldhash::Hash
         version: *version,
     };
     let mut changes: Vec<ValidVersion> =
-        versions.iter().zip(watermarks(versions, delay)).map(with_start).collect();
+        versions.iter().zip(row_watermarks(versions, delay)).map(with_start).collect();
     changes.sort_by_key(|change| change.since);
     let mut history = foldhash::HashMap::<i64, Vec<ValidVersion>>::default();
     for change in changes {
@@ -210,8 +210,8 @@ fn temporal_joins() {
                           WHERE n = 1)
                SELECT l.id AS a, r.id AS b FROM l LEFT JOIN r FOR SYSTEM_TIME AS OF l.ts ON l.k = r.k";
     // A versioned table always has a key.
-    for case in cases().into_iter().filter(|case| case.keys != KeyCount::None) {
-        let stream = events(&case);
+    for case in size_cases().into_iter().filter(|case| case.keys != KeyCount::None) {
+        let stream = random_events(&case);
         let versions: Vec<TestEvent> =
             stream.iter().map(|event| TestEvent { ts: event.ts - event.id % 3 + 1, ..*event }).collect();
         let mode = choose_mode(&case);

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use super::{choose_mode, choose_watermark_delay, ids};
 use crate::settings::RuntimeMode;
-use crate::test_harness::sizes::{SizeCase, cases};
+use crate::test_harness::sizes::{SizeCase, size_cases};
 use crate::test_harness::{
-    IntegerRow, SizedHarness, TestEvent, changelog, events, events_by_key, on_time_events,
+    IntegerRow, SizedHarness, TestEvent, events_by_key, on_time_events, random_changelog, random_events,
 };
 
 /// A sort key with many ties, which [`sort_key`] models.
@@ -60,8 +60,8 @@ impl TopNQuery {
 
 #[test]
 fn top_n_of_an_append_only_input() {
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let top = TopNQuery::choose(&case);
         let harness = SizedHarness::new(case, choose_mode(&case)).table("t", &events);
         harness.run(&top.query()).assert_rows(&top.model(&events));
@@ -70,8 +70,8 @@ fn top_n_of_an_append_only_input() {
 
 #[test]
 fn top_n_of_a_changelog() {
-    for case in cases() {
-        let changelog = changelog(&case);
+    for case in size_cases() {
+        let changelog = random_changelog(&case);
         let top = TopNQuery::choose(&case);
         let harness = SizedHarness::new(case, RuntimeMode::Streaming).changelog("t", &changelog);
         harness.run(&top.query()).assert_rows(&top.model(&changelog.remaining));
@@ -80,8 +80,8 @@ fn top_n_of_a_changelog() {
 
 #[test]
 fn deduplication() {
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let delay = choose_watermark_delay(&case);
         let order = case.choose("order", &["ts", "ts", "ts DESC", "PROCTIME()", "PROCTIME() DESC"]);
         // Only keeping the first row by event time drops late rows.
@@ -103,8 +103,8 @@ fn deduplication() {
 
 #[test]
 fn sorts() {
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let delay = choose_watermark_delay(&case);
         let mode = case.choose("mode", &[RuntimeMode::Streaming, RuntimeMode::Batch]);
         let harness = SizedHarness::new(case, mode).table_with_watermark("t", &events, delay);
@@ -124,8 +124,8 @@ fn sorts() {
 
 #[test]
 fn limits() {
-    for case in cases() {
-        let mut events = events(&case);
+    for case in size_cases() {
+        let mut events = random_events(&case);
         let mode = choose_mode(&case);
         let harness = SizedHarness::new(case, mode).table("t", &events);
         let limit = case.choose("limit", &[1, 70, case.size / 2 + 1]);

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{choose_mode, choose_watermark_delay, delay_in_mode, interval};
-use crate::test_harness::sizes::cases;
-use crate::test_harness::{SizedHarness, TestEvent, events, events_by_key, watermarks};
+use crate::test_harness::sizes::size_cases;
+use crate::test_harness::{SizedHarness, TestEvent, events_by_key, random_events, row_watermarks};
 
 /// A frame that ends at the current row.
 #[derive(Clone, Copy)]
@@ -57,8 +57,8 @@ fn prefix_sums(partition: &[TestEvent]) -> Vec<PrefixSum> {
 
 #[test]
 fn frames_and_lag() {
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let mode = choose_mode(&case);
         let delay = choose_watermark_delay(&case);
         let frame = case.choose(
@@ -68,7 +68,7 @@ fn frames_and_lag() {
         let over = "[PARTITION BY k ]ORDER BY ts";
         let sql = format!("SELECT id, SUM(v) OVER ({over} {}), LAG(id) OVER ({over}) FROM t", frame.sql());
 
-        let with_watermarks = events.iter().zip(watermarks(&events, delay_in_mode(mode, delay)));
+        let with_watermarks = events.iter().zip(row_watermarks(&events, delay_in_mode(mode, delay)));
         let on_time: Vec<TestEvent> = with_watermarks
             .filter(|(event, watermark)| event.ts > *watermark)
             .map(|(event, _)| *event)

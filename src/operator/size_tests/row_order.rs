@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{choose_mode, choose_watermark_delay, delay_in_mode, interval};
 use crate::settings::RuntimeMode;
-use crate::test_harness::sizes::cases;
-use crate::test_harness::{IntegerRow, SizedHarness, TestEvent, events, events_by_key, watermarks};
+use crate::test_harness::sizes::size_cases;
+use crate::test_harness::{
+    IntegerRow, SizedHarness, TestEvent, events_by_key, random_events, row_watermarks,
+};
 
 /// A query for the first and the last `n` of each group of the query `rows`. The groups cut across the keys of `rows`.
 fn first_and_last_of(rows: &str) -> String {
@@ -30,8 +32,8 @@ fn nulls_last(value: Option<i64>) -> i64 {
 
 #[test]
 fn groups_are_aggregated_in_the_order_of_their_keys() {
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let mut latest_ids = BTreeMap::new();
         for event in &events {
             latest_ids.insert((nulls_last(event.v.map(|v| v / 8)), nulls_last(event.k)), event.id);
@@ -44,8 +46,8 @@ fn groups_are_aggregated_in_the_order_of_their_keys() {
 
 #[test]
 fn distinct_values_are_aggregated_in_ascending_order() {
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let values: BTreeSet<i64> = events.iter().filter_map(|event| event.v).collect();
         let harness = SizedHarness::new(case, choose_mode(&case)).table("t", &events);
         let answer = harness.run(&first_and_last_of("SELECT DISTINCT v AS n FROM t WHERE v IS NOT NULL"));
@@ -56,12 +58,12 @@ fn distinct_values_are_aggregated_in_ascending_order() {
 #[test]
 fn windows_are_aggregated_in_the_order_of_their_ends() {
     const SIZE: i64 = 4;
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let mode = choose_mode(&case);
         let delay = choose_watermark_delay(&case);
         let mut latest_ids = BTreeMap::new();
-        for (event, watermark) in events.iter().zip(watermarks(&events, delay_in_mode(mode, delay))) {
+        for (event, watermark) in events.iter().zip(row_watermarks(&events, delay_in_mode(mode, delay))) {
             let window_end = (event.ts.div_euclid(SIZE) + 1) * SIZE;
             if window_end - 1 > watermark {
                 latest_ids.insert((window_end, nulls_last(event.k)), event.id);
@@ -76,8 +78,8 @@ fn windows_are_aggregated_in_the_order_of_their_ends() {
 
 #[test]
 fn rows_of_over_are_aggregated_in_its_order() {
-    for case in cases() {
-        let mut events = events(&case);
+    for case in size_cases() {
+        let mut events = random_events(&case);
         let harness =
             SizedHarness::new(case, choose_mode(&case)).table_with_watermark("t", &events, 1_000_000);
         events.sort_by_key(|event| (event.ts, nulls_last(event.k)));
@@ -90,8 +92,8 @@ fn rows_of_over_are_aggregated_in_its_order() {
 
 #[test]
 fn top_rows_are_aggregated_in_the_order_of_their_rank() {
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let limit = case.choose("limit", &[1, 3, case.size / 16 + 2]);
         let order = |event: &TestEvent| Reverse(event.v.map(|v| v / 16));
         let mut top_rows = Vec::new();
@@ -112,8 +114,8 @@ fn top_rows_are_aggregated_in_the_order_of_their_rank() {
 #[test]
 fn pairs_are_aggregated_in_the_order_of_the_left_rows_and_then_of_the_right() {
     const SIZE: i64 = 16;
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let is_windowed = case.choose("windows", &[true, false]);
         let window = |event: &TestEvent| if is_windowed { event.ts.div_euclid(SIZE) } else { 0 };
         // Each row matches itself and one neighbour.

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::{choose_mode, choose_watermark_delay, count, delay_in_mode, interval, sum, values};
-use crate::test_harness::sizes::cases;
-use crate::test_harness::{QueryHarness, SizedHarness, TestEvent, events, integer_batch, watermarks};
+use crate::test_harness::sizes::size_cases;
+use crate::test_harness::{
+    QueryHarness, SizedHarness, TestEvent, integer_batch, random_events, row_watermarks,
+};
 
 /// A session of one key in the model, from `start` to before `end`.
 struct ModelSession {
@@ -31,7 +33,7 @@ fn sessions(events: &[TestEvent], gap: i64, delay: Option<i64>) -> Vec<ModelSess
     // The sessions that may still be open, by key and start. Those of one key never touch each other.
     let mut latest: BTreeMap<(Option<i64>, i64), ModelSession> = BTreeMap::new();
     let mut all = Vec::new();
-    for (event, watermark) in events.iter().zip(watermarks(events, delay)) {
+    for (event, watermark) in events.iter().zip(row_watermarks(events, delay)) {
         let mut merged = ModelSession { start: event.ts, end: event.ts + gap, rows: vec![*event] };
         while let Some((&(key, start), session)) = latest.range(..=(event.k, event.ts + gap)).next_back()
             && key == event.k
@@ -57,8 +59,8 @@ fn sessions(events: &[TestEvent], gap: i64, delay: Option<i64>) -> Vec<ModelSess
 
 #[test]
 fn session_aggregates() {
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let gap = case.choose("gap", &[1, 5, 40]);
         let mode = choose_mode(&case);
         let delay = choose_watermark_delay(&case);

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::joins::{JoinKind, join};
 use super::{choose_mode, choose_watermark_delay, count, delay_in_mode, interval, sum, values};
-use crate::test_harness::sizes::{KeyCount, SizeCase, cases};
-use crate::test_harness::{SizedHarness, TestEvent, events, watermarks};
+use crate::test_harness::sizes::{KeyCount, SizeCase, size_cases};
+use crate::test_harness::{SizedHarness, TestEvent, random_events, row_watermarks};
 
 /// The windows of a test, with their lengths in milliseconds.
 #[derive(Clone, Copy)]
@@ -65,7 +65,7 @@ impl TestWindows {
 
     fn assign(self, events: &[TestEvent], delay: Option<i64>) -> AssignedRows {
         let mut assigned = AssignedRows { groups: Default::default(), late_rows: 0 };
-        for (event, watermark) in events.iter().zip(watermarks(events, delay)) {
+        for (event, watermark) in events.iter().zip(row_watermarks(events, delay)) {
             let mut is_late = true;
             for window_end in self.ends(event.ts).filter(|end| end - 1 > watermark) {
                 assigned.groups.entry(WindowGroup { window_end, key: event.k }).or_default().push(*event);
@@ -79,8 +79,8 @@ impl TestWindows {
 
 #[test]
 fn window_aggregates() {
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let windows = TestWindows::choose(&case);
         let mode = choose_mode(&case);
         let delay = choose_watermark_delay(&case);
@@ -104,8 +104,8 @@ fn window_aggregates() {
 
 #[test]
 fn window_top_n() {
-    for case in cases() {
-        let events = events(&case);
+    for case in size_cases() {
+        let events = random_events(&case);
         let windows = TestWindows::choose(&case);
         let mode = choose_mode(&case);
         let delay = choose_watermark_delay(&case);
@@ -130,8 +130,8 @@ fn window_top_n() {
 
 #[test]
 fn window_joins() {
-    for case in cases() {
-        let left = events(&case);
+    for case in size_cases() {
+        let left = random_events(&case);
         let right: Vec<TestEvent> =
             left.iter().step_by(4).map(|event| TestEvent { ts: event.ts + 1, ..*event }).collect();
         // The windows are short, as the pairs in one grow with the square of its rows.

@@ -203,7 +203,8 @@ impl<T: Element> ElementCodec<T> {
                 collect(row, Self::decode_json(fallback.value(row))?)?;
                 continue;
             }
-            let record = deserializer.get(row).ok_or_else(|| Error::internal("a row is beyond its column"))?;
+            let record =
+                deserializer.get(row).ok_or_else(|| Error::internal("a row is beyond its column"))?;
             let (value,) = <(T,)>::deserialize(record).map_err(deserialize_error::<T>)?;
             collect(row, value)?;
         }

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use super::element::Key;
 use super::fold::{CountedPartial, Windowed};
-use super::keyed::{ValueOutcome, KeyContext, KeyedFunction};
+use super::keyed::{KeyContext, KeyedFunction, ValueOutcome};
 use super::output::ElementBuffer;
 use super::rows::ElementTime;
 use crate::Result;
@@ -33,7 +33,12 @@ impl<K: Key> KeyedFunction for CountWindowCounter<K> {
     type State = u64;
     type Output = Windowed<K, u64>;
 
-    fn on_value(&self, context: KeyContext<Self>, _: ElementTime, partial: Self::Value) -> Result<ValueOutcome> {
+    fn on_value(
+        &self,
+        context: KeyContext<Self>,
+        _: ElementTime,
+        partial: Self::Value,
+    ) -> Result<ValueOutcome> {
         let (new_elements, _) = partial;
         let count = context.state.unwrap_or(0) + new_elements;
         for _ in 0..count / self.window_size {

@@ -89,11 +89,11 @@ impl EventTimeToMillis {
     fn last_complete_milli(&self, watermark: Watermark) -> i64 {
         let tick_nanos = nanos_per_tick(self.input_unit).min(NANOS_PER_MILLI);
         let shift_nanos = tick_nanos - NANOS_PER_MILLI;
-        watermark.shifted(shift_nanos.into()).ticks(TimeUnit::Millisecond)
+        watermark.shifted(shift_nanos.into()).to_ticks(TimeUnit::Millisecond)
     }
 
     fn to_millis(&self, ticks: i64) -> Result<i64> {
-        checked_time(Watermark::from_ticks(ticks, self.input_unit).ticks(TimeUnit::Millisecond))
+        checked_time(Watermark::from_ticks(ticks, self.input_unit).to_ticks(TimeUnit::Millisecond))
     }
 }
 
@@ -103,7 +103,8 @@ impl Operator for EventTimeToMillis {
         if time_column.null_count() > 0 {
             return Err(Error::failed("a row's event time is null"));
         }
-        let times = raw_ticks(time_column)?.iter().map(|ticks| self.to_millis(*ticks)).collect::<Result<_>>()?;
+        let times =
+            raw_ticks(time_column)?.iter().map(|ticks| self.to_millis(*ticks)).collect::<Result<_>>()?;
         let watermarks = chunk.watermarks.as_ref().map(|watermarks| RowWatermarks {
             ticks: (0..chunk.len()).map(|row| self.last_complete_milli(watermarks.at(row))).collect(),
             unit: TimeUnit::Millisecond,
@@ -141,7 +142,7 @@ impl Operator for LateRowFilter {
                 return Ok(false);
             }
             let time = checked_time(times[row].div_euclid(windows.ticks_per_milli()))?;
-            let last_end = windows.kind.last_end(time);
+            let last_end = windows.kind.last_end_containing(time);
             let expired = windows.last_closed_end(watermarks.at(row)).saturating_sub(self.allowed_lateness);
             // A row in a gap between hopping windows has no window, and is not late.
             let has_window = time < last_end;

@@ -103,7 +103,8 @@ impl<K: Key, V: Element, A: Element, O: Element> Operator for FiringAggregator<K
                 self.emit_firing(out)?;
                 self.current_firing = firing;
             }
-            let aggregate = self.aggregates.entry(key).or_insert(KeyAggregate { count: 0, accumulator: None });
+            let aggregate =
+                self.aggregates.entry(key).or_insert(KeyAggregate { count: 0, accumulator: None });
             aggregate.count += 1;
             self.fold.accumulate(&mut aggregate.accumulator, value);
         }

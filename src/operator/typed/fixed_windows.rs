@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::element::{Element, Key};
 use super::fold::{Fold, WindowResultFn, Windowed};
-use super::keyed::{ValueOutcome, KeyContext, KeyedFunction, TimeAdvance};
+use super::keyed::{KeyContext, KeyedFunction, TimeAdvance, ValueOutcome};
 use super::output::ElementBuffer;
 use super::rows::ElementTime;
 use crate::Result;
@@ -82,7 +82,7 @@ impl<K: Key, V: Element, A: Element, C: Element, O: Element> FixedWindowFunction
         total: &mut Vec<C>,
         output: &mut ElementBuffer<O>,
     ) -> Result<()> {
-        let bounds = self.windows.kind.start_of(window.end)..window.end;
+        let bounds = self.windows.kind.window_start(window.end)..window.end;
         let mut windowed = Windowed::new(key.clone(), window.accumulator, Some(bounds), window.count);
         windowed.pane = window.firings;
         let mut time = ElementTime::on_time(window.end - 1);
@@ -173,8 +173,8 @@ impl<K: Key, V: Element, A: Element, C: Element, O: Element> KeyedFunction
         let KeyContext { key, state: key_state, output } = context;
         let kind = self.windows.kind;
         let count = (self.element_count)(&value);
-        let mut first_end = kind.end_after(time.time);
-        let last_end = kind.last_end(time.time);
+        let mut first_end = kind.first_end_after(time.time);
+        let last_end = kind.last_end_containing(time.time);
         if first_end > last_end {
             // The value lies in a gap between hopping windows.
             return Ok(ValueOutcome::Accepted);
@@ -185,7 +185,7 @@ impl<K: Key, V: Element, A: Element, C: Element, O: Element> KeyedFunction
             return Ok(ValueOutcome::Late);
         }
         if first_end <= expired_through {
-            first_end = kind.end_after(expired_through);
+            first_end = kind.first_end_after(expired_through);
         }
 
         let state = key_state.get_or_insert_with(KeyWindows::new);
@@ -225,7 +225,7 @@ impl<K: Key, V: Element, A: Element, C: Element, O: Element> KeyedFunction
 
     fn advance(&mut self, progress: Progress) -> TimeAdvance {
         let watermark = self.windows.watermark(progress);
-        self.closed_through = watermark.ticks(TimeUnit::Millisecond).saturating_add(1);
+        self.closed_through = watermark.to_ticks(TimeUnit::Millisecond).saturating_add(1);
         // Only results of event time have a watermark before the end of the input.
         let has_watermark = self.windows.domain == TimeDomain::EventTime || progress.has_ended();
         let output_watermark = if has_watermark { watermark } else { Watermark::START };

@@ -24,7 +24,12 @@ pub trait KeyedFunction: Send + 'static {
     type Output: Element;
 
     /// Handles one value of the key.
-    fn on_value(&self, context: KeyContext<Self>, time: ElementTime, value: Self::Value) -> Result<ValueOutcome>;
+    fn on_value(
+        &self,
+        context: KeyContext<Self>,
+        time: ElementTime,
+        value: Self::Value,
+    ) -> Result<ValueOutcome>;
 
     /// When the timer of a key with this state is due, on the clock of [`TimeAdvance::timers_due_through`].
     fn next_timer(_: &Self::State) -> Option<i64> {
@@ -77,7 +82,8 @@ pub struct KeyedFunctionOperator<F: KeyedFunction> {
 impl<F: KeyedFunction> KeyedFunctionOperator<F> {
     pub fn new(function: F, output: ElementBuffer<F::Output>) -> Self {
         // The function has one clock of its own, whose timers are queued as event timers.
-        let state = KeyedValueState::new(|state| NextTimers { event: F::next_timer(state), processing: None });
+        let state =
+            KeyedValueState::new(|state| NextTimers { event: F::next_timer(state), processing: None });
         Self { function, decoder: KeyedRowDecoder::new(), state, output }
     }
 

@@ -20,7 +20,9 @@ pub type ElementPipeline<T> = Arc<dyn Fn(&RecordBatch, Collector<T>) -> Result<(
 
 /// The pipeline that only decodes the value column.
 pub fn decode_values<T: Element>(codec: ElementCodec<T>) -> ElementPipeline<T> {
-    Arc::new(move |batch, collect| codec.decode_each(batch.column(VALUE_COLUMN), element_rows(batch), collect))
+    Arc::new(move |batch, collect| {
+        codec.decode_each(batch.column(VALUE_COLUMN), element_rows(batch), collect)
+    })
 }
 
 /// One item of a stream.

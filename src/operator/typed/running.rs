@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::element::{Element, Key};
 use super::fold::Fold;
-use super::keyed::{ValueOutcome, KeyContext, KeyedFunction};
+use super::keyed::{KeyContext, KeyedFunction, ValueOutcome};
 use super::rows::ElementTime;
 use crate::Result;
 

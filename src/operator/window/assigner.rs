@@ -123,7 +123,8 @@ impl WindowAssigner {
             } else if tags_slices && all_open {
                 assigned.push(row, slice_tag(slice_end));
             } else {
-                let first_open_end = if all_open { *window_ends.start() } else { kind.end_after(closed) };
+                let first_open_end =
+                    if all_open { *window_ends.start() } else { kind.first_end_after(closed) };
                 for end in (first_open_end..=*window_ends.end()).step_by(kind.stride() as usize) {
                     assigned.push(row, if tags_slices { window_tag(end) } else { end });
                 }
@@ -172,7 +173,7 @@ impl WindowAssigner {
 
 /// The ends of the first and the last window that cover a slice. Empty for a slice in a gap between windows.
 fn windows_covering_slice(kind: WindowKind, slice_end: i64) -> RangeInclusive<i64> {
-    kind.end_after(slice_end - 1)..=kind.last_end(slice_end - 1)
+    kind.first_end_after(slice_end - 1)..=kind.last_end_containing(slice_end - 1)
 }
 
 impl Operator for WindowAssigner {

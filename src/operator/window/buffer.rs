@@ -74,7 +74,7 @@ impl WindowBuffer {
     /// rows are never read.
     pub fn add(&mut self, rows: &RecordBatch, closed: i64) -> Result<Vec<u32>> {
         let (sorted, tags) = TagIndex::sort_and_index(rows.clone(), self.input.tag_column())?;
-        let layout = self.input.layout;
+        let layout = self.input.tag_layout;
         let mut late_rows = Vec::new();
         if let Some(tag_column) = self.input.tag_column()
             && tags.first_tag().is_some_and(|tag| tag <= layout.last_tag(closed))
@@ -97,7 +97,7 @@ impl WindowBuffer {
     }
 
     pub fn checkpoint(&self, table: usize, snapshot: &mut StateSnapshot) {
-        self.runs.checkpoint(table, &RunOwner::Key(self.input.key.clone()), snapshot);
+        self.runs.checkpoint(table, &RunOwner::Key(self.input.partition_key.clone()), snapshot);
     }
 
     /// The memory of the chunks that were added since the last [`Self::compact`].
@@ -121,8 +121,8 @@ impl WindowBuffer {
 
     /// The parts of the runs, in arrival order, whose tags `windows` can hold.
     fn parts(&self, windows: WindowRange) -> impl Iterator<Item = RunPart<'_>> {
-        let first_tag = self.input.layout.first_open_tag(windows.after);
-        let last_tag = self.input.layout.last_tag(windows.through);
+        let first_tag = self.input.tag_layout.first_open_tag(windows.after);
+        let last_tag = self.input.tag_layout.last_tag(windows.through);
         let runs = self.runs.iter().chain(self.incoming.iter());
         let parts = runs.map(move |(run, tags)| RunPart {
             run,
@@ -136,7 +136,7 @@ impl WindowBuffer {
     pub fn next_window_end(&self, closed: i64) -> Option<i64> {
         let first_tag =
             self.parts(WindowRange::open(closed)).map(|part| part.tags.tag(part.entries.start)).min()?;
-        Some(*self.input.layout.open_window_ends(first_tag, closed).start())
+        Some(*self.input.tag_layout.open_window_ends(first_tag, closed).start())
     }
 
     /// About how much [`Self::read`] yields for `windows`.
@@ -153,10 +153,10 @@ impl WindowBuffer {
 
     /// About how many of `windows` each row is in.
     fn estimate_windows_per_row(&self, windows: WindowRange) -> usize {
-        let TagLayout::Sliced(kind) = self.input.layout else { return 1 };
+        let TagLayout::Sliced(kind) = self.input.tag_layout else { return 1 };
         let Some(first_end) = self.next_window_end(windows.after) else { return 1 };
-        let first_start = kind.start_of(first_end);
-        let overlapping_windows = (kind.last_end(first_start) - first_start) / kind.stride();
+        let first_start = kind.window_start(first_end);
+        let overlapping_windows = (kind.last_end_containing(first_start) - first_start) / kind.stride();
         let windows_in_range = windows.through.saturating_sub(first_end) / kind.stride() + 1;
         windows_in_range.min(overlapping_windows).max(1) as usize
     }
@@ -172,7 +172,7 @@ impl WindowBuffer {
             for start in part_rows.clone().step_by(READ_BATCH_ROWS) {
                 let range = start..part_rows.end.min(start + READ_BATCH_ROWS);
                 let rows = part.run.read(range.clone())?;
-                match (self.input.layout, self.input.tag_column()) {
+                match (self.input.tag_layout, self.input.tag_column()) {
                     (TagLayout::Sliced(kind), _) => {
                         let (indices, ends) = repeat_for_windows(part.tags, range, kind, windows);
                         if !indices.is_empty() {
@@ -215,7 +215,7 @@ impl WindowBuffer {
     /// Drops the runs that no open window needs, and makes one run of the incoming rows that are still needed.
     /// The newest runs are merged into it if that is due, and pre-aggregated by `evaluator` if it can.
     pub fn compact(&mut self, closed: i64, evaluator: &mut dyn WindowEvaluator) -> Result<()> {
-        let first_open_tag = self.input.layout.first_open_tag(closed);
+        let first_open_tag = self.input.tag_layout.first_open_tag(closed);
         let open_rows = |_: &Run, tags: &TagIndex| tags.rows_from(first_open_tag);
         let is_needed = |tags: &TagIndex| !tags.rows_from(first_open_tag).is_empty();
         self.runs.retain(is_needed);

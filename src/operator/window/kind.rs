@@ -120,18 +120,18 @@ impl WindowKind {
     pub fn slice_containing(self, time: i64) -> Range<i64> {
         let previous_start = round_down(time, self.stride(), self.offset());
         let next_start = previous_start + self.stride();
-        let next_end = self.end_after(time);
+        let next_end = self.first_end_after(time);
         let previous_end = next_end - self.stride();
         previous_start.max(previous_end)..next_start.min(next_end)
     }
 
     /// The first end of any window after `time`.
-    pub fn end_after(self, time: i64) -> i64 {
+    pub fn first_end_after(self, time: i64) -> i64 {
         round_down(time, self.stride(), self.offset() + self.size()) + self.stride()
     }
 
     /// The end of the last window that holds `time`. In a gap between windows, the result is not after `time`.
-    pub fn last_end(self, time: i64) -> i64 {
+    pub fn last_end_containing(self, time: i64) -> i64 {
         let distance_between_starts = match self {
             Self::Hop { slide, .. } => slide,
             _ => self.size(),
@@ -140,7 +140,7 @@ impl WindowKind {
     }
 
     /// The start of the window with this end.
-    pub fn start_of(self, end: i64) -> i64 {
+    pub fn window_start(self, end: i64) -> i64 {
         match self {
             Self::Cumulate { size, offset, .. } => round_down(end - 1, size, offset),
             _ => end - self.size(),

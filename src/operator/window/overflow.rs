@@ -62,7 +62,7 @@ fn partition_to_disk(
     let mut buckets = vec![SpillBucket { runs_by_input: vec![Vec::new(); buffers.len()] }; bucket_count];
     for (input, buffer) in buffers.iter().enumerate() {
         read_within_budget(buffer, windows, budget, |rows| {
-            let key = rows.project(&buffer.input.key)?;
+            let key = rows.project(&buffer.input.partition_key)?;
             let row_buckets = spill_buckets_by_key(key.columns(), rows.num_rows(), bucket_count)?;
             let sorted = sort_rows_by_group(&row_buckets, bucket_count);
             let order = UInt32Array::from(sorted.items);

@@ -30,7 +30,7 @@ const MIN_ROWS_TO_COMPACT: usize = 8 * CHUNK_ROWS;
 pub struct SessionSpec {
     pub windows: Arc<WindowSpec>,
     /// The columns of `PARTITION BY`. Each key has its own sessions.
-    pub key: Vec<usize>,
+    pub partition_key: Vec<usize>,
     pub input: SessionInput,
     /// Whether a late row is emitted as a session of its own, instead of being rejected.
     pub emits_late_rows: bool,
@@ -74,7 +74,9 @@ impl SessionOperator {
         let fields = spec.schema.fields();
         let input_fields = &fields[..fields.len() - WindowBound::ALL.len()];
         Ok(Self {
-            keys: KeyInterner::new(spec.key.iter().map(|column| input_fields[*column].data_type().clone()))?,
+            keys: KeyInterner::new(
+                spec.partition_key.iter().map(|column| input_fields[*column].data_type().clone()),
+            )?,
             sessions: OpenSessions::default(),
             rows: SessionRows::new(input_fields),
             compaction_threshold: MIN_ROWS_TO_COMPACT,
@@ -99,7 +101,7 @@ impl SessionOperator {
             if windows.domain == TimeDomain::EventTime { chunk.watermarks.as_ref() } else { None };
         let span_of = |row: usize| {
             let own_watermark =
-                watermarks.map_or(i64::MIN, |watermarks| watermarks.at(row).ticks(windows.unit));
+                watermarks.map_or(i64::MIN, |watermarks| watermarks.at(row).to_ticks(windows.unit));
             SessionSpan {
                 start: first_times[row],
                 end: last_times[row].saturating_add(gap).min(i64::MAX - 1),
@@ -115,7 +117,7 @@ impl SessionOperator {
             return Err(Error::failed("one partition's sessions hold more than 4 billion rows"));
         }
         let mut key_ids = Vec::new();
-        self.keys.intern(stored.project(&self.spec.key)?.columns(), spans.len(), &mut key_ids)?;
+        self.keys.intern(stored.project(&self.spec.partition_key)?.columns(), spans.len(), &mut key_ids)?;
         let mut accepted_rows = Vec::with_capacity(spans.len());
         let mut late_rows = Vec::new();
         for (row, (key, span)) in (0_u32..).zip(key_ids.into_iter().zip(spans)) {
@@ -218,7 +220,7 @@ impl SessionOperator {
             let mut columns = rows.columns().to_vec();
             columns[0] = timestamp_column(first_rows, columns[0].data_type())?;
             let states = new_batch(aggregation.state_schema(), columns, spans.len())?;
-            let merged = aggregation.totals()?.combine(&[states])?;
+            let merged = aggregation.hash_aggregate()?.combine(&[states])?;
             let merged = merged.ok_or_else(|| Error::internal("partial states did not merge"))?;
             let merged_spans: Vec<SessionSpan> =
                 raw_ticks(merged.column(0))?.iter().map(|first_row| spans[*first_row as usize]).collect();
@@ -263,7 +265,7 @@ impl Operator for SessionOperator {
 
     fn advance(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<Watermark> {
         let watermark = self.spec.windows.watermark(progress);
-        self.watermark = watermark.ticks(self.spec.windows.unit);
+        self.watermark = watermark.to_ticks(self.spec.windows.unit);
         while let Some(closed) = self.close_sessions(self.watermark)? {
             out.emit(self.with_bounds(&closed.rows, &closed.spans)?.into())?;
         }
@@ -279,7 +281,7 @@ impl Operator for SessionOperator {
     }
 
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
-        self.rows.checkpoint(&self.spec.key, snapshot);
+        self.rows.checkpoint(&self.spec.partition_key, snapshot);
         Ok(())
     }
 
@@ -293,7 +295,7 @@ impl Operator for SessionOperator {
 
     /// Drops the sessions that had closed by the checkpoint, as they were emitted before it.
     fn resume(&mut self, progress: Progress) -> Result<()> {
-        self.watermark = self.spec.windows.watermark(progress).ticks(self.spec.windows.unit);
+        self.watermark = self.spec.windows.watermark(progress).to_ticks(self.spec.windows.unit);
         let mut emitted_rows = Vec::new();
         while self.sessions.close_next(self.watermark, &mut emitted_rows).is_some() {
             emitted_rows.clear();

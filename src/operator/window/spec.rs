@@ -130,7 +130,7 @@ impl WindowSpec {
 
     /// Every window whose end is at most the result is closed by `watermark`.
     pub fn last_closed_end(&self, watermark: Watermark) -> i64 {
-        let ticks = watermark.ticks(self.unit);
+        let ticks = watermark.to_ticks(self.unit);
         if ticks == i64::MIN || ticks == i64::MAX {
             return ticks;
         }
@@ -147,7 +147,7 @@ impl WindowSpec {
         let scale = self.ticks_per_bound_unit();
         let values = match (bound, self.zone) {
             (WindowBound::End, _) => ends.clone(),
-            (WindowBound::Start, _) => map_window_ends(ends, |end| self.kind.start_of(end)),
+            (WindowBound::Start, _) => map_window_ends(ends, |end| self.kind.window_start(end)),
             (WindowBound::Time, None) => map_window_ends(ends, |end| end.saturating_mul(scale) - 1),
             (WindowBound::Time, Some(zone)) => {
                 map_window_ends(ends, |end| zone.instant_passing(end.saturating_mul(scale)) - 1)

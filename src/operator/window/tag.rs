@@ -49,7 +49,7 @@ impl TagLayout {
     pub(super) fn first_open_tag(self, closed: i64) -> i64 {
         match self {
             Self::Sliced(kind) if closed.unsigned_abs() < MAX_WINDOW_END as u64 => {
-                let first_open_start = kind.start_of(kind.end_after(closed));
+                let first_open_start = kind.window_start(kind.first_end_after(closed));
                 window_tag(first_open_start) + 1
             }
             _ => closed.saturating_add(1),
@@ -70,9 +70,12 @@ impl TagLayout {
             Self::WindowEnd => tag.max(closed.saturating_add(1))..=tag,
             Self::Sliced(kind) => {
                 let tagged_end = tag >> 1;
-                let first = kind.end_after(closed.clamp(tagged_end - 1, MAX_WINDOW_END));
-                let last =
-                    if tag == window_tag(tagged_end) { tagged_end } else { kind.last_end(tagged_end - 1) };
+                let first = kind.first_end_after(closed.clamp(tagged_end - 1, MAX_WINDOW_END));
+                let last = if tag == window_tag(tagged_end) {
+                    tagged_end
+                } else {
+                    kind.last_end_containing(tagged_end - 1)
+                };
                 first..=last
             }
         }
@@ -87,11 +90,11 @@ pub type BoundColumns = Vec<(usize, WindowBound)>;
 pub struct WindowInput {
     /// `None` is the global window, which closes at the end of the input.
     windows: Option<TaggedWindows>,
-    pub layout: TagLayout,
+    pub tag_layout: TagLayout,
     /// The columns that hold tags while a row waits, and get the real bounds when its window closes.
     pub bound_columns: BoundColumns,
     /// The columns by which rows were sent to this partition.
-    pub key: Vec<usize>,
+    pub partition_key: Vec<usize>,
 }
 
 /// The windows that the rows of an input are in, and the column that holds each row's tag.
@@ -104,7 +107,12 @@ struct TaggedWindows {
 impl WindowInput {
     /// An input whose rows are all in one window, which closes at the end of the input.
     pub fn global(key: Vec<usize>) -> Self {
-        Self { windows: None, layout: TagLayout::WindowEnd, bound_columns: Vec::new(), key }
+        Self {
+            windows: None,
+            tag_layout: TagLayout::WindowEnd,
+            bound_columns: Vec::new(),
+            partition_key: key,
+        }
     }
 
     /// An input whose rows are in the windows of `spec`, and have tags of this `layout` in `tag_column`.
@@ -115,7 +123,12 @@ impl WindowInput {
         bound_columns: BoundColumns,
         key: Vec<usize>,
     ) -> Self {
-        Self { windows: Some(TaggedWindows { spec, tag_column }), layout, bound_columns, key }
+        Self {
+            windows: Some(TaggedWindows { spec, tag_column }),
+            tag_layout: layout,
+            bound_columns,
+            partition_key: key,
+        }
     }
 
     /// The windows of the rows, or `None` for the global window.

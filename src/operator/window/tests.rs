@@ -8,7 +8,7 @@ use rand::prelude::*;
 use serde_json::{Value, json};
 
 use super::test_model::{ModelKind, ModelWindow, WindowEvent, WindowedEvents, random_events};
-use crate::test_harness::{JsonRow, QueryHarness, integer_batch, sorted};
+use crate::test_harness::{JsonRow, QueryHarness, integer_batch, sorted_rows};
 
 const SEEDS: u64 = 12;
 
@@ -80,7 +80,7 @@ fn check_query(
             let events_in = |table: &WindowedEvents| table.by_window.get(window).cloned().unwrap_or_default();
             expected.extend(expected_rows(*window, &events_in(&left), &events_in(&right)));
         }
-        assert_eq!(output.rows(), sorted(expected), "seed {seed}, {kind:?}");
+        assert_eq!(output.rows(), sorted_rows(expected), "seed {seed}, {kind:?}");
         assert_eq!(output.late_rows, left.late_rows + right.late_rows, "seed {seed}, {kind:?}");
         assert!(output.only_appends());
     }
@@ -196,7 +196,7 @@ fn windows_over_windows_lose_nothing() {
         let expected = counts_by_end.into_iter().map(|(end, count)| row(json!([end, count]))).collect();
 
         let output = QueryHarness::new().table_with_watermark("l", event_batch(&events), 2).run(&sql, seed);
-        assert_eq!(output.rows(), sorted(expected), "seed {seed}");
+        assert_eq!(output.rows(), sorted_rows(expected), "seed {seed}");
         assert_eq!(output.late_rows, small_windows.late_rows);
     }
 }

@@ -44,11 +44,11 @@ pub struct WindowPolicies {
     /// When a sliding window fires. A tumbling window has none: it fires when it is full.
     pub trigger: Option<WindowPolicy>,
     /// Whether a window that is not full is emitted.
-    pub partial: bool,
+    pub emits_partial: bool,
     /// When the window of a whole key is evicted, which bounds the state.
     pub limit: Option<PartitionLimit>,
     /// Whether a window that `limit` evicts is emitted.
-    pub emit_evicted: bool,
+    pub emits_evicted: bool,
 }
 
 /// Emits each row once for each firing that holds it, followed by `window_id`. The rows of a firing
@@ -115,12 +115,12 @@ fn invalid_argument(name: &str, problem: &str) -> Error {
 impl WindowPolicies {
     /// The policies of `TUMBLE_BY` with its default options.
     pub fn tumbling(size: WindowPolicy) -> Self {
-        Self { size, trigger: None, partial: true, limit: None, emit_evicted: false }
+        Self { size, trigger: None, emits_partial: true, limit: None, emits_evicted: false }
     }
 
     /// The policies of `SLIDE_BY` with its default options.
     pub fn sliding(size: WindowPolicy, trigger: WindowPolicy) -> Self {
-        Self { trigger: Some(trigger), partial: false, ..Self::tumbling(size) }
+        Self { trigger: Some(trigger), emits_partial: false, ..Self::tumbling(size) }
     }
 
     /// The name of the SQL table function that has these policies.
@@ -145,10 +145,10 @@ impl WindowPolicies {
             }
             policy.validate(input_schema)?;
         }
-        if self.emit_evicted && self.is_sliding() {
+        if self.emits_evicted && self.is_sliding() {
             return Err(invalid_argument("emit_evicted", "is for TUMBLE_BY only"));
         }
-        if self.emit_evicted && self.limit.is_none() {
+        if self.emits_evicted && self.limit.is_none() {
             let problem = "needs partition_age, partition_count or tuple_count";
             return Err(invalid_argument("emit_evicted", problem));
         }
@@ -171,7 +171,7 @@ impl WindowPolicies {
         if let Some(trigger) = &self.trigger {
             parts.push(format!("every {}", trigger.describe(&format_expr)));
         }
-        if self.partial {
+        if self.emits_partial {
             parts.push("partial".into());
         }
         if let Some(limit) = self.limit {
@@ -182,7 +182,7 @@ impl WindowPolicies {
                 }
             });
         }
-        if self.emit_evicted {
+        if self.emits_evicted {
             parts.push("emit_evicted".into());
         }
         parts.join(", ")

@@ -37,7 +37,7 @@ impl Lowering<'_> {
                 name,
                 inputs: draft.inputs.into_iter().map(renumber).collect(),
                 parallelism: draft.parallelism,
-                updating: draft.updating,
+                is_updating: draft.updating,
                 kind,
                 fingerprint: None,
             });

@@ -118,9 +118,9 @@ impl CheckpointCoordinator {
         let attempt = SinkAttempt {
             id: format!("{}{name_hash:06x}", self.epoch.job),
             number: self.epoch.attempt,
-            resumable: self.has_checkpoints,
-            updating,
-            bounded: self.is_job_bounded,
+            is_resumable: self.has_checkpoints,
+            is_changelog: updating,
+            is_bounded: self.is_job_bounded,
         };
         let signature = sink.identity();
         let restored = match recovery.snapshot(guard.name()) {

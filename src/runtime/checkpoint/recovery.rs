@@ -182,7 +182,7 @@ impl Recovery {
     /// Warns if the checkpoint has staged rejects for another place than this run writes its rejects to.
     fn warn_of_moved_rejects(&self, settings: &Settings, handle: &JobHandle) {
         let sink =
-            settings.rejects.as_ref().and_then(|url| connector::rejects_sink(url, &settings.stores).ok());
+            settings.rejects_url.as_ref().and_then(|url| connector::rejects_sink(url, &settings.stores).ok());
         if let Some(snapshot) = self.snapshot(REJECTS_SNAPSHOT_NAME)
             && sink.is_none_or(|sink| sink.identity() != snapshot.signature)
         {

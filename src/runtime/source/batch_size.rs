@@ -47,7 +47,7 @@ impl BatchSizer {
                 self.rows_per_partition = MAX_ROWS.min(self.rows_per_partition * 2);
             }
         }
-        let rows = settings.max_rows.unwrap_or(self.rows_per_partition * parallelism);
+        let rows = settings.micro_batch_max_rows.unwrap_or(self.rows_per_partition * parallelism);
         PollBudget { rows, bytes: MAX_BYTES * parallelism }
     }
 }

@@ -194,7 +194,7 @@ impl SourceCoordinator {
 
     pub fn status(&self) -> SourceStatus {
         let SourceProgress { input_status, frontier, fraction_read, .. } = self.progress;
-        SourceStatus { step: self.step, input_status, idle: frontier.is_idle, fraction_read }
+        SourceStatus { step: self.step, input_status, is_idle: frontier.is_idle, fraction_read }
     }
 
     /// Leaves the source out of this micro-batch. Its partitions do not become idle while they are not polled.
@@ -234,7 +234,7 @@ impl SourceCoordinator {
         };
         let assigner = self.assigner.as_mut().ok_or_else(|| Error::internal("a reader has no assigner"))?;
         let assignment = assigner.assign(poll.splits, initial_state)?;
-        SplitQueue::new(&self.plan, &self.network, self.step, assignment, settings.rejects.is_some())
+        SplitQueue::new(&self.plan, &self.network, self.step, assignment, settings.rejects_url.is_some())
             .map(Some)
     }
 
@@ -274,7 +274,7 @@ impl SourceCoordinator {
         }
         let Some(assigner) = &mut self.assigner else { return Ok(None) };
         let assignment = self.guard.run(|| assigner.receive(self.owner))?;
-        SplitQueue::new(&self.plan, &self.network, self.step, assignment, settings.rejects.is_some())
+        SplitQueue::new(&self.plan, &self.network, self.step, assignment, settings.rejects_url.is_some())
             .map(Some)
     }
 

@@ -81,7 +81,7 @@ impl<'a> DecodedSplit<'a> {
 
         let assigner = WatermarkAssigner {
             spec,
-            ceiling_ticks: ceiling.ticks(spec.unit),
+            ceiling_ticks: ceiling.to_ticks(spec.unit),
             assigns_to_all_rows: self.scan.needs.contains(StepNeeds::ALL_ROW_WATERMARKS),
         };
         let mut state = exchange_state(&|state| {

@@ -165,7 +165,7 @@ impl WatermarkAssigner<'_> {
 
     /// For each row, the highest candidate before it, starting from `state`.
     fn running_maximum(&self, times: &ChunkEventTimes, state: WatermarkState) -> Vec<i64> {
-        let mut maximum = state.watermark.ticks(self.spec.unit);
+        let mut maximum = state.watermark.to_ticks(self.spec.unit);
         let watermark_before_row = |base: &i64| {
             let before = maximum;
             maximum = maximum.max(self.candidate_ticks(*base));
@@ -182,7 +182,7 @@ impl WatermarkAssigner<'_> {
         max_jump_nanos: i128,
     ) -> Vec<i64> {
         let watermark_before_row = |base: &i64| {
-            let before = state.watermark.ticks(self.spec.unit);
+            let before = state.watermark.to_ticks(self.spec.unit);
             state.advance_with_max_jump(self.candidate(*base), max_jump_nanos);
             before
         };

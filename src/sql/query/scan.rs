@@ -103,7 +103,8 @@ impl SqlPlanner<'_> {
         let name = self.unique_name(&name);
         let spec = self.spec_for_reading(&name, &mut definition)?;
         let TableColumns { expressions, watermark, .. } = self.plan_table_columns(&definition, &spec)?;
-        let mut source = SourceTable::new(name.clone(), connector::source(&spec)?, expressions, watermark)?;
+        let mut source =
+            SourceTable::new(name.clone(), connector::create_source(&spec)?, expressions, watermark)?;
         source.primary_key = spec.primary_key;
         Ok(LogicalPlanBuilder::scan(TableReference::bare(name), Arc::new(source), None)?.build()?)
     }

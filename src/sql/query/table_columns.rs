@@ -78,7 +78,7 @@ impl SqlPlanner<'_> {
     ) -> SqlResult<Option<WatermarkClause>> {
         let options: Options =
             definition.options.iter().filter(|(key, _)| key.starts_with(WATERMARK_OPTION_PREFIX)).collect();
-        options.allow_only(&[MAX_JUMP_OPTION, IGNORE_NULLS_OPTION])?;
+        options.reject_unknown_keys(&[MAX_JUMP_OPTION, IGNORE_NULLS_OPTION])?;
         let Some(clause) = &definition.watermark else {
             if let Some((key, _)) = options.iter().next() {
                 return Err(Error::invalid(format!("'{key}' is for a table with a WATERMARK"))
@@ -101,7 +101,7 @@ impl SqlPlanner<'_> {
             column: time_column,
             watermark: watermark.expr,
             max_jump: options.get_parsed(MAX_JUMP_OPTION, parse_duration)?,
-            ignore_nulls: options.get_parsed(IGNORE_NULLS_OPTION, parse_boolean)?.unwrap_or(false),
+            skips_nulls: options.get_parsed(IGNORE_NULLS_OPTION, parse_boolean)?.unwrap_or(false),
         }))
     }
 

@@ -142,7 +142,7 @@ impl SqlSession {
             table.derived_columns = planner.result_fields(&query)?;
             check_table(planner, name, &table)?;
             let spec = table.to_spec(&name.value, planner.settings)?;
-            let sink = connector::sink(&spec, InsertMode::Into)?;
+            let sink = connector::create_sink(&spec, InsertMode::Into)?;
             let not_null = table.not_null_column_names(&spec);
             Ok(JobOutput { name: spec.name, query, sink, not_null })
         })?;

@@ -10,7 +10,7 @@ use rand::prelude::*;
 use super::KeyedState;
 use crate::state::{SpillDisk, StateSnapshot};
 use crate::test_harness::integer_batch;
-use crate::test_harness::sizes::{KeyCount, SizeCase, cases};
+use crate::test_harness::sizes::{KeyCount, SizeCase, size_cases};
 use crate::time::Millis;
 
 const TTL_MILLIS: i64 = 4;
@@ -100,7 +100,7 @@ impl StateAndModel {
 
 #[test]
 fn keyed_state_matches_a_map_of_lists_at_every_size() {
-    for case in cases() {
+    for case in size_cases() {
         let mut rng = case.rng("store");
         let ttl = if rng.random_ratio(1, 3) { Some(Duration::from_millis(TTL_MILLIS as u64)) } else { None };
         let spills = rng.random::<bool>();

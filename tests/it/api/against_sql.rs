@@ -86,7 +86,9 @@ fn filters_projections_and_unions() {
             .with_column("half", col("n") / lit(2))?
             .select([col("k"), col("half"), (col("n") * lit(3)).alias("n")])
     });
-    assert_same_as_sql("SELECT * FROM t UNION ALL SELECT * FROM u", |t, u| t.union(u.select(["n", "k", "ts"].map(col))?));
+    assert_same_as_sql("SELECT * FROM t UNION ALL SELECT * FROM u", |t, u| {
+        t.union(u.select(["n", "k", "ts"].map(col))?)
+    });
 }
 
 #[test]
@@ -142,7 +144,9 @@ fn top_n_in_a_window() {
            ROW_NUMBER() OVER (PARTITION BY k, window_start, window_end ORDER BY n DESC) AS `rank` FROM {TUMBLE})
          WHERE `rank` <= 2"
     );
-    assert_same_as_sql(&sql, |t, _| by_key(t).window(Window::tumbling(millis(10))).top_n(2, [desc(col("n"))]));
+    assert_same_as_sql(&sql, |t, _| {
+        by_key(t).window(Window::tumbling(millis(10))).top_n(2, [desc(col("n"))])
+    });
 }
 
 #[test]
@@ -182,12 +186,15 @@ fn policy_windows() {
         ),
         ("TUMBLE_BY(TABLE t, size => ROW_COUNT(7))", Window::tumbling_count(7).across_keys()),
     ] {
-        assert_same_as_sql(&format!("SELECT k, SUM(n) AS total FROM {function} GROUP BY k, window_id"), |t, _| {
-            by_key(t)
-                .window(window.clone())
-                .aggregate([sum(col("n")).alias("total")])?
-                .drop_columns(["window_id"])
-        });
+        assert_same_as_sql(
+            &format!("SELECT k, SUM(n) AS total FROM {function} GROUP BY k, window_id"),
+            |t, _| {
+                by_key(t)
+                    .window(window.clone())
+                    .aggregate([sum(col("n")).alias("total")])?
+                    .drop_columns(["window_id"])
+            },
+        );
     }
 }
 
@@ -196,9 +203,10 @@ fn running_aggregates_and_plain_joins() {
     assert_same_as_sql("SELECT k, SUM(n) AS total FROM t GROUP BY k", |t, _| {
         by_key(t).aggregate([sum(col("n")).alias("total")])
     });
-    assert_same_as_sql("SELECT t.*, u.ts AS ts_right, u.n AS n_right FROM t JOIN u ON t.k = u.k AND t.n < u.n", |t, u| {
-        by_key(t).join_where(by_key(u), JoinType::Inner, col("n").lt(col("n_right")))
-    });
+    assert_same_as_sql(
+        "SELECT t.*, u.ts AS ts_right, u.n AS n_right FROM t JOIN u ON t.k = u.k AND t.n < u.n",
+        |t, u| by_key(t).join_where(by_key(u), JoinType::Inner, col("n").lt(col("n_right"))),
+    );
 }
 
 #[test]

@@ -22,7 +22,9 @@ fn errors_in_columns_and_expressions() {
     assert_invalid("two columns called 'n'", |_, table| table.select([col("n"), col("k").alias("n")]));
     assert_invalid("is BIGINT, not BOOLEAN", |_, table| table.filter(col("n")));
     assert_invalid("sum(n) is computed over many rows", |_, table| table.select([sum(col("n"))]));
-    assert_invalid("'n' is neither a key nor in an aggregate", |_, table| table.key_by([col("k")]).aggregate([col("n")]));
+    assert_invalid("'n' is neither a key nor in an aggregate", |_, table| {
+        table.key_by([col("k")]).aggregate([col("n")])
+    });
     assert_invalid("SUM", |_, table| table.aggregate([sum(col("k"))]));
     assert_invalid("did you mean 'upper'?", |job, table| table.select([job.call("uper", [col("k")])?]));
     assert_invalid("needs the same columns", |_, table| table.clone().union(table.drop_columns(["k"])?));
@@ -44,9 +46,13 @@ fn errors_in_windows() {
         ("allowed_lateness on a table", hourly().allowed_lateness(hours(1))),
         ("not a timestamp", hourly().on("n")),
     ] {
-        assert_invalid(expected, |_, table| table.key_by([col("k")]).window(window).aggregate([count_rows()]));
+        assert_invalid(expected, |_, table| {
+            table.key_by([col("k")]).window(window).aggregate([count_rows()])
+        });
     }
-    assert_invalid("no event time", |_, table| table.drop_columns(["ts"])?.window(hourly()).aggregate([count_rows()]));
+    assert_invalid("no event time", |_, table| {
+        table.drop_columns(["ts"])?.window(hourly()).aggregate([count_rows()])
+    });
     assert_invalid("not a timestamp", |_, table| table.event_time("n", millis(0)));
     assert_invalid("where a source is read", |_, table| table.filter(lit(true))?.event_time("ts", millis(0)));
 }
@@ -70,7 +76,9 @@ fn errors_in_the_graph_and_the_settings() {
         job.clone().set("table.local-time-zone", "Asia/Tokyo");
         Ok(table)
     });
-    assert_invalid("unknown option 'csv.headr'", |job, _| job.read(Csv::at("none").option("csv.headr", true)));
+    assert_invalid("unknown option 'csv.headr'", |job, _| {
+        job.read(Csv::at("none").option("csv.headr", true))
+    });
     assert_invalid("missing-folder", |job, _| job.read(Parquet::at("missing-folder")));
     assert_invalid("has the columns (k), not (k, ts, n)", |job, _| {
         job.read_batches([event_batch(&[]), event_batch(&[]).project(&[0]).unwrap()])

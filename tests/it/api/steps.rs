@@ -23,8 +23,7 @@ fn list_windows(window: sakia::WindowedTable) -> Rows {
 }
 
 /// The fifth row arrives behind the watermark.
-const ROWS: &[EventRow] =
-    &[("a", 1, 1), ("b", 2, 2), ("a", 6, 3), ("a", 14, 4), ("a", 3, 5), ("b", 25, 6)];
+const ROWS: &[EventRow] = &[("a", 1, 1), ("b", 2, 2), ("a", 6, 3), ("a", 14, 4), ("a", 3, 5), ("b", 25, 6)];
 
 #[test]
 fn map_windows_gets_each_whole_window_across_a_rescale() {
@@ -40,8 +39,9 @@ fn map_windows_gets_each_whole_window_across_a_rescale() {
     ] {
         let job = Job::new().parallelism(2);
         let input = Input::new(&job, event_schema()).unwrap();
-        let rows =
-            list_windows(input.table().event_time("ts", millis(2)).unwrap().key_by([col("k")]).window(window));
+        let rows = list_windows(
+            input.table().event_time("ts", millis(2)).unwrap().key_by([col("k")]).window(window),
+        );
         let mut harness = Harness::new(&job).unwrap();
         input.push_batch(&event_batch(&ROWS[..3])).unwrap();
         harness.step().unwrap();

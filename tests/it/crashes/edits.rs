@@ -1,7 +1,7 @@
 //! Scripts that are edited between two runs. A step gets the state that it made itself, or the resume is refused.
 
 use super::support::{ONCE, published_totals, write_old_file};
-use crate::command::{Folder};
+use crate::command::TestFolder;
 
 const TABLES: &str = "
     CREATE TABLE t (ts TIMESTAMP(3), k INT, a INT, b INT, twice AS a * 2, WATERMARK FOR ts AS ts)
@@ -20,11 +20,11 @@ fn script(inserts: &[&str]) -> String {
 }
 
 /// Runs `sql` on two rows of each table, and then adds a row to their window and a row that closes it.
-fn folder_with_checkpoint(sql: &str) -> Folder {
-    let folder = Folder::new();
+fn folder_with_checkpoint(sql: &str) -> TestFolder {
+    let folder = TestFolder::new();
     write_old_file(&folder, "t/1.csv", "2024-01-01 00:00:01,1,1,10\n2024-01-01 00:00:02,2,2,20\n");
     write_old_file(&folder, "u/1.csv", "2024-01-01 00:00:01,1,100,0\n2024-01-01 00:00:02,2,200,0\n");
-    folder.run(sql, ONCE).fails(0, &[]);
+    folder.run(sql, ONCE).assert_exit(0, &[]);
     write_old_file(&folder, "t/2.csv", "2024-01-01 00:00:03,1,4,40\n2024-01-01 00:00:30,0,0,0\n");
     write_old_file(&folder, "u/2.csv", "2024-01-01 00:00:03,1,400,0\n2024-01-01 00:00:30,0,0,0\n");
     folder
@@ -34,7 +34,7 @@ fn folder_with_checkpoint(sql: &str) -> Folder {
 #[track_caller]
 fn totals_after_edit(before: &[&str], after: &[&str]) -> [Vec<i64>; 2] {
     let folder = folder_with_checkpoint(&script(before));
-    folder.run(&script(after), ONCE).fails(0, &[]);
+    folder.run(&script(after), ONCE).assert_exit(0, &[]);
     [published_totals(&folder, "x"), published_totals(&folder, "y")]
 }
 
@@ -52,7 +52,7 @@ fn assert_edits_are_refused(query: &str, step: &str, edits: &[(&str, &str)]) {
         println!("{old} => {new}");
         folder
             .run(&sql.replace(old, new), ONCE)
-            .fails(2, &["does not fit", &format!("'{step}' has changed")]);
+            .assert_exit(2, &["does not fit", &format!("'{step}' has changed")]);
     }
 }
 
@@ -186,7 +186,7 @@ fn filters_that_trade_places_are_refused() {
     let insert =
         |table: &str, key: u8| format!("INSERT INTO {table} SELECT SUM(a) FROM t WHERE k = {key} {WINDOW}");
     let folder = folder_with_checkpoint(&script(&[&insert("x", 1), &insert("y", 2)]));
-    folder.run(&script(&[&insert("x", 2), &insert("y", 1)]), ONCE).fails(2, &["traded their filters"]);
+    folder.run(&script(&[&insert("x", 2), &insert("y", 1)]), ONCE).assert_exit(2, &["traded their filters"]);
 }
 
 #[test]
@@ -200,15 +200,15 @@ fn a_changelog_that_is_partly_read_cannot_begin_to_be_normalized() {
         )
     };
     for normalized_before in [false, true] {
-        let folder = Folder::new();
+        let folder = TestFolder::new();
         write_old_file(&folder, "c/1.json", "{\"op\": \"c\", \"after\": {\"id\": 1, \"v\": 5}}\n");
-        folder.run(&script(normalized_before), ONCE).fails(0, &[]);
+        folder.run(&script(normalized_before), ONCE).assert_exit(0, &[]);
         let resume = folder.run(&script(true), ONCE);
         if normalized_before {
-            resume.fails(0, &[]);
+            resume.assert_exit(0, &[]);
         } else {
-            resume.fails(2, &["does not fit", "cdc-events-duplicate"]);
-            folder.run(&script(false), ONCE).fails(0, &[]);
+            resume.assert_exit(2, &["does not fit", "cdc-events-duplicate"]);
+            folder.run(&script(false), ONCE).assert_exit(0, &[]);
         }
     }
 }

@@ -20,7 +20,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
-use crate::command::Folder;
+use crate::command::TestFolder;
 
 const JOB: &str = "
     SET 'execution.checkpointing.interval' = '5ms';
@@ -55,7 +55,7 @@ fn is_late(id: i64) -> bool {
 /// The store that has all of the job's files, as the job and as the test reach it.
 pub struct JobStorage {
     /// The job's working directory.
-    pub folder: Folder,
+    pub folder: TestFolder,
     /// The path or URL by which the job reaches `store`.
     root: String,
     /// The environment variables that a process needs to reach `store`.
@@ -68,7 +68,7 @@ pub struct JobStorage {
 
 impl JobStorage {
     pub fn local() -> Self {
-        let folder = Folder::new();
+        let folder = TestFolder::new();
         Self {
             store: Arc::new(LocalFileSystem::new_with_prefix(folder.path("")).unwrap()),
             folder,
@@ -96,7 +96,7 @@ impl JobStorage {
         }
         let prefix = format!("kills-{:x}", rand::random::<u64>());
         Self {
-            folder: Folder::new(),
+            folder: TestFolder::new(),
             root: format!("s3://sakia-test/{prefix}"),
             environment,
             extra_args: Vec::new(),

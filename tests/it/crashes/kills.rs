@@ -6,7 +6,7 @@ use rand::prelude::*;
 
 use super::kill_job::{JobStorage, LATE_EVERY, OutputFiles, ROWS_PER_FILE, expected_rows, output_rows};
 use super::support::BackgroundJob;
-use crate::command::Ran;
+use crate::command::RunOutput;
 
 const KILLS: i64 = 16;
 
@@ -39,7 +39,7 @@ pub fn assert_exactly_once_across_kills(storage: &JobStorage) {
     for (number, file) in input_files {
         storage.add_input_file(number, file);
     }
-    Ran::from(storage.command(3).arg("--once").output().unwrap()).fails(0, &[]);
+    RunOutput::from(storage.command(3).arg("--once").output().unwrap()).assert_exit(0, &[]);
     let published = storage.published_files();
     assert!(seen.iter().all(|(name, bytes)| published.get(name) == Some(bytes)), "a file was changed");
     let rows = output_rows(&published);

@@ -7,14 +7,14 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::support::{BackgroundJob, ONCE, SUMS, add_readings, has_staged_rows, published_sums, read_tree};
-use crate::command::{Folder};
+use crate::command::TestFolder;
 
 #[test]
 fn processing_time_closes_the_windows_of_an_open_pipe() {
     let sql = "CREATE TABLE lines (line STRING, arrived AS PROCTIME()) WITH ('path' = '-', 'format' = 'raw');
                SELECT COUNT(*) AS n FROM TUMBLE(TABLE lines, DESCRIPTOR(arrived), INTERVAL '0.1' SECOND)
                GROUP BY window_start, window_end";
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let mut command = folder.command(&["run", "-e", sql, "--checkpoint", "state"]);
     command.stdin(Stdio::piped());
     let mut job = BackgroundJob::start(command);
@@ -25,18 +25,19 @@ fn processing_time_closes_the_windows_of_an_open_pipe() {
         assert_eq!(printed.next().unwrap().unwrap(), r#"{"n":1}"#);
     }
     drop(input);
-    job.wait().fails(0, &["lines cannot be read again", "3 rows read, 3 written"]);
+    job.wait().assert_exit(0, &["lines cannot be read again", "3 rows read, 3 written"]);
 }
 
 #[test]
 fn an_idle_folder_holds_windows_open_until_its_idle_timeout() {
     let quiet = "CREATE TABLE quiet WITH ('path' = 'quiet') LIKE readings; CREATE TABLE sums";
-    let sql = SUMS.replace("CREATE TABLE sums", quiet)
+    let sql = SUMS
+        .replace("CREATE TABLE sums", quiet)
         .replace("FROM readings", "FROM (SELECT * FROM readings UNION ALL SELECT * FROM quiet)");
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     folder.write("quiet/_nothing", "");
     add_readings(&folder, "1.csv", &[(1, 1), (11, 2)]);
-    folder.run(&sql, ONCE).fails(0, &["2 rows read, 0 written"]);
+    folder.run(&sql, ONCE).assert_exit(0, &["2 rows read, 0 written"]);
 
     let mut command = folder.command(&["run", "-e", &sql, "--checkpoint", "state"]);
     command.args(["--set", "table.exec.source.idle-timeout=100ms"]);
@@ -48,7 +49,7 @@ fn an_idle_folder_holds_windows_open_until_its_idle_timeout() {
     add_readings(&folder, "2.csv", &[(12, 4)]);
     job.wait_until(|| has_staged_rows(&folder));
     job.signal("INT");
-    job.wait().fails(0, &[]);
+    job.wait().assert_exit(0, &[]);
     assert_eq!(published_sums(&folder), [1]);
 }
 
@@ -57,7 +58,7 @@ fn backpressure_from_a_blocked_sink_stops_the_source() {
     let sql = "SET 'sakia.micro-batch.max-rows' = '1000';
                CREATE TABLE words (word STRING) WITH ('connector' = 'datagen', 'rows-per-second' = '100000000');
                SELECT * FROM words";
-    let folder = Folder::new();
+    let folder = TestFolder::new();
     let mut job = BackgroundJob::start(folder.command(&["run", "-e", sql, "--report", "report.json"]));
     let mut printed = job.stdout_lines();
     assert_eq!(printed.by_ref().take(2000).count(), 2000);

@@ -6,7 +6,7 @@ use std::path::Path;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::support::{ONCE, read_tree, write_old_file};
-use crate::command::{Folder, Ran};
+use crate::command::{RunOutput, TestFolder};
 
 /// The folder in which the checkpoint fixtures were written. Their manifests name the table by its absolute path.
 const ORIGINAL_FOLDER: &str = "/tmp/sakia-kept";
@@ -16,7 +16,7 @@ const THIRD_FILE: &str = "2,3,40,1\n";
 
 /// A copy of a job that the first release began, in a folder of its own.
 struct FixtureJob {
-    folder: Folder,
+    folder: TestFolder,
     script: String,
 }
 
@@ -25,9 +25,10 @@ impl FixtureJob {
         let fixture =
             Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/checkpoints/1/plan-version-1").join(name);
         let read = |file: &str| std::fs::read_to_string(fixture.join(file)).unwrap();
-        let job = Self { folder: Folder::new(), script: read("job.sql") };
-        job.folder
-            .kept_checkpoint(&format!("plan-version-1/{name}"), |_| panic!("only the release can write it"));
+        let job = Self { folder: TestFolder::new(), script: read("job.sql") };
+        job.folder.copy_checkpoint_fixture(&format!("plan-version-1/{name}"), |_| {
+            panic!("only the release can write it")
+        });
         job.add_file("1", &read("input"));
         let folder = job.folder.path("").canonicalize().unwrap();
         job.edit_manifest(ORIGINAL_FOLDER, folder.to_str().unwrap());
@@ -50,22 +51,23 @@ impl FixtureJob {
         self.folder.write(&format!("state/job-1/{name}"), manifest);
     }
 
-    fn run(&self) -> Ran {
+    fn run(&self) -> RunOutput {
         self.folder.run(&self.script, ONCE)
     }
 }
 
 /// The column `total` of the last row that a successful run printed.
 #[track_caller]
-fn last_total(output: &Ran) -> i64 {
-    output.fails(0, &[]);
+fn last_total(output: &RunOutput) -> i64 {
+    output.assert_exit(0, &[]);
     let row: serde_json::Value = serde_json::from_str(output.stdout.lines().last().unwrap()).unwrap();
     row["total"].as_i64().unwrap()
 }
 
 #[test]
 fn filters_arguments_and_join_keys_stay_where_the_release_put_them() {
-    for (name, second_total, third_total) in [("join-filter", 70, 230), ("shared-argument", 16, 46), ("join-keys", 47, 87)]
+    for (name, second_total, third_total) in
+        [("join-filter", 70, 230), ("shared-argument", 16, 46), ("join-keys", 47, 87)]
     {
         let job = FixtureJob::new(name);
         job.add_file("2", SECOND_FILE);
@@ -83,7 +85,7 @@ fn a_changelog_that_the_release_began_is_not_normalized() {
     job.add_file("2", update);
     let output = job.run();
     assert_eq!(last_total(&output), 13);
-    output.fails(0, &["has no effect on this job until it starts afresh"]);
+    output.assert_exit(0, &["has no effect on this job until it starts afresh"]);
 
     // The release did not ask for a key.
     job.script = job.script.replace(", PRIMARY KEY (id) NOT ENFORCED", "");
@@ -110,10 +112,10 @@ fn a_job_in_rust_keeps_its_plan_version() {
 #[test]
 #[cfg(feature = "cluster")]
 fn workers_plan_with_the_version_of_the_checkpoint() {
-    let workers = crate::workers::Workers::start(2);
+    let workers = crate::workers::WorkerProcesses::start(2);
     let job = FixtureJob::new("join-filter");
     job.add_file("2", SECOND_FILE);
-    let output = job.folder.run(&job.script, &[ONCE, &[&workers.option()]].concat());
+    let output = job.folder.run(&job.script, &[ONCE, &[&workers.workers_argument()]].concat());
     assert_eq!(last_total(&output), 70);
 }
 
@@ -127,7 +129,7 @@ fn a_job_that_starts_afresh_has_the_latest_version_and_a_newer_one_is_refused() 
     assert_eq!(last_total(&job.run()), 16);
 
     job.edit_manifest("\"plan_version\":2", "\"plan_version\":3");
-    job.run().fails(1, &["plan version 3", "a newer sakia"]);
+    job.run().assert_exit(1, &["plan version 3", "a newer sakia"]);
 }
 
 #[test]
@@ -139,10 +141,10 @@ fn a_file_url_that_the_release_took_for_a_relative_folder_is_refused() {
     std::fs::rename(job.folder.path("state"), &relative).unwrap();
     job.add_file("2", SECOND_FILE);
     let run = || job.folder.run(&job.script, &["--checkpoint", &url, "--once"]);
-    run().fails(2, &[&format!("move ./{url} to")]);
+    run().assert_exit(2, &[&format!("move ./{url} to")]);
 
     std::fs::rename(&relative, job.folder.path("moved")).unwrap();
     let output = run();
     assert_eq!(last_total(&output), 16);
-    output.fails(0, &[" 1 row read"]);
+    output.assert_exit(0, &[" 1 row read"]);
 }

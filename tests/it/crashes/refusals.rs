@@ -1,22 +1,22 @@
 //! Checkpoints that a run must refuse and leave untouched, and the changes to a script that it accepts.
 
 use super::support::{ONCE, SUMS, add_readings, published_sums, read_tree};
-use crate::command::{Folder};
+use crate::command::TestFolder;
 
 /// A folder with a checkpoint that has an open window, and with a new file that closes the window.
-fn folder_with_checkpoint() -> Folder {
-    let folder = Folder::new();
+fn folder_with_checkpoint() -> TestFolder {
+    let folder = TestFolder::new();
     add_readings(&folder, "1.csv", &[(1, 1), (11, 2)]);
-    folder.run(SUMS, ONCE).fails(0, &[]);
+    folder.run(SUMS, ONCE).assert_exit(0, &[]);
     add_readings(&folder, "2.csv", &[(12, 4), (21, 0)]);
     folder
 }
 
 /// Asserts that the run fails with this exit status and these words, and changes no file.
 #[track_caller]
-fn assert_refused(folder: &Folder, sql: &str, status: i32, words: &[&str]) {
+fn assert_refused(folder: &TestFolder, sql: &str, status: i32, words: &[&str]) {
     let before = read_tree(&folder.path(""));
-    folder.run(sql, ONCE).fails(status, words);
+    folder.run(sql, ONCE).assert_exit(status, words);
     assert_eq!(read_tree(&folder.path("")), before);
 }
 
@@ -50,7 +50,7 @@ fn a_damaged_or_newer_checkpoint_is_refused_and_left_as_it_is() {
         assert_refused(&folder, SUMS, 1, &[kind, cause]);
         std::fs::write(path, bytes).unwrap();
     }
-    folder.run(SUMS, ONCE).fails(0, &[]);
+    folder.run(SUMS, ONCE).assert_exit(0, &[]);
     assert_eq!(published_sums(&folder), [1, 6]);
 }
 
@@ -79,8 +79,8 @@ fn filters_and_results_may_change_and_new_steps_are_named() {
          EXECUTE STATEMENT SET BEGIN {insert} INSERT INTO shown SELECT v FROM readings; END"
     );
     let output = folder.run(&sql, &[ONCE, &["--rejects", "rejects"]].concat());
-    output.fails(0, &["'sink shown', which starts afresh"]);
-    assert_eq!(output.lines(), ["+I[0]", "+I[4]"]);
+    output.assert_exit(0, &["'sink shown', which starts afresh"]);
+    assert_eq!(output.sorted_lines(), ["+I[0]", "+I[4]"]);
     assert_eq!(published_sums(&folder), [1, 20]);
-    folder.run(&sql, ONCE).fails(0, &["the last run kept its rejects"]);
+    folder.run(&sql, ONCE).assert_exit(0, &["the last run kept its rejects"]);
 }

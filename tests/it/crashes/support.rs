@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::command::{Folder, Ran};
+use crate::command::{RunOutput, TestFolder};
 
 /// A job that sums the readings in the watched folder `in` for each ten seconds, into JSON files in `out`.
 pub const SUMS: &str = "
@@ -50,10 +50,10 @@ impl BackgroundJob {
     }
 
     /// Waits for the process to end.
-    pub fn wait(&mut self) -> Ran {
+    pub fn wait(&mut self) -> RunOutput {
         let stdout = read_rest(self.process.stdout.as_mut());
         let stderr = read_rest(self.process.stderr.as_mut());
-        Ran { status: self.process.wait().unwrap().code(), stdout, stderr }
+        RunOutput { status: self.process.wait().unwrap().code(), stdout, stderr }
     }
 }
 
@@ -73,14 +73,14 @@ impl Drop for BackgroundJob {
 }
 
 /// Writes a file that is old enough for a watched folder to take it at once.
-pub fn write_old_file(folder: &Folder, name: &str, contents: &str) {
+pub fn write_old_file(folder: &TestFolder, name: &str, contents: &str) {
     folder.write(name, contents);
     let file = std::fs::File::open(folder.path(name)).unwrap();
     file.set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
 }
 
 /// Adds an input file for [`SUMS`] atomically. Each reading is its second and its value.
-pub fn add_readings(folder: &Folder, name: &str, readings: &[(u32, i32)]) {
+pub fn add_readings(folder: &TestFolder, name: &str, readings: &[(u32, i32)]) {
     let line = |(second, value): &(u32, i32)| format!("2024-01-01 00:00:{second:02},{value}\n");
     write_old_file(folder, "in/.next", &readings.iter().map(line).collect::<String>());
     std::fs::rename(folder.path("in/.next"), folder.path("in").join(name)).unwrap();
@@ -97,7 +97,7 @@ pub fn read_tree(root: &Path) -> BTreeMap<String, Vec<u8>> {
 }
 
 /// The column `total` of the JSON files that have been published in the folder `output`, sorted.
-pub fn published_totals(folder: &Folder, output: &str) -> Vec<i64> {
+pub fn published_totals(folder: &TestFolder, output: &str) -> Vec<i64> {
     let mut totals = Vec::new();
     for (_, bytes) in read_tree(&folder.path(output)).iter().filter(|(name, _)| name.starts_with("part-")) {
         let rows = serde_json::Deserializer::from_slice(bytes).into_iter::<serde_json::Value>();
@@ -108,14 +108,14 @@ pub fn published_totals(folder: &Folder, output: &str) -> Vec<i64> {
 }
 
 /// The published results of [`SUMS`], sorted.
-pub fn published_sums(folder: &Folder) -> Vec<i64> {
+pub fn published_sums(folder: &TestFolder) -> Vec<i64> {
     published_totals(folder, "out")
 }
 
-pub fn has_staging_folder(folder: &Folder) -> bool {
+pub fn has_staging_folder(folder: &TestFolder) -> bool {
     read_tree(&folder.path("out")).keys().any(|name| name.starts_with('_'))
 }
 
-pub fn has_staged_rows(folder: &Folder) -> bool {
+pub fn has_staged_rows(folder: &TestFolder) -> bool {
     read_tree(&folder.path("out")).keys().any(|name| name.ends_with(".staged"))
 }

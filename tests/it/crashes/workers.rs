@@ -5,15 +5,15 @@ use std::process::Command;
 use super::kill_job::{JobStorage, LATE_EVERY, ROWS_PER_FILE, expected_rows, output_rows};
 use super::kills::assert_exactly_once_across_kills;
 use super::support::BackgroundJob;
-use crate::command::Ran;
-use crate::workers::Workers;
+use crate::command::RunOutput;
+use crate::workers::WorkerProcesses;
 
 const INPUT_FILES: usize = 6;
 
 /// A job on workers whose input comes file by file, so that a test can kill a process while the job has more to do.
 struct ClusterJob {
     storage: JobStorage,
-    workers: Workers,
+    workers: WorkerProcesses,
     /// The ids of all events.
     ids: Vec<i64>,
     files_added: usize,
@@ -23,13 +23,13 @@ impl ClusterJob {
     fn new() -> Self {
         let row_count = INPUT_FILES as i64 * ROWS_PER_FILE;
         let ids = (0..row_count - 1).chain([LATE_EVERY * row_count]).collect();
-        Self { storage: JobStorage::local(), workers: Workers::start(3), ids, files_added: 0 }
+        Self { storage: JobStorage::local(), workers: WorkerProcesses::start(3), ids, files_added: 0 }
     }
 
     /// The command of a driver that runs the job on the workers.
     fn driver_command(&self) -> Command {
         let mut command = self.storage.command(5);
-        command.args([&self.workers.option(), "--set=sakia.worker-timeout=3s", "--report=report"]);
+        command.args([&self.workers.workers_argument(), "--set=sakia.worker-timeout=3s", "--report=report"]);
         command
     }
 
@@ -61,7 +61,7 @@ impl ClusterJob {
     }
 
     /// Adds the remaining files, stops the job once it has published all results, and checks them.
-    fn finish(&mut self, mut driver: BackgroundJob) -> Ran {
+    fn finish(&mut self, mut driver: BackgroundJob) -> RunOutput {
         self.add_input_files(INPUT_FILES - self.files_added);
         let result_rows = expected_rows(&self.ids).len() - self.expected_late_rows();
         driver.wait_until(|| {
@@ -69,7 +69,7 @@ impl ClusterJob {
         });
         driver.signal("TERM");
         let output = driver.wait();
-        output.fails(0, &[]);
+        output.assert_exit(0, &[]);
         self.assert_same_rows_as_one_machine();
         output
     }
@@ -79,7 +79,7 @@ impl ClusterJob {
         for (number, ids) in self.input_files() {
             one_machine.add_input_file(number, ids);
         }
-        Ran::from(one_machine.command(2).arg("--once").output().unwrap()).fails(0, &[]);
+        RunOutput::from(one_machine.command(2).arg("--once").output().unwrap()).assert_exit(0, &[]);
         let rows = output_rows(&one_machine.published_files());
         assert_eq!(rows, expected_rows(&self.ids));
         assert_eq!(self.published_rows(), rows);
@@ -93,7 +93,7 @@ fn a_job_carries_on_when_a_worker_is_killed() {
     job.make_progress(&mut driver);
     // The last worker has the source's reader.
     job.workers.signal(2, "KILL");
-    job.finish(driver).fails(0, &[&format!("the worker {} is lost", job.workers.urls[2])]);
+    job.finish(driver).assert_exit(0, &[&format!("the worker {} is lost", job.workers.urls[2])]);
 
     let report = std::fs::read(job.storage.folder.path("report")).unwrap();
     let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
@@ -110,9 +110,9 @@ fn a_frozen_worker_is_given_up_and_commits_nothing_when_it_wakes() {
     job.workers.signal(0, "STOP");
     job.make_progress(&mut driver);
     job.workers.signal(0, "CONT");
-    job.finish(driver).fails(0, &[&format!("the worker {} is lost", job.workers.urls[0])]);
+    job.finish(driver).assert_exit(0, &[&format!("the worker {} is lost", job.workers.urls[0])]);
 
-    let rerun = Ran::from(job.driver_command().arg("--once").output().unwrap());
+    let rerun = RunOutput::from(job.driver_command().arg("--once").output().unwrap());
     assert!(rerun.status == Some(0) && !rerun.stderr.contains("without the worker"), "{}", rerun.stderr);
     job.assert_same_rows_as_one_machine();
 }
@@ -133,9 +133,9 @@ fn a_killed_driver_resumes_on_one_machine_or_on_three() {
 #[ignore = "needs the S3 server that .ci/s3-server starts"]
 fn kills_of_the_driver_lose_and_repeat_nothing_on_s3() {
     let mut storage = JobStorage::on_s3();
-    let workers = Workers::start_with(3, |command| {
+    let workers = WorkerProcesses::start_with(3, |command| {
         command.envs(storage.environment.clone());
     });
-    storage.extra_args.push(workers.option());
+    storage.extra_args.push(workers.workers_argument());
     assert_exactly_once_across_kills(&storage);
 }

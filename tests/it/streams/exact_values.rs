@@ -143,7 +143,11 @@ fn random_reading(rng: &mut StdRng) -> Reading {
 }
 
 fn random_untagged(rng: &mut StdRng) -> Untagged {
-    if rng.random() { Untagged::Address(random_address(rng)) } else { Untagged::Numbers(random_collection(rng, random_nested_option)) }
+    if rng.random() {
+        Untagged::Address(random_address(rng))
+    } else {
+        Untagged::Numbers(random_collection(rng, random_nested_option))
+    }
 }
 
 fn random_textual(rng: &mut StdRng) -> JsonOnly {
@@ -151,7 +155,9 @@ fn random_textual(rng: &mut StdRng) -> JsonOnly {
         address: random_address(rng),
         wide: (rng.random::<i128>() >> rng.random_range(0..128_u32), rng.random()),
         reading: random_option(rng, random_reading),
-        by_pair: random_collection(rng, |rng| ((rng.random::<u8>(), rng.random::<bool>()), random_untagged(rng))),
+        by_pair: random_collection(rng, |rng| {
+            ((rng.random::<u8>(), rng.random::<bool>()), random_untagged(rng))
+        }),
         next: if rng.random_bool(0.2) { Some(Box::new(random_textual(rng))) } else { None },
     }
 }
@@ -182,8 +188,10 @@ fn through_state<T: Element>(values: Stream<(u32, T)>) -> Stream<(u32, T)> {
     let by_serial = |values: Stream<(u32, T)>| values.key_by(|(serial, _)| serial % 3);
     let timed = values.event_time(|(serial, _)| i64::from(*serial), millis(0));
     let sessions = timed.key_by(|(serial, _)| serial / 7).window(Window::session(millis(2))).elements();
-    let tumbling = by_serial(sessions.flat_map(|window| window.value)).window(Window::tumbling(millis(10))).elements();
-    let counted = by_serial(tumbling.flat_map(|window| window.value)).window(Window::tumbling_count(4)).elements();
+    let tumbling =
+        by_serial(sessions.flat_map(|window| window.value)).window(Window::tumbling(millis(10))).elements();
+    let counted =
+        by_serial(tumbling.flat_map(|window| window.value)).window(Window::tumbling_count(4)).elements();
     counted.flat_map(|window| window.value).shuffle().transform(
         || HoldUntilEnd(std::marker::PhantomData),
         |_, value, context| {
@@ -221,8 +229,9 @@ fn a_map_whose_keys_have_unit_variants_passes_unchanged() {
         Other,
         Code(u32),
     }
-    let entry =
-        |rng: &mut StdRng| (random_option(rng, |rng| rng.random()).map_or(Kind::Other, Kind::Code), random_double(rng));
+    let entry = |rng: &mut StdRng| {
+        (random_option(rng, |rng| rng.random()).map_or(Kind::Other, Kind::Code), random_double(rng))
+    };
     assert_round_trips(|rng| random_collection::<_, BTreeMap<Kind, Double>>(rng, entry));
 }
 
@@ -259,8 +268,9 @@ fn a_chained_join_emits_its_fields_unchanged() {
         textual: JsonOnly,
     }
     let rng = &mut StdRng::seed_from_u64(env_number("SAKIA_TEST_SEED", 1));
-    let rows: Vec<Row> =
-        (0..200).map(|id| Row { id, double: random_option(rng, random_double), textual: random_textual(rng) }).collect();
+    let rows: Vec<Row> = (0..200)
+        .map(|id| Row { id, double: random_option(rng, random_double), textual: random_textual(rng) })
+        .collect();
     let job = Job::new();
     let joined = job
         .chained_join("rows", ["id"])
@@ -274,7 +284,10 @@ fn a_chained_join_emits_its_fields_unchanged() {
 /// The first release stored `Option<Option<u8>>` just as it stored `Option<u8>`.
 #[test]
 fn state_from_before_options_could_nest_is_read() {
-    fn collect_through_state<T: Element>(job: &Job, source: ReplaySource<(u32, T)>) -> sakia::Collected<(u32, T)> {
+    fn collect_through_state<T: Element>(
+        job: &Job,
+        source: ReplaySource<(u32, T)>,
+    ) -> sakia::Collected<(u32, T)> {
         through_state(job.source(source)).collect()
     }
     let folder = tempfile::tempdir().unwrap();

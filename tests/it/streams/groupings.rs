@@ -27,7 +27,10 @@ fn closures_after_a_grouping_run_in_the_partitions_of_the_next_step() {
         let expected = partitions_after(group);
         assert_eq!(expected.iter().map(|(_, partition)| *partition).collect::<BTreeSet<_>>().len(), 4);
         assert_eq!(partitions_after(|numbers| group(numbers).map(|element| element)), expected);
-        assert_eq!(partitions_after(|numbers| group(numbers).map(|element| element).filter(|_| true).parallelism(4)), expected);
+        assert_eq!(
+            partitions_after(|numbers| group(numbers).map(|element| element).filter(|_| true).parallelism(4)),
+            expected
+        );
     }
 }
 
@@ -42,7 +45,8 @@ fn a_key_stays_in_one_partition_after_a_narrower_step() {
     ];
     for step in steps {
         let placements = partitions_after(|numbers| step(numbers.partition_by(|number| number % 5)));
-        let keys: BTreeSet<_> = placements.iter().map(|(number, partition)| (number % 5, *partition)).collect();
+        let keys: BTreeSet<_> =
+            placements.iter().map(|(number, partition)| (number % 5, *partition)).collect();
         assert_eq!(keys.len(), 5, "{keys:?}");
     }
 }
@@ -70,7 +74,9 @@ fn with_partition_count(numbers: Stream<usize>) -> Stream<(usize, usize)> {
 
 #[test]
 fn broadcast_state_reaches_new_partitions_through_closures() {
-    let counts = run_with_resume(&[0, 1, 2], 2, |numbers| with_partition_count(numbers.broadcast().map(|element| element)));
+    let counts = run_with_resume(&[0, 1, 2], 2, |numbers| {
+        with_partition_count(numbers.broadcast().map(|element| element))
+    });
     assert_eq!(sorted(counts), [(0, 1), (0, 1), (1, 2), (1, 2), (2, 3), (2, 3), (2, 3)]);
 }
 
@@ -94,8 +100,10 @@ fn a_job_of_plan_version_1_keeps_its_elements_in_their_partitions() {
     let numbers = [0, 1, 2, 3];
     let run_until = |released| {
         let job = Job::new().streaming().parallelism(4).checkpoint(folder.path()).once();
-        let routed =
-            job.source(ReplaySource::new(&numbers, released)).direct(|number| *number as u32).map(|element| element);
+        let routed = job
+            .source(ReplaySource::new(&numbers, released))
+            .direct(|number| *number as u32)
+            .map(|element| element);
         sorted(run_and_collect(&job, with_partition_count(routed).parallelism(2)))
     };
     assert!(run_until(0).is_empty());

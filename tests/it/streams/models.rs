@@ -10,13 +10,13 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use sakia::testing::Harness;
 use sakia::{
-    Aggregate, Context, Element, Fallible, Job, KeyedStream, Operator, Sink, SourceWindow, Stream, Timer, Window,
-    millis,
+    Aggregate, Context, Element, Fallible, Job, KeyedStream, Operator, Sink, SourceWindow, Stream, Timer,
+    Window, millis,
 };
 
 use super::replay_source::ReplaySource;
 use super::sorted;
-use crate::command::Folder;
+use crate::command::TestFolder;
 
 /// A key, an event time and a serial number. The stored checkpoints were written with tuples as elements and results, so
 /// these stay tuples.
@@ -105,8 +105,8 @@ fn check_stored_checkpoint<T: Element + Ord + Debug>(
         let source = ReplaySource::new(&events, released);
         write_transactionally(build(&|| job.source(source.clone())))
     };
-    let folder = Folder::new();
-    folder.kept_checkpoint(&format!("typed/{name}"), |checkpoint_dir| {
+    let folder = TestFolder::new();
+    folder.copy_checkpoint_fixture(&format!("typed/{name}"), |checkpoint_dir| {
         let job = Job::new().parallelism(2).checkpoint(checkpoint_dir).once();
         define(&job, EVENTS_BEFORE_CHECKPOINT);
         job.run().unwrap();
@@ -129,7 +129,8 @@ fn check_with_crashes<T: Element + Ord + Debug>(
     let mut rng = StdRng::seed_from_u64(seed as u64);
     let make_event = |serial| (rng.random_range(0..5), i64::from(serial) - rng.random_range(0..25), serial);
     let events: Vec<Event> = (0..120).map(make_event).collect();
-    let mut job = Job::new().parallelism(rng.random_range(1..4)).set("sakia.micro-batch.max-rows", micro_batch_rows);
+    let mut job =
+        Job::new().parallelism(rng.random_range(1..4)).set("sakia.micro-batch.max-rows", micro_batch_rows);
     if seed == 1 {
         job = job.memory_limit(1);
     }
@@ -286,7 +287,8 @@ fn fixed_windows_fire_on_time_and_again_for_late_elements() {
         let window = if size == SLIDE {
             Window::tumbling(millis(size as u64))
         } else {
-            Window::hopping(millis(size as u64), millis(SLIDE as u64)).allowed_lateness(millis(lateness as u64))
+            Window::hopping(millis(size as u64), millis(SLIDE as u64))
+                .allowed_lateness(millis(lateness as u64))
         };
         let windowed = |source: SourceFactory| serials_in_event_time(source()).window(window.clone());
         let firings = |source: SourceFactory| {
@@ -295,7 +297,11 @@ fn fixed_windows_fire_on_time_and_again_for_late_elements() {
         };
         let model = |events: &[Event]| FixedWindowModel::run(events, size, lateness);
         check_against_model(&format!("panes-{size}"), firings, |events| model(events).firings);
-        check_against_model(&format!("late-{size}"), |source| windowed(source).late(), |events| model(events).late);
+        check_against_model(
+            &format!("late-{size}"),
+            |source| windowed(source).late(),
+            |events| model(events).late,
+        );
     }
 }
 
@@ -309,7 +315,9 @@ fn counts_made_before_the_exchange_fill_overlapping_windows() {
     };
     check_against_model("hopping-count", build, |events| {
         let firings = FixedWindowModel::run(events, SIZE, 0).firings.into_iter();
-        firings.map(|(key, end, _, _, serials)| (key, end, serials.len() as u64, serials.len() as u64)).collect()
+        firings
+            .map(|(key, end, _, _, serials)| (key, end, serials.len() as u64, serials.len() as u64))
+            .collect()
     });
 }
 
@@ -323,7 +331,11 @@ fn count_windows_hold_each_keys_next_elements() {
         windows
     };
     let windowed = |source: SourceFactory| serials_by_key(source()).window(Window::tumbling_count(4));
-    check_against_model("count-window", |source| windowed(source).elements().map(|list| (list.key, list.value)), model);
+    check_against_model(
+        "count-window",
+        |source| windowed(source).elements().map(|list| (list.key, list.value)),
+        model,
+    );
     check_against_model(
         "count-window-count",
         |source| windowed(source).count().map(|count| (count.key, count.value)),

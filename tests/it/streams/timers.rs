@@ -41,9 +41,10 @@ fn restart_timer(time: i64, context: &mut Context<SilenceDetector>) -> Fallible 
 }
 
 fn detect_silences(with_event_time: Stream<Event>) -> Stream<Event> {
-    with_event_time
-        .key_by(|(key, _)| *key)
-        .transform(|| SilenceDetector, |_, _, context| restart_timer(context.time().ok_or("no time")?, context))
+    with_event_time.key_by(|(key, _)| *key).transform(
+        || SilenceDetector,
+        |_, _, context| restart_timer(context.time().ok_or("no time")?, context),
+    )
 }
 
 fn with_event_time(events: Stream<Event>) -> Stream<Event> {
@@ -140,9 +141,11 @@ fn timers_fire_between_the_results_of_windows() {
     let mut rng = StdRng::seed_from_u64(1);
     let events: Vec<Event> = (0..100).map(|time| (rng.random_range(0..8), time)).collect();
     let results: BTreeSet<(i64, u8)> = events.iter().map(|(key, time)| (time / 2 * 2 + 1, *key)).collect();
-    let expected = model(results.into_iter().map(|(time, key)| ((key, time), time - 1)), 99 - WATERMARK_DELAY);
+    let expected =
+        model(results.into_iter().map(|(time, key)| ((key, time), time - 1)), 99 - WATERMARK_DELAY);
     let build = |events| {
-        let counts = with_event_time(events).key_by(|(key, _)| *key).window(Window::tumbling(millis(2))).count();
+        let counts =
+            with_event_time(events).key_by(|(key, _)| *key).window(Window::tumbling(millis(2))).count();
         detect_silences(counts.map(|count| (count.key, 0)))
     };
     assert_fires(&events, build, &expected);
@@ -168,7 +171,11 @@ fn a_late_firing_follows_the_windows_that_its_watermark_closed() {
         let job = Job::new().streaming().set("sakia.micro-batch.max-rows", rows);
         let window = Window::tumbling(millis(10)).allowed_lateness(millis(100));
         let times = job.iter([5_i64, 15, 25, 30, 16]).event_time(|time| *time, millis(0));
-        let firings = times.key_by(|_| 0).window(window).elements().map(|firing| (firing.end.unwrap(), firing.late));
-        assert_eq!(run_and_collect(&job, firings), [(10, false), (20, false), (30, false), (20, true), (40, false)]);
+        let firings =
+            times.key_by(|_| 0).window(window).elements().map(|firing| (firing.end.unwrap(), firing.late));
+        assert_eq!(
+            run_and_collect(&job, firings),
+            [(10, false), (20, false), (30, false), (20, true), (40, false)]
+        );
     }
 }

@@ -76,7 +76,7 @@ impl FileCommitter {
     ) -> Result<()> {
         let mut files = self.assembler().finish_due_files(&mut state.in_progress, new_pieces, barrier)?;
         state.has_written |= !files.is_empty();
-        if barrier.is_end_of_input() && self.attempt.bounded && !state.has_written {
+        if barrier.is_end_of_input() && self.attempt.is_bounded && !state.has_written {
             if self.needs_empty_file()? {
                 files.push(self.assembler().empty_file()?);
             }
@@ -98,7 +98,7 @@ impl FileCommitter {
     /// A file is read back if it has waited since an earlier checkpoint. So is a local file of a job with checkpoints,
     /// because there the commit runs beside the micro-batches. Of any other file, only the size is checked.
     fn verify(&self, files: &mut [PendingFile]) -> Result<()> {
-        let is_reading_cheap = self.attempt.resumable && self.folder.root.local_path.is_some();
+        let is_reading_cheap = self.attempt.is_resumable && self.folder.root.local_path.is_some();
         let sizes = map_on_io_threads(files, |file| {
             if is_reading_cheap || self.protected.contains(&file.staged_name) {
                 file.verify_contents(&self.staging)
@@ -169,7 +169,7 @@ impl SinkCommitter for FileCommitter {
 
     /// Ignores its own errors: the job's error is the one to report, and a later attempt removes what is left.
     fn abort(&mut self) {
-        if !self.attempt.resumable {
+        if !self.attempt.is_resumable {
             // No later attempt can finish a commit that stopped halfway, so that commit is undone.
             let _ = self.folder.root.remove_files(self.state.to_publish.iter().map(|file| &file.path));
             self.protected.clear();
@@ -177,7 +177,7 @@ impl SinkCommitter for FileCommitter {
         let _ = self.staging.remove_own_attempt(&self.protected);
         self.staging.remove_if_empty();
         if self.created_root
-            && !self.attempt.resumable
+            && !self.attempt.is_resumable
             && let Some(root) = &self.folder.root.local_path
         {
             let _ = std::fs::remove_dir(root);

@@ -38,7 +38,7 @@ pub fn create_sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn SinkCo
         Some(compression) => compression,
         None => compression_of_path(path),
     };
-    if let Some(column) = table.metadata.iter().find(|column| !column.read_only) {
+    if let Some(column) = table.metadata.iter().find(|column| !column.is_virtual) {
         let name = column.field.name();
         return Err(Error::invalid(format!("the metadata column {name} cannot be written to files"))
             .help("declare it VIRTUAL")

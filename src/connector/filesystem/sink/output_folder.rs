@@ -31,7 +31,7 @@ pub struct OutputFolder {
 impl OutputFolder {
     /// The hidden folder below the root in which `attempt` keeps its files until they are published.
     pub fn staging(&self, attempt: &SinkAttempt) -> Result<StagingFolder> {
-        StagingFolder::new(&self.root, &attempt.id, attempt.number, attempt.resumable)
+        StagingFolder::new(&self.root, &attempt.id, attempt.number, attempt.is_resumable)
     }
 
     pub fn partitioning(&self) -> &Partitioning {

@@ -73,7 +73,7 @@ impl FileReader {
     fn new(table: &FileTable, request: &ScanRequest, ledger: FileLedger) -> Self {
         let is_pipe = table.is_stdin() && !stdin_is_file();
         let is_unbounded = is_pipe || table.monitor_interval.is_some();
-        let may_reorder = request.mode == RuntimeMode::Batch && request.any_order;
+        let may_reorder = request.mode == RuntimeMode::Batch && request.allows_reordering;
         let order = if may_reorder { RowGroupOrder::EventTime } else { RowGroupOrder::Listing };
         Self {
             ledger,

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use rand::prelude::*;
 use serde_json::json;
 
-use crate::test_harness::{JsonRow, integer_batch, sorted};
+use crate::test_harness::{JsonRow, integer_batch, sorted_rows};
 
 /// The delay of the test tables' watermarks, in milliseconds.
 pub const DELAY: i64 = 6;
@@ -121,6 +121,6 @@ impl JoinQuery {
             let unmatched = right.iter().filter(|r| !left.iter().any(|l| on(l, r)));
             output.extend(unmatched.map(|r| output_row(&[None, Some(r)])));
         }
-        sorted(output)
+        sorted_rows(output)
     }
 }

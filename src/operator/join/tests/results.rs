@@ -8,7 +8,7 @@ use super::model::{
     to_batch,
 };
 use crate::chunk::RowKind;
-use crate::test_harness::{QueryHarness, sorted};
+use crate::test_harness::{QueryHarness, sorted_rows};
 
 /// A join condition, in SQL and as a function of a left and a right row.
 #[derive(Clone, Copy)]
@@ -222,7 +222,7 @@ fn a_temporal_join_uses_the_version_that_is_valid_at_the_rows_time() {
         };
         let joined_rows = if is_streaming { on_time_rows(&stream) } else { stream };
         let expected = joined_rows.iter().map(join_row).collect();
-        assert_eq!(harness.run(sql, seed).rows(), sorted(expected), "seed {seed}");
+        assert_eq!(harness.run(sql, seed).rows(), sorted_rows(expected), "seed {seed}");
     }
 }
 
@@ -258,7 +258,7 @@ fn not_in_is_unknown_where_a_null_might_match() {
         let expected = left.iter().filter(|l| holds(l, &right)).map(|l| output_row(&[Some(l)])).collect();
         let answer =
             with_two_tables(seed, &left, &right).run(&format!("SELECT * FROM l WHERE {condition}"), seed);
-        assert_eq!(answer.rows(), sorted(expected), "seed {seed}");
+        assert_eq!(answer.rows(), sorted_rows(expected), "seed {seed}");
     }
 }
 
@@ -284,7 +284,7 @@ fn set_operations_with_all_count_copies() {
         let sql = format!("SELECT v FROM l {operation} ALL SELECT v FROM r");
         assert_eq!(
             with_two_tables(seed, &left, &right).run(&sql, seed).rows(),
-            sorted(expected),
+            sorted_rows(expected),
             "seed {seed}"
         );
     }

@@ -11,7 +11,7 @@ use rand::prelude::*;
 use serde_json::json;
 
 use super::random_changelog::{AbcRow, COLUMNS, RandomChangelog};
-use crate::test_harness::{QueryHarness, integer_batch, sorted};
+use crate::test_harness::{QueryHarness, integer_batch, sorted_rows};
 
 fn one_of<'a>(rng: &mut StdRng, choices: &[&'a str]) -> &'a str {
     choices.choose(rng).unwrap()
@@ -187,7 +187,7 @@ fn a_materialized_changelog_is_the_batch_answer() {
         let query = random_query(&mut rng, depth, &scans, &context);
         let expected = query.rows.iter().map(|row| row.iter().map(|value| json!(value)).collect());
         let answer = harness.run(&query.sql, seed);
-        assert_eq!(answer.rows(), sorted(expected.collect()), "seed {seed}: {}", query.sql);
+        assert_eq!(answer.rows(), sorted_rows(expected.collect()), "seed {seed}: {}", query.sql);
         spilled_bytes += answer.spilled_bytes;
     }
     assert!(spilled_bytes > 0);

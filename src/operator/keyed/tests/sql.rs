@@ -10,7 +10,7 @@ use super::random_changelog::RandomChangelog;
 use crate::chunk::RowKind::{Delete, Insert};
 use crate::operator::aggregate::distinct::MAX_DISTINCT_CALLS;
 use crate::runtime::{Driver, JobHandle, MicroBatchOutcome};
-use crate::test_harness::{CommittedRows, JsonRow, QueryHarness, integer_batch, sorted};
+use crate::test_harness::{CommittedRows, JsonRow, QueryHarness, integer_batch, sorted_rows};
 use crate::time::Millis;
 
 /// A memory limit that makes all state spill, and one that makes none.
@@ -21,7 +21,7 @@ const MEMORY_LIMITS: [&str; 2] = ["1", "1GB"];
 fn emitted_changes(harness: QueryHarness, sql: &str, rows_per_micro_batch: usize) -> Vec<String> {
     let harness = harness.set("parallelism.default", "1");
     let mut settings = harness.settings();
-    settings.max_rows = Some(rows_per_micro_batch);
+    settings.micro_batch_max_rows = Some(rows_per_micro_batch);
     let committed = CommittedRows::default();
     let plan = harness.plan(sql, &settings, &committed).unwrap();
     let mut driver = Driver::start(plan, &settings, 1, &JobHandle::default()).unwrap();
@@ -109,7 +109,7 @@ fn distinct_calls_of_one_argument_each_count_the_values_that_pass_their_filter()
             .set("execution.runtime-mode", ["streaming", "batch"][seed as usize % 2])
             .set("sakia.memory-limit", MEMORY_LIMITS[seed as usize / 2 % 2])
             .table("t", input.batch());
-        assert_eq!(harness.run(&sql, seed).rows(), sorted(expected), "seed {seed}");
+        assert_eq!(harness.run(&sql, seed).rows(), sorted_rows(expected), "seed {seed}");
     }
 }
 
@@ -155,7 +155,7 @@ fn aggregates_in_arrival_order_forget_the_earliest_copy_of_a_deleted_row() {
             input.batch(),
             input.row_kinds.clone(),
         );
-        assert_eq!(harness.run(sql, seed).rows(), sorted(expected), "seed {seed}");
+        assert_eq!(harness.run(sql, seed).rows(), sorted_rows(expected), "seed {seed}");
     }
 }
 
@@ -176,7 +176,7 @@ fn first_of_each_key<K: Ord>(rows: &[TimedRow], sort_key: impl Fn(&TimedRow) -> 
     let mut rows = rows.to_vec();
     rows.sort_by_key(|row| (row.key, sort_key(row)));
     rows.dedup_by_key(|row| row.key);
-    sorted(ids(&rows))
+    sorted_rows(ids(&rows))
 }
 
 #[test]

@@ -96,7 +96,7 @@ impl WindowMembership {
                 *delta_base = saved.delta_base;
             }
             self.lru_counter = self.lru_counter.max(saved.lru_stamp);
-            if self.spec.row_age().is_some() {
+            if self.spec.max_row_age().is_some() {
                 // The measures of such a window are arrival times.
                 let arrival = |time| RowArrival { time: time as i64, key: key as u32 };
                 self.arrivals.extend(self.rows.measures(key).map(arrival));

@@ -74,7 +74,7 @@ impl WindowMembership {
     pub fn new(spec: Arc<PolicyWindowSpec>) -> Self {
         let needs_lru =
             spec.limit.is_some() || spec.timer_period().is_some() || spec.punctuation_column().is_some();
-        let evicts_by_measure = spec.evicting_delta().is_some() || spec.row_age().is_some();
+        let evicts_by_measure = spec.evicting_delta().is_some() || spec.max_row_age().is_some();
         Self {
             spec,
             rows: RowLists::new(evicts_by_measure),
@@ -327,7 +327,7 @@ impl WindowMembership {
 
     /// Evicts the rows and the keys that are too old at `now`.
     fn expire(&mut self, now: i64, listener: &mut impl WindowListener) -> Result<()> {
-        if let Some(max_age) = self.spec.row_age() {
+        if let Some(max_age) = self.spec.max_row_age() {
             self.expire_rows(now, max_age);
         }
         let Some(PartitionLimit::PartitionAge(max_age)) = self.spec.limit else { return Ok(()) };

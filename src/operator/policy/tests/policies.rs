@@ -96,7 +96,7 @@ fn run_with_crash(
     for seconds in [0..crash_second, crash_second..last_second + 1] {
         let rows_per_micro_batch = *[1, 2, 3, ROWS_PER_SECOND].choose(&mut rng).unwrap();
         settings.parallelism = rng.random_range(1..=3);
-        settings.max_rows = Some(rows_per_micro_batch);
+        settings.micro_batch_max_rows = Some(rows_per_micro_batch);
         let plan = harness.plan(&sql, &settings, &committed).unwrap();
         let job = JobHandle::default();
         let mut driver = Driver::start(plan, &settings, 1, &job).unwrap();

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::model::ModelPolicy::{Count, Delta, Punctuation};
 use super::model::{ModelLimit, ModelSpec, PolicyEvent, PolicyModel};
 use crate::settings::RuntimeMode;
-use crate::test_harness::sizes::{KeyCount, cases_up_to};
+use crate::test_harness::sizes::{KeyCount, size_cases_up_to};
 use crate::test_harness::{self, IntegerRow, QueryHarness, SizedHarness, integer_batch};
 
 /// `SELECT {columns} FROM the windows {clauses}`, and its model. The harness drops what is in square brackets in
@@ -45,8 +45,8 @@ const QUERIES: [IntegerFiringQuery; 4] = [
 
 #[test]
 fn policy_windows() {
-    for case in cases_up_to(131_072) {
-        let mut rows = test_harness::events(&case);
+    for case in size_cases_up_to(131_072) {
+        let mut rows = test_harness::random_events(&case);
         for row in &mut rows {
             row.v = Some(row.ts);
         }

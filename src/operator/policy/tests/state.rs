@@ -74,7 +74,7 @@ impl PolicyFixture {
 
     fn new(eviction: EvictionPolicy, trigger: Option<TriggerPolicy>, limit: Option<PartitionLimit>) -> Self {
         let spec = PolicyWindowSpec {
-            input: integer_batch(["k", "v"], &[]).schema(),
+            input_schema: integer_batch(["k", "v"], &[]).schema(),
             user_columns: 2,
             key: vec![0],
             eviction,

@@ -160,7 +160,9 @@ fn exact_form(tree: &ValueTree) -> Result<Value> {
 
 /// Decodes an exact form, or wraps ordinary JSON.
 fn json_to_tree(json: Value) -> Result<ValueTree> {
-    let Some(text) = json.get(EXACT_FORM_KEY).and_then(Value::as_str) else { return Ok(ValueTree::Json(json)) };
+    let Some(text) = json.get(EXACT_FORM_KEY).and_then(Value::as_str) else {
+        return Ok(ValueTree::Json(json));
+    };
     let bytes = BASE64_STANDARD.decode(text).map_err(Error::custom)?;
     ciborium::de::from_reader_with_recursion_limit(&bytes[..], MAX_CBOR_DEPTH).map_err(Error::custom)
 }

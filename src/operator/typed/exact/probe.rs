@@ -139,8 +139,10 @@ impl<'de> Deserializer<'de> for OptionProbe<'_> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        let seen =
-            self.enums.entry(self.path.clone()).or_insert(EnumVisits { variant_count: variants.len(), visits: 0 });
+        let seen = self
+            .enums
+            .entry(self.path.clone())
+            .or_insert(EnumVisits { variant_count: variants.len(), visits: 0 });
         let index =
             seen.visits.checked_rem(variants.len()).ok_or_else(|| Error::custom("an enum is empty"))?;
         seen.visits += 1;

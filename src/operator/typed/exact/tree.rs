@@ -39,13 +39,13 @@ impl ValueTree {
             return true;
         }
         match self {
-                Self::Some(inner) => inner.contains(predicate),
-                Self::List(items) => items.iter().any(|item| item.contains(predicate)),
-                Self::Map(entries) => {
-                    entries.iter().any(|(key, value)| key.contains(predicate) || value.contains(predicate))
-                }
-                _ => false,
+            Self::Some(inner) => inner.contains(predicate),
+            Self::List(items) => items.iter().any(|item| item.contains(predicate)),
+            Self::Map(entries) => {
+                entries.iter().any(|(key, value)| key.contains(predicate) || value.contains(predicate))
             }
+            _ => false,
+        }
     }
 
     /// The value without the `Some`s around it.

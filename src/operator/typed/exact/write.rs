@@ -110,7 +110,11 @@ impl Serializer for TreeSerializer {
         Ok(ValueTree::Text(variant.into()))
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &'static str, value: &T) -> Result<ValueTree> {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        value: &T,
+    ) -> Result<ValueTree> {
         to_tree(value)
     }
 

@@ -132,7 +132,7 @@ impl Lowering<'_> {
         let session_spec = SessionSpec {
             schema: append_fields(&state_schema, session_bound_fields(&input.windows)),
             windows: input.windows,
-            key: aggregate.partition_in_partial_keys.clone(),
+            partition_key: aggregate.partition_in_partial_keys.clone(),
             input: SessionInput::PartialStates(aggregation),
             emits_late_rows: false,
         };

@@ -120,7 +120,7 @@ impl Lowering<'_> {
         let StatesToMerge { states, routing, window_input } = to_merge;
         let has_windows = grouping.windows.is_some();
         let window_key_count = if has_windows { 1 } else { 0 };
-        let slices = if window_input.layout == TagLayout::WindowEnd { "" } else { "slices of " };
+        let slices = if window_input.tag_layout == TagLayout::WindowEnd { "" } else { "slices of " };
         let signature = format!(
             "[{}] by [{}] over {slices}{} keeping {}",
             exprs_signature(&grouping.node.aggr_expr),
@@ -131,7 +131,7 @@ impl Lowering<'_> {
         let kind = if has_windows { "window aggregate" } else { "aggregate" };
         let result_schema = aggregation.result_schema().clone();
         let spec = window_operator_spec(kind, grouping.detail(), signature, window_input, move || {
-            aggregation.totals()
+            aggregation.hash_aggregate()
         })
         .with_needs(StepNeeds::ARRIVAL_ORDER.only_if(grouping.needs_arrival_order()));
         let results = self.add_step(&[(&states, routing)], spec, result_schema);

@@ -91,7 +91,8 @@ impl Lowering<'_> {
         let build = move |_| {
             TemporalJoin::new(
                 join_spec.clone(),
-                &stream_schema, stream_time_column,
+                &stream_schema,
+                stream_time_column,
                 versioned_input.clone(),
                 mode,
             )

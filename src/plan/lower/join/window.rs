@@ -311,8 +311,9 @@ impl Lowering<'_> {
         let windows = join.window_keys.as_ref().map(WindowKeys::latest_windows);
         let spec =
             with_window_state(OperatorSpec::new(kind, join.detail(), build), join.signature(inputs), windows);
-        let edges =
-            inputs.each_ref().map(|input| (&input.rows, Routing::Key(input.window_input.key.clone())));
+        let edges = inputs
+            .each_ref()
+            .map(|input| (&input.rows, Routing::Key(input.window_input.partition_key.clone())));
         Ok(self.add_step(&edges, spec, schema))
     }
 }

@@ -182,7 +182,7 @@ impl Lowering<'_> {
         window_input: WindowInput,
     ) -> PlannedStream {
         let CompiledOver { keyed_input, spec: over_spec, detail, signature, needs } = compiled;
-        let routing = Routing::Key(window_input.key.clone());
+        let routing = Routing::Key(window_input.partition_key.clone());
         let schema = over_spec.schema.clone();
         let spec = window_operator_spec(kind, detail, signature, window_input, move || {
             Ok(BatchOver(over_spec.clone()))

@@ -54,7 +54,7 @@ impl Lowering<'_> {
 
         let firings = FiringInput { rows: &states, id_column: id_key.position, is_contiguous };
         let result_schema = aggregation.result_schema().clone();
-        let merge_states = move || aggregation.totals();
+        let merge_states = move || aggregation.hash_aggregate();
         let results = self
             .add_per_firing_step(
                 FIRING_AGGREGATE_KIND,

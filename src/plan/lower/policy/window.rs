@@ -75,14 +75,14 @@ impl Lowering<'_> {
             None => None,
         };
         let spec = PolicyWindowSpec {
-            input: input.schema.clone(),
+            input_schema: input.schema.clone(),
             user_columns,
             key: key.to_vec(),
             eviction,
             trigger,
-            emits_partial: policies.partial,
+            emits_partial: policies.emits_partial,
             limit: policies.limit,
-            emits_evicted: policies.emit_evicted,
+            emits_evicted: policies.emits_evicted,
             skips_bad_records: all_tables_skip_bad_records(&node.input)?,
         };
         Ok(PreparedPolicyWindow { node, input, spec: Arc::new(spec) })

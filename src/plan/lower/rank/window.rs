@@ -99,7 +99,7 @@ impl Lowering<'_> {
         let pruned = if has_limit { self.add_prune_step(input, &rank, &detail) } else { input.clone() };
         let kind = if window_input.spec().is_some() { "window rank" } else { "rank" };
         let needs = StepNeeds::ARRIVAL_ORDER.only_if(rank.order.tie_break != TieBreak::ByValue);
-        let routing = Routing::Key(window_input.key.clone());
+        let routing = Routing::Key(window_input.partition_key.clone());
         let schema = rank.schema.clone();
         let spec = window_operator_spec(kind, detail, signature, window_input, move || Ok(rank.clone()));
         self.add_step(&[(&pruned, routing)], spec.with_needs(needs), schema)

@@ -48,8 +48,8 @@ impl Lowering<'_> {
             null_checked_column,
             filters,
             mode: self.mode,
-            any_order: !is_streaming && needs_watermark && !needs.contains(StepNeeds::ARRIVAL_ORDER),
-            once: self.settings.once,
+            allows_reordering: !is_streaming && needs_watermark && !needs.contains(StepNeeds::ARRIVAL_ORDER),
+            once: self.settings.run_once,
             parallelism: self.settings.parallelism,
         };
         Ok(SourceScan { table, request, event_time, needs, read_first: scanned.read_first })
@@ -89,7 +89,7 @@ fn plan_event_time(
         watermark_base: separate_base.map(|base| compile_expr(base, &read_schema)).transpose()?,
         watermark_offset_ticks: offset_nanos.div_euclid(nanos_per_tick(unit)),
         max_jump: clause.max_jump,
-        skips_nulls: clause.ignore_nulls || table.source.skips_bad_records(),
+        skips_nulls: clause.skips_nulls || table.source.skips_bad_records(),
     };
     let source_column = column_index(&time, &DFSchema::try_from(table.source.schema())?);
     Ok(PlannedEventTime { spec, source_column })

@@ -39,7 +39,7 @@ impl Lowering<'_> {
         let step = self.add_draft(Vec::new(), DraftKind::Source(id));
         let mut scanned = ScannedTable::new(table, step);
         // A rejected row is kept whole.
-        if self.settings.rejects.is_some() {
+        if self.settings.rejects_url.is_some() {
             scanned.read_all_columns();
         }
         self.tables.push(scanned);

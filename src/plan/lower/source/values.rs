@@ -41,7 +41,7 @@ impl Lowering<'_> {
 
     fn add_memory_source(&mut self, batch: RecordBatch) -> PlannedStream {
         let schema = batch.schema();
-        let source = Arc::new(MemorySource { schema: schema.clone(), batches: vec![batch], changes: None });
+        let source = Arc::new(MemorySource { schema: schema.clone(), batches: vec![batch], row_kinds: None });
         let id = self.register_table(Arc::new(SourceTable::unnamed("values", source)));
         let scanned = &mut self.tables[id];
         scanned.read_all_columns();

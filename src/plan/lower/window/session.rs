@@ -49,7 +49,7 @@ impl Lowering<'_> {
         let spec = SessionSpec {
             schema: append_fields(&keyed.schema, session_bound_fields(&windows)),
             windows,
-            key,
+            partition_key: key,
             input: SessionInput::Rows(time_column),
             emits_late_rows: assignment == WindowAssignment::AllWindows,
         };
@@ -72,7 +72,7 @@ impl Lowering<'_> {
         // Unlike other details, this one is part of the state's signature, so its wording must not change.
         let detail = format!("{windows} on {} by [{}]", node.time.name, exprs_signature(&node.partition_by));
         let signature = format!("{detail} keeping {}{signature_suffix}", types_signature(&input.schema));
-        let routing = Routing::Key(sessions.key.clone());
+        let routing = Routing::Key(sessions.partition_key.clone());
         let schema = sessions.schema.clone();
         let spec = OperatorSpec::new("session", detail, move |_| SessionOperator::new(sessions.clone()));
         self.add_step(&[(&input, routing)], with_window_state(spec, signature, Some(&windows)), schema)

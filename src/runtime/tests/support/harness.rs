@@ -50,10 +50,10 @@ impl TestProcess {
         let mut settings = Settings {
             mode: Some(if is_batch { RuntimeMode::Batch } else { RuntimeMode::Streaming }),
             parallelism,
-            max_rows: Some(7 + parallelism),
+            micro_batch_max_rows: Some(7 + parallelism),
             memory_limit: if parallelism == SPILLING_PARALLELISM { Some(1) } else { None },
             checkpoint_dir: Some("memory://lake/checkpoints".into()),
-            rejects: Some("memory://lake/rejects".into()),
+            rejects_url: Some("memory://lake/rejects".into()),
             ..Settings::default()
         };
         let store = FaultyStore::new(files.store(), fault);
@@ -73,7 +73,7 @@ impl TestProcess {
         let table = self.output_table(Schema::new(fields));
         let insert_mode =
             if self.job.output == OutputKind::Overwrite { InsertMode::Overwrite } else { InsertMode::Into };
-        let sink = connector::sink(&table, insert_mode)?;
+        let sink = connector::create_sink(&table, insert_mode)?;
         Plan::new(vec![JobOutput::new(table.name, query, sink)], &self.settings)
     }
 
@@ -155,7 +155,7 @@ impl CrashCase {
         let files = input.fork();
         let mut process = TestProcess::new(job, &files, 1, None);
         process.settings.checkpoint_dir = None;
-        process.settings.max_rows = None;
+        process.settings.micro_batch_max_rows = None;
         let result = process.start().and_then(|mut driver| {
             run_micro_batches(&mut driver)?;
             driver.finish()

@@ -45,10 +45,10 @@ fn plan_policy_window(
     mut policies: WindowPolicies,
 ) -> SqlResult<LogicalPlan> {
     if let Some(partial) = take_flag(planner, &mut call, "partial")? {
-        policies.partial = partial;
+        policies.emits_partial = partial;
     }
     if let Some(emit_evicted) = take_flag(planner, &mut call, "emit_evicted")? {
-        policies.emit_evicted = emit_evicted;
+        policies.emits_evicted = emit_evicted;
     }
     policies.limit = take_partition_limit(planner, &mut call)?;
     PolicyWindowNode::plan(call.input.plan, call.partition_by, policies)

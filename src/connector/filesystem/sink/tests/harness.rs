@@ -102,8 +102,13 @@ impl OutputTable {
         mode: InsertMode,
         restored: Option<Value>,
     ) -> Result<SinkJob> {
-        let attempt =
-            SinkAttempt { id: id.into(), number, resumable: number > 0, updating: false, bounded: true };
+        let attempt = SinkAttempt {
+            id: id.into(),
+            number,
+            is_resumable: number > 0,
+            is_changelog: false,
+            is_bounded: true,
+        };
         let sink = create_sink(&self.spec, mode)?;
         let committer = sink.open(&attempt, restored)?;
         let writers = (0..2).map(|partition| sink.writer(&attempt, partition).unwrap()).collect();

@@ -136,7 +136,7 @@ fn statistics_yield_watermark_ceilings_and_batch_watermarks() {
 
     table.request.mode = RuntimeMode::Batch;
     assert_eq!(poll(&mut *table.open(), 2).statistics_watermark, Watermark::START);
-    table.request.any_order = true;
+    table.request.allows_reordering = true;
     let mut reader = table.open();
     for (first_id, next_group_start) in [(-9, -4), (-4, -2), (-2, 10), (10, 12)] {
         let poll = poll(&mut *reader, 2);

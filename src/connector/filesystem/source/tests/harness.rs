@@ -83,7 +83,7 @@ impl InputTable {
             null_checked_column: None,
             filters: Vec::new(),
             mode: RuntimeMode::Streaming,
-            any_order: false,
+            allows_reordering: false,
             once: false,
             parallelism: 2,
         };

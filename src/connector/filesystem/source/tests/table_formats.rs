@@ -62,17 +62,22 @@ impl MirroredFiles {
     /// Reads the table at `path`, and returns the number of its rows.
     fn count_rows(&self, path: &str) -> [Result<usize>; 2] {
         self.specs(path).map(|spec| {
-            let mut reader = connector::source(&spec)?.open(self.table.request.clone(), None)?;
+            let mut reader = connector::create_source(&spec)?.open(self.table.request.clone(), None)?;
             Ok(drain(&mut *reader)?.len())
         })
     }
 
     /// Opens a sink at `path`, and prepares a commit of no rows.
     fn prepare_insert(&self, path: &str, mode: InsertMode) -> [Result<()>; 2] {
-        let attempt =
-            SinkAttempt { id: "job".into(), number: 0, resumable: false, updating: false, bounded: true };
+        let attempt = SinkAttempt {
+            id: "job".into(),
+            number: 0,
+            is_resumable: false,
+            is_changelog: false,
+            is_bounded: true,
+        };
         self.specs(path).map(|spec| {
-            let mut committer = connector::sink(&spec, mode)?.open(&attempt, None)?;
+            let mut committer = connector::create_sink(&spec, mode)?.open(&attempt, None)?;
             committer.prepare(Vec::new(), Barrier::new(Millis(0), None, BarrierKind::EndOfInput))?;
             Ok(())
         })
