@@ -221,7 +221,7 @@ impl QueryHarness {
 }
 
 fn memory_source(rows: RecordBatch, row_kinds: Option<Arc<[RowKind]>>) -> Arc<dyn SourceConnector> {
-    Arc::new(MemorySource { schema: rows.schema(), batches: vec![rows], row_kinds: row_kinds })
+    Arc::new(MemorySource { schema: rows.schema(), batches: vec![rows], row_kinds })
 }
 
 impl HarnessOutput {
