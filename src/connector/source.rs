@@ -55,7 +55,8 @@ pub trait SourceConnector: Debug + Send + Sync {
         false
     }
 
-    /// Whether the input exists only in the driver's process, so that no worker can open a reader.
+    /// Whether the input exists only in the driver, the process that coordinates the job, so that no worker can open a
+    /// reader. The default is true: a source that any process can reach, such as Kafka, overrides it.
     fn is_driver_only(&self) -> bool {
         true
     }
@@ -117,7 +118,7 @@ pub trait SourceReader: Send {
     fn poll(&mut self, budget: PollBudget, now: Millis) -> Result<PollResult>;
 
     /// Returns the position after every split returned so far. State that is too large to write at each checkpoint
-    /// goes into `snapshot` as runs.
+    /// goes into `snapshot` as runs: immutable batches of rows, each of which is uploaded only once.
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<Value>;
 
     /// Whether every row of this source partition is known to have been returned. The idle timeout applies only to
@@ -175,7 +176,8 @@ pub trait SourceSplit: Send {
     /// The source partition: one of [`PollResult::partitions`], or one that has just ended.
     fn partition(&self) -> Arc<str>;
 
-    /// The rows of this split raise the watermark no further than this.
+    /// The rows of this split raise the watermark no further than this. A source lowers it where statistics show that
+    /// input still to come has earlier event times, so that those rows are not late.
     fn watermark_ceiling(&self) -> Watermark {
         Watermark::END
     }

@@ -33,7 +33,8 @@ enum RunStorage {
 }
 
 impl Run {
-    /// A run of the rows of `batch`. Strings are copied if that frees the buffers of other rows.
+    /// A run of the rows of `batch`. Strings are copied if they would otherwise keep alive large buffers that they
+    /// share with rows outside the batch.
     pub fn new(batch: &RecordBatch) -> Result<Self> {
         let mut columns = Vec::with_capacity(batch.num_columns());
         let mut batch_bytes = 0;

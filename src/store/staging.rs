@@ -1,7 +1,8 @@
 //! The hidden folder in which one sink of one job keeps files until they are published.
 //!
-//! A staged file's name starts with the number of the attempt that wrote it. An attempt removes only its own files and
-//! those of earlier attempts, so an attempt that has been fenced off cannot harm its successor.
+//! An *attempt* is one execution of the job, and its number rises with each resume from a checkpoint. A staged file's
+//! name starts with the number of the attempt that wrote it. An attempt removes only its own files and those of earlier
+//! attempts, so one that is still running after it has been replaced cannot harm its successor.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -33,6 +34,7 @@ const DAMAGE_HELP: &str = "restore that file, or run the job anew with an empty 
 pub struct StagingFolder {
     folder: Location,
     attempt: u64,
+    /// Whether the job has checkpoints, so that a later attempt may need the staged files.
     resumable: bool,
     /// A file lock on the folder, which shows that a job without checkpoints is alive. The operating system releases
     /// the lock when the process dies.

@@ -43,7 +43,7 @@ pub struct Stream<T> {
     pub(super) job: Job,
     /// The name of the last step, or of the branch of a split.
     pub(super) label: Option<String>,
-    /// Behind a lock because `clone` plans the step.
+    /// The lock lets `clone`, which has only `&self`, plan a pending step so that both streams share it.
     last_step: Mutex<LastStep<T>>,
 }
 
@@ -132,7 +132,8 @@ impl<T: Element> Stream<T> {
         })
     }
 
-    /// Merges two streams into one. Source windows with the same number become one window.
+    /// Merges two streams into one. If they were cut into numbered windows by [`source_windows`](Self::source_windows),
+    /// the windows with the same number become one window.
     pub fn union(self, other: Self) -> Self {
         self.union_all(vec![other], Vec::new())
     }
@@ -180,6 +181,8 @@ impl<T: Element> Stream<T> {
     }
 
     /// Adds a closure, which is fused with its neighbours unless it is given a name. Plans show it as `kind`.
+    ///
+    /// `closure` takes the index of an input row and its element. It passes each result on with that index.
     pub(super) fn add_closure<U: Element>(
         self,
         kind: &'static str,

@@ -13,7 +13,9 @@ use crate::plan::{StateRetention, StepNeeds};
 
 /// Describes a step with keyed state to the planner. `kind` and `detail` are part of the state's fingerprint.
 pub(super) struct KeyedStep {
+    /// The kind of step, as plans show it.
     pub kind: &'static str,
+    /// The step's parameters, as plans show them after its name.
     pub detail: String,
     pub retention: StateRetention,
     pub needs: StepNeeds,
@@ -29,6 +31,8 @@ impl KeyedStep {
         make_function: impl Fn(&OperatorContext) -> Result<F> + Send + Sync + 'static,
     ) -> Result<LogicalStream<F::Output>> {
         let layout = ElementLayout::plain(self.output_time.is_timed());
+        // The step emits markers, the rows that flush a `Policy::marker` window, only if such a window is added
+        // downstream later and turns this switch on.
         let marker_switch = MarkerSwitch::default();
         let marker_switches = vec![marker_switch.clone()];
         let mut spec = CustomOperatorSpec::new(self.kind, layout.schema.clone(), move |context| {

@@ -82,13 +82,13 @@ impl Partitioning {
         self.partition_columns.iter().map(|&index| self.schema.field(index).name().as_str())
     }
 
-    /// The folder of the rows whose partition values are all null.
+    /// The folder of the rows whose partition values are all null. The empty file of a job with no rows goes there.
     pub(super) fn null_folder(&self) -> Result<String> {
         self.folder_of_key(&[NULL_MARKER, VALUE_END].repeat(self.partition_columns.len()))
     }
 
     /// Respells `folder` as a writer would spell the same partition: `m=6/` for `M=06/`. `None` if `folder` does not
-    /// hold a value of the right type for each partition column.
+    /// hold a value of the right type for each partition column. An overwrite finds the folders to replace by this.
     pub fn canonical_folder(&self, folder: &str) -> Option<String> {
         let values = self.names.parse_path(folder);
         let mut key = Vec::new();

@@ -12,9 +12,10 @@ const DEFAULT_ROLLOVER_INTERVAL: Duration = Duration::from_secs(60);
 /// The limits at which a file is finished, as in Flink's `sink.rolling-policy.*` options.
 #[derive(Clone, Copy, Debug)]
 pub struct RollingPolicy {
-    /// A file ends once it has this many bytes. Its last piece can take it to twice this size.
+    /// A file ends once it has this many bytes. It grows by whole [pieces](super::piece::FilePiece), which writers
+    /// stage between two checkpoints. A piece may itself be nearly this large, so a file can reach twice this size.
     pub file_size: u64,
-    /// A file ends at the first barrier at which its oldest row has waited this long.
+    /// A file ends at the first checkpoint barrier at which its oldest row has waited this long, in processing time.
     rollover_interval: Duration,
 }
 

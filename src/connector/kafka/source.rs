@@ -227,8 +227,8 @@ impl SourceConnector for KafkaSource {
         self.reconcile(&mut position, &brokers, &earliest)?;
 
         let latest = brokers.offsets(&[&OffsetSpec::Latest], OffsetRole::Stop)?;
-        // A job that reads once pauses at the partitions' present ends. Any other job ignores them: an offset past
-        // the end fails its first fetch.
+        // With `ScanRequest::once`, the job pauses at the partitions' latest offsets, and its start offsets are checked
+        // against them here. In any other job, a start offset past the latest one fails the first fetch instead.
         let pause_offsets = if request.once { latest } else { PartitionOffsets::new() };
         check_offsets_exist(&unfinished_offsets(&position), &earliest, &pause_offsets)?;
 

@@ -16,7 +16,8 @@ use super::client::KafkaConsumer;
 use super::partition::TopicPartition;
 use crate::{Error, Result};
 
-/// How long the brokers have to describe topics, where the job can go on without their answer.
+/// The timeout of a request for topic ids whose failure is ignored: at a start with no ids to compare, and in the
+/// periodic check of a running job. A restore that has ids to compare retries its request instead.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The id of each topic by its name, in hexadecimal.

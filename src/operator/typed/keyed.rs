@@ -31,7 +31,8 @@ pub trait KeyedFunction: Send + 'static {
         value: Self::Value,
     ) -> Result<ValueOutcome>;
 
-    /// When the timer of a key with this state is due, on the clock of [`TimeAdvance::timers_due_through`].
+    /// When the timer of a key with this state is due. The function chooses the clock, such as event time or
+    /// processing time, and [`Self::advance`] reports how far that clock has come.
     fn next_timer(_: &Self::State) -> Option<i64> {
         None
     }
@@ -71,7 +72,7 @@ pub struct KeyContext<'a, F: KeyedFunction + ?Sized> {
     pub output: &'a mut ElementBuffer<F::Output>,
 }
 
-/// Runs a [`KeyedFunction`] on rows in the keyed layout.
+/// Runs a [`KeyedFunction`] on rows of keys and values, in the [keyed layout](super::rows::ElementLayout::keyed).
 pub struct KeyedFunctionOperator<F: KeyedFunction> {
     function: F,
     decoder: KeyedRowDecoder<F::Key, F::Value>,
@@ -81,7 +82,8 @@ pub struct KeyedFunctionOperator<F: KeyedFunction> {
 
 impl<F: KeyedFunction> KeyedFunctionOperator<F> {
     pub fn new(function: F, output: ElementBuffer<F::Output>) -> Self {
-        // The function has one clock of its own, whose timers are queued as event timers.
+        // The function has only one clock, so its timers all use the event-time queue, even if they are in processing
+        // time.
         let state =
             KeyedValueState::new(|state| NextTimers { event: F::next_timer(state), processing: None });
         Self { function, decoder: KeyedRowDecoder::new(), state, output }

@@ -1,8 +1,8 @@
 //! The column of a Rust type with nested options, such as `Option<Option<u8>>`.
 //!
 //! Arrow has one null for both `None` and `Some(None)`. So the column is a wrapper struct with two fields: the type's
-//! native Arrow column, and a fallback string. The fallback holds the whole value in the rows where the native column
-//! is ambiguous, and is null in the others.
+//! native Arrow column, and a fallback string. The fallback holds the whole value as [lossless JSON](super::exact) in
+//! the rows where the native column is ambiguous, and is null in the others.
 
 use std::sync::Arc;
 

@@ -42,8 +42,8 @@ impl DelimitedElements {
         })
     }
 
-    /// Builds the writer for a canonical array or row column. `write_json` writes the same values as JSON, and
-    /// `scalar_writer` builds the writer for a column of elements.
+    /// Builds the writer for an array or row column that [`canonical`] has cast. `write_json` writes the same values as
+    /// JSON, and `scalar_writer` builds the writer for a column of elements.
     pub fn writer(
         &self,
         column: &ArrayRef,

@@ -1,6 +1,7 @@
 //! Decodes JSON lines with `arrow-json`, so that a benchmark can time it beside sakia's own parser.
 //!
-//! It is fit only for clean input: it has no bad records, no warnings, and Arrow's spellings of values.
+//! It runs only with the `bench-baselines` feature and `SAKIA_BASELINE=json-tape`. It is fit only for clean input: it
+//! cannot skip a bad record, raises no warnings, and accepts only Arrow's spellings of values.
 
 use arrow::json::ReaderBuilder;
 

@@ -69,8 +69,9 @@ struct BlockText {
 
 impl BlockReader for TextBlockReader {
     fn seek(&mut self, offset: RecordOffset, reopen: &dyn Fn(u64) -> Result<InputStream>) -> Result<()> {
-        // The run that wrote the checkpoint may have taken a file that is not valid UTF-8 for another encoding, and
-        // so counted other bytes. Its count of lines holds in any encoding.
+        // `offset.bytes` counts the text after its conversion to UTF-8. If the file is not valid UTF-8, the attempt that
+        // wrote the checkpoint may have assumed another encoding, and so counted other bytes. `offset.lines` holds in
+        // any encoding.
         let is_byte_offset_reliable =
             self.buffer.conversion.encoding == UTF_8 && is_utf8(&self.buffer.text, self.buffer.has_ended);
         let layout = &self.decoder.layout;
@@ -172,7 +173,8 @@ impl TextBlockReader {
         }
     }
 
-    /// Copies one block from the front of the buffer, if the buffer holds more than two, as a sample may.
+    /// Copies one block from the front of the buffer, if it holds more than two blocks of unread text. That happens at
+    /// the start of a file, where the buffer is the sample that was read to detect the file's layout.
     fn copy_from_long_buffer(&mut self) -> Option<BlockText> {
         let unread = &self.buffer.text[self.consumed..];
         let mut length = BLOCK_BYTES;
