@@ -49,7 +49,8 @@ impl Credentials {
         self.bearer.clone()
     }
 
-    /// On a worker, lets a request through if it has the token, or if there is none. The comparison takes constant time.
+    /// On a worker, lets a request through if it has the token, or if the worker requires no token. The comparison
+    /// takes constant time.
     pub fn authenticate(&self, request: tonic::Request<()>) -> Result<tonic::Request<()>, tonic::Status> {
         let Some(expected) = &self.bearer else { return Ok(request) };
         let presented =

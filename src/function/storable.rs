@@ -1,4 +1,5 @@
-//! Maps any Arrow type to one that a table can have. DataFusion's functions and users' code produce others.
+//! Maps any Arrow type to one that a table can have. DataFusion's functions and users' code can produce
+//! types that SQL lacks, such as unsigned integers and dictionaries.
 
 use std::sync::Arc;
 
@@ -6,7 +7,8 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 
 use super::types::map_data_type;
 
-/// The columns of a table that can hold `fields`. All are nullable, and instants carry the session's `zone`.
+/// The columns of a table that can hold `fields`. All are nullable, and a timestamp with a zone gets the session's
+/// `zone`.
 pub fn storable_fields(fields: &Fields, zone: &Arc<str>) -> Vec<FieldRef> {
     let storable = |field: &FieldRef| Field::new(field.name(), storable_type(field.data_type(), zone), true);
     fields.iter().map(storable).map(Arc::new).collect()

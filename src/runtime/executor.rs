@@ -117,7 +117,7 @@ impl Executor {
         self.stages.have_sinks_ended()
     }
 
-    /// Has the sink writers stage their output, and takes the state of sources and steps if the job has checkpoints.
+    /// Makes the sink writers stage their output, and takes the state of sources and steps if the job has checkpoints.
     pub fn snapshot(&mut self, barrier: Barrier) -> Result<ProcessSnapshot<StateSnapshot>> {
         let has_checkpoints = self.settings.checkpoint_dir.is_some();
         // Nothing resumes a finished job, so the state of its steps is of no use.

@@ -35,7 +35,10 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("is_decimal", &[Str], BOOLEAN, |call| test_strings(call, is_java_number)),
 ];
 
-/// Stands for its first argument, but claims the type of its second. Final typing removes its calls.
+/// `widened(value, typed_null)`: an internal call that stands for `value`, but reports the type of `typed_null`.
+///
+/// DataFusion takes the type of a `CASE` from its first branch, so that branch is wrapped in this call while the plan
+/// is built. The analyzer removes the call when it converts the branches. See [`crate::function::typing`].
 pub static WIDENED: ScalarDefinition =
     define("widened", &[Any, Any], Returns::SameAs(1), replaced_at_planning);
 

@@ -209,7 +209,7 @@ fn parse_times(
     last_error.map_or(Ok(TickColumn { values, unit }), Err)
 }
 
-/// An offset in the string is ignored.
+/// `TO_TIMESTAMP(string, pattern)`. An offset in the string is ignored.
 fn to_timestamp(call: &KernelCall) -> Result<ArrayRef> {
     parse_times(call, DateTimeFormatter, |_, _| Some(0))?.into_stored(call.return_type)
 }
@@ -228,7 +228,7 @@ pub fn parse_instants(call: &KernelCall) -> Result<ArrayRef> {
     instants.into_stored(call.return_type)
 }
 
-/// A string with an offset yields its date in UTC.
+/// `TO_DATE(string, pattern)`. A string with an offset yields its date in UTC.
 fn to_date(call: &KernelCall) -> Result<ArrayRef> {
     if call.args.len() == 1 {
         let strings = call.string_arg(0);

@@ -15,7 +15,7 @@ use crate::chunk::{concat_rows, indices_where, new_batch, take_rows};
 use crate::operator::keyed::{DistinctKeys, KeyedStateSet};
 use crate::state::keyed::{FoundRows, KeyedState};
 
-/// The numbers of a history's two states in a checkpoint. Number 0 is [`StateWithHistory::current`].
+/// The numbers that identify a history's two states in a checkpoint. Number 0 is [`StateWithHistory::current`].
 const ENTRIES_STATE: usize = 1;
 const COUNTS_STATE: usize = 2;
 

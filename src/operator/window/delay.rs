@@ -1,4 +1,5 @@
-//! Holds the watermark back, for a step that must not close a window on a boundary that a later row can touch.
+//! Holds the watermark back before a session window, so that a session stays open for a row whose time is exactly the
+//! session's end. Such a row still extends the session.
 
 use crate::Result;
 use crate::chunk::Chunk;

@@ -1,4 +1,6 @@
 //! The lineage of a logical plan: its columns as expressions over the columns of the sources.
+//!
+//! Fingerprints are written in these terms, so that a resumed job finds its state however its script is laid out.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -57,7 +57,7 @@ impl Network {
         (0..self.process_count()).filter(move |process| *process != local)
     }
 
-    /// Bodies that arrive while the inbox holds more than this budget go to disk.
+    /// Limits the inbox's memory. The body of a message that arrives while the inbox is over `budget` goes to disk.
     pub fn set_inbox_budget(&self, budget: MemoryBudget) {
         self.inbox.set_memory_budget(budget);
     }
@@ -66,6 +66,7 @@ impl Network {
         self.send_with_body(to, channel, content, Vec::new())
     }
 
+    /// Sends `content` as JSON, and with it `body`: raw bytes, such as rows in Arrow IPC.
     pub fn send_with_body(
         &self,
         to: ProcessId,

@@ -1,4 +1,5 @@
-//! A grouping applies to the next step, whichever closures come between them and wherever the parallelism is set.
+//! A grouping (`partition_by`, `direct`, `broadcast` or `shuffle`) applies to the next step, whichever closures
+//! (`map`, `filter`) come between them and wherever the parallelism is set.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -34,6 +35,7 @@ fn closures_after_a_grouping_run_in_the_partitions_of_the_next_step() {
     }
 }
 
+/// Each of `steps` makes the closure a step of its own, with fewer partitions than the 4 of the operator after it.
 #[test]
 fn a_key_stays_in_one_partition_after_a_narrower_step() {
     type NarrowerStep = fn(Stream<usize>) -> Stream<usize>;
@@ -72,6 +74,7 @@ fn with_partition_count(numbers: Stream<usize>) -> Stream<(usize, usize)> {
     )
 }
 
+/// Two partitions count 0 and 1. The job then resumes with three, and the new one also counts 2 as its third number.
 #[test]
 fn broadcast_state_reaches_new_partitions_through_closures() {
     let counts = run_with_resume(&[0, 1, 2], 2, |numbers| {

@@ -90,7 +90,7 @@ fn compile_frame(
     };
     let compile =
         |bound, frame_end| match compile_bound(bound, frame_end, frame.units, sort_key_type.as_ref())? {
-            // Rows in the order of the clock have no peers, since it is chance which of them share a reading of it.
+            // In processing time, `RANGE … CURRENT ROW` means the row alone: which rows share a timestamp is chance.
             FrameBound::Ticks(0) if order_domain == Some(TimeDomain::ProcessingTime) => {
                 Some(FrameBound::Rows(0))
             }

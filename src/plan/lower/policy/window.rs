@@ -1,4 +1,5 @@
-//! Adds the stateful step of a policy window.
+//! Adds the stateful step of a policy window: `TUMBLE_BY` or `SLIDE_BY`, whose rows are evicted and which fires by
+//! counts, deltas, processing time or punctuation. [`crate::operator::policy`] runs it.
 
 use std::sync::Arc;
 
@@ -167,12 +168,13 @@ fn as_trigger(policy: EvictionPolicy) -> Result<TriggerPolicy> {
     }
 }
 
-/// How long the state of a key stays.
+/// How long the state of a key stays, as `EXPLAIN` reports it.
 fn retention(spec: &PolicyWindowSpec) -> StateRetention {
     if let Some(PartitionLimit::PartitionAge(age)) = spec.limit {
         return StateRetention::UntilIdleFor(age);
     }
-    // Only time and markers empty the window of a key that gets no more rows, and some triggers remember even then.
+    // Only a time or punctuation policy empties the window of a key that gets no more rows. A count or delta trigger
+    // keeps state for the key even after that.
     let empties_idle_windows =
         matches!(spec.eviction, EvictionPolicy::Time(_) | EvictionPolicy::Punctuation(_));
     let trigger_has_state = matches!(spec.trigger, Some(TriggerPolicy::Count(2..) | TriggerPolicy::Delta(_)));
@@ -184,7 +186,8 @@ fn retention(spec: &PolicyWindowSpec) -> StateRetention {
     }
 }
 
-/// Whether `plan` reads some table, and every table that it reads skips its bad records.
+/// Whether `plan` reads some table, and every table that it reads skips its bad records. The window then rejects a row
+/// whose `DELTA` value is null or NaN, instead of failing the job.
 fn all_tables_skip_bad_records(plan: &LogicalPlan) -> Result<bool> {
     let mut tables = Vec::new();
     plan.apply_with_subqueries(|node| {

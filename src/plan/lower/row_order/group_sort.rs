@@ -1,4 +1,5 @@
-//! Row order for an updating aggregate whose input cannot be sorted beforehand, because nothing ever completes it.
+//! Row order for an updating aggregate whose input cannot be sorted beforehand, because no watermark ever
+//! says that all of its rows have arrived.
 //!
 //! The sort keys of the node below are passed up to the aggregate as extra columns. The aggregate stores its rows, and
 //! sorts each group by those columns when it computes the group's result.

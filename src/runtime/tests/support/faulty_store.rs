@@ -56,7 +56,8 @@ impl FaultyStore {
         Self { files: files.clone(), state, has_hook: Arc::default() }
     }
 
-    /// Has `hook` run before each operation, with the operation's label. It can play a second process.
+    /// Has `hook` run before each operation, with the operation's label. A hook can change the store, as a
+    /// second process would.
     pub fn before_each_operation(&self, hook: impl FnMut(&str) + Send + 'static) {
         self.state.lock().hook = Some(Box::new(hook));
         self.has_hook.store(true, Ordering::Relaxed);
