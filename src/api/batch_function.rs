@@ -32,7 +32,8 @@ impl BatchFunction {
         Ok(Self { function: Arc::new(function), input_schema: input.schema()?, output_schema })
     }
 
-    /// Calls the function on the first `visible_columns` columns of `rows`, and checks its result.
+    /// Calls the function on the first `visible_columns` columns of `rows`, and checks its result. The columns after
+    /// those are ones that the engine added, and the user's function must not see them.
     pub fn call(&self, rows: &RecordBatch, visible_columns: usize) -> Result<RecordBatch> {
         let mut columns = Vec::with_capacity(rows.num_columns());
         for (column, field) in rows.columns().iter().zip(self.input_schema.fields()) {

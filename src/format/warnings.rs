@@ -48,7 +48,8 @@ struct SharedWarnings {
 }
 
 impl FormatWarnings {
-    /// Records that the table takes this column from the names of its partition folders.
+    /// Records that the table takes this column from the names of its partition folders, so that a file which also
+    /// has the column causes no warning about an unknown column.
     pub fn add_partition_column(&self, name: &str) {
         self.0.lock().partition_columns.insert(name.to_owned());
     }

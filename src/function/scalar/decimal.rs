@@ -217,7 +217,7 @@ fn bigints_times_constant(column: &ArrayRef, constant: &ArrayRef) -> Option<Deci
 
 fn divide(call: &KernelCall) -> Result<ArrayRef> {
     let CallDigits { left, right, result } = call_digits(call)?;
-    // One of the two factors is 1.
+    // Only one operand is scaled up, because `power_of_ten` of a negative exponent is 1.
     let rescale = result.scale - left.scale + right.scale;
     let left_factor = power_of_ten(rescale);
     let right_factor = power_of_ten(-rescale);

@@ -201,9 +201,10 @@ pub struct FinalDistinct {
 
 impl FinalDistinct {
     pub fn new(key_width: usize, output_schema: SchemaRef) -> Result<Self> {
+        let no_ttl = None;
         Ok(Self {
             key_width,
-            emitted: KeyedState::new(0, output_schema.clone(), (0..key_width).collect(), None),
+            emitted: KeyedState::new(0, output_schema.clone(), (0..key_width).collect(), no_ttl),
             unsaved: Vec::new(),
             cache: Some(SeenKeys::new(&output_schema, key_width)?),
             deferred_input: Vec::new(),

@@ -1,4 +1,4 @@
-//! Gives each key of a policy window a dense id, and finds the key of an id again.
+//! Gives each key of a policy window (`TUMBLE_BY` or `SLIDE_BY`) a dense id, and finds the key of an id again.
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;

@@ -1,4 +1,6 @@
 //! Size tests of session windows, which store either whole rows or partial states.
+//!
+//! SQL in square brackets is left out when a case has no key.
 
 use std::collections::BTreeMap;
 

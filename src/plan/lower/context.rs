@@ -97,8 +97,9 @@ impl<'a> Lowering<'a> {
 
     /// Adds an operator that emits rows of `schema`, and receives each of `inputs` by the routing beside it.
     ///
-    /// The result is append-only and unordered and has no time roles, until the caller says otherwise. So a step is
-    /// marked as updating only here, when a later step takes its stream as an input.
+    /// The result is append-only and unordered and has no time roles, until the caller changes these properties of
+    /// the returned stream. Whether a step's output updates is therefore known only once its stream is used, so this
+    /// function records that for the steps of `inputs`.
     pub fn add_step(
         &mut self,
         inputs: &[(&PlannedStream, Routing)],

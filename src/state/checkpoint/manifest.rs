@@ -21,7 +21,7 @@ pub struct Manifest {
     pub attempt: u64,
     /// Random, so that a process can tell its own manifest from any other by its bytes.
     pub nonce: String,
-    /// Absent from the job's first claim until its first commit.
+    /// `None` until the job's first commit. The manifests before that only record which attempt has the job.
     pub checkpoint: Option<Checkpoint<StoredRuns>>,
 }
 

@@ -38,7 +38,8 @@ struct TtlTracker {
 }
 
 impl KeyedState {
-    /// How many table numbers of a snapshot one keyed state uses. So `table / TABLE_COUNT` is its `number`.
+    /// A snapshot tells an operator's collections of runs apart by a *table number*. One keyed state uses this many
+    /// table numbers, so `table / TABLE_COUNT` is its `number`.
     pub const TABLE_COUNT: usize = LOGS_PER_STATE * RowLog::TABLE_COUNT;
 
     /// `number` tells apart the keyed states of one operator. `key` is the columns of `schema` by which rows are

@@ -204,7 +204,7 @@ impl RowEncoder for CsvEncoder {
         self.has_header
     }
 
-    /// A name is quoted only where it must be, because needless quotes mark a record as a row.
+    /// A name is quoted only where it must be, because the reader takes a first line with other quotes for data.
     fn write_header(&self, schema: &Schema, out: &mut Vec<u8>) -> Result<()> {
         for (index, field) in schema.fields().iter().enumerate() {
             if index > 0 {

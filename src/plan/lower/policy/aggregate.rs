@@ -1,6 +1,8 @@
-//! Lowers an aggregate that groups by the firings of a policy window.
+//! Lowers an aggregate that groups by the firings of a policy window (`TUMBLE_BY` or `SLIDE_BY`). A firing is one
+//! emission of a window's rows, and has its own `window_id`.
 //!
-//! If each firing is one whole group, the window's own step computes the calls, and never emits the firing's rows.
+//! If the other grouping keys are all partition keys of the window, then each firing is exactly one group. The window's
+//! own step then computes the calls, and never emits the firing's rows.
 //! Otherwise the rows are emitted, and each firing is aggregated by itself.
 
 use std::sync::Arc;
@@ -27,7 +29,8 @@ use crate::plan::lower::stream::PlannedStream;
 use crate::plan::lower::time_role::TimeRole;
 
 impl Lowering<'_> {
-    /// `None` unless the aggregate groups by a policy window's `window_id`, and by no time window.
+    /// `None` unless the aggregate groups by a policy window's `window_id`, and by no time window, and its input is
+    /// append-only.
     pub fn try_firing_aggregate(
         &mut self,
         grouping: &Grouping,
@@ -67,7 +70,8 @@ impl Lowering<'_> {
         Ok(Some(self.cast_columns(&results, batch_schema(&grouping.node.schema))))
     }
 
-    /// Has the window's own step compute the calls. `None` unless each of its firings is one whole group.
+    /// Has the window's own step compute the calls. `None` unless the grouping keys are only `window_id` and
+    /// partition keys of the window.
     fn try_aggregate_in_window_step(&mut self, grouping: &Grouping) -> Result<Option<PlannedStream>> {
         let node = grouping.node;
         let exprs = grouping.state_keys().chain(&node.aggr_expr).cloned().collect();

@@ -79,6 +79,7 @@ fn plan_event_time(
     let time = prepare_expr(&table.columns[clause.column], table.source.schema(), settings)?;
     let watermark = prepare_expr(&clause.watermark, table.source.schema(), settings)?;
     let (base, offset_nanos) = function::split_constant_shift(&watermark).unwrap_or((&watermark, 0));
+    // The expression that the watermark trails by a constant, if that is not the event time column itself.
     let separate_base: Option<&Expr> = if assigns_watermarks && *base != time { Some(base) } else { None };
 
     let read_schema = scanned.read_columns_of([&time].into_iter().chain(separate_base))?;

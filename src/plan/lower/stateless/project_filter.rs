@@ -63,8 +63,9 @@ impl Lowering<'_> {
         })
     }
 
-    /// Lowers the input of a node that computes `exprs`. It gets real windows in place of slices if any of the
-    /// expressions reads a window's bound.
+    /// Lowers the input of a node that computes `exprs`. If any of them reads a window's bound, the input must emit a
+    /// row for each window and not one for each slice. Which columns are bounds is known only after lowering, so the
+    /// input is lowered once to find that out.
     fn lower_input_of<'a>(
         &mut self,
         exprs: impl IntoIterator<Item = &'a Expr>,

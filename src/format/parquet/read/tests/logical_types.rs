@@ -52,7 +52,7 @@ fn int96(day: u32) -> Int96 {
 #[test]
 fn a_uuid_reads_as_a_string_or_as_bytes() {
     let columns = "optional fixed_len_byte_array(16) a (UUID);
-                   optional row_group b { optional fixed_len_byte_array(16) x; repeated fixed_len_byte_array(16) y (UUID); }";
+                   optional group b { optional fixed_len_byte_array(16) x; repeated fixed_len_byte_array(16) y (UUID); }";
     let file =
         single_row_file::<FixedLenByteArrayType>(columns, &vec![b"0123456789abcdef".to_vec().into(); 3]);
     let nested =
