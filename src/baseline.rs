@@ -11,8 +11,6 @@ pub enum Component {
     ParquetEncoder,
     /// The JSON parser, which replaces `arrow-json`.
     JsonTape,
-    /// The splitter of CSV blocks that have no quotes.
-    CsvSplitter,
     /// The hash table of keys, which replaces DataFusion's `GroupValues`.
     KeyTable,
 }
@@ -24,7 +22,6 @@ impl Component {
             Self::ParquetDecoder => "parquet-decoder",
             Self::ParquetEncoder => "parquet-encoder",
             Self::JsonTape => "json-tape",
-            Self::CsvSplitter => "csv-splitter",
             Self::KeyTable => "key-table",
         }
     }

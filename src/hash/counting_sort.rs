@@ -2,22 +2,12 @@
 
 use std::ops::Range;
 
-/// Up to this many groups, one branch-free pass over the rows for each group is faster than a counting sort,
-/// whose few counters would each wait for their own previous increment.
-const MAX_GROUPS_FOR_SEPARATE_PASSES: usize = 4;
-
 /// An integer type in which callers hold group numbers.
-pub trait GroupIndex: Copy + Eq {
-    fn from_usize(group: usize) -> Self;
+pub trait GroupIndex: Copy {
     fn to_usize(self) -> usize;
 }
 
 impl GroupIndex for u32 {
-    #[inline]
-    fn from_usize(group: usize) -> Self {
-        group as u32
-    }
-
     #[inline]
     fn to_usize(self) -> usize {
         self as usize
@@ -25,11 +15,6 @@ impl GroupIndex for u32 {
 }
 
 impl GroupIndex for usize {
-    #[inline]
-    fn from_usize(group: usize) -> Self {
-        group
-    }
-
     #[inline]
     fn to_usize(self) -> usize {
         self
@@ -96,28 +81,7 @@ pub fn counting_sort<T: Copy + Default>(
 
 /// Sorts the row indices `0..groups.len()` by group. `groups[row]` is a row's group, below `group_count`.
 pub fn sort_rows_by_group<G: GroupIndex>(groups: &[G], group_count: usize) -> SortedByGroup<u32> {
-    if group_count <= MAX_GROUPS_FOR_SEPARATE_PASSES {
-        return sort_rows_in_separate_passes(groups, group_count);
-    }
     counting_sort(groups.iter().enumerate().map(|(row, group)| (group.to_usize(), row as u32)), group_count)
-}
-
-fn sort_rows_in_separate_passes<G: GroupIndex>(groups: &[G], group_count: usize) -> SortedByGroup<u32> {
-    // Every row is written at the cursor, which moves only past the rows of the current group. That avoids a
-    // branch, and needs one spare entry at the end.
-    let mut rows = vec![0; groups.len() + 1];
-    let mut offsets = vec![0; group_count + 1];
-    let mut cursor = 0;
-    for group in 0..group_count {
-        let current = G::from_usize(group);
-        for (row, row_group) in (0..).zip(groups) {
-            rows[cursor] = row;
-            cursor += usize::from(*row_group == current);
-        }
-        offsets[group + 1] = cursor as u32;
-    }
-    rows.pop();
-    SortedByGroup { items: rows, offsets: GroupOffsets { offsets } }
 }
 
 #[cfg(test)]
@@ -129,7 +93,7 @@ mod tests {
     #[test]
     fn rows_are_sorted_as_by_a_stable_sort_for_any_number_of_groups() {
         let mut rng = StdRng::seed_from_u64(1);
-        for group_count in [1, 2, MAX_GROUPS_FOR_SEPARATE_PASSES, MAX_GROUPS_FOR_SEPARATE_PASSES + 1, 300] {
+        for group_count in [1, 2, 5, 300] {
             for row_count in [0, 1, 7, 1000] {
                 let groups: Vec<usize> = (0..row_count).map(|_| rng.random_range(0..group_count)).collect();
                 let sorted = sort_rows_by_group(&groups, group_count);

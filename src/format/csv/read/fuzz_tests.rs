@@ -1,9 +1,8 @@
-//! Fuzz tests: the CSV splitters agree with each other on any text, and with `csv-core` on well-formed text.
+//! Fuzz tests: the CSV splitter agrees with `csv-core` on well-formed text, and blocks of any text end where records do.
 
 use csv_core::{ReadFieldResult, ReaderBuilder};
 use rand::prelude::*;
 
-use super::bitmap_splitter::BitmapSplitter;
 use super::dialect::{CsvDialect, CsvField, CsvRecord};
 use crate::format::test_support::{mutate, pick, random_string, seeded_rounds};
 
@@ -34,7 +33,7 @@ fn random_well_formed_csv(rng: &mut StdRng, delimiter: u8) -> Vec<u8> {
     text.into_bytes()
 }
 
-/// All the records of a complete text, as the general splitter finds them.
+/// All the records of a complete text, as the splitter finds them.
 fn split_all(dialect: CsvDialect, text: &[u8]) -> Vec<CsvRecord> {
     let mut records = Vec::new();
     let mut record = CsvRecord::default();
@@ -109,7 +108,7 @@ fn fields_agree_with_csv_core() {
 }
 
 #[test]
-fn every_splitter_finds_the_same_records_in_any_text() {
+fn blocks_end_at_the_ends_of_records_in_any_text() {
     seeded_rounds(500, |rng| {
         let dialect = CsvDialect {
             delimiter: pick(rng, b",; "),
@@ -124,16 +123,6 @@ fn every_splitter_finds_the_same_records_in_any_text() {
         let expected = split_all(dialect, &text);
         let end_of_first = |count: usize| expected[..count].last().map_or(0, |record| record.end);
 
-        if let Some(mut splitter) = BitmapSplitter::new(&dialect, &text) {
-            let mut actual = CsvRecord::default();
-            for record in &expected {
-                if splitter.split_record(record.start, &mut actual) {
-                    assert_eq!(&actual, record, "{context}");
-                } else {
-                    splitter.seek(record.end);
-                }
-            }
-        }
         for max_records in [1, 3, usize::MAX] {
             let prefix = dialect.whole_records(&text, true, max_records);
             assert_eq!(prefix.records, expected.len().min(max_records), "{context}");

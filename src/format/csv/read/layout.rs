@@ -2,12 +2,10 @@
 
 use arrow::datatypes::DataType;
 
-use super::bitmap_splitter::BitmapSplitter;
 use super::dialect::{CsvDialect, CsvRecord};
 use super::options::CsvReadOptions;
 use super::values::push_field;
 use crate::Result;
-use crate::baseline::{self, Component};
 use crate::format::text::read::lines::RecordPrefix;
 use crate::format::text::read::record_error::{RecordError, RecordResult, WorstError, excerpt};
 use crate::format::text::read::rows::RowCollector;
@@ -141,24 +139,8 @@ impl<'a> CsvDecoder<'a> {
     }
 
     fn decode_block(&mut self, text: &[u8], rows: &mut RowCollector) -> Result<()> {
-        let dialect = &self.layout.dialect;
-        let mut fast_splitter = if baseline::uses_library(Component::CsvSplitter) {
-            None
-        } else {
-            BitmapSplitter::new(dialect, text)
-        };
         let mut start = 0;
-        while start < text.len() {
-            let is_split =
-                fast_splitter.as_mut().is_some_and(|fast| fast.split_record(start, &mut self.record));
-            if !is_split {
-                if !dialect.split_record(text, start, true, &mut self.record) {
-                    break;
-                }
-                if let Some(fast) = &mut fast_splitter {
-                    fast.seek(self.record.end);
-                }
-            }
+        while start < text.len() && self.layout.dialect.split_record(text, start, true, &mut self.record) {
             self.push_record(text, rows)?;
             start = self.record.end;
             rows.position += 1 + self.record.inner_line_feeds;

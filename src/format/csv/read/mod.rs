@@ -3,7 +3,6 @@
 //! For each file, [`detect`] finds the delimiter and the header, and [`value_conventions`] how dates and numbers are
 //! written. [`layout`] then decodes its blocks, which [`dialect`] splits into records and fields.
 
-mod bitmap_splitter;
 mod detect;
 mod detection_warnings;
 mod dialect;
