@@ -11,7 +11,7 @@ const TUTORIAL: &str = include_str!("../../docs/tutorial.md");
 /// Makes the shell stop at a failed command, and kill any background job when it exits.
 const SCRIPT_PROLOGUE: &str = "set -euo pipefail\ntrap 'kill -9 $(jobs -p) 2> /dev/null || true' EXIT\n";
 
-/// The tutorial waits for a file in a loop, which would never end if the job had failed.
+/// The tutorial waits for a file in a loop, which would never end if the job hung.
 const TIMEOUT_SECONDS: &str = "300";
 
 /// The contents of the tutorial's code blocks in this language, one after another.
