@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::table::Table;
 use super::user_data::{check_distinct_names, column_names};
-use crate::chunk::{Chunk, RowKind, new_batch};
+use crate::chunk::{Chunk, new_batch};
 use crate::connector::{Barrier, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution};
 use crate::format::json_objects;
 use crate::time::Millis;
@@ -179,8 +179,7 @@ impl SinkWriter for CollectSink {
     fn write(&mut self, chunk: &Chunk, _: Millis) -> Result<()> {
         let mut columns = chunk.batch.columns().to_vec();
         if self.is_changelog {
-            let row_kind = |row: usize| chunk.row_kinds.as_ref().map_or(RowKind::Insert, |kinds| kinds[row]);
-            let symbols = (0..chunk.len()).map(|row| row_kind(row).symbol());
+            let symbols = (0..chunk.len()).map(|row| chunk.row_kind(row).symbol());
             columns.push(Arc::new(StringViewArray::from_iter_values(symbols)));
         }
         let batch = new_batch(&self.rows.schema, columns, chunk.len())?;

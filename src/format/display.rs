@@ -11,7 +11,7 @@ use super::line_encoder::{LineEncoder, RowEncoder, RowWriter};
 use super::text::write::datetime::Notation;
 use super::text::write::scalar::{ValueWriter, canonical, scalar_writer, with_null_text, write_integer};
 use crate::Result;
-use crate::chunk::{Chunk, RowKind};
+use crate::chunk::Chunk;
 
 /// Each value of a column as unquoted text, with nested values as JSON. `None` is a null.
 pub fn display_strings(column: &ArrayRef) -> Result<Vec<Option<String>>> {
@@ -75,7 +75,7 @@ impl RowEncoder for FlinkPrintEncoder {
     fn row_writer<'a>(&'a self, _schema: &Schema, chunk: &'a Chunk) -> Result<RowWriter<'a>> {
         let write_fields = java_fields_writer(chunk.batch.columns())?;
         Ok(Box::new(move |row, out| {
-            let kind = chunk.row_kinds.as_ref().map_or(RowKind::Insert, |kinds| kinds[row]);
+            let kind = chunk.row_kind(row);
             out.extend_from_slice(self.prefix.as_bytes());
             out.extend_from_slice(kind.symbol().as_bytes());
             write_fields(row, out);

@@ -66,7 +66,7 @@ impl SinkWriter for IntegerSink {
         let mut changes = self.changes.lock();
         let first_new = changes.len();
         for row in 0..chunk.len() {
-            let is_addition = chunk.row_kinds.as_ref().is_none_or(|kinds| kinds[row].is_addition());
+            let is_addition = chunk.row_kind(row).is_addition();
             changes.push(IntegerChange { is_addition, row: Vec::with_capacity(chunk.batch.num_columns()) });
         }
         for column in chunk.batch.columns() {

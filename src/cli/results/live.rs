@@ -148,7 +148,7 @@ impl SinkWriter for LiveTableWriter {
     fn write(&mut self, chunk: &Chunk, _: Millis) -> Result<()> {
         let rows = self.converter.convert_columns(chunk.batch.columns())?;
         for (index, row) in rows.iter().enumerate() {
-            if chunk.row_kinds.as_ref().is_none_or(|kinds| kinds[index].is_addition()) {
+            if chunk.row_kind(index).is_addition() {
                 self.pending.push(LiveTableChange::Add(row.owned()));
             } else {
                 self.pending.push(LiveTableChange::Retract(row.owned()));

@@ -16,7 +16,7 @@ use super::sink::NoopCommitter;
 use super::{
     Barrier, InsertMode, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, TableSpec, WriterDistribution,
 };
-use crate::chunk::{Chunk, RowKind, new_batch};
+use crate::chunk::{Chunk, new_batch};
 use crate::format::{FormatRef, LineEncoder};
 use crate::options::parse_boolean;
 use crate::time::Millis;
@@ -240,8 +240,7 @@ impl SinkWriter for PrintWriter {
 
 /// Turns the kind of each row into a first column with a symbol such as `+I`. `schema` includes that column.
 fn with_op_column(chunk: &Chunk, schema: &SchemaRef) -> Result<Chunk> {
-    let kind_of = |row: usize| chunk.row_kinds.as_ref().map_or(RowKind::Insert, |kinds| kinds[row]);
-    let symbols = (0..chunk.len()).map(|row| kind_of(row).symbol());
+    let symbols = (0..chunk.len()).map(|row| chunk.row_kind(row).symbol());
     let op_column: ArrayRef = Arc::new(StringViewArray::from_iter_values(symbols));
     let columns = [&[op_column], chunk.batch.columns()].concat();
     Ok(new_batch(schema, columns, chunk.len())?.into())

@@ -164,7 +164,7 @@ impl RowEncoder for DebeziumEncoder {
     fn row_writer<'a>(&'a self, schema: &Schema, chunk: &'a Chunk) -> Result<RowWriter<'a>> {
         let write_object = self.json.object_writer(schema.fields(), chunk.batch.columns())?;
         Ok(Box::new(move |row, out| {
-            if chunk.row_kinds.as_ref().is_none_or(|kinds| kinds[row].is_addition()) {
+            if chunk.row_kind(row).is_addition() {
                 out.extend_from_slice(br#"{"before":null,"after":"#);
                 write_object(row, out);
                 out.extend_from_slice(br#","op":"c"}"#);

@@ -20,7 +20,8 @@ use crate::runtime::network::placement::Placement;
 use crate::state::ipc;
 use crate::{Error, Result};
 
-/// One process's splits of one poll. `S` is a split, or its description while it crosses the network.
+/// The splits from one poll of a source that are assigned to one process. `S` is a split, or its serialized form while
+/// it crosses the network.
 #[derive(Serialize, Deserialize)]
 pub struct Assignment<S = Box<dyn SourceSplit>> {
     /// The number of splits that all processes have together.
@@ -33,7 +34,7 @@ pub struct Assignment<S = Box<dyn SourceSplit>> {
     pub remote_last_splits: BTreeMap<String, RemoteSplit>,
 }
 
-/// A split, and its place in its poll.
+/// A split that is assigned to a process, with its position among the splits of one poll of its source.
 #[derive(Serialize, Deserialize)]
 pub struct AssignedSplit<S = Box<dyn SourceSplit>> {
     pub position: SplitPosition,

@@ -26,7 +26,7 @@ use crate::state::StateSnapshot;
 use crate::store::stdin_is_file;
 use crate::time::{Millis, Watermark};
 
-/// An open table of files. At any time, at most one of its two queues holds files.
+/// The source reader of a `filesystem` table. At any time, at most one of `row_groups` and `blocks` holds files.
 pub struct FileReader {
     ledger: FileLedger,
     row_groups: RowGroupQueue,
