@@ -11,6 +11,8 @@ mod file_writer;
 mod filesystem;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(any(feature = "delta", feature = "iceberg"))]
+mod lakehouse;
 mod memory;
 mod print;
 mod registry;
@@ -22,7 +24,7 @@ mod table_spec;
 
 pub use memory::MemorySource;
 pub use print::{PrintStyle, stdout_sink};
-pub use registry::{check_options, create_sink, create_source, infer_schema};
+pub use registry::{can_infer_schema, check_options, create_sink, create_source, infer_schema};
 pub use rejects::rejects_sink;
 pub use sink::{
     Barrier, BarrierKind, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution,

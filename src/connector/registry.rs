@@ -26,6 +26,13 @@ pub fn check_options(table: &TableSpec) -> Result<()> {
     Ok(())
 }
 
+/// Whether the table's connector can find its columns, if it declares none.
+pub fn can_infer_schema(table: &TableSpec) -> bool {
+    let is_its_factory = |factory: &&ConnectorFactory| table.options.get("connector") == Some(factory.name);
+    table.options.get("path").is_some()
+        || FACTORIES.iter().find(is_its_factory).is_some_and(|factory| factory.infer_schema.is_some())
+}
+
 /// Infers the columns of a table that declares none from its files. Returns the table with its `schema` and
 /// `partitioned_by` filled in.
 pub fn infer_schema(table: &TableSpec) -> Result<TableSpec> {

@@ -6,11 +6,13 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryViewArray, Int64Array, ListArray, MapArray, StructArray, new_null_array,
 };
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Fields, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Date32Type, Fields, Int64Type, TimeUnit};
 
 use super::schema::{exact_digits, find_field};
 use crate::function::types::sql_name;
-use crate::time::{TimeZone, ZoneSyntax, nanos_per_tick, raw_ticks, ticks_per_second, timestamp_column};
+use crate::time::{
+    SECONDS_PER_DAY, TimeZone, ZoneSyntax, nanos_per_tick, raw_ticks, ticks_per_second, timestamp_column,
+};
 use crate::{Error, Result};
 
 /// Converts `column` to the type `target`. `zone` is the session's time zone.
@@ -41,6 +43,13 @@ pub fn convert_column(column: &ArrayRef, target: &DataType, zone: &str) -> Resul
                 _ => ticks,
             };
             timestamp_column(ticks, target)
+        }
+        // A table format may widen a column from a date to a local time.
+        (Date32, Timestamp(_, None)) => {
+            let seconds = column
+                .as_primitive::<Date32Type>()
+                .unary::<_, Int64Type>(|day| i64::from(day) * SECONDS_PER_DAY);
+            convert_column(&timestamp_column(seconds, &Timestamp(TimeUnit::Second, None))?, target, zone)
         }
         (List(_), List(item)) => {
             let list = column.as_list::<i32>();

@@ -22,6 +22,9 @@ pub struct TableInference {
     cache: RefCell<HashMap<InferenceKey, InferredTable>>,
     /// The folders in which the statements planned so far will write.
     pending_writes: RefCell<Vec<PathBuf>>,
+    /// The connectors of the tables without a path that those statements will write. Any table of such a connector may
+    /// be one of them.
+    pending_connectors: RefCell<Vec<String>>,
 }
 
 /// Everything besides the files that an inferred schema depends on.
@@ -30,6 +33,19 @@ struct InferenceKey {
     options: Options,
     partitioned_by: Vec<String>,
     time_zone: String,
+    /// The entry of a sink has no columns if its table is missing.
+    is_sink: bool,
+}
+
+impl InferenceKey {
+    fn new(table: &TableSpec, is_sink: bool) -> Self {
+        Self {
+            options: table.options.clone(),
+            partitioned_by: table.partitioned_by.clone(),
+            time_zone: table.zone.to_string(),
+            is_sink,
+        }
+    }
 }
 
 /// What was inferred of a table from its files.
@@ -38,8 +54,15 @@ pub struct InferredTable {
     #[serde(with = "ipc::schema")]
     pub schema: SchemaRef,
     pub partitioned_by: Vec<String>,
+    pub primary_key: Vec<String>,
     /// The table's options, with those added that were detected in its files.
     pub options: Options,
+}
+
+impl From<TableSpec> for InferredTable {
+    fn from(TableSpec { schema, partitioned_by, primary_key, options, .. }: TableSpec) -> Self {
+        Self { schema, partitioned_by, primary_key, options }
+    }
 }
 
 /// The cache of a [`TableInference`], in the form in which a driver sends it to its workers.
@@ -57,42 +80,71 @@ impl TableInference {
 
     /// Records that a planned statement will write the table that has these options.
     pub fn record_pending_write(&self, options: &Options) {
-        if let Some(folder) = options.get("path").and_then(enclosing_folder) {
-            self.pending_writes.borrow_mut().push(folder);
+        match table_path(options) {
+            Some(path) => self.pending_writes.borrow_mut().extend(enclosing_folder(path)),
+            None => self.pending_connectors.borrow_mut().extend(options.get("connector").map(String::from)),
         }
     }
 
     /// Infers the columns of `table` from its files. If an earlier statement has yet to write those files,
     /// the error has [`SqlError::needs_unwritten_files`] set.
     pub fn infer(&self, table: &TableSpec) -> SqlResult<InferredTable> {
-        if self.has_pending_write(table) {
-            let message = format!("the columns of {} come from files that are not written yet", table.name);
-            let error = SqlError::from(Error::invalid(message).near(&table.name));
-            return Err(SqlError { needs_unwritten_files: true, ..error });
-        }
-        let key = InferenceKey {
-            options: table.options.clone(),
-            partitioned_by: table.partitioned_by.clone(),
-            time_zone: table.zone.to_string(),
-        };
+        self.check_no_pending_write(table)?;
+        let key = InferenceKey::new(table, false);
         if let Some(cached) = self.cache.borrow().get(&key) {
             return Ok(cached.clone());
         }
-        let TableSpec { schema, partitioned_by, options, .. } =
-            connector::infer_schema(table).map_err(|error| {
-                error.with_kind(ErrorKind::Invalid).near(table.options.get("path").unwrap_or(&table.name))
-            })?;
-        let inferred = InferredTable { schema, partitioned_by, options };
+        let inferred = connector::infer_schema(table).map_err(|error| {
+            error.with_kind(ErrorKind::Invalid).near(table_path(&table.options).unwrap_or(&table.name))
+        })?;
+        let inferred = InferredTable::from(inferred);
         self.cache.borrow_mut().insert(key, inferred.clone());
         Ok(inferred)
     }
 
+    /// The columns of the table that a sink writes. `None` for plain files, and if the table cannot be loaded: it is
+    /// then missing, or the sink reports why when it opens. A worker gets the driver's answer, although the driver may
+    /// have created the table since.
+    pub fn existing_table(&self, sink: &TableSpec) -> SqlResult<Option<InferredTable>> {
+        let is_plain_files = sink.options.get("connector").is_none_or(|name| name == "filesystem");
+        if is_plain_files || !connector::can_infer_schema(sink) {
+            return Ok(None);
+        }
+        self.check_no_pending_write(sink)?;
+        let mut cache = self.cache.borrow_mut();
+        let existing = cache
+            .entry(InferenceKey::new(sink, true))
+            .or_insert_with(|| connector::infer_schema(sink).unwrap_or_else(|_| sink.clone()).into());
+        Ok(if existing.schema.fields().is_empty() { None } else { Some(existing.clone()) })
+    }
+
+    fn check_no_pending_write(&self, table: &TableSpec) -> SqlResult<()> {
+        if !self.has_pending_write(table) {
+            return Ok(());
+        }
+        let message = format!("the columns of {} come from files that are not written yet", table.name);
+        let error = SqlError::from(Error::invalid(message).near(&table.name));
+        Err(SqlError { needs_unwritten_files: true, ..error })
+    }
+
     /// Whether a planned statement will write at, inside or above the path of `table`.
     fn has_pending_write(&self, table: &TableSpec) -> bool {
-        let Some(read) = table.options.get("path").and_then(enclosing_folder) else { return false };
+        let Some(path) = table_path(&table.options) else {
+            let connector = table.options.get("connector");
+            return self
+                .pending_connectors
+                .borrow()
+                .iter()
+                .any(|written| Some(written.as_str()) == connector);
+        };
+        let Some(read) = enclosing_folder(path) else { return false };
         let pending_writes = self.pending_writes.borrow();
         pending_writes.iter().any(|written| written.starts_with(&read) || read.starts_with(written))
     }
+}
+
+fn table_path(options: &Options) -> Option<&str> {
+    options.get("path").or(options.get("table-path"))
 }
 
 /// The normalized absolute path that holds everything which `path` matches: its part before any wildcard.

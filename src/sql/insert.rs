@@ -50,7 +50,9 @@ impl InsertTarget {
         output_name: String,
         query: LogicalPlan,
     ) -> SqlResult<Self> {
-        if !table.definition.has_physical_columns() {
+        if !table.definition.has_physical_columns()
+            && !planner.take_existing_columns(&table.name, &mut table.definition)?
+        {
             derive_sink_columns(planner, insert, &mut table.definition, &query)?;
         }
         let spec = table.definition.to_spec(&output_name, planner.settings)?;

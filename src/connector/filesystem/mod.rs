@@ -5,6 +5,9 @@ mod sink;
 mod source;
 mod table_formats;
 
+#[cfg(any(feature = "delta", feature = "iceberg"))]
+pub use source::parquet_reading;
+
 use super::TableSpec;
 use super::factory::ConnectorFactory;
 use super::file_writer::RollingPolicy;

@@ -6,4 +6,4 @@ mod statistics;
 mod write;
 
 pub use format::PARQUET;
-pub use read::{ParquetFooter, ParquetProjection, RowGroupReader};
+pub use read::{ParquetFooter, ParquetProjection, RowGroupReader, StoredField};

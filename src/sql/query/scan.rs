@@ -15,6 +15,7 @@ use crate::plan::SourceTable;
 use crate::sql::catalog::CatalogEntry;
 use crate::sql::definition::TableDefinition;
 use crate::sql::error::{SqlError, SqlResult};
+use crate::sql::identifier::quoted;
 use crate::sql::inference::InferredTable;
 use crate::sql::syntax::TableName;
 
@@ -109,16 +110,38 @@ impl SqlPlanner<'_> {
         Ok(LogicalPlanBuilder::scan(TableReference::bare(name), Arc::new(source), None)?.build()?)
     }
 
-    /// The table as its source connector sees it. If `definition` has a path and no physical columns, they
-    /// are inferred from the files and added to `definition`.
+    /// The table as its source connector sees it. If `definition` has no physical columns, they are taken from
+    /// its files or its server, and added to `definition`.
     pub fn spec_for_reading(&self, name: &str, definition: &mut TableDefinition) -> SqlResult<TableSpec> {
         let declared = definition.to_spec(name, self.settings)?;
-        if definition.has_physical_columns() || declared.options.get("path").is_none() {
+        if definition.has_physical_columns() || !connector::can_infer_schema(&declared) {
             return Ok(declared);
         }
-        let InferredTable { schema, partitioned_by, options } = self.inference.infer(&declared)?;
-        definition.derived_columns = schema.fields().to_vec();
+        let inferred = self.inference.infer(&declared)?;
+        take_columns_and_key(definition, &inferred);
+        let InferredTable { partitioned_by, options, .. } = inferred;
         Ok(TableSpec { partitioned_by, options, ..definition.to_spec(name, self.settings)? })
+    }
+
+    /// Gives a sink that declares no physical columns those of its table, if that exists and has a schema of its own,
+    /// as a Delta table does. Returns whether it did.
+    pub fn take_existing_columns(&self, name: &str, sink: &mut TableDefinition) -> SqlResult<bool> {
+        let Some(existing) = self.inference.existing_table(&sink.to_spec(name, self.settings)?)? else {
+            return Ok(false);
+        };
+        take_columns_and_key(sink, &existing);
+        if sink.partitioned_by.is_empty() {
+            sink.partitioned_by = existing.partitioned_by.iter().map(|column| quoted(column)).collect();
+        }
+        Ok(true)
+    }
+}
+
+/// Gives `definition` the inferred columns, and the inferred primary key unless it declares one.
+fn take_columns_and_key(definition: &mut TableDefinition, inferred: &InferredTable) {
+    definition.derived_columns = inferred.schema.fields().to_vec();
+    if definition.primary_key.is_empty() {
+        definition.primary_key = inferred.primary_key.iter().map(|column| quoted(column)).collect();
     }
 }
 

@@ -8,7 +8,7 @@ use super::block_split::{BlockFile, DeserializedBlockSplit};
 use super::listing::TableRoot;
 use super::parquet_file::ParquetFile;
 use super::planner::{FilePlanner, PlannedFiles};
-use super::row_group_split::SharedRowGroup;
+use super::row_group_split::{RowGroupRange, SharedRowGroup};
 use super::split::{FilePart, FileSplitDescription, SerializedFile};
 use super::table::FileTable;
 use crate::connector::{ScanRequest, SourceSplit, SplitDescriptor, SplitDeserializer};
@@ -31,7 +31,7 @@ enum OpenedFile {
 }
 
 /// A Parquet file, and the row group of its last split, whose fetched bytes the next split may share.
-struct OpenedParquetFile {
+pub struct OpenedParquetFile {
     parquet: Arc<ParquetFile>,
     last_group: Option<Arc<SharedRowGroup>>,
 }
@@ -49,10 +49,7 @@ impl FileSplitDeserializer {
         self.planner.table.format = Some(format::by_name(&serialized.format)?);
         let PlannedFiles { mut parquet_files, mut block_files } = self.planner.plan(vec![file])?;
         if let Some(parquet) = parquet_files.pop() {
-            return Ok(OpenedFile::Parquet(OpenedParquetFile {
-                parquet: Arc::new(parquet),
-                last_group: None,
-            }));
+            return Ok(OpenedFile::Parquet(OpenedParquetFile::new(parquet)));
         }
         if let Some(file) = block_files.pop() {
             let decoder = file.open()?.decoder();
@@ -72,7 +69,7 @@ impl SplitDeserializer for FileSplitDeserializer {
         let (_, opened) = self.last_file.insert((file, opened));
         match (opened, part) {
             (OpenedFile::Parquet(parquet), FilePart::RowGroup { index, rows, watermark_ceiling }) => {
-                parquet.split(index, rows, watermark_ceiling)
+                Ok(parquet.range(index, rows, watermark_ceiling)?.into_split())
             }
             (OpenedFile::Blocks { file, decoder }, FilePart::Block(span)) => Ok(Box::new(
                 DeserializedBlockSplit::new(file.clone(), decoder.clone(), span, descriptor.payload)?,
@@ -83,13 +80,12 @@ impl SplitDeserializer for FileSplitDeserializer {
 }
 
 impl OpenedParquetFile {
-    /// Creates the split for `rows` of the row group `index`.
-    fn split(
-        &mut self,
-        index: usize,
-        rows: Range<usize>,
-        ceiling: Watermark,
-    ) -> Result<Box<dyn SourceSplit>> {
+    pub fn new(parquet: ParquetFile) -> Self {
+        Self { parquet: Arc::new(parquet), last_group: None }
+    }
+
+    /// The `rows` of the row group `index`.
+    pub fn range(&mut self, index: usize, rows: Range<usize>, ceiling: Watermark) -> Result<RowGroupRange> {
         if self.parquet.row_groups.get(index).is_none_or(|info| info.rows < rows.end) {
             let path = &self.parquet.file.display_path;
             return Err(Error::failed(format!("{path} has changed since it was listed")));
@@ -99,6 +95,6 @@ impl OpenedParquetFile {
             _ => SharedRowGroup::new(&self.parquet, index, ceiling),
         };
         self.last_group = Some(group.clone());
-        Ok(group.split(rows))
+        Ok(RowGroupRange { group, rows })
     }
 }

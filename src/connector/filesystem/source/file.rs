@@ -43,6 +43,32 @@ impl ListedFile {
         }
     }
 
+    /// The file at `location`, which a table's log lists as `name` with this size. Such a file never changes.
+    #[cfg(any(feature = "delta", feature = "iceberg"))]
+    pub fn at(name: &str, location: &crate::store::Location, size: u64) -> Self {
+        let storage = match &location.local_path {
+            Some(path) => FileStorage::Local(path.clone()),
+            None => {
+                let object = ObjectMeta {
+                    location: location.path.clone(),
+                    last_modified: UNIX_EPOCH.into(),
+                    size,
+                    e_tag: None,
+                    version: None,
+                };
+                FileStorage::Remote(location.store.clone(), Box::new(object))
+            }
+        };
+        Self {
+            name: name.into(),
+            display_path: location.to_string().into(),
+            storage,
+            size,
+            modified: 0,
+            version: FileVersion::default(),
+        }
+    }
+
     /// The path of the file's folder relative to the table's root, without a slash at its end.
     pub fn folder(&self) -> &str {
         self.name.rsplit_once('/').map_or("", |(folder, _)| folder)

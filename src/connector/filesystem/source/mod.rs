@@ -41,3 +41,18 @@ mod watch;
 pub use connector::create_source;
 pub use infer::infer_schema;
 pub use table::OPTIONS;
+
+/// The parts that read a list of Parquet files, for the connectors whose files are listed by a table's log.
+#[cfg(any(feature = "delta", feature = "iceberg"))]
+pub mod parquet_reading {
+    pub use super::constant_columns::ConstantColumns;
+    pub use super::deserializer::OpenedParquetFile;
+    pub use super::fetch::map_files;
+    pub use super::file::ListedFile;
+    pub use super::history::{FileProgress, ReadHistory};
+    pub use super::ledger::FileLedger;
+    pub use super::parquet_file::{ParquetFile, ParquetScan, UnopenedParquetFile};
+    pub use super::row_group_queue::{RowGroupOrder, RowGroupQueue};
+    pub use super::row_group_split::{RowGroupRange, SharedRowGroup};
+    pub use super::split::SOURCE_PARTITION;
+}

@@ -4,15 +4,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 
 use super::constant_columns::ConstantColumns;
 use super::fetch;
 use super::file::ListedFile;
 use crate::Result;
+use crate::chunk::CHUNK_ROWS;
+use crate::connector::ScanRequest;
 use crate::format::FormatRef;
-use crate::format::parquet::{ParquetFooter, ParquetProjection};
-use crate::time::Watermark;
+use crate::format::parquet::{ParquetFooter, ParquetProjection, StoredField};
+use crate::time::{Watermark, timestamp_column};
 
 /// The footers of one listing are kept in memory up to this total. Further footers are read again when they are needed.
 const MAX_CACHED_FOOTER_BYTES: usize = 64 << 20;
@@ -29,9 +31,27 @@ pub struct ParquetScan {
     pub filler: Option<(usize, ArrayRef)>,
     /// The session's time zone.
     pub zone: Arc<str>,
+    /// How to find the columns in the files of a table that can rename them. `None` finds them by their own names.
+    pub stored_fields: Option<Arc<[StoredField]>>,
 }
 
 impl ParquetScan {
+    /// A scan that decodes the columns `schema`, which are some of those that `request` asks of `source_schema`.
+    pub fn new(
+        format: FormatRef,
+        schema: SchemaRef,
+        source_schema: &Schema,
+        request: &ScanRequest,
+        zone: &Arc<str>,
+    ) -> Self {
+        let index_in_scan = |column: usize| schema.index_of(source_schema.field(column).name()).ok();
+        let event_time_column = request.event_time_column.and_then(index_in_scan);
+        let null_checked_column = request.null_checked_column.and_then(index_in_scan);
+        let filler = null_checked_column
+            .and_then(|index| Some((index, filler_values(schema.field(index).data_type())?)));
+        Self { format, schema, event_time_column, filler, zone: zone.clone(), stored_fields: None }
+    }
+
     /// Reads the footer of `file`, and matches the file's columns to those of the scan.
     fn read_projection(&self, file: &ListedFile) -> Result<Arc<ParquetProjection>> {
         let is_nanoseconds =
@@ -39,12 +59,24 @@ impl ParquetScan {
         let needs_nanoseconds =
             self.schema.flattened_fields().iter().any(|field| is_nanoseconds(field.data_type()));
         let read_range = |range| fetch::read_range(file, range);
-        let footer =
+        let mut footer =
             ParquetFooter::read(file.display_path.clone(), file.size, needs_nanoseconds, read_range)?;
+        if let Some(stored_fields) = &self.stored_fields {
+            footer.rename_columns(stored_fields);
+        }
         let projection =
             ParquetProjection::new(footer, self.schema.clone(), self.filler.clone(), self.zone.clone())?;
         Ok(Arc::new(projection))
     }
+}
+
+/// A chunk's worth of zeros to stand in for a column of this type. `None` unless the type is 64 bits wide, as
+/// timestamps are.
+fn filler_values(data_type: &DataType) -> Option<ArrayRef> {
+    if data_type.primitive_width() != Some(size_of::<i64>()) {
+        return None;
+    }
+    timestamp_column(vec![0; CHUNK_ROWS], data_type).ok()
 }
 
 /// A Parquet file that a job is to read, before its footer has been read.

@@ -4,9 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
-
 use super::block_split::BlockFile;
 use super::detect_format::detect_format;
 use super::fetch;
@@ -16,10 +13,8 @@ use super::parquet_file::{ParquetFile, ParquetScan, UnopenedParquetFile};
 use super::partition_folder::PartitionFolder;
 use super::table::FileTable;
 use crate::Result;
-use crate::chunk::CHUNK_ROWS;
 use crate::connector::ScanRequest;
 use crate::format::{FileAccess, FileDecoder, FileDecoderSpec, FormatRef};
-use crate::time::timestamp_column;
 
 /// Turns listed files into files that are ready to be cut into splits.
 pub struct FilePlanner {
@@ -116,20 +111,6 @@ impl FilePlanner {
 
     fn parquet_scan(&self, format: FormatRef, folder: &PartitionFolder) -> Result<ParquetScan> {
         let schema = Arc::new(folder.stored_schema.project(&folder.projection)?);
-        let index_in_scan = |column: usize| schema.index_of(self.table.schema.field(column).name()).ok();
-        let event_time_column = self.request.event_time_column.and_then(index_in_scan);
-        let null_checked_column = self.request.null_checked_column.and_then(index_in_scan);
-        let filler = null_checked_column
-            .and_then(|index| Some((index, filler_values(schema.field(index).data_type())?)));
-        Ok(ParquetScan { format, schema, event_time_column, filler, zone: self.table.spec.zone.clone() })
+        Ok(ParquetScan::new(format, schema, &self.table.schema, &self.request, &self.table.spec.zone))
     }
-}
-
-/// A chunk's worth of zeros to stand in for a column of this type. `None` unless the type is 64 bits wide, as
-/// timestamps are.
-fn filler_values(data_type: &DataType) -> Option<ArrayRef> {
-    if data_type.primitive_width() != Some(size_of::<i64>()) {
-        return None;
-    }
-    timestamp_column(vec![0; CHUNK_ROWS], data_type).ok()
 }

@@ -12,6 +12,7 @@ use super::ledger::FileLedger;
 use super::listing::TableRoot;
 use super::planner::{FilePlanner, PlannedFiles};
 use super::row_group_queue::{RowGroupOrder, RowGroupQueue};
+use super::row_group_split::RowGroupRange;
 use super::split::SOURCE_PARTITION;
 use super::table::FileTable;
 use super::watch::FolderWatch;
@@ -117,7 +118,8 @@ impl SourceReader for FileReader {
         }
         let mut is_waiting_for_input = false;
         if self.blocks.is_empty() {
-            splits.extend(self.row_groups.poll(budget, &mut self.ledger)?);
+            let ranges = self.row_groups.poll(budget, &mut self.ledger)?;
+            splits.extend(ranges.into_iter().map(RowGroupRange::into_split));
         } else {
             let polled = self.blocks.poll(budget, &mut self.ledger)?;
             splits.extend(polled.splits);

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::history::FileProgress;
 use super::ledger::FileLedger;
 use super::parquet_file::{ParquetFile, RowGroupInfo};
-use super::row_group_split::SharedRowGroup;
+use super::row_group_split::{RowGroupRange, SharedRowGroup};
 use crate::chunk::CHUNK_ROWS;
-use crate::connector::{PollBudget, SourceSplit};
+use crate::connector::PollBudget;
 use crate::time::Watermark;
 use crate::{Error, Result};
 
@@ -121,8 +121,8 @@ impl RowGroupQueue {
         }
     }
 
-    /// Cuts the next splits from the front of the queue, and records their rows as read in `ledger`.
-    pub fn poll(&mut self, budget: PollBudget, ledger: &mut FileLedger) -> Result<Vec<Box<dyn SourceSplit>>> {
+    /// Cuts the rows of the next splits from the front of the queue, and records their rows as read in `ledger`.
+    pub fn poll(&mut self, budget: PollBudget, ledger: &mut FileLedger) -> Result<Vec<RowGroupRange>> {
         let planned_splits = self.plan_splits(budget)?;
         self.prefetch(planned_splits.last().map_or(0, |split| split.queue_index + 1))?;
         let mut splits = Vec::with_capacity(planned_splits.len());
@@ -136,7 +136,7 @@ impl RowGroupQueue {
                 self.queue.pop_front();
             }
             record_progress(&group, rows.end, ledger)?;
-            splits.push(group.split(rows));
+            splits.push(RowGroupRange { group, rows });
         }
         Ok(splits)
     }

@@ -60,11 +60,6 @@ impl SharedRowGroup {
         Ok(total_length(&ranges))
     }
 
-    /// Creates the split for these rows, which are counted from the start of the row group.
-    pub fn split(self: Arc<Self>, rows: Range<usize>) -> Box<dyn SourceSplit> {
-        Box::new(RowGroupSplit { group: self, rows, reader: None })
-    }
-
     /// Returns a reader whose next row is `first_row`.
     fn reader_at(&self, first_row: usize) -> Result<RowGroupReader> {
         if let Some(reader) = self.idle_reader.lock().take_if(|reader| reader.next_row == first_row) {
@@ -104,6 +99,20 @@ impl SharedRowGroup {
 
 fn total_length(ranges: &[Range<u64>]) -> u64 {
     ranges.iter().map(|range| range.end - range.start).sum()
+}
+
+/// Consecutive rows of one row group, which make one split.
+#[derive(Clone)]
+pub struct RowGroupRange {
+    pub group: Arc<SharedRowGroup>,
+    /// Counted from the start of the row group.
+    pub rows: Range<usize>,
+}
+
+impl RowGroupRange {
+    pub fn into_split(self) -> Box<dyn SourceSplit> {
+        Box::new(RowGroupSplit { group: self.group, rows: self.rows, reader: None })
+    }
 }
 
 /// A split that decodes consecutive rows of one row group.

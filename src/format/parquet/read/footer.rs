@@ -18,6 +18,7 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescPtr, SchemaDescriptor};
 
 use super::error::{catch_decoder_panic, unreadable_file};
 use super::logical_types::{SpecialType, with_raw_leaves};
+use super::stored_field::{StoredField, with_table_names};
 use super::thrift;
 use crate::Result;
 use crate::format::schema::engine_type;
@@ -36,6 +37,8 @@ pub struct ParquetFooter {
     pub(super) declared_schema: SchemaDescPtr,
     /// The columns as the file declares them, in Arrow's types.
     declared_fields: Fields,
+    /// The columns of `metadata`, under the names by which a scan finds them.
+    pub(super) named_fields: Fields,
 }
 
 impl ParquetFooter {
@@ -71,7 +74,13 @@ impl ParquetFooter {
             let raw_schema = SchemaDescriptor::new(with_raw_leaves(&declared_schema.root_schema_ptr())?);
             metadata = decode_metadata(bytes, Some(Arc::new(raw_schema)))?;
         }
-        Ok(Self { path, file_size, metadata, declared_schema, declared_fields })
+        let named_fields = metadata.schema().fields().clone();
+        Ok(Self { path, file_size, metadata, declared_schema, declared_fields, named_fields })
+    }
+
+    /// Lets a scan find the file's columns by the names that they have in a table, and hides all other columns.
+    pub fn rename_columns(&mut self, table: &[StoredField]) {
+        self.named_fields = with_table_names(self.metadata.schema().fields(), table);
     }
 
     /// The file's columns in the engine's types. A column without a type is `Null`, until

@@ -66,6 +66,7 @@ pub fn with_raw_leaves(node: &TypePtr) -> parquet::errors::Result<TypePtr> {
     }
     let raw = Type::primitive_type_builder(info.name(), PhysicalType::FIXED_LEN_BYTE_ARRAY)
         .with_repetition(info.repetition())
+        .with_id(info.has_id().then(|| info.id()))
         .with_length(RAW_VALUE_BYTES);
     raw.build().map(Arc::new)
 }
@@ -167,7 +168,7 @@ fn convert_leaf(column: &ArrayRef, special: SpecialType, target_type: &DataType)
         }
         // The crate has decoded this `INT96` as a timestamp, which only lacks the time zone.
         (SpecialType::Int96, None, DataType::Timestamp(_, zone))
-            if let DataType::Timestamp(unit, _) = column.data_type() =>
+            if let DataType::Timestamp(unit, None) = column.data_type() =>
         {
             let ticks = Int64Array::new(raw_ticks(column)?, column.nulls().cloned());
             timestamp_column(ticks, &DataType::Timestamp(*unit, zone.clone()))

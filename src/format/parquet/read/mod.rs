@@ -13,6 +13,7 @@ mod primitive;
 mod projection;
 mod rle_hybrid;
 mod row_group_reader;
+mod stored_field;
 #[cfg(test)]
 mod tests;
 mod thrift;
@@ -21,3 +22,4 @@ mod varint;
 pub use footer::ParquetFooter;
 pub use projection::ParquetProjection;
 pub use row_group_reader::RowGroupReader;
+pub use stored_field::StoredField;

@@ -15,6 +15,7 @@ use parquet::file::statistics::Statistics;
 use super::error::unreadable_file;
 use super::footer::ParquetFooter;
 use super::logical_types::{SpecialType, convert_special_leaves};
+use super::stored_field::relabel;
 use crate::chunk::new_batch;
 use crate::format::convert::convert_column;
 use crate::format::schema::find_field;
@@ -81,6 +82,12 @@ impl ParquetProjection {
             }
         }
         Ok(projection)
+    }
+
+    /// Whether the file has a column of the scan.
+    #[cfg(any(feature = "delta", feature = "iceberg"))]
+    pub fn has_column(&self, column: usize) -> bool {
+        self.file_columns[column].is_some()
     }
 
     /// A lower bound of a timestamp column in a row group. `None` if the statistics do not provide one.
@@ -170,6 +177,10 @@ impl ParquetProjection {
     fn convert(&self, column: usize, values: &ArrayRef) -> Result<ArrayRef> {
         let field = self.output_schema.field(column);
         let values = match &self.file_columns[column] {
+            Some(file_column) => &relabel(values, self.footer.named_fields[file_column.root].data_type())?,
+            None => values,
+        };
+        let values = match &self.file_columns[column] {
             Some(file_column) if file_column.has_special_type => {
                 let leaves = &self.footer.declared_schema.columns()[file_column.leaves.clone()];
                 convert_special_leaves(values, Some(field.data_type()), &mut leaves.iter())
@@ -236,7 +247,7 @@ fn locate_columns(footer: &ParquetFooter, fields: &Fields) -> Result<Vec<Option<
             schema.columns()[first_leaf..end_leaf].iter().any(|leaf| SpecialType::from_leaf(leaf).is_some());
         FileColumn { root, leaves: first_leaf..end_leaf, has_special_type }
     };
-    let file_fields = footer.metadata.schema().fields();
+    let file_fields = &footer.named_fields;
     let mut file_columns = Vec::new();
     for field in fields {
         let root = find_root(file_fields, field.name()).map_err(|error| error.at(&*footer.path))?;
