@@ -20,6 +20,16 @@ const FACTORIES: &[ConnectorFactory] = &[
     blackhole::FACTORY,
 ];
 
+/// The connectors that a build may lack, each with the Cargo feature that adds it.
+const OPTIONAL_CONNECTORS: [(&str, &str); 6] = [
+    ("kafka", "kafka"),
+    ("upsert-kafka", "kafka"),
+    ("delta", "delta"),
+    ("iceberg", "iceberg"),
+    ("jdbc", "postgres"),
+    ("postgres-cdc", "postgres"),
+];
+
 /// Fails on an unknown connector, format or option. Touches no file and no server.
 pub fn check_options(table: &TableSpec) -> Result<()> {
     checked_factory(table)?;
@@ -68,7 +78,7 @@ fn checked_factory(table: &TableSpec) -> Result<&'static ConnectorFactory> {
         _ => table.options.required("connector")?,
     };
     let Some(factory) = FACTORIES.iter().find(|factory| factory.name == name) else {
-        return Err(options::unknown_name("connector", name, FACTORIES.iter().map(|factory| factory.name)));
+        return Err(missing_connector(name));
     };
     let option_keys = (factory.option_keys)(table)?;
     let mut allowed: Vec<&str> = option_keys.iter().map(String::as_str).collect();
@@ -77,8 +87,32 @@ fn checked_factory(table: &TableSpec) -> Result<&'static ConnectorFactory> {
     Ok(factory)
 }
 
+/// The error for a connector that this build lacks, or that does not exist.
+fn missing_connector(name: &str) -> Error {
+    let Some((_, feature)) = OPTIONAL_CONNECTORS.iter().find(|(connector, _)| *connector == name) else {
+        return options::unknown_name("connector", name, FACTORIES.iter().map(|factory| factory.name));
+    };
+    Error::invalid(format!(
+        "the connector '{name}' needs the feature '{feature}', which this build of sakia lacks"
+    ))
+    .help(format!("build sakia with --features {feature}"))
+    .near(name)
+}
+
 /// The error for a use of a table, such as `be read`, that its connector does not support.
 fn unsupported_use(table: &TableSpec, factory: &ConnectorFactory, usage: &str) -> Error {
     Error::invalid(format!("{} is a {} table, which cannot {usage}", table.name, factory.name))
         .near(&table.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connector_that_the_build_lacks_is_refused_with_its_feature() {
+        let error = missing_connector("postgres-cdc").to_string();
+        assert!(error.contains("--features postgres"), "{error}");
+        assert!(missing_connector("datagem").to_string().contains("did you mean 'datagen'?"));
+    }
 }

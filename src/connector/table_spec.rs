@@ -6,6 +6,7 @@ use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 
 use crate::options::Options;
 use crate::store::StoreRegistry;
+use crate::{Error, Result};
 
 /// A table as its connector sees it: the stored columns and the options, without computed columns or a watermark.
 #[derive(Clone, Debug)]
@@ -31,6 +32,15 @@ impl TableSpec {
         let mut fields = self.schema.fields().to_vec();
         fields.extend(self.metadata.iter().map(|column| column.field.clone()));
         Schema::new(fields)
+    }
+
+    /// Fails on a metadata column that is not `VIRTUAL`, for a sink of files, which has nowhere to put its values.
+    pub(super) fn reject_written_metadata(&self) -> Result<()> {
+        let Some(column) = self.metadata.iter().find(|column| !column.is_virtual) else { return Ok(()) };
+        let name = column.field.name();
+        Err(Error::invalid(format!("the metadata column {name} cannot be written to files"))
+            .help("declare it VIRTUAL")
+            .near(name))
     }
 }
 

@@ -53,11 +53,14 @@ pub use panics::{catch_panic, is_panic_expected};
 pub use parquet::PARQUET;
 pub use raw::RAW;
 pub use registry::{all, by_magic_bytes, by_name, by_path};
-#[cfg(any(feature = "delta", feature = "iceberg"))]
-pub use schema::find_field;
 pub use schema::merge_fields;
-#[cfg(test)]
+#[cfg(any(feature = "delta", feature = "iceberg"))]
+pub use schema::{exact_digits, find_field};
+#[cfg(any(test, feature = "delta", feature = "iceberg"))]
 pub use statistics::ColumnBound;
+#[cfg(any(feature = "delta", feature = "iceberg"))]
+#[allow(unused_imports)]
+pub use statistics::FileColumnStatistics;
 pub use statistics::FileStatistics;
 pub use text::read::column::parse_column;
 pub use text::read::inferred_type::InferredType;

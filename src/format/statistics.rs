@@ -1,4 +1,5 @@
 //! The row count and the column statistics of a written file, as a table format such as Delta or Iceberg records them.
+//! The checkpoints of such a table's sink store them, so the serialized names must stay.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,10 +16,12 @@ pub struct FileStatistics {
 pub struct FileColumnStatistics {
     /// The names that lead from the top-level column to the leaf.
     pub path: Vec<String>,
+    /// The id by which a table format knows the leaf, if the file has one.
+    pub field_id: Option<i32>,
     pub null_count: Option<u64>,
     /// No value is below this bound. The bound of a long string may be cut short, and so be no value of the column.
     pub min: Option<ColumnBound>,
-    /// No value, apart from NaN, is above this bound.
+    /// No value is above this bound. A column that holds a NaN has neither bound.
     pub max: Option<ColumnBound>,
 }
 

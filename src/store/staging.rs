@@ -33,6 +33,8 @@ const DAMAGE_HELP: &str = "restore that file, or run the job anew with an empty 
 #[derive(Clone, Debug)]
 pub struct StagingFolder {
     folder: Location,
+    /// Ends the name of each staged file.
+    extension: &'static str,
     attempt: u64,
     /// Whether the job has checkpoints, so that a later attempt may need the staged files.
     resumable: bool,
@@ -46,7 +48,13 @@ impl StagingFolder {
     pub fn new(root: &Location, id: &str, attempt: u64, resumable: bool) -> Result<Self> {
         let prefix = if resumable { RESUMABLE_PREFIX } else { TEMPORARY_PREFIX };
         let folder = root.join(&format!("{prefix}{id}"))?;
-        Ok(Self { folder, attempt, resumable, lock: Arc::default() })
+        Ok(Self { folder, extension: EXTENSION, attempt, resumable, lock: Arc::default() })
+    }
+
+    /// Names the staged files as Parquet files, since the store of a table catalog may accept no others.
+    #[cfg(any(feature = "delta", feature = "iceberg"))]
+    pub fn use_parquet_names(&mut self) {
+        self.extension = ".staged.parquet";
     }
 
     /// On the local file system, creates the folder and locks it if the job has no checkpoints. Also removes the
@@ -67,7 +75,7 @@ impl StagingFolder {
     }
 
     pub fn locate_file(&self, name: &str) -> Result<Location> {
-        self.folder.join(&format!("{name}{EXTENSION}"))
+        self.folder.join(&format!("{name}{}", self.extension))
     }
 
     /// Starts a new staged file, and returns its name with its upload.
@@ -147,13 +155,13 @@ impl StagingFolder {
     /// The names of the staged files of all attempts.
     pub fn list_names(&self) -> Result<BTreeSet<String>> {
         let files = self.folder.list_recursively()?;
-        let names = files.iter().filter_map(|(file_name, _)| file_name.strip_suffix(EXTENSION));
+        let names = files.iter().filter_map(|(file_name, _)| file_name.strip_suffix(self.extension));
         Ok(names.map(String::from).collect())
     }
 
     /// Removes the staged files with these names.
     pub fn remove<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Result<()> {
-        self.folder.remove_files(names.into_iter().map(|name| format!("{name}{EXTENSION}")))
+        self.folder.remove_files(names.into_iter().map(|name| format!("{name}{}", self.extension)))
     }
 
     /// Removes the files of earlier attempts, except those in `needed`. Fails if a needed file is missing.
@@ -180,12 +188,12 @@ impl StagingFolder {
     }
 
     pub fn missing_file_error(&self, name: &str) -> Error {
-        Error::failed(format!("rows that were staged in {}/{name}{EXTENSION} are gone", self.folder))
+        Error::failed(format!("rows that were staged in {}/{name}{} are gone", self.folder, self.extension))
             .help(DAMAGE_HELP)
     }
 
     fn damaged_file_error(&self, name: &str, cause: &str) -> Error {
-        Error::failed(format!("the staged file {}/{name}{EXTENSION} is damaged: {cause}", self.folder))
+        Error::failed(format!("the staged file {}/{name}{} is damaged: {cause}", self.folder, self.extension))
             .help(DAMAGE_HELP)
     }
 }
@@ -213,7 +221,7 @@ fn remove_if_unlocked(folder: &Path) -> io::Result<()> {
     lock.try_lock()?;
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        if entry.file_name().to_string_lossy().ends_with(EXTENSION) {
+        if entry.file_name().to_string_lossy().contains(EXTENSION) {
             fs::remove_file(entry.path())?;
             // This succeeds after the last file. A folder that was already empty stays, as it may be about to be locked.
             let _ = fs::remove_dir(folder);

@@ -1,6 +1,6 @@
 //! The data files that have been started and not yet finished, and the rules that end them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -50,6 +50,13 @@ impl InProgressFiles {
         self.by_folder.values().flat_map(|file| &file.pieces)
     }
 
+    /// The names of the staged files that hold the pieces.
+    pub fn staged_names(&self) -> BTreeSet<String> {
+        // Thousands of pieces may share one staged file, so the names are deduplicated before they are cloned.
+        let names: BTreeSet<&String> = self.pieces().map(|piece| &piece.staged_name).collect();
+        names.into_iter().cloned().collect()
+    }
+
     /// The list of pieces of each unfinished file, for compaction.
     pub(super) fn piece_lists_mut(&mut self) -> impl Iterator<Item = &mut Vec<FilePiece>> {
         self.by_folder.values_mut().map(|file| &mut file.pieces)
@@ -84,9 +91,10 @@ impl InProgressFiles {
                 rolled.extend(self.end_file(&folder));
             }
         }
-        let is_due = |_folder: &String, file: &mut InProgressFile| {
-            barrier.is_last() || spec.rolling.is_expired(file.started_at, barrier.now)
-        };
+        let is_expired = |file: &InProgressFile| spec.rolling.is_expired(file.started_at, barrier.now);
+        let ends_all =
+            barrier.is_last() || (spec.rolling.expires_together && self.by_folder.values().any(is_expired));
+        let is_due = |_folder: &String, file: &mut InProgressFile| ends_all || is_expired(file);
         for (folder, file) in self.by_folder.extract_if(.., is_due) {
             rolled.push(RolledFile { folder, pieces: file.pieces });
         }

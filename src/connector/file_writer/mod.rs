@@ -10,18 +10,21 @@
 //!    barrier a [`FileAssembler`] adds the new pieces, and concatenates those of each file that the
 //!    [`RollingPolicy`] ends. The result is a [`FinishedFile`], with its size and statistics.
 //!
-//! The committer stores the `InProgressFiles` in the checkpoint's manifest, and syncs and removes staged files.
+//! The committer stores the `InProgressFiles` in the checkpoint's manifest, and each finished file as a
+//! [`PendingFile`]. [`StagedFiles`] syncs and removes the staged files, and moves the pending ones to their paths.
 
 mod assembler;
 mod in_progress;
 mod json;
 mod parallel;
 mod partitioning;
+mod pending_file;
 mod piece;
 mod piece_writer;
 mod rolling;
 mod sorter;
 mod spec;
+mod staged_files;
 #[cfg(test)]
 mod tests;
 
@@ -30,7 +33,9 @@ pub use in_progress::InProgressFiles;
 pub use json::{from_json, to_json};
 pub use parallel::map_on_io_threads;
 pub use partitioning::Partitioning;
+pub use pending_file::{PendingFile, parent_folder};
 pub use piece::WrittenPiece;
 pub use piece_writer::PieceWriter;
 pub use rolling::RollingPolicy;
 pub use spec::FileWriterSpec;
+pub use staged_files::StagedFiles;

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use crate::Result;
 use crate::options::{Options, parse_duration, parse_size};
+use crate::store::Location;
 use crate::time::Millis;
+use crate::{Error, Result};
 
 const DEFAULT_FILE_SIZE: u64 = 128 << 20;
 const DEFAULT_ROLLOVER_INTERVAL: Duration = Duration::from_secs(60);
+/// A file can be twice its nominal size, and S3 copies at most 5 GB in one request.
+const MAX_REMOTE_FILE_SIZE: u64 = 2 << 30;
 
 /// The limits at which a file is finished, as in Flink's `sink.rolling-policy.*` options.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +20,9 @@ pub struct RollingPolicy {
     pub file_size: u64,
     /// A file ends at the first checkpoint barrier at which its oldest row has waited this long, in processing time.
     rollover_interval: Duration,
+    /// Whether the files of all partitions end as soon as one of them is old enough. A table with a log then gets one
+    /// commit in each interval, however many partitions it has.
+    pub expires_together: bool,
 }
 
 impl RollingPolicy {
@@ -32,7 +38,17 @@ impl RollingPolicy {
         Ok(Self {
             file_size: file_size.unwrap_or(DEFAULT_FILE_SIZE),
             rollover_interval: rollover_interval.unwrap_or(DEFAULT_ROLLOVER_INTERVAL),
+            expires_together: false,
         })
+    }
+
+    /// Fails if the store at `root` cannot publish files of this policy's size.
+    pub fn check_store(&self, root: &Location) -> Result<()> {
+        if root.local_path.is_none() && self.file_size > MAX_REMOTE_FILE_SIZE {
+            let option = Self::FILE_SIZE_OPTION;
+            return Err(Error::invalid(format!("'{option}' is at most 2GB in a cloud store")).near(option));
+        }
+        Ok(())
     }
 
     /// Whether a file whose first row was written at `started_at` is old enough to end at `now`.

@@ -18,7 +18,7 @@ pub struct FileWriterSpec {
     pub(super) rolling: RollingPolicy,
     /// A hash of the stored columns, the format's options and the file header. Checkpoints store it. Pieces from two
     /// attempts of a job can be concatenated only if both attempts have the same fingerprint.
-    pub(super) encoding_fingerprint: String,
+    pub encoding_fingerprint: String,
 }
 
 impl FileWriterSpec {

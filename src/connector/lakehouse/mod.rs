@@ -3,3 +3,5 @@
 
 #[allow(dead_code, unused_imports)]
 pub mod read;
+#[allow(dead_code, unused_imports)]
+pub mod write;

@@ -30,7 +30,7 @@ impl Format for ParquetFormat {
     }
 
     fn option_names(&self) -> Vec<&'static str> {
-        vec!["compression"]
+        vec!["compression", "integer-encoding"]
     }
 
     fn recognized_extensions(&self) -> &'static [&'static str] {

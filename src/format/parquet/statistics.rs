@@ -64,8 +64,10 @@ fn column_statistics(
         maximums.push(bounds.max);
     }
     let all_known = |bounds: Vec<Option<ColumnBound>>| bounds.into_iter().collect::<Option<Vec<_>>>();
+    let info = column.self_type().get_basic_info();
     FileColumnStatistics {
         path: column.path().parts().to_vec(),
+        field_id: info.has_id().then(|| info.id()),
         null_count: null_counts.into_iter().sum(),
         min: all_known(minimums)
             .and_then(|bounds| bounds.into_iter().min_by(compare_bounds))

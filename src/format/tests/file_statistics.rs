@@ -36,6 +36,7 @@ fn encoding(format: FormatRef) -> Arc<dyn FileEncoding> {
 fn expected_statistics(row_count: usize, null_count: usize) -> FileStatistics {
     use ColumnBound::{Bytes, Decimal, Float, Integer};
     let column = |name: &str, min, max| FileColumnStatistics {
+        field_id: None,
         path: vec![name.to_owned()],
         null_count: Some(null_count as u64),
         min: Some(min),

@@ -7,13 +7,12 @@ use serde_json::Value;
 
 use super::committer::FileCommitter;
 use super::output_folder::OutputFolder;
-use crate::connector::file_writer::{FileWriterSpec, PieceWriter, RollingPolicy};
+use crate::connector::file_writer::{FileWriterSpec, PieceWriter, RollingPolicy, StagedFiles};
 use crate::connector::filesystem::path_options::{STANDARD_STREAM_PATH, declared_format};
 use crate::connector::{
     InsertMode, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, TableSpec, WriterDistribution, print,
 };
 use crate::format::{self, FileCompression, FormatRef};
-use crate::store::Location;
 use crate::{Error, Result};
 
 const EXTENSION_OPTION: &str = "sink.file-extension";
@@ -27,9 +26,6 @@ const DEFAULT_FILE_FORMAT: FormatRef = format::PARQUET;
 /// The format on the standard output of a table that names no format.
 const DEFAULT_STDOUT_FORMAT: FormatRef = format::JSON;
 
-/// A file can be twice its nominal size, and S3 copies at most 5 GB in one request.
-const MAX_REMOTE_FILE_SIZE: u64 = 2 << 30;
-
 /// Creates the sink for a table of files, or for the standard output if the path is `-`.
 pub fn create_sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn SinkConnector>> {
     let path = table.options.required("path")?;
@@ -38,12 +34,7 @@ pub fn create_sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn SinkCo
         Some(compression) => compression,
         None => compression_of_path(path),
     };
-    if let Some(column) = table.metadata.iter().find(|column| !column.is_virtual) {
-        let name = column.field.name();
-        return Err(Error::invalid(format!("the metadata column {name} cannot be written to files"))
-            .help("declare it VIRTUAL")
-            .near(name));
-    }
+    table.reject_written_metadata()?;
     if path == STANDARD_STREAM_PATH {
         if mode == InsertMode::Overwrite || compression != FileCompression::None {
             return Err(Error::unsupported("overwriting or compressing the standard output"));
@@ -55,7 +46,8 @@ pub fn create_sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn SinkCo
     if path.contains(['*', '?']) {
         return Err(Error::invalid(format!("cannot write to {root}: a sink's path is a folder, not a glob")));
     }
-    let rolling = rolling_policy(table, &root)?;
+    let rolling = RollingPolicy::from_options(&table.options)?;
+    rolling.check_store(&root)?;
     let format = declared_format.unwrap_or(DEFAULT_FILE_FORMAT);
     let writer_spec = Arc::new(FileWriterSpec::new(table, format, compression, rolling)?);
     let extension = table.options.get_parsed(EXTENSION_OPTION, parse_extension)?;
@@ -77,16 +69,6 @@ fn compression_of_path(path: &str) -> FileCompression {
         Some((_, extension)) => FileCompression::parse(extension).unwrap_or(FileCompression::None),
         None => FileCompression::None,
     }
-}
-
-/// Reads the table's rolling policy, and checks that the store at `root` can publish files of that size.
-fn rolling_policy(table: &TableSpec, root: &Location) -> Result<RollingPolicy> {
-    let rolling = RollingPolicy::from_options(&table.options)?;
-    if root.local_path.is_none() && rolling.file_size > MAX_REMOTE_FILE_SIZE {
-        let option = RollingPolicy::FILE_SIZE_OPTION;
-        return Err(Error::invalid(format!("'{option}' is at most 2GB in a cloud store")).near(option));
-    }
-    Ok(rolling)
 }
 
 /// Parses the value of `'sink.file-extension'`, and removes any leading dot.
@@ -135,6 +117,7 @@ impl SinkConnector for FileSink {
     }
 
     fn writer(&self, attempt: &SinkAttempt, _partition: usize) -> Result<Box<dyn SinkWriter>> {
-        Ok(Box::new(PieceWriter::new(self.folder.writer_spec.clone(), self.folder.staging(attempt)?)))
+        let staging = StagedFiles::new(&self.folder.root, attempt)?.folder;
+        Ok(Box::new(PieceWriter::new(self.folder.writer_spec.clone(), staging)))
     }
 }

@@ -4,15 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use uuid::Uuid;
-
-use super::state::{ExistingFile, FileSinkState, PendingFile};
+use super::state::{ExistingFile, FileSinkState};
+use crate::connector::InsertMode;
 use crate::connector::file_names::is_hidden_path;
-use crate::connector::file_writer::{FileWriterSpec, FinishedFile, Partitioning, map_on_io_threads};
+use crate::connector::file_writer::{FileWriterSpec, Partitioning, StagedFiles, parent_folder};
 use crate::connector::filesystem::table_formats::TableFolder;
-use crate::connector::{InsertMode, SinkAttempt};
 use crate::format::{self, FormatRef};
-use crate::store::{Location, StagingFolder, sync_parent_folder};
+use crate::store::{Location, sync_parent_folder};
 use crate::{Error, Result};
 
 /// The destination of a file sink: where its files go, and what they are like.
@@ -29,11 +27,6 @@ pub struct OutputFolder {
 }
 
 impl OutputFolder {
-    /// The hidden folder below the root in which `attempt` keeps its files until they are published.
-    pub fn staging(&self, attempt: &SinkAttempt) -> Result<StagingFolder> {
-        StagingFolder::new(&self.root, &attempt.id, attempt.number, attempt.is_resumable)
-    }
-
     pub fn partitioning(&self) -> &Partitioning {
         &self.writer_spec.partitioning
     }
@@ -58,19 +51,6 @@ impl OutputFolder {
             }
         }
         Ok(())
-    }
-
-    /// Chooses the final path of a finished file. The paths in one folder sort in the order of these calls.
-    pub fn assign_path(&self, file: FinishedFile) -> PendingFile {
-        // Version 7 UUIDs sort by time, and within a process in the order of their creation.
-        let path = format!("{}part-{}{}", file.folder, Uuid::now_v7(), self.extension);
-        let contents = file.contents;
-        PendingFile {
-            staged_name: contents.staged_name,
-            path,
-            size: Some(contents.length),
-            checksum: contents.checksum,
-        }
     }
 
     /// Lists the files below the root that readers take for data. For `INSERT OVERWRITE`, fails if some of them
@@ -114,44 +94,9 @@ impl OutputFolder {
         Ok(files)
     }
 
-    /// Moves verified files to their final paths. The files of one folder appear in order, for the sake of a reader
-    /// that watches the folder.
-    pub fn publish(&self, files: &[PendingFile], staging: &StagingFolder) -> Result<()> {
-        let mut by_folder: BTreeMap<&str, Vec<&PendingFile>> = BTreeMap::new();
-        for file in files {
-            by_folder.entry(parent_folder(&file.path)).or_default().push(file);
-        }
-        let folders: Vec<_> = by_folder.into_values().collect();
-        map_on_io_threads(&folders, |folder_files| {
-            for file in folder_files {
-                self.publish_file(file, staging)?;
-            }
-            Ok(())
-        })?;
-        Ok(())
-    }
-
-    fn publish_file(&self, file: &PendingFile, staging: &StagingFolder) -> Result<()> {
-        let size = file.size.ok_or_else(|| Error::internal("a file to publish was not verified"))?;
-        let destination = self.root.join(&file.path)?;
-        let was_moved = staging.locate_file(&file.staged_name)?.move_to(&destination, size)?;
-        // A process that has taken the job over may have moved the file first.
-        if was_moved || destination.size()? == Some(size) {
-            return Ok(());
-        }
-        Err(staging.missing_file_error(&file.staged_name))
-    }
-
     /// Finishes the commit of a restored checkpoint, which may have stopped at any step.
-    pub fn recover_commit(&self, state: &FileSinkState, staging: &StagingFolder) -> Result<()> {
-        // A file that is no longer staged has been published. It is not brought back if a consumer has removed it.
-        let staged_names = staging.list_names()?;
-        let still_staged: Vec<&PendingFile> =
-            state.to_publish.iter().filter(|file| staged_names.contains(&file.staged_name)).collect();
-        let checked = map_on_io_threads(&still_staged, |file| self.verify_if_unpublished(file, staging))?;
-        let unpublished: Vec<PendingFile> = checked.into_iter().flatten().collect();
-        self.publish(&unpublished, staging)?;
-
+    pub fn recover_commit(&self, state: &FileSinkState, staged: &StagedFiles) -> Result<()> {
+        staged.publish_remaining(&state.to_publish)?;
         if state.to_remove.is_empty() {
             return Ok(());
         }
@@ -162,34 +107,10 @@ impl OutputFolder {
         if !to_remove.is_empty() {
             let present_paths: HashSet<&String> = present.iter().map(|file| &file.path).collect();
             if let Some(missing) = state.to_publish.iter().find(|file| !present_paths.contains(&file.path)) {
-                return Err(staging.missing_file_error(&missing.staged_name));
+                return Err(staged.folder.missing_file_error(&missing.staged_name));
             }
         }
         self.remove(&to_remove)
-    }
-
-    /// Verifies a file that an interrupted commit left staged, and returns it with its size filled in. `None` if the
-    /// file has been published already.
-    fn verify_if_unpublished(
-        &self,
-        file: &PendingFile,
-        staging: &StagingFolder,
-    ) -> Result<Option<PendingFile>> {
-        let staged_file = staging.locate_file(&file.staged_name)?;
-        let expected_size = match file.size {
-            Some(size) => Some(size),
-            None => staged_file.size()?,
-        };
-        // A destination of another size is a copy that the store never finished.
-        if self.root.join(&file.path)?.size()? == expected_size {
-            return Ok(None);
-        }
-        match file.verify_contents(staging) {
-            Ok(size) => Ok(Some(PendingFile { size: Some(size), ..file.clone() })),
-            // The process that this one has taken over from may still be publishing.
-            Err(_) if staged_file.size()?.is_none() => Ok(None),
-            Err(error) => Err(error),
-        }
     }
 
     /// Removes data files. On a local disk, the removal is durable when this returns.
@@ -204,9 +125,4 @@ impl OutputFolder {
         }
         Ok(())
     }
-}
-
-/// The part of a relative path up to and including its last slash. Empty for a file directly in the root.
-fn parent_folder(path: &str) -> &str {
-    path.rfind('/').map_or("", |slash| &path[..=slash])
 }

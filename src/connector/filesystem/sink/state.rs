@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
-use crate::connector::file_writer::InProgressFiles;
-use crate::store::{Checksum, StagingFolder};
+use crate::connector::file_writer::{InProgressFiles, PendingFile};
 
 /// The state of a file sink's committer at one checkpoint.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,11 +31,9 @@ pub struct FileSinkState {
 impl FileSinkState {
     /// The names of the staged files that are still needed after this checkpoint has been committed.
     pub fn staged_after_commit(&self) -> BTreeSet<String> {
-        // Thousands of pieces may share one staged file, so the names are deduplicated before they are cloned.
-        let mut names: BTreeSet<&String> =
-            self.in_progress.pieces().map(|piece| &piece.staged_name).collect();
-        names.extend(self.withheld.iter().map(|file| &file.staged_name));
-        names.into_iter().cloned().collect()
+        let mut names = self.in_progress.staged_names();
+        names.extend(self.withheld.iter().map(|file| file.staged_name.clone()));
+        names
     }
 
     /// The names of all the staged files that this state refers to.
@@ -45,35 +41,6 @@ impl FileSinkState {
         let mut names = self.staged_after_commit();
         names.extend(self.to_publish.iter().map(|file| file.staged_name.clone()));
         names
-    }
-}
-
-/// A finished file in the staging folder that waits to be moved to its final path.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PendingFile {
-    #[serde(rename = "file")]
-    pub staged_name: String,
-    /// The final path, relative to the table's folder.
-    #[serde(rename = "name")]
-    pub path: String,
-    /// An older checkpoint has neither the size nor the checksum.
-    pub size: Option<u64>,
-    pub checksum: Option<Checksum>,
-}
-
-impl PendingFile {
-    /// Returns the size of the staged file, and fails if a different size was recorded.
-    pub fn verify_size(&self, staging: &StagingFolder) -> Result<u64> {
-        staging.verify_size(&self.staged_name, self.size)
-    }
-
-    /// Reads the staged file back, and fails if it is not as it was written. Returns its size.
-    pub fn verify_contents(&self, staging: &StagingFolder) -> Result<u64> {
-        let size = self.verify_size(staging)?;
-        if let Some(checksum) = self.checksum {
-            staging.verify_checksum(&self.staged_name, 0..size, checksum)?;
-        }
-        Ok(size)
     }
 }
 

@@ -50,8 +50,16 @@ pub fn write_bit_packed_run_header(group_count: usize, out: &mut Vec<u8>) {
     write_varint((group_count << 1 | 1) as u64, out);
 }
 
+/// Appends the values of an `RLE_DICTIONARY` page: the bit width that the dictionary needs, and then the indices.
+pub fn write_dictionary_indices(indices: &[u32], dictionary_length: usize, out: &mut Vec<u8>) {
+    let max_index = dictionary_length.saturating_sub(1);
+    let bit_width = bits_needed(max_index as u64).max(1);
+    out.push(bit_width as u8);
+    write_bit_packed_runs(indices, bit_width, out);
+}
+
 /// Appends `values` in the RLE/bit-packing hybrid, with bit-packed runs only. Repeats are left to the page's codec.
-pub fn write_bit_packed_runs(values: &[u32], bit_width: u32, out: &mut Vec<u8>) {
+fn write_bit_packed_runs(values: &[u32], bit_width: u32, out: &mut Vec<u8>) {
     for run in values.chunks(MAX_RUN_VALUES) {
         let group_count = run.len().div_ceil(8);
         write_bit_packed_run_header(group_count, out);

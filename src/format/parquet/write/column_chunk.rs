@@ -10,10 +10,12 @@ use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
 use super::bit_packing::{write_bit_packed_run_header, write_rle_run_header};
+use super::integer_dictionary::IntegerDictionaryEncoder;
 use super::numbers::{DecimalEncoder, DeltaEncoder};
 use super::segmented_buffer::{SegmentedBuffer, SinglePassChunk};
 use super::snappy;
@@ -46,11 +48,12 @@ pub struct ColumnChunkEncoder {
 
 impl ColumnChunkEncoder {
     /// Returns `None` if the type or the codec is left to the `parquet` crate.
-    pub fn new(column: ColumnDescPtr, data_type: &DataType, codec: Compression) -> Option<Self> {
+    pub fn new(column: ColumnDescPtr, data_type: &DataType, properties: &WriterProperties) -> Option<Self> {
+        let codec = properties.compression(column.path());
         if !matches!(codec, Compression::SNAPPY | Compression::ZSTD(_) | Compression::UNCOMPRESSED) {
             return None;
         }
-        let value_encoder = new_value_encoder(&column, data_type)?;
+        let value_encoder = new_value_encoder(&column, data_type, properties)?;
         Some(Self {
             column,
             codec,
@@ -190,11 +193,26 @@ impl ColumnChunkEncoder {
 }
 
 /// The encoder that stores arrays of `data_type` in `column`. `None` if the type is left to the `parquet` crate.
-fn new_value_encoder(column: &ColumnDescriptor, data_type: &DataType) -> Option<Box<dyn ValueEncoder>> {
+fn new_value_encoder(
+    column: &ColumnDescriptor,
+    data_type: &DataType,
+    properties: &WriterProperties,
+) -> Option<Box<dyn ValueEncoder>> {
+    let uses_deltas = properties.encoding(column.path()) == Some(Encoding::DELTA_BINARY_PACKED);
     match (data_type, column.physical_type()) {
         (DataType::Timestamp(TimeUnit::Second, _), _) => None,
-        (DataType::Int32 | DataType::Date32, Type::INT32) => Some(Box::<DeltaEncoder<i32>>::default()),
-        (DataType::Int64 | DataType::Timestamp(..), Type::INT64) => Some(Box::<DeltaEncoder<i64>>::default()),
+        (DataType::Int32 | DataType::Date32, Type::INT32) if uses_deltas => {
+            Some(Box::<DeltaEncoder<i32>>::default())
+        }
+        (DataType::Int32 | DataType::Date32, Type::INT32) => {
+            Some(Box::<IntegerDictionaryEncoder<i32>>::default())
+        }
+        (DataType::Int64 | DataType::Timestamp(..), Type::INT64) if uses_deltas => {
+            Some(Box::<DeltaEncoder<i64>>::default())
+        }
+        (DataType::Int64 | DataType::Timestamp(..), Type::INT64) => {
+            Some(Box::<IntegerDictionaryEncoder<i64>>::default())
+        }
         (DataType::Decimal128(..), Type::FIXED_LEN_BYTE_ARRAY) => {
             Some(Box::new(DecimalEncoder::new(column.type_length() as usize)))
         }

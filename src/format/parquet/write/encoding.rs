@@ -25,7 +25,7 @@ pub struct ParquetEncoding {
 }
 
 impl ParquetEncoding {
-    /// Fails if Parquet has no type for one of the columns, or if `parquet.compression` names an unknown codec.
+    /// Fails if Parquet has no type for one of the columns, or if an option has an unknown value.
     pub fn new(arrow_schema: SchemaRef, options: &Options) -> Result<Self> {
         // With coercion, the child fields of lists and maps get the names that the specification prescribes.
         let parquet_schema = ArrowSchemaConverter::new()
@@ -33,7 +33,9 @@ impl ParquetEncoding {
             .convert(&arrow_schema)
             .map_err(|error| Error::invalid(format!("Parquet cannot hold these columns: {error}")))?;
         let codec = options.get_parsed("parquet.compression", parse_codec)?.unwrap_or(Compression::SNAPPY);
-        let properties = Arc::new(writer_properties(&parquet_schema, codec));
+        let integer_encoding = options.get_parsed("parquet.integer-encoding", parse_integer_encoding)?;
+        let integer_encoding = integer_encoding.unwrap_or(IntegerEncoding::Dictionary);
+        let properties = Arc::new(writer_properties(&parquet_schema, codec, integer_encoding));
         Ok(Self { arrow_schema, parquet_schema, properties })
     }
 
@@ -48,7 +50,20 @@ impl ParquetEncoding {
     }
 }
 
-fn writer_properties(schema: &SchemaDescriptor, codec: Compression) -> WriterProperties {
+/// How columns are encoded that Parquet stores as integers, such as dates and timestamps.
+#[derive(Clone, Copy, PartialEq)]
+enum IntegerEncoding {
+    /// A dictionary while the values repeat, and then `PLAIN`. Every reader takes these.
+    Dictionary,
+    /// `DELTA_BINARY_PACKED`, which makes smaller files, but which some of the JVM's vectorized readers refuse.
+    Delta,
+}
+
+fn writer_properties(
+    schema: &SchemaDescriptor,
+    codec: Compression,
+    integer_encoding: IntegerEncoding,
+) -> WriterProperties {
     let mut properties = WriterProperties::builder()
         .set_compression(codec)
         .set_write_batch_size(CHUNK_ROWS)
@@ -57,14 +72,23 @@ fn writer_properties(schema: &SchemaDescriptor, codec: Compression) -> WriterPro
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true);
     for column in schema.columns() {
-        // Delta encoding needs no hashing, and leaves little of ids and timestamps for the codec to compress.
-        if matches!(column.physical_type(), Type::INT32 | Type::INT64) {
+        let is_integer = matches!(column.physical_type(), Type::INT32 | Type::INT64);
+        if is_integer && integer_encoding == IntegerEncoding::Delta {
             properties = properties
                 .set_column_dictionary_enabled(column.path().clone(), false)
                 .set_column_encoding(column.path().clone(), Encoding::DELTA_BINARY_PACKED);
         }
     }
     properties.build()
+}
+
+/// Parses the value of the option `parquet.integer-encoding`.
+fn parse_integer_encoding(name: &str) -> Result<IntegerEncoding> {
+    match name.to_lowercase().as_str() {
+        "dictionary" => Ok(IntegerEncoding::Dictionary),
+        "delta" => Ok(IntegerEncoding::Delta),
+        _ => Err(options::unknown_name("encoding", name, ["dictionary", "delta"])),
+    }
 }
 
 /// Parses the value of the option `parquet.compression`.

@@ -11,6 +11,8 @@ mod column_chunk;
 mod concatenate;
 mod encoding;
 mod error;
+mod integer_dictionary;
+mod nan;
 mod numbers;
 mod segmented_buffer;
 mod snappy;

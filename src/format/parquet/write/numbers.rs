@@ -7,7 +7,7 @@ use parquet::errors::Result;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
 use super::bit_packing::{bits_needed, write_bit_packed, write_varint, write_zigzag_varint};
-use super::value_encoder::{ValueBounds, ValueEncoder};
+use super::value_encoder::{ValueBounds, ValueEncoder, value_statistics, widen_bounds};
 use crate::chunk::fixed_width_values;
 
 /// The number of deltas in a block, which share one minimum delta.
@@ -152,24 +152,4 @@ impl ValueEncoder for DecimalEncoder {
         let to_bytes = |value: i128| value.to_be_bytes()[self.unused_bytes()..].to_vec().into();
         Statistics::FixedLenByteArray(value_statistics(self.bounds, null_count, to_bytes))
     }
-}
-
-/// Widens `bounds` to include `values`. The bounds are `None` until there is a value.
-fn widen_bounds<T: Copy + Ord>(bounds: Option<ValueBounds<T>>, values: &[T]) -> Option<ValueBounds<T>> {
-    let initial = bounds.or(values.first().map(|first| ValueBounds { min: *first, max: *first }))?;
-    Some(values.iter().fold(initial, |bounds, value| ValueBounds {
-        min: bounds.min.min(*value),
-        max: bounds.max.max(*value),
-    }))
-}
-
-/// The statistics of a column chunk. `to_physical` converts a bound to the column's physical type.
-fn value_statistics<T: Copy, U>(
-    bounds: Option<ValueBounds<T>>,
-    null_count: u64,
-    to_physical: impl Fn(T) -> U,
-) -> ValueStatistics<U> {
-    let min = bounds.map(|bounds| to_physical(bounds.min));
-    let max = bounds.map(|bounds| to_physical(bounds.max));
-    ValueStatistics::new(min, max, None, Some(null_count), false)
 }

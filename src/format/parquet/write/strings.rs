@@ -6,7 +6,7 @@ use parquet::data_type::ByteArray;
 use parquet::errors::Result;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
-use super::bit_packing::{bits_needed, write_bit_packed_runs};
+use super::bit_packing::{bits_needed, write_dictionary_indices};
 use super::value_encoder::{EncodedDictionary, ValueBounds, ValueEncoder};
 use crate::hash::{InternedStrings, StringInterner, ViewCache};
 
@@ -97,10 +97,7 @@ impl ValueEncoder for StringEncoder {
             out.append(&mut self.plain_page);
             return Encoding::PLAIN;
         }
-        let max_index = self.distinct_count.saturating_sub(1);
-        let bit_width = bits_needed(max_index as u64).max(1);
-        out.push(bit_width as u8);
-        write_bit_packed_runs(&self.page_indices, bit_width, out);
+        write_dictionary_indices(&self.page_indices, self.distinct_count, out);
         self.page_indices.clear();
         if !self.is_dictionary_worthwhile() {
             self.lookup = None;

@@ -7,7 +7,7 @@ use arrow::array::{
     RecordBatch, StringViewArray, TimestampMillisecondArray,
 };
 use arrow::compute::{cast, concat_batches, max_string_view, min_string_view};
-use arrow::datatypes::{DataType, Int32Type};
+use arrow::datatypes::{DataType, Float64Type, Int32Type};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::Encoding;
@@ -17,8 +17,8 @@ use rand::prelude::*;
 use super::ParquetEncoding;
 
 /// Writes `batch` in slices of random sizes, asserts that it reads back equal, and returns the file's metadata.
-fn write_and_verify(batch: &RecordBatch, codec: &str, rng: &mut StdRng) -> Arc<ParquetMetaData> {
-    let options = [("parquet.compression", codec)].into_iter().collect();
+fn write_and_verify(batch: &RecordBatch, options: &[(&str, &str)], rng: &mut StdRng) -> Arc<ParquetMetaData> {
+    let options = options.iter().copied().collect();
     let mut writer = ParquetEncoding::new(batch.schema(), &options).unwrap().writer().unwrap();
     let mut start = 0;
     while start < batch.num_rows() {
@@ -83,6 +83,11 @@ fn columns_from_numbers(numbers: &[Option<i64>]) -> [(&'static str, ArrayRef); 8
 
 #[test]
 fn every_column_reads_back_with_its_statistics() {
+    check_every_column("dictionary");
+    check_every_column("delta");
+}
+
+fn check_every_column(integer_encoding: &str) {
     let mut rng = StdRng::seed_from_u64(1);
     let cases =
         [(1, 0.0, 64), (2, 1.0, 1), (129, 0.5, 64), (130, 0.0, 0), (5000, 0.01, 33), (40_000, 0.2, 9)];
@@ -98,7 +103,11 @@ fn every_column_reads_back_with_its_statistics() {
         }
         let columns = columns_from_numbers(&numbers);
         let batch = RecordBatch::try_from_iter(columns.clone()).unwrap();
-        let metadata = write_and_verify(&batch, codec, &mut rng);
+        let options = [("parquet.compression", codec), ("parquet.integer-encoding", integer_encoding)];
+        let metadata = write_and_verify(&batch, &options, &mut rng);
+        let mut encodings = metadata.row_group(0).columns().iter().flat_map(|chunk| chunk.encodings());
+        let has_deltas = encodings.any(|encoding| encoding == Encoding::DELTA_BINARY_PACKED);
+        assert_eq!(has_deltas, integer_encoding == "delta");
         for (name, column) in columns.iter().filter(|(name, _)| !["list", "double"].contains(name)) {
             // Nulls sort first.
             let sorted = arrow::compute::sort(column, None).unwrap();
@@ -120,10 +129,42 @@ fn a_dictionary_is_used_while_strings_repeat() {
             let string_rng = StdRng::seed_from_u64(rng.random_range(0..distinct_count));
             string_rng.sample_iter(rand::distr::Alphanumeric).take(60).map(char::from).collect()
         }));
-        let metadata = write_and_verify(&batch, "snappy", &mut rng);
+        let metadata = write_and_verify(&batch, &[], &mut rng);
         let chunk = metadata.row_group(0).column(0);
         assert!(chunk.encodings().any(|encoding| encoding == Encoding::RLE_DICTIONARY));
         assert_eq!(chunk.compressed_size() > 20_000 * 60, falls_back_to_plain);
+    }
+}
+
+#[test]
+fn a_dictionary_is_used_while_integers_repeat_and_are_few() {
+    let mut rng = StdRng::seed_from_u64(5);
+    // The second dictionary grows too large, and the third has too few repeats.
+    for (repeats, falls_back_to_plain) in [(4, false), (2, true), (1, true)] {
+        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values((0..200_000).map(|n| n / repeats)));
+        let batch = RecordBatch::try_from_iter([("n", numbers)]).unwrap();
+        let metadata = write_and_verify(&batch, &[("parquet.compression", "none")], &mut rng);
+        let chunk = metadata.row_group(0).column(0);
+        assert!(chunk.encodings().any(|encoding| encoding == Encoding::RLE_DICTIONARY));
+        assert_eq!(chunk.compressed_size() > 200_000 * 5, falls_back_to_plain);
+    }
+}
+
+#[test]
+fn a_chunk_that_holds_a_nan_has_no_bounds() {
+    let lists = [Some([Some(f64::NAN)]), Some([Some(1.0)])];
+    let columns: [(&str, ArrayRef); 3] = [
+        ("nan", Arc::new(Float64Array::from(vec![1.0, f64::NAN]))),
+        ("list", Arc::new(ListArray::from_iter_primitive::<Float64Type, _, _>(lists))),
+        ("numbers", Arc::new(Float64Array::from(vec![1.0, f64::INFINITY]))),
+    ];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    let metadata = write_and_verify(&batch, &[], &mut StdRng::seed_from_u64(6));
+    for (chunk, has_bounds) in metadata.row_group(0).columns().iter().zip([false, false, true]) {
+        let statistics = chunk.statistics().unwrap();
+        assert_eq!(statistics.min_bytes_opt().is_some(), has_bounds);
+        assert_eq!(statistics.max_bytes_opt().is_some(), has_bounds);
+        assert_eq!(statistics.null_count_opt(), Some(0));
     }
 }
 
@@ -132,7 +173,7 @@ fn long_strings_lie_within_truncated_bounds() {
     let mut rng = StdRng::seed_from_u64(3);
     for (letter, can_increment) in [('a', true), ('é', true), ('\u{d7ff}', false), (char::MAX, false)] {
         let batch = string_batch((1..4).map(|n| letter.to_string().repeat(n * 200_000)));
-        let metadata = write_and_verify(&batch, "snappy", &mut rng);
+        let metadata = write_and_verify(&batch, &[], &mut rng);
         let statistics = stored_statistics(&metadata, "text", &DataType::Utf8View);
         let min = statistics.min.as_string_view().value(0);
         let max = statistics.max.as_string_view().value(0);
@@ -148,7 +189,7 @@ fn long_strings_lie_within_truncated_bounds() {
 fn a_row_group_ends_at_the_row_limit() {
     let numbers: ArrayRef = Arc::new(Int32Array::from_iter_values(0..300_000));
     let batch = RecordBatch::try_from_iter([("n", numbers)]).unwrap();
-    let metadata = write_and_verify(&batch, "snappy", &mut StdRng::seed_from_u64(4));
+    let metadata = write_and_verify(&batch, &[], &mut StdRng::seed_from_u64(4));
     let row_counts: Vec<_> = metadata.row_groups().iter().map(|row_group| row_group.num_rows()).collect();
     assert_eq!(row_counts, [262_144, 37_856]);
 }

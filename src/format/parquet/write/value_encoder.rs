@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 use parquet::basic::Encoding;
 use parquet::errors::Result;
-use parquet::file::statistics::Statistics;
+use parquet::file::statistics::{Statistics, ValueStatistics};
 
 /// Encodes the non-null values of one column chunk, a data page at a time, and tracks their minimum and maximum.
 pub trait ValueEncoder: Send {
@@ -47,4 +47,24 @@ pub struct EncodedDictionary {
 pub struct ValueBounds<T> {
     pub min: T,
     pub max: T,
+}
+
+/// Widens `bounds` to include `values`. The bounds are `None` until there is a value.
+pub fn widen_bounds<T: Copy + Ord>(bounds: Option<ValueBounds<T>>, values: &[T]) -> Option<ValueBounds<T>> {
+    let initial = bounds.or(values.first().map(|first| ValueBounds { min: *first, max: *first }))?;
+    Some(values.iter().fold(initial, |bounds, value| ValueBounds {
+        min: bounds.min.min(*value),
+        max: bounds.max.max(*value),
+    }))
+}
+
+/// The statistics of a column chunk. `to_physical` converts a bound to the column's physical type.
+pub fn value_statistics<T: Copy, U>(
+    bounds: Option<ValueBounds<T>>,
+    null_count: u64,
+    to_physical: impl Fn(T) -> U,
+) -> ValueStatistics<U> {
+    let min = bounds.map(|bounds| to_physical(bounds.min));
+    let max = bounds.map(|bounds| to_physical(bounds.max));
+    ValueStatistics::new(min, max, None, Some(null_count), false)
 }

@@ -13,6 +13,7 @@ use parquet::schema::types::SchemaDescriptor;
 
 use super::column_chunk::ColumnChunkEncoder;
 use super::error::write_error;
+use super::nan::{leaves_with_nan, remove_bounds};
 use super::segmented_buffer::SegmentedBuffer;
 use crate::Result;
 use crate::baseline::{self, Component};
@@ -115,7 +116,7 @@ impl ParquetWriter {
                 leaves.next_if(|(leaf, _)| parquet_schema.get_column_root_idx(*leaf) == root)
             {
                 first_leaf.get_or_insert(leaf);
-                leaf_writers.push(writer);
+                leaf_writers.push(LeafWriter { writer, has_nan: false });
             }
             let encoder = match first_leaf.and_then(|leaf| self.specialized_encoder(leaf, field)) {
                 Some(encoder) => RootColumnEncoder::Specialized(Box::new(encoder)),
@@ -132,8 +133,7 @@ impl ParquetWriter {
             return None;
         }
         let column = self.file.schema_descr().column(leaf);
-        let codec = self.file.properties().compression(column.path());
-        ColumnChunkEncoder::new(column, field.data_type(), codec)
+        ColumnChunkEncoder::new(column, field.data_type(), self.file.properties())
     }
 
     fn add_to_row_group(&mut self, batch: &RecordBatch) -> ParquetResult<()> {
@@ -168,16 +168,27 @@ enum RootColumnEncoder {
     /// This engine's faster encoder, for the common types without nesting.
     Specialized(Box<ColumnChunkEncoder>),
     /// The `parquet` crate's writers, one for each leaf column.
-    Library(Vec<ArrowColumnWriter>),
+    Library(Vec<LeafWriter>),
+}
+
+/// The `parquet` crate's writer of one leaf column.
+struct LeafWriter {
+    writer: ArrowColumnWriter,
+    /// Whether the column chunk holds a NaN, which the crate leaves out of the chunk's bounds.
+    has_nan: bool,
 }
 
 impl RootColumnEncoder {
     fn write(&mut self, field: &Field, values: &ArrayRef) -> ParquetResult<()> {
         match self {
             Self::Specialized(encoder) => encoder.write(values),
-            Self::Library(writers) => {
-                for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, values)?) {
-                    writer.write(&leaf)?;
+            Self::Library(leaves) => {
+                let nan_flags = leaves_with_nan(values);
+                for ((leaf, column), has_nan) in
+                    leaves.iter_mut().zip(compute_leaves(field, values)?).zip(nan_flags)
+                {
+                    leaf.writer.write(&column)?;
+                    leaf.has_nan |= has_nan;
                 }
                 Ok(())
             }
@@ -187,7 +198,7 @@ impl RootColumnEncoder {
     fn estimated_bytes(&self) -> usize {
         match self {
             Self::Specialized(encoder) => encoder.estimated_bytes(),
-            Self::Library(writers) => writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum(),
+            Self::Library(leaves) => leaves.iter().map(|leaf| leaf.writer.get_estimated_total_bytes()).sum(),
         }
     }
 
@@ -195,9 +206,13 @@ impl RootColumnEncoder {
     fn append_to(self, row_group: &mut SerializedRowGroupWriter<SegmentedBuffer>) -> ParquetResult<()> {
         match self {
             Self::Specialized(encoder) => encoder.append_to(row_group),
-            Self::Library(writers) => {
-                for writer in writers {
-                    writer.close()?.append_to_row_group(row_group)?;
+            Self::Library(leaves) => {
+                for leaf in leaves {
+                    let mut chunk = leaf.writer.close()?;
+                    if leaf.has_nan {
+                        remove_bounds(&mut chunk.close_mut().metadata)?;
+                    }
+                    chunk.append_to_row_group(row_group)?;
                 }
                 Ok(())
             }
