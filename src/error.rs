@@ -163,6 +163,11 @@ impl Error {
         self.0.near_word.as_deref()
     }
 
+    /// The text that [`Self::help`] set.
+    pub(crate) fn advice(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+
     /// Puts `prefix: ` before the message.
     pub(crate) fn with_prefix(mut self, prefix: impl fmt::Display) -> Self {
         self.0.message = format!("{prefix}: {}", self.0.message);

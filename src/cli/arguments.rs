@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::diagram::DiagramNotation;
+use super::logging::LogArgs;
 use super::page::JobPage;
 use crate::cluster::{self, BuildInfo};
 use crate::connector::PrintStyle;
@@ -37,6 +38,8 @@ Exit status: 0 done or stopped cleanly, 1 the job failed, 2 the command or scrip
 pub struct CommandLine {
     #[command(subcommand)]
     pub command: SakiaCommand,
+    #[command(flatten)]
+    pub log: LogArgs,
 }
 
 /// The subcommands of `sakia`.

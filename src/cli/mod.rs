@@ -1,8 +1,9 @@
 //! The `sakia` command. Only the binary calls this module, so it alone may change process-wide state, such as
-//! the panic hook and the signal handlers.
+//! the panic hook, the signal handlers and the subscriber of `tracing`.
 
 mod arguments;
 mod diagram;
+mod logging;
 mod monitor;
 mod observer;
 mod page;
@@ -38,11 +39,13 @@ const USAGE_ERROR: u8 = 2;
 pub fn main(on_memory_pressure: fn()) -> ExitCode {
     silence_expected_panics();
     let defaults = Settings { on_memory_pressure: Some(on_memory_pressure), ..Settings::default() };
-    let Err(error) = execute(CommandLine::parse().command, defaults) else { return ExitCode::SUCCESS };
+    let arguments = CommandLine::parse();
+    let outcome = arguments.log.install().and_then(|()| execute(arguments.command, defaults));
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
     if error.kind() == ErrorKind::ClosedPipe {
         return ExitCode::SUCCESS;
     }
-    terminal::print_message(&format!("error: {error}"));
+    logging::report_error(&error);
     if error.kind() == ErrorKind::Invalid { ExitCode::from(USAGE_ERROR) } else { ExitCode::FAILURE }
 }
 

@@ -8,7 +8,7 @@ use super::observer::RunObserver;
 use super::page::JobPage;
 use super::results::LiveTable;
 use super::view::{JobView, RunPhase, RunView, StepRole};
-use super::{status_line, terminal};
+use super::{logging, status_line, terminal};
 use crate::Result;
 use crate::plan::StepId;
 use crate::runtime::JobHandle;
@@ -23,6 +23,10 @@ const STALL_WARNING_INTERVAL: Duration = Duration::from_secs(600);
 
 /// A handle for one run, which prints the run's warnings on the standard error.
 pub fn new_job_handle() -> JobHandle {
+    if logging::is_enabled() {
+        // A handle logs each warning by itself.
+        return JobHandle::default();
+    }
     JobHandle::new(|warning| terminal::print_message(&format!("warning: {warning}")))
 }
 

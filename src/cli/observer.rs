@@ -164,6 +164,7 @@ impl JobObserver {
             lag_seconds,
             state_bytes: status.steps.iter().map(|step| step.state_bytes).sum(),
             seconds_without_progress: time - self.run_seconds_changed_at,
+            checkpoint_overdue_seconds: status.checkpoint_overdue().as_secs_f64(),
             stalled_sources: self.stalled_sources(status, time),
             stages: self.plan.stages.iter().map(|stage| stage.steps.clone()).collect(),
             workers: status.workers.iter().map(worker_view).collect(),

@@ -6,8 +6,7 @@ use std::path::Path;
 
 use super::arguments::RunArgs;
 use super::monitor::{RunMonitor, new_job_handle};
-use super::terminal::print_message;
-use super::{results, signals, summary};
+use super::{logging, results, signals, summary};
 use crate::runtime::{JobHandle, Report};
 use crate::settings::Settings;
 use crate::{Error, Result};
@@ -44,7 +43,7 @@ fn stop_on_signal(handle: JobHandle) -> Result<()> {
         }
         is_stopping = true;
         handle.stop();
-        print_message("stopping: committing what is finished (a second signal exits at once)");
+        logging::announce("stopping: committing what is finished (a second signal exits at once)");
     })
 }
 

@@ -2,6 +2,7 @@
 
 use indicatif::{HumanBytes, HumanCount};
 
+use super::logging;
 use super::terminal::print_message;
 use crate::runtime::{JobHandle, Report};
 use crate::{ErrorKind, Result};
@@ -16,7 +17,24 @@ pub fn print_summary(outcome: &Result<()>, handle: &JobHandle, keeps_rejects: bo
         Err(error) if error.kind() != ErrorKind::ClosedPipe && report.rows_read > 0 => "failed",
         _ => return,
     };
+    if logging::is_enabled() {
+        log_summary(ending, &report);
+        return;
+    }
     print_message(&format_summary(ending, &report, &handle.rejected_examples(), keeps_rejects));
+}
+
+fn log_summary(ending: &str, report: &Report) {
+    tracing::info!(
+        seconds = report.seconds,
+        rows_read = report.rows_read,
+        rows_written = report.rows_written,
+        late_rows = report.late_rows,
+        bad_records = report.bad_records,
+        evicted_rows = report.evicted_rows,
+        checkpoints = report.checkpoints,
+        "{ending}"
+    );
 }
 
 /// A line of totals. If rows were rejected, a warning for each kind of them and some examples follow.

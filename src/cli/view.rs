@@ -60,6 +60,9 @@ pub struct JobView {
     /// The time since the driver last came round its loop.
     #[serde(rename = "silent")]
     pub seconds_without_progress: f64,
+    /// By how long the next checkpoint's commit is overdue. It is 0 if the job takes no checkpoints.
+    #[serde(skip)]
+    pub checkpoint_overdue_seconds: f64,
     #[serde(rename = "held")]
     pub stalled_sources: Vec<StalledSource>,
     /// Indexed by [`StepId`].

@@ -94,9 +94,20 @@ impl ListenOptions {
     fn announce(&self, build: &BuildInfo, address: SocketAddr) {
         let has_tls = self.tls_cert.is_some();
         let scheme = if has_tls { "https" } else { "http" };
-        eprintln!("{build} serves as a worker at {scheme}://{address}");
-        if !has_tls && !is_loopback(address) {
-            eprintln!("warning: without --tls-cert, the token and the rows cross the network unencrypted");
+        let greeting = format!("{build} serves as a worker at {scheme}://{address}");
+        if tracing::enabled!(tracing::Level::INFO) {
+            tracing::info!("{greeting}");
+        } else {
+            eprintln!("{greeting}");
+        }
+        if has_tls || is_loopback(address) {
+            return;
+        }
+        let warning = "without --tls-cert, the token and the rows cross the network unencrypted";
+        if tracing::enabled!(tracing::Level::WARN) {
+            tracing::warn!("{warning}");
+        } else {
+            eprintln!("warning: {warning}");
         }
     }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::checkpoint::commit::{CheckpointCoordinator, PendingCheckpoint};
 use super::checkpoint::recovery::Recovery;
+use super::event_log::EventLog;
 use super::executor::Executor;
 use super::job_handle::JobHandle;
 use super::metrics::SourceStatus;
@@ -17,7 +18,7 @@ use super::step_guard::StepGuard;
 use crate::connector::{Barrier, BarrierKind, InputStatus, SinkAttempt};
 use crate::plan::{Plan, StateRetention, StepId, StepKind};
 use crate::settings::Settings;
-use crate::time::Millis;
+use crate::time::{Millis, ProcessingClock};
 use crate::{Error, ErrorKind, Result};
 
 /// The bounds on how often a job that has caught up polls its sources. The upper one keeps signals and checkpoints
@@ -73,6 +74,7 @@ pub struct Driver {
     workers: Workers,
     rejects_writer: Option<RejectsWriter>,
     checkpoints: CheckpointCoordinator,
+    event_log: EventLog,
     /// The processing time of the latest micro-batch. It never runs backwards, not even across a restart.
     now: Millis,
     last_checkpoint_time: Option<Millis>,
@@ -114,7 +116,16 @@ impl Driver {
             .run_alongside(&Command::OpenWriters(attempts.clone()), || executor.open_writers(&attempts))?;
         let rejects_writer = RejectsWriter::open(settings, &mut checkpoints, &recovery)?;
 
-        handle.begin_job(&plan, workers.network().worker_urls());
+        tracing::info!(
+            job = job_number,
+            version = env!("CARGO_PKG_VERSION"),
+            steps = plan.steps.len(),
+            parallelism = settings.parallelism,
+            workers = workers.network().worker_urls().len(),
+            bounded = plan.is_bounded(),
+            "job started"
+        );
+        handle.begin_job(&plan, settings, workers.network().worker_urls());
         Ok(Self {
             plan,
             settings: settings.clone(),
@@ -123,6 +134,7 @@ impl Driver {
             workers,
             rejects_writer,
             checkpoints,
+            event_log: EventLog::new(handle.report()),
             now: recovery.clock(),
             last_checkpoint_time: None,
             is_already_finished: recovery.has_finished(),
@@ -133,13 +145,24 @@ impl Driver {
     /// job is asked to stop.
     fn run_to_end(&mut self) -> Result<()> {
         let poll_interval = self.settings.micro_batch_max_wait.clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
+        let mut clock = ProcessingClock::starting_at(self.now);
         loop {
             let started = Instant::now();
-            let outcome = self.run_micro_batch(Millis::wall_clock())?;
+            let now = clock.read(Millis::wall_clock(), started);
+            if let Some(lead) = clock.take_new_lead() {
+                self.handle.warn(&format!(
+                    "the machine's clock was set back, so processing time is {} s ahead of it, and runs a tenth \
+                     slower until they meet",
+                    lead.as_secs()
+                ));
+            }
+            let outcome = self.run_micro_batch(now)?;
             self.handle.record_elapsed_time();
             if outcome == MicroBatchOutcome::Done || self.handle.is_stop_requested() {
+                self.event_log.log(self.handle.report());
                 return self.finish();
             }
+            self.event_log.log_if_due(self.handle.report());
             self.checkpoint_if_due()?;
             if outcome == MicroBatchOutcome::CaughtUp {
                 std::thread::sleep(poll_interval.saturating_sub(started.elapsed()));
@@ -160,6 +183,7 @@ impl Driver {
             Ok(false) => {}
             Ok(true) => {
                 let rejects = self.record_metrics(&sources)?;
+                self.event_log.keep_examples(&rejects);
                 if let Some(writer) = &mut self.rejects_writer {
                     writer.write(&rejects, self.now)?;
                 }

@@ -13,6 +13,7 @@ use super::metrics::{
 };
 use super::rejects::{EXAMPLES_PER_REASON, RejectLog, RejectedRow};
 use crate::plan::{Plan, StepKind};
+use crate::settings::Settings;
 use crate::time::{Millis, Watermark};
 
 const MAX_RECENT_CHECKPOINTS: usize = 20;
@@ -77,8 +78,9 @@ impl JobHandle {
         self.0.is_stop_requested.load(Ordering::Relaxed)
     }
 
-    /// Passes a warning to the listener, if there is one.
+    /// Logs a warning, and passes it to the listener if there is one.
     pub fn warn(&self, warning: &str) {
+        tracing::warn!("{warning}");
         if let Some(listener) = &self.0.on_warning {
             listener(warning);
         }
@@ -124,7 +126,7 @@ impl JobHandle {
     }
 
     /// Publishes the status of a job that has opened its sources and sinks.
-    pub(super) fn begin_job(&self, plan: &Arc<Plan>, worker_urls: &[String]) {
+    pub(super) fn begin_job(&self, plan: &Arc<Plan>, settings: &Settings, worker_urls: &[String]) {
         let new_worker = |url: &String| WorkerStatus { url: url.clone(), ..WorkerStatus::default() };
         let mut status = JobStatus {
             plan: plan.clone(),
@@ -132,6 +134,8 @@ impl JobHandle {
             sources: Vec::new(),
             workers: worker_urls.iter().map(new_worker).collect(),
             recent_checkpoints: VecDeque::new(),
+            checkpoint_interval: settings.checkpoint_dir.as_ref().map(|_| settings.checkpoint_interval),
+            last_commit_at: Instant::now(),
         };
         let mut metrics = self.0.metrics.lock();
         // After a rollback the plan is the same, and its steps go on counting the work that they do.
@@ -140,6 +144,7 @@ impl JobHandle {
         {
             status.steps = previous.steps;
             status.recent_checkpoints = previous.recent_checkpoints;
+            status.last_commit_at = previous.last_commit_at;
         }
         metrics.status = Some(status);
     }
@@ -193,6 +198,7 @@ impl JobHandle {
         if let Some(status) = &mut metrics.status {
             status.recent_checkpoints.push_front(CheckpointTiming { taken_at, commit_duration });
             status.recent_checkpoints.truncate(MAX_RECENT_CHECKPOINTS);
+            status.last_commit_at = Instant::now();
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +51,20 @@ pub struct JobStatus {
     pub workers: Vec<WorkerStatus>,
     /// The latest few checkpoints, newest first.
     pub recent_checkpoints: VecDeque<CheckpointTiming>,
+    /// `None` if the job takes no checkpoints.
+    pub(super) checkpoint_interval: Option<Duration>,
+    /// When the latest checkpoint was committed or, before the first, when the job began.
+    pub(super) last_commit_at: Instant,
+}
+
+impl JobStatus {
+    /// The time since the latest commit, beyond the checkpoint interval.
+    pub fn checkpoint_overdue(&self) -> Duration {
+        match self.checkpoint_interval {
+            Some(interval) => self.last_commit_at.elapsed().saturating_sub(interval),
+            None => Duration::ZERO,
+        }
+    }
 }
 
 /// When a committed checkpoint was taken, and how long its commit took.

@@ -17,6 +17,7 @@
 mod checkpoint;
 mod counters;
 mod driver;
+mod event_log;
 pub mod exchange;
 mod executor;
 mod frontier;

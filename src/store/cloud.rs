@@ -8,18 +8,20 @@ use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::{BackoffConfig, ObjectStore, RetryConfig};
 
+use super::http_faults::TolerantConnector;
 use super::redact::{redact_urls, with_source_unless_secret};
 use crate::{Error, Result};
 
-/// Retries through a short outage. After a longer one the job fails, and resumes from its checkpoint.
+/// Retries through an outage. After a longer one the job fails, and resumes from its checkpoint. A retry repeats the
+/// request's signature, so `object_store` asks for a limit below five minutes.
 const RETRY: RetryConfig = RetryConfig {
     backoff: BackoffConfig {
         init_backoff: Duration::from_millis(100),
         max_backoff: Duration::from_secs(3),
         base: 3.0,
     },
-    max_retries: 12,
-    retry_timeout: Duration::from_secs(20),
+    max_retries: usize::MAX,
+    retry_timeout: Duration::from_secs(240),
 };
 
 /// A query parameter whose name contains one of these words is taken for a credential.
@@ -81,15 +83,15 @@ impl<'a> Bucket<'a> {
         Ok(match self.provider {
             CloudProvider::S3 => {
                 let builder = AmazonS3Builder::from_env().with_bucket_name(self.name);
-                Arc::new(builder.with_retry(RETRY).build()?)
+                Arc::new(builder.with_retry(RETRY).with_http_connector(TolerantConnector).build()?)
             }
             CloudProvider::Google => {
                 let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(self.name);
-                Arc::new(builder.with_retry(RETRY).build()?)
+                Arc::new(builder.with_retry(RETRY).with_http_connector(TolerantConnector).build()?)
             }
             CloudProvider::Azure => {
                 let builder = MicrosoftAzureBuilder::from_env().with_container_name(self.name);
-                Arc::new(builder.with_retry(RETRY).build()?)
+                Arc::new(builder.with_retry(RETRY).with_http_connector(TolerantConnector).build()?)
             }
         })
     }

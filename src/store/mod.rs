@@ -7,6 +7,7 @@ mod blocking;
 mod checksum;
 mod cloud;
 mod driver_context;
+mod http_faults;
 mod io_task;
 mod local;
 mod local_paths;

@@ -39,7 +39,13 @@ impl Location {
             std::thread::sleep(FIRST_PAUSE * attempt.pow(3));
             let source = self.clone();
             let destination = target.path.clone();
-            if !run_request(target, async move { source.store.copy(&source.path, &destination).await })? {
+            // A request that hangs may or may not have copied the file, which the check below finds out.
+            let limit = COPY_TIMEOUT.max(timeout) * (attempt + 1);
+            let copy = async move {
+                let request = source.store.copy(&source.path, &destination);
+                tokio::time::timeout(limit, request).await.unwrap_or(Ok(()))
+            };
+            if !run_request(target, copy)? {
                 return Ok(false);
             }
             if target.wait_for_copy(size, timeout)? {

@@ -80,7 +80,7 @@ impl FileUpload {
             UploadTarget::Local(local) => {
                 local.finish().map_err(|error| self.location.io_error("write", error))
             }
-            UploadTarget::Remote(remote) => remote.finish(self.location),
+            UploadTarget::Remote(remote) => remote.finish(self.location, self.length),
         }
     }
 }
@@ -178,7 +178,8 @@ impl RemoteUpload {
         Ok(())
     }
 
-    fn finish(mut self, file: Location) -> Result<()> {
+    /// Completes the file, which has `length` bytes.
+    fn finish(mut self, file: Location, length: u64) -> Result<()> {
         if self.multipart.is_some() && !self.buffer.is_empty() {
             self.send_part(&file)?;
         }
@@ -193,6 +194,10 @@ impl RemoteUpload {
                 Some(mut multipart) => {
                     let result = multipart.complete().await;
                     if result.is_err() {
+                        // If the answer to the completion is lost, its retry finds that the upload is gone.
+                        if file.store.head(&file.path).await.is_ok_and(|object| object.size == length) {
+                            return Ok(());
+                        }
                         let _ = multipart.abort().await;
                     }
                     result

@@ -11,7 +11,7 @@ mod zone;
 mod zone_cache;
 mod zoned_clock;
 
-pub use clock::Millis;
+pub use clock::{Millis, ProcessingClock};
 pub use units::{
     NANOS_PER_DAY, NANOS_PER_SECOND, SECONDS_PER_DAY, SECONDS_PER_HOUR, nanos_per_tick, raw_ticks,
     ticks_per_second, timestamp_column,

@@ -12,6 +12,7 @@ mod file_output;
 mod joins;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod logs;
 mod page;
 mod policy_windows;
 mod statements;

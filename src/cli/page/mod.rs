@@ -9,7 +9,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use self::routes::PageState;
-use super::terminal::print_message;
+use super::logging;
 use super::view::RunView;
 use crate::{Error, Result};
 
@@ -27,11 +27,9 @@ impl JobPage {
                 .at("--ui")
                 .help("give a free port, as in --ui 8080, or an address, as in --ui 0.0.0.0:8080")
         })?;
-        print_message(&format!("the job's page is at http://{bound}/"));
+        logging::announce(&format!("the job's page is at http://{bound}/"));
         if !is_loopback(bound) {
-            print_message(
-                "warning: anyone who can reach that address can see the plan and the rejected rows",
-            );
+            logging::warn("anyone who can reach that address can see the plan and the rejected rows");
         }
         Ok(Self { state })
     }

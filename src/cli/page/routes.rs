@@ -16,7 +16,7 @@ use super::metrics;
 use crate::cli::units::format_seconds;
 use crate::cli::view::{RunPhase, RunView};
 
-/// A stream whose driver has made no progress for this many seconds is unhealthy.
+/// A stream is unhealthy if its driver has made no progress, or its checkpoint is overdue, for this many seconds.
 const STUCK_SECONDS: f64 = 120.0;
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
@@ -91,16 +91,16 @@ async fn serve_health(State(state): State<Arc<PageState>>) -> Response {
 /// Only a stream can be stuck. A bounded job may rightly spend long in the one micro-batch that sorts or joins
 /// all of its input.
 fn health(view: &RunView) -> Response {
-    if let Some(job) = &view.job
-        && view.phase == RunPhase::Running
-        && !job.bounded
-        && job.seconds_without_progress > STUCK_SECONDS
-    {
-        let message =
-            format!("stuck: no micro-batch has ended for {}", format_seconds(job.seconds_without_progress));
-        return plain_text(StatusCode::SERVICE_UNAVAILABLE, &message);
-    }
-    plain_text(StatusCode::OK, "ok")
+    let Some(job) = &view.job else { return plain_text(StatusCode::OK, "ok") };
+    let is_running_stream = view.phase == RunPhase::Running && !job.bounded;
+    let problem = if is_running_stream && job.seconds_without_progress > STUCK_SECONDS {
+        format!("no micro-batch has ended for {}", format_seconds(job.seconds_without_progress))
+    } else if is_running_stream && job.checkpoint_overdue_seconds > STUCK_SECONDS {
+        format!("a checkpoint has been overdue for {}", format_seconds(job.checkpoint_overdue_seconds))
+    } else {
+        return plain_text(StatusCode::OK, "ok");
+    };
+    plain_text(StatusCode::SERVICE_UNAVAILABLE, &format!("stuck: {problem}"))
 }
 
 async fn require_get(request: Request, next: Next) -> Response {
@@ -165,5 +165,15 @@ mod tests {
         assert_eq!(status(false, 1.0), StatusCode::OK);
         assert_eq!(status(false, 121.0), StatusCode::SERVICE_UNAVAILABLE);
         assert_eq!(status(true, 121.0), StatusCode::OK);
+    }
+
+    #[test]
+    fn a_stream_whose_checkpoints_have_stopped_is_unhealthy() {
+        let status = |checkpoint_overdue_seconds| {
+            let job = Some(JobView { checkpoint_overdue_seconds, ..JobView::default() });
+            health(&RunView { phase: RunPhase::Running, job, ..RunView::default() }).status()
+        };
+        assert_eq!(status(119.0), StatusCode::OK);
+        assert_eq!(status(121.0), StatusCode::SERVICE_UNAVAILABLE);
     }
 }

@@ -185,6 +185,7 @@ impl CommitProtocol {
     fn commit(&mut self, pending: PendingCheckpoint) -> Result<()> {
         let started = Instant::now();
         let PendingCheckpoint { barrier, driver_snapshot, report } = pending;
+        let Report { rows_read, rows_written, .. } = report;
         let ProcessSnapshot { operators: mut snapshots, mut staged_outputs } = driver_snapshot;
         let worker_snapshots = self.receive_worker_snapshots(&mut staged_outputs)?;
 
@@ -204,6 +205,10 @@ impl CommitProtocol {
         }
         for sink in &mut self.sinks {
             sink.guard.run(|| sink.committer.commit())?;
+        }
+        if let Some(number) = barrier.checkpoint {
+            let milliseconds = started.elapsed().as_millis() as u64;
+            tracing::info!(number, milliseconds, rows_read, rows_written, "checkpoint committed");
         }
         self.is_complete = barrier.is_end_of_input() || (barrier.is_last() && self.store.is_some());
         self.remove_old_checkpoints();

@@ -1,6 +1,8 @@
 //! The start of a job that has checkpoints: finding the latest, checking that it fits the plan, and taking the job over
 //! from any process that still runs it.
 
+use chrono::DateTime;
+
 use super::matching::{REJECTS_SNAPSHOT_NAME, match_snapshots_to_steps, step_signature};
 use crate::connector;
 use crate::plan::{Plan, StepKind};
@@ -78,6 +80,7 @@ impl Recovery {
             result = recovery.claim().and_then(|()| restore(&recovery));
         }
         let restored = result?;
+        recovery.log_start();
         recovery.warn_of_surprises(plan, settings, handle);
         Ok((recovery, restored))
     }
@@ -153,11 +156,35 @@ impl Recovery {
         self.store.as_ref().map(|store| store.worker_uploader(worker))
     }
 
+    /// Logs where the job resumes from.
+    fn log_start(&self) {
+        let Some(store) = &self.store else { return };
+        let folder = store.folder_url();
+        let attempt = self.epoch.as_ref().map(|epoch| epoch.attempt);
+        let Some(checkpoint) = &self.checkpoint else {
+            tracing::info!(folder, attempt, "no checkpoint to resume from");
+            return;
+        };
+        let taken_at = DateTime::from_timestamp_millis(checkpoint.clock.0).map(|time| time.to_rfc3339());
+        tracing::info!(folder, attempt, taken_at, "resumed from a checkpoint");
+        for snapshot in checkpoint.snapshots.iter().filter(|snapshot| snapshot.name.starts_with("source ")) {
+            tracing::info!(step = snapshot.name, watermark = %snapshot.watermark, "source resumed");
+            tracing::debug!(step = snapshot.name, position = %snapshot.value, "source position");
+        }
+    }
+
     /// Warns of whatever the user may not expect of this start.
     fn warn_of_surprises(&self, plan: &Plan, settings: &Settings, handle: &JobHandle) {
         if self.has_finished() {
             handle.warn("the checkpoint shows that this job has finished, so there is nothing to do");
-        } else if self.store.is_some() {
+        } else if let Some(store) = &self.store {
+            if store.ignores_put_if_absent() {
+                handle.warn(&format!(
+                    "the store of {} ignores conditional writes, so two processes that run this job at once \
+                     would both write its output",
+                    store.folder_url()
+                ));
+            }
             if self.checkpoint.is_some() {
                 self.warn_of_new_steps(plan, handle);
                 warn_of_ignored_normalization(plan, settings, handle);

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -15,6 +16,9 @@ use crate::{Error, Result};
 
 /// How often the folder is listed in all, while its latest manifest is gone by the time that it is read.
 const LATEST_MANIFEST_TRIES: usize = 8;
+/// How often a manifest is put in all, while the store says that it exists and then does not have it.
+const CREATE_MANIFEST_TRIES: u32 = 5;
+const CREATE_MANIFEST_PAUSE: Duration = Duration::from_millis(100);
 const CONCURRENT_DELETES: usize = 8;
 
 /// The folder that holds one job's manifests and packs.
@@ -96,21 +100,45 @@ impl CheckpointFolder {
 
     /// Writes manifest `number` unless it exists (put-if-absent). Returns `false` if another process has written it.
     pub fn create_manifest(&self, number: u64, bytes: &Bytes) -> Result<bool> {
+        for tries in 1..=CREATE_MANIFEST_TRIES {
+            if let Some(is_own) = self.try_create_manifest(number, bytes)? {
+                return Ok(is_own);
+            }
+            std::thread::sleep(CREATE_MANIFEST_PAUSE * tries);
+        }
+        Ok(false)
+    }
+
+    /// One try of [`Self::create_manifest`]. Returns `None` if the store refuses the put and yet has no such file, as
+    /// when it answers 409 because an earlier try of the same put is still under way.
+    fn try_create_manifest(&self, number: u64, bytes: &Bytes) -> Result<Option<bool>> {
         let file = self.locate(CheckpointFile::Manifest(number))?;
         let target = file.clone();
         let payload = bytes.clone().into();
         let put =
             async move { Ok(target.store.put_opts(&target.path, payload, PutMode::Create.into()).await) };
-        let Err(put_error) = spawn_io(put).wait()? else { return Ok(true) };
+        let Err(put_error) = spawn_io(put).wait()? else { return Ok(Some(true)) };
 
         // The put may have succeeded and lost its response, and a client's retry then finds its own file.
         let already_exists = matches!(put_error, StoreError::AlreadyExists { .. });
         match self.read_manifest(number) {
-            Ok(Some(stored)) => Ok(stored == bytes),
-            Ok(None) if already_exists => Ok(false),
+            Ok(Some(stored)) => Ok(Some(stored == bytes)),
+            Ok(None) if already_exists => Ok(None),
             Err(read_error) if already_exists => Err(read_error),
             _ => Err(file_error("write", &file, put_error)),
         }
+    }
+
+    /// Whether the store lets manifest `number`, which exists, be created a second time. `bytes` are those of that
+    /// manifest, so a store that overwrites it does no harm.
+    pub fn overwrites_manifest(&self, number: u64, bytes: &Bytes) -> Result<bool> {
+        let file = self.locate(CheckpointFile::Manifest(number))?;
+        if file.local_path.is_some() {
+            return Ok(false);
+        }
+        let payload = bytes.clone().into();
+        let put = async move { Ok(file.store.put_opts(&file.path, payload, PutMode::Create.into()).await) };
+        Ok(spawn_io(put).wait()?.is_ok())
     }
 
     /// Starts to write a pack.

@@ -66,6 +66,11 @@ impl CheckpointStore {
         }
     }
 
+    /// The folder, as the user wrote it.
+    pub fn folder_url(&self) -> String {
+        self.folder.to_string()
+    }
+
     /// An uploader for the state of a worker. Workers are numbered from 1.
     pub fn worker_uploader(&self, worker: usize) -> RunUploader {
         RunUploader::new(self.folder.clone(), worker)
@@ -119,6 +124,15 @@ impl CheckpointStore {
         let checkpoint = previous.and_then(|previous| previous.checkpoint.clone());
         self.append_manifest(&epoch, checkpoint)?;
         Ok(epoch)
+    }
+
+    /// Whether the store ignores put-if-absent, without which no process is fenced off. This tries to create the
+    /// manifest of this process's claim again.
+    pub fn ignores_put_if_absent(&self) -> bool {
+        let Some(claim) = &self.latest else { return false };
+        let overwrites = self.folder.overwrites_manifest(claim.manifest.number, &claim.bytes);
+        // The put also succeeds if another process has taken the job over, and has removed the claim.
+        overwrites.unwrap_or(false) && !self.is_superseded()
     }
 
     /// Uploads the new runs, then writes the manifest, which is the job's one commit point. After an error the
