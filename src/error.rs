@@ -8,6 +8,8 @@ use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use serde::{Deserialize, Serialize};
 
+use crate::library_message::reword_library_message;
+
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -251,15 +253,15 @@ impl From<DataFusionError> for Error {
             DataFusionError::Context(_, inner) | DataFusionError::Diagnostic(_, inner) => (*inner).into(),
             DataFusionError::Collection(mut errors) if !errors.is_empty() => errors.swap_remove(0).into(),
             DataFusionError::Plan(ref message) | DataFusionError::NotImplemented(ref message) => {
-                Self::invalid(message).with_source(error)
+                Self::invalid(reword_library_message(message)).with_source(error)
             }
             DataFusionError::SchemaError(ref inner, _) => Self::invalid(inner.to_string()).with_source(error),
             DataFusionError::Internal(ref message) if !reports_unsupported_input(message) => {
-                let mut converted = Self::internal(error.message());
+                let mut converted = Self::internal(reword_library_message(&error.message()));
                 converted.0.is_datafusion_internal = true;
                 converted.with_source(error)
             }
-            _ => Self::failed(error.message()).with_source(error),
+            _ => Self::failed(reword_library_message(&error.message())).with_source(error),
         }
     }
 }
@@ -269,7 +271,7 @@ impl From<ArrowError> for Error {
         match error {
             ArrowError::ExternalError(inner) => from_external(inner),
             ArrowError::DivideByZero => Self::failed("division by zero").with_source(error),
-            _ => Self::failed(error.to_string()).with_source(error),
+            _ => Self::failed(reword_library_message(&error.to_string())).with_source(error),
         }
     }
 }
@@ -278,7 +280,16 @@ impl From<ArrowError> for Error {
 /// map. That comes up when the first rows arrive, and is a mistake in the query and no bug.
 fn reports_unsupported_input(message: &str) -> bool {
     let message = message.to_lowercase();
-    ["not implemented", "not supported", "unsupported"].iter().any(|phrase| message.contains(phrase))
+    [
+        "not implemented",
+        "not supported",
+        "unsupported",
+        "uncomparable",
+        "cannot run range queries",
+        "did not compile",
+    ]
+    .iter()
+    .any(|phrase| message.contains(phrase))
 }
 
 /// Unwraps an error that passed through DataFusion or Arrow. One of this crate's comes out unchanged.

@@ -71,10 +71,12 @@ mod chunk;
 mod error;
 mod float;
 mod hash;
+mod library_message;
 mod options;
 mod settings;
 mod stack;
 mod time;
+mod type_name;
 
 #[cfg(test)]
 mod test_harness;

@@ -1,7 +1,7 @@
 //! The kinds of row in a changelog.
 
 /// The change that a row of a changelog makes to its table, as Flink's `RowKind`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RowKind {
     Insert,
     /// The old version of an updated row.

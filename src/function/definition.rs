@@ -27,7 +27,7 @@ use crate::{Error, Result};
 
 /// What is known of a function call at planning.
 pub(super) struct CallSite<'a> {
-    /// The function's name.
+    /// The function's name in messages.
     pub name: &'a str,
     /// The types in which the kernel will get the arguments.
     pub types: &'a [DataType],
@@ -50,6 +50,11 @@ impl CallSite<'_> {
     /// The argument at `position`, if it is a literal that casts to a `BIGINT`.
     pub fn integer_literal(&self, position: usize) -> Option<i64> {
         self.literal(position)?.cast_to(&DataType::Int64).ok()?.try_into().ok()
+    }
+
+    /// The argument at `position`, if it is a literal that casts to a `DOUBLE`.
+    pub fn double_literal(&self, position: usize) -> Option<f64> {
+        self.literal(position)?.cast_to(&DataType::Float64).ok()?.try_into().ok()
     }
 
     /// The error for a wrong call. `reason` continues a sentence that starts with the function's name.
@@ -81,6 +86,8 @@ pub(super) const DOUBLE: Returns = Returns::Fixed(&DataType::Float64);
 pub(super) struct ScalarDefinition {
     /// The name is part of plan fingerprints, so it must not change.
     pub name: &'static str,
+    /// For a function that queries do not call by its name, the construct that they write for it.
+    construct: Option<&'static str>,
     params: &'static [Param],
     returns: Returns,
     kernel: Kernel,
@@ -100,6 +107,7 @@ pub(super) const fn define(
 ) -> ScalarDefinition {
     ScalarDefinition {
         name,
+        construct: None,
         params,
         returns,
         kernel,
@@ -140,6 +148,21 @@ impl ScalarDefinition {
     pub const fn memoized(mut self) -> Self {
         self.is_memoized = true;
         self
+    }
+
+    /// Marks a function that implements `construct`, which messages then name instead.
+    pub const fn internal(mut self, construct: &'static str) -> Self {
+        self.construct = Some(construct);
+        self
+    }
+
+    pub fn is_internal(&self) -> bool {
+        self.construct.is_some()
+    }
+
+    /// The function's name in messages.
+    fn shown_name(&self) -> &'static str {
+        self.construct.unwrap_or(self.name)
     }
 
     /// The function as DataFusion takes it, for a session in `zone`.
@@ -183,7 +206,7 @@ impl ScalarDefinition {
             format!("{min} to {max}")
         };
         let plural = if expected.ends_with('1') { "" } else { "s" };
-        Err(invalid_call(self.name, format!("takes {expected} argument{plural}, not {count}")))
+        Err(invalid_call(self.shown_name(), format!("takes {expected} argument{plural}, not {count}")))
     }
 
     /// The parameter that takes the argument at `position`. The last one takes all further arguments.
@@ -195,8 +218,10 @@ impl ScalarDefinition {
     fn kernel_types(&self, args: &[FieldRef]) -> Result<Vec<DataType>> {
         self.check_argument_count(args.len())?;
         let common_positions = (0..args.len()).filter(|&position| self.param_at(position) == Param::Common);
-        let common_type =
-            unify(&self.name.to_uppercase(), common_positions.map(|position| args[position].data_type()))?;
+        let common_type = unify(
+            &self.shown_name().to_uppercase(),
+            common_positions.map(|position| args[position].data_type()),
+        )?;
         let mut kernel_types = Vec::with_capacity(args.len());
         for (position, arg) in args.iter().enumerate() {
             let param = self.param_at(position);
@@ -205,7 +230,7 @@ impl ScalarDefinition {
                 let expected = param.description();
                 let found = sql_name(arg.data_type());
                 let reason = format!("takes {expected} as argument {}, not {found}", position + 1);
-                return Err(invalid_call(self.name, reason));
+                return Err(invalid_call(self.shown_name(), reason));
             };
             kernel_types.push(kernel_type);
         }
@@ -252,7 +277,7 @@ impl BuiltInScalar {
             args.push(caster.cast(&arg.into_array(1)?, &kernel_type)?);
         }
         let call = KernelCall {
-            name: self.name(),
+            name: self.definition.shown_name(),
             args,
             rows: if is_constant { 1 } else { input.number_rows },
             batch_rows: input.number_rows,
@@ -298,7 +323,12 @@ impl ScalarUDFImpl for BuiltInScalar {
             Returns::SameAs(position) => types[position].clone(),
             Returns::Computed(rule) => {
                 let literals = args.scalar_arguments;
-                rule(&CallSite { name: self.name(), types: &types, zone: &self.zone, literals })?
+                rule(&CallSite {
+                    name: self.definition.shown_name(),
+                    types: &types,
+                    zone: &self.zone,
+                    literals,
+                })?
             }
         };
         Ok(Arc::new(Field::new(self.name(), data_type, true)))

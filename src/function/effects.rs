@@ -67,10 +67,17 @@ fn call_can_fail(call: &ScalarFunction, conditions: &[Expr]) -> bool {
         ("decimal_divide" | "decimal_remainder" | "remainder", [_, divisor]) => {
             can_be_zero(divisor, conditions)
         }
-        ("element" | "from_base64" | "map_from_arrays", _) => true,
+        (
+            "element" | "from_base64" | "json" | "json_object_of" | "map_from_arrays" | "single_value_of",
+            _,
+        ) => true,
         // A computed key may be null.
         ("map_of", args) => args.iter().step_by(2).any(|key| key.as_literal().is_none()),
-        ("json_value" | "json_query" | "json_exists", args) => args.iter().any(is_error_clause),
+        ("json_value" | "json_query" | "json_exists", args @ [_, path, ..]) => {
+            path.as_literal().is_none() || args.iter().any(is_error_clause)
+        }
+        // A computed length, character set or occurrence may be wrong.
+        ("sha2" | "encode" | "decode", [_, last]) | ("instr", [_, _, _, last]) => last.as_literal().is_none(),
         // A computed pattern may not compile.
         (name, [_, pattern, ..]) if name.starts_with("regexp") => pattern.as_literal().is_none(),
         _ => false,

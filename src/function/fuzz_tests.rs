@@ -102,7 +102,7 @@ fn patterns_format_and_parse_as_chrono_does() {
 
 #[test]
 fn no_pattern_and_no_string_causes_a_panic() {
-    let alphabet: Vec<char> = "yuYMLdDHkhKmsSaEQwXxZ--::  '[]é".chars().collect();
+    let alphabet: Vec<char> = "GyuYQqMLwWdDFEecaHkhKmsSAnXxZz--::  '[]é".chars().collect();
     let mut accepted_strings = 0;
     for_each_round(|rng| {
         let mut source = String::new();

@@ -46,7 +46,7 @@ pub use evaluate::{
     with_compiled_arguments,
 };
 pub use marker::ExprMarker;
-pub use registry::{calls_built_in, scalar_functions};
+pub use registry::{calls_built_in, is_internal_function, scalar_functions};
 pub use scalar::clock::{CURRENT_WATERMARK, PROCTIME};
 pub use scalar::interval::split_constant_shift;
 pub use storable::storable_fields;

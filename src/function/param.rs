@@ -13,6 +13,8 @@ pub(super) enum Param {
     Str,
     /// `BYTES`, also from a string.
     Bytes,
+    /// `BYTES` from bytes, and `STRING` from any other scalar.
+    StrOrBytes,
     Boolean,
     /// `BIGINT`, from any integer or a string.
     Integer,
@@ -23,6 +25,7 @@ pub(super) enum Param {
     /// A timestamp, date or time, as it is. A string is parsed as a timestamp.
     Time,
     Interval,
+    TimeOrInterval,
     List,
     Map,
     /// The common type of all the call's arguments of this kind.
@@ -39,7 +42,8 @@ impl Param {
             (Self::Any | Self::Common, _) | (Self::List, T::List(_)) | (Self::Map, T::Map(..)) => {
                 arg_type.clone()
             }
-            (Self::Str, _) if !arg_type.is_nested() => T::Utf8View,
+            (Self::StrOrBytes, _) if is_bytes(arg_type) => T::BinaryView,
+            (Self::Str | Self::StrOrBytes, _) if !arg_type.is_nested() => T::Utf8View,
             (Self::Bytes, _) if is_null_or_string || is_bytes(arg_type) => T::BinaryView,
             (Self::Boolean, T::Boolean | T::Null) => T::Boolean,
             (Self::Integer, _) if is_null_or_string || arg_type.is_integer() => T::Int64,
@@ -51,6 +55,9 @@ impl Param {
             (Self::Interval, T::Interval(_) | T::Duration(_) | T::Null) => {
                 T::Interval(IntervalUnit::MonthDayNano)
             }
+            (Self::TimeOrInterval, _) => {
+                Self::Time.kernel_type(arg_type).or(Self::Interval.kernel_type(arg_type))?
+            }
             _ => return None,
         })
     }
@@ -60,12 +67,13 @@ impl Param {
         match self {
             Self::Any | Self::Common => "a value",
             Self::Str => "text",
-            Self::Bytes => "text or bytes",
+            Self::Bytes | Self::StrOrBytes => "text or bytes",
             Self::Boolean => "a boolean",
             Self::Integer => "an integer",
             Self::Double | Self::Number => "a number",
             Self::Time => "a timestamp, date or time",
             Self::Interval => "an interval",
+            Self::TimeOrInterval => "a timestamp, date, time or interval",
             Self::List => "an array",
             Self::Map => "a map",
         }

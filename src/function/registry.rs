@@ -38,3 +38,8 @@ pub fn calls_built_in(call: &ScalarFunction, name: &str) -> bool {
     call.name() == name
         && (ScalarDefinition::from_udf(&call.func).is_some() || DATAFUSION_FUNCTIONS.contains(&call.func))
 }
+
+/// Whether `function` only implements a construct such as `ARRAY[…]`, so that users need not know its name.
+pub fn is_internal_function(function: &ScalarUDF) -> bool {
+    ScalarDefinition::from_udf(function).is_some_and(ScalarDefinition::is_internal)
+}

@@ -1,9 +1,11 @@
-//! Flink's types as Arrow types: how to classify and name them, and the common type of two of them.
+//! Flink's types as Arrow types: how to classify them, and the common type of two of them.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 
+pub(super) use crate::type_name::precision_of_unit;
+pub use crate::type_name::sql_name;
 use crate::{Error, Result};
 
 /// The most digits that a `DECIMAL` has.
@@ -15,16 +17,6 @@ pub fn unit_for_precision(precision: u8) -> TimeUnit {
         0..=3 => TimeUnit::Millisecond,
         4..=6 => TimeUnit::Microsecond,
         _ => TimeUnit::Nanosecond,
-    }
-}
-
-/// The decimals of a second that `unit` holds.
-pub(super) fn precision_of_unit(unit: TimeUnit) -> u8 {
-    match unit {
-        TimeUnit::Second => 0,
-        TimeUnit::Millisecond => 3,
-        TimeUnit::Microsecond => 6,
-        TimeUnit::Nanosecond => 9,
     }
 }
 
@@ -70,6 +62,16 @@ pub(super) fn is_datetime(data_type: &DataType) -> bool {
 /// Whether a type is a `TIMESTAMP_LTZ`, whose values are instants rather than local times.
 pub(super) fn is_instant(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(_, Some(_)))
+}
+
+/// Whether a type is a map, or holds one at any depth.
+pub(super) fn holds_map(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Map(..) => true,
+        DataType::List(element) => holds_map(element.data_type()),
+        DataType::Struct(fields) => fields.iter().any(|field| holds_map(field.data_type())),
+        _ => false,
+    }
 }
 
 /// The digits of a decimal type.
@@ -191,35 +193,4 @@ pub(super) fn unify<'a>(construct: &str, types: impl IntoIterator<Item = &'a Dat
         };
     }
     Ok(unified)
-}
-
-/// How SQL spells a type. The names of casts hold this spelling, so it is part of plan fingerprints.
-pub fn sql_name(data_type: &DataType) -> String {
-    use DataType::*;
-    if let Some(MapTypes { key, value }) = map_types(data_type) {
-        return format!("MAP<{}, {}>", sql_name(key), sql_name(value));
-    }
-    match data_type {
-        Int8 => "TINYINT".into(),
-        Int16 => "SMALLINT".into(),
-        Int32 => "INT".into(),
-        Int64 | UInt64 => "BIGINT".into(),
-        Float32 => "FLOAT".into(),
-        Float64 => "DOUBLE".into(),
-        Decimal128(precision, scale) => format!("DECIMAL({precision}, {scale})"),
-        Date32 => "DATE".into(),
-        Time32(unit) | Time64(unit) => format!("TIME({})", precision_of_unit(*unit)),
-        Timestamp(unit, None) => format!("TIMESTAMP({})", precision_of_unit(*unit)),
-        Timestamp(unit, Some(_)) => format!("TIMESTAMP_LTZ({})", precision_of_unit(*unit)),
-        Interval(_) | Duration(_) => "INTERVAL".into(),
-        List(element) => format!("ARRAY<{}>", sql_name(element.data_type())),
-        Struct(fields) => {
-            let fields =
-                fields.iter().map(|field| format!("{} {}", field.name(), sql_name(field.data_type())));
-            format!("ROW<{}>", fields.collect::<Vec<_>>().join(", "))
-        }
-        _ if is_string(data_type) => "STRING".into(),
-        _ if is_bytes(data_type) => "BYTES".into(),
-        _ => data_type.to_string().to_uppercase(),
-    }
 }

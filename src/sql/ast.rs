@@ -29,6 +29,11 @@ pub fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }
 
+/// `(expr)`
+pub fn parenthesized(expr: Expr) -> Expr {
+    Expr::Nested(Box::new(expr))
+}
+
 /// `NOT condition`
 pub fn not(condition: Expr) -> Expr {
     Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(condition) }

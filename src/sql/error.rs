@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Span};
 use super::limits;
 use crate::Error;
 use crate::error::closest_match;
-use crate::function::types::sql_name;
+use crate::library_message::{reword_library_message, with_sql_type_names};
 use crate::options::unknown_name;
 
 /// The result of parsing or planning a part of a statement.
@@ -85,6 +85,7 @@ fn reword_syntax_error(message: &str) -> String {
         Some((expected, found)) if found.ends_with('\'') => format!("expected {expected}, found a string"),
         Some((expected, ";" | "EOF")) => format!("expected {expected}, found the end of the statement"),
         Some((expected, found)) => format!("expected {expected}, found {found}"),
+        None if message.starts_with("No infix parser for token") => "this operator is not supported".into(),
         None => message.replacen("Expected", "expected", 1),
     }
 }
@@ -163,6 +164,8 @@ fn reword_argument_mismatch(message: &str) -> Option<Error> {
     let (call, _) = rest.split_once(")'.")?;
     let (name, types) = call.split_once('(')?;
     let types = with_sql_type_names(types);
+    // DataFusion plans `TRIM` as a call of `btrim`.
+    let name = if name == "btrim" { "TRIM" } else { name };
     Some(Error::invalid(format!("{} does not take the arguments ({types})", name.to_uppercase())).near(name))
 }
 
@@ -190,20 +193,5 @@ fn reword_planning_error(message: &str) -> Error {
         return Error::invalid(format!("the column '{name}' is neither in GROUP BY nor in an aggregate"))
             .near(name);
     }
-    Error::invalid(with_sql_type_names(message))
-}
-
-/// `message` with the SQL name in place of each Arrow type that it names.
-fn with_sql_type_names(message: &str) -> String {
-    let is_separator = |c: char| !c.is_alphanumeric() && c != '_';
-    let mut translated = String::new();
-    for word_and_separator in message.split_inclusive(is_separator) {
-        let word = word_and_separator.trim_end_matches(is_separator);
-        match word.parse() {
-            Ok(data_type) => translated.push_str(&sql_name(&data_type)),
-            Err(_) => translated.push_str(word),
-        }
-        translated.push_str(&word_and_separator[word.len()..]);
-    }
-    translated
+    Error::invalid(reword_library_message(message))
 }

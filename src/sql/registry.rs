@@ -10,8 +10,8 @@ use datafusion::functions_window::all_default_window_functions;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
 
-use super::expr::{expr_planners, type_planner};
-use crate::function::{aggregate_functions, scalar_functions};
+use super::expr::{REWRITTEN_FUNCTIONS, expr_planners, type_planner};
+use crate::function::{aggregate_functions, is_internal_function, scalar_functions};
 
 /// The functions that the user has registered. They win over built-in functions of the same name.
 #[derive(Clone, Default)]
@@ -58,7 +58,8 @@ impl SqlFunctions {
 
     /// The names and aliases of all functions.
     pub fn names(&self) -> BTreeSet<String> {
-        self.scalars.keys().chain(self.aggregates.keys()).chain(self.windows.keys()).cloned().collect()
+        let rewritten = REWRITTEN_FUNCTIONS.map(String::from).into();
+        [self.udf_names(), self.udaf_names(), self.udwf_names(), rewritten].into_iter().flatten().collect()
     }
 }
 
@@ -119,7 +120,8 @@ impl ContextProvider for SqlFunctions {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        self.scalars.keys().cloned().collect()
+        let public = self.scalars.iter().filter(|(_, function)| !is_internal_function(function));
+        public.map(|(name, _)| name.clone()).collect()
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {

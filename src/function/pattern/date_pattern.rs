@@ -55,6 +55,8 @@ fn finest_field_nanos(items: &[PatternItem]) -> i64 {
         PatternItem::Optional(items) => finest_field_nanos(items),
         PatternItem::Field(field) => match field.letter {
             'S' => 10_i64.pow(9 - field.width as u32),
+            'n' => 1,
+            'A' => 1_000_000,
             's' => NANOS_PER_SECOND,
             'm' => 60 * NANOS_PER_SECOND,
             'H' | 'k' | 'h' | 'K' | 'a' => SECONDS_PER_HOUR * NANOS_PER_SECOND,

@@ -37,7 +37,8 @@ fn format_field(
         }
         'y' | 'u' => push_year(out, time.year(), width),
         'Y' => push_year(out, end_of_week(time).year(), width),
-        'Q' => push_quarter(out, time.quarter(), width),
+        'G' => out.push_str(era_name(time.year(), width, dialect)),
+        'Q' | 'q' => push_quarter(out, time.quarter(), width),
         'M' | 'L' if width >= 3 => {
             out.push_str(abbreviate(MONTH_NAMES[time.month0() as usize], width, dialect))
         }
@@ -45,7 +46,10 @@ fn format_field(
         'w' => push_padded(out, end_of_week(time).ordinal0() / 7 + 1, width),
         'D' => push_padded(out, time.ordinal(), width),
         'd' => push_padded(out, time.day(), width),
-        'E' => out.push_str(abbreviate(WEEKDAY_NAMES[time.weekday() as usize], width, dialect)),
+        'W' => push_padded(out, week_of_month(time), width),
+        'F' => push_padded(out, time.day0() / 7 + 1, width),
+        'e' | 'c' if width < 3 => push_padded(out, time.weekday().number_from_sunday(), width),
+        'E' | 'e' | 'c' => out.push_str(abbreviate(WEEKDAY_NAMES[time.weekday() as usize], width, dialect)),
         'a' => out.push_str(if time.hour() < 12 { "AM" } else { "PM" }),
         'H' => push_padded(out, time.hour(), width),
         'k' => push_padded(out, if time.hour() == 0 { 24 } else { time.hour() }, width),
@@ -53,6 +57,15 @@ fn format_field(
         'K' => push_padded(out, time.hour() % 12, width),
         'm' => push_padded(out, time.minute(), width),
         's' => push_padded(out, time.second(), width),
+        'A' => {
+            push_padded(out, time.num_seconds_from_midnight() * 1_000 + time.nanosecond() / 1_000_000, width)
+        }
+        'n' => push_padded(out, time.nanosecond(), width),
+        'z' if offset == 0 => out.push_str("UTC"),
+        'z' => {
+            out.push_str("GMT");
+            push_offset(out, offset, PatternField { letter: 'x', width: 3 }, dialect);
+        }
         'X' | 'x' | 'Z' => push_offset(out, offset, field, dialect),
         // `S`, the fraction of a second.
         _ => push_padded(out, time.nanosecond() / 10_u32.pow(9 - width as u32), width),
@@ -64,6 +77,23 @@ fn format_field(
 fn end_of_week(time: NaiveDateTime) -> NaiveDateTime {
     let days_left = 6 - time.weekday().num_days_from_sunday();
     time.checked_add_days(Days::new(days_left.into())).unwrap_or(time)
+}
+
+/// Weeks start on Sunday, and the first week of a month holds its first day.
+fn week_of_month(time: NaiveDateTime) -> u32 {
+    let days_to_saturday = 6 - time.weekday().num_days_from_sunday();
+    (time.day0() + days_to_saturday) / 7 + 1
+}
+
+fn era_name(year: i32, width: usize, dialect: PatternDialect) -> &'static str {
+    let [short, full, narrow] =
+        if year > 0 { ["AD", "Anno Domini", "A"] } else { ["BC", "Before Christ", "B"] };
+    match width {
+        _ if dialect == PatternDialect::SimpleDateFormat => short,
+        ..=3 => short,
+        4 => full,
+        _ => narrow,
+    }
 }
 
 /// The form of a month's or weekday's `name` that `width` pattern letters ask for.

@@ -13,6 +13,26 @@ use crate::time::parse::{MONTH_NAMES, OffsetDateTime, take_utc_offset};
 /// clock, but a fixed rule keeps results reproducible.
 const FIRST_TWO_DIGIT_YEAR: u32 = 1950;
 
+/// The abbreviations that the letter `z` reads, with their hours east of UTC.
+const ZONE_ABBREVIATIONS: [(&str, i32); 16] = [
+    ("PST", -8),
+    ("PDT", -7),
+    ("MST", -7),
+    ("MDT", -6),
+    ("CST", -6),
+    ("CDT", -5),
+    ("EST", -5),
+    ("EDT", -4),
+    ("WET", 0),
+    ("WEST", 1),
+    ("CET", 1),
+    ("CEST", 2),
+    ("EET", 2),
+    ("EEST", 3),
+    ("JST", 9),
+    ("KST", 9),
+];
+
 /// Parses the date and time as they are written in `text`, and its offset if it has one.
 pub(super) fn parse_items(
     items: &[PatternItem],
@@ -98,7 +118,9 @@ impl ParsedFields {
         };
         match field.letter {
             'M' | 'L' => self.month = Some(take_name(&MONTH_NAMES)? + 1),
-            'E' => self.weekday = Some(take_name(&WEEKDAY_NAMES)?),
+            'G' => *text = text.strip_prefix("Anno Domini").or(text.strip_prefix("AD"))?,
+            'z' => self.offset = Some(take_zone(text)?),
+            'E' | 'e' | 'c' => self.weekday = Some(take_name(&WEEKDAY_NAMES)?),
             'a' => self.is_afternoon = Some(take_name(&["AM", "PM"])? == 1),
             'Z' if dialect == SimpleDateFormat && take_lenient_name(text, &["GMT", "UTC"]).is_some() => {
                 self.offset = Some(if text.starts_with(['+', '-']) { take_utc_offset(text)? } else { 0 });
@@ -115,6 +137,7 @@ impl ParsedFields {
         match field.letter {
             // The day of the week is ignored, since the date implies it.
             'u' if is_simple => {}
+            'e' | 'c' | 'W' | 'F' => {}
             'y' | 'Y' if is_simple && field.width <= 2 && digits.len() == 2 => {
                 let years_after_first = (number + 100 - FIRST_TWO_DIGIT_YEAR % 100) % 100;
                 self.year = Some(FIRST_TWO_DIGIT_YEAR + years_after_first);
@@ -131,6 +154,13 @@ impl ParsedFields {
             'h' | 'K' if number <= 12 => self.hour_of_half_day = number % 12,
             'm' => self.minute = number,
             's' => self.second = number,
+            'n' => self.nanos = number,
+            'A' => {
+                self.hour_of_day = Some(number / 3_600_000);
+                self.minute = number / 60_000 % 60;
+                self.second = number / 1_000 % 60;
+                self.nanos = number % 1_000 * 1_000_000;
+            }
             'S' => self.nanos = number * 10_u32.pow(9 - digits.len() as u32),
             _ => return None,
         }
@@ -211,9 +241,25 @@ fn accepted_digits(
         (TextFile, 'S') => 1..=width,
         (_, 'S') => width..=width,
         (_, 'y' | 'u' | 'Y') if width != 2 => width..=width.max(4),
+        (_, 'A' | 'n') => width..=9,
         (_, 'D') => width..=width.max(3),
         _ => width..=width.max(2),
     }
+}
+
+/// Consumes the abbreviation of a zone, `GMT` or `UTC` with an optional offset, or an offset alone. It returns the
+/// seconds east of UTC.
+fn take_zone(text: &mut &str) -> Option<i32> {
+    for (abbreviation, hours) in ZONE_ABBREVIATIONS {
+        if let Some(rest) = text.strip_prefix(abbreviation) {
+            *text = rest;
+            return Some(hours * SECONDS_PER_HOUR as i32);
+        }
+    }
+    if take_lenient_name(text, &["GMT", "UTC"]).is_some() && !text.starts_with(['+', '-']) {
+        return Some(0);
+    }
+    take_utc_offset(text)
 }
 
 fn short_name(name: &str) -> &str {

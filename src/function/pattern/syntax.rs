@@ -6,7 +6,7 @@ use std::str::Chars;
 use crate::{Error, Result};
 
 /// The pattern letters that are supported. They mean what they do in Java.
-const FIELD_LETTERS: &str = "yuYMLdDHkhKmsSaEQwXxZ";
+const FIELD_LETTERS: &str = "GyuYQqMLwWdDFEecaHkhKmsSAnXxZz";
 
 /// How many times a letter may be repeated. Nine decimals of a second are nanoseconds.
 const MAX_FIELD_WIDTH: usize = 9;
@@ -47,7 +47,10 @@ pub(super) struct PatternField {
 impl PatternField {
     /// Whether the field is parsed as digits, rather than as a name or an offset.
     pub fn is_numeric(self) -> bool {
-        !matches!((self.letter, self.width), ('M' | 'L', 3..) | ('E' | 'a' | 'X' | 'x' | 'Z', _))
+        !matches!(
+            (self.letter, self.width),
+            ('M' | 'L' | 'e' | 'c', 3..) | ('G' | 'E' | 'a' | 'X' | 'x' | 'Z' | 'z', _)
+        )
     }
 }
 
@@ -79,7 +82,8 @@ pub(super) fn tokenize_pattern(pattern: &str, dialect: PatternDialect) -> Result
                 while chars.next_if_eq(&letter).is_some() {
                     width += 1;
                 }
-                if width > MAX_FIELD_WIDTH {
+                // Four of the letter `z` are the long name of a zone.
+                if width > MAX_FIELD_WIDTH || (letter == 'z' && width > 3) {
                     return Err(invalid(&format!("has too many of the letter {letter}")));
                 }
                 items.push(PatternItem::Field(PatternField { letter, width }));

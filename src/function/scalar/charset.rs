@@ -1,13 +1,14 @@
-//! `ENCODE` and `DECODE`, which convert between strings and bytes in the character sets that every JVM has.
+//! `ENCODE` and `DECODE`, which convert between strings and bytes, in a character set of the given name.
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
-use encoding_rs::{UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
-use crate::Result;
+use super::last_compiled::LastCompiled;
 use crate::function::call::{ArgReader, KernelCall};
 use crate::function::definition::{CallSite, Returns, ScalarDefinition, define};
 use crate::function::param::Param::{Bytes, Str};
+use crate::{Error, Result};
 
 const BYTE_ORDER_MARK: u16 = 0xfeff;
 
@@ -38,24 +39,33 @@ enum JavaCharset {
     Utf16,
     Utf16BigEndian,
     Utf16LittleEndian,
+    /// One of the web's legacy encodings, such as `GBK` or `windows-1252`.
+    Legacy(&'static Encoding),
 }
 
 impl JavaCharset {
-    fn from_name(name: &str) -> Option<Self> {
-        Some(match name.to_uppercase().as_str() {
+    fn from_name(name: &str) -> Result<Self> {
+        Ok(match name.to_uppercase().as_str() {
             "UTF-8" | "UTF8" => Self::Utf8,
-            "US-ASCII" => Self::SingleByte { last: 0x7f },
-            "ISO-8859-1" => Self::SingleByte { last: 0xff },
+            "US-ASCII" | "ASCII" => Self::SingleByte { last: 0x7f },
+            "ISO-8859-1" | "ISO8859-1" | "ISO8859_1" | "LATIN1" => Self::SingleByte { last: 0xff },
             "UTF-16" => Self::Utf16,
             "UTF-16BE" => Self::Utf16BigEndian,
             "UTF-16LE" => Self::Utf16LittleEndian,
-            _ => return None,
+            // The web's other labels stand for supersets of what they name in Java.
+            _ => match Encoding::for_label(name.as_bytes()) {
+                Some(encoding)
+                    if encoding.name().eq_ignore_ascii_case(name) && encoding.is_ascii_compatible() =>
+                {
+                    Self::Legacy(encoding)
+                }
+                _ => {
+                    return Err(Error::unsupported(format!("the character set '{name}'")).help(
+                        "write a name such as 'UTF-8', 'UTF-16LE', 'ISO-8859-1', 'windows-1252' or 'GBK'",
+                    ));
+                }
+            },
         })
-    }
-
-    /// The character set that a call's second argument names, which planning has checked.
-    fn from_call(call: &KernelCall) -> Result<Self> {
-        Ok(Self::from_name(call.constant_string(1)?).unwrap_or(Self::Utf8))
     }
 
     /// Appends the bytes of `text`. A character that the set lacks becomes `?`.
@@ -76,6 +86,15 @@ impl JavaCharset {
             }
             Self::Utf16BigEndian => out.extend(text.encode_utf16().flat_map(u16::to_be_bytes)),
             Self::Utf16LittleEndian => out.extend(text.encode_utf16().flat_map(u16::to_le_bytes)),
+            Self::Legacy(encoding) => {
+                let mut encoder = encoding.new_encoder();
+                let mut bytes = [0; 8];
+                for character in text.split_inclusive(|_| true) {
+                    let (_, _, length) =
+                        encoder.encode_from_utf8_without_replacement(character, &mut bytes, false);
+                    out.extend_from_slice(if length == 0 { b"?" } else { &bytes[..length] });
+                }
+            }
         }
     }
 
@@ -100,33 +119,44 @@ impl JavaCharset {
                 let (text, _) = UTF_16LE.decode_without_bom_handling(bytes);
                 out.push_str(&text);
             }
+            Self::Legacy(encoding) => {
+                let (text, _) = encoding.decode_without_bom_handling(bytes);
+                out.push_str(&text);
+            }
         }
     }
 }
 
-/// Returns `return_type` if the second argument is a literal that names a known character set.
+/// Returns `return_type`, unless the second argument is a literal that names no known character set.
 fn check_charset(site: &CallSite, return_type: DataType) -> Result<DataType> {
-    if site.string_literal(1).and_then(JavaCharset::from_name).is_none() {
-        let names = "'UTF-8', 'US-ASCII', 'ISO-8859-1', 'UTF-16', 'UTF-16BE' or 'UTF-16LE'";
-        return Err(site.invalid(format!("takes the literal {names}")));
+    if let Some(name) = site.string_literal(1) {
+        JavaCharset::from_name(name).map_err(|error| error.near(site.name))?;
     }
     Ok(return_type)
 }
 
+/// The character set that the second argument names, for each of that argument's rows.
+fn charsets(call: &KernelCall) -> Result<Vec<Option<JavaCharset>>> {
+    let mut known = LastCompiled::new(JavaCharset::from_name);
+    let names = call.args[1].as_string_view().iter();
+    names.map(|name| name.map(|name| known.get(name).copied()).transpose()).collect()
+}
+
 fn encode(call: &KernelCall) -> Result<ArrayRef> {
     let strings = call.string_arg(0);
-    let charset = JavaCharset::from_call(call)?;
+    let charsets = charsets(call)?;
     call.build_bytes(|row, out| {
-        charset.encode(strings.get(row)?, out);
+        // A constant has only row 0.
+        charsets[row % charsets.len()]?.encode(strings.get(row)?, out);
         Some(())
     })
 }
 
 fn decode(call: &KernelCall) -> Result<ArrayRef> {
     let bytes = ArgReader::new(call.args[0].as_binary_view());
-    let charset = JavaCharset::from_call(call)?;
+    let charsets = charsets(call)?;
     call.build_strings(|row, out| {
-        charset.decode(bytes.get(row)?, out);
+        charsets[row % charsets.len()]?.decode(bytes.get(row)?, out);
         Some(())
     })
 }

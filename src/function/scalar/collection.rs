@@ -19,13 +19,21 @@ use crate::function::param::Param::{Any, Common, List, Map};
 use crate::function::types::{common_type, element_type, map_data_type, map_types, sql_name, unify};
 use crate::{Error, Result};
 
+const ELEMENT_TYPE: Returns = Returns::Computed(|site| Ok(element_type(&site.types[0]).clone()));
+
 pub static FUNCTIONS: &[ScalarDefinition] = &[
     // `ARRAY[…]` and `MAP[…]`
-    define("array_of", &[Common], Returns::Computed(array_of_type), array_of).variadic(),
-    define("map_of", &[Any, Any], Returns::Computed(map_of_type), map_of).variadic(),
+    define("array_of", &[Common], Returns::Computed(array_of_type), array_of).variadic().internal("ARRAY"),
+    define("map_of", &[Any, Any], Returns::Computed(map_of_type), map_of).variadic().internal("MAP"),
     define("row", &[Any], Returns::Computed(row_type), row).variadic(),
     define("cardinality", &[Any], Returns::Computed(cardinality_type), cardinality),
-    define("element", &[List], Returns::Computed(|site| Ok(element_type(&site.types[0]).clone())), element),
+    define("element", &[List], ELEMENT_TYPE, |call| {
+        only_element(call, "the array has more than one element")
+    }),
+    define("single_value_of", &[List], ELEMENT_TYPE, |call| {
+        only_element(call, "a group has more than one row")
+    })
+    .internal("SINGLE_VALUE"),
     define("map_from_arrays", &[List, List], Returns::Computed(map_from_arrays_type), map_from_arrays),
     define("map_union", &[Map], Returns::Computed(|site| unify("MAP_UNION", site.types)), map_union)
         .variadic(),
@@ -219,11 +227,11 @@ fn take_one_element(
     Ok(take(values, &indices, None)?)
 }
 
-/// The only element of an array, or null for an empty one.
-fn element(call: &KernelCall) -> Result<ArrayRef> {
+/// The only element of an array, or null for an empty one. `too_many` is the error for a longer one.
+fn only_element(call: &KernelCall, too_many: &str) -> Result<ArrayRef> {
     let lists = &call.args[0];
     if (0..call.rows).filter_map(|row| element_range(lists, row)).any(|elements| elements.len() > 1) {
-        return Err(call.error("the array has more than one element"));
+        return Err(call.error(too_many));
     }
     take_one_element(call, lists.as_list::<i32>().values(), |_, mut elements| elements.next())
 }

@@ -1,16 +1,17 @@
 //! The functions that choose among values or test them. Most of those that choose are replaced at planning with a
 //! `CASE`, which computes only the branch that a row takes.
 
+use std::io::Write;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, StringViewArray, make_comparator};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, StringViewArray, make_comparator};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{SortOptions, is_null, nullif, or};
 
 use super::normalize::normalize;
 use crate::Result;
-use crate::function::call::KernelCall;
-use crate::function::cast::strip_java_type_suffix;
+use crate::function::call::{ArgReader, KernelCall};
+use crate::function::cast::{Caster, strip_java_type_suffix};
 use crate::function::definition::{BOOLEAN, Returns, STRING, ScalarDefinition, define, replaced_at_planning};
 use crate::function::param::Param::{Any, Boolean, Common, Str};
 use crate::function::types::sql_name;
@@ -25,7 +26,8 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("nullif", &[Any, Any], Returns::SameAs(0), replaced_at_planning),
     define("greatest", &[Common], Returns::SameAs(0), |call| first_in_order(call, DESCENDING)).variadic(),
     define("least", &[Common], Returns::SameAs(0), |call| first_in_order(call, ASCENDING)).variadic(),
-    define("typeof", &[Any], STRING, type_name),
+    define("typeof", &[Any, Boolean], STRING, type_name).optional(1),
+    define("print", &[Str, Any], Returns::SameAs(1), print).volatile(),
     define("is_alpha", &[Str], BOOLEAN, |call| {
         test_strings(call, |text| text.chars().all(char::is_alphabetic))
     }),
@@ -58,6 +60,20 @@ fn first_in_order(call: &KernelCall, order: SortOptions) -> Result<ArrayRef> {
 
 fn type_name(call: &KernelCall) -> Result<ArrayRef> {
     Ok(Arc::new(StringViewArray::from_iter_values([sql_name(call.args[0].data_type())])))
+}
+
+/// `PRINT(prefix, value)` returns its value, and writes both to the standard error. The standard output is for results.
+fn print(call: &KernelCall) -> Result<ArrayRef> {
+    let prefixes = call.string_arg(0);
+    let values = Caster::strict(call.zone).cast_to_string(&call.args[1])?;
+    let values = ArgReader::new(values.as_string_view());
+    let mut lines = String::new();
+    for row in 0..call.batch_rows {
+        lines.extend([prefixes.get(row).unwrap_or("null"), values.get(row).unwrap_or("null"), "\n"]);
+    }
+    // A closed standard error is no reason to stop the job.
+    let _ = std::io::stderr().write_all(lines.as_bytes());
+    Ok(call.args[1].clone())
 }
 
 /// Whether each string meets `predicate`. For a null or empty string the result is false, never null.

@@ -4,22 +4,24 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array, Int64Array};
 use arrow::compute::binary;
-use arrow::datatypes::{DataType, Int32Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit};
+use arrow::datatypes::{
+    DataType, Int32Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
+};
 use chrono::{Datelike, NaiveDateTime};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 
 use super::period::Period;
-use crate::Result;
 use crate::function::calendar::{
     TickColumn, add_months, datetime_to_ticks, day_time_nanos, ticks_to_datetime,
 };
 use crate::function::call::{ArgReader, KernelCall};
 use crate::function::decimal::truncated_quotient;
-use crate::function::definition::{CallSite, INT, Returns, ScalarDefinition, define};
-use crate::function::param::Param::{Double, Integer, Interval, Str, Time};
-use crate::function::types::is_instant;
+use crate::function::definition::{CallSite, INT, Returns, ScalarDefinition, define, replaced_at_planning};
+use crate::function::param::Param::{Any, Boolean, Double, Integer, Interval, Str, Time};
+use crate::function::types::{common_type, is_datetime, is_instant, sql_name};
 use crate::time::{NANOS_PER_DAY, SECONDS_PER_DAY, nanos_per_tick};
+use crate::{Error, Result};
 
 const NANOS_PER_MILLI: i64 = 1_000_000;
 const MILLIS_PER_DAY: i64 = SECONDS_PER_DAY * 1_000;
@@ -28,6 +30,16 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("timestampadd", &[Str, Integer, Time], Returns::Computed(timestamp_add_type), timestamp_add),
     define("timestampdiff", &[Str, Time, Time], Returns::Computed(timestamp_diff_type), timestamp_diff),
     define("datediff", &[Time, Time], INT, date_diff),
+    define("periods_overlap", &[Any, Any, Any, Any], Returns::Computed(overlaps_type), replaced_at_planning)
+        .internal("OVERLAPS"),
+    define(
+        "interval_between",
+        &[Any, Any, Str, Boolean],
+        Returns::Computed(interval_between_type),
+        interval_between,
+    )
+    .optional(1)
+    .internal("the difference of two times"),
 ];
 
 /// `time + interval`.
@@ -122,6 +134,53 @@ fn scale_interval(call: &KernelCall) -> Result<ArrayRef> {
     })
 }
 
+/// `(start, end) OVERLAPS (start, end)`. Each end is a time or an interval from its start.
+fn overlaps_type(site: &CallSite) -> Result<DataType> {
+    let is_interval = |end: &DataType| matches!(end, DataType::Interval(_) | DataType::Duration(_));
+    let start = &site.types[0];
+    if let Some(other) = [start, &site.types[2]].into_iter().find(|start| !is_datetime(start)) {
+        return Err(
+            site.invalid(format!("takes periods that start with a time, not with {}", sql_name(other)))
+        );
+    }
+    match site.types.iter().find(|bound| !is_interval(bound) && common_type(start, bound).is_none()) {
+        Some(bound) => {
+            Err(site.invalid(format!("cannot compare {} with {}", sql_name(start), sql_name(bound))))
+        }
+        None => Ok(DataType::Boolean),
+    }
+}
+
+/// `(end - start) unit`. A fourth argument says that the unit may also be an alias, so that a difference of numbers
+/// stays one. Planning replaces such a call.
+fn interval_between_type(site: &CallSite) -> Result<DataType> {
+    let (end, start) = (&site.types[0], &site.types[1]);
+    match common_type(end, start) {
+        Some(common) if is_datetime(&common) => Ok(DataType::Interval(IntervalUnit::MonthDayNano)),
+        common if site.types.len() > 3 => Ok(common.unwrap_or(end.clone())),
+        _ => {
+            let unit = site.string_literal(2).unwrap_or_default();
+            let message =
+                format!("(a - b) {unit} takes two times, not {} and {}", sql_name(end), sql_name(start));
+            Err(Error::invalid(message).near(unit).help(format!("for an alias, write AS `{unit}`")))
+        }
+    }
+}
+
+/// The whole months between the times for the units `YEAR` and `MONTH`, and else their exact difference.
+fn interval_between(call: &KernelCall) -> Result<ArrayRef> {
+    let counts_months = matches!(Period::from_arg(call, 2)?, Period::Months(_));
+    let times = TimePairs::new(call, &call.args[1], &call.args[0], counts_months)?;
+    call.build_primitives::<IntervalMonthDayNanoType>(|row| {
+        if counts_months {
+            return Some(IntervalMonthDayNano::new(times.months_between(row)?.try_into().ok()?, 0, 0));
+        }
+        let nanos = times.nanos_between(row)?;
+        let days = i32::try_from(nanos / i128::from(NANOS_PER_DAY)).ok()?;
+        Some(IntervalMonthDayNano::new(0, days, (nanos % i128::from(NANOS_PER_DAY)) as i64))
+    })
+}
+
 /// A `DATE` plus a unit shorter than a day is a `TIMESTAMP(3)`. Otherwise the time keeps its type.
 fn timestamp_add_type(site: &CallSite) -> Result<DataType> {
     let time_type = &site.types[2];
@@ -149,39 +208,52 @@ fn timestamp_diff_type(site: &CallSite) -> Result<DataType> {
     Ok(DataType::Int32)
 }
 
-/// `TIMESTAMPDIFF(unit, start, end)`: the whole units from `start` to `end`. Between two instants, a unit of fixed
-/// length measures elapsed time. In every other case it measures the wall clock.
+/// `TIMESTAMPDIFF(unit, start, end)`: the whole units from `start` to `end`.
 fn timestamp_diff(call: &KernelCall) -> Result<ArrayRef> {
     let period = Period::from_arg(call, 0)?;
-    let measures_elapsed_time =
-        matches!(period, Period::Nanos(_)) && call.args[1..].iter().all(|arg| is_instant(arg.data_type()));
-    let read_ticks = |times| {
-        if measures_elapsed_time {
-            TickColumn::from_stored(times)
-        } else {
-            TickColumn::local_times(times, call.zone)
-        }
-    };
-    let TickColumn { values: starts, unit: start_unit } = read_ticks(&call.args[1])?;
-    let TickColumn { values: ends, unit: end_unit } = read_ticks(&call.args[2])?;
-    let starts = ArgReader::new(&starts);
-    let ends = ArgReader::new(&ends);
-    call.build_primitives::<Int32Type>(|row| {
-        let start = starts.get(row)?;
-        let end = ends.get(row)?;
-        match period {
-            Period::Months(period_months) => {
-                let months =
-                    months_between(ticks_to_datetime(start, start_unit)?, ticks_to_datetime(end, end_unit)?)?;
-                Some((months / period_months) as i32)
-            }
-            Period::Nanos(period_nanos) => {
-                let nanos = i128::from(end) * i128::from(nanos_per_tick(end_unit))
-                    - i128::from(start) * i128::from(nanos_per_tick(start_unit));
-                Some(truncated_quotient(nanos, period_nanos) as i32)
-            }
+    let times = TimePairs::new(call, &call.args[1], &call.args[2], matches!(period, Period::Months(_)))?;
+    call.build_primitives::<Int32Type>(|row| match period {
+        Period::Months(period_months) => Some((times.months_between(row)? / period_months) as i32),
+        Period::Nanos(period_nanos) => {
+            Some(truncated_quotient(times.nanos_between(row)?, period_nanos) as i32)
         }
     })
+}
+
+/// The start and the end of a span of time in each row.
+struct TimePairs {
+    starts: TickColumn,
+    ends: TickColumn,
+}
+
+impl TimePairs {
+    /// Between two instants, a unit of fixed length measures elapsed time. In every other case it measures the wall clock.
+    fn new(call: &KernelCall, starts: &ArrayRef, ends: &ArrayRef, counts_months: bool) -> Result<Self> {
+        if !counts_months && is_instant(starts.data_type()) && is_instant(ends.data_type()) {
+            return Ok(Self {
+                starts: TickColumn::from_stored(starts)?,
+                ends: TickColumn::from_stored(ends)?,
+            });
+        }
+        Ok(Self {
+            starts: TickColumn::local_times(starts, call.zone)?,
+            ends: TickColumn::local_times(ends, call.zone)?,
+        })
+    }
+
+    #[inline]
+    fn nanos_between(&self, row: usize) -> Option<i128> {
+        let nanos = |times: &TickColumn| {
+            Some(i128::from(ArgReader::new(&times.values).get(row)?) * i128::from(nanos_per_tick(times.unit)))
+        };
+        Some(nanos(&self.ends)? - nanos(&self.starts)?)
+    }
+
+    fn months_between(&self, row: usize) -> Option<i64> {
+        let datetime =
+            |times: &TickColumn| ticks_to_datetime(ArgReader::new(&times.values).get(row)?, times.unit);
+        months_between(datetime(&self.starts)?, datetime(&self.ends)?)
+    }
 }
 
 /// The most whole months that can be added to the earlier time without passing the later. It is negative if `end`

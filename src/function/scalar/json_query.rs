@@ -1,10 +1,12 @@
 //! The functions that read JSON text. The SQL front end passes their clauses, such as `ON ERROR`, as string literals.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use arrow::array::{Array, ArrayRef, BooleanArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::DataType;
+use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
 use super::json_path::JsonPath;
@@ -17,6 +19,8 @@ use crate::{Error, Result};
 
 /// `JSON_QUERY` sorts keys only this deep. Sorting recurses, and parses a value once more for each level around it.
 const MAX_SORTED_DEPTH: usize = 128;
+
+const STRING_ARRAY: Returns = Returns::Computed(|_| Ok(DataType::new_list(DataType::Utf8View, true)));
 
 pub static FUNCTIONS: &[ScalarDefinition] = &[
     define(
@@ -37,15 +41,46 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
         Returns::Computed(|site| check_path(site, &DataType::Boolean)),
         json_exists,
     ),
-    define("is_json", &[Str, Str], BOOLEAN, is_json),
+    define("is_json", &[Str, Str], BOOLEAN, is_json).internal("IS JSON"),
+    define("json", &[Str], STRING, json),
+    define("json_elements", &[Str], STRING_ARRAY, json_elements).internal("JSON_QUERY"),
     define("json_unquote", &[Str], STRING, json_unquote),
 ];
 
-/// Returns `return_type` if the second argument is a literal and a valid path.
+/// Returns `return_type`, unless the second argument is a literal that is no valid path.
 fn check_path(site: &CallSite, return_type: &DataType) -> Result<DataType> {
-    let path = site.string_literal(1).ok_or_else(|| site.invalid("takes its path as a literal"))?;
-    JsonPath::new(path).map_err(|error| error.near(site.name))?;
+    if let Some(path) = site.string_literal(1) {
+        JsonPath::new(path).map_err(|error| error.near(site.name))?;
+    }
     Ok(return_type.clone())
+}
+
+/// The parsed paths of a call's second argument.
+struct PathArg<'a> {
+    by_source: IndexMap<&'a str, JsonPath>,
+    /// For each row, the index of its path in `by_source`, or `None` if it is null. A constant has only row 0.
+    indices: Vec<Option<usize>>,
+}
+
+impl<'a> PathArg<'a> {
+    fn new(call: &'a KernelCall) -> Result<Self> {
+        let mut by_source = IndexMap::new();
+        let mut indices = Vec::new();
+        for source in call.args[1].as_string_view() {
+            if let Some(source) = source
+                && !by_source.contains_key(source)
+            {
+                by_source.insert(source, JsonPath::new(source).map_err(|error| call.error(error.message()))?);
+            }
+            indices.push(source.and_then(|source| by_source.get_index_of(source)));
+        }
+        Ok(Self { by_source, indices })
+    }
+
+    fn get(&self, row: usize) -> Option<&JsonPath> {
+        let row = if self.indices.len() == 1 { 0 } else { row };
+        Some(&self.by_source[self.indices[row]?])
+    }
 }
 
 /// Which clause applies to a document in which the path finds no suitable value.
@@ -60,9 +95,9 @@ fn find_value<'d>(
     path: &JsonPath,
     document: &'d str,
     is_suitable: impl Fn(&str) -> bool,
-) -> Result<&'d str, MissingValue> {
+) -> Result<Cow<'d, str>, MissingValue> {
     match path.find(document) {
-        Some(value) if value != "null" && is_suitable(value) => Ok(value),
+        Some(value) if value != "null" && is_suitable(&value) => Ok(value),
         _ if path.is_lax => Err(MissingValue::OnEmpty),
         _ => Err(MissingValue::OnError),
     }
@@ -94,17 +129,17 @@ fn json_value(call: &KernelCall) -> Result<ArrayRef> {
     const ON_EMPTY: usize = 2;
     const ON_ERROR: usize = 4;
     let documents = call.string_arg(0);
-    let path = JsonPath::new(call.constant_string(1)?)?;
+    let paths = PathArg::new(call)?;
     let mut is_empty = vec![false; call.rows];
     let strings = call.build_strings(|row, out| {
-        let value = find_value(&path, documents.get(row)?, |value| !is_object_or_array(value));
+        let value = find_value(paths.get(row)?, documents.get(row)?, |value| !is_object_or_array(value));
         is_empty[row] = value == Err(MissingValue::OnEmpty);
-        push_unquoted(value.ok()?, out)
+        push_unquoted(&value.ok()?, out)
     })?;
     let values = Caster::lenient(call.zone).cast(&strings, call.return_type)?;
+    let has_arguments = |row| documents.get(row).is_some() && paths.get(row).is_some();
     let is_error =
-        (0..call.rows).map(|row| values.is_null(row) && !is_empty[row] && documents.get(row).is_some());
-    let is_error = is_error.collect();
+        (0..call.rows).map(|row| values.is_null(row) && !is_empty[row] && has_arguments(row)).collect();
     let values = apply_clause(call, ON_EMPTY, is_empty, values)?;
     apply_clause(call, ON_ERROR, is_error, values)
 }
@@ -128,22 +163,22 @@ fn apply_clause(
 /// `JSON_QUERY(document, path, wrapper, on_empty, on_error)`.
 fn json_query(call: &KernelCall) -> Result<ArrayRef> {
     let documents = call.string_arg(0);
-    let path = JsonPath::new(call.constant_string(1)?)?;
+    let paths = PathArg::new(call)?;
     let wrapper = call.constant_string(2)?;
     let on_empty = call.constant_string(3)?;
     let on_error = call.constant_string(4)?;
     call.try_build_strings(|row, out| {
-        match find_value(&path, documents.get(row)?, |value| {
+        match find_value(paths.get(row)?, documents.get(row)?, |value| {
             wrapper != "WITHOUT" || is_object_or_array(value)
         }) {
             Ok(value)
                 if wrapper == "UNCONDITIONAL" || (wrapper == "CONDITIONAL" && !value.starts_with('[')) =>
             {
                 out.push('[');
-                push_with_sorted_keys(value, 0, out)?;
+                push_with_sorted_keys(&value, 0, out)?;
                 out.push(']');
             }
-            Ok(value) => push_with_sorted_keys(value, 0, out)?,
+            Ok(value) => push_with_sorted_keys(&value, 0, out)?,
             Err(missing) => {
                 let clause = if missing == MissingValue::OnEmpty { on_empty } else { on_error };
                 match clause {
@@ -155,6 +190,31 @@ fn json_query(call: &KernelCall) -> Result<ArrayRef> {
             }
         }
         Some(Ok(()))
+    })
+}
+
+/// The elements of a JSON array as strings, for `JSON_QUERY(… RETURNING ARRAY<STRING>)`. Any other value yields null.
+fn json_elements(call: &KernelCall) -> Result<ArrayRef> {
+    let arrays = call.string_arg(0);
+    let mut unquoted = String::new();
+    call.build_string_lists(|row, strings| {
+        for element in serde_json::from_str::<Vec<&RawValue>>(arrays.get(row)?).ok()? {
+            unquoted.clear();
+            let is_valid = element.get() != "null" && push_unquoted(element.get(), &mut unquoted).is_some();
+            strings.append_option(is_valid.then_some(&unquoted));
+        }
+        Some(())
+    })
+}
+
+/// `JSON(text)`, which `JSON_OBJECT` and `JSON_ARRAY` insert without quotes. Blank text yields null.
+fn json(call: &KernelCall) -> Result<ArrayRef> {
+    let strings = call.string_arg(0);
+    call.try_build_strings(|row, out| {
+        let text = strings.get(row).filter(|text| !text.trim_ascii().is_empty())?;
+        let value = serde_json::from_str::<&RawValue>(text).ok();
+        let written = value.and_then(|value| push_with_sorted_keys(value.get(), 0, out));
+        Some(written.ok_or_else(|| call.error(format!("{} is not JSON", excerpt(text)))))
     })
 }
 
@@ -211,18 +271,19 @@ fn push_without_spaces(json: &str, out: &mut String) {
 /// `JSON_EXISTS(document, path, on_error)`.
 fn json_exists(call: &KernelCall) -> Result<ArrayRef> {
     let documents = call.string_arg(0);
-    let path = JsonPath::new(call.constant_string(1)?)?;
+    let paths = PathArg::new(call)?;
     let on_error = call.constant_string(2)?;
     let mut first_failed_row = None;
-    let results =
-        call.build_booleans(|row| match (find_value(&path, documents.get(row)?, |_| true), on_error) {
+    let results = call.build_booleans(|row| {
+        match (find_value(paths.get(row)?, documents.get(row)?, |_| true), on_error) {
             (Ok(_), _) | (Err(MissingValue::OnError), "TRUE") => Some(true),
             (Err(MissingValue::OnEmpty), _) | (_, "FALSE") => Some(false),
             _ => {
                 first_failed_row.get_or_insert(row);
                 None
             }
-        });
+        }
+    });
     match first_failed_row {
         Some(row) if on_error == "ERROR" => Err(missing_value_error(call, row)),
         _ => results,

@@ -9,11 +9,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use crate::Result;
-use crate::function::call::{ArgReader, KernelCall, build_strings};
+use crate::function::call::{ArgReader, KernelCall, build_strings, excerpt};
 use crate::function::cast::Caster;
 use crate::function::definition::{STRING, ScalarDefinition, define};
 use crate::function::offsets::element_range;
-use crate::function::param::Param::{Any, Str};
+use crate::function::param::Param::{Any, List, Str};
 use crate::function::types::is_bytes;
 
 pub static FUNCTIONS: &[ScalarDefinition] = &[
@@ -21,6 +21,9 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("json_quote", &[Str], STRING, json_quote),
     define("json_array", &[Str, Str, Any], STRING, json_array).optional(1).variadic(),
     define("json_object", &[Str, Str, Any], STRING, json_object).optional(1).variadic(),
+    // The JSON aggregates are these functions over an `ARRAY_AGG`.
+    define("json_array_of", &[Str, List], STRING, json_array_of).internal("JSON_ARRAYAGG"),
+    define("json_object_of", &[Str, List], STRING, json_object_of).internal("JSON_OBJECTAGG"),
 ];
 
 /// Appends `text` as a JSON string.
@@ -246,5 +249,48 @@ fn json_object(call: &KernelCall) -> Result<ArrayRef> {
             }
         }
         push_object(&mut members, out)
+    })
+}
+
+/// `json_array_of(on_null, elements)`, whose elements are JSON text already. A null list has none.
+fn json_array_of(call: &KernelCall) -> Result<ArrayRef> {
+    let keeps_nulls = call.constant_string(0)? == "NULL";
+    let lists = &call.args[1];
+    let elements = Caster::strict(call.zone).cast_to_string(lists.as_list::<i32>().values())?;
+    let elements = ArgReader::new(elements.as_string_view());
+    call.build_strings(|row, out| {
+        let elements = element_range(lists, row).unwrap_or_default().map(|index| elements.get(index));
+        push_array(elements.filter(|element| keeps_nulls || element.is_some()), out);
+        Some(())
+    })
+}
+
+/// `json_object_of(on_null, members)`. Each member is a row of a key and JSON text, and a null list has none.
+fn json_object_of(call: &KernelCall) -> Result<ArrayRef> {
+    let keeps_nulls = call.constant_string(0)? == "NULL";
+    let lists = &call.args[1];
+    let Some([keys, values]) = lists.as_list::<i32>().values().as_struct_opt().map(|rows| rows.columns())
+    else {
+        return Err(call.error("each member needs a key and a value"));
+    };
+    let caster = Caster::strict(call.zone);
+    let keys = caster.cast_to_string(keys)?;
+    let keys = ArgReader::new(keys.as_string_view());
+    let values = caster.cast_to_string(values)?;
+    let values = ArgReader::new(values.as_string_view());
+    let mut members = Vec::new();
+    call.try_build_strings(|row, out| {
+        for index in element_range(lists, row).unwrap_or_default() {
+            let Some(key) = keys.get(index) else { return Some(Err(call.error("a key cannot be null"))) };
+            let value = values.get(index);
+            if keeps_nulls || value.is_some() {
+                members.push(JsonMember { key: Some(key), value });
+            }
+        }
+        members.sort_unstable_by_key(|member| member.key);
+        if let Some(pair) = members.windows(2).find(|pair| pair[0].key == pair[1].key) {
+            return Some(Err(call.error(format!("a group has the key '{}' twice", excerpt(pair[0].key?)))));
+        }
+        push_object(&mut members, out).map(Ok)
     })
 }

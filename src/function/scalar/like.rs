@@ -2,41 +2,74 @@
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Like, lit};
 
 use super::regex::REGEXP;
-use crate::{Error, Result};
+use crate::Result;
+use crate::function::call::KernelCall;
+use crate::function::definition::{STRING, ScalarDefinition, define};
+use crate::function::param::Param::Str;
 
-/// The pattern of `like`, which `construct` needs to be a literal.
-fn literal_pattern<'a>(like: &'a Like, construct: &str) -> Result<&'a str> {
-    let literal = like.pattern.as_literal().and_then(ScalarValue::try_as_str).flatten();
-    literal.ok_or_else(|| Error::unsupported(format!("{construct} with a pattern that is not a literal")))
+/// Translates a pattern, in which the character that is the second argument escapes.
+type PatternTranslation = fn(&str, Option<char>) -> String;
+
+// These translate a pattern that is computed for each row. Their second argument is the escape character, or empty.
+static LIKE_PATTERN: ScalarDefinition =
+    define("like_pattern", &[Str, Str], STRING, |call| translate_patterns(call, with_backslash_escapes))
+        .internal("LIKE");
+static SIMILAR_PATTERN: ScalarDefinition =
+    define("similar_pattern", &[Str, Str], STRING, |call| translate_patterns(call, similar_to_regex))
+        .internal("SIMILAR TO");
+
+fn translate_patterns(call: &KernelCall, translate: PatternTranslation) -> Result<ArrayRef> {
+    let patterns = call.string_arg(0);
+    let escape = call.constant_string(1)?.chars().next();
+    call.build_strings(|row, out| {
+        *out = translate(patterns.get(row)?, escape);
+        Some(())
+    })
+}
+
+/// The pattern of `like`, if it is a literal.
+fn literal_pattern(like: &Like) -> Option<&str> {
+    like.pattern.as_literal()?.try_as_str()?
 }
 
 /// Rewrites a `LIKE … ESCAPE` to escape with the backslash, which is the only escape character that Arrow knows.
-pub fn rewrite_like(mut like: Like) -> Result<Expr> {
-    let Some(escape) = like.escape_char.take_if(|escape| *escape != '\\') else {
-        return Ok(Expr::Like(like));
+pub fn rewrite_like(mut like: Like, zone: &Arc<str>) -> Expr {
+    let Some(escape) = like.escape_char.take_if(|escape| *escape != '\\') else { return Expr::Like(like) };
+    *like.pattern = match literal_pattern(&like) {
+        Some(pattern) => lit(ScalarValue::Utf8View(Some(with_backslash_escapes(pattern, Some(escape))))),
+        None => LIKE_PATTERN.call(vec![*like.pattern.clone(), lit(escape.to_string())], zone),
     };
-    let mut chars = literal_pattern(&like, "ESCAPE")?.chars();
-    let mut pattern = String::new();
+    Expr::Like(like)
+}
+
+fn with_backslash_escapes(pattern: &str, escape: Option<char>) -> String {
+    let mut translated = String::new();
+    let mut chars = pattern.chars();
     while let Some(next) = chars.next() {
         match next {
-            _ if next == escape => pattern.extend(['\\', chars.next().unwrap_or(escape)]),
-            '\\' => pattern.push_str(r"\\"),
-            _ => pattern.push(next),
+            _ if Some(next) == escape => translated.extend(['\\', chars.next().unwrap_or(next)]),
+            '\\' => translated.push_str(r"\\"),
+            _ => translated.push(next),
         }
     }
-    *like.pattern = lit(ScalarValue::Utf8View(Some(pattern)));
-    Ok(Expr::Like(like))
+    translated
 }
 
 /// Rewrites a `SIMILAR TO` as a call of `REGEXP` that must match the whole string.
-pub fn rewrite_similar_to(similar: Like, zone: &Arc<str>) -> Result<Expr> {
-    let regex = similar_to_regex(literal_pattern(&similar, "SIMILAR TO")?, similar.escape_char);
-    let is_match = REGEXP.call(vec![*similar.expr, lit(format!("(?s)^(?:{regex})$"))], zone);
-    Ok(if similar.negated { !is_match } else { is_match })
+pub fn rewrite_similar_to(similar: Like, zone: &Arc<str>) -> Expr {
+    let regex = match literal_pattern(&similar) {
+        Some(pattern) => lit(similar_to_regex(pattern, similar.escape_char)),
+        None => {
+            SIMILAR_PATTERN.call(vec![*similar.pattern, lit(String::from_iter(similar.escape_char))], zone)
+        }
+    };
+    let is_match = REGEXP.call(vec![*similar.expr, regex], zone);
+    if similar.negated { !is_match } else { is_match }
 }
 
 /// Translates a `SIMILAR TO` pattern, which is a regular expression with `%` and `_` for its wildcards.
@@ -69,7 +102,7 @@ fn similar_to_regex(pattern: &str, escape: Option<char>) -> String {
             _ => regex.push(next),
         }
     }
-    regex
+    format!("(?s)^(?:{regex})$")
 }
 
 /// If `pattern` starts like `:DIGIT:]`, the characters of that class and the rest of the pattern.

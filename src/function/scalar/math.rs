@@ -1,17 +1,17 @@
-//! The mathematical functions, apart from rounding, and random numbers.
+//! The mathematical functions, apart from rounding.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, Int32Array};
+use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int32Type};
 
 use crate::Result;
 use crate::function::call::KernelCall;
 use crate::function::definition::{
-    CallSite, DOUBLE, INT, Returns, ScalarDefinition, define, replaced_at_planning,
+    CallSite, DOUBLE, Returns, ScalarDefinition, define, replaced_at_planning,
 };
-use crate::function::param::Param::{Double, Integer, Number};
+use crate::function::param::Param::{Double, Number};
 use crate::function::types::common_type;
 
 pub static FUNCTIONS: &[ScalarDefinition] = &[
@@ -38,8 +38,6 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("degrees", &[Double], DOUBLE, |call| unary(call, f64::to_degrees)),
     define("radians", &[Double], DOUBLE, |call| unary(call, f64::to_radians)),
     define("e", &[], DOUBLE, |call| call.build_primitives::<Float64Type>(|_| Some(std::f64::consts::E))),
-    define("rand", &[], DOUBLE, random_double).volatile(),
-    define("rand_integer", &[Integer], INT, random_integer).volatile(),
 ];
 
 /// Applies a function of one `DOUBLE` to each row.
@@ -57,21 +55,6 @@ fn binary(call: &KernelCall, function: impl Fn(f64, f64) -> f64) -> Result<Array
 /// `LOG(x)` is the natural logarithm, and `LOG(base, x)` has the base first.
 fn log(call: &KernelCall) -> Result<ArrayRef> {
     if call.args.len() == 1 { unary(call, f64::ln) } else { binary(call, |base, x| x.ln() / base.ln()) }
-}
-
-fn random_double(call: &KernelCall) -> Result<ArrayRef> {
-    Ok(Arc::new(Float64Array::from_iter_values((0..call.batch_rows).map(|_| rand::random()))))
-}
-
-/// A random integer from 0 up to the argument, which is excluded.
-fn random_integer(call: &KernelCall) -> Result<ArrayRef> {
-    let bounds = call.integer_arg(0);
-    let draw = |bound: i64| match i32::try_from(bound) {
-        Ok(bound @ 1..) => Ok(rand::random_range(0..bound)),
-        _ => Err(call.error(format!("the bound must be a positive INT, not {bound}"))),
-    };
-    let integers = (0..call.batch_rows).map(|row| bounds.get(row).map(draw).transpose());
-    Ok(Arc::new(integers.collect::<Result<Int32Array>>()?))
 }
 
 /// A remainder of integers has the divisor's type.

@@ -5,6 +5,8 @@ use crate::function::call::KernelCall;
 use crate::function::definition::CallSite;
 use crate::time::{NANOS_PER_DAY, NANOS_PER_SECOND, SECONDS_PER_HOUR};
 
+pub const MONTHS_PER_CENTURY: i64 = 1_200;
+
 /// The length of a unit of time. Months have no fixed length, so they do not convert to nanoseconds.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Period {
@@ -18,6 +20,9 @@ impl Period {
     /// Accepts any case, plurals, and JDBC's prefix `SQL_TSI_`.
     fn from_name(name: &str) -> Option<Self> {
         Some(match name.to_uppercase().trim_start_matches("SQL_TSI_").trim_end_matches('S') {
+            "MILLENNIUM" => Self::Months(10 * MONTHS_PER_CENTURY),
+            "CENTURY" => Self::Months(MONTHS_PER_CENTURY),
+            "DECADE" => Self::Months(120),
             "YEAR" => Self::Months(12),
             "QUARTER" => Self::Months(3),
             "MONTH" => Self::Months(1),
@@ -37,7 +42,7 @@ impl Period {
     pub fn from_literal(site: &CallSite, position: usize) -> Result<Self> {
         let name = site.string_literal(position).unwrap_or("an expression");
         Self::from_name(name)
-            .ok_or_else(|| site.invalid(format!("takes a unit from YEAR to NANOSECOND, not {name}")))
+            .ok_or_else(|| site.invalid(format!("takes a unit from MILLENNIUM to NANOSECOND, not {name}")))
     }
 
     /// In a kernel: the unit that the argument at `position` names.

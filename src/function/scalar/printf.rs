@@ -1,7 +1,6 @@
 //! `PRINTF`, with the everyday conversions of Java's `Formatter`.
 
 use std::iter::repeat_n;
-use std::ops::RangeFrom;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
@@ -38,11 +37,20 @@ struct FormatSpecifier<'a> {
     conversion: char,
 }
 
+/// Which arguments the specifiers so far have taken. Both are 0 before the first.
+#[derive(Default)]
+struct ArgumentPositions {
+    /// That of the last specifier that named none.
+    last_implicit: usize,
+    /// That of the last specifier, which the flag `<` takes again.
+    last: usize,
+}
+
 /// Splits `format` into pieces, and checks them against `arg_types`, whose first is that of the format itself. An
 /// error continues a sentence about the function.
 fn parse_format<'a>(mut format: &'a str, arg_types: &[DataType]) -> Result<Vec<FormatPiece<'a>>, String> {
     let mut pieces = Vec::new();
-    let mut implicit_positions = 1..;
+    let mut positions = ArgumentPositions::default();
     while let Some((literal, rest)) = format.split_once('%') {
         pieces.push(FormatPiece::Literal(literal));
         let conversion = rest.char_indices().find(|(_, letter)| letter.is_alphabetic() || *letter == '%');
@@ -54,7 +62,7 @@ fn parse_format<'a>(mut format: &'a str, arg_types: &[DataType]) -> Result<Vec<F
             ("", 'n') => FormatPiece::Literal("\n"),
             _ => {
                 let spelling = format!("%{options}{conversion}");
-                let specifier = FormatSpecifier::parse(options, conversion, &mut implicit_positions)
+                let specifier = FormatSpecifier::parse(options, conversion, &mut positions)
                     .ok_or_else(|| format!("does not support {spelling}"))?;
                 let arg_type = arg_types
                     .get(specifier.argument)
@@ -87,24 +95,29 @@ impl UnpaddedValue {
 }
 
 impl<'a> FormatSpecifier<'a> {
-    /// `options` is what stands between the `%` and the conversion. A specifier that names no argument takes the next
-    /// of `implicit_positions`.
-    fn parse(options: &'a str, conversion: char, implicit_positions: &mut RangeFrom<usize>) -> Option<Self> {
+    /// `options` is what stands between the `%` and the conversion. A specifier that names no argument takes the next.
+    fn parse(options: &'a str, conversion: char, positions: &mut ArgumentPositions) -> Option<Self> {
         let (argument, options) = match options.split_once('$') {
-            Some((argument, options)) => (parse_number(argument).filter(|argument| *argument > 0)?, options),
-            None => (implicit_positions.next()?, options),
+            Some((argument, options)) => (parse_number(argument)?, options),
+            None if let Some(options) = options.strip_prefix('<') => (positions.last, options),
+            None => {
+                positions.last_implicit += 1;
+                (positions.last_implicit, options)
+            }
         };
+        positions.last = Some(argument).filter(|argument| *argument > 0)?;
         let (options, precision) = match options.split_once('.') {
             Some((options, precision)) => (options, Some(parse_number(precision)?)),
             None => (options, None),
         };
-        if precision.is_some() && !matches!(conversion, 's' | 'S' | 'f') {
+        if precision.is_some() && matches!(conversion, 'd' | 'x' | 'X' | 'o' | 'c') {
             return None;
         }
         let allowed_flags = match conversion {
-            's' | 'S' => "-",
-            'd' | 'f' => "-0+ ,",
-            'x' | 'X' | 'o' => "-0",
+            's' | 'S' | 'b' | 'B' | 'c' => "-",
+            'd' | 'f' | 'g' | 'G' => "-0+ ,(",
+            'e' | 'E' => "-0+ (",
+            'x' | 'X' | 'o' => "-0#",
             _ => return None,
         };
         let width = options.trim_start_matches(|flag| allowed_flags.contains(flag));
@@ -119,15 +132,19 @@ impl<'a> FormatSpecifier<'a> {
     fn accepts(&self, arg_type: &DataType) -> bool {
         match self.conversion {
             _ if arg_type.is_null() => true,
-            's' | 'S' => true,
-            'f' => arg_type.is_numeric(),
+            's' | 'S' | 'b' | 'B' => true,
+            'f' | 'e' | 'E' | 'g' | 'G' => arg_type.is_numeric(),
             _ => arg_type.is_signed_integer(),
         }
     }
 
     /// Appends one value. `value` is the argument cast to a string, and `arg_type` its own type.
     fn write(&self, value: Option<&str>, arg_type: &DataType, out: &mut String) {
-        let text = value.unwrap_or("null");
+        let text = match (self.conversion, value) {
+            ('b' | 'B', None) => "false",
+            ('b' | 'B', Some(_)) if *arg_type != DataType::Boolean => "true",
+            _ => value.unwrap_or("null"),
+        };
         let finite_number = text.parse::<f64>().ok().filter(|number| number.is_finite());
         let UnpaddedValue { sign, mut body } = self.convert(text, finite_number, arg_type);
         if self.conversion.is_uppercase() {
@@ -151,7 +168,10 @@ impl<'a> FormatSpecifier<'a> {
     fn convert(&self, text: &str, finite_number: Option<f64>, arg_type: &DataType) -> UnpaddedValue {
         let decimals = self.precision.unwrap_or(DEFAULT_DECIMALS);
         match (self.conversion, finite_number) {
-            ('s' | 'S', _) => {
+            _ if text == "null" && matches!(self.conversion, 'e' | 'E' | 'g' | 'G') => {
+                UnpaddedValue::unsigned(text.chars().take(decimals).collect())
+            }
+            ('s' | 'S' | 'b' | 'B', _) => {
                 let text = if *arg_type == DataType::Boolean { text.to_lowercase() } else { text.to_owned() };
                 UnpaddedValue::unsigned(text.chars().take(self.precision.unwrap_or(usize::MAX)).collect())
             }
@@ -159,15 +179,47 @@ impl<'a> FormatSpecifier<'a> {
             ('d', _) => self.convert_decimal(text, 0),
             ('f', Some(number)) if text.contains('E') => self.convert_decimal(&number.to_string(), decimals),
             ('f', _) => self.convert_decimal(text, decimals),
-            ('o', _) => UnpaddedValue::unsigned(format!("{:o}", twos_complement(text, arg_type))),
-            _ => UnpaddedValue::unsigned(format!("{:x}", twos_complement(text, arg_type))),
+            ('e' | 'E', _) => self.convert_scientific(text, decimals),
+            ('g' | 'G', Some(number)) => self.convert_general(text, number, decimals.max(1)),
+            ('c', _) => {
+                let character = text.parse().ok().and_then(char::from_u32);
+                UnpaddedValue::unsigned(character.unwrap_or(char::REPLACEMENT_CHARACTER).into())
+            }
+            (conversion, _) => {
+                let bits = twos_complement(text, arg_type);
+                let (prefix, body) = match conversion {
+                    'o' => ("0", format!("{bits:o}")),
+                    'x' => ("0x", format!("{bits:x}")),
+                    _ => ("0X", format!("{bits:x}")),
+                };
+                UnpaddedValue { sign: if self.flags.contains('#') { prefix } else { "" }, body }
+            }
         }
+    }
+
+    /// `%e`: one digit before the point and `decimals` after it, and an exponent of at least two digits.
+    fn convert_scientific(&self, number: &str, decimals: usize) -> UnpaddedValue {
+        let ScientificNumber { mantissa, exponent } = ScientificNumber::rounded(number, decimals);
+        let mut value = self.convert_decimal(&mantissa, decimals);
+        let digits_end = value.body.trim_end_matches(')').len();
+        value.body.insert_str(digits_end, &format!("e{exponent:+03}"));
+        value
+    }
+
+    /// `%g`: `digits` significant digits, with an exponent only if the number is very small or too large for them.
+    fn convert_general(&self, text: &str, number: f64, digits: usize) -> UnpaddedValue {
+        let exponent = ScientificNumber::rounded(text, digits - 1).exponent;
+        if !(-4..digits as i32).contains(&exponent) {
+            return self.convert_scientific(text, digits - 1);
+        }
+        let plain = if text.contains('E') { number.to_string() } else { text.to_owned() };
+        self.convert_decimal(&plain, (digits as i32 - 1 - exponent) as usize)
     }
 
     /// Formats a decimal number that has no exponent, rounded half up to `decimals` places.
     fn convert_decimal(&self, number: &str, decimals: usize) -> UnpaddedValue {
         let sign = if number.starts_with('-') {
-            "-"
+            if self.flags.contains('(') { "(" } else { "-" }
         } else if self.flags.contains('+') {
             "+"
         } else if self.flags.contains(' ') {
@@ -190,7 +242,37 @@ impl<'a> FormatSpecifier<'a> {
             }
             body.push(digit.into());
         }
+        if sign == "(" {
+            body.push(')');
+        }
         UnpaddedValue { sign, body }
+    }
+}
+
+/// A number as a mantissa, with its sign and one digit before the point, times a power of ten.
+struct ScientificNumber {
+    mantissa: String,
+    exponent: i32,
+}
+
+impl ScientificNumber {
+    /// Rounds `number`, which is spelt as a cast to a string spells it, half up to a mantissa of `decimals` places.
+    fn rounded(number: &str, decimals: usize) -> Self {
+        let sign = if number.starts_with('-') { "-" } else { "" };
+        let (plain, own_exponent) = number.split_once('E').unwrap_or((number, "0"));
+        let (whole, fraction) = plain[sign.len()..].split_once('.').unwrap_or((&plain[sign.len()..], ""));
+        let all_digits = format!("{whole}{fraction}");
+        let significant = all_digits.trim_start_matches('0');
+        let Some((first, rest)) = significant.split_at_checked(1) else {
+            return Self { mantissa: format!("{sign}0"), exponent: 0 };
+        };
+        let exponent = own_exponent.parse().unwrap_or(0) + rest.len() as i32 - fraction.len() as i32;
+        let mantissa = format!("{first}.{rest}");
+        let carries = rounded_digits(&mantissa, decimals).len() > decimals + 1;
+        if carries {
+            return Self { mantissa: format!("{sign}1"), exponent: exponent + 1 };
+        }
+        Self { mantissa: format!("{sign}{mantissa}"), exponent }
     }
 }
 

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, MapBuilder, MapFieldNames, StringViewBuilder};
 use arrow::datatypes::{DataType, Int32Type};
 use indexmap::IndexMap;
-use regex::{CaptureLocations, Regex};
 
-use super::java_regex::{compile_regex, find_all, split_like_java};
+use super::java_regex::{JavaRegex, compile_regex};
 use super::last_compiled::LastCompiled;
 use super::string::push_replaced;
 use super::substring::char_count;
@@ -49,10 +48,10 @@ fn check_pattern(site: &CallSite, return_type: DataType) -> Result<DataType> {
 }
 
 /// Returns a row's compiled pattern, or `None` if the pattern is null or does not compile.
-type RegexOfRow<'a> = &'a mut dyn FnMut(usize) -> Option<Rc<Regex>>;
+type RegexOfRow<'a> = &'a mut dyn FnMut(usize) -> Option<Rc<JavaRegex>>;
 
 /// Runs `kernel` with the patterns of the argument at `position`, or with `default` if the call leaves that out. A
-/// pattern that does not compile fails the whole call.
+/// pattern that does not compile, or that backtracks too often, fails the whole call.
 fn with_regexes(
     call: &KernelCall,
     position: usize,
@@ -62,17 +61,24 @@ fn with_regexes(
     let patterns = call.string_arg_or(position, default);
     if call.is_constant_or_absent(position) {
         let regex = patterns(0).map(compile_regex).transpose()?;
-        return kernel(&mut |_| regex.clone());
+        let result = kernel(&mut |_| regex.clone());
+        regex.map_or(Ok(()), |regex| regex.check_searches())?;
+        return result;
     }
     let mut regexes = LastCompiled::new(compile_regex);
     let mut last_error = None;
-    let result = kernel(&mut |row| match regexes.get(patterns(row)?) {
-        Ok(regex) => Some(regex.clone()),
-        Err(error) => {
-            last_error = Some(error);
-            None
+    let mut last_regex: Option<Rc<JavaRegex>> = None;
+    let result = kernel(&mut |row| {
+        let checked = last_regex.take().map_or(Ok(()), |regex| regex.check_searches());
+        let next =
+            checked.and_then(|()| patterns(row).map(|pattern| regexes.get(pattern).cloned()).transpose());
+        match next {
+            Ok(regex) => last_regex = regex,
+            Err(error) => last_error = Some(error),
         }
+        last_regex.clone()
     });
+    last_regex.map_or(Ok(()), |regex| regex.check_searches())?;
     last_error.map_or(result, Err)
 }
 
@@ -82,13 +88,13 @@ fn is_match(call: &KernelCall) -> Result<ArrayRef> {
         call.build_booleans(|row| {
             let regex = regex_of(row)?;
             // In Flink an empty pattern matches nothing here.
-            Some(regex.is_match(strings.get(row)?) && !regex.as_str().is_empty())
+            Some(regex.is_match(strings.get(row)?) && !regex.is_empty())
         })
     })
 }
 
 /// Computes an `INT` from each row's pattern and string.
-fn map_to_int(call: &KernelCall, compute: impl Fn(&Regex, &str) -> i64) -> Result<ArrayRef> {
+fn map_to_int(call: &KernelCall, compute: impl Fn(&JavaRegex, &str) -> i64) -> Result<ArrayRef> {
     let strings = call.string_arg(0);
     with_regexes(call, 1, "", |regex_of| {
         call.build_primitives::<Int32Type>(|row| {
@@ -98,40 +104,23 @@ fn map_to_int(call: &KernelCall, compute: impl Fn(&Regex, &str) -> i64) -> Resul
     })
 }
 
-fn count_matches(regex: &Regex, text: &str) -> i64 {
-    find_all(regex, text).count() as i64
+fn count_matches(regex: &JavaRegex, text: &str) -> i64 {
+    regex.find_all(text).count() as i64
 }
 
 /// In characters from 1, or 0 if there is no match.
-fn first_match_position(regex: &Regex, text: &str) -> i64 {
-    regex.find(text).map_or(0, |found| char_count(&text[..found.start()]) + 1)
-}
-
-/// The space for the capture groups of one regex, which is kept from row to row.
-struct CaptureBuffer {
-    regex: Rc<Regex>,
-    locations: CaptureLocations,
+fn first_match_position(regex: &JavaRegex, text: &str) -> i64 {
+    regex.find_group(text, 0, 0).map_or(0, |found| char_count(&text[..found.start]) + 1)
 }
 
 /// `REGEXP_EXTRACT(string, pattern, group)`: a group of the first match, by default the whole match.
 fn extract(call: &KernelCall) -> Result<ArrayRef> {
     let groups = call.integer_arg_or(2, 0);
-    let mut buffer: Option<CaptureBuffer> = None;
     with_regexes(call, 1, "", |regex_of| {
         call.build_substrings(|row, text| {
             let regex = regex_of(row)?;
             let group = usize::try_from(groups(row)?).ok()?;
-            if group == 0 {
-                return Some(regex.find(text)?.as_str());
-            }
-            buffer.take_if(|buffer| !Rc::ptr_eq(&buffer.regex, &regex));
-            let buffer = buffer.get_or_insert_with(|| CaptureBuffer {
-                regex: regex.clone(),
-                locations: regex.capture_locations(),
-            });
-            regex.captures_read(&mut buffer.locations, text)?;
-            let (start, end) = buffer.locations.get(group)?;
-            Some(&text[start..end])
+            Some(&text[regex.find_group(text, 0, group)?])
         })
     })
 }
@@ -144,11 +133,9 @@ fn extract_all(call: &KernelCall) -> Result<ArrayRef> {
         call.build_string_lists(|row, elements| {
             let regex = regex_of(row)?;
             let text = strings.get(row)?;
-            let group = usize::try_from(groups(row)?).ok().filter(|group| *group < regex.captures_len())?;
-            for found in find_all(&regex, text) {
-                let captured =
-                    regex.captures_at(text, found.start()).and_then(|captures| captures.get(group));
-                elements.append_option(captured.map(|captured| captured.as_str()));
+            let group = usize::try_from(groups(row)?).ok().filter(|group| *group < regex.group_count())?;
+            for found in regex.find_all(text) {
+                elements.append_option(regex.find_group(text, found.start, group).map(|bytes| &text[bytes]));
             }
             Some(())
         })
@@ -163,8 +150,7 @@ fn replace(call: &KernelCall) -> Result<ArrayRef> {
         call.try_build_strings(|row, out| {
             let regex = regex_of(row)?;
             let text = strings.get(row)?;
-            let ranges = find_all(&regex, text).map(|found| found.range());
-            Some(push_replaced(call, text, ranges, replacements.get(row)?, out))
+            Some(push_replaced(call, text, regex.find_all(text), replacements.get(row)?, out))
         })
     })
 }
@@ -184,10 +170,11 @@ fn str_to_map(call: &KernelCall) -> Result<ArrayRef> {
                     maps.append(false)?;
                     continue;
                 };
-                for entry in split_like_java(&entry_separator, text) {
-                    let mut parts = key_separator.splitn(entry, 2);
-                    let key = parts.next().unwrap_or_default();
-                    entries.insert(key, parts.next());
+                for entry in entry_separator.split(text) {
+                    match key_separator.split_once(entry) {
+                        Some((key, value)) => entries.insert(key, Some(value)),
+                        None => entries.insert(entry, None),
+                    };
                 }
                 for (key, value) in entries.drain(..) {
                     maps.keys().append_value(key);

@@ -7,7 +7,7 @@ use arrow::compute::{binary, cast};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
 use chrono::{Datelike, NaiveDate};
 
-use super::period::Period;
+use super::period::{MONTHS_PER_CENTURY, Period};
 use crate::Result;
 use crate::function::calendar::{TickColumn, add_months, datetime_to_ticks, ticks_to_datetime};
 use crate::function::call::{ArgReader, KernelCall};
@@ -25,6 +25,7 @@ const DAYS_FROM_EPOCH_TO_SUNDAY: i64 = 3;
 
 const FLOOR_TYPE: Returns = Returns::Computed(floor_or_ceil_type);
 const ROUND_TYPE: Returns = Returns::Computed(round_type);
+const COMPUTED_PLACES_TYPE: Returns = Returns::Computed(|site| Ok(with_carry_digit(&site.types[0])));
 
 pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("floor", &[Any, Str], FLOOR_TYPE, |call| floor_or_ceil(call, RoundingMode::Floor)).optional(1),
@@ -35,6 +36,19 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("truncate", &[Number, Integer], ROUND_TYPE, |call| round_numbers(call, RoundingMode::Down))
         .optional(1),
 ];
+
+// A decimal whose places are computed for each row keeps its scale. These functions have that type even if the
+// optimizer later finds the places to be constant.
+pub static ROUND_TO_COMPUTED_PLACES: ScalarDefinition =
+    define("round_to", &[Number, Integer], COMPUTED_PLACES_TYPE, |call| {
+        round_numbers(call, RoundingMode::HalfUp)
+    })
+    .internal("ROUND");
+pub static TRUNCATE_TO_COMPUTED_PLACES: ScalarDefinition =
+    define("truncate_to", &[Number, Integer], COMPUTED_PLACES_TYPE, |call| {
+        round_numbers(call, RoundingMode::Down)
+    })
+    .internal("TRUNCATE");
 
 /// The rounding modes, by their names in Java.
 #[derive(Clone, Copy, PartialEq)]
@@ -72,13 +86,21 @@ fn floor_or_ceil(call: &KernelCall, mode: RoundingMode) -> Result<ArrayRef> {
 fn round_type(site: &CallSite) -> Result<DataType> {
     let DataType::Decimal128(precision, scale) = site.types[0] else { return Ok(site.types[0].clone()) };
     let places = if site.types.len() == 1 { Some(0) } else { site.integer_literal(1) };
-    let places = places.ok_or_else(|| site.invalid("of a decimal takes its places as a literal"))?;
+    let Some(places) = places else { return Ok(with_carry_digit(&site.types[0])) };
     if places >= scale.into() {
         return Ok(site.types[0].clone());
     }
     let places = places.max(0) as u8;
     let precision = 1 + precision - scale as u8 + places;
     Ok(DataType::Decimal128(precision.min(38), places as i8))
+}
+
+/// A decimal type with one more digit before the point. Other types stay.
+fn with_carry_digit(number_type: &DataType) -> DataType {
+    match *number_type {
+        DataType::Decimal128(precision, scale) => DataType::Decimal128(u8::min(precision + 1, 38), scale),
+        ref other => other.clone(),
+    }
 }
 
 /// Rounds the first argument to as many decimal places as the second says, or to none. Negative places round to
@@ -200,8 +222,11 @@ fn round_local_times(times: &TickColumn, period: Period, mode: RoundingMode) -> 
         }
         Period::Months(months) => times.values.unary_opt(|ticks| {
             let time = ticks_to_datetime(ticks, unit)?;
-            let first_month = time.month() - time.month0() % months as u32;
-            let floor = NaiveDate::from_ymd_opt(time.year(), first_month, 1)?.into();
+            // Centuries and millennia start with a year that ends in 1.
+            let origin_year = i32::from(months >= MONTHS_PER_CENTURY);
+            let months_from_origin = i64::from(time.year() - origin_year) * 12 + i64::from(time.month0());
+            let start_of_month = NaiveDate::from_ymd_opt(time.year(), time.month(), 1)?.into();
+            let floor = add_months(start_of_month, -months_from_origin.rem_euclid(months))?;
             let rounded = if rounds_up && floor < time { add_months(floor, months)? } else { floor };
             datetime_to_ticks(rounded, unit)
         }),

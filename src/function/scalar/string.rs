@@ -3,21 +3,24 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringViewArray, new_null_array};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::Int32Type;
+use arrow::compute::{cast, interleave};
+use arrow::datatypes::{DataType, Int32Type};
 use memchr::memmem::Finder;
 
 use crate::Result;
 use crate::function::call::{ArgReader, KernelCall, MAX_INLINE_BYTES};
-use crate::function::definition::{BOOLEAN, INT, STRING, ScalarDefinition, define};
-use crate::function::param::Param::{Integer, Str};
+use crate::function::cast::Caster;
+use crate::function::definition::{BOOLEAN, INT, Returns, STRING, ScalarDefinition, define};
+use crate::function::param::Param::{Integer, Str, StrOrBytes};
 
 /// `CONCAT`, which also runs the operator `||`.
 pub static CONCAT: ScalarDefinition = define("concat", &[Str], STRING, concat).variadic();
 
 /// The character of a Unicode code point, for a `SPLIT_INDEX` whose separator is a number.
-pub static CHARACTER_OF: ScalarDefinition = define("character_of", &[Integer], STRING, character_of);
+pub static CHARACTER_OF: ScalarDefinition =
+    define("character_of", &[Integer], STRING, character_of).internal("SPLIT_INDEX");
 
 pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("lower", &[Str], STRING, |call| change_case(call, u8::to_ascii_lowercase, str::to_lowercase)),
@@ -26,13 +29,12 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("concat_ws", &[Str, Str], STRING, concat_ws).variadic(),
     define("replace", &[Str, Str, Str], STRING, replace),
     define("repeat", &[Str, Integer], STRING, repeat),
-    define("startswith", &[Str, Str], BOOLEAN, |call| {
-        test_pairs(call, |text, start| text.starts_with(start))
-    }),
-    define("endswith", &[Str, Str], BOOLEAN, |call| test_pairs(call, |text, end| text.ends_with(end))),
+    define("translate", &[Str, Str, Str], STRING, translate),
+    define("startswith", &[StrOrBytes, StrOrBytes], BOOLEAN, |call| test_pairs(call, <[u8]>::starts_with)),
+    define("endswith", &[StrOrBytes, StrOrBytes], BOOLEAN, |call| test_pairs(call, <[u8]>::ends_with)),
     define("ascii", &[Str], INT, ascii),
     define("chr", &[Integer], STRING, chr),
-    define("elt", &[Integer, Str], STRING, elt).variadic(),
+    define("elt", &[Integer, StrOrBytes], Returns::SameAs(1), elt).variadic(),
 ];
 
 /// The bytes of all `strings` together, if one buffer with 32-bit offsets can hold them.
@@ -224,10 +226,31 @@ fn repeat(call: &KernelCall) -> Result<ArrayRef> {
     })
 }
 
-/// Whether the two string arguments of each row meet `predicate`.
-fn test_pairs(call: &KernelCall, predicate: impl Fn(&str, &str) -> bool) -> Result<ArrayRef> {
-    let firsts = call.string_arg(0);
-    let seconds = call.string_arg(1);
+/// `TRANSLATE(string, from, to)` replaces each character of `from` with the one at its position in `to`, or removes it
+/// if `to` is shorter. A null `from` or `to` is an empty one.
+fn translate(call: &KernelCall) -> Result<ArrayRef> {
+    let strings = call.string_arg(0);
+    let from_strings = call.string_arg(1);
+    let to_strings = call.string_arg(2);
+    call.build_strings(|row, out| {
+        let from = from_strings.get(row).unwrap_or_default();
+        let to = to_strings.get(row).unwrap_or_default();
+        for character in strings.get(row)?.chars() {
+            match from.find(character) {
+                Some(offset) => out.extend(to.chars().nth(from[..offset].chars().count())),
+                None => out.push(character),
+            }
+        }
+        Some(())
+    })
+}
+
+/// Whether the bytes of the two arguments of each row meet `predicate`.
+fn test_pairs(call: &KernelCall, predicate: impl Fn(&[u8], &[u8]) -> bool) -> Result<ArrayRef> {
+    let firsts = cast(&call.args[0], &DataType::BinaryView)?;
+    let firsts = ArgReader::new(firsts.as_binary_view());
+    let seconds = cast(&call.args[1], &DataType::BinaryView)?;
+    let seconds = ArgReader::new(seconds.as_binary_view());
     call.build_booleans(|row| Some(predicate(firsts.get(row)?, seconds.get(row)?)))
 }
 
@@ -261,13 +284,20 @@ fn character_of(call: &KernelCall) -> Result<ArrayRef> {
     })
 }
 
-/// `ELT(position, …)`: the string at that position, counted from 1, among the other arguments.
+/// `ELT(position, …)`: the argument at that position, counted from 1, among the others. They get the type of the first.
 fn elt(call: &KernelCall) -> Result<ArrayRef> {
+    const NULL_CHOICE: (usize, usize) = (0, 0);
+    let caster = Caster::strict(call.zone);
+    let mut choices = vec![new_null_array(call.return_type, 1)];
+    for arg in &call.args[1..] {
+        choices.push(caster.cast(arg, call.return_type)?);
+    }
     let positions = call.integer_arg(0);
-    let choices = string_args_from(call, 1);
-    call.build_strings(|row, out| {
-        let index = usize::try_from(positions.get(row)?).ok()?.checked_sub(1)?;
-        out.push_str(choices.get(index)?.get(row)?);
-        Some(())
-    })
+    let choose = |row: usize| {
+        let position = usize::try_from(positions.get(row)?).ok()?;
+        // A constant has only row 0.
+        Some((position, row % choices.get(position)?.len()))
+    };
+    let chosen: Vec<_> = (0..call.rows).map(|row| choose(row).unwrap_or(NULL_CHOICE)).collect();
+    Ok(interleave(&choices.iter().map(Arc::as_ref).collect::<Vec<_>>(), &chosen)?)
 }

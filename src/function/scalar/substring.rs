@@ -17,17 +17,18 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("substr", &[Str, Integer, Integer], STRING, substring).optional(1),
     define("left", &[Str, Integer], STRING, left),
     define("right", &[Str, Integer], STRING, right),
-    // `LOCATE(sought, string, start)` and `INSTR(string, sought)`
-    define("locate", &[Str, Str, Integer], INT, |call| locate(call, 1, 0)).optional(1),
-    define("instr", &[Str, Str], INT, |call| locate(call, 0, 1)),
+    define("locate", &[Str, Str, Integer], INT, locate).optional(1),
+    define("instr", &[Str, Str, Integer, Integer], INT, instr).optional(2),
     define("overlay", &[Str, Str, Integer, Integer], STRING, overlay).optional(1),
     define("lpad", &[Str, Integer, Str], STRING, |call| pad(call, PadSide::Left)),
     define("rpad", &[Str, Integer, Str], STRING, |call| pad(call, PadSide::Right)),
     // These enforce the length in a cast to `VARCHAR(n)`, `CHAR(n)`, `VARBINARY(n)` and `BINARY(n)`.
-    define("as_varchar", &[Str, Integer], STRING, left),
-    define("as_char", &[Str, Integer], STRING, |call| pad(call, PadSide::Right)),
-    define("as_varbinary", &[Bytes, Integer], Returns::SameAs(0), |call| fit_bytes(call, ByteLength::AtMost)),
-    define("as_binary", &[Bytes, Integer], Returns::SameAs(0), |call| fit_bytes(call, ByteLength::Exactly)),
+    define("as_varchar", &[Str, Integer], STRING, left).internal("CAST"),
+    define("as_char", &[Str, Integer], STRING, |call| pad(call, PadSide::Right)).internal("CAST"),
+    define("as_varbinary", &[Bytes, Integer], Returns::SameAs(0), |call| fit_bytes(call, ByteLength::AtMost))
+        .internal("CAST"),
+    define("as_binary", &[Bytes, Integer], Returns::SameAs(0), |call| fit_bytes(call, ByteLength::Exactly))
+        .internal("CAST"),
 ];
 
 #[inline]
@@ -86,11 +87,11 @@ fn right(call: &KernelCall) -> Result<ArrayRef> {
     call.build_substrings(|row, text| Some(skip_chars(text, char_count(text) - lengths.get(row)?.max(0))))
 }
 
-/// The first position, from an optional start on, of the argument at `sought_arg` in the one at `string_arg`. It is 0
-/// if there is none, and 1 for an empty sought string.
-fn locate(call: &KernelCall, string_arg: usize, sought_arg: usize) -> Result<ArrayRef> {
-    let strings = call.string_arg(string_arg);
-    let sought_strings = call.string_arg(sought_arg);
+/// `LOCATE(sought, string, start)`: the first position from the start on. It is 0 if there is none, and 1 for an
+/// empty sought string.
+fn locate(call: &KernelCall) -> Result<ArrayRef> {
+    let sought_strings = call.string_arg(0);
+    let strings = call.string_arg(1);
     let starts = call.integer_arg_or(2, 1);
     call.build_primitives::<Int32Type>(|row| {
         let text = strings.get(row)?;
@@ -104,6 +105,55 @@ fn locate(call: &KernelCall, string_arg: usize, sought_arg: usize) -> Result<Arr
             None => Some(0),
         }
     })
+}
+
+/// `INSTR(string, sought, start, occurrence)`. A negative start counts from the end, and searches towards the front.
+fn instr(call: &KernelCall) -> Result<ArrayRef> {
+    let strings = call.string_arg(0);
+    let sought_strings = call.string_arg(1);
+    let starts = call.integer_arg_or(2, 1);
+    let occurrences = call.integer_arg_or(3, 1);
+    let mut wrong_occurrence = None;
+    let positions = call.build_primitives::<Int32Type>(|row| {
+        let text = strings.get(row)?;
+        let sought = sought_strings.get(row)?;
+        let start = starts(row)?;
+        let occurrence = occurrences(row)?;
+        if occurrence < 1 {
+            wrong_occurrence = Some(occurrence);
+            return None;
+        }
+        let offset = match start {
+            0 => None,
+            1.. => find_occurrence(text, sought, start - 1, occurrence),
+            _ => rfind_occurrence(text, sought, -(start + 1), occurrence),
+        };
+        Some(offset.map_or(0, |offset| char_count(&text[..offset]) as i32 + 1))
+    });
+    match wrong_occurrence {
+        Some(occurrence) => Err(call.error(format!("occurrences count from 1, not from {occurrence}"))),
+        None => positions,
+    }
+}
+
+/// The byte offset of an occurrence of `sought` after the first `skipped` characters. Occurrences may overlap.
+fn find_occurrence(text: &str, sought: &str, skipped: i64, occurrence: i64) -> Option<usize> {
+    let Some(first) = sought.chars().next() else { return Some(0) };
+    let mut from = prefix_bytes(text, skipped);
+    for _ in 1..occurrence {
+        from += text[from..].find(sought)? + first.len_utf8();
+    }
+    Some(from + text[from..].find(sought)?)
+}
+
+/// Like [`find_occurrence`], but from the end of `text` towards its front.
+fn rfind_occurrence(text: &str, sought: &str, skipped: i64, occurrence: i64) -> Option<usize> {
+    let Some(last) = sought.chars().next_back() else { return Some(text.len()) };
+    let mut end = prefix_bytes(text, char_count(text) - skipped);
+    for _ in 1..occurrence {
+        end = text[..end].rfind(sought)? + sought.len() - last.len_utf8();
+    }
+    text[..end].rfind(sought)
 }
 
 /// `OVERLAY(string PLACING replacement FROM start FOR length)`. The length defaults to the replacement's, and a start

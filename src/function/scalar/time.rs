@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit};
+use arrow::datatypes::{
+    DataType, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, TimeUnit,
+};
 use chrono::{Datelike, NaiveDate};
 
 use super::time_format::{parse_instants, parsed_timestamp_unit, result_unit};
 use crate::Result;
-use crate::function::calendar::{TickColumn, parse_zone, ticks_to_datetime};
+use crate::function::calendar::{TickColumn, day_time_nanos, parse_zone, ticks_to_datetime};
 use crate::function::call::{ArgReader, KernelCall};
 use crate::function::cast::Caster;
 use crate::function::definition::{BIGINT, CallSite, Returns, ScalarDefinition, define};
-use crate::function::param::Param::{Any, Integer, Str, Time};
+use crate::function::param::Param::{Any, Integer, Str, Time, TimeOrInterval};
 use crate::function::types::{is_string, unit_for_precision};
 use crate::time::{SECONDS_PER_DAY, SECONDS_PER_HOUR, nanos_per_tick, ticks_per_second, timestamp_column};
 
@@ -28,20 +30,20 @@ const DEFAULT_EPOCH_PRECISION: i64 = 3;
 const VALID_EPOCH_SECONDS: Range<i64> = -62_167_219_200..253_402_300_800;
 
 pub static FUNCTIONS: &[ScalarDefinition] = &[
-    define("extract", &[Str, Time], Returns::Computed(extract_type), |call| {
+    define("extract", &[Str, TimeOrInterval], Returns::Computed(extract_type), |call| {
         extract(call, call.constant_string(0)?, &call.args[1])
     }),
-    define("year", &[Time], BIGINT, extract_by_function_name),
-    define("quarter", &[Time], BIGINT, extract_by_function_name),
-    define("month", &[Time], BIGINT, extract_by_function_name),
+    define("year", &[TimeOrInterval], BIGINT, extract_by_function_name),
+    define("quarter", &[TimeOrInterval], BIGINT, extract_by_function_name),
+    define("month", &[TimeOrInterval], BIGINT, extract_by_function_name),
     define("week", &[Time], BIGINT, extract_by_function_name),
     define("dayofyear", &[Time], BIGINT, extract_by_function_name),
     define("dayofmonth", &[Time], BIGINT, extract_by_function_name),
     define("dayofweek", &[Time], BIGINT, extract_by_function_name),
-    define("hour", &[Time], BIGINT, extract_by_function_name),
-    define("minute", &[Time], BIGINT, extract_by_function_name),
-    define("second", &[Time], BIGINT, extract_by_function_name),
-    define(WITH_PRECISION, &[Time, Integer], Returns::SameAs(0), with_precision),
+    define("hour", &[TimeOrInterval], BIGINT, extract_by_function_name),
+    define("minute", &[TimeOrInterval], BIGINT, extract_by_function_name),
+    define("second", &[TimeOrInterval], BIGINT, extract_by_function_name),
+    define(WITH_PRECISION, &[Time, Integer], Returns::SameAs(0), with_precision).internal("CAST"),
     define("to_timestamp_ltz", &[Any, Any, Str], Returns::Computed(to_timestamp_ltz_type), to_timestamp_ltz)
         .optional(2),
 ];
@@ -49,6 +51,9 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
 /// Checks the name of the field, by extracting it from no rows.
 fn extract_type(site: &CallSite) -> Result<DataType> {
     let field = site.string_literal(0).unwrap_or_default();
+    if matches!(site.types[1], DataType::Interval(_)) && interval_field(field).is_none() {
+        return Err(site.invalid(format!("does not know the part {field} of an interval")));
+    }
     let no_times = TickColumn { values: Int64Array::new_null(0), unit: TimeUnit::Second };
     match extract_field(field, &no_times) {
         Some(_) => Ok(DataType::Int64),
@@ -62,6 +67,10 @@ fn extract_by_function_name(call: &KernelCall) -> Result<ArrayRef> {
 
 /// Extracts `field` from each of `times`. Every field but `EPOCH` is one of the local time.
 fn extract(call: &KernelCall, field: &str, times: &ArrayRef) -> Result<ArrayRef> {
+    if let Some(intervals) = times.as_primitive_opt::<IntervalMonthDayNanoType>() {
+        let get = interval_field(field).ok_or_else(|| call.error(format!("unknown part {field}")))?;
+        return Ok(Arc::new(intervals.unary::<_, Int64Type>(get)));
+    }
     let times = if field.eq_ignore_ascii_case("EPOCH") {
         TickColumn::from_stored(times)?
     } else {
@@ -104,6 +113,24 @@ fn extract_field(field: &str, times: &TickColumn) -> Option<Int64Array> {
         "MICROSECOND" => fraction_in(TimeUnit::Microsecond),
         "NANOSECOND" => fraction_in(TimeUnit::Nanosecond),
         "EPOCH" => seconds,
+        _ => return None,
+    })
+}
+
+/// The function that extracts `field` from an interval, with the interval's sign.
+fn interval_field(field: &str) -> Option<fn(IntervalMonthDayNano) -> i64> {
+    fn millis(interval: IntervalMonthDayNano) -> i64 {
+        (day_time_nanos(interval) / 1_000_000) as i64
+    }
+    Some(match field.to_uppercase().trim_end_matches('S') {
+        "YEAR" => |interval| i64::from(interval.months / 12),
+        "QUARTER" => |interval| i64::from((interval.months % 12 - 1) / 3 + 1),
+        "MONTH" => |interval| i64::from(interval.months % 12),
+        "DAY" => |interval| millis(interval) / 1_000 / SECONDS_PER_DAY,
+        "HOUR" => |interval| millis(interval) / 1_000 / SECONDS_PER_HOUR % 24,
+        "MINUTE" => |interval| millis(interval) / 60_000 % 60,
+        "SECOND" => |interval| millis(interval) / 1_000 % 60,
+        "MILLISECOND" => |interval| millis(interval) % 1_000,
         _ => return None,
     })
 }

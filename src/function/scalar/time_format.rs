@@ -68,11 +68,11 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
 
 /// `UNIX_TIMESTAMP` of a string, which reads no clock and so is not volatile.
 pub static UNIX_TIMESTAMP_OF_STRING: ScalarDefinition =
-    define("epoch_seconds", &[Str, Str], BIGINT, unix_timestamp).optional(1);
+    define("epoch_seconds", &[Str, Str], BIGINT, unix_timestamp).optional(1).internal("UNIX_TIMESTAMP");
 
 /// `DATE_FORMAT` of a string.
 pub static DATE_FORMAT_OF_STRING: ScalarDefinition =
-    define("date_format_text", &[Str, Str], STRING, date_format_of_string);
+    define("date_format_text", &[Str, Str], STRING, date_format_of_string).internal("DATE_FORMAT");
 
 /// Returns `return_type`, unless the second argument is a literal that is no valid pattern.
 fn check_pattern(site: &CallSite, dialect: PatternDialect, return_type: DataType) -> Result<DataType> {

@@ -12,9 +12,10 @@ use crate::function::cast::{arrow_cast_suffices, cast_operand};
 use crate::function::definition::ScalarDefinition;
 use crate::function::scalar::conditional::WIDENED;
 use crate::function::scalar::decimal::decimal_operator_of;
+use crate::function::scalar::rounding::{ROUND_TO_COMPUTED_PLACES, TRUNCATE_TO_COMPUTED_PLACES};
 use crate::function::scalar::string::CHARACTER_OF;
 use crate::function::scalar::time_format::{DATE_FORMAT_OF_STRING, UNIX_TIMESTAMP_OF_STRING};
-use crate::function::types::is_string;
+use crate::function::types::{is_datetime, is_string};
 
 impl ExprTyper<'_> {
     /// The final form of the scalar function call `call`.
@@ -66,6 +67,23 @@ impl ExprTyper<'_> {
                 definition.call(vec![string.clone(), separator, index.clone()], self.zone)
             }
             ("is_digit", [number]) if self.type_of(number)?.is_integer() => number.clone().is_not_null(),
+            ("round", [_, places]) if return_type.is_decimal() && places.as_literal().is_none() => {
+                ROUND_TO_COMPUTED_PLACES.call(args.to_vec(), self.zone)
+            }
+            ("truncate", [_, places]) if return_type.is_decimal() && places.as_literal().is_none() => {
+                TRUNCATE_TO_COMPUTED_PLACES.call(args.to_vec(), self.zone)
+            }
+            ("periods_overlap", [first_start, first_end, second_start, second_end]) => {
+                let first = self.type_period(first_start, first_end)?;
+                let second = self.type_period(second_start, second_end)?;
+                let first_reaches = self.type_comparison(first.latest, Operator::GtEq, second.earliest)?;
+                first_reaches.and(self.type_comparison(second.latest, Operator::GtEq, first.earliest)?)
+            }
+            ("interval_between", [end, start, _, _])
+                if !is_datetime(&self.type_of(end)?) || !is_datetime(&self.type_of(start)?) =>
+            {
+                self.type_binary(end.clone(), Operator::Minus, start.clone())?
+            }
             // A decimal operator was chosen by provisional types, and the final ones may call for another.
             (_, [left, right]) if let Some(op) = decimal_operator_of(definition) => {
                 self.type_binary(left.clone(), op, right.clone())?
@@ -73,4 +91,25 @@ impl ExprTyper<'_> {
             _ => return Ok(None),
         }))
     }
+
+    /// One side of `OVERLAPS`. Its `end` is a time or an interval from its start, and may lie before the start.
+    fn type_period(&self, start: &Expr, end: &Expr) -> Result<PeriodBounds> {
+        let end = match self.type_of(end)? {
+            DataType::Interval(_) | DataType::Duration(_) => {
+                self.type_binary(start.clone(), Operator::Plus, end.clone())?
+            }
+            _ => end.clone(),
+        };
+        let is_ascending = self.type_comparison(start.clone(), Operator::LtEq, end.clone())?;
+        Ok(PeriodBounds {
+            earliest: self.type_if(is_ascending.clone(), start.clone(), end.clone())?,
+            latest: self.type_if(is_ascending, end, start.clone())?,
+        })
+    }
+}
+
+/// The two times of a period, in their order.
+struct PeriodBounds {
+    earliest: Expr,
+    latest: Expr,
 }

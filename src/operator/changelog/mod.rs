@@ -5,6 +5,7 @@ mod emit;
 mod history;
 mod materialize;
 mod normalize;
+mod operation_codes;
 mod signed_rows;
 mod upsert;
 
@@ -13,5 +14,6 @@ pub use emit::{RowChange, emit_changes, pair_up};
 pub use history::{History, KeyedChanges, StateWithHistory};
 pub use materialize::MaterializeChangelog;
 pub use normalize::ChangelogNormalize;
+pub use operation_codes::{FromChangelogOperator, OperationCode, ToChangelogOperator};
 pub use signed_rows::SignedRows;
 pub use upsert::UpsertConsolidate;

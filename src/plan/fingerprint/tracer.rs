@@ -15,6 +15,7 @@ use super::lineage::ColumnLineage;
 use super::scope::ColumnScope;
 use super::text::{CanonicalText, quoted_identifier};
 use crate::Result;
+use crate::plan::logical::changelog::{ChangelogConversion, ChangelogConversionNode};
 use crate::plan::logical::computed_once::ComputedOnceNode;
 use crate::plan::logical::custom::CustomNode;
 use crate::plan::logical::extension::as_extension;
@@ -206,6 +207,8 @@ impl<'a> LineageTracer<'a> {
             self.trace(&node.plan)
         } else if let Some(node) = as_extension::<CustomNode>(plan) {
             self.trace_custom(plan, node)
+        } else if let Some(node) = as_extension::<ChangelogConversionNode>(plan) {
+            self.trace_changelog_conversion(node)
         } else {
             self.trace_other(plan)
         }
@@ -226,6 +229,26 @@ impl<'a> LineageTracer<'a> {
             let mut arguments = vec![CanonicalText::atom(policies)];
             arguments.extend(scope.texts(&node.partition_by));
             vec![CanonicalText::call("window_id", arguments)]
+        }))
+    }
+
+    fn trace_changelog_conversion(&self, node: &ChangelogConversionNode) -> Result<ColumnLineage> {
+        let mut lineage = self.trace(&node.input)?;
+        let codes = CanonicalText::atom(node.describe_codes());
+        let ChangelogConversion::FromCodes { column } = node.conversion else {
+            let operation = CanonicalText::call("to_changelog", [codes]);
+            lineage.add_filter(|_| operation.clone());
+            return Ok(lineage.select(|scope| [std::slice::from_ref(&operation), scope.columns].concat()));
+        };
+        lineage.add_filter(|scope| {
+            CanonicalText::call(
+                "from_changelog",
+                scope.columns.get(column).into_iter().chain([&codes]).cloned(),
+            )
+        });
+        Ok(lineage.select(|scope| {
+            let kept = scope.columns.iter().enumerate().filter(|(index, _)| *index != column);
+            kept.map(|(_, text)| text.clone()).collect()
         }))
     }
 

@@ -1,5 +1,6 @@
 //! The streaming nodes that the front ends add to DataFusion's logical plans, as extension nodes.
 
+pub mod changelog;
 pub(super) mod computed_once;
 pub mod custom;
 pub(super) mod extension;

@@ -6,6 +6,7 @@ use super::context::{LoweredNode, Lowering};
 use super::requirement::Requirement;
 use super::stream::PlannedStream;
 use crate::operator::window::WindowAssignment;
+use crate::plan::logical::changelog::ChangelogConversionNode;
 use crate::plan::logical::computed_once::ComputedOnceNode;
 use crate::plan::logical::custom::CustomNode;
 use crate::plan::logical::label::LabelNode;
@@ -87,6 +88,8 @@ impl Lowering<'_> {
             self.lower_as_of_join(join, requirement)
         } else if let Some(custom) = node.downcast_ref::<CustomNode>() {
             self.lower_custom(custom)
+        } else if let Some(conversion) = node.downcast_ref::<ChangelogConversionNode>() {
+            self.lower_changelog_conversion(conversion)
         } else if let Some(label) = node.downcast_ref::<LabelNode>() {
             self.lower_label(label, requirement)
         } else if let Some(shared) = node.downcast_ref::<ComputedOnceNode>() {

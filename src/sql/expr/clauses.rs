@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::ast::{
     FunctionArguments, Ident, NamedWindowDefinition, NamedWindowExpr, NullTreatment, Spanned, WindowSpec,
 };
 
+use super::unsupported::check_missing_function;
 use crate::sql::ast::{calls_one_of, function_call, string_literal, take_expr};
 use crate::{Error, Result};
 
@@ -18,7 +19,18 @@ pub(super) fn check_call_clauses(call: &Function, functions: &dyn ContextProvide
     let aggregate = functions.get_aggregate_meta(name);
     let is_aggregate = !is_scalar && aggregate.is_some();
     if !is_scalar && !is_aggregate && functions.get_window_meta(name).is_none() {
-        return Ok(());
+        return check_missing_function(name);
+    }
+    if !is_scalar && !is_aggregate && call.over.is_none() {
+        let error = Error::invalid(format!("{} needs OVER", name.to_uppercase()));
+        return Err(error
+            .near(name)
+            .help("write the order of its rows, as in OVER (PARTITION BY k ORDER BY ts)"));
+    }
+    if calls_one_of(call, &["ARROW_CAST", "ARROW_TRY_CAST"]) {
+        return Err(Error::unsupported(name.to_uppercase())
+            .near(name)
+            .help("use CAST or TRY_CAST, with a SQL type"));
     }
     let always_skips_nulls = !calls_one_of(call, &["NTH_VALUE"])
         && aggregate.is_some_and(|aggregate| !aggregate.supports_null_handling_clause());

@@ -42,6 +42,10 @@ pub(super) fn normalize_interval(interval: &mut Interval) -> Result<()> {
     interval.leading_precision = None;
     interval.fractional_seconds_precision = None;
     let last_field = interval.last_field.take();
+    if matches!(&*interval.value, Expr::Value(value) if !matches!(value.value, Value::Number(_, false) | Value::SingleQuotedString(_)))
+    {
+        return Err(invalid);
+    }
     let Some(first_field) = interval.leading_field.as_ref().map(singular_name) else { return Ok(()) };
     if last_field.is_none() && first_field != "QUARTER" {
         return Ok(());

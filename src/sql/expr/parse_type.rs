@@ -108,6 +108,12 @@ impl TypeParser<'_, '_> {
             "MULTISET" => multiset_type(self.parse_element_type()?),
             "MAP" => self.parse_map()?,
             "ROW" => self.parse_row()?,
+            name @ ("INTERVAL" | "RAW" | "VARIANT" | "BITMAP" | "STRUCTURED") => {
+                return Err(ParserError::ParserError(format!(
+                    "the type {name} is not supported{}",
+                    token.span.start
+                )));
+            }
             _ => return self.parser.expected("a type", token),
         })
     }
@@ -202,7 +208,7 @@ fn multiset_type(element: DataType) -> DataType {
     DataType::Map(Box::new(element), Box::new(DataType::Int(None)))
 }
 
-fn timestamp_ltz_type(precision: Option<u64>) -> DataType {
+pub(super) fn timestamp_ltz_type(precision: Option<u64>) -> DataType {
     let modifiers = match precision {
         Some(precision) => vec![precision.to_string()],
         None => Vec::new(),

@@ -15,6 +15,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
+use super::aggregates::expand_aggregate;
 use super::chain::flatten_long_chain;
 use super::clauses::{check_call_clauses, expand_named_windows, inherit_window_clauses};
 use super::interval::normalize_interval;
@@ -23,6 +24,7 @@ use super::parentheses::regrouped_operands;
 use super::row_comparison::expand_row_comparison;
 use super::special_forms::{argument_value_mut, call_arguments_mut, desugar};
 use super::types::{arrow_type, time_precision};
+use super::unsupported::check_syntax;
 use crate::sql::ast::{
     cast, function_call, number_literal, stop_on_error, string_literal_at, take_expr, walk_result,
 };
@@ -50,14 +52,7 @@ impl VisitorMut for ExprRewriter<'_> {
     type Break = Error;
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        if let Expr::Function(call) = expr {
-            stop_on_error(self.resolve_call_clauses(call))?;
-        }
-        *expr = match expand_row_comparison(expr) {
-            Some(expanded) => expanded,
-            None => desugar(flatten_long_chain(take_expr(expr))),
-        };
-        ControlFlow::Continue(())
+        stop_on_error(self.expand_syntax(expr))
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
@@ -127,6 +122,21 @@ impl VisitorMut for ExprRewriter<'_> {
 }
 
 impl ExprRewriter<'_> {
+    /// Expands the top of `expr` into what DataFusion can plan, or refuses it.
+    fn expand_syntax(&self, expr: &mut Expr) -> Result<()> {
+        if let Expr::Function(call) = expr {
+            match expand_aggregate(call, self.functions)? {
+                Some(expanded) => *expr = expanded,
+                None => self.resolve_call_clauses(call)?,
+            }
+        }
+        *expr = match expand_row_comparison(expr) {
+            Some(expanded) => expanded,
+            None => desugar(flatten_long_chain(take_expr(expr))),
+        };
+        check_syntax(expr)
+    }
+
     /// Rejects the clauses that a function does not take, and expands a window that builds on a named one.
     fn resolve_call_clauses(&self, call: &mut Function) -> Result<()> {
         check_call_clauses(call, self.functions)?;

@@ -1,13 +1,13 @@
 //! Turns SQL's special function syntax, such as `EXTRACT(unit FROM x)`, into ordinary calls and casts.
 
 use datafusion::sql::sqlparser::ast::{
-    CeilFloorKind, DataType, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
-    Spanned, TypedString,
+    BinaryOperator, CeilFloorKind, DataType, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArguments, Ident, Spanned, TypedString,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::clauses::rewrite_respect_nulls;
-use super::types::MAX_TIME_PRECISION;
+use super::types::literal_precision;
 use crate::sql::ast::{
     binary, calls_one_of, cast, function_call, number_literal, string_literal, string_literal_at,
 };
@@ -20,7 +20,6 @@ pub(super) fn desugar(expr: Expr) -> Expr {
         Expr::Extract { field, expr, .. } => {
             function_call("extract", expr.span(), vec![string_literal(field.to_string()), *expr])
         }
-        Expr::Position { expr, r#in } => function_call("locate", expr.span(), vec![*expr, *r#in]),
         Expr::Substring { expr, substring_from, substring_for, .. } => {
             let span = expr.span();
             let mut arguments = vec![*expr, substring_from.map_or(number_literal(1), |from| *from)];
@@ -38,6 +37,12 @@ pub(super) fn desugar(expr: Expr) -> Expr {
             function_call("overlay", span, arguments)
         }
         Expr::TypedString(literal) => typed_literal_as_cast(literal),
+        Expr::BinaryOp { left, op: BinaryOperator::Overlaps, right } => match (*left, *right) {
+            (Expr::Tuple(left), Expr::Tuple(right)) if left.len() == 2 && right.len() == 2 => {
+                function_call("periods_overlap", Span::empty(), [left, right].concat())
+            }
+            (left, right) => binary(left, BinaryOperator::Overlaps, right),
+        },
         Expr::BinaryOp { left, op, right } => binary(tuple_as_row(*left), op, tuple_as_row(*right)),
         Expr::IsDistinctFrom(left, right) => {
             Expr::IsDistinctFrom(Box::new(tuple_as_row(*left)), Box::new(tuple_as_row(*right)))
@@ -52,6 +57,10 @@ pub(super) fn desugar(expr: Expr) -> Expr {
         },
         Expr::Function(mut call) => {
             quote_time_unit(&mut call);
+            // Flink lists `TRANSLATE` under this name.
+            if calls_one_of(&call, &["TRANSLATE3"]) {
+                call.name = Ident::with_span(call.name.span(), "translate").into();
+            }
             rewrite_respect_nulls(call)
         }
         other => other,
@@ -76,9 +85,7 @@ fn typed_literal_as_cast(mut literal: TypedString) -> Expr {
         &mut literal.data_type
     {
         let string = literal.value.clone().into_string().unwrap_or_default();
-        let fraction = string.split_once('.').map_or("", |(_, fraction)| fraction);
-        let digits = fraction.bytes().take_while(u8::is_ascii_digit).count() as u64;
-        *precision = Some(digits.min(MAX_TIME_PRECISION));
+        *precision = Some(literal_precision(&string));
     }
     cast(Expr::Value(literal.value), literal.data_type)
 }

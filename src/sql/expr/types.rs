@@ -15,7 +15,7 @@ use crate::{Error, Result};
 pub(super) const TIMESTAMP_LTZ: &str = "TIMESTAMP_LTZ";
 
 /// The most fractional digits of a second that a time or timestamp can have.
-pub(super) const MAX_TIME_PRECISION: u64 = 9;
+const MAX_TIME_PRECISION: u64 = 9;
 const DEFAULT_TIMESTAMP_PRECISION: u64 = 6;
 const DEFAULT_DECIMAL_PRECISION: u64 = 10;
 
@@ -32,6 +32,13 @@ pub(super) fn time_precision(sql_type: &SqlType) -> Option<u64> {
         }
         _ => None,
     }
+}
+
+/// The fractional digits of a second that the literal of a time or timestamp shows.
+pub(super) fn literal_precision(literal: &str) -> u64 {
+    let fraction = literal.split_once('.').map_or("", |(_, fraction)| fraction);
+    let digits = fraction.bytes().take_while(u8::is_ascii_digit).count() as u64;
+    digits.min(MAX_TIME_PRECISION)
 }
 
 /// The Arrow type that holds a SQL type's values. `zone` is the session time zone.

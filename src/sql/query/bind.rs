@@ -145,6 +145,8 @@ impl Binder<'_, '_> {
                 correct_letter_case(scopes, std::slice::from_mut(name));
                 if let Some(value) = using_column_value(scopes, &name.value) {
                     *expr = value.clone();
+                } else if is_bare_pi(scopes, name) {
+                    *expr = function_call("pi", name.span, Vec::new());
                 }
             }
             Expr::CompoundIdentifier(parts) => {
@@ -233,6 +235,15 @@ fn resolve_access_path(scopes: &[NameScope], root: &mut Expr, access_chain: &mut
     for name in access_chain.iter_mut().filter_map(field_name) {
         name.quote_style = Some('`');
     }
+}
+
+/// Whether `name` is `PI` without parentheses, which is the constant unless a column or an alias has that name.
+fn is_bare_pi(scopes: &[NameScope], name: &Ident) -> bool {
+    let is_defined = |scope: &NameScope| {
+        scope.schema.has_column_with_unqualified_name(&name.value)
+            || scope.select_aliases.contains(&name.value)
+    };
+    name.quote_style.is_none() && name.value.eq_ignore_ascii_case("PI") && !scopes.iter().any(is_defined)
 }
 
 /// The name in a `.name` step of a path.

@@ -10,6 +10,7 @@ use super::scope::{NameScope, NamedItem, correct_letter_case};
 use crate::Error;
 use crate::sql::ast::name_parts;
 use crate::sql::error::{SqlError, SqlResult};
+use crate::sql::expr::take_unit_as_alias;
 use crate::sql::identifier::quoted;
 
 /// Gives every item of a `SELECT` list an alias, after expanding its wildcards over the last of `scopes`.
@@ -23,8 +24,9 @@ pub fn expand_select_list(scopes: &[NameScope], items: Vec<SelectItem>) -> SqlRe
                 expanded.push(NamedItem { name: alias.value, value: expr })
             }
             SelectItem::UnnamedExpr(mut value) => {
-                let name =
-                    column_name(scopes, &mut value).unwrap_or_else(|| format!("EXPR${}", expanded.len()));
+                let name = column_name(scopes, &mut value)
+                    .or_else(|| take_unit_as_alias(&mut value))
+                    .unwrap_or_else(|| format!("EXPR${}", expanded.len()));
                 expanded.push(NamedItem { name, value });
             }
             SelectItem::Wildcard(wildcard) if scope.schema.fields().is_empty() => {

@@ -49,7 +49,7 @@ impl Lowering<'_> {
         if let Some(source_key) = table.normalization_key(self.settings)? {
             changes = self.normalize_changelog(&changes, table, &source_key)?;
         }
-        Ok(if self.is_streaming() { changes } else { self.materialize_changelog(&changes, table) })
+        Ok(if self.is_streaming() { changes } else { self.materialize_changelog(&changes, &table.name) })
     }
 
     /// Adds Flink's `ChangelogNormalize`. `source_key` are columns of the table's source.
@@ -82,10 +82,10 @@ impl Lowering<'_> {
 
     /// Applies all the changes, and emits the remaining rows when the input ends. One partition holds them all, so that
     /// they keep their order.
-    fn materialize_changelog(&mut self, changes: &PlannedStream, table: &SourceTable) -> PlannedStream {
+    pub fn materialize_changelog(&mut self, changes: &PlannedStream, table_name: &str) -> PlannedStream {
         let schema = changes.schema.clone();
         let operator = MaterializeChangelog { schema: schema.clone(), identity: changes.identity_columns() };
-        let spec = keyed_spec("final rows", &table.name, operator)
+        let spec = keyed_spec("final rows", table_name, operator)
             .with_state(types_signature(&schema), StateRetention::UntilInputEnds)
             .with_needs(StepNeeds::ARRIVAL_ORDER);
         let rows = self.add_step(&[(changes, Routing::GATHER)], spec, schema);

@@ -1,5 +1,6 @@
-//! Lowers the nodes that take each row on its own: projections, filters, unions and `UNNEST`.
+//! Lowers the nodes that take each row on its own: projections, filters, unions, `UNNEST` and changelog conversions.
 
+mod changelog;
 mod columns;
 mod project_filter;
 mod union;

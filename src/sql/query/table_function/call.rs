@@ -123,6 +123,10 @@ fn match_arguments(
 
 /// The one of `parameters` that a named argument refers to, in any letter case.
 fn find_parameter(function_name: &str, parameters: &[&'static str], name: &Ident) -> SqlResult<&'static str> {
+    // Flink calls the table `input` in the functions that are no windows.
+    if name.value.eq_ignore_ascii_case("input") {
+        return Ok(DATA_PARAMETER);
+    }
     if let Some(parameter) = parameters.iter().find(|parameter| parameter.eq_ignore_ascii_case(&name.value)) {
         return Ok(parameter);
     }

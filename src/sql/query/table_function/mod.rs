@@ -1,8 +1,9 @@
-//! The window table functions, such as `FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR)`.
+//! The table functions, such as `FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR)`.
 //!
 //! A new one is a [`TableFunction`] and an entry in [`TABLE_FUNCTIONS`].
 
 mod call;
+mod changelog;
 mod policy_window;
 mod time_window;
 
@@ -19,6 +20,7 @@ use super::rename::qualify_columns;
 use crate::options::unknown_name;
 use crate::sql::ast::uppercase_name;
 use crate::sql::error::{SqlError, SqlResult};
+use crate::sql::expr::check_missing_function;
 
 const TABLE_FUNCTIONS: &[TableFunction] = &[
     time_window::TUMBLE,
@@ -27,6 +29,8 @@ const TABLE_FUNCTIONS: &[TableFunction] = &[
     time_window::SESSION,
     policy_window::TUMBLE_BY,
     policy_window::SLIDE_BY,
+    changelog::TO_CHANGELOG,
+    changelog::FROM_CHANGELOG,
 ];
 
 /// Whether a table function is called `name`, which is in capitals.
@@ -43,6 +47,7 @@ pub fn plan_table_function(
     let span = name.span();
     let name = uppercase_name(name);
     let Some(function) = TABLE_FUNCTIONS.iter().find(|function| function.name == name) else {
+        check_missing_function(&name)?;
         let known = TABLE_FUNCTIONS.iter().map(|function| function.name);
         return Err(SqlError::at(span, unknown_name("table function", &name, known)));
     };

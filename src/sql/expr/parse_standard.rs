@@ -1,0 +1,133 @@
+//! Parses the forms of `CASE`, `POSITION`, `TRIM` and `BETWEEN` that `sqlparser` lacks.
+
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
+use datafusion::sql::sqlparser::ast::{BinaryOperator, CaseWhen, Expr, Ident};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Span, Token};
+
+use super::chain::balanced_tree;
+use crate::sql::ast::{binary, function_call, not, parenthesized};
+use crate::sql::keywords::{consume_word, is_word, peek_words};
+
+/// `WHEN values THEN result`. Only a `CASE` with an operand can have several values.
+struct CaseBranch {
+    values: Vec<Expr>,
+    result: Expr,
+}
+
+/// Parses a `CASE`. As in `sqlparser`, the word is a column's name if no `WHEN` follows it or its operand.
+pub(super) fn parse_case(parser: &mut Parser) -> Result<Expr, ParserError> {
+    let case_token = parser.next_token();
+    let parse_operand = |parser: &mut Parser| {
+        let operand = if peek_words(parser, &["WHEN"]) { None } else { Some(parser.parse_expr()?) };
+        parser.expect_keyword_is(Keyword::WHEN)?;
+        Ok(operand)
+    };
+    let Some(mut operand) = parser.maybe_parse(parse_operand)? else {
+        return Ok(Expr::Identifier(Ident::with_span(case_token.span, case_token.to_string())));
+    };
+    let mut branches = Vec::new();
+    while branches.is_empty() || consume_word(parser, "WHEN") {
+        let mut values = vec![parser.parse_expr()?];
+        while operand.is_some() && parser.consume_token(&Token::Comma) {
+            values.push(parser.parse_expr()?);
+        }
+        parser.expect_keyword_is(Keyword::THEN)?;
+        branches.push(CaseBranch { values, result: parser.parse_expr()? });
+    }
+    let else_result = if consume_word(parser, "ELSE") { Some(Box::new(parser.parse_expr()?)) } else { None };
+    let end_token = parser.expect_keyword(Keyword::END)?;
+
+    // With a list of values, each branch gets a condition that compares the operand with them.
+    let compared = operand.take_if(|_| branches.iter().any(|branch| branch.values.len() > 1));
+    let to_condition = |value| match &compared {
+        Some(operand) => binary(parenthesized(operand.clone()), BinaryOperator::Eq, parenthesized(value)),
+        None => value,
+    };
+    let to_when = |branch: CaseBranch| {
+        let alternatives = branch.values.into_iter().map(to_condition).collect();
+        CaseWhen { condition: balanced_tree(alternatives, &BinaryOperator::Or), result: branch.result }
+    };
+    Ok(Expr::Case {
+        case_token: AttachedToken(case_token),
+        end_token: AttachedToken(end_token),
+        operand: operand.map(Box::new),
+        conditions: branches.into_iter().map(to_when).collect(),
+        else_result,
+    })
+}
+
+/// Parses `sought IN string [FROM start])` as a call of `locate`, or the plain arguments of DataFusion's `position`.
+pub(super) fn parse_position(parser: &mut Parser, span: Span) -> Result<Expr, ParserError> {
+    let mut arguments = vec![parse_comparison_operand(parser)?];
+    let is_plain_call = parser.consume_token(&Token::Comma);
+    if !is_plain_call {
+        parser.expect_keyword_is(Keyword::IN)?;
+    }
+    arguments.push(parser.parse_expr()?);
+    if !is_plain_call && consume_word(parser, "FROM") {
+        arguments.push(parser.parse_expr()?);
+    }
+    parser.expect_token(&Token::RParen)?;
+    Ok(function_call(if is_plain_call { "position" } else { "locate" }, span, arguments))
+}
+
+/// Whether the next tokens are `TRIM(side FROM`, with no characters to trim.
+pub(super) fn starts_trim_of_spaces(parser: &Parser) -> bool {
+    let [_, _, side, from] = parser.peek_tokens_ref();
+    ["BOTH", "LEADING", "TRAILING"].iter().any(|word| is_word(&side.token, word))
+        && is_word(&from.token, "FROM")
+}
+
+/// Parses `side FROM string)`.
+pub(super) fn parse_trim_of_spaces(parser: &mut Parser, _: Span) -> Result<Expr, ParserError> {
+    let trim_where = Some(parser.parse_trim_where()?);
+    parser.expect_keyword_is(Keyword::FROM)?;
+    let expr = Box::new(parser.parse_expr()?);
+    parser.expect_token(&Token::RParen)?;
+    Ok(Expr::Trim { expr, trim_where, trim_what: None, trim_characters: None })
+}
+
+/// Parses `[NOT] BETWEEN SYMMETRIC low AND high`, or the same with `ASYMMETRIC`, after the operand `value`. `None` if
+/// something else comes next.
+pub(super) fn parse_between(parser: &mut Parser, value: &Expr) -> Option<Result<Expr, ParserError>> {
+    let is_negated = peek_words(parser, &["NOT"]);
+    let has_word_at =
+        |ahead, word| is_word(&parser.peek_nth_token_ref(usize::from(is_negated) + ahead).token, word);
+    let is_symmetric = has_word_at(1, "SYMMETRIC");
+    // Before `AND`, either word is the name of a column.
+    if !has_word_at(0, "BETWEEN") || !(is_symmetric || has_word_at(1, "ASYMMETRIC")) || has_word_at(2, "AND")
+    {
+        return None;
+    }
+    for _ in 0..usize::from(is_negated) + 2 {
+        parser.advance_token();
+    }
+    let test = parse_bounds(parser, value, is_symmetric);
+    Some(if is_negated { test.map(not) } else { test })
+}
+
+/// Parses `low AND high`, and returns the test that `value` lies between them, in either order if `is_symmetric`.
+fn parse_bounds(parser: &mut Parser, value: &Expr, is_symmetric: bool) -> Result<Expr, ParserError> {
+    let first = parse_comparison_operand(parser)?;
+    parser.expect_keyword_is(Keyword::AND)?;
+    let second = parse_comparison_operand(parser)?;
+    let between = |low: &Expr, high: &Expr| Expr::Between {
+        expr: Box::new(value.clone()),
+        negated: false,
+        low: Box::new(low.clone()),
+        high: Box::new(high.clone()),
+    };
+    let mut test = between(&first, &second);
+    if is_symmetric {
+        test = binary(test, BinaryOperator::Or, between(&second, &first));
+    }
+    Ok(parenthesized(test))
+}
+
+/// Parses an expression up to the next comparison, `IN` or `AND`.
+fn parse_comparison_operand(parser: &mut Parser) -> Result<Expr, ParserError> {
+    parser.parse_subexpr(GenericDialect.prec_value(Precedence::Between))
+}
