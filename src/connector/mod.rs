@@ -11,21 +11,27 @@ mod file_writer;
 mod filesystem;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod key_lookup;
 #[cfg(any(feature = "delta", feature = "iceberg"))]
 mod lakehouse;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod print;
 mod registry;
 mod rejects;
+mod row_changes;
 mod sink;
 mod source;
 mod split_rows;
 mod table_spec;
 
+pub use key_lookup::{KeyLookupClient, KeyLookupTable, LookedUpRows, LookupCacheOptions};
 pub use memory::MemorySource;
 pub use print::{PrintStyle, stdout_sink};
 pub use registry::{can_infer_schema, check_options, create_sink, create_source, infer_schema};
 pub use rejects::rejects_sink;
+pub use row_changes::{ChangeKind, ChangeLayout, FIRST_SNAPSHOT, TransactionLogReader};
 pub use sink::{
     Barrier, BarrierKind, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution,
 };

@@ -16,6 +16,10 @@ const FACTORIES: &[ConnectorFactory] = &[
     #[cfg(feature = "kafka")]
     kafka::UPSERT_FACTORY,
     datagen::FACTORY,
+    #[cfg(feature = "postgres")]
+    super::postgres::JDBC_FACTORY,
+    #[cfg(feature = "postgres")]
+    super::postgres::CDC_FACTORY,
     print::FACTORY,
     blackhole::FACTORY,
 ];

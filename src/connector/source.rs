@@ -14,6 +14,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::key_lookup::KeyLookupTable;
+use super::row_changes::{ChangeLayout, TransactionLogReader};
 use crate::format::DecodedRows;
 use crate::settings::RuntimeMode;
 use crate::state::StateSnapshot;
@@ -42,6 +44,16 @@ pub trait SourceConnector: Debug + Send + Sync {
     /// The key's columns, if the changelog consists of upserts: `UpdateAfter` rows that replace any row with their
     /// key, and `Delete` rows whose other physical columns are null. The planner adds the retractions of old rows.
     fn upsert_key(&self) -> Option<Vec<usize>> {
+        None
+    }
+
+    /// Set if the source's rows are the entries of a database's log. Its schema then ends with hidden columns.
+    fn change_layout(&self) -> Option<&ChangeLayout> {
+        None
+    }
+
+    /// Set if a lookup join can query the table by key.
+    fn key_lookup(&self) -> Option<Arc<dyn KeyLookupTable>> {
         None
     }
 
@@ -132,6 +144,14 @@ pub trait SourceReader: Send {
 
     /// Tells the reader that the checkpoint with this position has been committed.
     fn notify_committed(&mut self, _position: &Value) {}
+
+    /// Tells the reader, before the first poll, that the job takes no checkpoints and so can never resume.
+    fn disable_checkpoints(&mut self) {}
+
+    /// Set if the source has a [`SourceConnector::change_layout`].
+    fn as_log_reader(&mut self) -> Option<&mut dyn TransactionLogReader> {
+        None
+    }
 }
 
 /// The most that one poll may return. A poll returns at least one row if one is ready.

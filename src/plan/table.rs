@@ -62,7 +62,10 @@ impl SourceTable {
 
     /// Creates a table that is in no catalog and has just the source's columns. `kind` names its step.
     pub fn unnamed(kind: &str, source: Arc<dyn SourceConnector>) -> Self {
-        let schema = source.schema();
+        let mut schema = source.schema();
+        if let Some(layout) = source.change_layout() {
+            schema = Arc::new(Schema::new(schema.fields()[..layout.kind_column].to_vec()));
+        }
         let columns = schema.fields().iter().map(|field| ident(field.name())).collect();
         Self { name: kind.into(), source, columns, event_time: None, primary_key: Vec::new(), schema }
     }

@@ -21,8 +21,8 @@ static SECRET_PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         format!(r"(?i)\bSET\s+[\w.-]*{SECRET_KEY}\s*=\s*([^;'\n]+)"),
         // The password in a URL.
         r"://[^/\s':@]*:([^\s'@]+)@".to_owned(),
-        // A signature or token in the query of a URL.
-        r"(?i)://[^\s']*[?&][\w-]*(?:sig|signature|token|credential)=([^\s']+)".to_owned(),
+        // A signature, token or password in the query of a URL.
+        r"(?i)://[^\s']*?[?&][\w-]*(?:sig|signature|token|credential|password)=([^\s']+)".to_owned(),
     ];
     patterns.iter().filter_map(|pattern| Regex::new(pattern).ok()).collect()
 });

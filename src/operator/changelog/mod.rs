@@ -1,5 +1,8 @@
 //! Changelogs: the operators that convert one form into another, and the parts that every updating operator uses.
 
+mod apply;
+#[cfg(test)]
+mod apply_tests;
 mod consolidation;
 mod emit;
 mod history;
@@ -9,6 +12,7 @@ mod operation_codes;
 mod signed_rows;
 mod upsert;
 
+pub use apply::{ApplyChanges, ChangeOutput};
 pub use consolidation::{consolidate_chunks, uncancelled_rows};
 pub use emit::{RowChange, emit_changes, pair_up};
 pub use history::{History, KeyedChanges, StateWithHistory};

@@ -4,10 +4,14 @@
 //! |---|---|---|
 //! | Regular and interval joins of two streams | [`SymmetricJoin`] | The rows of both inputs that can still match |
 //! | A stream with a bounded table | [`LookupJoin`] | A copy of the table in each partition |
+//! | A stream with a table that is queried by key | [`KeyLookupJoin`] | A cache, and the results of a changelog's rows |
 //! | `FOR SYSTEM_TIME AS OF` an event time | [`TemporalJoin`] | One version of each key, and what waits for the watermark |
 //! | Window joins, and joins in batch mode | [`window::WindowJoin`] | Nothing: a window operator buffers the rows |
 
+mod key_lookup;
 mod lookup;
+mod lookup_cache;
+mod lookup_history;
 mod probe;
 mod side;
 mod spec;
@@ -17,7 +21,9 @@ mod temporal;
 mod tests;
 pub mod window;
 
+pub use key_lookup::{KeyLookupJoin, KeyLookupSpec, LookupTableStep};
 pub use lookup::LookupJoin;
+pub use lookup_history::LookupHistory;
 pub use probe::MatchDeadline;
 pub use side::InputSide;
 pub use spec::JoinSpec;

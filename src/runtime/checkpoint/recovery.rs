@@ -129,6 +129,11 @@ impl Recovery {
         self.checkpoint().is_some_and(|checkpoint| checkpoint.finished)
     }
 
+    /// Whether the job takes checkpoints. It is known until the checkpoint coordinator takes the store.
+    pub fn has_checkpoints(&self) -> bool {
+        self.store.is_some()
+    }
+
     /// The processing time at the checkpoint, or zero if there is none.
     pub fn clock(&self) -> Millis {
         self.checkpoint().map(|checkpoint| checkpoint.clock).unwrap_or_default()

@@ -137,6 +137,9 @@ impl SourceCoordinator {
             if placement.other_processes(id).next().is_some() {
                 reader.disable_prefetch();
             }
+            if !recovery.has_checkpoints() {
+                reader.disable_checkpoints();
+            }
         }
         let mut assigner = None;
         if !placement.local_partitions(id).is_empty() {
@@ -236,6 +239,29 @@ impl SourceCoordinator {
         let assignment = assigner.assign(poll.splits, initial_state)?;
         SplitQueue::new(&self.plan, &self.network, self.step, assignment, settings.rejects_url.is_some())
             .map(Some)
+    }
+
+    /// Names the database's log that the source reads, if it does.
+    pub fn log(&self) -> Option<&str> {
+        let StepKind::Source(scan) = &self.plan.steps[self.step].kind else { return None };
+        scan.table.source.change_layout().map(|layout| layout.log.as_str())
+    }
+
+    /// How far in its log the next poll could go. See [`TransactionLogReader`](crate::connector::TransactionLogReader).
+    pub fn ready_log_position(&mut self, max_bytes: usize) -> Result<Option<u64>> {
+        match self.reader.as_mut().and_then(|reader| reader.as_log_reader()) {
+            Some(reader) if self.progress.input_status != InputStatus::Paused => {
+                self.guard.run(|| reader.ready_position(max_bytes))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Lets the next poll go up to this position in the source's log.
+    pub fn limit_next_poll(&mut self, position: u64) {
+        if let Some(reader) = self.reader.as_mut().and_then(|reader| reader.as_log_reader()) {
+            reader.limit_next_poll(position);
+        }
     }
 
     /// Returns `None` on a process that has no reader.

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, Int64Array};
 use arrow::compute::{filter, is_not_null, is_null};
 
 use super::watermark::{ChunkEventTimes, WatermarkAssigner, WatermarkState};
@@ -14,7 +14,7 @@ use crate::operator::RejectReason;
 use crate::operator::project::evaluate;
 use crate::plan::{EventTimeSpec, SourceScan, StepNeeds};
 use crate::runtime::rejects::RejectLog;
-use crate::time::Watermark;
+use crate::time::{Watermark, raw_ticks, timestamp_column};
 use crate::{Error, Result};
 
 /// The rows of a split, or its next few, as the source's format decoded them.
@@ -131,7 +131,10 @@ impl<'a> DecodedSplit<'a> {
         spec: &EventTimeSpec,
         rejects: &mut RejectLog,
     ) -> Result<ArrayRef> {
-        let times = evaluate(&spec.time, &rows.chunk.batch)?;
+        let mut times = evaluate(&spec.time, &rows.chunk.batch)?;
+        if self.scan.table.source.change_layout().is_some() {
+            times = with_times_for_deletes(times, &rows.chunk)?;
+        }
         let nulls = match times.logical_nulls() {
             Some(nulls) if nulls.null_count() > 0 => nulls,
             _ => return Ok(times),
@@ -160,4 +163,20 @@ impl<'a> DecodedSplit<'a> {
         rows.chunk = rows.chunk.filter(&has_time)?;
         Ok(filter(&times, &has_time)?)
     }
+}
+
+/// A delete in a database's log may hold only its key. It gets the earliest time there is, which moves no watermark.
+fn with_times_for_deletes(times: ArrayRef, entries: &Chunk) -> Result<ArrayRef> {
+    if times.null_count() == 0 || entries.row_kinds.is_none() {
+        return Ok(times);
+    }
+    let ticks = raw_ticks(&times)?;
+    let time_of = |(row, is_addition): (usize, bool)| match times.is_valid(row) {
+        true => Some(ticks[row]),
+        false => (!is_addition).then_some(i64::MIN),
+    };
+    timestamp_column(
+        entries.addition_flags().enumerate().map(time_of).collect::<Int64Array>(),
+        times.data_type(),
+    )
 }

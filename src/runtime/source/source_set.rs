@@ -56,6 +56,8 @@ impl SourceSet {
         let must_wait = |source| self.sources.iter().any(|other| waits_for(source, other, now));
         let waiting: Vec<bool> = self.sources.iter().map(must_wait).collect();
 
+        self.align_logs(stages.memory().micro_batch_bytes())?;
+
         let mut queues = Vec::new();
         for (source, is_waiting) in self.sources.iter_mut().zip(waiting) {
             if is_waiting {
@@ -70,6 +72,23 @@ impl SourceSet {
             queues.extend(source.receive_assignment(settings)?);
         }
         Ok(queues)
+    }
+
+    /// Limits the sources that read one database's log to the same position in it, so that a transaction which changed
+    /// several of their tables falls in one micro-batch. Their readers are all on the driver.
+    fn align_logs(&mut self, max_bytes: usize) -> Result<()> {
+        let mut ready_positions = Vec::new();
+        for (index, source) in self.sources.iter_mut().enumerate() {
+            ready_positions.extend(source.ready_log_position(max_bytes)?.map(|position| (index, position)));
+        }
+        for &(index, own_position) in &ready_positions {
+            let of_same_log = ready_positions
+                .iter()
+                .filter(|(other, _)| self.sources[*other].log() == self.sources[index].log());
+            let limit = of_same_log.map(|(_, position)| *position).fold(own_position, u64::min);
+            self.sources[index].limit_next_poll(limit);
+        }
+        Ok(())
     }
 
     /// Moves the watermarks of the polled sources past the splits in `queues`, which have all been processed. Returns
@@ -129,6 +148,10 @@ fn waits_for(source: &SourceCoordinator, other: &SourceCoordinator, now: Millis)
         return false;
     }
 
+    // Holding back one reader of a log would split the transactions that it shares with another.
+    if source.log().is_some() {
+        return false;
+    }
     let watermark = progress.frontier.watermark;
     let other_watermark = other_progress.frontier.watermark;
     if watermark == Watermark::START {

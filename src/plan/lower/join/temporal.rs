@@ -44,6 +44,9 @@ impl Lowering<'_> {
         let is_timestamp = matches!(node.time.get_type(join.left.schema())?, DataType::Timestamp(..));
         let domain = stream.time_domain(&node.time, join.left.schema());
         if domain == Some(TimeDomain::ProcessingTime) {
+            if let Some(joined) = self.try_lookup_by_key(join, &stream)? {
+                return Ok(joined);
+            }
             let table = self.lower_rows(&join.right)?;
             if !self.is_bounded(&table) {
                 let error = invalid_as_of("a table that is looked up at processing time must be bounded");

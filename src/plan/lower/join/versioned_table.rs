@@ -78,7 +78,7 @@ impl Lowering<'_> {
         let plan =
             LogicalPlanBuilder::scan(scan.table_name.clone(), scan.source.clone(), Some(columns))?.build()?;
         let LogicalPlan::TableScan(unfiltered_scan) = &plan else { return Err(not_versioned_error()) };
-        let rows = self.scan_source_rows(unfiltered_scan)?;
+        let rows = self.scan_versions(unfiltered_scan)?;
         let column = |name: &String| Expr::Column(Column::new(Some(scan.table_name.clone()), name));
         let key = table.primary_key.iter().map(column).collect();
         let time = column(scan.source.schema().field(time_column).name());

@@ -4,6 +4,7 @@
 
 mod changelog;
 mod request;
+mod row_changes;
 mod scan;
 mod scanned_table;
 mod values;

@@ -8,6 +8,7 @@ use datafusion::logical_expr::{Expr, TableScan};
 
 use super::ScannedTable;
 use crate::Result;
+use crate::operator::changelog::ChangeOutput;
 use crate::plan::SourceTable;
 use crate::plan::lower::context::Lowering;
 use crate::plan::lower::draft::{DraftKind, TableId};
@@ -48,6 +49,16 @@ impl Lowering<'_> {
 
     /// The scanned columns of a table's rows just as its source emits them. A changelog is not normalized.
     pub fn scan_source_rows(&mut self, scan: &TableScan) -> Result<PlannedStream> {
+        self.scan_with_output(scan, ChangeOutput::Changelog)
+    }
+
+    /// Like [`Self::scan_source_rows`], for the versioned table of a temporal join.
+    pub fn scan_versions(&mut self, scan: &TableScan) -> Result<PlannedStream> {
+        self.scan_with_output(scan, ChangeOutput::Versions)
+    }
+
+    /// `output` matters only if the source reads a database's log.
+    fn scan_with_output(&mut self, scan: &TableScan, output: ChangeOutput) -> Result<PlannedStream> {
         let table = SourceTable::from_scan(scan)?;
         let id = self.register_table(table.clone());
         let table_columns = table.scanned_columns(scan);
@@ -56,14 +67,9 @@ impl Lowering<'_> {
             exprs.push(prepare_expr(&table.columns[*column], table.source.schema(), self.settings)?);
         }
 
-        let filters = self.source_filters(scan, &table)?;
-        let scanned = &mut self.tables[id];
-        scanned.intersect_filters(filters);
-        let read_schema = scanned.read_columns_of(&exprs)?;
-        let source_rows = PlannedStream {
-            updating: table.source.is_changelog(),
-            ordered: true,
-            ..PlannedStream::new(scanned.step, batch_schema(&read_schema))
+        let (source_rows, read_schema) = match table.source.change_layout() {
+            Some(layout) => self.apply_row_changes(id, layout, &exprs, output)?,
+            None => self.read_source(id, &exprs, self.source_filters(scan, &table)?)?,
         };
         // Later scans may widen what is read, so even a scan of all that is read so far needs its own projection.
         let mut stream = self.add_projection_step(
@@ -84,6 +90,24 @@ impl Lowering<'_> {
             };
         }
         Ok(stream)
+    }
+
+    /// Has the table's source read the columns of `exprs` too. Returns the rows of its step, and their schema so far.
+    pub(super) fn read_source(
+        &mut self,
+        id: TableId,
+        exprs: &[Expr],
+        filters: Vec<Expr>,
+    ) -> Result<(PlannedStream, DFSchema)> {
+        let scanned = &mut self.tables[id];
+        scanned.intersect_filters(filters);
+        let read_schema = scanned.read_columns_of(exprs)?;
+        let source_rows = PlannedStream {
+            updating: scanned.table.source.is_changelog(),
+            ordered: true,
+            ..PlannedStream::new(scanned.step, batch_schema(&read_schema))
+        };
+        Ok((source_rows, read_schema))
     }
 
     /// The filters of `scan` by which the source may skip rows: those that read no computed column.

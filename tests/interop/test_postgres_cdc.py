@@ -1,0 +1,268 @@
+"""The postgres-cdc connector: what it emits for each kind of change, and what it says when it cannot go on."""
+
+import json
+import signal
+
+import pytest
+from postgres_support import checkpoints, wait_until
+
+pytest_plugins = ["postgres_fixtures"]
+
+JSON = ("--format", "json")
+APPEND_ONLY = {"scan.read-changelog-as-append-only.enabled": "true"}
+KEYED = "(id INT PRIMARY KEY NOT ENFORCED, v STRING)"
+
+
+def changes(output):
+    """The rows of JSON output, each as its kind and its values."""
+    rows = [json.loads(line) for line in output.splitlines() if line.endswith("}")]
+    return [(row.pop("_op", "+I"), *row.values()) for row in rows]
+
+
+def run_once(start, script, *options):
+    return changes(start(script, *checkpoints(), "--once", *JSON, *options).succeeds())
+
+
+@pytest.fixture
+def table(db):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a'), (2, 'b')")
+    return f"CREATE TABLE t {KEYED} {db.cdc('t')}; SELECT * FROM t"
+
+
+def test_each_kind_of_change_gives_whole_rows_under_the_default_identity(db, start, table):
+    assert run_once(start, table) == [("+I", 1, "a"), ("+I", 2, "b")]
+    db.run("UPDATE t SET v = 'c' WHERE id = 1; UPDATE t SET id = 3 WHERE id = 2; UPDATE t SET v = v")
+    db.run("DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (4, NULL); ALTER TABLE t ADD more int")
+    expected = [("-U", 1, "a"), ("+U", 1, "c"), ("-D", 2, "b"), ("+I", 3, "b"), ("-D", 1, "c"), ("+I", 4, None)]
+    assert run_once(start, table, "--parallelism", "3", "--set", "sakia.micro-batch.max-rows=1") == expected
+    db.run("TRUNCATE t; INSERT INTO t VALUES (3, 'new')")
+    assert run_once(start, table) == [("-D", 3, "b"), ("-D", 4, None), ("+I", 3, "new")]
+    assert run_once(start, table) == []
+
+
+@pytest.mark.parametrize("identity", ["DEFAULT", "FULL", "USING INDEX t_pkey"])
+def test_a_large_value_that_an_update_leaves_out_is_kept(db, start, identity):
+    db.run(f"""CREATE TABLE t (id int PRIMARY KEY, n int, big text); ALTER TABLE t ALTER big SET STORAGE EXTERNAL;
+        ALTER TABLE t REPLICA IDENTITY {identity}; INSERT INTO t VALUES (1, 0, repeat('x', 9000))""")
+    columns = "(id INT PRIMARY KEY NOT ENFORCED, n INT, big STRING, size AS CHAR_LENGTH(big))"
+    script = f"CREATE TABLE t {columns} {db.cdc('t')}; SELECT id, n, size FROM t"
+    assert run_once(start, script) == [("+I", 1, 0, 9000)]
+    db.run("UPDATE t SET n = 1; UPDATE t SET id = 2; UPDATE t SET big = repeat('y', 8000); UPDATE t SET n = 2")
+    added = [row[1:] for row in run_once(start, script) if row[0][0] == "+"]
+    assert added == [(1, 1, 9000), (2, 1, 9000), (2, 1, 8000), (2, 2, 8000)]
+
+
+@pytest.mark.parametrize("has_key", [True, False])
+def test_a_kill_during_the_snapshot_leaves_no_gap_and_no_repeat(db, start, has_key):
+    rows = 6000
+    db.run(f"""CREATE TABLE t (id int {"PRIMARY KEY" * has_key}, v text); ALTER TABLE t REPLICA IDENTITY FULL;
+        INSERT INTO t SELECT n / {2 - has_key}, 'v' FROM generate_series(0, {rows - 1}) n;
+        CREATE TABLE log (kind text, id int, v text)""")
+    columns = f"id INT {'PRIMARY KEY NOT ENFORCED' * has_key}, v STRING, kind STRING METADATA FROM 'row_kind' VIRTUAL"
+    script = f"""CREATE TABLE t ({columns}) {db.cdc("t", APPEND_ONLY)};
+        CREATE TABLE log (kind STRING, id INT, v STRING) {db.jdbc("log")}; INSERT INTO log SELECT kind, id, v FROM t"""
+    job = start(script, *checkpoints("10ms"), "--set", "sakia.micro-batch.max-rows=1")
+    job.wait_until(lambda: db.value("SELECT count(*) > 10 FROM log"), "the first rows")
+    job.kill()
+    assert db.value("SELECT count(*) FROM log") < rows / 2
+
+    db.run("DELETE FROM t WHERE id IN (2, 2990); INSERT INTO t VALUES (-1, 'new')")
+    start(script, *checkpoints(), "--once").succeeds()
+    assert db.run("SELECT kind, id FROM log WHERE kind <> '+I'") == [("-D", 2)] * (2 - has_key)
+    assert db.count_differences("(SELECT id, v FROM log WHERE id <> 2)", "TABLE t") == 0
+    assert db.run("SELECT slot_name FROM pg_replication_slots") == [(db.slot("t"),)]
+
+
+def test_a_transaction_on_two_tables_is_never_seen_in_part(db, start):
+    db.run("""CREATE TABLE a (id int PRIMARY KEY, n int); CREATE TABLE b (LIKE a INCLUDING ALL);
+        INSERT INTO a SELECT n, 0 FROM generate_series(1, 20) n; INSERT INTO b TABLE a""")
+    columns = "(id INT PRIMARY KEY NOT ENFORCED, n INT)"
+    script = f"""CREATE TABLE a {columns} {db.cdc("a")}; CREATE TABLE b {columns} {db.cdc("b")};
+        SELECT SUM(n) AS balance, MAX(n) AS moved FROM (SELECT n FROM a UNION ALL SELECT n FROM b)"""
+    run_once(start, script)
+    job = start(script, *checkpoints(), *JSON, "--set", "sakia.micro-batch.max-rows=7")
+    for _ in range(40):
+        db.run("UPDATE a SET n = n + 1; UPDATE b SET n = n - 1 WHERE id > 1; UPDATE b SET n = n - 1 WHERE id = 1")
+    job.wait_until(lambda: ("+U", 0, 40) in changes(job.output()), "the last transaction")
+    assert {balance for _, balance, _ in changes(job.stop())} == {0}
+
+
+def test_a_transaction_beyond_the_memory_limit_is_split_and_resumed_in_its_middle(db, start):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE log (id int)")
+    script = f"""CREATE TABLE t {KEYED} {db.cdc("t", APPEND_ONLY)};
+        CREATE TABLE log (id INT) {db.jdbc("log")}; INSERT INTO log SELECT id FROM t"""
+    start(script, *checkpoints(), "--once").succeeds()
+    db.run("INSERT INTO t SELECT n, repeat('x', 500) FROM generate_series(1, 40000) n")
+    job = start(script, *checkpoints("1ms"), "--memory-limit", "8MB")
+    job.wait_until(lambda: db.value("SELECT count(*) FROM log"), "the first part")
+    job.kill()
+    assert db.value("SELECT count(*) FROM log") < 40000
+    start(script, *checkpoints(), "--once").succeeds()
+    assert db.count_differences("log", "SELECT id FROM t") == 0
+
+
+def test_the_slot_advances_only_after_a_checkpoint_and_also_while_the_table_is_idle(db, start, table):
+    def is_slot_past(lsn):
+        return db.value(f"SELECT confirmed_flush_lsn >= '{lsn}' FROM pg_replication_slots")
+
+    run_once(start, table)
+    job = start(table, *checkpoints("1h"), *JSON)
+    db.run("INSERT INTO t VALUES (3, 'c')")
+    lsn = db.value("SELECT pg_current_wal_lsn()")
+    job.wait_until(job.output, "the change")
+    replies = "SELECT reply_time FROM pg_stat_replication"
+    for _ in range(2):
+        last_reply = db.server.administer(replies)
+        job.wait_until(lambda last=last_reply: db.server.administer(replies) != last, "a status update")
+    assert not is_slot_past(lsn)
+    job.stop()
+    assert is_slot_past(lsn)
+
+    job = start(table, *checkpoints())
+    db.run("CREATE TABLE other AS SELECT generate_series(1, 1000)")
+    lsn = db.value("SELECT pg_current_wal_lsn()")
+    job.wait_until(lambda: is_slot_past(lsn), "the slot to pass another table's changes")
+
+
+def test_a_new_run_takes_over_from_one_that_hangs(db, start):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE log (id int); INSERT INTO t VALUES (1)")
+    script = f"""CREATE TABLE t {KEYED} {db.cdc("t", APPEND_ONLY)};
+        CREATE TABLE log (id INT) {db.jdbc("log")}; INSERT INTO log SELECT id FROM t"""
+    old = start(script, *checkpoints())
+    old.wait_until(lambda: db.value("SELECT count(*) FROM log"), "the snapshot")
+    # The old run hangs in the middle of a commit, and holds the slot.
+    with db.server.connect(db.name) as blocker:
+        blocker.execute("BEGIN; LOCK log")
+        db.run("INSERT INTO t VALUES (2)")
+        old.wait_until(lambda: db.run("SELECT FROM pg_locks WHERE NOT granted"), "the commit to block")
+        old.process.send_signal(signal.SIGSTOP)
+    db.run("INSERT INTO t VALUES (3)")
+    new = start(script, *checkpoints())
+    new.wait_until(lambda: db.value("SELECT count(*) = 3 FROM log"), "the takeover")
+    old.process.send_signal(signal.SIGCONT)
+    old.fails()
+    db.run("INSERT INTO t VALUES (4)")
+    new.wait_until(lambda: db.value("SELECT max(id) = 4 FROM log"), "a later change")
+    assert db.run("SELECT id FROM log ORDER BY id") == [(1,), (2,), (3,), (4,)]
+
+
+def test_a_job_without_checkpoints_survives_a_restart_and_leaves_no_slot(db, start, table):
+    db.run("CREATE TABLE copy (LIKE t INCLUDING ALL)")
+    job = start(f"CREATE TABLE t {db.cdc('t')}; CREATE TABLE copy {db.jdbc('copy')}; INSERT INTO copy SELECT * FROM t")
+    job.wait_until(lambda: db.count_differences("copy", "TABLE t") == 0, "the snapshot")
+    db.server.restart()
+    db.run("DELETE FROM t WHERE id = 1; UPDATE t SET v = 'c'")
+    job.wait_until(lambda: db.count_differences("copy", "TABLE t") == 0, "the changes")
+    job.stop()
+    wait_until(lambda: not db.run("TABLE pg_replication_slots"), "the slot to go")
+    assert db.run("TABLE sakia_commits") == []
+
+
+def test_one_table_is_scanned_twice_through_one_slot(db, start, table):
+    create = f"CREATE TABLE t {KEYED} {db.cdc('t')};"
+    script = f"{create} SELECT a.id, b.v FROM t a JOIN t b ON a.id + 1 = b.id"
+    assert run_once(start, script) == [("+I", 1, "b")]
+    db.run("INSERT INTO t VALUES (3, 'c')")
+    assert run_once(start, script) == [("+I", 2, "c")]
+    hinted = f"{create} SELECT * FROM t UNION ALL SELECT * FROM t /*+ OPTIONS('connect.timeout' = '9s') */"
+    assert "both read the replication slot" in start(hinted).fails()
+
+
+def test_the_startup_modes_and_the_metadata(db, start, table):
+    metadata = "name STRING METADATA FROM 'table_name' VIRTUAL, ts TIMESTAMP_LTZ(3) METADATA FROM 'op_ts' VIRTUAL"
+
+    def script(mode):
+        options = db.cdc("t", {"scan.startup.mode": mode})
+        query = "SELECT id, name, EXTRACT(YEAR FROM ts) > 2000 AS is_recent FROM t"
+        return f"CREATE TABLE t (id INT PRIMARY KEY NOT ENFORCED, {metadata}) {options}; {query}"
+
+    assert changes(start(script("snapshot"), *JSON).succeeds()) == [("+I", 1, "t", False), ("+I", 2, "t", False)]
+    assert "no replication slot" in start(script("committed-offset")).fails()
+    assert run_once(start, script("latest-offset")) == []
+    db.run("DELETE FROM t WHERE id = 1; UPDATE t SET v = 'c'")
+    assert run_once(start, script("latest-offset")) == [("+I", 2, "t", True)]
+    db.run("INSERT INTO t VALUES (5)")
+    job = start(script("committed-offset"), "--checkpoint", "other", "--once", *JSON)
+    assert changes(job.succeeds()) == [("+I", 5, "t", True)]
+
+
+def test_a_partitioned_table_is_followed_as_one(db, start):
+    db.run("""CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
+        CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10); CREATE TABLE high PARTITION OF t DEFAULT;
+        INSERT INTO t VALUES (1, 'a')""")
+    script = f"CREATE TABLE t {KEYED} {db.cdc('t')}; SELECT * FROM t"
+    assert run_once(start, script) == [("+I", 1, "a")]
+    db.run("UPDATE t SET id = 11")
+    assert run_once(start, script) == [("-D", 1, "a"), ("+I", 11, "a")]
+
+
+def test_a_temporal_join_sees_each_version_although_a_delete_has_no_time(db, start, tmp_path):
+    db.run("""CREATE TABLE rates (id int PRIMARY KEY, rate int, ts timestamp(3));
+        INSERT INTO rates VALUES (1, 10, '2024-01-01'), (2, 0, '2024-01-01')""")
+    (tmp_path / "orders.csv").write_text("id,ts\n1,2024-01-02 00:00:00\n1,2024-01-04 00:00:00\n")
+    job = start(
+        f"""CREATE TABLE rates (id INT PRIMARY KEY NOT ENFORCED, rate INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts)
+            {db.cdc("rates")};
+        CREATE TABLE orders (id INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('path' = 'orders.csv');
+        SELECT r.rate FROM orders o JOIN rates FOR SYSTEM_TIME AS OF o.ts r ON o.id = r.id""",
+        *JSON,
+    )
+    job.wait_until(lambda: db.server.administer("SELECT FROM pg_stat_replication WHERE state = 'streaming'"), "a stream")
+    db.run("""DELETE FROM rates WHERE id = 2; UPDATE rates SET rate = 20, ts = '2024-01-03';
+        UPDATE rates SET rate = 30, ts = '2024-01-05'""")
+    job.wait_until(lambda: len(changes(job.output())) == 2, "both orders")
+    assert changes(job.output()) == [("+I", 10), ("+I", 20)]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("SELECT pg_drop_replication_slot('{slot}')", "no longer exists"),
+        ("INSERT INTO t VALUES (9); COMMIT; SELECT pg_replication_slot_advance('{slot}', pg_current_wal_lsn())", "ahead"),
+        ("ALTER TABLE t ALTER v TYPE int USING 0", "the column v of public.t was dropped, renamed or given another"),
+        ("ALTER TABLE t DROP v, ADD v text", "the column v of public.t was dropped"),
+        ("ALTER TABLE t RENAME v TO w; INSERT INTO t VALUES (9); ALTER TABLE t RENAME w TO v", "the column v"),
+        ("DROP TABLE t; CREATE TABLE t (id int PRIMARY KEY, v text)", "dropped and created again"),
+        ("DROP PUBLICATION {slot}", "has been dropped"),
+        ("ALTER PUBLICATION {slot} SET (publish = 'insert')", "leaves out inserts, updates"),
+    ],
+)
+def test_a_change_that_would_lose_rows_stops_the_resume(db, start, table, change, message):
+    run_once(start, table)
+    db.run(change.format(slot=db.slot("t")))
+    errors = start(table, *checkpoints(), "--once").fails()
+    assert message in errors and "start afresh" in errors
+
+
+def test_a_table_that_is_dropped_stops_the_running_job(db, start, table):
+    job = start(table, *JSON)
+    job.wait_until(job.output, "the snapshot")
+    db.run("DROP TABLE t")
+    assert "PostgreSQL has no table public.t" in job.fails()
+
+
+@pytest.mark.parametrize(
+    ("definition", "columns", "message"),
+    [
+        ("TABLE t (id int PRIMARY KEY)", "(id INT)", "declare PRIMARY KEY (id) NOT ENFORCED"),
+        ("TABLE t (id int, v text)", KEYED, "REPLICA IDENTITY FULL"),
+        ("TABLE t (id int UNIQUE NOT NULL, v text PRIMARY KEY)", KEYED, "does not hold the old values"),
+        ("TABLE t (id int PRIMARY KEY, v text GENERATED ALWAYS AS ('x') STORED)", KEYED, "is generated"),
+        ("TABLE t (id text PRIMARY KEY, v text)", KEYED, "declare it as STRING"),
+        ("VIEW t AS SELECT 1 AS id, '' AS v", KEYED, "is no table"),
+    ],
+)
+def test_a_table_that_cannot_be_followed_is_refused_before_anything_is_created(db, start, definition, columns, message):
+    db.run(f"CREATE {definition}")
+    assert message in start(f"CREATE TABLE t {columns} {db.cdc('t')}; SELECT * FROM t", *checkpoints()).fails()
+    assert db.run("TABLE pg_publication") == db.run("TABLE pg_replication_slots") == []
+
+
+def test_a_wrong_wal_level_is_named_with_its_remedy(db, start, table):
+    db.server.settings["wal_level"] = "replica"
+    db.server.restart()
+    try:
+        assert "ALTER SYSTEM SET wal_level = logical" in start(table).fails()
+    finally:
+        db.server.settings["wal_level"] = "logical"
+        db.server.restart()
