@@ -9,6 +9,7 @@ pub mod event_time;
 pub mod join;
 pub mod keyed;
 pub mod limit;
+pub mod match_recognize;
 pub mod not_null;
 pub mod over;
 pub mod policy;

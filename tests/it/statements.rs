@@ -223,7 +223,10 @@ fn an_error_points_at_its_line_and_column() {
 fn unsupported_syntax_is_refused_by_name() {
     let folder = folder_with_input();
     for (sql, name) in [
-        ("SELECT * FROM t MATCH_RECOGNIZE (PATTERN (A) DEFINE A AS TRUE)", "MATCH_RECOGNIZE"),
+        (
+            "SELECT * FROM t MATCH_RECOGNIZE (PATTERN (A) DEFINE A AS TRUE)",
+            "MATCH_RECOGNIZE without ORDER BY",
+        ),
         ("SELECT * FROM t TABLESAMPLE BERNOULLI (10)", "TABLESAMPLE"),
         ("SELECT * FROM t FOR UPDATE", "FOR UPDATE"),
         ("SELECT * FROM t PARTITION (p)", "PARTITION"),

@@ -20,6 +20,7 @@ use crate::plan::logical::computed_once::ComputedOnceNode;
 use crate::plan::logical::custom::CustomNode;
 use crate::plan::logical::extension::as_extension;
 use crate::plan::logical::join::{is_mark_join, output_sides};
+use crate::plan::logical::match_recognize::MatchNode;
 use crate::plan::logical::policy::PolicyWindowNode;
 use crate::plan::logical::temporal::TemporalJoinNode;
 use crate::plan::logical::window::{BOUND_COLUMN_NAMES, TimeWindowNode};
@@ -201,6 +202,8 @@ impl<'a> LineageTracer<'a> {
             self.trace_time_window(node)
         } else if let Some(node) = as_extension::<PolicyWindowNode>(plan) {
             self.trace_policy_window(node)
+        } else if let Some(node) = as_extension::<MatchNode>(plan) {
+            self.trace_match(node)
         } else if let Some(node) = as_extension::<TemporalJoinNode>(plan) {
             self.trace_join(&node.join)
         } else if let Some(node) = as_extension::<ComputedOnceNode>(plan) {
@@ -249,6 +252,25 @@ impl<'a> LineageTracer<'a> {
         Ok(lineage.select(|scope| {
             let kept = scope.columns.iter().enumerate().filter(|(index, _)| *index != column);
             kept.map(|(_, text)| text.clone()).collect()
+        }))
+    }
+
+    fn trace_match(&self, node: &MatchNode) -> Result<ColumnLineage> {
+        let clauses = &node.clauses;
+        let search = |scope: &ColumnScope| {
+            let mut arguments = vec![CanonicalText::atom(clauses.pattern.to_string())];
+            arguments.extend(scope.texts(&clauses.partition_by));
+            arguments.extend(clauses.order_by.iter().map(|key| scope.sort_key_text(key)));
+            arguments.extend(scope.texts(&clauses.conditions));
+            CanonicalText::call("match", arguments)
+        };
+        let mut lineage = self.trace(&node.input)?;
+        lineage.add_filter(search);
+        Ok(lineage.select(|scope| {
+            let measure = |(_, value): &(String, Expr)| {
+                CanonicalText::call("measure", [scope.text(value), search(scope)])
+            };
+            clauses.outputs.iter().map(measure).collect()
         }))
     }
 

@@ -6,6 +6,7 @@ pub mod custom;
 pub(super) mod extension;
 pub(super) mod join;
 pub mod label;
+pub mod match_recognize;
 pub mod policy;
 pub mod temporal;
 pub mod window;

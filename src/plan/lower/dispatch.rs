@@ -10,6 +10,7 @@ use crate::plan::logical::changelog::ChangelogConversionNode;
 use crate::plan::logical::computed_once::ComputedOnceNode;
 use crate::plan::logical::custom::CustomNode;
 use crate::plan::logical::label::LabelNode;
+use crate::plan::logical::match_recognize::MatchNode;
 use crate::plan::logical::policy::PolicyWindowNode;
 use crate::plan::logical::temporal::TemporalJoinNode;
 use crate::plan::logical::window::TimeWindowNode;
@@ -84,6 +85,8 @@ impl Lowering<'_> {
             self.lower_time_window(window, requirement.assignment)
         } else if let Some(window) = node.downcast_ref::<PolicyWindowNode>() {
             self.lower_policy_window(window)
+        } else if let Some(pattern) = node.downcast_ref::<MatchNode>() {
+            self.lower_match(pattern)
         } else if let Some(join) = node.downcast_ref::<TemporalJoinNode>() {
             self.lower_as_of_join(join, requirement)
         } else if let Some(custom) = node.downcast_ref::<CustomNode>() {

@@ -23,6 +23,7 @@ mod expression;
 mod job;
 mod join;
 mod label;
+mod match_recognize;
 mod operator_specs;
 mod over;
 mod parallelism;

@@ -138,6 +138,11 @@ fn joins_survive_a_fault_at_every_step() {
 }
 
 #[test]
+fn patterns_survive_a_fault_at_every_step() {
+    assert_jobs_recover(jobs::PATTERNS, faults_at_every_step);
+}
+
+#[test]
 fn whole_inputs_survive_a_fault_at_every_step() {
     assert_jobs_recover(jobs::WHOLE_INPUTS, faults_at_every_step);
 }

@@ -96,7 +96,7 @@ impl SqlPlanner<'_> {
     }
 
     /// Plans a table and the joins that follow it.
-    fn plan_from_item(&mut self, item: TableWithJoins) -> SqlResult<FromRelation> {
+    pub(super) fn plan_from_item(&mut self, item: TableWithJoins) -> SqlResult<FromRelation> {
         let first = if matches!(item.relation, TableFactor::UNNEST { .. }) {
             let one_row = LogicalPlanBuilder::empty(true).build()?;
             self.plan_join(one_row.into(), item.relation, JoinSyntax::CROSS)?
@@ -207,6 +207,7 @@ impl SqlPlanner<'_> {
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 aliased_relation(self.plan_from_item(*table_with_joins)?.plan, alias)?
             }
+            clause @ TableFactor::MatchRecognize { .. } => self.plan_match_recognize(clause)?.into(),
             other => return Err(unsupported::table_kind_error(&other)),
         };
         Ok(JoinOperand { relation, as_of })

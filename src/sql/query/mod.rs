@@ -8,6 +8,7 @@
 mod bind;
 mod from;
 mod group_window;
+mod match_recognize;
 mod order_by;
 mod planner;
 mod rename;

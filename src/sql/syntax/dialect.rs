@@ -93,6 +93,7 @@ impl Dialect for FlinkDialect {
         allow_extract_custom,
         supports_filter_during_aggregation,
         supports_group_by_expr,
+        supports_match_recognize,
         supports_parens_around_table_factor,
         supports_table_versioning,
         supports_unicode_string_literal,

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::tokenizer::{
 
 use super::clauses::{parse_options, syntax_error};
 use super::dialect::FlinkDialect;
+use super::match_clause::{is_inside_pattern, rewrite_match_clauses};
 use super::table_name::HINT_QUOTE;
 use crate::options::Options;
 use crate::sql::error::{SqlError, SqlResult};
@@ -51,10 +52,11 @@ pub fn tokenize(text: &str) -> SqlResult<TokenizedScript> {
             continue;
         }
         let at_token = |error| SqlError::at(token.span, error);
-        check_supported(&token.token).map_err(at_token)?;
+        check_supported(&token.token, &script.tokens).map_err(at_token)?;
         complexity.add_token(&token.token, &script.tokens).map_err(at_token)?;
         script.tokens.push(token);
     }
+    script.tokens = rewrite_match_clauses(script.tokens)?;
     let end = script.tokens.last().map_or(Location::empty(), |last| last.span.end);
     script.tokens.push(TokenWithSpan::at(Token::SemiColon, end, end));
     Ok(script)
@@ -68,13 +70,14 @@ fn reword_tokenizer_error(error: TokenizerError) -> SqlError {
     SqlError::at(Span::new(error.location, error.location), Error::invalid(message))
 }
 
-fn check_supported(token: &Token) -> Result<()> {
+/// Rejects what `token`, which follows `earlier`, shows to be unsupported.
+fn check_supported(token: &Token, earlier: &[TokenWithSpan]) -> Result<()> {
     match token {
-        Token::Placeholder(_) => {
+        Token::Placeholder(_) if !is_inside_pattern(earlier) => {
             Err(Error::unsupported("a parameter").help("write ${NAME} and pass --var NAME=VALUE"))
         }
         Token::DollarQuotedString(_) => Err(Error::unsupported("a string in dollar quotes")),
-        Token::Word(word) if matches!(word.keyword, Keyword::MATCH_RECOGNIZE | Keyword::TABLESAMPLE) => {
+        Token::Word(word) if word.keyword == Keyword::TABLESAMPLE => {
             Err(Error::unsupported(word.value.to_uppercase()))
         }
         _ => Ok(()),

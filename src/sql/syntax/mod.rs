@@ -6,12 +6,14 @@ mod dialect;
 #[cfg(test)]
 mod fuzz_tests;
 mod lexer;
+mod match_clause;
 mod script_parser;
 mod statement;
 mod table_name;
 mod tree;
 
 pub use dialect::{PARTITION_BY_CALL, TABLE_CALL};
+pub use match_clause::{MATCH_INPUT_CALL, is_within_symbol};
 pub use script_parser::{is_complete_input, parse_script};
 pub use table_name::{OptionHints, TableName, hint_index, misplaced_hint};
 pub use tree::{

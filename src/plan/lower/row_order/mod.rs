@@ -16,6 +16,7 @@
 //! |---|---|---|
 //! | Aggregate | The keys | [`sort_keys`], [`sort`] |
 //! | Rank, `OVER` or sort | The `ORDER BY`, then the `PARTITION BY` | [`sort_keys`], [`sort`] |
+//! | `MATCH_RECOGNIZE` | The time of the match, then the `PARTITION BY` | [`sort_keys`], [`sort`] |
 //! | Join | The arrival of the left row, then that of the right | [`join`] |
 //!
 //! That sort does not set `ordered`: a later step that breaks ties still does so by value.

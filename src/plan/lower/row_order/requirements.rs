@@ -14,6 +14,7 @@ use crate::plan::exprs::as_over_call;
 use crate::plan::logical::computed_once::ComputedOnceNode;
 use crate::plan::logical::extension::as_extension;
 use crate::plan::logical::join::{join_inputs, output_sides};
+use crate::plan::logical::match_recognize::MatchNode;
 use crate::plan::logical::policy::PolicyWindowNode;
 use crate::plan::logical::temporal::as_join;
 use crate::plan::lower::expression::look_through_projections;
@@ -76,6 +77,7 @@ impl OrderRequirements {
                 self.nodes_to_sort.push(plan.clone());
                 self.add_nearest_join(plan.inputs()[0]);
             }
+            _ if as_extension::<MatchNode>(plan).is_some() => self.nodes_to_sort.push(plan.clone()),
             LogicalPlan::Join(join) => {
                 self.nodes_to_sort.push(plan.clone());
                 for &side in output_sides(join.join_type) {
@@ -128,7 +130,7 @@ fn breaks_ties(node: &LogicalPlan) -> Result<bool> {
             let (input, _) = look_through_projections(&limit.input, Vec::new())?;
             matches!(input, LogicalPlan::Sort(_))
         }
-        _ => false,
+        _ => as_extension::<MatchNode>(node).is_some(),
     })
 }
 

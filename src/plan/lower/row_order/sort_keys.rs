@@ -7,6 +7,8 @@ use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Sort
 use crate::Result;
 use crate::operator::rank::RankFunction;
 use crate::plan::exprs::{as_over_call, column_at};
+use crate::plan::logical::extension::as_extension;
+use crate::plan::logical::match_recognize::MatchNode;
 use crate::plan::lower::context::Lowering;
 use crate::plan::lower::rank::Ranking;
 use crate::plan::lower::stream::PlannedStream;
@@ -25,6 +27,9 @@ impl Lowering<'_> {
             LogicalPlan::Aggregate(node) => aggregate_sort_keys(node, &self.lower_rows(&node.input)?)?,
             LogicalPlan::Window(node) => over_sort_keys(node, &self.lower_rows(&node.input)?, rank_limit),
             LogicalPlan::Sort(node) => order_by_sort_keys(node, &self.lower_rows(&node.input)?),
+            _ if let Some(node) = as_extension::<MatchNode>(plan) => {
+                match_sort_keys(node, &self.lower_rows(&node.input)?)
+            }
             _ => Vec::new(),
         };
         keys.retain(|key| !matches!(key.expr.get_type(plan.schema()), Ok(DataType::Null)));
@@ -80,6 +85,11 @@ fn order_by_sort_keys(node: &Sort, input: &PlannedStream) -> Vec<SortExpr> {
         keys.extend(keys_by_value(input, input_schema));
     }
     keys
+}
+
+fn match_sort_keys(node: &MatchNode, input: &PlannedStream) -> Vec<SortExpr> {
+    let first_key = &node.clauses.order_by[0].expr;
+    if differs_between_runs(first_key, input, node.input.schema()) { Vec::new() } else { node.result_order() }
 }
 
 /// For each distinct `OVER` clause of `node`, in the order in which they are computed, the sort keys by which it leaves

@@ -158,6 +158,15 @@ pub const OVER_AGGREGATES: &[TestJob] = &[
     ),
 ];
 
+const RISING_BIDS: &str = "
+    SELECT * FROM bids MATCH_RECOGNIZE (
+      PARTITION BY k ORDER BY ts MEASURES FIRST(low.v) AS first_v, SUM(low.v) AS total, MATCH_ROWTIME() AS seen
+      AFTER MATCH SKIP TO NEXT ROW PATTERN (low+ high) WITHIN INTERVAL '20' SECOND
+      DEFINE low AS MOD(low.v, 3) > 0, high AS high.v > PREV(high.v))";
+
+pub const PATTERNS: &[TestJob] =
+    &[TestJob::new(OutputKind::Append, RISING_BIDS), TestJob::new(OutputKind::Overwrite, RISING_BIDS)];
+
 /// Jobs with a step that holds a whole input or window before it emits anything.
 pub const WHOLE_INPUTS: &[TestJob] = &[
     TestJob::new(OutputKind::Overwrite, "SELECT k, v FROM stock"),
@@ -215,6 +224,7 @@ pub const FIXTURE_GROUPS: &[(&str, &[TestJob])] = &[
     ("aggregates", AGGREGATES),
     ("fingerprints", FINGERPRINTS),
     ("row-order", ROW_ORDER),
+    ("patterns", PATTERNS),
 ];
 
 const DISTINCT_VALUES: &str = "
