@@ -9,6 +9,8 @@ mod factory;
 mod file_names;
 mod file_writer;
 mod filesystem;
+#[cfg(feature = "iceberg")]
+mod iceberg;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod key_lookup;

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use super::factory::ConnectorFactory;
+#[cfg(feature = "iceberg")]
+use super::iceberg;
 #[cfg(feature = "kafka")]
 use super::kafka;
 use super::{InsertMode, SinkConnector, SourceConnector, TableSpec, blackhole, datagen, filesystem, print};
@@ -20,6 +22,8 @@ const FACTORIES: &[ConnectorFactory] = &[
     super::postgres::JDBC_FACTORY,
     #[cfg(feature = "postgres")]
     super::postgres::CDC_FACTORY,
+    #[cfg(feature = "iceberg")]
+    iceberg::FACTORY,
     print::FACTORY,
     blackhole::FACTORY,
 ];

@@ -53,6 +53,8 @@ pub use panics::{catch_panic, is_panic_expected};
 pub use parquet::PARQUET;
 pub use raw::RAW;
 pub use registry::{all, by_magic_bytes, by_name, by_path};
+#[cfg(feature = "iceberg")]
+pub use schema::engine_type;
 pub use schema::merge_fields;
 #[cfg(any(feature = "delta", feature = "iceberg"))]
 pub use schema::{exact_digits, find_field};

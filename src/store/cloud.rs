@@ -72,18 +72,28 @@ impl<'a> Bucket<'a> {
         format!("{scheme}://{}", self.name)
     }
 
-    pub fn new_client(&self) -> Result<Arc<dyn ObjectStore>> {
-        self.build_client().map_err(|cause| {
+    /// A client for S3 has `s3_settings` if there are any, and any other has those of the environment.
+    pub fn new_client(&self, s3_settings: Option<&AmazonS3Builder>) -> Result<Arc<dyn ObjectStore>> {
+        self.build_client(s3_settings).map_err(|cause| {
             let error = Error::invalid(redact_urls(&format!("cannot use {}: {cause}", self.url())));
             with_source_unless_secret(error, cause)
         })
     }
 
-    fn build_client(&self) -> object_store::Result<Arc<dyn ObjectStore>> {
+    fn build_client(
+        &self,
+        s3_settings: Option<&AmazonS3Builder>,
+    ) -> object_store::Result<Arc<dyn ObjectStore>> {
         Ok(match self.provider {
             CloudProvider::S3 => {
-                let builder = AmazonS3Builder::from_env().with_bucket_name(self.name);
-                Arc::new(builder.with_retry(RETRY).with_http_connector(TolerantConnector).build()?)
+                let builder = s3_settings.cloned().unwrap_or_else(AmazonS3Builder::from_env);
+                Arc::new(
+                    builder
+                        .with_bucket_name(self.name)
+                        .with_retry(RETRY)
+                        .with_http_connector(TolerantConnector)
+                        .build()?,
+                )
             }
             CloudProvider::Google => {
                 let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(self.name);

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use object_store::ObjectStore;
+use object_store::aws::AmazonS3Builder;
 use object_store::path::Path;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,9 @@ pub struct StoreRegistry {
     /// credentials.
     #[serde(skip)]
     cloud_clients: Arc<Mutex<HashMap<String, Arc<dyn ObjectStore>>>>,
+    /// The settings of S3 clients, if they are not those of the environment.
+    #[serde(skip)]
+    s3_settings: Option<Arc<AmazonS3Builder>>,
     /// Set on a worker, where relative paths and the standard input are the driver's.
     driver_context: Option<DriverContext>,
 }
@@ -52,6 +56,12 @@ impl StoreRegistry {
     /// Serves every URL that starts with `root`, such as `memory://bucket`, from `store`.
     pub fn register(&mut self, root: &str, store: Arc<dyn ObjectStore>) {
         self.registered.push(RegisteredStore { root: root.trim_end_matches('/').to_owned(), store });
+    }
+
+    /// A registry that reaches S3 buckets with `settings`, and everything else as this one does.
+    #[cfg(feature = "iceberg")]
+    pub fn with_s3_settings(&self, settings: AmazonS3Builder) -> Self {
+        Self { s3_settings: Some(Arc::new(settings)), cloud_clients: Arc::default(), ..self.clone() }
     }
 
     /// Makes relative paths and the standard input mean what they mean to the driver.
@@ -96,7 +106,7 @@ impl StoreRegistry {
         if let Some(client) = clients.get(&bucket.url()) {
             return Ok(client.clone());
         }
-        let client = bucket.new_client()?;
+        let client = bucket.new_client(self.s3_settings.as_deref())?;
         clients.insert(bucket.url(), client.clone());
         Ok(client)
     }
