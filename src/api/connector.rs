@@ -12,6 +12,7 @@ use super::path::path_to_str;
 use super::table::Table;
 use super::user_data::{conform_batch, table_schema};
 use crate::connector::{self, InsertMode, MemorySource, MetadataColumn, PrintStyle, TableSpec};
+use crate::format::{NotNullFields, declare_not_null};
 use crate::options::{self, Options};
 use crate::plan::{JobOutput, SourceTable};
 use crate::settings::Settings;
@@ -186,13 +187,17 @@ impl Connector {
             field: field.clone(),
             is_virtual: false,
         });
+        let mut options = self.options.clone();
+        let not_null =
+            NotNullFields(self.not_null_columns().into_iter().map(|column| vec![column]).collect());
+        declare_not_null(&mut options, &not_null);
         Ok(TableSpec {
             name: self.table_name(),
             schema: Arc::new(Schema::new(physical_fields.to_vec())),
             metadata: metadata.collect(),
             partitioned_by: self.partitioned_by.clone(),
             primary_key: self.primary_key.clone(),
-            options: self.options.clone(),
+            options,
             zone: settings.zone.clone(),
             stores: settings.stores.clone(),
         })

@@ -36,6 +36,12 @@ pub struct Chunk {
     pub lineage: Option<Lineage>,
 }
 
+/// Slices the rows of a split into chunks of at most [`CHUNK_ROWS`] rows, without copying the columns.
+pub fn cut_into_chunks(rows: &Chunk) -> Vec<Chunk> {
+    let starts = (0..rows.len()).step_by(CHUNK_ROWS);
+    starts.map(|start| rows.slice(start, CHUNK_ROWS.min(rows.len() - start))).collect()
+}
+
 /// For each row of a chunk, the watermark that the rows before it in its source had produced.
 ///
 /// Operators judge lateness by these values, so a result does not depend on where micro-batches end.

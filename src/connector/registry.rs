@@ -90,7 +90,7 @@ fn checked_factory(table: &TableSpec) -> Result<&'static ConnectorFactory> {
     };
     let option_keys = (factory.option_keys)(table)?;
     let mut allowed: Vec<&str> = option_keys.iter().map(String::as_str).collect();
-    allowed.push("connector");
+    allowed.extend(["connector", crate::format::NOT_NULL_OPTION]);
     table.options.reject_unknown_keys(&allowed)?;
     Ok(factory)
 }

@@ -51,6 +51,12 @@ pub trait SinkConnector: Debug + Send + Sync {
         false
     }
 
+    /// Whether a service that the writers need, such as a schema registry, has answered. Never waits. The driver asks
+    /// until it has, before it starts the job, and can be stopped meanwhile.
+    fn poll_ready(&self) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Creates the committer. Called once, before any writer is created.
     ///
     /// `restored` is what [`SinkCommitter::prepare`] returned for the latest checkpoint. The sink finishes that

@@ -90,6 +90,11 @@ pub trait SchemaInference {
     /// Reads a sample of one file. `file` is the name that errors show.
     fn add_file(&mut self, input: InputStream, file: &str) -> Result<()>;
 
+    /// Whether a file's header states its columns, so that every file is looked at and not only a sample of them.
+    fn reads_only_headers(&self) -> bool {
+        false
+    }
+
     /// Returns the columns, and sets in `options` what is needed for all the files to read as these columns.
     fn finish(self: Box<Self>, zone: &Arc<str>, options: &mut Options) -> Fields;
 }

@@ -68,6 +68,15 @@ pub trait RandomAccessFile {
     }
 }
 
+/// Concatenates files that start with the same header, of `header_bytes` bytes, and have nothing else in common.
+pub fn concatenate_after_header(inputs: InputFiles, header_bytes: usize, out: ByteSink) -> Result<()> {
+    for (index, input) in inputs.enumerate() {
+        let start = if index == 0 { 0 } else { header_bytes as u64 };
+        input?.copy_to(start, out)?;
+    }
+    Ok(())
+}
+
 /// Writes the contents of `buffer` to `out`, and empties the buffer.
 pub fn drain(buffer: &mut Vec<u8>, out: ByteSink) -> Result<()> {
     out(buffer)?;

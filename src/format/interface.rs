@@ -60,6 +60,12 @@ pub trait Format: Send + Sync {
         false
     }
 
+    /// Whether a `NOT NULL` value is stored differently from a nullable one. Such a format is told of them in the
+    /// option [`NOT_NULL_OPTION`](super::not_null::NOT_NULL_OPTION).
+    fn stores_not_null(&self) -> bool {
+        false
+    }
+
     /// How files of this format are read.
     fn file_access(&self) -> FileAccess<'_>;
 

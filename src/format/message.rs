@@ -1,26 +1,56 @@
 //! The traits for formats of messages, such as the keys and values of Kafka, which usually hold one record each.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Fields, SchemaRef};
 
 use super::decoded::BadRecord;
 use crate::Result;
 use crate::chunk::Chunk;
 use crate::options::Options;
 
-/// The part of a format that reads and writes messages. The keys of `options` start with the format's name.
+/// The schemas that some messages were written with, by the ids that the messages carry. Each is the schema's text,
+/// or else why there is none. It is empty for a format without a schema registry.
+pub type WriterSchemas = BTreeMap<u32, Result<Arc<str>, String>>;
+
+/// Describes the keys or the values of a table's messages to their format.
+pub struct MessageSpec<'a> {
+    /// Every column that a message holds, in order.
+    pub schema: SchemaRef,
+    /// The format's options, whose keys start with its name.
+    pub options: &'a Options,
+    /// The session's time zone.
+    pub zone: &'a str,
+    /// The subject of the messages' schemas in a schema registry, unless an option names another.
+    pub default_subject: Option<&'a str>,
+}
+
+/// What a format knows of the messages of a table that declares no columns.
+pub struct InferredMessage {
+    pub columns: Fields,
+    /// The options that are needed for all messages to read as these columns.
+    pub added_options: Options,
+}
+
+/// The part of a format that reads and writes messages.
 pub trait MessageFormat {
-    /// Prepares to decode messages into the columns of `schema`. `zone` is the session's time zone.
-    fn decoder(&self, schema: SchemaRef, options: &Options, zone: &str) -> Result<Box<dyn MessageDecoder>>;
+    /// Prepares to decode the columns with the indices `projection`. Touches no server.
+    fn decoder(&self, spec: MessageSpec<'_>, projection: &[usize]) -> Result<Box<dyn MessageDecoder>>;
 
-    /// Prepares to encode rows of `schema`.
-    fn encoder(&self, schema: SchemaRef, options: &Options) -> Result<Box<dyn MessageEncoder>>;
+    /// Prepares to encode rows. Touches no server.
+    fn encoder(&self, spec: MessageSpec<'_>) -> Result<Box<dyn MessageEncoder>>;
 
-    /// Whether a decoder finds columns by name, so that its schema may leave out those that a query does not read.
-    /// Otherwise it finds them by position, and its schema must have them all.
-    fn matches_columns_by_name(&self) -> bool;
+    /// Takes the columns from the format's schema, if it has one. A message that is a single value has the one column
+    /// `lone_column`.
+    fn infer_columns(&self, _spec: MessageSpec<'_>, _lone_column: &str) -> Result<Option<InferredMessage>> {
+        Ok(None)
+    }
+
+    /// Whether a decoder's projection may leave out the columns that a query does not read.
+    fn can_project(&self) -> bool;
 
     /// Whether a null message stands for a row of nulls. Otherwise it stands for no row.
     fn null_message_is_row(&self) -> bool;
@@ -34,11 +64,17 @@ pub trait MessageDecoder: Debug + Send + Sync {
     /// Whether a message that cannot be read becomes a [`BadRecord`]. Otherwise it is an error.
     fn skips_bad_records(&self) -> bool;
 
-    /// Decodes `messages` into one chunk. `describe_position` says, for errors and bad records, where the message
-    /// with a given index was read.
+    /// Returns the schemas that `messages` were written with, or `None` while they are being fetched. Never waits.
+    fn poll_schemas(&self, _messages: &mut dyn Iterator<Item = &[u8]>) -> Result<Option<WriterSchemas>> {
+        Ok(Some(WriterSchemas::new()))
+    }
+
+    /// Decodes `messages` into one chunk. `schemas` is what [`Self::poll_schemas`] returned for them, in any process.
+    /// `describe_position` says, for errors and bad records, where the message with a given index was read.
     fn decode(
         &self,
         messages: &[&[u8]],
+        schemas: &WriterSchemas,
         describe_position: &dyn Fn(usize) -> String,
     ) -> Result<DecodedMessages>;
 }
@@ -55,6 +91,12 @@ pub struct DecodedMessages {
 
 /// Encodes each row of a table as a message of its own.
 pub trait MessageEncoder: Debug + Send + Sync {
+    /// Whether [`Self::encode`] may be called. The first call starts to register the format's schema, if it has to.
+    /// Never waits.
+    fn poll_ready(&self) -> Result<bool> {
+        Ok(true)
+    }
+
     fn encode(&self, chunk: &Chunk) -> Result<EncodedMessages>;
 }
 

@@ -6,10 +6,13 @@
 //! Each format has a folder, which holds both its reading and its writing. The formats that are lines of text
 //! share the code in [`text`].
 
+#[cfg(feature = "avro")]
+mod avro;
 mod block;
 mod compression;
 mod convert;
 mod csv;
+mod debezium;
 mod decoded;
 mod display;
 mod file_encoding;
@@ -18,6 +21,7 @@ mod interface;
 mod json;
 mod line_encoder;
 mod message;
+mod not_null;
 mod panics;
 pub mod parquet;
 mod raw;
@@ -48,11 +52,15 @@ pub use interface::{FileAccess, FormatRef};
 pub use json::DEBEZIUM_JSON;
 pub use json::JSON;
 pub use line_encoder::LineEncoder;
-pub use message::{DecodedMessages, EncodedMessages, MessageDecoder, MessageEncoder, MessageFormat};
+pub use message::{
+    DecodedMessages, EncodedMessages, InferredMessage, MessageDecoder, MessageEncoder, MessageFormat,
+    MessageSpec, WriterSchemas,
+};
+pub use not_null::{ARRAY_ELEMENT_STEP, MAP_KEY_STEP, MAP_VALUE_STEP, NOT_NULL_OPTION, NotNullFields};
 pub use panics::{catch_panic, is_panic_expected};
 pub use parquet::PARQUET;
 pub use raw::RAW;
-pub use registry::{all, by_magic_bytes, by_name, by_path};
+pub use registry::{all, by_magic_bytes, by_name, by_path, declare_not_null};
 #[cfg(feature = "iceberg")]
 pub use schema::engine_type;
 pub use schema::merge_fields;

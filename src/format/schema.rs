@@ -88,7 +88,7 @@ fn common_numeric_type(left: &DataType, right: &DataType) -> DataType {
 }
 
 /// A type that holds the values of two of the engine's types, if there is one.
-fn common_type(left: &DataType, right: &DataType) -> Option<DataType> {
+pub(super) fn common_type(left: &DataType, right: &DataType) -> Option<DataType> {
     use DataType::*;
     if left == right {
         return Some(left.clone());

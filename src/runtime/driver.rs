@@ -44,11 +44,28 @@ pub fn run_on_workers(
     handle: &JobHandle,
     connect: ConnectToWorkers,
 ) -> Result<()> {
+    if !wait_for_sinks(&plan, handle)? {
+        return Ok(());
+    }
     handle.begin_attempt();
     let result = Driver::start_on_workers(plan, settings, job_number, handle, connect)
         .and_then(|mut driver| driver.run_to_end().map_err(|error| error.with_kind(ErrorKind::Failed)));
     handle.record_elapsed_time();
     result
+}
+
+/// Waits until every sink is ready to be opened. Returns false if `handle` stops the job first.
+fn wait_for_sinks(plan: &Plan, handle: &JobHandle) -> Result<bool> {
+    for step in &plan.steps {
+        let StepKind::Sink(sink) = &step.kind else { continue };
+        while !StepGuard::for_step(plan, step).run(|| sink.poll_ready())? {
+            if handle.is_stop_requested() {
+                return Ok(false);
+            }
+            std::thread::sleep(MIN_POLL_INTERVAL);
+        }
+    }
+    Ok(true)
 }
 
 /// What is left to do after a micro-batch.

@@ -15,6 +15,7 @@ use super::expr::arrow_type;
 use super::identifier::find_column;
 use crate::Error;
 use crate::connector::{MetadataColumn, TableSpec};
+use crate::format::{NotNullFields, declare_not_null};
 use crate::options::Options;
 use crate::settings::Settings;
 
@@ -40,6 +41,8 @@ pub struct ColumnDefinition {
     pub name: Ident,
     pub kind: ColumnKind,
     pub not_null: bool,
+    /// The path from the column to each `NOT NULL` type in it.
+    pub nested_not_null: Vec<Vec<String>>,
 }
 
 /// Where a declared column's values come from.
@@ -149,7 +152,7 @@ impl TableDefinition {
                 ColumnKind::Computed(_) => {}
             }
         }
-        Ok(TableSpec {
+        let mut spec = TableSpec {
             name: name.to_owned(),
             metadata,
             partitioned_by: resolve_columns(&self.partitioned_by, &physical)?,
@@ -162,7 +165,22 @@ impl TableDefinition {
                 .collect(),
             zone: settings.zone.clone(),
             stores: settings.stores.clone(),
-        })
+        };
+        let not_null = self.not_null_fields(&spec);
+        declare_not_null(&mut spec.options, &not_null);
+        Ok(spec)
+    }
+
+    /// The columns that accept no null, and the types in any column that are declared `NOT NULL`.
+    fn not_null_fields(&self, spec: &TableSpec) -> NotNullFields {
+        let mut fields =
+            NotNullFields(self.not_null_column_names(spec).into_iter().map(|name| vec![name]).collect());
+        for column in &self.declared_columns {
+            for nested in &column.nested_not_null {
+                fields.0.insert([std::slice::from_ref(&column.name.value), nested].concat());
+            }
+        }
+        fields
     }
 
     /// This table with what it inherits by `LIKE base`.

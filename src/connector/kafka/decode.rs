@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, LargeBinaryArray, UInt32Array, new_null_arra
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 
 use super::layout::{MessageLayout, MessagePart};
 use super::message_batch::MessageBatch;
@@ -14,7 +15,7 @@ use super::partition::TopicPartition;
 use crate::chunk::{Chunk, RowKind, RowPositions, new_batch};
 use crate::connector::split_rows::cut_into_chunks;
 use crate::connector::{BadRecord, DecodedRows, SourceSplit, SplitDescriptor, SplitDeserializer, TableSpec};
-use crate::format::{DecodedMessages, MessageDecoder};
+use crate::format::{DecodedMessages, MessageDecoder, WriterSchemas};
 use crate::{Error, Result};
 
 /// Says how the columns that a job reads are decoded from messages. All the splits of a reader share it.
@@ -51,13 +52,13 @@ struct PartDecoder {
 
 impl PartDecoder {
     /// The decoder emits at least those of the table's `needed_columns` that are in `part`.
-    fn new(part: &MessagePart, needed_columns: &[usize], zone: &str) -> Result<Self> {
+    fn new(part: &MessagePart, needed_columns: &[usize]) -> Result<Self> {
         let format = part.message_format()?;
         let mut projection: Vec<usize> = (0..part.columns.len()).collect();
-        if format.matches_columns_by_name() {
+        if format.can_project() {
             projection.retain(|&index| needed_columns.contains(&part.columns[index]));
         }
-        let decoder = format.decoder(Arc::new(part.schema.project(&projection)?), &part.options, zone)?;
+        let decoder = format.decoder(part.spec(), &projection)?;
         Ok(Self { decoder, columns: projection.into_iter().map(|index| part.columns[index]).collect() })
     }
 
@@ -83,10 +84,10 @@ impl KafkaRowDecoder {
         };
         let (key_columns, other_columns): (Vec<usize>, Vec<usize>) =
             columns.iter().copied().partition(comes_from_key);
-        let value = PartDecoder::new(&layout.value, &other_columns, &table.zone)?;
+        let value = PartDecoder::new(&layout.value, &other_columns)?;
         let key = match &layout.key {
             Some(part) if layout.is_upsert || !key_columns.is_empty() => {
-                Some(PartDecoder::new(part, &key_columns, &table.zone)?)
+                Some(PartDecoder::new(part, &key_columns)?)
             }
             _ => None,
         };
@@ -135,15 +136,43 @@ impl KafkaRowDecoder {
     pub fn rows_per_message(&self) -> usize {
         self.rows_per_message
     }
+
+    /// Fills in whichever of the `schemas` of `messages` have arrived, and returns whether all have. Never waits.
+    pub fn poll_schemas(&self, messages: &MessageBatch, schemas: &mut MessageSchemas) -> Result<bool> {
+        if schemas.values.is_none() {
+            schemas.values = self.value_decoder.poll_schemas(&mut messages.values.iter().flatten())?;
+        }
+        if schemas.keys.is_none() {
+            schemas.keys = match &self.key_decoder {
+                Some(key_decoder) => key_decoder.poll_schemas(&mut messages.keys.iter().flatten())?,
+                None => Some(WriterSchemas::new()),
+            };
+        }
+        Ok(schemas.values.is_some() && schemas.keys.is_some())
+    }
+}
+
+/// The schemas that the keys and the values of some messages were written with. Each is `None` until it is fetched.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct MessageSchemas {
+    keys: Option<WriterSchemas>,
+    values: Option<WriterSchemas>,
+}
+
+/// What another process needs to decode a split, besides its messages. It never has to ask a schema registry.
+#[derive(Serialize, Deserialize)]
+struct KafkaSplitDescription {
+    partition: TopicPartition,
+    schemas: MessageSchemas,
 }
 
 impl SplitDeserializer for Arc<KafkaRowDecoder> {
     fn deserialize(&mut self, descriptor: SplitDescriptor) -> Result<Box<dyn SourceSplit>> {
-        let partition: TopicPartition = descriptor.parse_description()?;
+        let KafkaSplitDescription { partition, schemas } = descriptor.parse_description()?;
         let messages = descriptor.payload.as_ref().and_then(MessageBatch::from_record_batch);
         let messages = messages.ok_or_else(|| Error::internal("a split descriptor holds no messages"))?;
         let partition_name = partition.to_string().into();
-        Ok(Box::new(KafkaSplit { decoder: self.clone(), partition_name, partition, messages }))
+        Ok(Box::new(KafkaSplit { decoder: self.clone(), partition_name, partition, messages, schemas }))
     }
 }
 
@@ -154,6 +183,7 @@ pub struct KafkaSplit {
     pub partition_name: Arc<str>,
     pub partition: TopicPartition,
     pub messages: MessageBatch,
+    pub schemas: MessageSchemas,
 }
 
 /// Where one row of a split's output comes from. Output rows are sorted by this.
@@ -172,10 +202,16 @@ impl KafkaSplit {
     }
 
     /// Decodes the keys or the values that are not null. The result's message indices count all the split's messages.
-    fn decode_part(&self, decoder: &dyn MessageDecoder, part: &LargeBinaryArray) -> Result<DecodedMessages> {
+    fn decode_part(
+        &self,
+        decoder: &dyn MessageDecoder,
+        part: &LargeBinaryArray,
+        schemas: Option<&WriterSchemas>,
+    ) -> Result<DecodedMessages> {
+        let schemas = schemas.ok_or_else(|| Error::internal("the schemas of a split were not fetched"))?;
         let (present, bytes): (Vec<u32>, Vec<&[u8]>) =
             (0..).zip(part).filter_map(|(message, bytes)| Some((message, bytes?))).unzip();
-        let mut decoded = decoder.decode(&bytes, &|index| self.position(present[index]))?;
+        let mut decoded = decoder.decode(&bytes, schemas, &|index| self.position(present[index]))?;
         for index in &mut decoded.message_indices {
             *index = present[*index as usize];
         }
@@ -246,14 +282,19 @@ impl SourceSplit for KafkaSplit {
     }
 
     fn descriptor(&self) -> Option<SplitDescriptor> {
-        SplitDescriptor::new(&self.partition, Some(self.messages.to_record_batch().ok()?))
+        let description =
+            KafkaSplitDescription { partition: self.partition.clone(), schemas: self.schemas.clone() };
+        SplitDescriptor::new(description, Some(self.messages.to_record_batch().ok()?))
     }
 
     fn decode(self: Box<Self>) -> Result<DecodedRows> {
         let decoder = &self.decoder;
-        let values = self.decode_part(&*decoder.value_decoder, &self.messages.values)?;
+        let values =
+            self.decode_part(&*decoder.value_decoder, &self.messages.values, self.schemas.values.as_ref())?;
         let keys = match &decoder.key_decoder {
-            Some(key_decoder) => Some(self.decode_part(&**key_decoder, &self.messages.keys)?),
+            Some(key_decoder) => {
+                Some(self.decode_part(&**key_decoder, &self.messages.keys, self.schemas.keys.as_ref())?)
+            }
             None => None,
         };
         let key_rows = self.key_row_of_each_message(keys.as_ref())?;

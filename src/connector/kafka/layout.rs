@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 
+use super::topics::parse_topic_names;
 use crate::connector::TableSpec;
-use crate::format::{self, FormatRef, MessageFormat};
+use crate::format::{self, FormatRef, MessageFormat, MessageSpec, NotNullFields};
 use crate::options::{Options, unknown_name};
 use crate::{Error, Result};
 
@@ -108,11 +109,15 @@ pub struct MessagePart {
     pub schema: SchemaRef,
     /// The format's options without `key.` or `value.`, so that each starts with the format's name.
     pub options: Options,
+    /// The session's time zone.
+    zone: Arc<str>,
+    /// Confluent's name for the part's schemas, such as `orders-value`. `None` unless the table has a single topic.
+    default_subject: Option<String>,
 }
 
 impl MessagePart {
     /// `column_prefix` starts the name of each column in the table, and is left out in a message.
-    fn new(
+    pub fn new(
         table: &TableSpec,
         declared: DeclaredFormat,
         columns: Vec<usize>,
@@ -136,7 +141,31 @@ impl MessagePart {
                 options.set(key, value);
             }
         }
-        Ok(Self { format: declared.format, columns, schema: Arc::new(Schema::new(fields)), options })
+        NotNullFields::from_options(&table.options).strip_column_prefix(column_prefix).store_in(&mut options);
+        let topics = table.options.get("topic").map(parse_topic_names).transpose()?.unwrap_or_default();
+        let part_name = if declared.option_prefix == "key." { "key" } else { "value" };
+        Ok(Self {
+            format: declared.format,
+            columns,
+            schema: Arc::new(Schema::new(fields)),
+            options,
+            zone: table.zone.clone(),
+            default_subject: if let [topic] = &topics[..] {
+                Some(format!("{topic}-{part_name}"))
+            } else {
+                None
+            },
+        })
+    }
+
+    /// The part as its format sees it.
+    pub fn spec(&self) -> MessageSpec<'_> {
+        MessageSpec {
+            schema: self.schema.clone(),
+            options: &self.options,
+            zone: &self.zone,
+            default_subject: self.default_subject.as_deref(),
+        }
     }
 
     /// The side of the part's format that decodes and encodes messages.
@@ -154,13 +183,13 @@ fn message_format(format: FormatRef) -> Result<&'static dyn MessageFormat> {
 }
 
 /// The formats that a table's options name.
-struct DeclaredFormats {
-    key: Option<DeclaredFormat>,
-    value: DeclaredFormat,
+pub struct DeclaredFormats {
+    pub key: Option<DeclaredFormat>,
+    pub value: DeclaredFormat,
 }
 
 impl DeclaredFormats {
-    fn from_options(options: &Options) -> Result<Self> {
+    pub fn from_options(options: &Options) -> Result<Self> {
         let unprefixed = DeclaredFormat::from_options(options, "")?;
         let prefixed = DeclaredFormat::from_options(options, "value.")?;
         let Some(value) = unprefixed.xor(prefixed) else {
@@ -172,10 +201,10 @@ impl DeclaredFormats {
 
 /// The format in the option `<option_prefix>format`.
 #[derive(Clone, Copy)]
-struct DeclaredFormat {
-    format: FormatRef,
+pub struct DeclaredFormat {
+    pub format: FormatRef,
     /// `key.`, `value.` or nothing. The format's own options have the same prefix.
-    option_prefix: &'static str,
+    pub option_prefix: &'static str,
 }
 
 impl DeclaredFormat {

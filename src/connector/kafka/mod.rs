@@ -2,11 +2,13 @@
 //!
 //! Reading: `source` finds the offsets to start and stop at, `fetch` consumes messages on a background thread,
 //! `reader` hands them out as splits, and `decode` turns them into rows. Writing is in `sink`. Both directions share
-//! `layout`, which maps a table's columns to the key and the value of a message.
+//! `layout`, which maps a table's columns to the key and the value of a message. `infer` takes the columns
+//! from a schema.
 
 mod client;
 mod decode;
 mod fetch;
+mod infer;
 mod layout;
 mod message_batch;
 mod metadata;
@@ -30,7 +32,7 @@ use crate::Result;
 pub(super) const FACTORY: ConnectorFactory = ConnectorFactory {
     name: "kafka",
     option_keys,
-    infer_schema: None,
+    infer_schema: Some(infer::infer_schema),
     create_source: Some(source::create_source),
     create_sink: Some(sink::create_sink),
 };

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::client::KafkaConsumer;
-use super::decode::{KafkaRowDecoder, KafkaSplit};
+use super::decode::{KafkaRowDecoder, KafkaSplit, MessageSchemas};
 use super::fetch::{FetchPlan, FetcherHandle, PartitionUpdate};
 use super::monitor::TopicMonitor;
 use super::partition::{PartitionOffsets, TopicPartition};
@@ -35,6 +35,8 @@ pub struct KafkaReader {
     decoder: Arc<KafkaRowDecoder>,
     /// What has been fetched and has not yet gone into splits.
     fetched: VecDeque<PartitionUpdate>,
+    /// The schemas of the messages in the first update of `fetched`, as far as they have arrived.
+    first_schemas: MessageSchemas,
     /// The position after the splits that have been returned.
     position: KafkaPosition,
     /// The name of the source partition for each known Kafka partition.
@@ -60,6 +62,7 @@ impl KafkaReader {
             fetcher: FetcherHandle::start(consumer, plan)?,
             decoder,
             fetched: VecDeque::new(),
+            first_schemas: MessageSchemas::default(),
             position,
             partition_names,
             stop_offsets,
@@ -76,14 +79,25 @@ impl KafkaReader {
         Ok(())
     }
 
+    /// Whether `fetched` starts with an update that can be decoded now. One whose schemas are still being fetched holds
+    /// back those behind it.
+    fn is_next_update_ready(&mut self) -> Result<bool> {
+        self.refill()?;
+        match self.fetched.front().map(|update| &update.messages) {
+            Some(Some(messages)) => self.decoder.poll_schemas(messages, &mut self.first_schemas),
+            Some(None) => Ok(true),
+            None => Ok(false),
+        }
+    }
+
     /// Turns fetched messages into splits until the budget is spent, and advances the position past them.
     fn take_splits(&mut self, budget: PollBudget) -> Result<Vec<Box<dyn SourceSplit>>> {
         let rows_per_message = self.decoder.rows_per_message();
         let mut rows_left = budget.rows;
         let mut bytes_left = budget.bytes.max(1);
         let mut splits: Vec<Box<dyn SourceSplit>> = Vec::new();
-        while rows_left > 0 && bytes_left > 0 {
-            self.refill()?;
+        while rows_left > 0 && bytes_left > 0 && self.is_next_update_ready()? {
+            let schemas = self.first_schemas.clone();
             let Some(update) = self.pop_update((rows_left / rows_per_message).max(1)) else { break };
             let partition_name = self.partition_name(&update.partition);
             if let Some(messages) = update.messages {
@@ -95,6 +109,7 @@ impl KafkaReader {
                     partition_name,
                     partition,
                     messages,
+                    schemas,
                 }));
             }
             self.position.offsets.insert(update.partition, update.next_offset);
@@ -106,6 +121,7 @@ impl KafkaReader {
     fn pop_update(&mut self, max_messages: usize) -> Option<PartitionUpdate> {
         let first = self.fetched.front_mut()?;
         let Some(messages) = first.messages.take_if(|messages| messages.len() > max_messages) else {
+            self.first_schemas = MessageSchemas::default();
             return self.fetched.pop_front();
         };
         first.messages = Some(messages.slice(max_messages, messages.len() - max_messages));
@@ -140,7 +156,7 @@ impl SourceReader for KafkaReader {
     fn poll(&mut self, budget: PollBudget, _now: Millis) -> Result<PollResult> {
         self.monitor.check_topics()?;
         let splits = self.take_splits(budget)?;
-        self.refill()?;
+        let has_backlog = self.is_next_update_ready()?;
 
         let next_offsets = &self.position.offsets;
         let offsets_left = self.stop_offsets.as_ref().map(|stops| offsets_between(next_offsets, stops));
@@ -149,10 +165,10 @@ impl SourceReader for KafkaReader {
             let is_at_end =
                 self.position.end_offsets().is_some_and(|ends| offsets_between(next_offsets, ends) == 0);
             if is_at_end { InputStatus::Ended } else { InputStatus::Paused }
-        } else if self.fetched.is_empty() {
-            InputStatus::CaughtUp
-        } else {
+        } else if has_backlog {
             InputStatus::Backlog
+        } else {
+            InputStatus::CaughtUp
         };
         Ok(PollResult {
             splits,

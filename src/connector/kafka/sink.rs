@@ -67,14 +67,11 @@ pub fn create_sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn SinkCo
         return Err(Error::invalid("'properties.partitioner' = 'random' would reorder the changes of a key")
             .help("remove it, so that each key goes to one partition"));
     }
-    // Creating the encoders checks the formats' options when the job is planned.
-    if let Some(key) = &layout.key {
-        PartEncoder::new(key)?;
-    }
-    PartEncoder::new(&layout.value)?;
     Ok(Arc::new(KafkaSink {
         topic,
         schema: Arc::new(Schema::new(fields)),
+        key_encoder: layout.key.as_ref().map(PartEncoder::new).transpose()?,
+        value_encoder: PartEncoder::new(&layout.value)?,
         layout,
         metadata_columns,
         properties,
@@ -115,6 +112,8 @@ struct KafkaSink {
     /// The physical columns, then the metadata columns that are written.
     schema: SchemaRef,
     layout: MessageLayout,
+    key_encoder: Option<PartEncoder>,
+    value_encoder: PartEncoder,
     /// The last columns of `schema`.
     metadata_columns: Vec<KafkaMetadataColumn>,
     properties: KafkaProperties,
@@ -179,15 +178,23 @@ impl SinkConnector for KafkaSink {
         }
     }
 
+    fn poll_ready(&self) -> Result<bool> {
+        let is_key_ready = self.key_encoder.as_ref().map_or(Ok(true), |key| key.encoder.poll_ready())?;
+        let is_value_ready = self.value_encoder.encoder.poll_ready()?;
+        Ok(is_key_ready && is_value_ready)
+    }
+
     /// Rows are visible as soon as they are sent, so there is nothing to commit.
     fn open(&self, _attempt: &SinkAttempt, _restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {
         Ok(Box::new(NoopCommitter))
     }
 
     fn writer(&self, _attempt: &SinkAttempt, _partition: usize) -> Result<Box<dyn SinkWriter>> {
+        // The driver has registered the schemas by now. A worker still has to ask for their ids.
+        while !self.poll_ready()? {
+            std::thread::sleep(POLL_WAIT);
+        }
         Ok(Box::new(KafkaWriter {
-            key_encoder: self.layout.key.as_ref().map(PartEncoder::new).transpose()?,
-            value_encoder: PartEncoder::new(&self.layout.value)?,
             producer: self.connect()?,
             sink: self.clone(),
             retracted_keys: BTreeSet::new(),
@@ -196,14 +203,15 @@ impl SinkConnector for KafkaSink {
 }
 
 /// Encodes the keys or the values of messages from the rows of a table.
+#[derive(Clone, Debug)]
 struct PartEncoder {
     part: MessagePart,
-    encoder: Box<dyn MessageEncoder>,
+    encoder: Arc<dyn MessageEncoder>,
 }
 
 impl PartEncoder {
     fn new(part: &MessagePart) -> Result<Self> {
-        let encoder = part.message_format()?.encoder(part.schema.clone(), &part.options)?;
+        let encoder = part.message_format()?.encoder(part.spec())?.into();
         Ok(Self { part: part.clone(), encoder })
     }
 
@@ -218,8 +226,6 @@ impl PartEncoder {
 /// The writer of a [`KafkaSink`], with a producer of its own.
 struct KafkaWriter {
     sink: KafkaSink,
-    key_encoder: Option<PartEncoder>,
-    value_encoder: PartEncoder,
     producer: KafkaProducer,
     /// In an upsert table, the keys of this micro-batch's `-U` rows that no later row has replaced. If a filter has
     /// dropped the `+U` row, or the update changed the key, then no row will, and the key gets a tombstone.
@@ -252,11 +258,11 @@ impl SinkWriter for KafkaWriter {
     fn write(&mut self, chunk: &Chunk, _now: Millis) -> Result<()> {
         let batch = &chunk.batch;
         let is_upsert = self.sink.layout.is_upsert;
-        let keys = self.key_encoder.as_ref().map(|encoder| encoder.encode(batch, None)).transpose()?;
+        let keys = self.sink.key_encoder.as_ref().map(|encoder| encoder.encode(batch, None)).transpose()?;
         let key_of = |row| keys.as_ref().and_then(|keys| keys.get(row));
         // An upsert table shows a row's kind by the message itself, and not inside the value.
         let encoded_row_kinds = if is_upsert { None } else { chunk.row_kinds.clone() };
-        let values = self.value_encoder.encode(batch, encoded_row_kinds)?;
+        let values = self.sink.value_encoder.encode(batch, encoded_row_kinds)?;
         let timestamps = self.sink.metadata_values(batch, KafkaMetadataKey::Timestamp)?;
         let timestamps = timestamps.as_ref().map(|array| array.as_primitive::<TimestampMillisecondType>());
         let header_maps = self.sink.metadata_values(batch, KafkaMetadataKey::Headers)?;

@@ -1,5 +1,6 @@
-//! The `json` and `debezium-json` formats.
+//! The `json` format, and the change formats `debezium-json`, `canal-json` and `maxwell-json`.
 
+mod envelope;
 mod read;
 mod write;
 
@@ -57,7 +58,52 @@ pub const DEBEZIUM_JSON: FormatRef = &TextFormat {
     },
     recognized_extensions: &[],
     file_extension: "json",
-    read_options: &["encoding", "schema-include", "ignore-parse-errors", "timestamp-format.standard"],
+    read_options: &[
+        "decimal.handling.mode",
+        "encoding",
+        "ignore-parse-errors",
+        "schema-include",
+        "time.precision.mode",
+        "timestamp-format.standard",
+    ],
+    write_options: WRITE_OPTIONS,
+    new_syntax: read::new_syntax,
+    new_row_encoder: write::new_row_encoder,
+};
+
+/// Each record is a Canal change event: a type, some rows, and for an update their old values.
+pub const CANAL_JSON: FormatRef = &TextFormat {
+    properties: TextProperties {
+        name: "canal-json",
+        encoding_option: "canal-json.encoding",
+        is_changelog: true,
+        ..JSON_PROPERTIES
+    },
+    recognized_extensions: &[],
+    file_extension: "json",
+    read_options: &[
+        "database.include",
+        "table.include",
+        "encoding",
+        "ignore-parse-errors",
+        "timestamp-format.standard",
+    ],
+    write_options: WRITE_OPTIONS,
+    new_syntax: read::new_syntax,
+    new_row_encoder: write::new_row_encoder,
+};
+
+/// Each record is a Maxwell change event: a type, a row, and for an update its old values.
+pub const MAXWELL_JSON: FormatRef = &TextFormat {
+    properties: TextProperties {
+        name: "maxwell-json",
+        encoding_option: "maxwell-json.encoding",
+        is_changelog: true,
+        ..JSON_PROPERTIES
+    },
+    recognized_extensions: &[],
+    file_extension: "json",
+    read_options: &["encoding", "ignore-parse-errors", "timestamp-format.standard"],
     write_options: WRITE_OPTIONS,
     new_syntax: read::new_syntax,
     new_row_encoder: write::new_row_encoder,

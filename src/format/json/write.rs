@@ -1,4 +1,4 @@
-//! Writes rows as JSON objects, or as Debezium change events.
+//! Writes rows as JSON objects, or as change events.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, MapArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Fields, Schema};
 
+use super::envelope::JsonEnvelope;
 use crate::chunk::Chunk;
 use crate::format::line_encoder::{RowEncoder, RowWriter};
 use crate::format::text::format::RowEncoderSpec;
@@ -17,7 +18,7 @@ use crate::format::text::write::scalar::{
 };
 use crate::{Error, Result};
 
-/// The encoder for a table's rows in `json` or `debezium-json`.
+/// The encoder for a table's rows in `json` or one of its change formats.
 pub fn new_row_encoder(spec: RowEncoderSpec<'_>) -> Result<Arc<dyn RowEncoder>> {
     let RowEncoderSpec { properties, options, .. } = spec;
     let notation = options.get_parsed(&properties.option_key("timestamp-format.standard"), parse_notation)?;
@@ -31,7 +32,22 @@ pub fn new_row_encoder(spec: RowEncoderSpec<'_>) -> Result<Arc<dyn RowEncoder>> 
         notation: notation.unwrap_or(Notation::Sql),
         omits_nulls: omits_nulls.unwrap_or(false),
     };
-    if properties.is_changelog { Ok(Arc::new(DebeziumEncoder { json })) } else { Ok(Arc::new(json)) }
+    let (addition, retraction) = match JsonEnvelope::of_format(properties.name) {
+        JsonEnvelope::None => return Ok(Arc::new(json)),
+        JsonEnvelope::Debezium => (
+            EventTemplate { prefix: r#"{"before":null,"after":"#, suffix: r#","op":"c"}"# },
+            EventTemplate { prefix: r#"{"before":"#, suffix: r#","after":null,"op":"d"}"# },
+        ),
+        JsonEnvelope::Canal => (
+            EventTemplate { prefix: r#"{"data":["#, suffix: r#"],"type":"INSERT"}"# },
+            EventTemplate { prefix: r#"{"data":["#, suffix: r#"],"type":"DELETE"}"# },
+        ),
+        JsonEnvelope::Maxwell => (
+            EventTemplate { prefix: r#"{"data":"#, suffix: r#","type":"insert"}"# },
+            EventTemplate { prefix: r#"{"data":"#, suffix: r#","type":"delete"}"# },
+        ),
+    };
+    Ok(Arc::new(ChangeEventEncoder { json, addition, retraction }))
 }
 
 fn parse_notation(standard: &str) -> Result<Notation> {
@@ -154,25 +170,29 @@ impl RowEncoder for JsonEncoder {
     }
 }
 
-/// Writes each row as a Debezium change event. As in Flink, an update becomes a delete and a create.
+/// Writes each row as a change event. As in Flink, an update becomes a delete and an insert.
 #[derive(Debug)]
-struct DebeziumEncoder {
+struct ChangeEventEncoder {
     json: JsonEncoder,
+    addition: EventTemplate,
+    retraction: EventTemplate,
 }
 
-impl RowEncoder for DebeziumEncoder {
+/// The text of a change event around its row.
+#[derive(Debug)]
+struct EventTemplate {
+    prefix: &'static str,
+    suffix: &'static str,
+}
+
+impl RowEncoder for ChangeEventEncoder {
     fn row_writer<'a>(&'a self, schema: &Schema, chunk: &'a Chunk) -> Result<RowWriter<'a>> {
         let write_object = self.json.object_writer(schema.fields(), chunk.batch.columns())?;
         Ok(Box::new(move |row, out| {
-            if chunk.row_kind(row).is_addition() {
-                out.extend_from_slice(br#"{"before":null,"after":"#);
-                write_object(row, out);
-                out.extend_from_slice(br#","op":"c"}"#);
-            } else {
-                out.extend_from_slice(br#"{"before":"#);
-                write_object(row, out);
-                out.extend_from_slice(br#","after":null,"op":"d"}"#);
-            }
+            let template = if chunk.row_kind(row).is_addition() { &self.addition } else { &self.retraction };
+            out.extend_from_slice(template.prefix.as_bytes());
+            write_object(row, out);
+            out.extend_from_slice(template.suffix.as_bytes());
             Ok(())
         }))
     }

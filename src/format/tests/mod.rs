@@ -2,7 +2,7 @@
 
 mod file_statistics;
 mod guesses;
-mod random_tables;
+pub(super) mod random_tables;
 mod reading;
 mod round_trip;
 mod value_fuzz;

@@ -10,6 +10,7 @@ use rand::prelude::*;
 
 use crate::Result;
 use crate::chunk::Chunk;
+use crate::format::message::MessageSpec;
 use crate::format::schema::list_data_type;
 use crate::format::test_support::{block_format, decoder_of_all_columns, file_stream, nullable_schema};
 use crate::format::{CSV, DEBEZIUM_JSON, FileDecoder, FormatRef, FormatWarnings, InputStream, JSON, RAW};
@@ -222,8 +223,9 @@ fn rows_keep_the_indices_of_their_messages() {
     let decode = |format: FormatRef, messages: &[&[u8]]| {
         let options = Options::from_iter([(format!("{}.ignore-parse-errors", format.name()), "true")]);
         let schema = nullable_schema(&[("id", Int32)]);
-        let decoder = format.message_format().unwrap().decoder(schema, &options, "UTC").unwrap();
-        let decoded = decoder.decode(messages, &|index| format!("#{index}")).unwrap();
+        let spec = MessageSpec { schema, options: &options, zone: "UTC", default_subject: None };
+        let decoder = format.message_format().unwrap().decoder(spec, &[0]).unwrap();
+        let decoded = decoder.decode(messages, &Default::default(), &|index| format!("#{index}")).unwrap();
         let bad_positions: Vec<_> = decoded.bad_records.into_iter().map(|record| record.position).collect();
         format!("{:?} {:?} {bad_positions:?}", format_rows(&decoded.chunk), decoded.message_indices)
     };

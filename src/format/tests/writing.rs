@@ -11,6 +11,7 @@ use arrow::datatypes::Int32Type;
 
 use crate::Result;
 use crate::chunk::{Chunk, RowKind};
+use crate::format::message::MessageSpec;
 use crate::format::{CSV, DEBEZIUM_JSON, FormatRef, LineEncoder, RAW, json_objects};
 use crate::options::Options;
 
@@ -119,7 +120,13 @@ fn row_kinds_are_written_as_flink_writes_them() {
 #[test]
 fn a_raw_null_is_a_null_message() {
     let rows = single_column(Int16Array::from(vec![Some(9), Some(258), None]).slice(1, 2));
-    let encoder = RAW.message_format().unwrap().encoder(rows.schema(), &Options::default()).unwrap();
+    let spec = MessageSpec {
+        schema: rows.schema(),
+        options: &Options::default(),
+        zone: "UTC",
+        default_subject: None,
+    };
+    let encoder = RAW.message_format().unwrap().encoder(spec).unwrap();
     let messages = encoder.encode(&rows.into()).unwrap();
     assert_eq!([messages.get(0), messages.get(1)], [Some(&[1, 2][..]), None]);
 }

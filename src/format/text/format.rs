@@ -18,7 +18,7 @@ use crate::format::compression::FileCompression;
 use crate::format::file_encoding::FileEncoding;
 use crate::format::interface::{FileAccess, Format};
 use crate::format::line_encoder::{LineEncoder, RowEncoder};
-use crate::format::message::{MessageDecoder, MessageEncoder, MessageFormat};
+use crate::format::message::{MessageDecoder, MessageEncoder, MessageFormat, MessageSpec};
 use crate::format::warnings::FormatWarnings;
 use crate::options::Options;
 
@@ -144,16 +144,17 @@ impl BlockFormat for TextFormat {
 }
 
 impl MessageFormat for TextFormat {
-    fn decoder(&self, schema: SchemaRef, options: &Options, zone: &str) -> Result<Box<dyn MessageDecoder>> {
-        Ok(Box::new(TextMessageDecoder::new(self.reader_of_all_columns(schema, options, zone)?)?))
+    fn decoder(&self, spec: MessageSpec<'_>, projection: &[usize]) -> Result<Box<dyn MessageDecoder>> {
+        let schema = Arc::new(spec.schema.project(projection)?);
+        Ok(Box::new(TextMessageDecoder::new(self.reader_of_all_columns(schema, spec.options, spec.zone)?)?))
     }
 
-    fn encoder(&self, schema: SchemaRef, options: &Options) -> Result<Box<dyn MessageEncoder>> {
-        let row_encoder = self.row_encoder_for(TextDestination::Stream, &schema, options)?;
-        Ok(Box::new(TextMessageEncoder::new(&self.properties, schema, row_encoder)?))
+    fn encoder(&self, spec: MessageSpec<'_>) -> Result<Box<dyn MessageEncoder>> {
+        let row_encoder = self.row_encoder_for(TextDestination::Stream, &spec.schema, spec.options)?;
+        Ok(Box::new(TextMessageEncoder::new(&self.properties, spec.schema, row_encoder)?))
     }
 
-    fn matches_columns_by_name(&self) -> bool {
+    fn can_project(&self) -> bool {
         self.properties.matches_columns_by_name
     }
 

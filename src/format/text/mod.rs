@@ -1,4 +1,4 @@
-//! The code that the text formats share: `csv`, `json`, `debezium-json` and `raw`.
+//! The code that the text formats share: `csv`, `raw`, and `json` with its change formats.
 //!
 //! A text format is a constant of the type [`TextFormat`](format::TextFormat). It supplies only its syntax, and gets
 //! compression, encodings, blocks, value parsing, bad records and messages from here.

@@ -27,7 +27,7 @@ impl TextProperties {
         format!("{}.{option}", self.name)
     }
 
-    /// The most rows that one record decodes to.
+    /// The most rows that one record decodes to, unless it is a Canal event for several rows.
     pub fn rows_per_record(&self) -> usize {
         if self.is_changelog { 2 } else { 1 }
     }

@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::types::TIMESTAMP_LTZ;
+use crate::format::{ARRAY_ELEMENT_STEP, MAP_KEY_STEP, MAP_VALUE_STEP};
 use crate::sql::keywords::{consume_word, consume_words};
 
 /// How deeply arrays, maps and rows may be nested in one type.
@@ -15,12 +16,24 @@ const MAX_TYPE_DEPTH: usize = 32;
 
 /// Parses a type. A `NOT NULL` after the whole type is left to the caller.
 pub fn parse_type(parser: &mut Parser) -> Result<DataType, ParserError> {
-    let mut type_parser = TypeParser { parser, depth: 0, has_pending_bracket: false };
+    Ok(parse_column_type(parser)?.data_type)
+}
+
+/// A type, and which of the types in it are `NOT NULL`.
+pub struct ColumnType {
+    pub data_type: DataType,
+    /// The path from the whole type to each of them, with the steps of [`NotNullFields`](crate::format::NotNullFields).
+    pub nested_not_null: Vec<Vec<String>>,
+}
+
+/// As [`parse_type`], for the type of a column.
+pub fn parse_column_type(parser: &mut Parser) -> Result<ColumnType, ParserError> {
+    let mut type_parser = TypeParser { parser, depth: 0, has_pending_bracket: false, not_null: Vec::new() };
     let data_type = type_parser.parse_with_suffixes()?;
     if type_parser.has_pending_bracket {
         return parser.expected_ref("one '>'", parser.get_current_token());
     }
-    Ok(data_type)
+    Ok(ColumnType { data_type, nested_not_null: type_parser.not_null })
 }
 
 /// A recursive descent parser for one type.
@@ -30,19 +43,24 @@ struct TypeParser<'p, 'd> {
     /// The token `>>` has been consumed, and only its first `>` has closed a type. The second comes before
     /// any further token.
     has_pending_bracket: bool,
+    /// The paths of the nested `NOT NULL` types. Each gains a step whenever a type around it has been parsed.
+    not_null: Vec<Vec<String>>,
 }
 
 impl TypeParser<'_, '_> {
     /// Parses a type and any `ARRAY` or `MULTISET` after it, as in `INT ARRAY`.
     fn parse_with_suffixes(&mut self) -> Result<DataType, ParserError> {
         let outer_depth = self.depth;
+        let first_path = self.not_null.len();
         self.increase_depth()?;
         let mut data_type = self.parse_without_suffixes()?;
         while !self.has_pending_bracket {
             if consume_word(self.parser, "ARRAY") {
                 data_type = array_type(data_type);
+                self.prefix_paths(first_path, ARRAY_ELEMENT_STEP);
             } else if consume_word(self.parser, "MULTISET") {
                 data_type = multiset_type(data_type);
+                self.prefix_paths(first_path, MAP_KEY_STEP);
             } else {
                 break;
             }
@@ -61,13 +79,26 @@ impl TypeParser<'_, '_> {
         Ok(())
     }
 
-    /// Parses a type inside another, and skips its `NULL` or `NOT NULL`.
-    fn parse_nested(&mut self) -> Result<DataType, ParserError> {
+    /// Parses a type that lies one `step` inside another, and its `NULL` or `NOT NULL`.
+    fn parse_nested(&mut self, step: &str) -> Result<DataType, ParserError> {
+        let first_path = self.not_null.len();
         let data_type = self.parse_with_suffixes()?;
-        if !self.has_pending_bracket && !consume_words(self.parser, &["NOT", "NULL"]) {
-            consume_word(self.parser, "NULL");
+        if !self.has_pending_bracket {
+            if consume_words(self.parser, &["NOT", "NULL"]) {
+                self.not_null.push(Vec::new());
+            } else {
+                consume_word(self.parser, "NULL");
+            }
         }
+        self.prefix_paths(first_path, step);
         Ok(data_type)
+    }
+
+    /// Puts `step` at the start of the paths from the index `first_path` on.
+    fn prefix_paths(&mut self, first_path: usize, step: &str) {
+        for path in &mut self.not_null[first_path..] {
+            path.insert(0, step.to_owned());
+        }
     }
 
     fn parse_without_suffixes(&mut self) -> Result<DataType, ParserError> {
@@ -141,7 +172,7 @@ impl TypeParser<'_, '_> {
     /// Parses the `<type>` of an array or multiset.
     fn parse_element_type(&mut self) -> Result<DataType, ParserError> {
         self.parser.expect_token(&Token::Lt)?;
-        let element = self.parse_nested()?;
+        let element = self.parse_nested(ARRAY_ELEMENT_STEP)?;
         self.expect_closing_bracket()?;
         Ok(element)
     }
@@ -149,11 +180,11 @@ impl TypeParser<'_, '_> {
     /// Parses the `<key, value>` of a map.
     fn parse_map(&mut self) -> Result<DataType, ParserError> {
         self.parser.expect_token(&Token::Lt)?;
-        let key = self.parse_nested()?;
+        let key = self.parse_nested(MAP_KEY_STEP)?;
         if !self.consume_comma() {
             return self.parser.expected_ref("the type of the map's values", self.parser.peek_token_ref());
         }
-        let value = self.parse_nested()?;
+        let value = self.parse_nested(MAP_VALUE_STEP)?;
         self.expect_closing_bracket()?;
         Ok(DataType::Map(Box::new(key), Box::new(value)))
     }
@@ -166,8 +197,9 @@ impl TypeParser<'_, '_> {
         }
         let mut fields = Vec::new();
         while fields.is_empty() || self.consume_comma() {
-            let field_name = Some(self.parser.parse_identifier()?);
-            fields.push(StructField { field_name, field_type: self.parse_nested()?, options: None });
+            let name = self.parser.parse_identifier()?;
+            let field_type = self.parse_nested(&name.value)?;
+            fields.push(StructField { field_name: Some(name), field_type, options: None });
             let has_description = !self.has_pending_bracket
                 && matches!(self.parser.peek_token_ref().token, Token::SingleQuotedString(_));
             if has_description {

@@ -18,7 +18,7 @@ use crate::sql::definition::{
     ColumnDefinition, ColumnKind, LikeOptions, MergeStrategy, TableDefinition, WatermarkDefinition,
 };
 use crate::sql::error::{SqlError, SqlResult};
-use crate::sql::expr::parse_type;
+use crate::sql::expr::{ColumnType, parse_column_type};
 use crate::sql::keywords::{consume_one_of, consume_word, consume_words, is_word, peek_words};
 
 /// The features of a base table that the options of `LIKE` can name.
@@ -132,12 +132,17 @@ fn parse_column(parser: &mut Parser) -> SqlResult<ColumnDefinition> {
     let name = parser.parse_identifier()?;
     if consume_word(parser, "AS") {
         let kind = ColumnKind::Computed(Box::new(parse_expression(parser)?));
-        return Ok(ColumnDefinition { name, kind, not_null: false });
+        return Ok(ColumnDefinition { name, kind, not_null: false, nested_not_null: Vec::new() });
     }
-    let data_type = parse_type(parser)?;
+    let ColumnType { data_type, nested_not_null } = parse_column_type(parser)?;
     let not_null = !consume_word(parser, "NULL") && consume_words(parser, &["NOT", "NULL"]);
     if !consume_word(parser, "METADATA") {
-        return Ok(ColumnDefinition { name, kind: ColumnKind::Physical(data_type), not_null });
+        return Ok(ColumnDefinition {
+            name,
+            kind: ColumnKind::Physical(data_type),
+            not_null,
+            nested_not_null,
+        });
     }
     let key = if consume_word(parser, "FROM") {
         parse_string(parser, "a metadata key")?
@@ -145,7 +150,12 @@ fn parse_column(parser: &mut Parser) -> SqlResult<ColumnDefinition> {
         name.value.clone()
     };
     let read_only = consume_word(parser, "VIRTUAL");
-    Ok(ColumnDefinition { name, kind: ColumnKind::Metadata { data_type, key, read_only }, not_null })
+    Ok(ColumnDefinition {
+        name,
+        kind: ColumnKind::Metadata { data_type, key, read_only },
+        not_null,
+        nested_not_null,
+    })
 }
 
 /// Consumes `[CONSTRAINT name] PRIMARY KEY`, and returns whether it came next.

@@ -97,7 +97,8 @@ fn fields_from_samples(
     table: &mut TableSpec,
 ) -> Result<Fields> {
     let mut inference = format.schema_inference(&table.options, &table.zone)?;
-    let stride = files.len().div_ceil(MAX_SAMPLED_FILES).max(1);
+    let stride =
+        if inference.reads_only_headers() { 1 } else { files.len().div_ceil(MAX_SAMPLED_FILES).max(1) };
     for (index, file) in files.iter().enumerate() {
         // The last file is often the newest, and so the likeliest to have gained a column.
         if index.is_multiple_of(stride) || index + 1 == files.len() {

@@ -3,9 +3,10 @@
 use arrow::datatypes::{DataType, Fields};
 
 use super::options::JsonReadOptions;
-use super::record_rows::record_rows;
+use super::record_rows::{RowObject, find_rows};
 use super::tape::{JsonKind, JsonNode, JsonTape};
 use crate::Result;
+use crate::format::json::envelope::JsonEnvelope;
 use crate::format::text::read::column::{ColumnBuilder, ColumnValues};
 use crate::format::text::read::number::DecimalSeparator;
 use crate::format::text::read::parse_options::ValueError;
@@ -119,6 +120,8 @@ fn add_mismatch(mismatches: &mut Vec<SchemaMismatch>, kind: FormatWarningKind, k
 struct ColumnFiller {
     options: JsonReadOptions,
     warnings: MismatchWarnings,
+    /// The rows of the current change event.
+    row_objects: Vec<RowObject>,
     /// The current string, if it has escapes.
     scratch: Vec<u8>,
     /// A stack with one frame for each object that is being added, outermost first. For each field of that object,
@@ -130,33 +133,47 @@ struct ColumnFiller {
 
 impl ColumnFiller {
     fn push_record(&mut self, record: JsonNode, rows: &mut RowCollector) -> Result<()> {
-        // A Debezium tombstone.
-        if self.options.is_debezium && record.kind() == JsonKind::Null {
-            return Ok(());
-        }
-        let record_rows = match record_rows(&self.options, record) {
-            Ok(record_rows) => record_rows,
-            Err(error) => return rows.skip_record(*error, record.raw()),
-        };
-        for row in record_rows {
-            let known_mismatches = self.mismatches.len();
-            let result = self.push_object(row.object, rows.schema.fields(), &mut rows.columns);
-            for mismatch in &self.mismatches[known_mismatches..] {
-                mismatch.warn(rows);
+        match (self.options.envelope, record.kind()) {
+            (JsonEnvelope::None, JsonKind::Object) => {
+                return self.push_row(RowObject::new(None, record), record, rows);
             }
-            rows.end_row(row.kind, result, record.raw())?;
+            // A tombstone.
+            (JsonEnvelope::Debezium, JsonKind::Null) => return Ok(()),
+            _ => {}
         }
-        Ok(())
+        let mut row_objects = std::mem::take(&mut self.row_objects);
+        let result = match find_rows(&self.options, record, &mut row_objects) {
+            Ok(()) => row_objects.drain(..).try_for_each(|row| self.push_row(row, record, rows)),
+            Err(error) => rows.skip_record(*error, record.raw()),
+        };
+        self.row_objects = row_objects;
+        result
     }
 
-    /// Adds to each of the `columns` the value that `object` has for the name of its field.
+    #[inline]
+    fn push_row(&mut self, row: RowObject, record: JsonNode, rows: &mut RowCollector) -> Result<()> {
+        let known_mismatches = self.mismatches.len();
+        let overrides = row.overrides.map(|token| record.node_at(token));
+        let result =
+            self.push_object(record.node_at(row.object), overrides, rows.schema.fields(), &mut rows.columns);
+        for mismatch in &self.mismatches[known_mismatches..] {
+            mismatch.warn(rows);
+        }
+        rows.end_row(row.kind, result, record.raw())
+    }
+
+    /// Adds to each of the `columns` the value that `overrides`, or else `object`, has for the name of its field.
     fn push_object(
         &mut self,
         object: JsonNode,
+        overrides: Option<JsonNode>,
         fields: &Fields,
         columns: &mut [ColumnBuilder],
     ) -> RecordResult {
         let frame = self.match_keys(object, fields, columns);
+        if let Some(overrides) = overrides {
+            self.override_keys(frame, overrides, fields);
+        }
         let mut error = WorstError::default();
         for (index, column) in columns.iter_mut().enumerate() {
             let token = self.field_tokens[frame + index];
@@ -213,6 +230,16 @@ impl ColumnFiller {
         frame
     }
 
+    /// Makes the values of `overrides` those of their fields in the `frame` of another object on the same tape.
+    fn override_keys(&mut self, frame: usize, overrides: JsonNode, fields: &Fields) {
+        for (key, value) in overrides.entries() {
+            let key = key.unescaped(&mut self.scratch);
+            if let Some(index) = fields.iter().position(|field| field.name().as_bytes() == key) {
+                self.field_tokens[frame + index] = value.token_index();
+            }
+        }
+    }
+
     /// Adds any value to `column`. A value that is refused is added as null.
     fn push_value(&mut self, value: JsonNode, column: &mut ColumnBuilder) -> RecordResult {
         let is_map = matches!(column.data_type, DataType::Map(..));
@@ -223,13 +250,17 @@ impl ColumnFiller {
                 return Ok(());
             }
             (JsonKind::Boolean | JsonKind::Number | JsonKind::String, _) => {
-                return push_scalar(column, value.unescaped(&mut self.scratch));
+                let text = value.unescaped(&mut self.scratch);
+                if self.options.envelope == JsonEnvelope::Debezium {
+                    return self.options.debezium_values.push(column, value.kind(), text);
+                }
+                return push_scalar(column, text);
             }
             (JsonKind::Object | JsonKind::Array, ColumnValues::String(_)) => {
                 return push_scalar(column, value.compact(&mut self.scratch));
             }
             (JsonKind::Object, ColumnValues::Struct { fields, columns }) => {
-                error.add(self.push_object(value, fields, columns));
+                error.add(self.push_object(value, None, fields, columns));
             }
             (JsonKind::Array, ColumnValues::List { items, .. }) if !is_map => {
                 for item in value.children() {

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::framing::JsonFraming;
 use super::options::JsonReadOptions;
-use super::record_rows::record_rows;
+use super::record_rows::find_rows;
 use super::tape::{JsonKind, JsonNode, JsonTape};
 use crate::format::schema::list_data_type;
 use crate::format::text::read::inferred_type::InferredType;
@@ -43,12 +43,13 @@ impl SampleInference for JsonInference {
     fn add_sample(&mut self, table: &TextTable, sample: &FileSample) -> Result<()> {
         let mut tape = JsonTape::default();
         let mut scratch = Vec::new();
+        let mut rows = Vec::new();
         JsonFraming::detect(&sample.text).visit_records(&sample.text, sample.has_ended, |line, text| {
             let record = tape.parse(text).map_err(RecordError::new);
-            match record.and_then(|record| record_rows(&self.options, record)) {
-                Ok(rows) => {
-                    for row in rows {
-                        self.rows.add(row.object, 0, &table.parse_options, &mut scratch)?;
+            match record.and_then(|record| find_rows(&self.options, record, &mut rows).map(|()| record)) {
+                Ok(record) => {
+                    for token in rows.iter().flat_map(|row| [Some(row.object), row.overrides]).flatten() {
+                        self.rows.add(record.node_at(token), 0, &table.parse_options, &mut scratch)?;
                     }
                     Ok(())
                 }

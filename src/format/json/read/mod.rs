@@ -2,6 +2,7 @@
 //! the columns.
 
 mod arrow_baseline;
+mod debezium_values;
 mod decoder;
 mod framing;
 #[cfg(test)]

@@ -1,16 +1,23 @@
-//! A table's options for reading `json` or `debezium-json`.
+//! A table's options for reading `json` or one of its change formats.
 
+use regex::bytes::Regex;
+
+use super::debezium_values::DebeziumValues;
+use crate::format::json::envelope::JsonEnvelope;
 use crate::format::text::read::charset::CharsetOption;
 use crate::format::text::read::table::{TextTable, boolean_option};
 use crate::options::{self, Options};
 use crate::{Error, Result};
 
 /// The parsed options of a JSON table.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct JsonReadOptions {
     pub charset: CharsetOption,
-    /// Whether records are Debezium change events. Otherwise each is one row.
-    pub is_debezium: bool,
+    pub envelope: JsonEnvelope,
+    pub debezium_values: DebeziumValues,
+    /// The databases and tables whose Canal events are read. `None` for all.
+    pub database_pattern: Option<Regex>,
+    pub table_pattern: Option<Regex>,
     /// Whether a key that an object lacks is an error. Otherwise its column is null.
     pub fails_on_missing_field: bool,
 }
@@ -35,6 +42,20 @@ impl JsonReadOptions {
             ));
         }
         let charset = CharsetOption::from_option(options, properties.encoding_option)?;
-        Ok(Self { charset, is_debezium: properties.is_changelog, fails_on_missing_field })
+        Ok(Self {
+            charset,
+            envelope: JsonEnvelope::of_format(properties.name),
+            debezium_values: DebeziumValues::from_options(options)?,
+            database_pattern: options
+                .get_parsed(&properties.option_key("database.include"), parse_name_pattern)?,
+            table_pattern: options.get_parsed(&properties.option_key("table.include"), parse_name_pattern)?,
+            fails_on_missing_field,
+        })
     }
+}
+
+/// Parses a regular expression that is to match whole names.
+fn parse_name_pattern(pattern: &str) -> Result<Regex> {
+    Regex::new(&format!("^(?:{pattern})$"))
+        .map_err(|_| Error::invalid(format!("'{pattern}' is not a regular expression")))
 }

@@ -1,53 +1,128 @@
-//! Finds the objects in a JSON record that become rows: the record itself, or the rows in a Debezium change event.
+//! Finds the objects in a JSON record that become rows: the record itself, or the rows in a change event.
+
+use regex::bytes::Regex;
 
 use super::options::JsonReadOptions;
 use super::tape::{JsonKind, JsonNode};
 use crate::chunk::RowKind;
+use crate::format::debezium::rows_of_operation;
+use crate::format::json::envelope::JsonEnvelope;
 use crate::format::text::read::record_error::{RecordError, RecordResult, excerpt};
 
-/// An object that becomes a row.
-pub struct RowObject<'a> {
+/// An object that becomes a row. It names objects by their tokens, so that a list of these can outlive a record.
+pub struct RowObject {
     /// `None` unless the format is a changelog.
     pub kind: Option<RowKind>,
-    pub object: JsonNode<'a>,
+    pub object: usize,
+    /// An object whose values take the place of those in `object`: the old values of the columns that were updated.
+    pub overrides: Option<usize>,
 }
 
-/// The rows of one record, in order. An update has two. A Debezium tombstone, whose payload is null, has none.
-#[inline]
-pub fn record_rows<'a>(
-    options: &JsonReadOptions,
-    record: JsonNode<'a>,
-) -> RecordResult<impl Iterator<Item = RowObject<'a>> + use<'a>> {
+impl RowObject {
+    pub fn new(kind: Option<RowKind>, object: JsonNode) -> Self {
+        Self { kind, object: object.token_index(), overrides: None }
+    }
+}
+
+/// Replaces `rows` by those of one record, in order. An update has two. A Debezium tombstone, whose payload is null,
+/// has none.
+pub fn find_rows(options: &JsonReadOptions, record: JsonNode, rows: &mut Vec<RowObject>) -> RecordResult {
+    rows.clear();
     if record.kind() != JsonKind::Object {
         return Err(RecordError::new(format!("{:?} is not a JSON object", excerpt(record.raw()))));
     }
-    let rows = if options.is_debezium {
-        change_event_rows(record)?
-    } else {
-        [Some(RowObject { kind: None, object: record }), None]
-    };
-    Ok(rows.into_iter().flatten())
+    match options.envelope {
+        JsonEnvelope::None => rows.push(RowObject::new(None, record)),
+        JsonEnvelope::Debezium => push_debezium_rows(record, rows)?,
+        JsonEnvelope::Canal => push_canal_rows(options, record, rows)?,
+        JsonEnvelope::Maxwell => push_maxwell_rows(record, rows)?,
+    }
+    Ok(())
 }
 
-fn change_event_rows(record: JsonNode<'_>) -> RecordResult<[Option<RowObject<'_>>; 2]> {
+fn push_debezium_rows(record: JsonNode, rows: &mut Vec<RowObject>) -> RecordResult {
     // An event that comes with its schema is wrapped as `{"schema": …, "payload": …}`.
     let event = match record.get(b"payload") {
         Some(payload) if record.get(b"op").is_none() => payload,
         _ => record,
     };
     if event.kind() == JsonKind::Null {
-        return Ok([None, None]);
+        return Ok(());
     }
-    let row = |key: &str, kind| match event.get(key.as_bytes()) {
-        Some(object) if object.kind() == JsonKind::Object => Ok(Some(RowObject { kind: Some(kind), object })),
-        _ => Err(RecordError::new(format!("the change event has no \"{key}\" row"))),
+    for &(image, kind) in
+        rows_of_operation(event.get(b"op").map(JsonNode::unquoted)).map_err(RecordError::new)?
+    {
+        let object = event.get(image.field_name().as_bytes()).filter(|row| row.kind() == JsonKind::Object);
+        rows.push(RowObject::new(
+            Some(kind),
+            object.ok_or_else(|| RecordError::new(image.describe_missing()))?,
+        ));
+    }
+    Ok(())
+}
+
+fn push_canal_rows(options: &JsonReadOptions, event: JsonNode, rows: &mut Vec<RowObject>) -> RecordResult {
+    if !is_included(event, "database", &options.database_pattern)?
+        || !is_included(event, "table", &options.table_pattern)?
+    {
+        return Ok(());
+    }
+    let kind = match member(event, "type", JsonKind::String)?.unquoted() {
+        b"INSERT" => RowKind::Insert,
+        b"UPDATE" => RowKind::UpdateAfter,
+        b"DELETE" => RowKind::Delete,
+        // The creation of a table.
+        b"CREATE" => return Ok(()),
+        other => return Err(RecordError::new(format!("unknown Canal type {:?}", excerpt(other)))),
     };
-    match event.get(b"op").map(JsonNode::unquoted) {
-        // Create, or read during a snapshot.
-        Some(b"c" | b"r") => Ok([row("after", RowKind::Insert)?, None]),
-        Some(b"u") => Ok([row("before", RowKind::UpdateBefore)?, row("after", RowKind::UpdateAfter)?]),
-        Some(b"d") => Ok([row("before", RowKind::Delete)?, None]),
-        Some(other) => Err(RecordError::new(format!("unknown Debezium operation {:?}", excerpt(other)))),
-        None => Err(RecordError::new("the change event has no \"op\"")),
+    let mut old_values = event.get(b"old").into_iter().flat_map(JsonNode::children);
+    for row in member(event, "data", JsonKind::Array)?.children() {
+        if row.kind() != JsonKind::Object {
+            return Err(RecordError::new("a row in the change event's \"data\" is not an object"));
+        }
+        push_change(rows, kind, row, old_values.next())?;
     }
+    Ok(())
+}
+
+fn push_maxwell_rows(event: JsonNode, rows: &mut Vec<RowObject>) -> RecordResult {
+    let kind = match member(event, "type", JsonKind::String)?.unquoted() {
+        b"insert" => RowKind::Insert,
+        b"update" => RowKind::UpdateAfter,
+        b"delete" => RowKind::Delete,
+        other => return Err(RecordError::new(format!("unknown Maxwell type {:?}", excerpt(other)))),
+    };
+    push_change(rows, kind, member(event, "data", JsonKind::Object)?, event.get(b"old"))
+}
+
+/// Adds `row`. For an update it first adds the row as it was, which differs by the `old_values`.
+fn push_change(
+    rows: &mut Vec<RowObject>,
+    kind: RowKind,
+    row: JsonNode,
+    old_values: Option<JsonNode>,
+) -> RecordResult {
+    if kind == RowKind::UpdateAfter {
+        if old_values.is_none_or(|values| values.kind() != JsonKind::Object) {
+            return Err(RecordError::new("the update has no \"old\" values"));
+        }
+        let overrides = old_values.map(JsonNode::token_index);
+        rows.push(RowObject { overrides, ..RowObject::new(Some(RowKind::UpdateBefore), row) });
+    }
+    rows.push(RowObject::new(Some(kind), row));
+    Ok(())
+}
+
+/// The value of a change event for `key`, which must be of this `kind`.
+fn member<'a>(event: JsonNode<'a>, key: &str, kind: JsonKind) -> RecordResult<JsonNode<'a>> {
+    let value = event.get(key.as_bytes()).filter(|value| value.kind() == kind);
+    value.ok_or_else(|| {
+        RecordError::new(format!("the change event has no \"{key}\", or one of the wrong kind"))
+    })
+}
+
+/// Whether the name that a Canal event has for `key` matches `pattern`, if there is one.
+fn is_included(event: JsonNode, key: &str, pattern: &Option<Regex>) -> RecordResult<bool> {
+    let Some(pattern) = pattern else { return Ok(true) };
+    Ok(pattern.is_match(member(event, key, JsonKind::String)?.unescaped(&mut Vec::new())))
 }

@@ -5,10 +5,11 @@ use super::decoder::{JsonDecoder, MismatchWarnings};
 use super::framing::JsonFraming;
 use super::infer::JsonInference;
 use super::options::JsonReadOptions;
-use super::record_rows::record_rows;
+use super::record_rows::find_rows;
 use super::tape::JsonTape;
 use crate::Result;
 use crate::baseline::{self, Component};
+use crate::format::json::envelope::JsonEnvelope;
 use crate::format::text::read::charset::CharsetOption;
 use crate::format::text::read::lines::RecordPrefix;
 use crate::format::text::read::parse_options::ParseOptions;
@@ -20,7 +21,7 @@ use crate::format::text::read::syntax::{
 use crate::format::text::read::table::TextTable;
 use crate::options::Options;
 
-/// The syntax of `json` or `debezium-json` under a table's options.
+/// The syntax of `json` or one of its change formats under a table's options.
 pub fn new_syntax(table: &TextTable, options: &Options) -> Result<Box<dyn TextSyntax>> {
     Ok(Box::new(JsonSyntax { options: JsonReadOptions::new(table, options)? }))
 }
@@ -44,15 +45,16 @@ impl JsonSyntax {
             (0..fields.len()).filter(|column| fields[*column].data_type().is_temporal()).collect();
         let mut tape = JsonTape::default();
         let mut scratch = Vec::new();
+        let mut rows = Vec::new();
         framing.visit_records(&sample.text, sample.has_ended, |_, text| {
             if unsettled.is_empty() {
                 return Ok(());
             }
             // A bad record is reported when it is decoded.
             let Ok(record) = tape.parse(text) else { return Ok(()) };
-            let Ok(rows) = record_rows(&self.options, record) else { return Ok(()) };
-            for row in rows {
-                unsettled.retain(|&column| match row.object.get(fields[column].name().as_bytes()) {
+            let Ok(()) = find_rows(&self.options, record, &mut rows) else { return Ok(()) };
+            for object in rows.iter().map(|row| record.node_at(row.object)) {
+                unsettled.retain(|&column| match object.get(fields[column].name().as_bytes()) {
                     Some(value) => !parse_options[column].learn_date_order(value.unescaped(&mut scratch)),
                     None => true,
                 });
@@ -86,16 +88,16 @@ impl TextSyntax for JsonSyntax {
         } else {
             MismatchWarnings::WithinColumns
         };
-        let layout = JsonLayout { options: self.options, framing, warnings };
+        let layout = JsonLayout { options: self.options.clone(), framing, warnings };
         Ok(DetectedLayout { layout: Box::new(layout), first_record: 0 })
     }
 
     fn start_inference(&self) -> Box<dyn SampleInference> {
-        Box::new(JsonInference::new(self.options))
+        Box::new(JsonInference::new(self.options.clone()))
     }
 
     fn decode_messages(&self, _: &TextTable, messages: TextMessages, rows: &mut RowCollector) -> Result<()> {
-        let mut decoder = JsonDecoder::new(self.options, MismatchWarnings::Off);
+        let mut decoder = JsonDecoder::new(self.options.clone(), MismatchWarnings::Off);
         messages.decode_each(rows, |message, rows| decoder.decode_message(message, rows))
     }
 }
@@ -115,11 +117,11 @@ impl RecordLayout for JsonLayout {
     fn decode(&self, text: &[u8], rows: &mut RowCollector) -> Result<()> {
         if baseline::uses_library(Component::JsonTape)
             && self.framing == JsonFraming::Lines
-            && !self.options.is_debezium
+            && self.options.envelope == JsonEnvelope::None
         {
             return decode_with_arrow(text, rows);
         }
-        let mut decoder = JsonDecoder::new(self.options, self.warnings);
+        let mut decoder = JsonDecoder::new(self.options.clone(), self.warnings);
         self.framing.visit_records(text, true, |line, record| {
             rows.position = line;
             decoder.decode_record(record, rows)

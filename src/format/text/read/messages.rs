@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::rows::RowCollector;
 use super::syntax::{TextMessages, TextReader};
-use crate::format::message::{DecodedMessages, MessageDecoder};
+use crate::format::message::{DecodedMessages, MessageDecoder, WriterSchemas};
 use crate::{Error, Result};
 
 /// Decodes text messages. Nothing is detected in a message: CSV goes by position, with commas unless an option says
@@ -28,6 +28,7 @@ impl MessageDecoder for TextMessageDecoder {
     fn decode(
         &self,
         messages: &[&[u8]],
+        _schemas: &WriterSchemas,
         describe_position: &dyn Fn(usize) -> String,
     ) -> Result<DecodedMessages> {
         let TextReader { table, syntax } = &self.reader;

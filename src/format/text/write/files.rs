@@ -3,7 +3,9 @@
 use crate::Result;
 use crate::chunk::Chunk;
 use crate::format::compression::{Compressor, FileCompression};
-use crate::format::file_encoding::{ByteSink, FileEncoder, FileEncoding, InputFiles};
+use crate::format::file_encoding::{
+    ByteSink, FileEncoder, FileEncoding, InputFiles, concatenate_after_header,
+};
 use crate::format::line_encoder::LineEncoder;
 use crate::format::statistics::FileStatistics;
 
@@ -49,10 +51,7 @@ impl FileEncoding for TextFileEncoding {
     }
 
     fn concatenate(&self, inputs: InputFiles, out: ByteSink) -> Result<Option<FileStatistics>> {
-        for (index, input) in inputs.enumerate() {
-            let start = if index == 0 { 0 } else { self.header.len() as u64 };
-            input?.copy_to(start, out)?;
-        }
+        concatenate_after_header(inputs, self.header.len(), out)?;
         Ok(None)
     }
 }
