@@ -51,6 +51,8 @@ def with_clause(options: dict[str, object]) -> str:
 class PostgresServer:
     """A server in a temporary folder. PostgreSQL refuses to run as root, so root runs it as the user `postgres`."""
 
+    process: "subprocess.Popen[bytes]"
+
     def __init__(self, settings: dict[str, object]) -> None:
         self.owner = "postgres" if os.geteuid() == 0 else None
         self.folder = Path(tempfile.mkdtemp(prefix="sakia-postgres-"))
@@ -58,7 +60,7 @@ class PostgresServer:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.port = listener.getsockname()[1]
         self.give_to_owner(self.folder)
-        initdb = [server_programs() / "initdb", "--no-sync", "-U", "admin", "-A", "trust", "-E", "UTF8", "--locale=C"]
+        initdb = [str(server_programs() / "initdb"), "--no-sync", "-U", "admin", "-A", "trust", "-E", "UTF8", "--locale=C"]
         subprocess.run([*initdb, self.data], check=True, capture_output=True, user=self.owner, cwd=self.folder)
         self.write_access_rules([f"host all {USER} 127.0.0.1/32 scram-sha-256"])
         self.settings = {"wal_level": "logical", "max_replication_slots": 40, "max_wal_senders": 40, **settings}
@@ -117,7 +119,7 @@ class PostgresServer:
             cursor = connection.execute(statement)
             while cursor.nextset():
                 pass
-            return cursor.fetchall() if cursor.description else []
+            return [] if cursor.description is None else cursor.fetchall()
 
 
 class Database:

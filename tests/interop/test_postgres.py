@@ -3,11 +3,13 @@
 import os
 import random
 import signal
+import subprocess
 import threading
 import time
 from pathlib import Path
 
 import psycopg
+import pytest
 from postgres_support import PASSWORD, USER, checkpoints
 
 pytest_plugins = ["postgres_fixtures"]
@@ -113,12 +115,24 @@ def test_the_result_equals_postgres_own_answer_through_random_kills(db, start):
     assert db.value("SELECT count(*) FROM sakia_staged") == 0
 
 
-def test_the_example_keeps_its_table_up_to_date(db, start):
+@pytest.fixture(params=[0, 2], ids=["alone", "on workers"])
+def worker_options(request, sakia):
+    command = [sakia, "worker", "--listen", "0"]
+    workers = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(request.param)]
+    # A worker's first line ends with its URL.
+    urls = [worker.stderr.readline().split()[-1] for worker in workers]
+    yield ["--workers", ",".join(urls)] if urls else []
+    for worker in workers:
+        worker.kill()
+        worker.communicate()
+
+
+def test_the_example_keeps_its_table_up_to_date(db, start, worker_options):
     folder = Path(__file__).parents[2] / "sql" / "postgres"
     db.run((folder / "setup.psql").read_text())
-    variables = {"PORT": db.server.port, "DATABASE": db.name, "USER": USER, "PASSWORD": PASSWORD.replace("'", "''")}
+    variables = {"PORT": db.server.port, "DATABASE": db.name, "USER": USER, "PASSWORD": PASSWORD}
     options = [f"--var={name}={value}" for name, value in variables.items()]
-    job = start((folder / "revenue.sql").read_text(), *checkpoints(), *options)
+    job = start((folder / "revenue.sql").read_text(), *checkpoints(), *options, *worker_options)
     answer = "SELECT region, count(*), sum(amount) FROM orders JOIN customers c ON customer_id = c.id GROUP BY region"
     for change in ["SELECT 1", "UPDATE customers SET region = 'north' WHERE id = 2", "DELETE FROM orders WHERE id = 1"]:
         db.run(change)

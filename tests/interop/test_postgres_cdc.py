@@ -77,7 +77,8 @@ def test_a_transaction_on_two_tables_is_never_seen_in_part(db, start):
     db.run("""CREATE TABLE a (id int PRIMARY KEY, n int); CREATE TABLE b (LIKE a INCLUDING ALL);
         INSERT INTO a SELECT n, 0 FROM generate_series(1, 20) n; INSERT INTO b TABLE a""")
     columns = "(id INT PRIMARY KEY NOT ENFORCED, n INT)"
-    script = f"""CREATE TABLE a {columns} {db.cdc("a")}; CREATE TABLE b {columns} {db.cdc("b")};
+    shared = {"debezium.publication.name": "both"}
+    script = f"""CREATE TABLE a {columns} {db.cdc("a", shared)}; CREATE TABLE b {columns} {db.cdc("b", shared)};
         SELECT SUM(n) AS balance, MAX(n) AS moved FROM (SELECT n FROM a UNION ALL SELECT n FROM b)"""
     run_once(start, script)
     job = start(script, *checkpoints(), *JSON, "--set", "sakia.micro-batch.max-rows=7")
@@ -184,6 +185,8 @@ def test_the_startup_modes_and_the_metadata(db, start, table):
     db.run("INSERT INTO t VALUES (5)")
     job = start(script("committed-offset"), "--checkpoint", "other", "--once", *JSON)
     assert changes(job.succeeds()) == [("+I", 5, "t", True)]
+    db.run("INSERT INTO t VALUES (6)")
+    assert start(script("latest-offset"), "--checkpoint", "third", "--once", *JSON).succeeds() == ""
 
 
 def test_a_partitioned_table_is_followed_as_one(db, start):
@@ -223,7 +226,7 @@ def test_a_temporal_join_sees_each_version_although_a_delete_has_no_time(db, sta
         ("ALTER TABLE t DROP v, ADD v text", "the column v of public.t was dropped"),
         ("ALTER TABLE t RENAME v TO w; INSERT INTO t VALUES (9); ALTER TABLE t RENAME w TO v", "the column v"),
         ("DROP TABLE t; CREATE TABLE t (id int PRIMARY KEY, v text)", "dropped and created again"),
-        ("DROP PUBLICATION {slot}", "has been dropped"),
+        ("DROP PUBLICATION {slot}", "does not exist"),
         ("ALTER PUBLICATION {slot} SET (publish = 'insert')", "leaves out inserts, updates"),
     ],
 )
@@ -232,6 +235,19 @@ def test_a_change_that_would_lose_rows_stops_the_resume(db, start, table, change
     db.run(change.format(slot=db.slot("t")))
     errors = start(table, *checkpoints(), "--once").fails()
     assert message in errors and "start afresh" in errors
+
+
+def test_a_slot_whose_log_was_removed_stops_the_resume(db, start, table):
+    run_once(start, table)
+    db.server.settings["max_slot_wal_keep_size"] = 0
+    db.server.restart()
+    del db.server.settings["max_slot_wal_keep_size"]
+    try:
+        for _ in range(2):
+            db.server.administer("SELECT pg_switch_wal(); CHECKPOINT")
+        assert "has removed the log that the replication slot" in start(table, *checkpoints()).fails()
+    finally:
+        db.server.restart()
 
 
 def test_a_table_that_is_dropped_stops_the_running_job(db, start, table):

@@ -10,6 +10,7 @@ from postgres_support import checkpoints
 pytest_plugins = ["postgres_fixtures"]
 
 CSV = ("--format", "csv")
+STREAMING = ("--set", "execution.runtime-mode=streaming")
 STDIN = "WITH ('connector' = 'filesystem', 'path' = '-', 'format' = 'json')"
 
 
@@ -58,7 +59,7 @@ def test_a_commit_whose_answer_is_lost_is_not_repeated(db, start):
     url = f"jdbc:postgresql://127.0.0.1:{proxy.port}/{db.name}?sslmode=disable"
     script = f"""{numbers(300, ", 'rows-per-second' = '300'")}
         CREATE TABLE t (n INT) {db.jdbc("t", {"url": url})}; INSERT INTO t SELECT n FROM numbers"""
-    start(script, *checkpoints("20ms"), "--mode", "streaming", "--parallelism", "1").succeeds()
+    start(script, *checkpoints("20ms"), *STREAMING, "--parallelism", "1").succeeds()
     proxy.listener.close()
     assert proxy.commits > 8
     assert db.count_differences("t", "SELECT generate_series(1, 300)") == 0
@@ -72,7 +73,7 @@ def test_a_reader_sees_the_table_as_of_one_checkpoint(db, start):
         CREATE TABLE t (k INT PRIMARY KEY NOT ENFORCED, n BIGINT) {db.jdbc("t")};
         INSERT INTO t SELECT k, COUNT(*) FROM numbers CROSS JOIN UNNEST(ARRAY{list(range(16))}) AS u (k) GROUP BY k""",
         *checkpoints("20ms"),
-        *("--mode", "streaming", "--parallelism", "4"),
+        *(*STREAMING, "--parallelism", "4"),
     )
     seen = set()
 

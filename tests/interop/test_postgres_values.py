@@ -66,11 +66,15 @@ def test_every_common_type_is_read_and_written_back_unchanged(db, start):
         INSERT INTO looked_up SELECT t.* FROM ids JOIN t FOR SYSTEM_TIME AS OF ids.now ON ids.id = t.id""").succeeds()
     assert db.count_differences("scanned", "TABLE t") == db.count_differences("looked_up", "TABLE t") == 0
 
-    follow = f"{zone} CREATE TABLE t {db.cdc('t')}; CREATE TABLE f {db.jdbc('followed')}; INSERT INTO f SELECT * FROM t"
-    for change in ["SELECT 1", "UPDATE t SET id = id + 10"]:
+    # The table `scanned` has no key, so each of its changes must find the snapshot's row by all its values.
+    db.run("ALTER TABLE scanned REPLICA IDENTITY FULL; CREATE TABLE keyless (LIKE t INCLUDING ALL)")
+    follow = f"""{zone} CREATE TABLE t {db.cdc("t")}; CREATE TABLE followed {db.jdbc("followed")};
+        CREATE TABLE scanned {db.cdc("scanned")}; CREATE TABLE keyless {db.jdbc("keyless")};
+        EXECUTE STATEMENT SET BEGIN INSERT INTO followed SELECT * FROM t; INSERT INTO keyless SELECT * FROM scanned; END"""
+    for change in ["SELECT 1", "UPDATE t SET id = id + 10; UPDATE scanned SET id = id + 10"]:
         db.run(change)
         start(follow, *checkpoints(), "--once").succeeds()
-        assert db.count_differences("followed", "TABLE t") == 0
+        assert db.count_differences("followed", "TABLE t") == db.count_differences("keyless", "TABLE t") == 0
 
 
 def test_the_snapshot_and_the_log_give_the_values_that_the_declared_types_ask_for(db, start):

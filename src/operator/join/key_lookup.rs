@@ -141,6 +141,7 @@ impl Operator for KeyLookupJoin {
 
     fn advance(&mut self, progress: Progress, _out: &mut dyn Downstream) -> Result<Watermark> {
         if let Some(history) = &mut self.history {
+            history.state.expire(progress.now)?;
             history.state.compact()?;
         }
         Ok(progress.watermark)

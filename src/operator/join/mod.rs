@@ -9,6 +9,8 @@
 //! | Window joins, and joins in batch mode | [`window::WindowJoin`] | Nothing: a window operator buffers the rows |
 
 mod key_lookup;
+#[cfg(test)]
+mod key_lookup_tests;
 mod lookup;
 mod lookup_cache;
 mod lookup_history;

@@ -157,13 +157,13 @@ pub async fn check_publication(
         .query_opt(PUBLICATION_QUERY, &[&options.publication, &table.name.schema, &table.name.table])
         .await?;
     let problem = match found {
-        None => "has been dropped",
+        None => "does not exist",
         Some(row) if !row.try_get::<_, bool>(0)? => "leaves out inserts, updates, deletes or truncates",
         Some(row) if !row.try_get::<_, bool>(1)? => "leaves out the table, or publishes only its partitions",
         Some(row) if row.try_get::<_, bool>(2)? => "has a row filter",
         Some(_) => return Ok(()),
     };
     let message = format!("cannot follow {}: the publication {} {problem}", table.name, options.publication);
-    let help = format!("drop it or name another in 'debezium.publication.name', and {START_AFRESH}");
+    let help = format!("remove it or name another in 'debezium.publication.name', and {START_AFRESH}");
     Err(Error::failed(message).help(help).into())
 }

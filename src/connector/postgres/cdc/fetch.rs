@@ -155,17 +155,23 @@ impl CdcFetch {
             slot.evict(&session.client, &self.endpoint.application_name).await?;
             slot.check_is_free()?;
         }
-        prepare_publication(&session.client, &session.table, &self.spec.options).await?;
+        // A table that is published only now would lack its changes since the slot's position.
+        if self.spec.options.startup != CdcStartup::CommittedOffset {
+            prepare_publication(&session.client, &session.table, &self.spec.options).await?;
+        }
 
         let mut rows = RawRows::default();
         let lsn = match (self.spec.options.startup, existing) {
-            (CdcStartup::CommittedOffset, Some(slot)) => slot.confirmed_lsn,
+            (CdcStartup::CommittedOffset, Some(slot)) => {
+                check_publication(&session.client, &session.table, &self.spec.options).await?;
+                slot.confirmed_lsn
+            }
             (CdcStartup::CommittedOffset, None) => {
                 let error =
                     Error::failed(format!("there is no replication slot {} to go on from", session.slot));
                 return Err(error.help("choose the 'scan.startup.mode' initial or latest-offset").into());
             }
-            (CdcStartup::LatestOffset, Some(_)) => session.end_of_log().await?,
+            (CdcStartup::LatestOffset, Some(_)) => session.position_after_open_transactions().await?,
             (CdcStartup::LatestOffset, None) => {
                 create_slot(&mut session.replication, &session.slot, self.slot_lifetime).await?.lsn
             }
@@ -237,6 +243,14 @@ struct CdcSession {
 impl CdcSession {
     async fn end_of_log(&mut self) -> ServerResult<u64> {
         Ok(parse_lsn(self.replication.run("IDENTIFY_SYSTEM").await?.get(2))?)
+    }
+
+    /// The LSN at which a new slot would begin. No transaction that commits later is older than the publication.
+    async fn position_after_open_transactions(&mut self) -> ServerResult<u64> {
+        let slot = temporary_slot_name();
+        let created = create_slot(&mut self.replication, &slot, SlotLifetime::Temporary).await?;
+        self.replication.run(&format!("DROP_REPLICATION_SLOT {slot}")).await?;
+        Ok(created.lsn)
     }
 
     /// Begins a transaction that sees the table as of the returned LSN. Only a new slot gives such a snapshot, so if the
