@@ -22,6 +22,8 @@ mod postgres;
 mod print;
 mod registry;
 mod rejects;
+mod reload_schedule;
+mod reloading;
 mod row_changes;
 mod sink;
 mod source;
@@ -33,6 +35,8 @@ pub use memory::MemorySource;
 pub use print::{PrintStyle, stdout_sink};
 pub use registry::{can_infer_schema, check_options, create_sink, create_source, infer_schema};
 pub use rejects::rejects_sink;
+pub use reload_schedule::ReloadSchedule;
+pub use reloading::ReloadingSource;
 pub use row_changes::{ChangeKind, ChangeLayout, FIRST_SNAPSHOT, TransactionLogReader};
 pub use sink::{
     Barrier, BarrierKind, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution,

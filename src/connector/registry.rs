@@ -7,7 +7,10 @@ use super::factory::ConnectorFactory;
 use super::iceberg;
 #[cfg(feature = "kafka")]
 use super::kafka;
-use super::{InsertMode, SinkConnector, SourceConnector, TableSpec, blackhole, datagen, filesystem, print};
+use super::{
+    InsertMode, ReloadSchedule, SinkConnector, SourceConnector, TableSpec, blackhole, datagen, filesystem,
+    print,
+};
 use crate::{Error, Result, options};
 
 /// Every connector. A new connector is one module and one line here.
@@ -91,6 +94,9 @@ fn checked_factory(table: &TableSpec) -> Result<&'static ConnectorFactory> {
     let option_keys = (factory.option_keys)(table)?;
     let mut allowed: Vec<&str> = option_keys.iter().map(String::as_str).collect();
     allowed.extend(["connector", crate::format::NOT_NULL_OPTION]);
+    if ReloadSchedule::has_full_cache(&table.options) {
+        allowed.push(ReloadSchedule::CACHE_OPTION);
+    }
     table.options.reject_unknown_keys(&allowed)?;
     Ok(factory)
 }

@@ -40,6 +40,11 @@ pub trait SinkConnector: Debug + Send + Sync {
         WriterDistribution::Any
     }
 
+    /// The number of writers, if the table sets it. It applies only where any writer may get any row.
+    fn writer_count(&self) -> Option<usize> {
+        None
+    }
+
     /// Whether the writers must run in the driver's process, and not on workers.
     fn is_driver_only(&self) -> bool {
         false

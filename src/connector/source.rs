@@ -36,6 +36,12 @@ pub trait SourceConnector: Debug + Send + Sync {
     /// Whether the input has an end.
     fn is_bounded(&self) -> bool;
 
+    /// Whether the source emits all its rows again and again, for a lookup join. It then keeps no position, and reports
+    /// each load that it completes by [`Watermark::after_loads`] in [`PollResult::statistics_watermark`].
+    fn is_reloading(&self) -> bool {
+        false
+    }
+
     /// Whether the source emits updates and deletes as well as inserts.
     fn is_changelog(&self) -> bool {
         false

@@ -49,4 +49,6 @@ pub use marker::ExprMarker;
 pub use registry::{calls_built_in, is_internal_function, scalar_functions};
 pub use scalar::clock::{CURRENT_WATERMARK, PROCTIME};
 pub use scalar::interval::split_constant_shift;
+#[cfg(feature = "sql")]
+pub use scalar::unnest::{multiset_elements, with_ordinality};
 pub use storable::storable_fields;

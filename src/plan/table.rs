@@ -10,12 +10,12 @@ use datafusion::logical_expr::{
     Expr, ExprSchemable, TableProviderFilterPushDown, TableScan, TableSource, ident,
 };
 
-use crate::connector::SourceConnector;
+use crate::connector::{ReloadSchedule, SourceConnector};
 use crate::settings::Settings;
 use crate::{Error, Result};
 
 /// The table behind a logical `TableScan`. All scans of one `Arc<SourceTable>` share one source step.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SourceTable {
     pub name: String,
     pub source: Arc<dyn SourceConnector>,
@@ -24,6 +24,10 @@ pub struct SourceTable {
     pub event_time: Option<WatermarkClause>,
     /// The names of the columns of the `PRIMARY KEY`. Empty if the table has none.
     pub primary_key: Vec<String>,
+    /// Replaces the job's idle timeout for this table. Zero turns it off.
+    pub idle_timeout: Option<Duration>,
+    /// When a lookup join reads the table again. With `None` it reads it once.
+    pub reload: Option<ReloadSchedule>,
     schema: SchemaRef,
 }
 
@@ -57,7 +61,16 @@ impl SourceTable {
             exprs.push(expr);
         }
         let schema = Arc::new(Schema::new(fields));
-        Ok(Self { name, source, columns: exprs, event_time, primary_key: Vec::new(), schema })
+        Ok(Self {
+            name,
+            source,
+            columns: exprs,
+            event_time,
+            primary_key: Vec::new(),
+            idle_timeout: None,
+            reload: None,
+            schema,
+        })
     }
 
     /// Creates a table that is in no catalog and has just the source's columns. `kind` names its step.
@@ -67,7 +80,16 @@ impl SourceTable {
             schema = Arc::new(Schema::new(schema.fields()[..layout.kind_column].to_vec()));
         }
         let columns = schema.fields().iter().map(|field| ident(field.name())).collect();
-        Self { name: kind.into(), source, columns, event_time: None, primary_key: Vec::new(), schema }
+        Self {
+            name: kind.into(),
+            source,
+            columns,
+            event_time: None,
+            primary_key: Vec::new(),
+            idle_timeout: None,
+            reload: None,
+            schema,
+        }
     }
 
     /// The table that `scan` reads. Fails for a `TableSource` of any other type.
@@ -84,6 +106,11 @@ impl SourceTable {
     /// Whether the table's column with this index is its event time.
     pub(super) fn is_event_time(&self, column: usize) -> bool {
         self.event_time.as_ref().is_some_and(|clause| clause.column == column)
+    }
+
+    /// How long a source partition of this table may have no rows before it is idle. `None` is for ever.
+    pub fn effective_idle_timeout(&self, settings: &Settings) -> Option<Duration> {
+        self.idle_timeout.or(settings.idle_timeout).filter(|timeout| !timeout.is_zero())
     }
 
     /// The source's columns by which the table's changelog is normalized: a change replaces or deletes

@@ -58,9 +58,9 @@ impl StepWatermarks {
     }
 }
 
-/// Returns `watermark`, or [`Watermark::START`] if it marks the end of the input and so is no event time.
+/// Returns `watermark`, or [`Watermark::START`] if it marks the end of the input or of a load, and so is no event time.
 pub fn unless_ended(watermark: Watermark) -> Watermark {
-    if watermark < Watermark::END { watermark } else { Watermark::START }
+    if watermark < Watermark::END { watermark.without_load_count() } else { Watermark::START }
 }
 
 #[cfg(test)]

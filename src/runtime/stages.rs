@@ -333,8 +333,11 @@ impl Stages {
 
     /// What each step has done on this process since the last call, with its present watermark and state size.
     pub fn take_step_metrics(&mut self) -> Vec<StepStatus> {
-        let mut steps: Vec<_> =
-            self.frontiers.iter().map(|frontier| StepStatus::new(frontier.watermark)).collect();
+        let mut steps: Vec<_> = self
+            .frontiers
+            .iter()
+            .map(|frontier| StepStatus::new(frontier.watermark.without_load_count()))
+            .collect();
         for instance in all_instances(&mut self.tasks) {
             let counts = std::mem::take(&mut instance.counts);
             let step = &mut steps[instance.step];

@@ -31,6 +31,7 @@ const UNSUPPORTED_SETTINGS: &[UnsupportedSetting] = &[
     UnsupportedSetting { pattern: "fs.default-scheme", accepted_values: &["file:///", "file://", "file:/"] },
     UnsupportedSetting { pattern: "fs.overwrite-files", accepted_values: &["false"] },
     UnsupportedSetting { pattern: "table.column-expansion-strategy", accepted_values: &["[]", ""] },
+    UnsupportedSetting { pattern: "table.exec.emit.late-fire.enabled", accepted_values: &["false"] },
     UnsupportedSetting { pattern: "table.exec.emit.*", accepted_values: &[] },
     UnsupportedSetting { pattern: "table.exec.legacy-cast-behaviour", accepted_values: &["DISABLED"] },
     UnsupportedSetting {
@@ -115,7 +116,7 @@ mod tests {
             ("fs.default-scheme", "s3://secret"),
             ("table.exec.sort.default-limit", "10"),
             ("table.sql-dialect", "hive"),
-            ("table.exec.emit.early-fire.enabled", "true"),
+            ("table.exec.emit.late-fire.enabled", "true"),
         ] {
             let message = set(key, value).unwrap_err().to_string();
             assert!(message.contains(key) && !message.contains("secret"), "{message}");

@@ -45,6 +45,10 @@ pub struct Settings {
     pub state_ttl: Option<Duration>,
     /// A source or partition without rows for this long is idle, and does not hold back the watermark.
     pub idle_timeout: Option<Duration>,
+    /// Whether a window aggregate emits its results before its windows close.
+    pub fires_early: bool,
+    /// The processing time between two early firings. Zero fires in every micro-batch.
+    pub early_fire_delay: Option<Duration>,
     /// Whether change events may repeat, so that a changelog table must be read as upserts by its primary key.
     pub normalize_changelogs: bool,
     /// The most rows in a micro-batch. `None` leaves its size to the driver.
@@ -88,6 +92,8 @@ impl Default for Settings {
             checkpoint_interval: Duration::from_secs(10),
             state_ttl: None,
             idle_timeout: None,
+            fires_early: false,
+            early_fire_delay: None,
             normalize_changelogs: false,
             micro_batch_max_rows: None,
             micro_batch_max_wait: Duration::from_millis(10),
@@ -135,6 +141,8 @@ const SUPPORTED_SETTINGS: &[SupportedSetting] = &[
     setting!("table.exec.state.ttl", state_ttl, parse_duration_or_off),
     setting!("table.exec.source.idle-timeout", idle_timeout, parse_duration_or_off),
     setting!("table.exec.source.cdc-events-duplicate", normalize_changelogs, parse_boolean),
+    setting!("table.exec.emit.early-fire.enabled", fires_early, parse_boolean),
+    setting!("table.exec.emit.early-fire.delay", early_fire_delay, |value| parse_duration(value).map(Some)),
     setting!("sakia.micro-batch.max-rows", micro_batch_max_rows, |value| parse_count(value).map(Some)),
     setting!("sakia.micro-batch.max-wait", micro_batch_max_wait, parse_duration),
     setting!("sakia.memory-limit", memory_limit, |value| parse_size(value).map(Some)),
@@ -181,7 +189,7 @@ fn parse_runtime_mode(value: &str) -> Result<Option<RuntimeMode>> {
 }
 
 /// Each partition must own at least one key group.
-fn parse_parallelism(value: &str) -> Result<usize> {
+pub fn parse_parallelism(value: &str) -> Result<usize> {
     let partitions = parse_count(value)?;
     if partitions > KEY_GROUPS {
         return Err(Error::invalid(format!("{partitions} is above the limit of {KEY_GROUPS}")));

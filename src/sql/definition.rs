@@ -13,6 +13,7 @@ use datafusion::sql::sqlparser::ast::{DataType, Expr, Ident};
 use super::error::{SqlError, SqlResult};
 use super::expr::arrow_type;
 use super::identifier::find_column;
+use super::scan_options::is_scan_option;
 use crate::Error;
 use crate::connector::{MetadataColumn, TableSpec};
 use crate::format::{NotNullFields, declare_not_null};
@@ -30,6 +31,8 @@ pub struct TableDefinition {
     pub declared_columns: Vec<ColumnDefinition>,
     pub watermark: Option<WatermarkDefinition>,
     pub primary_key: Vec<Ident>,
+    /// The name after `CONSTRAINT`, if the primary key has one.
+    pub primary_key_name: Option<String>,
     pub partitioned_by: Vec<Ident>,
     /// The `WITH` clause.
     pub options: Options,
@@ -50,11 +53,20 @@ pub struct ColumnDefinition {
 pub enum ColumnKind {
     /// `name TYPE`: a field of the stored records.
     Physical(DataType),
+    /// A physical column that was derived from a query, in a table whose columns have since been altered.
+    Derived(FieldRef),
     /// `name TYPE METADATA FROM 'key'`: a property that the connector knows, such as a Kafka offset.
     /// `VIRTUAL` makes it read-only.
     Metadata { data_type: DataType, key: String, read_only: bool },
     /// `name AS expression`
     Computed(Box<Expr>),
+}
+
+impl ColumnKind {
+    /// Whether the column is a field of the stored records.
+    pub fn is_physical(&self) -> bool {
+        matches!(self, Self::Physical(_) | Self::Derived(_))
+    }
 }
 
 /// `WATERMARK FOR column AS expr`
@@ -97,7 +109,7 @@ impl TableDefinition {
     /// A table without physical columns derives them from its files, or from the query that writes it.
     pub fn has_physical_columns(&self) -> bool {
         !self.derived_columns.is_empty()
-            || self.declared_columns.iter().any(|column| matches!(column.kind, ColumnKind::Physical(_)))
+            || self.declared_columns.iter().any(|column| column.kind.is_physical())
     }
 
     /// The names of all columns, in order.
@@ -109,7 +121,7 @@ impl TableDefinition {
     /// The names of the columns that an `INSERT` fills, in order.
     pub fn writable_column_names(&self) -> impl Iterator<Item = &str> {
         let writable = self.declared_columns.iter().filter(|column| {
-            matches!(column.kind, ColumnKind::Physical(_) | ColumnKind::Metadata { read_only: false, .. })
+            column.kind.is_physical() || matches!(column.kind, ColumnKind::Metadata { read_only: false, .. })
         });
         self.derived_column_names().chain(writable.map(|column| column.name.value.as_str()))
     }
@@ -145,6 +157,9 @@ impl TableDefinition {
                 ColumnKind::Physical(data_type) => {
                     physical.push(arrow_field(&column.name, data_type, settings)?)
                 }
+                ColumnKind::Derived(field) => {
+                    physical.push(Arc::new(Field::clone(field).with_name(&column.name.value)))
+                }
                 ColumnKind::Metadata { data_type, key, read_only } => {
                     let field = arrow_field(&column.name, data_type, settings)?;
                     metadata.push(MetadataColumn { key: key.clone(), field, is_virtual: *read_only });
@@ -161,7 +176,7 @@ impl TableDefinition {
             options: self
                 .options
                 .iter()
-                .filter(|(key, _)| !key.starts_with(WATERMARK_OPTION_PREFIX))
+                .filter(|(key, _)| !key.starts_with(WATERMARK_OPTION_PREFIX) && !is_scan_option(key))
                 .collect(),
             zone: settings.zone.clone(),
             stores: settings.stores.clone(),
@@ -200,6 +215,7 @@ impl TableDefinition {
             && like.constraints.inherits(!self.primary_key.is_empty(), "PRIMARY KEY", "CONSTRAINTS")?
         {
             self.primary_key = base.primary_key.clone();
+            self.primary_key_name = base.primary_key_name.clone();
         }
         if !base.partitioned_by.is_empty()
             && like.partitions.inherits(!self.partitioned_by.is_empty(), "PARTITIONED BY", "PARTITIONS")?
@@ -214,7 +230,7 @@ impl TableDefinition {
         let mut columns = Vec::new();
         for inherited in &base.declared_columns {
             let strategy = match inherited.kind {
-                ColumnKind::Physical(_) => MergeStrategy::Including,
+                ColumnKind::Physical(_) | ColumnKind::Derived(_) => MergeStrategy::Including,
                 ColumnKind::Metadata { .. } => like.metadata,
                 ColumnKind::Computed(_) => like.generated,
             };

@@ -56,7 +56,8 @@ fn known_span(span: Span) -> Option<Span> {
 
 impl From<Error> for SqlError {
     fn from(error: Error) -> Self {
-        let error = reword_argument_mismatch(error.message()).unwrap_or(error);
+        let reworded = reword_argument_mismatch(error.message()).or_else(|| reword_missing_column(&error));
+        let error = reworded.unwrap_or(error);
         Self { error, span: None, needs_unwritten_files: false }
     }
 }
@@ -114,6 +115,15 @@ fn to_parser_span(span: datafusion::common::Span) -> Option<Span> {
     let start = Location::new(span.start.line, span.start.column);
     let end = Location::new(span.end.line, span.end.column);
     known_span(Span::new(start, end))
+}
+
+/// Rewords DataFusion's error for an unknown column, if that is what caused `error`.
+fn reword_missing_column(error: &Error) -> Option<Error> {
+    let DataFusionError::SchemaError(cause, _) = std::error::Error::source(error)?.downcast_ref()? else {
+        return None;
+    };
+    let SchemaError::FieldNotFound { field, valid_fields } = cause.as_ref() else { return None };
+    Some(unknown_column(field, valid_fields))
 }
 
 fn reword_schema_error(error: SchemaError) -> Error {

@@ -7,6 +7,7 @@
 //! 3. A [`SqlSession`] takes the statements in order, and keeps their tables, views and settings.
 //! 4. `query` turns each query into a DataFusion logical plan, and `expr` gives its expressions Flink's types.
 
+mod alteration;
 mod ast;
 mod catalog;
 mod definition;
@@ -19,6 +20,7 @@ mod keywords;
 mod limits;
 mod query;
 mod registry;
+mod scan_options;
 mod script;
 mod secret;
 mod session;

@@ -23,7 +23,7 @@ pub struct TableDescription {
 impl TableDescription {
     /// Looks up `table`, and infers its columns if it declares none. The table need not be readable.
     pub fn new(planner: &mut SqlPlanner, table: &TableName) -> SqlResult<Self> {
-        if !table.is_path() && planner.catalog.get(&table.name)?.is_view() {
+        if !table.is_path() && planner.catalog.get(table)?.is_view() {
             let view = planner.plan_table_name(table)?;
             return Ok(Self {
                 fields: planner.result_fields(&view)?,
@@ -68,7 +68,7 @@ impl TableDescription {
         let declared =
             self.definition.declared_columns.iter().find(|declared| declared.name.value == column)?;
         match &declared.kind {
-            ColumnKind::Physical(_) => None,
+            ColumnKind::Physical(_) | ColumnKind::Derived(_) => None,
             ColumnKind::Computed(expr) => Some(format!("AS {expr}")),
             ColumnKind::Metadata { key, read_only: false, .. } => Some(format!("METADATA FROM '{key}'")),
             ColumnKind::Metadata { key, read_only: true, .. } => {

@@ -24,9 +24,12 @@ mod uneven_source;
 
 #[cfg(feature = "sql")]
 pub use self::{
-    committing_sink::{CommittedRows, JsonRow},
-    events::{TestEvent, events_by_key, on_time_events, random_changelog, random_events, row_watermarks},
+    committing_sink::{CommittedRows, JsonChange, JsonRow},
+    events::{
+        TestChangelog, TestEvent, events_by_key, on_time_events, random_changelog, random_events,
+        row_watermarks,
+    },
     integer_sink::IntegerRow,
-    query::{QueryHarness, integer_batch, sorted_rows},
+    query::{QueryHarness, checkpoint_in_memory, integer_batch, sorted_rows},
     sized::SizedHarness,
 };

@@ -68,7 +68,7 @@ pub fn sorted_rows(mut rows: Vec<JsonRow>) -> Vec<JsonRow> {
 }
 
 /// Makes jobs with these settings write their checkpoints to a new store in memory.
-pub(super) fn checkpoint_in_memory(settings: &mut Settings) {
+pub fn checkpoint_in_memory(settings: &mut Settings) {
     settings.stores.register("memory://harness", Arc::new(InMemory::new()));
     settings.checkpoint_dir = Some("memory://harness/checkpoints".into());
 }
@@ -98,6 +98,12 @@ impl QueryHarness {
     /// Adds a changelog table, in which each of `rows` has the kind at the same position.
     pub fn changelog(self, name: &str, rows: RecordBatch, row_kinds: Vec<RowKind>) -> Self {
         self.source(name, memory_source(rows, Some(row_kinds.into())), None)
+    }
+
+    /// Adds a table that the test has made itself.
+    pub fn source_table(mut self, table: SourceTable) -> Self {
+        self.tables.push(Arc::new(table));
+        self
     }
 
     /// Adds a table that reads `source`. With a delay, it has `WATERMARK FOR ts`.

@@ -86,6 +86,28 @@ impl SizedHarness {
         self.add_table(name, &changelog.rows, options)
     }
 
+    /// Adds a table of inserts and deletes with `WATERMARK FOR ts`. With `is_upsert`, each change replaces or deletes
+    /// the row with its `k`.
+    pub fn changelog_with_watermark(
+        self,
+        name: &str,
+        changelog: &TestChangelog,
+        is_upsert: bool,
+        delay_millis: i64,
+    ) -> Self {
+        let options = SizedTableOptions {
+            row_kinds: Some(&changelog.row_kinds),
+            upsert_key: is_upsert.then(|| vec![KEY_COLUMN]),
+            watermark_delay_millis: Some(delay_millis),
+        };
+        self.add_table(name, &changelog.rows, options)
+    }
+
+    /// Adds a setting, as SQL's `SET` does.
+    pub fn set(self, key: &str, value: &str) -> Self {
+        Self { tables: self.tables.set(key, value), ..self }
+    }
+
     /// Cuts `events` into splits and micro-batches of random lengths.
     fn add_table(mut self, name: &str, events: &[TestEvent], options: SizedTableOptions) -> Self {
         let values: Vec<_> =

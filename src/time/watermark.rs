@@ -21,6 +21,17 @@ impl Watermark {
     /// The input has ended.
     pub const END: Self = Self(i128::MAX);
 
+    /// The watermark of a table that is read again and again, once `count` loads of it are complete. It lies before
+    /// every event time, so it closes no window and makes no row late.
+    pub fn after_loads(count: u64) -> Self {
+        if count == 0 { Self::START } else { Self(i128::MIN / 2 + i128::from(count)) }
+    }
+
+    /// This watermark, or [`Self::START`] if it only counts loads.
+    pub fn without_load_count(self) -> Self {
+        if self <= Self::after_loads(u64::MAX) { Self::START } else { self }
+    }
+
     /// The watermark at a raw timestamp in `unit`. The extremes of `i64` stand for [`Self::START`] and
     /// [`Self::END`].
     pub fn from_ticks(ticks: i64, unit: TimeUnit) -> Self {

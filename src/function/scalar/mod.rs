@@ -37,6 +37,8 @@ pub(super) mod string;
 mod substring;
 pub(super) mod time;
 pub(super) mod time_format;
+#[cfg(feature = "sql")]
+pub(super) mod unnest;
 mod url;
 
 use super::definition::ScalarDefinition;

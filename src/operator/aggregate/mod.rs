@@ -11,6 +11,7 @@
 
 mod call;
 pub mod distinct;
+pub mod early_firing;
 pub mod group;
 mod hash;
 mod partial;

@@ -4,20 +4,24 @@ mod apply;
 #[cfg(test)]
 mod apply_tests;
 mod consolidation;
+mod each_replacement;
 mod emit;
 mod history;
 mod materialize;
 mod normalize;
 mod operation_codes;
+mod remaining;
 mod signed_rows;
 mod upsert;
 
 pub use apply::{ApplyChanges, ChangeOutput};
 pub use consolidation::{consolidate_chunks, uncancelled_rows};
+pub use each_replacement::EachReplacement;
 pub use emit::{RowChange, emit_changes, pair_up};
 pub use history::{History, KeyedChanges, StateWithHistory};
 pub use materialize::MaterializeChangelog;
 pub use normalize::ChangelogNormalize;
 pub use operation_codes::{FromChangelogOperator, OperationCode, ToChangelogOperator};
+pub use remaining::{AppendSign, RemainingRows};
 pub use signed_rows::SignedRows;
 pub use upsert::UpsertConsolidate;

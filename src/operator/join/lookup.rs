@@ -1,6 +1,7 @@
 //! Joins a stream with a bounded table: a broadcast hash join.
 //!
 //! Each partition loads a copy of the table. The stream's rows then pass through in their order and are not stored.
+//! A table that is read again is loaded beside the copy in use, and replaces it once it is complete.
 
 use std::sync::Arc;
 
@@ -30,17 +31,27 @@ pub struct LookupJoin {
     partition: usize,
     /// The table's rows by join key.
     table: KeyedState,
+    /// `None` for a table that is read once.
+    reload: Option<TableReload>,
     /// The columns in which a retraction equals the table row that it retracts.
     table_identity: Vec<usize>,
     /// Whether a row's matches are emitted in the order of their values, rather than as the table's rows arrived.
     sorts_matches: bool,
-    /// Whether the table's input has ended.
+    /// Whether the table's input has ended, or has completed a load.
     is_table_complete: bool,
     /// Stream rows of this micro-batch that came before the table was complete. That happens when the stream and the
     /// table read the same source.
     waiting_chunks: Vec<Chunk>,
     /// Such rows from earlier micro-batches, as [`chunk_to_run`] stores them.
     waiting_runs: Vec<Run>,
+}
+
+/// The load that is under way, of a table that is read again and again. Neither copy of such a table is checkpointed.
+struct TableReload {
+    schema: SchemaRef,
+    rows: KeyedState,
+    /// The watermark of the table's input when the copy in use was completed. It rises with each load.
+    last_load: Watermark,
 }
 
 impl LookupJoin {
@@ -57,6 +68,7 @@ impl LookupJoin {
             stream_side,
             partition,
             table,
+            reload: None,
             table_identity,
             sorts_matches: false,
             is_table_complete: false,
@@ -71,6 +83,32 @@ impl LookupJoin {
         Self { sorts_matches: true, ..self }
     }
 
+    /// Replaces the table each time that the watermark of its input rises, by the rows that came since the last time.
+    pub fn with_reloads(self, table_schema: SchemaRef) -> Self {
+        let rows = self.empty_table(&table_schema);
+        Self { reload: Some(TableReload { schema: table_schema, rows, last_load: Watermark::START }), ..self }
+    }
+
+    fn empty_table(&self, schema: &SchemaRef) -> KeyedState {
+        KeyedState::new(0, schema.clone(), self.spec.keys[self.stream_side.other()].clone(), None)
+    }
+
+    /// Takes note of the `watermark` of the table's input, at the end of a micro-batch.
+    fn advance_table(&mut self, watermark: Watermark) -> Result<()> {
+        let Some(mut reload) = self.reload.take() else {
+            self.is_table_complete = watermark == Watermark::END;
+            return self.table.compact();
+        };
+        reload.rows.compact()?;
+        if watermark > reload.last_load {
+            self.table = std::mem::replace(&mut reload.rows, self.empty_table(&reload.schema));
+            self.is_table_complete = true;
+            reload.last_load = watermark;
+        }
+        self.reload = Some(reload);
+        Ok(())
+    }
+
     /// Applies a chunk of the table's input, which may be a changelog.
     fn update_table(&mut self, chunk: &Chunk) -> Result<()> {
         let table_side = self.stream_side.other();
@@ -78,15 +116,11 @@ impl LookupJoin {
         if let Some(matchable) = self.spec.matchable_rows(table_side, &additions) {
             additions = filter_record_batch(&additions, &BooleanArray::new(matchable.into_inner(), None))?;
         }
-        self.table.append(&additions)?;
+        let table = self.reload.as_mut().map_or(&mut self.table, |reload| &mut reload.rows);
+        table.append(&additions)?;
         if chunk.row_kinds.is_some() {
             let retractions = chunk.rows_with_sign(ChangeSign::Retraction)?;
-            remove_retracted_rows(
-                &mut self.table,
-                &self.spec.keys[table_side],
-                &self.table_identity,
-                &retractions,
-            )?;
+            remove_retracted_rows(table, &self.spec.keys[table_side], &self.table_identity, &retractions)?;
         }
         Ok(())
     }
@@ -170,8 +204,7 @@ impl Operator for LookupJoin {
     }
 
     fn advance(&mut self, progress: Progress, out: &mut dyn Downstream) -> Result<Watermark> {
-        self.table.compact()?;
-        self.is_table_complete = progress.inputs[self.stream_side.other().input_number()] == Watermark::END;
+        self.advance_table(progress.inputs[self.stream_side.other().input_number()])?;
         let waiting_chunks = std::mem::take(&mut self.waiting_chunks);
         if !self.is_table_complete {
             for chunk in waiting_chunks {
@@ -190,7 +223,7 @@ impl Operator for LookupJoin {
 
     fn checkpoint(&mut self, snapshot: &mut StateSnapshot) -> Result<()> {
         // All partitions hold the same table. The first one saves it, and every partition restores it.
-        if self.partition == 0 {
+        if self.partition == 0 && self.reload.is_none() {
             self.table.checkpoint(snapshot)?;
             for (label, _) in &mut snapshot.entries {
                 label.owner = RunOwner::Everyone;
@@ -210,13 +243,17 @@ impl Operator for LookupJoin {
     }
 
     fn state_bytes(&self) -> usize {
-        self.table.memory_bytes() + self.waiting_runs.iter().map(Run::memory_bytes).sum::<usize>()
+        let loading_bytes = self.reload.as_ref().map_or(0, |reload| reload.rows.memory_bytes());
+        self.table.memory_bytes()
+            + loading_bytes
+            + self.waiting_runs.iter().map(Run::memory_bytes).sum::<usize>()
     }
 
     fn spill(&mut self, target: usize, disk: &SpillDisk) -> Result<()> {
         for run in &mut self.waiting_runs {
             run.spill(disk)?;
         }
-        self.table.spill(target, disk)
+        let loading = self.reload.as_mut().map(|reload| &mut reload.rows);
+        KeyedState::spill_all(loading.into_iter().chain([&mut self.table]), target, disk)
     }
 }

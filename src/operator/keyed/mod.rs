@@ -8,6 +8,8 @@ mod keys;
 mod operator;
 #[cfg(all(test, feature = "sql"))]
 mod tests;
+mod window_scoped;
 
 pub use keys::DistinctKeys;
 pub use operator::{InputChunk, KeyedOperator, KeyedPartition, KeyedStateSet, batches_of};
+pub use window_scoped::{WINDOW_END_KEY, WindowScopedPartition};

@@ -75,7 +75,7 @@ pub fn batches_of(chunks: &[InputChunk]) -> impl Iterator<Item = &RecordBatch> {
 /// One partition of a [`KeyedOperator`]. It buffers the chunks of a micro-batch, and runs the logic at its end.
 pub struct KeyedPartition<O: KeyedOperator> {
     logic: Arc<O>,
-    state: O::State,
+    pub(super) state: O::State,
     chunks: Vec<InputChunk>,
 }
 

@@ -32,9 +32,28 @@ impl WindowEvaluator for BatchOver {
         }
         let rows = concat_rows(&inputs[0])?;
         let keys = DistinctKeys::from_batches([&rows], &self.spec().partition_key)?;
-        let SortedByGroup { items: mut order, offsets } = sort_rows_by_group(&keys.row_keys, keys.len);
-        let partitions: Vec<Range<usize>> = offsets.ranges().collect();
-        let comparator = self.spec().order.comparator(&rows)?;
+        self.compute(&rows, &keys.row_keys, keys.len, |_, output| {
+            for start in (0..output.num_rows()).step_by(CHUNK_ROWS) {
+                out.emit(output.slice(start, CHUNK_ROWS.min(output.num_rows() - start)).into())?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl BatchOver {
+    /// Computes the output for `rows`, which are whole partitions. `row_keys` numbers the partition of each, below
+    /// `key_count`. `consume` gets some partitions at a time: the index of each of their rows, and its output.
+    pub(super) fn compute(
+        &self,
+        rows: &RecordBatch,
+        row_keys: &[usize],
+        key_count: usize,
+        mut consume: impl FnMut(&UInt32Array, RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let SortedByGroup { items: mut order, offsets } = sort_rows_by_group(row_keys, key_count);
+        let partitions: Vec<Range<usize>> = offsets.ranges().filter(|rows| !rows.is_empty()).collect();
+        let comparator = self.spec().order.comparator(rows)?;
 
         // Whole partitions are taken about a chunk at a time, so that the work stays in cache.
         let mut remaining = &partitions[..];
@@ -45,55 +64,23 @@ impl WindowEvaluator for BatchOver {
             remaining = rest;
             let sorted = sort_partitions(&mut order, chunk_partitions, &comparator);
             let chunk_order = UInt32Array::from(order[start..][..sorted.ticks.len()].to_vec());
-            self.evaluate_sorted(&take_rows(&rows, &chunk_order)?, sorted, out)?;
+            consume(&chunk_order, self.evaluate_sorted(&take_rows(rows, &chunk_order)?, sorted)?)?;
         }
         Ok(())
     }
-}
 
-/// Sorts each of some consecutive `partitions` of `order`, a list of row indices. The result counts rows from the
-/// start of the first partition, and its ticks are the indices of peer groups.
-fn sort_partitions(
-    order: &mut [u32],
-    partitions: &[Range<usize>],
-    comparator: &RowComparator,
-) -> SortedPartitions {
-    let start = partitions[0].start;
-    let mut sorted = SortedPartitions::default();
-    for partition in partitions {
-        let rows = &mut order[partition.clone()];
-        rows.sort_unstable_by(|a, b| comparator.compare(*a, *b));
-        sorted.ranges.push(partition.start - start..partition.end - start);
-        let peer_groups = rows.chunk_by(|a, b| comparator.compare_sort_keys(*a, *b).is_eq());
-        for (index, peers) in peer_groups.enumerate() {
-            sorted.ticks.extend(std::iter::repeat_n(index as i128, peers.len()));
-        }
-    }
-    sorted
-}
-
-impl BatchOver {
     fn spec(&self) -> &OverSpec {
         &self.0
     }
 
-    /// Emits the output for `rows`, which are whole partitions in sorted order.
-    fn evaluate_sorted(
-        &self,
-        rows: &RecordBatch,
-        mut partitions: SortedPartitions,
-        out: &mut dyn Downstream,
-    ) -> Result<()> {
+    /// The output for `rows`, which are whole partitions in sorted order.
+    fn evaluate_sorted(&self, rows: &RecordBatch, mut partitions: SortedPartitions) -> Result<RecordBatch> {
         if let Some(ticks) = self.time_ticks(rows)? {
             partitions.ticks = ticks;
         }
         let results =
             self.spec().functions.iter().map(|function| self.evaluate_function(function, rows, &partitions));
-        let output = self.spec().output(rows, results.collect::<Result<_>>()?)?;
-        for start in (0..output.num_rows()).step_by(CHUNK_ROWS) {
-            out.emit(output.slice(start, CHUNK_ROWS.min(output.num_rows() - start)).into())?;
-        }
-        Ok(())
+        self.spec().output(rows, results.collect::<Result<_>>()?)
     }
 
     /// Each row's time as an ascending tick, if the rows are ordered by one timestamp and nothing else.
@@ -169,4 +156,25 @@ impl BatchOver {
         }
         Ok(frames)
     }
+}
+
+/// Sorts each of some consecutive `partitions` of `order`, a list of row indices. The result counts rows from the
+/// start of the first partition, and its ticks are the indices of peer groups.
+fn sort_partitions(
+    order: &mut [u32],
+    partitions: &[Range<usize>],
+    comparator: &RowComparator,
+) -> SortedPartitions {
+    let start = partitions[0].start;
+    let mut sorted = SortedPartitions::default();
+    for partition in partitions {
+        let rows = &mut order[partition.clone()];
+        rows.sort_unstable_by(|a, b| comparator.compare(*a, *b));
+        sorted.ranges.push(partition.start - start..partition.end - start);
+        let peer_groups = rows.chunk_by(|a, b| comparator.compare_sort_keys(*a, *b).is_eq());
+        for (index, peers) in peer_groups.enumerate() {
+            sorted.ticks.extend(std::iter::repeat_n(index as i128, peers.len()));
+        }
+    }
+    sorted
 }

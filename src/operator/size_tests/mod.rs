@@ -5,11 +5,13 @@
 //! In the SQL of these tests, text in square brackets is left out when a case has no key.
 
 mod aggregates;
+mod changing_windows;
 mod joins;
 mod orders;
 mod over;
 mod row_order;
 mod sessions;
+mod updating_over;
 mod windows;
 
 use crate::settings::RuntimeMode;

@@ -10,7 +10,7 @@ use crate::test_harness::{SizedHarness, TestEvent, random_events, row_watermarks
 
 /// The windows of a test, with their lengths in milliseconds.
 #[derive(Clone, Copy)]
-enum TestWindows {
+pub(super) enum TestWindows {
     Tumble { size: i64 },
     Hop { size: i64, slide: i64 },
     Cumulate { size: i64, step: i64 },
@@ -31,7 +31,7 @@ struct AssignedRows {
 
 impl TestWindows {
     /// Picks windows that hold a few rows, or tens of thousands.
-    fn choose(case: &SizeCase) -> Self {
+    pub(super) fn choose(case: &SizeCase) -> Self {
         let unit = case.choose("unit", &[4, 6000]);
         let choices = [
             Self::Tumble { size: 4 * unit },
@@ -41,7 +41,7 @@ impl TestWindows {
         case.choose("shape", &choices)
     }
 
-    fn table_function(self, table: &str) -> String {
+    pub(super) fn table_function(self, table: &str) -> String {
         let input = format!("TABLE {table}, DESCRIPTOR(ts)");
         match self {
             Self::Tumble { size } => format!("TUMBLE({input}, {})", interval(size)),
@@ -53,7 +53,7 @@ impl TestWindows {
     }
 
     /// The ends of the windows that hold a time.
-    fn ends(self, time: i64) -> impl Iterator<Item = i64> {
+    pub(super) fn ends(self, time: i64) -> impl Iterator<Item = i64> {
         let every = |stride: i64, ends: Range<i64>| ends.rev().step_by(stride as usize);
         let floor = |length: i64| time.div_euclid(length) * length;
         match self {

@@ -31,5 +31,5 @@ pub use evaluator::WindowEvaluator;
 pub use kind::WindowKind;
 pub use operator::WindowOperator;
 pub use session::{SessionInput, SessionOperator, SessionSpec};
-pub use spec::{TimeDomain, WindowBound, WindowSpec};
+pub use spec::{TimeDomain, WindowBound, WindowSpec, written_column_name};
 pub use tag::{BoundColumns, TagLayout, WindowInput};

@@ -166,9 +166,19 @@ fn map_window_ends(ends: &[i64], convert: impl Fn(i64) -> i64) -> ScalarBuffer<i
     values.into()
 }
 
+/// A column's name as the query has it. The bounds in the input of a window get a number, as in `window_time#2`, to
+/// keep them apart from that window's own.
+pub fn written_column_name(name: &str) -> &str {
+    match name.split_once('#') {
+        Some((bound @ ("window_start" | "window_end" | "window_time"), _)) => bound,
+        _ => name,
+    }
+}
+
 /// The ticks of a window's time column, whose `name` is for the error if it has a null.
 pub(super) fn non_null_ticks(column: &ArrayRef, name: &str) -> Result<ScalarBuffer<i64>> {
     if column.null_count() > 0 {
+        let name = written_column_name(name);
         let error = Error::failed(format!("a row has no window, because its {name} is null"));
         return Err(error.help(format!("leave such rows out first, with WHERE {name} IS NOT NULL")));
     }

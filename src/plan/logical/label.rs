@@ -1,9 +1,11 @@
-//! The logical node by which a Rust job names a step, or sets the parallelism from there on.
+//! The logical node by which a Rust job names a step or sets the parallelism from there on, and by which a
+//! `STATE_TTL` hint marks a table.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::common::{DFSchemaRef, Result as DfResult};
 use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
@@ -25,6 +27,24 @@ pub enum StepLabel {
     Name(Arc<str>),
     /// The parallelism of all the steps downstream of the node.
     Parallelism(usize),
+    #[cfg_attr(not(feature = "sql"), allow(dead_code))]
+    StateTtl(StateTtlHint),
+}
+
+/// How long a step above keeps the rows of a labelled table. It replaces the job's state TTL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StateTtlHint {
+    /// Zero is for ever.
+    pub ttl: Duration,
+    pub target: StateTtlTarget,
+}
+
+/// The kind of step that a [`StateTtlHint`] is for: the nearest such step above the label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(not(feature = "sql"), allow(dead_code))]
+pub enum StateTtlTarget {
+    Join,
+    Aggregate,
 }
 
 impl LabelNode {
@@ -62,9 +82,12 @@ impl UserDefinedLogicalNodeCore for LabelNode {
         Vec::new()
     }
 
-    /// Stops every filter. Below the label, a filter would run under another name or parallelism than its own.
+    /// Stops every filter, unless the label is a time to live. Below the label, a filter would run under another name or parallelism than its own.
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
-        all_column_names(self.schema())
+        match self.label {
+            StepLabel::Name(_) | StepLabel::Parallelism(_) => all_column_names(self.schema()),
+            StepLabel::StateTtl(_) => HashSet::new(),
+        }
     }
 
     fn necessary_children_exprs(&self, output_columns: &[usize]) -> Option<Vec<Vec<usize>>> {

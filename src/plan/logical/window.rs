@@ -10,7 +10,7 @@ use datafusion::common::{Column, DFSchema, DFSchemaRef, Result as DfResult};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, UserDefinedLogicalNodeCore};
 
 use super::extension::{all_column_names, columns_from_input, equal_or_unordered, extension_plan};
-use crate::operator::window::{TimeDomain, WindowBound, WindowKind, WindowSpec};
+use crate::operator::window::{TimeDomain, WindowBound, WindowKind, WindowSpec, written_column_name};
 use crate::{Error, Result};
 
 /// The names of the columns that a window table function appends to its input.
@@ -47,8 +47,8 @@ impl TimeWindowNode {
     fn new(input: LogicalPlan, kind: WindowKind, time: Column, partition_by: Vec<Expr>) -> Result<Self> {
         let time_type = Expr::Column(time.clone()).get_type(input.schema())?;
         if !matches!(time_type, DataType::Timestamp(..)) {
-            let message = format!("the window's time {} is not a timestamp", time.name);
-            return Err(Error::invalid(message).near(&time.name));
+            let name = written_column_name(&time.name);
+            return Err(Error::invalid(format!("the window's time {name} is not a timestamp")).near(name));
         }
         let windows = WindowSpec::new(kind, TimeDomain::EventTime, &time_type)?;
         let bound_fields: Vec<Field> = BOUND_COLUMN_NAMES

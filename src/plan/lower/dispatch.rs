@@ -3,7 +3,7 @@
 use datafusion::logical_expr::{Extension, LogicalPlan};
 
 use super::context::{LoweredNode, Lowering};
-use super::requirement::Requirement;
+use super::requirement::{ChangeDetail, Requirement};
 use super::stream::PlannedStream;
 use crate::operator::window::WindowAssignment;
 use crate::plan::logical::changelog::ChangelogConversionNode;
@@ -22,17 +22,35 @@ impl Lowering<'_> {
         self.lower(plan, Requirement::ROWS)
     }
 
+    /// Lowers the input of a node that passes a requirement on only to a changelog. A step that waits for windows takes
+    /// no changelog, so a window below the node must learn that one does.
+    pub fn lower_rows_or_changes(
+        &mut self,
+        plan: &LogicalPlan,
+        requirement: Requirement,
+    ) -> Result<PlannedStream> {
+        let rows = self.lower_rows(plan)?;
+        if rows.updating { self.lower(plan, requirement.without_slices()) } else { Ok(rows) }
+    }
+
     /// Adds the steps that compute `plan`, unless an equal plan has been lowered under the same requirement.
     pub fn lower(&mut self, plan: &LogicalPlan, requirement: Requirement) -> Result<PlannedStream> {
         let is_same = |node: &&LoweredNode| node.requirement == requirement && node.plan == *plan;
         if let Some(node) = self.lowered.iter().find(is_same) {
             return Ok(node.stream.clone());
         }
+        if requirement.changes == ChangeDetail::Each {
+            // Rows that only append have no changes to tell apart, so the plain steps are shared.
+            let plain = requirement.with_changes(ChangeDetail::Net);
+            if !self.lower(plan, plain.with_all_windows())?.updating {
+                return self.lower(plan, plain);
+            }
+        }
         if requirement.assignment != WindowAssignment::AllWindows {
             // Where no window table function can act on the requirement, the plain steps are shared.
             let rows = self.lower(plan, requirement.with_all_windows())?;
             if rows.assignment.is_none() {
-                return Ok(rows);
+                return check_appends_if_waited_for(rows, requirement);
             }
         }
 
@@ -43,7 +61,7 @@ impl Lowering<'_> {
         self.record_default_computation(first_step, plan);
         self.settings = parent_settings;
 
-        let mut stream = result?;
+        let mut stream = check_appends_if_waited_for(result?, requirement)?;
         if self.order_requirements.must_sort(plan) {
             stream = self.sort_node_output(plan, requirement.rank_limit, stream)?;
         }
@@ -53,7 +71,7 @@ impl Lowering<'_> {
 
     fn lower_node(&mut self, plan: &LogicalPlan, requirement: Requirement) -> Result<PlannedStream> {
         match plan {
-            LogicalPlan::TableScan(scan) => self.lower_scan(scan),
+            LogicalPlan::TableScan(scan) => self.lower_scan(scan, requirement.changes),
             LogicalPlan::Values(values) => self.lower_values(values),
             LogicalPlan::EmptyRelation(empty) => self.lower_empty_relation(empty),
             LogicalPlan::SubqueryAlias(alias) => self.lower(&alias.input, requirement),
@@ -63,13 +81,16 @@ impl Lowering<'_> {
             },
             LogicalPlan::Filter(filter) => self.lower_filter(filter, requirement),
             LogicalPlan::Union(union) => self.lower_union(union, requirement),
-            LogicalPlan::Unnest(unnest) => self.lower_unnest(unnest),
+            LogicalPlan::Unnest(unnest) => self.lower_unnest(unnest, requirement),
             LogicalPlan::Aggregate(aggregate) => self.lower_aggregate(aggregate),
             LogicalPlan::Join(join) => {
                 let in_input_order = self.order_requirements.must_sort(plan);
                 self.lower_join(join, requirement, in_input_order)
             }
-            LogicalPlan::Window(window) => self.lower_rank_or_over(window, requirement.rank_limit),
+            LogicalPlan::Window(window) => match self.try_keep_last_with_each_change(window, requirement)? {
+                Some(stream) => Ok(stream),
+                None => self.lower_rank_or_over(window, requirement.rank_limit),
+            },
             LogicalPlan::Sort(sort) => self.lower_sort(sort, None),
             LogicalPlan::Limit(limit) => self.lower_limit(limit),
             LogicalPlan::Extension(extension) => self.lower_extension(extension, requirement),
@@ -82,7 +103,7 @@ impl Lowering<'_> {
     fn lower_extension(&mut self, extension: &Extension, requirement: Requirement) -> Result<PlannedStream> {
         let node = extension.node.as_any();
         if let Some(window) = node.downcast_ref::<TimeWindowNode>() {
-            self.lower_time_window(window, requirement.assignment)
+            self.lower_time_window(window, requirement)
         } else if let Some(window) = node.downcast_ref::<PolicyWindowNode>() {
             self.lower_policy_window(window)
         } else if let Some(pattern) = node.downcast_ref::<MatchNode>() {
@@ -102,4 +123,16 @@ impl Lowering<'_> {
             Err(Error::unsupported(extension.node.name()))
         }
     }
+}
+
+/// Fails if a step that waits for windows would get a changelog, whose retractions it would take for rows.
+fn check_appends_if_waited_for(stream: PlannedStream, requirement: Requirement) -> Result<PlannedStream> {
+    if requirement.waits_for_windows() && stream.updating && stream.roles().any(|role| role.is_window_bound())
+    {
+        let error = Error::unsupported(
+            "this step between a window function over a changelog and the use of its windows",
+        );
+        return Err(error.near("window_end").help("apply the window function last"));
+    }
+    Ok(stream)
 }

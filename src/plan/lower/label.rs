@@ -1,6 +1,9 @@
-//! Lowers the labels by which a Rust job names a step or sets its parallelism.
+//! Lowers the labels by which a Rust job names a step or sets its parallelism, and finds those of `STATE_TTL` hints.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::logical_expr::LogicalPlan;
 
 use super::context::{LoweredNode, Lowering};
 use super::draft::DraftKind;
@@ -8,7 +11,9 @@ use super::requirement::Requirement;
 use super::stream::PlannedStream;
 use crate::Result;
 use crate::operator::project::UnionOperator;
-use crate::plan::logical::label::{LabelNode, StepLabel};
+use crate::plan::logical::computed_once::ComputedOnceNode;
+use crate::plan::logical::extension::as_extension;
+use crate::plan::logical::label::{LabelNode, StateTtlTarget, StepLabel};
 use crate::plan::{OperatorSpec, Routing, StepId};
 
 impl Lowering<'_> {
@@ -16,11 +21,20 @@ impl Lowering<'_> {
         let input = self.lower(&node.input, requirement)?;
         Ok(match &node.label {
             StepLabel::Parallelism(parallelism) => self.repartition(input, *parallelism),
+            StepLabel::StateTtl(_) => input,
             StepLabel::Name(name) => {
                 let name = self.unique_name(name, requirement);
                 self.name_step(input, name)
             }
         })
+    }
+
+    /// How long a `target` step keeps the rows of `input`: as a `STATE_TTL` hint says, or else as the job's setting does.
+    pub fn state_ttl_of_input(&self, input: &LogicalPlan, target: StateTtlTarget) -> Option<Duration> {
+        match hinted_ttl(input, target) {
+            Some(ttl) if self.is_streaming() => Some(ttl).filter(|ttl| !ttl.is_zero()),
+            _ => self.state_ttl(),
+        }
     }
 
     fn repartition(&mut self, input: PlannedStream, parallelism: usize) -> PlannedStream {
@@ -94,5 +108,20 @@ impl Lowering<'_> {
             step = edge.from;
         }
         if unnamed_operator(last_step).is_some() { Some(last_step) } else { None }
+    }
+}
+
+/// The time to live in the label for `target` below `plan`, if no other such step lies between them.
+fn hinted_ttl(plan: &LogicalPlan, target: StateTtlTarget) -> Option<Duration> {
+    if let Some(LabelNode { label: StepLabel::StateTtl(hint), .. }) = LabelNode::from_plan(plan) {
+        return Some(hint.ttl).filter(|_| hint.target == target);
+    }
+    if let Some(shared) = as_extension::<ComputedOnceNode>(plan) {
+        return hinted_ttl(&shared.plan, target);
+    }
+    match (plan, target) {
+        (LogicalPlan::Aggregate(_), _) | (LogicalPlan::Join(_), StateTtlTarget::Join) => None,
+        // A join between an aggregate and its table stands for a subquery, and has that table on its left.
+        _ => hinted_ttl(plan.inputs().first()?, target),
     }
 }

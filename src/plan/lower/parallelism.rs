@@ -50,7 +50,7 @@ impl<'a> SettingsByParallelism<'a> {
 fn labelled_parallelism(plan: &LogicalPlan) -> Option<usize> {
     match LabelNode::from_plan(plan)?.label {
         StepLabel::Parallelism(parallelism) => Some(parallelism),
-        StepLabel::Name(_) => None,
+        StepLabel::Name(_) | StepLabel::StateTtl(_) => None,
     }
 }
 

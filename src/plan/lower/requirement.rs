@@ -9,17 +9,30 @@ pub struct Requirement {
     pub assignment: WindowAssignment,
     /// The highest rank that a filter above lets through, which makes a rank below a Top-N.
     pub rank_limit: Option<usize>,
+    pub changes: ChangeDetail,
+}
+
+/// Which changes an updating input is to emit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChangeDetail {
+    /// Any that lead to the right table. Those of a micro-batch may cancel out, and of a window that a step waits for,
+    /// only the rows that remain when it closes are emitted.
+    Net,
+    /// Every change as it arrives, with the watermark of the row that caused it. Whether a change is late for a window
+    /// then does not depend on where micro-batches end.
+    Each,
 }
 
 impl Requirement {
     /// Asks for just the rows that the logical node defines.
-    pub const ROWS: Self = Self { assignment: WindowAssignment::AllWindows, rank_limit: None };
+    pub const ROWS: Self =
+        Self { assignment: WindowAssignment::AllWindows, rank_limit: None, changes: ChangeDetail::Net };
 
     /// For a step that waits for windows to close: asks for each row once for each of its windows that is still open.
-    pub const OPEN_WINDOWS: Self = Self { assignment: WindowAssignment::OpenWindows, rank_limit: None };
+    pub const OPEN_WINDOWS: Self = Self { assignment: WindowAssignment::OpenWindows, ..Self::ROWS };
 
     /// For a step that waits for windows to close: asks for each row only once, tagged with its slice.
-    pub const SLICES: Self = Self { assignment: WindowAssignment::Slices, rank_limit: None };
+    pub const SLICES: Self = Self { assignment: WindowAssignment::Slices, ..Self::ROWS };
 
     /// [`Self::SLICES`] if the step can work on slices, and otherwise [`Self::OPEN_WINDOWS`].
     pub fn slices_if(can_use_slices: bool) -> Self {
@@ -28,7 +41,18 @@ impl Requirement {
 
     /// What a union or a lookup join passes on. Its rows must carry their own windows, and no rank limit applies.
     pub fn without_slices(self) -> Self {
-        if self.assignment == WindowAssignment::AllWindows { Self::ROWS } else { Self::OPEN_WINDOWS }
+        let rows =
+            if self.assignment == WindowAssignment::AllWindows { Self::ROWS } else { Self::OPEN_WINDOWS };
+        rows.with_changes(self.changes)
+    }
+
+    /// Whether the step above waits for windows to close, and so takes only rows that append.
+    pub fn waits_for_windows(self) -> bool {
+        self.assignment != WindowAssignment::AllWindows && self.changes == ChangeDetail::Net
+    }
+
+    pub fn with_changes(self, changes: ChangeDetail) -> Self {
+        Self { changes, ..self }
     }
 
     /// The same requirement, but for each row in all its windows.

@@ -38,8 +38,13 @@ impl Lowering<'_> {
         }
         let stream = self.cast_columns(&stream, sink.schema());
         let mut stream = self.enforce_not_null(stream, &name, &not_null);
+        let writer_count = sink.writer_count().filter(|count| *count != self.drafts[stream.step].parallelism);
         let routing = match sink.distribution() {
-            WriterDistribution::Any => Routing::Forward,
+            WriterDistribution::Any => match writer_count {
+                None => Routing::Forward,
+                Some(1) => Routing::GATHER,
+                Some(_) => Routing::RoundRobin,
+            },
             WriterDistribution::Single => Routing::GATHER,
             WriterDistribution::Key(key) if stream.updating => {
                 stream = self.consolidate_upserts(&stream, key);
@@ -47,8 +52,12 @@ impl Lowering<'_> {
             }
             WriterDistribution::Key(key) => Routing::Key(key),
         };
+        let spread_over = writer_count.filter(|_| routing == Routing::RoundRobin);
         let edge = StepEdge { from: stream.step, routing };
         let sink_step = self.add_draft(vec![edge], DraftKind::Sink { name, connector: sink });
+        if let Some(count) = spread_over {
+            self.drafts[sink_step].parallelism = count;
+        }
         self.drafts[stream.step].updating = stream.updating;
         self.drafts[sink_step].updating = stream.updating;
         self.drafts[sink_step].computation = Some(ComputationInput::stored(&query).into());

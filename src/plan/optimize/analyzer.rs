@@ -9,6 +9,7 @@ use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuil
 use datafusion::optimizer::{Optimizer, OptimizerContext, OptimizerRule};
 
 use super::grouping_sets::compute_grouping_keys_first;
+use super::peer_frames::count_peers_as_groups;
 use super::simplify::{SimplifyLevel, SimplifyNodes};
 use super::sort_columns::order_sort_columns_as_written;
 use crate::settings::Settings;
@@ -20,6 +21,7 @@ pub type OptimizerRuleRef = Arc<dyn OptimizerRule + Send + Sync>;
 /// Coerces the types of a query. The result's schema has the types that the query emits.
 pub fn analyze(query: LogicalPlan, settings: &Settings) -> Result<LogicalPlan> {
     let query = order_sort_columns_as_written(query)?;
+    let query = count_peers_as_groups(query)?;
     let mut query = compute_grouping_keys_first(query)?;
     // DataFusion's `Analyzer` would go on to refuse the subqueries that its own rules cannot decorrelate.
     for rule in function::analyzer_rules(&settings.zone) {

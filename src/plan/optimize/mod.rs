@@ -12,6 +12,7 @@ mod grouping_sets;
 mod in_subquery;
 mod join_terms;
 mod joins;
+mod peer_frames;
 mod pipeline;
 mod projections;
 mod scalar_subquery;

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -43,8 +44,10 @@ pub struct SourceCoordinator {
     /// Set on each process that runs partitions of the source's stage.
     assigner: Option<SplitAssigner>,
     pub is_bounded: bool,
-    /// No other table is read until this one has ended.
+    /// No other table is read until this one has been read whole.
     pub is_read_first: bool,
+    /// The source is read again and again, and its watermark counts the loads.
+    is_reloading: bool,
     /// A step needs the watermark of the last rows before it sees the end of the input.
     defers_end: bool,
     /// The signature of the source's position in a checkpoint.
@@ -160,6 +163,7 @@ impl SourceCoordinator {
             assigner,
             is_bounded: source.is_bounded(),
             is_read_first: scan.read_first,
+            is_reloading: source.is_reloading(),
             defers_end: scan.needs.contains(StepNeeds::LAST_WATERMARK),
             signature: source_signature(scan),
             progress: SourceProgress {
@@ -186,6 +190,20 @@ impl SourceCoordinator {
         self.progress
     }
 
+    /// Whether all the rows of the input have been returned, at least once.
+    pub fn has_been_read_whole(&self) -> bool {
+        let has_loaded = self.is_reloading && self.progress.frontier.watermark > Watermark::START;
+        has_loaded || self.progress.input_status == InputStatus::Ended
+    }
+
+    /// The table's own idle timeout, or else the job's.
+    fn idle_timeout(&self, settings: &Settings) -> Option<Duration> {
+        match &self.plan.steps[self.step].kind {
+            StepKind::Source(scan) => scan.table.effective_idle_timeout(settings),
+            StepKind::Operator(_) | StepKind::Sink(_) => None,
+        }
+    }
+
     pub fn last_poll_time(&self) -> Option<Millis> {
         self.last_poll_time
     }
@@ -197,7 +215,12 @@ impl SourceCoordinator {
 
     pub fn status(&self) -> SourceStatus {
         let SourceProgress { input_status, frontier, fraction_read, .. } = self.progress;
-        SourceStatus { step: self.step, input_status, is_idle: frontier.is_idle, fraction_read }
+        SourceStatus {
+            step: self.step,
+            input_status,
+            is_idle: frontier.is_idle && !self.is_reloading,
+            fraction_read,
+        }
     }
 
     /// Leaves the source out of this micro-batch. Its partitions do not become idle while they are not polled.
@@ -227,7 +250,7 @@ impl SourceCoordinator {
 
         // A partition that is new or was idle starts from the watermark that the job has reached without it.
         let mut min_watermark = self.progress.frontier.watermark;
-        if settings.idle_timeout.is_some() {
+        if !self.is_reloading && self.idle_timeout(settings).is_some() {
             min_watermark = min_watermark.max(stages.max_watermark_downstream(self.step));
         }
         let initial_state = |name: &str| {
@@ -341,6 +364,10 @@ impl SourceCoordinator {
         if self.progress.input_status == InputStatus::Ended {
             return Frontier::active(Watermark::END);
         }
+        if self.is_reloading {
+            // The source is idle, so that a lookup join is idle exactly when its stream is.
+            return Frontier { watermark: poll.statistics_watermark, is_idle: true };
+        }
         let mut frontier = match self.plan.mode {
             // Statistics show that nothing is left unread at the end of a listing, but the input has not ended until
             // the reader says so.
@@ -353,11 +380,12 @@ impl SourceCoordinator {
 
     /// The lowest watermark among the partitions that are not idle. If all are idle, it is the highest of theirs.
     fn streaming_frontier(&mut self, names: Vec<Arc<str>>, settings: &Settings, now: Millis) -> Frontier {
+        let idle_timeout = self.idle_timeout(settings);
         let mut active_watermarks = Vec::new();
         let mut idle_watermarks = Vec::new();
         for name in names {
             let partition = self.partitions.entry(name.clone()).or_default();
-            let has_timed_out = match settings.idle_timeout {
+            let has_timed_out = match idle_timeout {
                 Some(timeout) => now >= partition.last_active.get_or_insert(now).after(timeout),
                 None => false,
             };
@@ -371,7 +399,7 @@ impl SourceCoordinator {
             Some(lowest) => Frontier::active(lowest),
             None => Frontier {
                 watermark: idle_watermarks.into_iter().max().unwrap_or(Watermark::START),
-                is_idle: settings.idle_timeout.is_some(),
+                is_idle: idle_timeout.is_some(),
             },
         }
     }
@@ -392,7 +420,7 @@ impl SourceCoordinator {
         Ok(Some(OperatorSnapshot {
             name: self.guard.name().to_owned(),
             signature: self.signature.clone(),
-            watermark: self.progress.frontier.watermark,
+            watermark: self.progress.frontier.watermark.without_load_count(),
             value: serde_json::to_value(saved).map_err(|error| Error::internal(error.to_string()))?,
             runs,
         }))

@@ -142,7 +142,7 @@ fn waits_for(source: &SourceCoordinator, other: &SourceCoordinator, now: Millis)
     let progress = source.progress();
     let other_progress = other.progress();
     if source.is_read_first != other.is_read_first {
-        return other.is_read_first && other_progress.input_status != InputStatus::Ended;
+        return other.is_read_first && !other.has_been_read_whole();
     }
     if other_progress.input_status != InputStatus::Backlog {
         return false;

@@ -14,11 +14,16 @@ use datafusion::sql::sqlparser::ast::{
     TableWithJoins, VisitMut, VisitorMut, With,
 };
 
+use super::group_by::{keep_numbers_constant, rename_grouping_id};
 use super::group_window::{apply_group_window, resolve_bound_function};
 use super::planner::{SqlPlanner, WithQuery};
 use super::rename::apply_alias;
 use super::scope::{FromRelation, NameScope, correct_letter_case, using_column_value};
 use super::select_list::expand_select_list;
+use super::session_names::{
+    remove_database_qualifier, remove_databases_of_wildcards, session_function_value,
+};
+use super::state_ttl::apply_state_ttl_hints;
 use super::unsupported;
 use crate::Error;
 use crate::plan::{without_dependencies, without_false_dependencies};
@@ -98,7 +103,8 @@ impl Binder<'_, '_> {
     fn enter_select(&mut self, select: &mut Select) -> SqlResult<()> {
         unsupported::check_select(select)?;
         let scope = match self.planner.plan_from(take(&mut select.from))? {
-            Some(relation) => {
+            Some(mut relation) => {
+                relation.plan = apply_state_ttl_hints(self.planner, select, relation.plan)?;
                 let FromRelation { plan, scope } = apply_group_window(self.planner, select, relation)?;
                 self.register_from_plan(select, plan)?;
                 scope
@@ -106,7 +112,9 @@ impl Binder<'_, '_> {
             None => NameScope::default(),
         };
         self.planner.visible.scopes.push(scope);
+        remove_databases_of_wildcards(self.planner, select);
         select.projection = expand_select_list(&self.planner.visible.scopes, take(&mut select.projection))?;
+        keep_numbers_constant(self.planner.functions, select);
         Ok(())
     }
 
@@ -139,6 +147,9 @@ impl Binder<'_, '_> {
 
     fn enter_expr(&mut self, expr: &mut Expr) -> SqlResult<()> {
         unsupported::check_expr(expr)?;
+        if let Some(value) = session_function_value(self.planner, expr) {
+            *expr = value;
+        }
         let scopes = &self.planner.visible.scopes;
         match expr {
             Expr::Identifier(name) => {
@@ -153,12 +164,14 @@ impl Binder<'_, '_> {
                 if let Some(hint) = parts.iter().find(|part| hint_index(part).is_some()) {
                     return Err(SqlError::at(hint.span, misplaced_hint()));
                 }
+                remove_database_qualifier(self.planner, parts);
                 correct_letter_case(scopes, parts);
             }
             Expr::CompoundFieldAccess { root, access_chain } => {
                 resolve_access_path(scopes, root, access_chain)
             }
             Expr::Function(call) => {
+                rename_grouping_id(call);
                 if let Some(column) = resolve_bound_function(self.planner, call)? {
                     *expr = column;
                 }

@@ -12,7 +12,7 @@ use super::planner::SqlPlanner;
 use super::rename::apply_alias;
 use super::scope::{FromRelation, NameScope};
 use super::table_function::plan_table_function;
-use super::unnest::plan_unnest_join;
+use super::unnest::{UnnestSyntax, plan_unnest_join};
 use super::unsupported;
 use super::using::{ExpandedConstraint, natural_condition, using_condition};
 use crate::Error;
@@ -127,9 +127,9 @@ impl SqlPlanner<'_> {
         clause: JoinSyntax,
     ) -> SqlResult<FromRelation> {
         unsupported::check_table(&right)?;
-        if let TableFactor::UNNEST { alias, array_exprs, .. } = right {
-            let plan =
-                plan_unnest_join(self, &left, array_exprs, alias, clause.join_type, clause.constraint)?;
+        if let TableFactor::UNNEST { alias, array_exprs, with_ordinality, .. } = right {
+            let unnest = UnnestSyntax { collections: array_exprs, alias, has_ordinality: with_ordinality };
+            let plan = plan_unnest_join(self, &left, unnest, clause.join_type, clause.constraint)?;
             let scope = NameScope { schema: plan.schema().clone(), ..left.scope };
             return Ok(FromRelation { plan, scope });
         }

@@ -7,6 +7,7 @@
 
 mod bind;
 mod from;
+mod group_by;
 mod group_window;
 mod match_recognize;
 mod order_by;
@@ -15,6 +16,8 @@ mod rename;
 mod scan;
 mod scope;
 mod select_list;
+mod session_names;
+mod state_ttl;
 mod table_columns;
 mod table_function;
 mod unnest;

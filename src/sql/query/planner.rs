@@ -15,7 +15,7 @@ use super::rename::{qualify_columns, rename_columns};
 use super::scope::NameScope;
 use crate::function::storable_fields;
 use crate::settings::Settings;
-use crate::sql::catalog::Catalog;
+use crate::sql::catalog::{Catalog, QualifiedName};
 use crate::sql::error::{SqlError, SqlResult};
 use crate::sql::expr::{parser_options, rewrite_for_planning};
 use crate::sql::inference::TableInference;
@@ -31,7 +31,7 @@ pub struct SqlPlanner<'a> {
     pub scans: PlannedScans,
     pub(super) inference: &'a TableInference,
     pub(super) visible: VisibleNames,
-    functions: &'a SqlFunctions,
+    pub(super) functions: &'a SqlFunctions,
     /// How many queries are being planned inside one another.
     depth: usize,
 }
@@ -39,8 +39,10 @@ pub struct SqlPlanner<'a> {
 /// What has been planned so far for one job. It can be handed from one planner to the next.
 #[derive(Clone, Default)]
 pub struct PlannedScans {
-    /// The plan of each table, view and path that has been referred to without a hint.
-    pub by_name: HashMap<String, LogicalPlan>,
+    /// The plan of each table and view that has been referred to without a hint.
+    pub by_name: HashMap<QualifiedName, LogicalPlan>,
+    /// The same for each quoted path.
+    pub by_path: HashMap<String, LogicalPlan>,
     /// The names that have been given to scans, sinks and relations without an alias.
     pub used_names: HashSet<String>,
 }
@@ -55,6 +57,8 @@ pub(super) struct VisibleNames {
     pub with_queries: Vec<WithQuery>,
     /// The hints of the script in which the query was written.
     pub hints: OptionHints,
+    /// In a view, the database of its unqualified names. `None` is the current database.
+    pub database: Option<String>,
 }
 
 /// A common table expression: `WITH name AS (query)`.

@@ -17,6 +17,7 @@ use crate::sql::definition::TableDefinition;
 use crate::sql::error::{SqlError, SqlResult};
 use crate::sql::identifier::quoted;
 use crate::sql::inference::InferredTable;
+use crate::sql::scan_options::ScanOptions;
 use crate::sql::syntax::TableName;
 
 /// The table that a name or a path refers to.
@@ -31,7 +32,10 @@ impl SqlPlanner<'_> {
     /// Plans the rows that `table` refers to. The columns are qualified by the table's name, or for a path by
     /// the name of its file. Without a hint, every reference to a table gets the same plan.
     pub fn plan_table_name(&mut self, table: &TableName) -> SqlResult<LogicalPlan> {
-        if !table.is_path()
+        if table.is_path() {
+            return self.plan_path(table);
+        }
+        if table.database.is_none()
             && let Some(with_query) =
                 self.visible.with_queries.iter().rfind(|query| query.name == table.name.value)
         {
@@ -40,43 +44,64 @@ impl SqlPlanner<'_> {
             }
             return Ok(with_query.plan.clone());
         }
-        // The key of a path keeps its single quotes, so that it cannot be taken for a name.
-        let key = table.name.to_string().replace(['`', '"'], "");
+        let table = &self.in_database_of_view(table);
+        let key = self.catalog.qualify(table);
         if table.hint.is_none()
             && let Some(plan) = self.scans.by_name.get(&key)
         {
             return Ok(plan.clone());
         }
-        let plan = if table.is_path() {
-            qualify_columns(self.plan_scan(table)?, file_stem(&table.name.value))?
-        } else {
-            qualify_columns(self.plan_catalog_entry(table)?, &table.name.value)?
-        };
+        let plan = qualify_columns(self.plan_catalog_entry(table)?, &table.name.value)?;
         if table.hint.is_none() {
             self.scans.by_name.insert(key, plan.clone());
         }
         Ok(plan)
     }
 
+    fn plan_path(&mut self, table: &TableName) -> SqlResult<LogicalPlan> {
+        let path = &table.name.value;
+        if table.hint.is_none()
+            && let Some(plan) = self.scans.by_path.get(path)
+        {
+            return Ok(plan.clone());
+        }
+        let plan = qualify_columns(self.plan_scan(table)?, file_stem(path))?;
+        if table.hint.is_none() {
+            self.scans.by_path.insert(path.clone(), plan.clone());
+        }
+        Ok(plan)
+    }
+
+    /// `table`, with the database of the view that is being planned if it names no database itself.
+    fn in_database_of_view(&self, table: &TableName) -> TableName {
+        let database = table.database.clone().or_else(|| self.visible.database.as_ref().map(Ident::new));
+        TableName { database, ..table.clone() }
+    }
+
     fn plan_catalog_entry(&mut self, table: &TableName) -> SqlResult<LogicalPlan> {
-        let Ok(entry) = self.catalog.get(&table.name) else { return Err(self.unknown_table(&table.name)) };
+        let entry = match self.catalog.get(table) {
+            Ok(entry) => entry.as_ref(),
+            Err(unknown) if table.database.is_some() => return Err(unknown),
+            Err(_) => {
+                let catalog_names = self.catalog.entries(None)?.map(|(name, _)| name);
+                let with_names = self.visible.with_queries.iter().map(|query| query.name.as_str());
+                return Err(SqlError::unknown("table", &table.name, catalog_names.chain(with_names)));
+            }
+        };
         match entry {
             CatalogEntry::Table(_) => self.plan_scan(table),
             _ if table.hint.is_some() => Err(hint_on_non_table(&table.name)),
             CatalogEntry::PlanView(plan) => Ok(plan.as_ref().clone()),
-            CatalogEntry::SqlView { query, columns, hints } => {
-                let names = VisibleNames { hints: hints.clone(), ..VisibleNames::default() };
+            CatalogEntry::SqlView { query, columns, hints, database } => {
+                let names = VisibleNames {
+                    hints: hints.clone(),
+                    database: Some(database.clone()),
+                    ..VisibleNames::default()
+                };
                 let plan = self.with_visible_names(names, |planner| planner.plan_query(query.clone()))?;
                 rename_columns(plan, columns)
             }
         }
-    }
-
-    /// The error for an unknown name. It suggests the closest table, view or `WITH` query.
-    fn unknown_table(&self, name: &Ident) -> SqlError {
-        let catalog_names = self.catalog.entries().map(|(name, _)| name);
-        let with_names = self.visible.with_queries.iter().map(|query| query.name.as_str());
-        SqlError::unknown("table", name, catalog_names.chain(with_names))
     }
 
     /// Looks up a table in the catalog, or makes one for a path. A view is an error.
@@ -90,7 +115,8 @@ impl SqlPlanner<'_> {
             };
             ResolvedTable { name, definition: TableDefinition::for_path(written) }
         } else {
-            ResolvedTable { name: written.clone(), definition: self.catalog.table(&table.name)?.clone() }
+            let name = self.catalog.qualify(table).to_string();
+            ResolvedTable { name, definition: self.catalog.table(table)?.clone() }
         };
         if let Some(options) = table.hint.and_then(|index| self.visible.hints.get(index)) {
             resolved.definition.override_options(options);
@@ -107,7 +133,25 @@ impl SqlPlanner<'_> {
         let mut source =
             SourceTable::new(name.clone(), connector::create_source(&spec)?, expressions, watermark)?;
         source.primary_key = spec.primary_key;
+        let ScanOptions { idle_timeout, reload } =
+            ScanOptions::parse(&definition.options, &self.settings.zone)?;
+        source.idle_timeout = idle_timeout;
+        source.reload = reload;
         Ok(LogicalPlanBuilder::scan(TableReference::bare(name), Arc::new(source), None)?.build()?)
+    }
+
+    /// Checks what can be checked of a table before it is read or written.
+    pub fn check_table(&mut self, name: &TableName, table: &TableDefinition) -> SqlResult<()> {
+        let spec = table.to_spec(&self.catalog.qualify(name).to_string(), self.settings)?;
+        ScanOptions::parse(&table.options, &self.settings.zone)?;
+        // A table with neither a connector nor a path is allowed, because it can be the base of a `LIKE`.
+        if spec.options.get("connector").is_some() || spec.options.get("path").is_some() {
+            connector::check_options(&spec)?;
+        }
+        if table.has_physical_columns() {
+            self.plan_table_columns(table, &spec)?;
+        }
+        Ok(())
     }
 
     /// The table as its source connector sees it. If `definition` has no physical columns, they are taken from

@@ -108,12 +108,12 @@ impl NameScope {
     }
 
     /// Whether a column or an alias is called exactly `name`.
-    fn has_name(&self, name: &str) -> bool {
+    pub(super) fn has_name(&self, name: &str) -> bool {
         self.column_names().any(|column| column == name) || self.has_select_alias(name)
     }
 
     /// The alias, or else the column, whose name is `name` apart from letter case.
-    fn find_ignoring_case(&self, name: &Ident) -> Option<&str> {
+    pub(super) fn find_ignoring_case(&self, name: &Ident) -> Option<&str> {
         match_ignoring_case(name, self.select_aliases.iter().map(String::as_str))
             .or_else(|| match_ignoring_case(name, self.column_names()))
     }

@@ -13,10 +13,18 @@ use super::rename::check_name_count;
 use super::scope::{FromRelation, NameScope};
 use crate::Error;
 use crate::function::types::sql_name;
+use crate::function::{multiset_elements, with_ordinality};
 use crate::sql::error::{SqlError, SqlResult};
 
 /// The hidden column that holds first the collection, and after unnesting one element.
 const ELEMENT_COLUMN: &str = "$element";
+
+/// `UNNEST(collections) [WITH ORDINALITY] AS alias (columns)`
+pub struct UnnestSyntax {
+    pub collections: Vec<ast::Expr>,
+    pub alias: Option<TableAlias>,
+    pub has_ordinality: bool,
+}
 
 /// A column that `UNNEST` adds to its left side.
 struct UnnestedColumn {
@@ -29,11 +37,11 @@ struct UnnestedColumn {
 pub fn plan_unnest_join(
     planner: &mut SqlPlanner,
     left: &FromRelation,
-    collections: Vec<ast::Expr>,
-    alias: Option<TableAlias>,
+    unnest: UnnestSyntax,
     join_type: JoinType,
     constraint: JoinConstraint,
 ) -> SqlResult<LogicalPlan> {
+    let UnnestSyntax { collections, alias, has_ordinality } = unnest;
     let Ok([collection]) = <[_; 1]>::try_from(collections) else {
         return Err(unsupported("UNNEST of several collections"));
     };
@@ -51,14 +59,19 @@ pub fn plan_unnest_join(
         _ => return Err(unsupported("an outer join with UNNEST other than LEFT JOIN … ON TRUE")),
     };
 
-    let list = plan_as_list(planner, collection, left)?;
+    let element_names =
+        alias.as_ref().map_or(0, |alias| alias.columns.len()).saturating_sub(has_ordinality.into());
+    let mut list = plan_as_list(planner, collection, left, element_names)?;
+    if has_ordinality {
+        list = with_ordinality(list, &planner.settings.zone);
+    }
     let left_columns = || left.plan.schema().columns().into_iter().map(Expr::Column);
     let options = UnnestOptions::new().with_null_handling(null_handling);
     let unnested = LogicalPlanBuilder::from(left.plan.clone())
         .project(left_columns().chain([list.alias(ELEMENT_COLUMN)]))?
         .unnest_column_with_options(Column::new_unqualified(ELEMENT_COLUMN), options)?;
 
-    let columns = element_columns(unnested.schema(), alias.as_ref())?;
+    let columns = element_columns(unnested.schema(), alias.as_ref(), has_ordinality)?;
     let qualifier = TableReference::bare(match alias {
         Some(alias) => alias.name.value,
         None => planner.unique_name("$unnest"),
@@ -74,22 +87,48 @@ pub fn plan_unnest_join(
 }
 
 /// Plans the argument of `UNNEST` as a list. A map becomes the list of its entries.
-fn plan_as_list(planner: &mut SqlPlanner, collection: ast::Expr, left: &FromRelation) -> SqlResult<Expr> {
+/// `element_names` is the number of names that the alias has for the columns of an element.
+fn plan_as_list(
+    planner: &mut SqlPlanner,
+    collection: ast::Expr,
+    left: &FromRelation,
+    element_names: usize,
+) -> SqlResult<Expr> {
     let span = collection.span();
     let collection = planner.plan_expr(collection, &left.scope)?;
     match collection.get_type(left.plan.schema())? {
         DataType::List(_) | DataType::LargeList(_) | DataType::FixedSizeList(..) => Ok(collection),
+        DataType::Map(entries, _) if is_named_as_multiset(entries.data_type(), element_names) => {
+            Ok(multiset_elements(collection, &planner.settings.zone))
+        }
         DataType::Map(..) => Ok(map_entries(collection)),
         other => {
-            let message = format!("UNNEST takes an array or a map, not {}", sql_name(&other));
+            let message = format!("UNNEST takes an array, a map or a multiset, not {}", sql_name(&other));
             Err(SqlError::at(span, Error::invalid(message)))
         }
     }
 }
 
+/// Whether a map with these `entries` is unnested as a multiset. A multiset has the type of a map from each element to
+/// its count, so only the number of the alias's names tells them apart. Two names are a map's key and value.
+fn is_named_as_multiset(entries: &DataType, element_names: usize) -> bool {
+    let DataType::Struct(fields) = entries else { return false };
+    let [element, count] = &fields[..] else { return false };
+    let element_width = match element.data_type() {
+        DataType::Struct(element_fields) => element_fields.len(),
+        _ => 1,
+    };
+    *count.data_type() == DataType::Int32 && element_names == element_width && element_names != 2
+}
+
 /// The columns that the element in `schema` becomes, under the names that `alias` gives them.
-fn element_columns(schema: &DFSchema, alias: Option<&TableAlias>) -> SqlResult<Vec<UnnestedColumn>> {
-    let element = Expr::Column(Column::new_unqualified(ELEMENT_COLUMN));
+fn element_columns(
+    schema: &DFSchema,
+    alias: Option<&TableAlias>,
+    has_ordinality: bool,
+) -> SqlResult<Vec<UnnestedColumn>> {
+    let unnested = Expr::Column(Column::new_unqualified(ELEMENT_COLUMN));
+    let element = if has_ordinality { get_field(unnested.clone(), "element") } else { unnested.clone() };
     let mut columns = Vec::new();
     if let DataType::Struct(fields) = element.get_type(schema)? {
         for field in &fields {
@@ -99,6 +138,10 @@ fn element_columns(schema: &DFSchema, alias: Option<&TableAlias>) -> SqlResult<V
     } else {
         let name = alias.map_or("EXPR$0", |alias| &alias.name.value);
         columns.push(UnnestedColumn { name: name.to_owned(), value: element });
+    }
+    if has_ordinality {
+        columns
+            .push(UnnestedColumn { name: "ORDINALITY".to_owned(), value: get_field(unnested, "ordinality") });
     }
     if let Some(alias) = alias
         && !alias.columns.is_empty()

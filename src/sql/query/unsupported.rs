@@ -82,10 +82,7 @@ pub fn check_table(table: &TableFactor) -> SqlResult<()> {
             reject_if(*lateral, "LATERAL")?;
             reject_if(sample.is_some(), "SAMPLE")
         }
-        TableFactor::UNNEST { with_offset, with_ordinality, .. } => {
-            reject_if(*with_offset, "WITH OFFSET")?;
-            reject_if(*with_ordinality, "WITH ORDINALITY")
-        }
+        TableFactor::UNNEST { with_offset, .. } => reject_if(*with_offset, "WITH OFFSET"),
         _ => Ok(()),
     }
 }

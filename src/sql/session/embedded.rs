@@ -12,6 +12,7 @@ use crate::connector::PrintStyle;
 use crate::plan::JobOutput;
 use crate::settings::Settings;
 use crate::sql::error::SqlResult;
+use crate::sql::identifier::quoted;
 use crate::sql::inference::TableInference;
 use crate::sql::insert::plan_inserts;
 use crate::sql::query::{PlannedScans, SqlPlanner};
@@ -59,7 +60,7 @@ impl EmbeddedSession {
 
     /// Adds `plan` as a view, in place of any table or view of that name.
     pub fn register_view(&mut self, name: &str, plan: LogicalPlan) {
-        self.scans.by_name.remove(name);
+        self.scans.by_name.remove(&self.session.catalog.qualify(&quoted(name).into()));
         self.session.register_view(name, plan);
     }
 
@@ -85,7 +86,7 @@ impl EmbeddedSession {
         })
     }
 
-    /// Applies the `CREATE`, `DROP`, `SET` and `INSERT` statements of a script. Nothing runs.
+    /// Applies the `CREATE`, `ALTER`, `DROP`, `USE`, `SET` and `INSERT` statements of a script. Nothing runs.
     pub fn execute(&mut self, script: &Script) -> Result<ScriptEffects> {
         run_with_large_stack(|| {
             let parsed = parse_script(script)?;
@@ -113,18 +114,23 @@ impl EmbeddedSession {
             FlinkStatement::CreateTable(_) if statement.is_job() => {
                 return unsupported("CREATE TABLE AS in a Rust job", "create the table, then INSERT INTO it");
             }
-            FlinkStatement::CreateTable(_) | FlinkStatement::CreateView(_) => {}
-            FlinkStatement::Drop { name, .. } => {
-                self.scans.by_name.remove(&name.value);
+            FlinkStatement::CreateTable(_)
+            | FlinkStatement::CreateView(_)
+            | FlinkStatement::Drop { .. }
+            | FlinkStatement::Database(_) => {}
+            FlinkStatement::Alter(alter) => {
+                self.scans.by_name.remove(&self.session.catalog.qualify(&alter.name));
             }
             FlinkStatement::Set { key, value } => effects.settings.push((key.clone(), value.clone())),
             _ => {
-                let help = "execute_sql takes CREATE, DROP, INSERT and SET, and sql takes a query";
+                let help =
+                    "execute_sql takes CREATE, ALTER, DROP, USE, INSERT and SET, and sql takes a query";
                 return unsupported("this statement in a Rust job", help);
             }
         }
         let zone_before = self.session.settings().zone.clone();
         self.session.prepare(statement, &TableInference::default(), hints)?;
+        self.forget_views_and_dropped_tables();
         if zone_before != self.session.settings().zone && !self.scans.used_names.is_empty() {
             return Err(Error::invalid("the time zone must be set before the job's first source").into());
         }
@@ -139,12 +145,13 @@ impl EmbeddedSession {
             self.scans = std::mem::take(&mut planner.scans);
             result
         });
-        // The plan of a view is not kept, because the names in a view are looked up each time it is used.
-        for (name, entry) in self.session.catalog.entries() {
-            if entry.is_view() {
-                self.scans.by_name.remove(name);
-            }
-        }
+        self.forget_views_and_dropped_tables();
         result
+    }
+
+    /// The plan of a view is not kept, because the names in a view are looked up each time it is used.
+    fn forget_views_and_dropped_tables(&mut self) {
+        let catalog = &self.session.catalog;
+        self.scans.by_name.retain(|name, _| catalog.find(name).is_some_and(|entry| !entry.is_view()));
     }
 }

@@ -1,10 +1,12 @@
 //! Sessions, which take scripts one after another and remember their tables, views and settings.
 //!
-//! [`SqlSession`] is defined in `state`. `prepare` applies one statement to it, `scripts` takes whole scripts,
-//! and `replay` rebuilds it on a worker.
+//! [`SqlSession`] is defined in `state`. `prepare` applies one statement to it, with `alter` and `listing` for
+//! `ALTER` and `SHOW`. `scripts` takes whole scripts, and `replay` rebuilds it on a worker.
 
+mod alter;
 mod configuration;
 mod embedded;
+mod listing;
 mod prepare;
 mod prepared;
 mod replay;

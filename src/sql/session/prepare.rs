@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast::{Ident, Query};
+use datafusion::sql::sqlparser::ast::Query;
 
 use super::prepared::PreparedStatement;
 use super::state::SqlSession;
@@ -18,10 +18,9 @@ use crate::sql::error::{SqlError, SqlResult};
 use crate::sql::inference::TableInference;
 use crate::sql::insert::plan_inserts;
 use crate::sql::query::{SqlPlanner, rename_columns};
-use crate::sql::secret::mask_secrets;
-use crate::sql::show::{TableDescription, string_table};
+use crate::sql::show::TableDescription;
 use crate::sql::syntax::{
-    CreateTableStatement, CreateViewStatement, FlinkStatement, OptionHints, ShowTarget, TableOrigin,
+    CreateTableStatement, CreateViewStatement, FlinkStatement, OptionHints, TableName, TableOrigin,
 };
 
 impl SqlSession {
@@ -41,6 +40,14 @@ impl SqlSession {
             }
             FlinkStatement::Drop { name, kind, if_exists } => {
                 self.catalog.remove(name, *kind, *if_exists)?;
+                Ok(None)
+            }
+            FlinkStatement::Alter(alter) => {
+                self.alter(alter, inference, hints)?;
+                Ok(None)
+            }
+            FlinkStatement::Database(statement) => {
+                self.catalog.apply(statement)?;
                 Ok(None)
             }
             FlinkStatement::Set { key, value } => {
@@ -65,7 +72,9 @@ impl SqlSession {
                     self.with_planner(inference, hints, |planner| TableDescription::new(planner, table))?;
                 self.prepare_listing(description.to_plan()?).map(Some)
             }
-            FlinkStatement::Show(target) => self.prepare_listing(self.plan_show(*target)?).map(Some),
+            FlinkStatement::Show(show) => {
+                self.prepare_listing(self.plan_show(show, inference, hints)?).map(Some)
+            }
         }
     }
 
@@ -80,9 +89,10 @@ impl SqlSession {
         match statement {
             FlinkStatement::CreateTable(create) => {
                 inference.record_pending_write(&create.definition.options);
-                self.catalog.insert(&create.name.value, CatalogEntry::Table(create.definition.clone()));
+                self.catalog.insert(&create.name, CatalogEntry::Table(create.definition.clone()));
             }
             FlinkStatement::CreateView(create) => self.insert_view(create, hints),
+            FlinkStatement::Alter(alter) => self.alter_unchecked(alter, hints)?,
             FlinkStatement::Inserts(inserts) => {
                 for insert in inserts {
                     let table =
@@ -108,8 +118,8 @@ impl SqlSession {
         if let Some(TableOrigin::Query(query)) = &create.origin {
             return self.create_table_as(&create.name, table, query, inference, hints).map(Some);
         }
-        self.with_planner(inference, hints, |planner| check_table(planner, &create.name, &table))?;
-        self.catalog.insert(&create.name.value, CatalogEntry::Table(Box::new(table)));
+        self.with_planner(inference, hints, |planner| planner.check_table(&create.name, &table))?;
+        self.catalog.insert(&create.name, CatalogEntry::Table(Box::new(table)));
         Ok(None)
     }
 
@@ -127,7 +137,7 @@ impl SqlSession {
     /// Adds the table of `CREATE TABLE … AS query` to the catalog, and plans the job that fills it.
     fn create_table_as(
         &mut self,
-        name: &Ident,
+        name: &TableName,
         mut table: TableDefinition,
         query: &Query,
         inference: &TableInference,
@@ -135,20 +145,23 @@ impl SqlSession {
     ) -> SqlResult<PreparedStatement> {
         if table.writable_column_names().next().is_some() {
             let error = Error::unsupported("a stored column declared beside AS SELECT");
-            return Err(SqlError::at_name(name, error.help("the table takes its columns from the query")));
+            return Err(SqlError::at_name(
+                &name.name,
+                error.help("the table takes its columns from the query"),
+            ));
         }
         let output = self.with_planner(inference, hints, |planner| -> SqlResult<JobOutput> {
             let query = planner.plan_query(Box::new(query.clone()))?;
             table.derived_columns = planner.result_fields(&query)?;
-            check_table(planner, name, &table)?;
-            let spec = table.to_spec(&name.value, planner.settings)?;
+            planner.check_table(name, &table)?;
+            let spec = table.to_spec(&planner.catalog.qualify(name).to_string(), planner.settings)?;
             let sink = connector::create_sink(&spec, InsertMode::Into)?;
             let not_null = table.not_null_column_names(&spec);
             Ok(JobOutput { name: spec.name, query, sink, not_null })
         })?;
         let plan = Plan::new(vec![output], self.settings())?;
         inference.record_pending_write(&table.options);
-        self.catalog.insert(&name.value, CatalogEntry::Table(Box::new(table)));
+        self.catalog.insert(name, CatalogEntry::Table(Box::new(table)));
         Ok(self.next_job(plan))
     }
 
@@ -176,8 +189,9 @@ impl SqlSession {
             query: create.query.clone(),
             columns: create.columns.clone(),
             hints: hints.clone(),
+            database: self.catalog.current_database().to_owned(),
         };
-        self.catalog.insert(&create.name.value, view);
+        self.catalog.insert(&create.name, view);
     }
 
     /// Plans a query, an `INSERT` or a statement set.
@@ -219,28 +233,6 @@ impl SqlSession {
         Ok(JobOutput::new("stdout", query, sink))
     }
 
-    /// The rows that `SHOW` lists.
-    fn plan_show(&self, target: ShowTarget) -> SqlResult<LogicalPlan> {
-        let name_row = |name: String| [Some(name)];
-        match target {
-            ShowTarget::Tables => {
-                string_table(["table name"], self.table_names().into_iter().map(name_row).collect())
-            }
-            ShowTarget::Views => {
-                let views = self.catalog.entries().filter(|(_, entry)| entry.is_view());
-                string_table(["view name"], views.map(|(name, _)| name_row(name.to_owned())).collect())
-            }
-            ShowTarget::Functions => {
-                string_table(["function name"], self.function_names().into_iter().map(name_row).collect())
-            }
-            ShowTarget::Settings => {
-                let settings = self.configuration.explicit_values().into_iter();
-                let rows = settings.map(|(key, value)| [Some(key.to_owned()), Some(mask_secrets(value))]);
-                string_table(["key", "value"], rows.collect())
-            }
-        }
-    }
-
     /// Plans the printing of `rows` with default settings, so that it uses no checkpoint and no worker.
     fn prepare_listing(&self, rows: LogicalPlan) -> SqlResult<PreparedStatement> {
         let output = self.with_planner(&TableInference::default(), &OptionHints::default(), |planner| {
@@ -249,17 +241,4 @@ impl SqlSession {
         let settings = Settings { parallelism: 1, ..Settings::default() };
         Ok(PreparedStatement::Listing { plan: Plan::new(vec![output], &settings)?, settings })
     }
-}
-
-/// Checks what can be checked of a table before it is read or written.
-fn check_table(planner: &mut SqlPlanner, name: &Ident, table: &TableDefinition) -> SqlResult<()> {
-    let spec = table.to_spec(&name.value, planner.settings)?;
-    // A table with neither a connector nor a path is allowed, because it can be the base of a `LIKE`.
-    if spec.options.get("connector").is_some() || spec.options.get("path").is_some() {
-        connector::check_options(&spec)?;
-    }
-    if table.has_physical_columns() {
-        planner.plan_table_columns(table, &spec)?;
-    }
-    Ok(())
 }

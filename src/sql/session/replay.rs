@@ -41,7 +41,10 @@ impl SqlSession {
                 // `IF NOT EXISTS` found a view of that name.
                 Err(_) => Vec::new(),
             },
-            FlinkStatement::CreateView(_) | FlinkStatement::Drop { .. } => Vec::new(),
+            FlinkStatement::CreateView(_)
+            | FlinkStatement::Drop { .. }
+            | FlinkStatement::Alter(_)
+            | FlinkStatement::Database(_) => Vec::new(),
             _ => return,
         };
         let derived_columns = Arc::new(Schema::new(derived_columns));
@@ -61,7 +64,7 @@ impl SqlSession {
             {
                 let mut table = self.definition_with_like(create)?;
                 table.derived_columns = derived_columns.fields().to_vec();
-                self.catalog.insert(&create.name.value, CatalogEntry::Table(Box::new(table)));
+                self.catalog.insert(&create.name, CatalogEntry::Table(Box::new(table)));
             }
             FlinkStatement::CreateView(create)
                 if self.catalog.should_create(&create.name, create.if_exists)? =>
@@ -69,6 +72,8 @@ impl SqlSession {
                 self.insert_view(create, hints);
             }
             FlinkStatement::Drop { name, kind, if_exists } => self.catalog.remove(name, *kind, *if_exists)?,
+            FlinkStatement::Alter(alter) => self.alter_unchecked(alter, hints)?,
+            FlinkStatement::Database(statement) => self.catalog.apply(statement)?,
             _ => {}
         }
         Ok(())

@@ -17,7 +17,7 @@ pub struct SerializedSqlJob {
     pub(super) inferred_tables: InferenceSnapshot,
 }
 
-/// A `CREATE` or `DROP` statement that a session has applied.
+/// A `CREATE`, `ALTER`, `DROP` or `USE` statement that a session has applied.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct CatalogChange {
     pub statement: String,

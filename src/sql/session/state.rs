@@ -72,7 +72,7 @@ impl SqlSession {
 
     /// Adds `plan` as a view, in place of any table or view of that name.
     pub fn register_view(&mut self, name: &str, plan: LogicalPlan) {
-        self.catalog.insert(name, CatalogEntry::PlanView(Arc::new(plan)));
+        self.catalog.insert(&quoted(name).into(), CatalogEntry::PlanView(Arc::new(plan)));
     }
 
     pub fn register_scalar(&mut self, function: Arc<ScalarUDF>) {
@@ -85,9 +85,9 @@ impl SqlSession {
         self.cached_functions = Arc::default();
     }
 
-    /// The names of the session's tables and views, in order.
+    /// The names of the tables and views of the current database, in order.
     pub fn table_names(&self) -> Vec<String> {
-        self.catalog.entries().map(|(name, _)| name.to_owned()).collect()
+        self.catalog.entries(None).into_iter().flatten().map(|(name, _)| name.to_owned()).collect()
     }
 
     /// The names of all functions, in lower case.
@@ -98,7 +98,7 @@ impl SqlSession {
     /// The names of the columns of a table or view. Files may be read to infer them.
     pub fn column_names(&self, table: &str) -> Result<Vec<String>> {
         run_with_large_stack(|| {
-            let table = TableName { name: quoted(table), hint: None };
+            let table = TableName::from(quoted(table));
             let description = self
                 .with_planner(&TableInference::default(), &OptionHints::default(), |planner| {
                     TableDescription::new(planner, &table)

@@ -4,10 +4,11 @@ use datafusion::sql::sqlparser::ast::{Expr, Ident, Query};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::table_name::{TableName, misplaced_hint};
+use super::table_name::{TableName, database_name, misplaced_hint};
 use super::tree::CatalogObjectKind;
 use crate::Error;
 use crate::options::Options;
+use crate::sql::ast::name_parts;
 use crate::sql::error::{SqlError, SqlResult};
 use crate::sql::keywords::consume_word;
 use crate::sql::limits;
@@ -39,7 +40,7 @@ pub fn parse_object_kind(parser: &mut Parser, statement: &str) -> SqlResult<Cata
     } else if consume_word(parser, "TABLE") {
         Ok(CatalogObjectKind::Table)
     } else {
-        unsupported_form(parser, statement, "TABLE or VIEW")
+        unsupported_form(parser, statement, "TABLE, VIEW or DATABASE")
     }
 }
 
@@ -96,7 +97,7 @@ pub fn parse_table_name(parser: &mut Parser) -> SqlResult<TableName> {
 }
 
 /// Parses a name as `CREATE` and `DROP` take it: not a path, and without a hint.
-pub fn parse_catalog_name(parser: &mut Parser) -> SqlResult<Ident> {
+pub fn parse_catalog_name(parser: &mut Parser) -> SqlResult<TableName> {
     let table = parse_table_name(parser)?;
     if table.hint.is_some() {
         return Err(SqlError::at_name(&table.name, misplaced_hint()));
@@ -104,7 +105,24 @@ pub fn parse_catalog_name(parser: &mut Parser) -> SqlResult<Ident> {
     if table.is_path() {
         return Err(SqlError::at_name(&table.name, Error::invalid("expected a name, found a string")));
     }
-    Ok(table.name)
+    Ok(table)
+}
+
+/// Parses the name of a database, which the catalog may qualify.
+pub fn parse_database_name(parser: &mut Parser) -> SqlResult<Ident> {
+    database_name(name_parts(&parser.parse_object_name(false)?))
+}
+
+/// Consumes `COMMENT 'text'`, if it comes next.
+pub fn skip_comment_clause(parser: &mut Parser) -> SqlResult<()> {
+    if consume_word(parser, "COMMENT") {
+        parse_string(parser, "a comment")?;
+    }
+    Ok(())
+}
+
+pub fn is_at_statement_end(parser: &Parser) -> bool {
+    matches!(parser.peek_token_ref().token, Token::SemiColon | Token::EOF)
 }
 
 /// Parses a query, and checks the depth of its expressions.

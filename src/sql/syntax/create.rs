@@ -8,8 +8,9 @@ use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
 use super::clauses::{
     expect_word, parse_catalog_name, parse_column_list, parse_expression, parse_list, parse_object_kind,
-    parse_options, parse_query, parse_string, syntax_error,
+    parse_options, parse_query, parse_string, skip_comment_clause, syntax_error,
 };
+use super::table_name::TableName;
 use super::tree::{
     CatalogObjectKind, CreateTableStatement, CreateViewStatement, FlinkStatement, IfExists, TableOrigin,
 };
@@ -47,7 +48,7 @@ pub fn parse_create(parser: &mut Parser) -> SqlResult<FlinkStatement> {
 }
 
 /// Parses what follows the name of a new view.
-fn parse_view(parser: &mut Parser, name: Ident, if_exists: IfExists) -> SqlResult<FlinkStatement> {
+fn parse_view(parser: &mut Parser, name: TableName, if_exists: IfExists) -> SqlResult<FlinkStatement> {
     let has_columns = parser.peek_token_ref().token == Token::LParen;
     let columns = if has_columns { parse_column_list(parser)? } else { Vec::new() };
     skip_comment_clause(parser)?;
@@ -57,7 +58,7 @@ fn parse_view(parser: &mut Parser, name: Ident, if_exists: IfExists) -> SqlResul
 }
 
 /// Parses what follows the name of a new table.
-fn parse_table(parser: &mut Parser, name: Ident, if_exists: IfExists) -> SqlResult<FlinkStatement> {
+fn parse_table(parser: &mut Parser, name: TableName, if_exists: IfExists) -> SqlResult<FlinkStatement> {
     let mut definition = Box::<TableDefinition>::default();
     let has_empty_list = parser.consume_tokens(&[Token::LParen, Token::RParen]);
     if !has_empty_list && parser.peek_token_ref().token == Token::LParen {
@@ -83,16 +84,8 @@ fn parse_table(parser: &mut Parser, name: Ident, if_exists: IfExists) -> SqlResu
     Ok(FlinkStatement::CreateTable(CreateTableStatement { name, if_exists, definition, origin }))
 }
 
-/// Consumes `COMMENT 'text'`, if it comes next.
-fn skip_comment_clause(parser: &mut Parser) -> SqlResult<()> {
-    if consume_word(parser, "COMMENT") {
-        parse_string(parser, "a comment")?;
-    }
-    Ok(())
-}
-
 /// Parses one column, watermark or primary key, and adds it to `table`.
-fn parse_table_element(parser: &mut Parser, table: &mut TableDefinition) -> SqlResult<()> {
+pub fn parse_table_element(parser: &mut Parser, table: &mut TableDefinition) -> SqlResult<()> {
     let start = parser.peek_token_ref().span;
     if consume_words(parser, &["WATERMARK", "FOR"]) {
         return parse_watermark(parser, table, start);
@@ -100,12 +93,12 @@ fn parse_table_element(parser: &mut Parser, table: &mut TableDefinition) -> SqlR
     if peek_words(parser, &["UNIQUE"]) && parser.peek_nth_token_ref(1).token == Token::LParen {
         return Err(SqlError::unsupported("UNIQUE"));
     }
-    if consume_primary_key_words(parser) {
+    if consume_primary_key_words(parser, table)? {
         let columns = parse_column_list(parser)?;
         return finish_primary_key(parser, table, columns);
     }
     let column = parse_column(parser)?;
-    if consume_primary_key_words(parser) {
+    if consume_primary_key_words(parser, table)? {
         finish_primary_key(parser, table, vec![column.name.clone()])?;
     }
     table.declared_columns.push(column);
@@ -158,13 +151,13 @@ fn parse_column(parser: &mut Parser) -> SqlResult<ColumnDefinition> {
     })
 }
 
-/// Consumes `[CONSTRAINT name] PRIMARY KEY`, and returns whether it came next.
-fn consume_primary_key_words(parser: &mut Parser) -> bool {
+/// Consumes `[CONSTRAINT name] PRIMARY KEY`, and returns whether it came next. `table` gets the name.
+fn consume_primary_key_words(parser: &mut Parser, table: &mut TableDefinition) -> SqlResult<bool> {
     if peek_words(parser, &["CONSTRAINT"]) && is_word(&parser.peek_nth_token_ref(2).token, "PRIMARY") {
         parser.advance_token();
-        parser.advance_token();
+        table.primary_key_name = Some(parser.parse_identifier()?.value);
     }
-    consume_words(parser, &["PRIMARY", "KEY"])
+    Ok(consume_words(parser, &["PRIMARY", "KEY"]))
 }
 
 /// Parses the `NOT ENFORCED` that ends a primary key, and makes `columns` the key of `table`.

@@ -91,6 +91,7 @@ impl Dialect for FlinkDialect {
 
     enable_features!(
         allow_extract_custom,
+        supports_comment_optimizer_hint,
         supports_filter_during_aggregation,
         supports_group_by_expr,
         supports_match_recognize,

@@ -4,10 +4,10 @@
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{
-    Location, Span, Token, TokenWithSpan, Tokenizer, TokenizerError,
+    Location, Span, Token, TokenWithSpan, Tokenizer, TokenizerError, Whitespace,
 };
 
-use super::clauses::{parse_options, syntax_error};
+use super::clauses::{parse_list, parse_options, parse_string, syntax_error};
 use super::dialect::FlinkDialect;
 use super::match_clause::{is_inside_pattern, rewrite_match_clauses};
 use super::table_name::HINT_QUOTE;
@@ -27,7 +27,7 @@ const JOIN_STRATEGY_HINTS: &[&str] =
 pub struct TokenizedScript {
     /// Every token but white space, and then one more semicolon.
     pub tokens: Vec<TokenWithSpan>,
-    /// The options of each `OPTIONS` hint.
+    /// The options of each `OPTIONS` hint, and the arguments of each `STATE_TTL` hint.
     pub hints: Vec<Options>,
     /// Where each `OPTIONS` hint starts.
     pub hint_starts: Vec<Location>,
@@ -56,10 +56,24 @@ pub fn tokenize(text: &str) -> SqlResult<TokenizedScript> {
         complexity.add_token(&token.token, &script.tokens).map_err(at_token)?;
         script.tokens.push(token);
     }
+    free_top_as_a_name(&mut script.tokens);
     script.tokens = rewrite_match_clauses(script.tokens)?;
     let end = script.tokens.last().map_or(Location::empty(), |last| last.span.end);
     script.tokens.push(TokenWithSpan::at(Token::SemiColon, end, end));
     Ok(script)
+}
+
+/// Makes `top` an ordinary name, as it is in Flink, except where it starts another dialect's `SELECT TOP 5`.
+fn free_top_as_a_name(tokens: &mut [TokenWithSpan]) {
+    for index in 0..tokens.len() {
+        let has_count = tokens.get(index + 1).is_some_and(|next| matches!(next.token, Token::Number(..)));
+        if let Token::Word(word) = &mut tokens[index].token
+            && word.keyword == Keyword::TOP
+            && !has_count
+        {
+            word.keyword = Keyword::NoKeyword;
+        }
+    }
 }
 
 fn reword_tokenizer_error(error: TokenizerError) -> SqlError {
@@ -164,6 +178,8 @@ impl TokenizedScript {
                 self.tokens.push(TokenWithSpan::new(index, start));
                 self.hints.push(parse_options(&mut parser)?);
                 self.hint_starts.push(start.start);
+            } else if uppercase_name == "STATE_TTL" {
+                self.add_state_ttl_hint(&mut parser, name.span)?;
             } else if JOIN_STRATEGY_HINTS.contains(&uppercase_name.as_str()) {
                 skip_hint_arguments(&mut parser)?;
                 self.ignored_hints.push(uppercase_name);
@@ -175,6 +191,24 @@ impl TokenizedScript {
             }
             let _ = parser.consume_token(&Token::Comma);
         }
+        Ok(())
+    }
+
+    /// Parses the arguments of `STATE_TTL`. The hint's index is left as a comment, which the parser attaches to the
+    /// `SELECT` before it.
+    fn add_state_ttl_hint(&mut self, parser: &mut Parser, span: Span) -> SqlResult<()> {
+        let previous = self.tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_)));
+        if !previous.is_some_and(|previous| is_word(&previous.token, "SELECT")) {
+            return Err(SqlError::at(span, Error::invalid("a STATE_TTL hint goes right after SELECT")));
+        }
+        let arguments = parse_list(parser, |parser| {
+            let table = parser.parse_identifier()?;
+            parser.expect_token(&Token::Eq)?;
+            Ok((table.value, parse_string(parser, "a time to live")?))
+        })?;
+        let comment = Whitespace::MultiLineComment(format!("+{}", self.hints.len()));
+        self.tokens.push(TokenWithSpan::new(Token::Whitespace(comment), span));
+        self.hints.push(arguments.into_iter().collect());
         Ok(())
     }
 }

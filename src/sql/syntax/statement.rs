@@ -3,12 +3,15 @@
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 
+use super::alter::parse_alter;
 use super::clauses::{
-    expect_word, parse_catalog_name, parse_column_list, parse_expression, parse_list, parse_object_kind,
-    parse_query, parse_string, parse_table_name, syntax_error, unsupported_form,
+    expect_word, is_at_statement_end, parse_catalog_name, parse_column_list, parse_expression, parse_list,
+    parse_object_kind, parse_query, parse_string, parse_table_name, syntax_error, unsupported_form,
 };
 use super::create::parse_create;
-use super::tree::{FlinkStatement, InsertStatement, ShowTarget};
+use super::database::try_parse_database_statement;
+use super::show::{parse_describe, parse_show};
+use super::tree::{FlinkStatement, InsertStatement, ShowStatement, ShowTarget};
 use crate::Error;
 use crate::connector::InsertMode;
 use crate::error::closest_match;
@@ -18,13 +21,13 @@ use crate::sql::script::Script;
 
 /// The words that start a supported statement.
 const SUPPORTED_STATEMENTS: &[&str] = &[
-    "BEGIN", "CREATE", "DESCRIBE", "DROP", "EXECUTE", "EXPLAIN", "INSERT", "RESET", "SELECT", "SET", "SHOW",
-    "VALUES", "WITH",
+    "ALTER", "BEGIN", "CREATE", "DESCRIBE", "DROP", "EXECUTE", "EXPLAIN", "INSERT", "RESET", "SELECT", "SET",
+    "SHOW", "USE", "VALUES", "WITH",
 ];
 /// The words that start Flink's other statements.
 const UNSUPPORTED_STATEMENTS: &[&str] = &[
-    "ADD", "ALTER", "ANALYZE", "CALL", "COMPILE", "DELETE", "LOAD", "MERGE", "REMOVE", "REPLACE", "STOP",
-    "TRUNCATE", "UNLOAD", "UPDATE", "UPSERT", "USE",
+    "ADD", "ANALYZE", "CALL", "COMPILE", "DELETE", "LOAD", "MERGE", "REMOVE", "REPLACE", "STOP", "TABLE",
+    "TRUNCATE", "UNLOAD", "UPDATE", "UPSERT",
 ];
 /// The words with which Flink's `EXPLAIN` asks for more detail.
 const UNSUPPORTED_EXPLAIN_DETAILS: &[&str] =
@@ -35,8 +38,12 @@ const JOB_STATEMENTS: &str = "a query, an INSERT or a statement set";
 
 /// Parses a statement and its semicolon.
 pub fn parse_statement(parser: &mut Parser, script: &Script) -> SqlResult<FlinkStatement> {
-    let statement = if consume_word(parser, "CREATE") {
+    let statement = if let Some(statement) = try_parse_database_statement(parser)? {
+        FlinkStatement::Database(statement)
+    } else if consume_word(parser, "CREATE") {
         parse_create(parser)?
+    } else if consume_word(parser, "ALTER") {
+        parse_alter(parser)?
     } else if consume_word(parser, "DROP") {
         parse_drop(parser)?
     } else if consume_word(parser, "SET") {
@@ -46,7 +53,7 @@ pub fn parse_statement(parser: &mut Parser, script: &Script) -> SqlResult<FlinkS
     } else if consume_word(parser, "EXPLAIN") {
         parse_explain(parser)?
     } else if consume_word(parser, "DESCRIBE") || consume_word(parser, "DESC") {
-        FlinkStatement::Describe(parse_table_name(parser)?)
+        parse_describe(parser)?
     } else if consume_word(parser, "SHOW") {
         parse_show(parser)?
     } else {
@@ -54,10 +61,6 @@ pub fn parse_statement(parser: &mut Parser, script: &Script) -> SqlResult<FlinkS
     };
     expect_semicolon(parser)?;
     Ok(statement)
-}
-
-fn is_at_statement_end(parser: &Parser) -> bool {
-    matches!(parser.peek_token_ref().token, Token::SemiColon | Token::EOF)
 }
 
 fn expect_semicolon(parser: &mut Parser) -> SqlResult<()> {
@@ -70,7 +73,9 @@ fn expect_semicolon(parser: &mut Parser) -> SqlResult<()> {
 
 /// Parses a query, an `INSERT` or a statement set.
 fn parse_job(parser: &mut Parser) -> SqlResult<FlinkStatement> {
-    consume_word(parser, "EXECUTE");
+    if consume_word(parser, "EXECUTE") && peek_words(parser, &["PLAN"]) {
+        return unsupported_form(parser, "EXECUTE", JOB_STATEMENTS);
+    }
     if consume_words(parser, &["STATEMENT", "SET"]) {
         expect_word(parser, "BEGIN")?;
         parse_statement_set(parser)
@@ -156,7 +161,7 @@ fn parse_drop(parser: &mut Parser) -> SqlResult<FlinkStatement> {
 
 fn parse_set(parser: &mut Parser, script: &Script) -> SqlResult<FlinkStatement> {
     if is_at_statement_end(parser) {
-        return Ok(FlinkStatement::Show(ShowTarget::Settings));
+        return Ok(FlinkStatement::Show(ShowStatement { target: ShowTarget::Settings, filter: None }));
     }
     let key = parse_key_or_value(parser, script, &Token::Eq)?;
     parser.expect_token(&Token::Eq)?;
@@ -194,18 +199,4 @@ fn parse_explain(parser: &mut Parser) -> SqlResult<FlinkStatement> {
         return unsupported_form(parser, "EXPLAIN", JOB_STATEMENTS);
     }
     Ok(FlinkStatement::Explain(Box::new(parse_job(parser)?)))
-}
-
-fn parse_show(parser: &mut Parser) -> SqlResult<FlinkStatement> {
-    if consume_words(parser, &["COLUMNS", "FROM"]) || consume_words(parser, &["COLUMNS", "IN"]) {
-        Ok(FlinkStatement::Describe(parse_table_name(parser)?))
-    } else if consume_word(parser, "TABLES") {
-        Ok(FlinkStatement::Show(ShowTarget::Tables))
-    } else if consume_word(parser, "VIEWS") {
-        Ok(FlinkStatement::Show(ShowTarget::Views))
-    } else if consume_word(parser, "FUNCTIONS") {
-        Ok(FlinkStatement::Show(ShowTarget::Functions))
-    } else {
-        unsupported_form(parser, "SHOW", "TABLES, VIEWS, FUNCTIONS or COLUMNS FROM")
-    }
 }

@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::table_name::{OptionHints, TableName};
 use crate::connector::InsertMode;
+use crate::sql::alteration::TableChange;
 use crate::sql::definition::{LikeOptions, TableDefinition};
 
 /// The statements of a script, and its hints.
@@ -29,10 +30,12 @@ pub enum FlinkStatement {
     CreateTable(CreateTableStatement),
     CreateView(CreateViewStatement),
     Drop {
-        name: Ident,
+        name: TableName,
         kind: CatalogObjectKind,
         if_exists: bool,
     },
+    Alter(AlterStatement),
+    Database(DatabaseStatement),
     /// One `INSERT`, or those of a statement set. They run as one job.
     Inserts(Vec<InsertStatement>),
     /// A bare query, whose result is printed.
@@ -45,7 +48,7 @@ pub enum FlinkStatement {
     Reset(Option<String>),
     Explain(Box<FlinkStatement>),
     Describe(TableName),
-    Show(ShowTarget),
+    Show(ShowStatement),
 }
 
 impl FlinkStatement {
@@ -62,7 +65,7 @@ impl FlinkStatement {
 /// `CREATE TABLE name (…) WITH (…)`, with any `LIKE` or `AS` clause.
 #[derive(Clone)]
 pub struct CreateTableStatement {
-    pub name: Ident,
+    pub name: TableName,
     pub if_exists: IfExists,
     pub definition: Box<TableDefinition>,
     pub origin: Option<TableOrigin>,
@@ -71,11 +74,52 @@ pub struct CreateTableStatement {
 /// `CREATE VIEW name (columns) AS query`
 #[derive(Clone)]
 pub struct CreateViewStatement {
-    pub name: Ident,
+    pub name: TableName,
     pub if_exists: IfExists,
     /// New names for the query's columns. Empty if they keep their own.
     pub columns: Vec<Ident>,
     pub query: Box<Query>,
+}
+
+/// `ALTER TABLE` or `ALTER VIEW`.
+#[derive(Clone)]
+pub struct AlterStatement {
+    pub name: TableName,
+    pub kind: CatalogObjectKind,
+    /// Whether an unknown name is no error.
+    pub if_exists: bool,
+    pub alteration: AlterationKind,
+}
+
+/// What an `ALTER` statement changes.
+#[derive(Clone)]
+pub enum AlterationKind {
+    /// `RENAME TO name`
+    Rename(Box<TableName>),
+    /// A change to a table's definition.
+    Definition(Box<TableChange>),
+    /// `AS query`, which replaces the query of a view.
+    Query(Box<Query>),
+}
+
+/// A statement about a database, or about the catalog that holds them all.
+#[derive(Clone)]
+pub enum DatabaseStatement {
+    Create {
+        name: Ident,
+        if_exists: IfExists,
+    },
+    Drop {
+        name: Ident,
+        if_exists: bool,
+        /// Whether the database's tables and views are dropped with it. Otherwise it must have none.
+        cascades: bool,
+    },
+    /// `ALTER DATABASE name SET (…)`. Nothing reads a database's properties, so they are not kept.
+    Alter(Ident),
+    Use(Ident),
+    /// `USE CATALOG`, which can only name the catalog in use, and so changes nothing.
+    UseCatalog,
 }
 
 /// What `CREATE` does when its name is in use.
@@ -92,7 +136,7 @@ pub enum IfExists {
 #[derive(Clone)]
 pub enum TableOrigin {
     /// `LIKE base (options)`
-    Like { base: Ident, options: LikeOptions },
+    Like { base: TableName, options: LikeOptions },
     /// `AS query`, which also fills the table.
     Query(Box<Query>),
 }
@@ -113,13 +157,35 @@ impl fmt::Display for CatalogObjectKind {
     }
 }
 
-/// What `SHOW`, or `SET` without a key, lists.
-#[derive(Clone, Copy)]
+/// `SHOW`, or `SET` without a key.
+#[derive(Clone)]
+pub struct ShowStatement {
+    pub target: ShowTarget,
+    pub filter: Option<NameFilter>,
+}
+
+/// What a [`ShowStatement`] lists.
+#[derive(Clone)]
 pub enum ShowTarget {
-    Tables,
-    Views,
+    /// The tables and views of this database, or else of the current one.
+    Tables(Option<Ident>),
+    /// The views of this database, or else of the current one.
+    Views(Option<Ident>),
+    Columns(Box<TableName>),
+    Databases,
+    CurrentDatabase,
+    Catalogs,
+    CurrentCatalog,
     Functions,
     Settings,
+}
+
+/// `[NOT] LIKE | ILIKE 'pattern'`, which the names that `SHOW` lists must meet.
+#[derive(Clone)]
+pub struct NameFilter {
+    pub pattern: String,
+    pub is_negated: bool,
+    pub ignores_case: bool,
 }
 
 /// `INSERT INTO table PARTITION (…) (columns) query`, or the same with `OVERWRITE`.

@@ -65,8 +65,13 @@ impl KeyedState {
 
     /// Makes each row due at the time in `time_column`, for [`Self::take_due_batch`].
     pub fn with_due_time(mut self, time_column: usize) -> Self {
-        self.rows.log.due_time_column = Some(time_column);
+        self.set_due_time(time_column);
         self
+    }
+
+    /// [`Self::with_due_time`], for a state that has no rows yet.
+    pub fn set_due_time(&mut self, time_column: usize) {
+        self.rows.log.due_time_column = Some(time_column);
     }
 
     /// Replaces the hash function, so that a test can make keys collide.

@@ -13,13 +13,15 @@ use crate::connector::{
     InsertMode, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, TableSpec, WriterDistribution, print,
 };
 use crate::format::{self, FileCompression, FormatRef};
+use crate::settings::parse_parallelism;
 use crate::{Error, Result};
 
 const EXTENSION_OPTION: &str = "sink.file-extension";
 const COMPRESSION_OPTION: &str = "compression";
+const PARALLELISM_OPTION: &str = "sink.parallelism";
 
 /// The options of a file sink, apart from those of its rolling policy and its format.
-pub const OPTIONS: [&str; 2] = [EXTENSION_OPTION, COMPRESSION_OPTION];
+pub const OPTIONS: [&str; 3] = [EXTENSION_OPTION, COMPRESSION_OPTION, PARALLELISM_OPTION];
 
 /// The format of the files of a table that names no format.
 const DEFAULT_FILE_FORMAT: FormatRef = format::PARQUET;
@@ -60,7 +62,8 @@ pub fn create_sink(table: &TableSpec, mode: InsertMode) -> Result<Arc<dyn SinkCo
         extension: format!(".{extension}{}", compression.extension()),
         mode,
     };
-    Ok(Arc::new(FileSink { schema: table.schema.clone(), folder: Arc::new(folder) }))
+    let writer_count = table.options.get_parsed(PARALLELISM_OPTION, parse_parallelism)?;
+    Ok(Arc::new(FileSink { schema: table.schema.clone(), writer_count, folder: Arc::new(folder) }))
 }
 
 /// The compression that a path such as `out.csv.gz` stands for.
@@ -84,6 +87,7 @@ fn parse_extension(text: &str) -> Result<String> {
 #[derive(Debug)]
 struct FileSink {
     schema: SchemaRef,
+    writer_count: Option<usize>,
     folder: Arc<OutputFolder>,
 }
 
@@ -110,6 +114,10 @@ impl SinkConnector for FileSink {
     /// A changelog must be read in order, and only the files of a single writer sort in the order of their rows.
     fn distribution(&self) -> WriterDistribution {
         if self.accepts_changelog() { WriterDistribution::Single } else { WriterDistribution::Any }
+    }
+
+    fn writer_count(&self) -> Option<usize> {
+        self.writer_count
     }
 
     fn open(&self, attempt: &SinkAttempt, restored: Option<Value>) -> Result<Box<dyn SinkCommitter>> {

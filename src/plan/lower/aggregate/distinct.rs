@@ -8,6 +8,7 @@ use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, ident};
 
 use super::calls::{LogicalCall, call_exprs, count_call};
+use super::expiry::GroupExpiry;
 use super::partial::GroupedRows;
 use crate::Result;
 use crate::function::guard_with_condition;
@@ -18,7 +19,6 @@ use crate::operator::project::PhysicalExprRef;
 use crate::plan::lower::context::Lowering;
 use crate::plan::lower::describe::{explain_expr, exprs_signature, types_signature};
 use crate::plan::lower::expression::{compile_aggregate_calls, compile_expr, compile_predicate};
-use crate::plan::lower::operator_specs::keyed_spec;
 use crate::plan::lower::schema::{numbered_fields, schema_from_fields};
 use crate::plan::lower::stream::PlannedStream;
 use crate::plan::{OperatorSpec, Routing};
@@ -100,7 +100,7 @@ impl Lowering<'_> {
     ) -> Result<(PlannedStream, Vec<Expr>)> {
         let deduplication = Deduplication::new(input, calls)?;
         let updating = input.rows.updating;
-        let (partial, spec) = if updating || self.state_ttl().is_some() {
+        let (partial, spec) = if updating || !matches!(input.expiry, GroupExpiry::Never) {
             self.deduplicate_by_counting(&deduplication)?
         } else {
             self.deduplicate_appended(&deduplication)?
@@ -110,7 +110,7 @@ impl Lowering<'_> {
             exprs_signature(call_exprs(calls)),
             types_signature(&deduplication.state_schema())
         );
-        let spec = spec.with_state(signature, self.keyed_state_retention());
+        let spec = self.with_group_state(spec, signature, &input.expiry);
         let routing = Routing::Key((0..deduplication.key.len()).collect());
         let values = self.add_step(&[(&partial, routing)], spec, deduplication.output_schema());
         Ok((PlannedStream { updating, ..values }, deduplication.plain_calls()))
@@ -134,9 +134,9 @@ impl Lowering<'_> {
             key_width: key.len(),
             state_schema: deduplication.state_schema(),
             output_schema: deduplication.output_schema(),
-            ttl: self.state_ttl(),
+            ttl: input.expiry.ttl(),
         };
-        Ok((partial, keyed_spec("distinct", detail, operator)))
+        Ok((partial, input.expiry.keyed_spec("distinct", detail, operator)))
     }
 
     /// For values that stay once they are seen. Adds the step before the exchange, which drops repeated values, and

@@ -3,6 +3,7 @@
 //! | The keys include | Mode | Module | The groups are emitted |
 //! |---|---|---|---|
 //! | a window's start and end | both | [`window`], [`session`] | when the window closes |
+//! | the same, with early firing | streaming | [`early`] | as a changelog, periodically and when the window closes |
 //! | a policy window's `window_id` | both | [`super::policy`] | with each firing |
 //! | neither | batch | [`window`] | when the input ends |
 //! | neither | streaming | [`updating`] | as a changelog, after each micro-batch |
@@ -11,6 +12,8 @@
 
 mod calls;
 mod distinct;
+mod early;
+mod expiry;
 mod grouping;
 mod node;
 mod partial;

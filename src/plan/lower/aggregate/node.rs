@@ -25,6 +25,9 @@ impl Lowering<'_> {
             return Ok(stream);
         }
         match &grouping.windows {
+            Some(windows) if self.is_streaming() && self.settings.fires_early => {
+                self.early_firing_aggregate(&grouping, windows)
+            }
             Some(windows) => self.window_aggregate(&grouping, windows, &input),
             None if self.is_streaming() => self.streaming_aggregate(&grouping, input),
             None => self.batch_aggregate(&grouping, input),

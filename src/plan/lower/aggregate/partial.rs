@@ -12,6 +12,7 @@ use datafusion::physical_expr::expressions::Literal;
 
 use super::Grouping;
 use super::calls::{CallsByStrategy, call_exprs, count_call};
+use super::expiry::GroupExpiry;
 use crate::Result;
 use crate::operator::aggregate::retracting::RetractingPartial;
 use crate::operator::aggregate::{Aggregation, LateRows, PartialAggregate};
@@ -45,6 +46,7 @@ pub struct GroupedRows<'a> {
     pub schema: &'a DFSchema,
     pub key: Vec<PhysicalExprRef>,
     pub key_types: Vec<DataType>,
+    pub expiry: GroupExpiry,
 }
 
 /// A step that aggregates the append-only rows of each micro-batch by `key`, and emits partial states.
@@ -67,8 +69,13 @@ impl Lowering<'_> {
     ) -> Result<PartialPhase<'a>> {
         let node = grouping.node;
         let (rows, key) = self.prepare_grouping_keys(grouping, input)?;
-        let input =
-            GroupedRows { rows, schema: node.input.schema(), key, key_types: grouping.state_key_types() };
+        let input = GroupedRows {
+            rows,
+            schema: node.input.schema(),
+            key,
+            key_types: grouping.state_key_types(),
+            expiry: self.group_expiry(grouping),
+        };
         let calls = CallsByStrategy::new(&node.aggr_expr, input.schema, input.rows.updating)?;
         let key_width = input.key.len();
 

@@ -107,7 +107,7 @@ fn positions_in(keys: &[Expr], wanted: &[Expr]) -> Option<Vec<usize>> {
 
 impl Lowering<'_> {
     /// Returns the partial states of `merging` for each closed session, already in the partitions that will merge them,
-    /// and the columns by which they were sent there. `None` if the aggregate needs whole rows, or is not over sessions.
+    /// and the columns by which they were sent there. `None` if the aggregate needs whole rows, as over a changelog, or is not over sessions.
     pub(super) fn try_session_states(
         &mut self,
         grouping: &Grouping,
@@ -116,6 +116,9 @@ impl Lowering<'_> {
         let Some(aggregate) = SessionAggregate::new(grouping)? else { return Ok(None) };
         let session = aggregate.session;
         let input = self.lower_time_window_input(session)?;
+        if input.stream.updating {
+            return Ok(None);
+        }
         let rows = self.assign_stretches(session, &input)?;
 
         let key = compile_exprs(&aggregate.partial_keys, session.schema())?;

@@ -1,7 +1,10 @@
 //! The aggregate of a stream that no window bounds, which emits a changelog. Flink calls it a group aggregate.
 
+use std::sync::Arc;
+
 use super::Grouping;
 use super::calls::{LogicalCall, call_exprs};
+use super::expiry::GroupExpiry;
 use super::partial::{GroupedRows, PartialPhase};
 use crate::Result;
 use crate::function::aggregate_properties;
@@ -16,7 +19,7 @@ use crate::plan::lower::describe::{
 use crate::plan::lower::expression::{
     compile_aggregate_calls, compile_sort_order, physical_column, referenced_columns,
 };
-use crate::plan::lower::operator_specs::{keyed_spec, project_spec};
+use crate::plan::lower::operator_specs::project_spec;
 use crate::plan::lower::schema::{batch_schema, numbered_fields, select_from_schema};
 use crate::plan::lower::stream::PlannedStream;
 use crate::plan::{Routing, StateRetention, StepNeeds};
@@ -39,6 +42,16 @@ impl Lowering<'_> {
     }
 
     fn updating_aggregate(&mut self, grouping: &Grouping, input: PlannedStream) -> Result<PlannedStream> {
+        let results = self.updating_groups(grouping, input)?;
+        Ok(self.cast_columns(&results, batch_schema(&grouping.node.schema)))
+    }
+
+    /// The changelog of the groups: their state keys, and then the results of the node's calls.
+    pub(super) fn updating_groups(
+        &mut self,
+        grouping: &Grouping,
+        input: PlannedStream,
+    ) -> Result<PlannedStream> {
         let node = grouping.node;
         let input_is_updating = input.updating;
         let phase = self.partial_phase(grouping, input)?;
@@ -61,13 +74,9 @@ impl Lowering<'_> {
         }
 
         // With no key the aggregate has its one row at all times, which must not expire.
-        let ttl = if key_width > 0 { self.state_ttl() } else { None };
-        let retention = if key_width == 0 && !group_state_grows {
-            StateRetention::Bounded
-        } else {
-            StateRetention::from_ttl(ttl)
-        };
-        let operator = GroupAggregate::new(key_width, aggregation, input_is_updating, recompute, ttl);
+        let expiry = if key_width > 0 { input.expiry.clone() } else { GroupExpiry::Never };
+        let operator =
+            GroupAggregate::new(key_width, aggregation, input_is_updating, recompute, expiry.ttl());
         let signature = format!(
             "[{}] by [{}] over {} keeping {}",
             exprs_signature(&node.aggr_expr),
@@ -76,18 +85,24 @@ impl Lowering<'_> {
             types_signature(operator.state_schema())
         );
         let result_schema = operator.output_schema()?;
-        let spec = keyed_spec("updating aggregate", grouping.detail(), operator)
-            .with_state(signature, retention)
-            .with_needs(
-                StepNeeds::ARRIVAL_ORDER.only_if(input_is_updating || grouping.needs_arrival_order()),
-            );
+        let spec = expiry.keyed_spec("updating aggregate", grouping.detail(), operator);
+        let spec = if key_width == 0 && !group_state_grows {
+            spec.with_state(signature, StateRetention::Bounded)
+        } else {
+            self.with_group_state(spec, signature, &expiry)
+        };
+        let spec = spec.with_needs(
+            StepNeeds::ARRIVAL_ORDER.only_if(input_is_updating || grouping.needs_arrival_order()),
+        );
         let edges: Vec<_> =
             step_inputs.iter().map(|input| (input, Routing::Key((0..key_width).collect()))).collect();
         let mut results = self.add_step(&edges, spec, result_schema);
         // A `DISTINCT` of append-only rows emits each row once, and never changes it.
         results.updating = input_is_updating || !node.aggr_expr.is_empty();
         self.record_computation(results.step, computation);
-        Ok(self.select_columns(&results, calls.output_columns(key_width), batch_schema(&node.schema)))
+        let columns = calls.output_columns(key_width);
+        let schema = Arc::new(results.schema.project(&columns)?);
+        Ok(self.select_columns(&results, columns, schema))
     }
 
     /// For the `calls` that are computed anew from a group's rows whenever the group changes. Returns the rows to store,

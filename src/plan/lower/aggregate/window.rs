@@ -140,7 +140,7 @@ impl Lowering<'_> {
     }
 
     /// Turns the state keys of `results` back into the node's keys, by computing from a window's end its other bounds.
-    fn restore_window_bounds(
+    pub(super) fn restore_window_bounds(
         &mut self,
         grouping: &Grouping,
         windows: &Arc<WindowSpec>,

@@ -123,7 +123,7 @@ impl Lowering<'_> {
             .with_needs(StepNeeds::ARRIVAL_ORDER);
         let joined = self.add_step(&[(stream, routing)], step, schema);
         self.record_computation(joined.step, ComputationInput::stored(&join.left));
-        PlannedStream { updating: true, ..joined }
+        PlannedStream { updating: true, assignment: stream.assignment, ..joined }
     }
 }
 

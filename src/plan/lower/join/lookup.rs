@@ -111,6 +111,7 @@ impl Lowering<'_> {
         let schema = join_spec.schema.clone();
         let table_schema = table.schema.clone();
         let table_identity = table.identity_columns();
+        let reloads = self.is_reloaded_table(table);
         let build = move |partition| {
             let lookup = LookupJoin::new(
                 join_spec.clone(),
@@ -119,6 +120,7 @@ impl Lowering<'_> {
                 table_identity.clone(),
                 partition,
             );
+            let lookup = if reloads { lookup.with_reloads(table_schema.clone()) } else { lookup };
             Ok(if sorts_matches { lookup.with_sorted_matches() } else { lookup })
         };
         let signature = format!(
@@ -126,7 +128,8 @@ impl Lowering<'_> {
             condition.input_signature(node, table_side, table),
             types_signature(&stream.schema)
         );
-        let spec = OperatorSpec::new("lookup join", condition.detail(node), build)
+        let kind = if reloads { "reloading lookup join" } else { "lookup join" };
+        let spec = OperatorSpec::new(kind, condition.detail(node), build)
             .with_state(signature, StateRetention::Bounded);
         let edges = stream_side.left_and_right((stream, Routing::Forward), (table, Routing::Broadcast));
         let joined = self.add_step(&edges, spec, schema);

@@ -15,6 +15,7 @@ mod key_lookup;
 mod lookup;
 mod node;
 mod output;
+mod reload;
 mod symmetric;
 mod temporal;
 mod time_bounds;

@@ -16,7 +16,8 @@ use crate::operator::join::{InputSide, JoinSpec, MatchDeadline, SymmetricJoin, S
 use crate::operator::window::TimeDomain;
 use crate::plan::exprs::column_at;
 use crate::plan::fingerprint::StepComputation;
-use crate::plan::logical::join::join_schemas;
+use crate::plan::logical::join::{join_inputs, join_schemas};
+use crate::plan::logical::label::StateTtlTarget;
 use crate::plan::lower::context::Lowering;
 use crate::plan::lower::stream::{ColumnProperties, PlannedStream};
 use crate::plan::lower::time_role::TimeRole;
@@ -65,14 +66,14 @@ impl Lowering<'_> {
             Arc::new(condition.compile(node, inputs.each_ref().map(|input| input.key_columns.clone()))?);
 
         let time_attributes = InputSide::BOTH.map(|side| kept_time_attribute(&inputs, side, &join_spec));
-        let ttl = self.settings.state_ttl;
+        let ttls = join_inputs(node).map(|input| self.state_ttl_of_input(input, StateTtlTarget::Join));
         let operator_inputs = InputSide::BOTH.map(|side| SymmetricJoinInput {
             schema: inputs[side].rows.schema.clone(),
             is_updating: inputs[side].rows.updating,
             identity: inputs[side].rows.identity_columns(),
             deadline: inputs[side].deadline,
             keeps_time_attribute: time_attributes[side].is_some(),
-            ttl,
+            ttl: ttls[side],
         });
         let updating = SymmetricJoinInput::output_is_updating(&operator_inputs, &join_spec);
         let properties_by_side = InputSide::BOTH.map(|side| {
@@ -84,7 +85,8 @@ impl Lowering<'_> {
         let is_interval_join = left.deadline.is_some() && right.deadline.is_some();
         let kind = if is_interval_join { "interval join" } else { "regular join" };
         let retention = if !is_interval_join {
-            StateRetention::from_ttl(ttl)
+            let [left_ttl, right_ttl] = ttls;
+            StateRetention::from_ttl(left_ttl.zip(right_ttl).map(|(left, right)| left.max(right)))
         } else if needs == StepNeeds::CLOCK {
             StateRetention::UntilWindowsClose
         } else {

@@ -44,6 +44,7 @@ impl Lowering<'_> {
         let is_timestamp = matches!(node.time.get_type(join.left.schema())?, DataType::Timestamp(..));
         let domain = stream.time_domain(&node.time, join.left.schema());
         if domain == Some(TimeDomain::ProcessingTime) {
+            let stream = self.lower_rows_or_changes(&join.left, requirement)?;
             if let Some(joined) = self.try_lookup_by_key(join, &stream)? {
                 return Ok(joined);
             }
@@ -52,7 +53,8 @@ impl Lowering<'_> {
                 let error = invalid_as_of("a table that is looked up at processing time must be bounded");
                 return Err(error.help("join it as of an event time, or with a regular join"));
             }
-            return self.lookup_join(join, InputSide::Left, requirement);
+            let join = self.with_reloaded_table(join, &stream, &table)?;
+            return self.lookup_join(&join, InputSide::Left, requirement);
         }
         if stream.updating {
             return Err(Error::unsupported("a temporal join of an updating result").near("SYSTEM_TIME"));

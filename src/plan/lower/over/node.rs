@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use datafusion::common::DFSchema;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, Window};
 
 use super::function::{call_signature, compile_over_call, streaming_obstacle};
-use crate::operator::over::{BatchOver, OverOrdering, OverSpec, StreamingOver};
+use crate::operator::over::{BatchOver, OverOrdering, OverSpec, StreamingOver, UpdatingOver};
 use crate::operator::sort::TieBreak;
 use crate::operator::window::{TimeDomain, WindowInput};
 use crate::plan::exprs::as_over_call;
 use crate::plan::lower::context::Lowering;
-use crate::plan::lower::describe::{explain_exprs, exprs_signature, types_signature};
+use crate::plan::lower::describe::{
+    changelog_mode_signature, explain_exprs, exprs_signature, types_signature,
+};
 use crate::plan::lower::expression::{check_compilable, column_index, compile_sort_order};
-use crate::plan::lower::operator_specs::window_operator_spec;
+use crate::plan::lower::operator_specs::{keyed_spec, window_operator_spec};
 use crate::plan::lower::requirement::Requirement;
 use crate::plan::lower::schema::{append_fields, batch_field_like, batch_schema};
 use crate::plan::lower::stream::PlannedStream;
@@ -67,7 +68,10 @@ impl Lowering<'_> {
         let key_roles = input.expr_roles(partition_by, input_schema);
         let computed = match WindowKey::find(&key_roles) {
             Some(window_key) => self.window_over(&over, &window_key, &key_roles)?,
-            None if self.is_streaming() => self.streaming_over(&over, &input)?,
+            None if self.is_streaming() => match streaming_ordering(&over, &input) {
+                Some(ordering) => self.streaming_over(&over, &input, ordering)?,
+                None => self.updating_over(&over, &input)?,
+            },
             None => self.batch_over(&over, &input)?,
         };
         // The computed partition keys lie between the input's columns and the results.
@@ -191,10 +195,15 @@ impl Lowering<'_> {
     }
 
     /// Computes each row of a stream as soon as its time has come.
-    fn streaming_over(&mut self, over: &OverCalls, input: &PlannedStream) -> Result<PlannedStream> {
+    fn streaming_over(
+        &mut self,
+        over: &OverCalls,
+        input: &PlannedStream,
+        ordering: OverOrdering,
+    ) -> Result<PlannedStream> {
         let CompiledOver { keyed_input, spec: over_spec, detail, signature, needs } =
             self.compile_over(over, input, input.ordered)?;
-        let ordering = streaming_ordering(over, &over_spec, input, over.node.input.schema())?;
+        check_streaming_calls(over, &over_spec)?;
         let event_time_column = match ordering {
             OverOrdering::EventTime(column) => Some(column),
             OverOrdering::ProcessingTime => None,
@@ -216,6 +225,34 @@ impl Lowering<'_> {
         let computed = self.add_step(&[(&keyed_input, routing)], spec, schema);
         Ok(computed.with_roles(input.roles_after_waiting(event_time_column)))
     }
+
+    /// Computes a partition of a stream anew whenever its rows change, and emits a changelog.
+    fn updating_over(&mut self, over: &OverCalls, input: &PlannedStream) -> Result<PlannedStream> {
+        let is_clock = |key: &SortExpr| {
+            input.time_domain(&key.expr, over.node.input.schema()) == Some(TimeDomain::ProcessingTime)
+        };
+        if over.order_by.iter().any(is_clock) {
+            let error = Error::unsupported(
+                "OVER by processing time, other than in ascending order on rows that append",
+            );
+            return Err(error.near("OVER").help("order by a column of the rows"));
+        }
+        let CompiledOver { keyed_input, spec: over_spec, detail, signature, needs } =
+            self.compile_over(over, input, input.ordered)?;
+        let signature = format!("{signature} over {}", changelog_mode_signature(input.updating));
+        let routing = Routing::Key(over_spec.partition_key.clone());
+        let schema = over_spec.schema.clone();
+        let operator = UpdatingOver::new(
+            over_spec,
+            keyed_input.schema.clone(),
+            keyed_input.identity_columns(),
+            self.state_ttl(),
+        );
+        let spec = keyed_spec("updating over", detail, operator)
+            .with_state(signature, self.keyed_state_retention())
+            .with_needs(needs | StepNeeds::ARRIVAL_ORDER.only_if(input.updating));
+        Ok(PlannedStream { updating: true, ..self.add_step(&[(&keyed_input, routing)], spec, schema) })
+    }
 }
 
 fn expect_over_call(expr: &Expr) -> Result<WindowFunction> {
@@ -223,32 +260,28 @@ fn expect_over_call(expr: &Expr) -> Result<WindowFunction> {
     as_over_call(expr).ok_or_else(|| Error::internal(format!("{expr} stands among the calls with OVER")))
 }
 
-/// The time that orders a stream's rows. Fails unless all the calls can be computed in that order.
-fn streaming_ordering(
-    over: &OverCalls,
-    spec: &OverSpec,
-    input: &PlannedStream,
-    input_schema: &DFSchema,
-) -> Result<OverOrdering> {
-    let unsupported =
-        |construct: &str| Error::unsupported(format!("in streaming mode, {construct}")).near("OVER");
-    let help = "partition by window_start and window_end, or run in batch mode";
+/// The time that orders a stream's rows. `None` if they update, or are not in ascending order of a time attribute.
+fn streaming_ordering(over: &OverCalls, input: &PlannedStream) -> Option<OverOrdering> {
     if input.updating {
-        return Err(unsupported("OVER on an updating result").help("run in batch mode"));
+        return None;
     }
-    let time_column = over.order_by.first().and_then(|key| column_index(&key.expr, input_schema));
-    let ordering = match (over.order_domain, time_column) {
-        (Some(TimeDomain::EventTime), Some(column)) => OverOrdering::EventTime(column),
-        (Some(TimeDomain::ProcessingTime), _) => OverOrdering::ProcessingTime,
-        _ => {
-            let error = unsupported("OVER that is not in ascending order of a time attribute");
-            return Err(error.help(format!("order by the table's event time, {help}")));
+    match over.order_domain? {
+        TimeDomain::EventTime => {
+            column_index(&over.order_by.first()?.expr, over.node.input.schema()).map(OverOrdering::EventTime)
         }
-    };
+        TimeDomain::ProcessingTime => Some(OverOrdering::ProcessingTime),
+        TimeDomain::EndOfInput => None,
+    }
+}
+
+/// Fails unless all the calls can be computed as time passes.
+fn check_streaming_calls(over: &OverCalls, spec: &OverSpec) -> Result<()> {
     for (call, function) in over.calls.iter().zip(&spec.functions) {
         if let Some(obstacle) = streaming_obstacle(function, over.order_by.len()) {
-            return Err(unsupported(&format!("{} {obstacle}", call.fun.name().to_uppercase())).help(help));
+            let name = call.fun.name().to_uppercase();
+            let error = Error::unsupported(format!("in streaming mode, {name} {obstacle}")).near("OVER");
+            return Err(error.help("partition by window_start and window_end, or run in batch mode"));
         }
     }
-    Ok(ordering)
+    Ok(())
 }

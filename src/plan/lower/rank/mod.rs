@@ -8,6 +8,7 @@
 //! | [`sort`], [`limit`] | `ORDER BY` and `LIMIT`, in both modes |
 
 mod keep_first;
+mod keep_last;
 mod limit;
 mod node;
 mod ranking;

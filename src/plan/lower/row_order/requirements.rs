@@ -17,6 +17,7 @@ use crate::plan::logical::join::{join_inputs, output_sides};
 use crate::plan::logical::match_recognize::MatchNode;
 use crate::plan::logical::policy::PolicyWindowNode;
 use crate::plan::logical::temporal::as_join;
+use crate::plan::logical::window::TimeWindowNode;
 use crate::plan::lower::expression::look_through_projections;
 use crate::plan::optimize::SUBQUERY_VALUE;
 
@@ -29,6 +30,8 @@ pub struct OrderRequirements {
     /// [breaks ties](breaks_ties) is here but not in `nodes_to_sort`, since that step goes by value if the rows have no
     /// arrival order.
     joins_read_in_order: Vec<Join>,
+    /// The window table functions whose row order can show. Over a changelog, those keep each window in one partition.
+    windows_read_in_order: Vec<TimeWindowNode>,
 }
 
 impl OrderRequirements {
@@ -51,6 +54,11 @@ impl OrderRequirements {
         self.joins_read_in_order.contains(join)
     }
 
+    /// Whether the order of the rows of a window table function can show in a result.
+    pub fn are_windows_read_in_order(&self, node: &TimeWindowNode) -> bool {
+        self.windows_read_in_order.contains(node)
+    }
+
     /// Adds what each node of `plan` that reads the order of its input requires.
     fn add_for_readers_in(&mut self, plan: &LogicalPlan) -> Result<()> {
         plan.apply(|node| {
@@ -68,6 +76,7 @@ impl OrderRequirements {
 
     /// Adds the nodes at or below the top of `plan` that decide the order of its rows.
     fn require_order(&mut self, plan: &LogicalPlan) {
+        self.windows_read_in_order.extend(as_extension::<TimeWindowNode>(plan).cloned());
         if let Some(join) = as_join(plan) {
             self.joins_read_in_order.push(join.clone());
         }
@@ -95,6 +104,7 @@ impl OrderRequirements {
     /// Adds the join at or below the top of `plan` whose rows reach that top in their order, if there is one. No
     /// arrival order passes an aggregate, an `OVER`, a union or a second join.
     fn add_nearest_join(&mut self, plan: &LogicalPlan) {
+        self.windows_read_in_order.extend(as_extension::<TimeWindowNode>(plan).cloned());
         if let Some(join) = as_join(plan) {
             self.joins_read_in_order.push(join.clone());
         } else if !matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Union(_))

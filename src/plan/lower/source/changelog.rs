@@ -3,10 +3,11 @@
 
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableScan, ident};
 
-use crate::operator::changelog::{ChangelogNormalize, MaterializeChangelog};
+use crate::operator::changelog::{ChangelogNormalize, EachReplacement, MaterializeChangelog};
 use crate::plan::lower::context::Lowering;
 use crate::plan::lower::describe::types_signature;
 use crate::plan::lower::operator_specs::keyed_spec;
+use crate::plan::lower::requirement::{ChangeDetail, Requirement};
 use crate::plan::lower::schema::batch_schema;
 use crate::plan::lower::stream::PlannedStream;
 use crate::plan::{Routing, SourceTable, StateRetention, StepNeeds};
@@ -15,7 +16,11 @@ use crate::{Error, Result};
 impl Lowering<'_> {
     /// Lowers a scan that leaves out some of the key by which its table is normalized: scans the key too, and then drops
     /// it. `None` for any other scan.
-    pub(super) fn try_scan_with_missing_key(&mut self, scan: &TableScan) -> Result<Option<PlannedStream>> {
+    pub(super) fn try_scan_with_missing_key(
+        &mut self,
+        scan: &TableScan,
+        detail: ChangeDetail,
+    ) -> Result<Option<PlannedStream>> {
         let table = SourceTable::from_scan(scan)?;
         let Some(key) = table.normalization_key(self.settings)? else { return Ok(None) };
         let Some(scanned_columns) = &scan.projection else { return Ok(None) };
@@ -35,7 +40,7 @@ impl Lowering<'_> {
         }
         let wider_scan =
             LogicalPlanBuilder::scan(scan.table_name.clone(), scan.source.clone(), Some(columns))?;
-        let with_key = self.lower_rows(&wider_scan.build()?)?;
+        let with_key = self.lower(&wider_scan.build()?, Requirement::ROWS.with_changes(detail))?;
         Ok(Some(self.select_leading_columns(&with_key, batch_schema(&scan.projected_schema))))
     }
 
@@ -45,9 +50,10 @@ impl Lowering<'_> {
         &mut self,
         mut changes: PlannedStream,
         table: &SourceTable,
+        detail: ChangeDetail,
     ) -> Result<PlannedStream> {
         if let Some(source_key) = table.normalization_key(self.settings)? {
-            changes = self.normalize_changelog(&changes, table, &source_key)?;
+            changes = self.normalize_changelog(&changes, table, &source_key, detail)?;
         }
         Ok(if self.is_streaming() { changes } else { self.materialize_changelog(&changes, &table.name) })
     }
@@ -58,6 +64,7 @@ impl Lowering<'_> {
         changes: &PlannedStream,
         table: &SourceTable,
         source_key: &[usize],
+        detail: ChangeDetail,
     ) -> Result<PlannedStream> {
         let mut key = Vec::new();
         for source_column in source_key {
@@ -72,10 +79,21 @@ impl Lowering<'_> {
         }
         let schema = changes.schema.clone();
         let signature = format!("{} by {key:?}", types_signature(&schema));
-        let operator = ChangelogNormalize { schema: schema.clone(), key: key.clone(), ttl: self.state_ttl() };
-        let spec = keyed_spec("upserts", &table.name, operator)
-            .with_state(signature, self.keyed_state_retention())
-            .with_needs(StepNeeds::ARRIVAL_ORDER);
+        let ttl = self.state_ttl();
+        let spec = match detail {
+            ChangeDetail::Net => keyed_spec(
+                "upserts",
+                &table.name,
+                ChangelogNormalize { schema: schema.clone(), key: key.clone(), ttl },
+            ),
+            ChangeDetail::Each => {
+                let operator =
+                    EachReplacement { schema: schema.clone(), key: key.clone(), version_column: None, ttl };
+                keyed_spec("upserts", &table.name, operator)
+            }
+        };
+        let spec =
+            spec.with_state(signature, self.keyed_state_retention()).with_needs(StepNeeds::ARRIVAL_ORDER);
         let normalized = self.add_step(&[(changes, Routing::Key(key))], spec, schema);
         Ok(PlannedStream { updating: true, ..normalized.with_roles(changes.roles().cloned()) })
     }

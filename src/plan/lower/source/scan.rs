@@ -13,14 +13,15 @@ use crate::plan::SourceTable;
 use crate::plan::lower::context::Lowering;
 use crate::plan::lower::draft::{DraftKind, TableId};
 use crate::plan::lower::expression::column_index;
+use crate::plan::lower::requirement::ChangeDetail;
 use crate::plan::lower::schema::batch_schema;
 use crate::plan::lower::stream::{ColumnProperties, PlannedStream, SourceColumn};
 use crate::plan::lower::time_role::TimeRole;
 use crate::plan::optimize::prepare_expr;
 
 impl Lowering<'_> {
-    pub fn lower_scan(&mut self, scan: &TableScan) -> Result<PlannedStream> {
-        if let Some(stream) = self.try_scan_with_missing_key(scan)? {
+    pub fn lower_scan(&mut self, scan: &TableScan, detail: ChangeDetail) -> Result<PlannedStream> {
+        if let Some(stream) = self.try_scan_with_missing_key(scan, detail)? {
             return Ok(stream);
         }
         let stream = self.scan_source_rows(scan)?;
@@ -28,7 +29,7 @@ impl Lowering<'_> {
             return Ok(stream);
         }
         let table = SourceTable::from_scan(scan)?;
-        self.prepare_changelog(stream, &table)
+        self.prepare_changelog(stream, &table, detail)
     }
 
     /// The id of `table` among the scanned tables. The first call for a table adds its source step.

@@ -6,12 +6,13 @@ use datafusion::logical_expr::Unnest;
 use crate::operator::unnest::UnnestOperator;
 use crate::plan::OperatorSpec;
 use crate::plan::lower::context::Lowering;
+use crate::plan::lower::requirement::Requirement;
 use crate::plan::lower::schema::batch_schema;
 use crate::plan::lower::stream::{ColumnProperties, PlannedStream};
 use crate::{Error, Result};
 
 impl Lowering<'_> {
-    pub fn lower_unnest(&mut self, node: &Unnest) -> Result<PlannedStream> {
+    pub fn lower_unnest(&mut self, node: &Unnest, requirement: Requirement) -> Result<PlannedStream> {
         let unsupported = || Error::unsupported("UNNEST of anything but one array or map").near("UNNEST");
         let column = match &node.list_type_columns[..] {
             [(column, list)] if list.depth == 1 && node.struct_type_columns.is_empty() => *column,
@@ -22,7 +23,7 @@ impl Lowering<'_> {
             NullHandling::PreserveAndExpandEmpty => true,
             NullHandling::Preserve => return Err(unsupported()),
         };
-        let input = self.lower_rows(&node.input)?;
+        let input = self.lower_rows_or_changes(&node.input, requirement)?;
         let schema = batch_schema(&node.schema);
         let mut columns = input.columns.clone();
         columns[column] = ColumnProperties::default();

@@ -3,6 +3,7 @@
 //! The step that waits for the windows to close belongs to the aggregate, join, rank or `OVER` above.
 
 mod assign;
+mod changelog;
 mod session;
 
 pub use assign::TimeWindowInput;

@@ -19,7 +19,7 @@ use crate::plan::lower::time_role::TimeRole;
 use crate::plan::{OperatorSpec, Routing, StepNeeds};
 use crate::time::nanos_per_tick;
 
-/// The three columns that a session step appends to its input.
+/// The three columns that a window's step appends to its input.
 pub fn session_bound_fields(windows: &WindowSpec) -> [Field; 3] {
     [
         batch_field("start", windows.bound_type(WindowBound::Start)),
