@@ -5,6 +5,8 @@
 
 mod blackhole;
 mod datagen;
+#[cfg(feature = "delta")]
+mod delta;
 mod factory;
 mod file_names;
 mod file_writer;

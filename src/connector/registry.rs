@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+#[cfg(feature = "delta")]
+use super::delta;
 use super::factory::ConnectorFactory;
 #[cfg(feature = "iceberg")]
 use super::iceberg;
@@ -20,6 +22,8 @@ const FACTORIES: &[ConnectorFactory] = &[
     kafka::FACTORY,
     #[cfg(feature = "kafka")]
     kafka::UPSERT_FACTORY,
+    #[cfg(feature = "delta")]
+    delta::FACTORY,
     datagen::FACTORY,
     #[cfg(feature = "postgres")]
     super::postgres::JDBC_FACTORY,
@@ -57,6 +61,8 @@ pub fn can_infer_schema(table: &TableSpec) -> bool {
 /// Infers the columns of a table that declares none from its files. Returns the table with its `schema` and
 /// `partitioned_by` filled in.
 pub fn infer_schema(table: &TableSpec) -> Result<TableSpec> {
+    #[cfg(feature = "delta")]
+    let table = &delta::with_detected_connector(table)?;
     let factory = checked_factory(table)?;
     match factory.infer_schema {
         Some(infer_schema) => infer_schema(table),

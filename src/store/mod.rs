@@ -26,6 +26,8 @@ mod upload;
 pub use checksum::Checksum;
 pub use driver_context::{DriverContext, stdin_is_file};
 pub use io_task::{IoTask, spawn_io};
+#[cfg(feature = "delta")]
+pub use local_paths::create_folder;
 pub use local_paths::sync_parent_folder;
 pub use location::Location;
 pub use redact::{redact_urls, with_source_unless_secret};

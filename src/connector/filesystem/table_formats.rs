@@ -197,11 +197,16 @@ impl TableFolder {
             None if self.prefix.is_empty() => "it".to_owned(),
             None => format!("its folder {}", self.prefix.trim_end_matches('/')),
         };
+        let help = match *log_folder {
+            "_delta_log" => "give the table's own folder, with 'connector' = 'delta'",
+            "metadata" => "reach the table through its catalog, with 'connector' = 'iceberg'",
+            _ => "use a folder outside that table, and copy the rows with an engine that knows its format",
+        };
         Error::failed(format!(
             "cannot {action} {listed} as plain files: {subject} is {description}, where the log in {log_folder} \
              says which files count"
         ))
-        .help("use a folder outside that table, and copy the rows with an engine that knows its format")
+        .help(help)
     }
 }
 

@@ -1,6 +1,8 @@
 //! Tests of whole jobs on a store in memory: crashes, takeovers, and the checkpoints of earlier releases.
 
 mod crash_recovery;
+#[cfg(feature = "delta")]
+mod delta;
 mod format_1;
 mod support;
 mod takeover;

@@ -44,11 +44,14 @@ pub fn tokenize(text: &str) -> SqlResult<TokenizedScript> {
     let mut complexity = StatementComplexity::default();
     while let Some(token) = tokens.next() {
         if token.token == Token::Char(HINT_START) {
-            let inside = tokens.by_ref().take_while(|token| token.token != Token::Char(HINT_END));
-            script.parse_hints(
-                Parser::new(&dialect).with_tokens_with_locations(inside.collect()),
-                token.span,
-            )?;
+            let mut hint_end = token.span.end;
+            let rest = tokens.by_ref().inspect(|token| hint_end = token.span.end);
+            let inside = rest.take_while(|token| token.token != Token::Char(HINT_END)).collect();
+            script.parse_hints(Parser::new(&dialect).with_tokens_with_locations(inside), token.span)?;
+            // Workers get the text of a statement up to the end of its last token, which may stand for this hint.
+            if let Some(index) = script.tokens.last_mut().filter(|last| last.span == token.span) {
+                index.span.end = hint_end;
+            }
             continue;
         }
         let at_token = |error| SqlError::at(token.span, error);
