@@ -102,12 +102,11 @@ impl TableInference {
         Ok(inferred)
     }
 
-    /// The columns of the table that a sink writes. `None` for plain files, and if the table cannot be loaded: it is
-    /// then missing, or the sink reports why when it opens. A worker gets the driver's answer, although the driver may
-    /// have created the table since.
+    /// The columns of the table that a sink writes. `None` for files and topics, whose columns are the query's, and if
+    /// the table cannot be loaded: it is then missing, or the sink reports why when it opens. A worker gets the driver's
+    /// answer, although the driver may have created the table since.
     pub fn existing_table(&self, sink: &TableSpec) -> SqlResult<Option<InferredTable>> {
-        let is_plain_files = sink.options.get("connector").is_none_or(|name| name == "filesystem");
-        if is_plain_files || !connector::can_infer_schema(sink) {
+        if !matches!(sink.options.get("connector"), Some("delta" | "iceberg" | "jdbc")) {
             return Ok(None);
         }
         self.check_no_pending_write(sink)?;
