@@ -13,7 +13,7 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, Union};
 use datafusion::optimizer::{Analyzer, AnalyzerRule};
 
 use super::marker::ExprMarker;
-use super::subquery::type_subqueries;
+use super::subquery::{check_compared_types, type_subqueries};
 use super::types::{common_type, unify};
 use super::typing::ExprTyper;
 
@@ -50,7 +50,9 @@ impl FlinkTypingRule {
     fn type_plan(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let typed = plan.transform_up(|node| {
             let node = type_subqueries(node, |subquery| self.type_plan(subquery))?;
-            self.type_node(node).map(Transformed::yes)
+            let node = self.type_node(node)?;
+            check_compared_types(&node)?;
+            Ok(Transformed::yes(node))
         })?;
         Ok(typed.data)
     }

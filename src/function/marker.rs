@@ -37,7 +37,9 @@ impl ExprMarker {
         };
         match expr {
             Expr::ScalarFunction(mut call) if is_this_marker(&call.func) => {
-                Transformed::yes(call.args.swap_remove(0))
+                let operand = call.args.swap_remove(0);
+                // An alias in parentheses only served to name them.
+                Transformed::yes(if self == Self::Parentheses { operand.unalias() } else { operand })
             }
             other => Transformed::no(other),
         }

@@ -23,6 +23,7 @@ mod evaluate;
 mod fuzz_tests;
 mod marker;
 mod memo;
+mod names;
 mod offsets;
 mod param;
 pub mod pattern;
@@ -46,6 +47,7 @@ pub use evaluate::{
     with_compiled_arguments,
 };
 pub use marker::ExprMarker;
+pub use names::with_plain_names;
 pub use registry::{calls_built_in, is_internal_function, scalar_functions};
 pub use scalar::clock::{CURRENT_WATERMARK, PROCTIME};
 pub use scalar::interval::split_constant_shift;

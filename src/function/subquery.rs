@@ -9,9 +9,13 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchemaRef, Result};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Subquery, try_cast};
+use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, Subquery, try_cast};
 
 use super::effects::any_subexpression;
+use super::types::{is_string, sql_name};
+use crate::Error;
 
 /// The subquery of `EXISTS`, `IN`, `ANY` or `ALL`, or a scalar subquery itself.
 pub fn as_subquery(expr: &Expr) -> Option<&Subquery> {
@@ -118,7 +122,7 @@ pub fn replace_outer_references(
 }
 
 /// Applies [`replace_outer_references`] to every node of `plan`.
-fn replace_outer_references_in_plan(
+pub fn replace_outer_references_in_plan(
     plan: LogicalPlan,
     replacement: &dyn Fn(&Column) -> Option<Expr>,
 ) -> Result<LogicalPlan> {
@@ -159,6 +163,36 @@ pub(super) fn type_subqueries(
     })
 }
 
+/// Fails if a typed node has an `IN`, `ANY` or `ALL` whose operand cannot be compared with the values of its subquery.
+pub(super) fn check_compared_types(node: &LogicalPlan) -> Result<()> {
+    if !has_subquery(node)? {
+        return Ok(());
+    }
+    let schema = merge_schema(&node.inputs());
+    let check = |expr: &Expr| {
+        let (Expr::InSubquery(InSubquery { expr: operand, subquery, .. })
+        | Expr::SetComparison(SetComparison { expr: operand, subquery, .. })) = expr
+        else {
+            return Ok(TreeNodeRecursion::Continue);
+        };
+        let operand_type = operand.get_type(&schema)?;
+        let member_type = subquery.subquery.schema().field(0).data_type();
+        // DataFusion compares a number with a string in `IN`, but not in `ANY` or `ALL`.
+        let types = [&operand_type, member_type];
+        let mixes_numbers_and_strings = matches!(expr, Expr::SetComparison(_))
+            && types.iter().any(|data_type| data_type.is_numeric())
+            && types.iter().any(|data_type| is_string(data_type));
+        if mixes_numbers_and_strings || comparison_coercion(&operand_type, member_type).is_none() {
+            let [operand_type, member_type] = types.map(sql_name);
+            let message = format!("cannot compare {operand_type} with a subquery of {member_type}");
+            return Err(Error::invalid(message).help("cast one of the two").into());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    };
+    node.apply_expressions(|expr| expr.apply(check))?;
+    Ok(())
+}
+
 /// Makes the column of a scalar subquery nullable if the subquery may return no row.
 ///
 /// Such a subquery is null, but DataFusion takes it to be nullable only if its column is.
@@ -180,7 +214,7 @@ fn nullable_if_empty(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 /// Whether `plan` is known to return at least one row.
-fn always_has_a_row(plan: &LogicalPlan) -> bool {
+pub fn always_has_a_row(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Projection(projection) => always_has_a_row(&projection.input),
         LogicalPlan::SubqueryAlias(alias) => always_has_a_row(&alias.input),

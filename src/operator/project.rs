@@ -11,6 +11,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use super::{Downstream, Operator, Progress};
 use crate::Result;
 use crate::chunk::Chunk;
+use crate::function::with_plain_names;
 use crate::time::{Watermark, timestamp_column};
 
 /// A DataFusion expression that is planned against a schema and can be evaluated on a batch.
@@ -64,7 +65,9 @@ impl Operator for ProjectOperator {
             for (expr, field) in projection.iter().zip(self.schema.fields()) {
                 let column = evaluate(expr, &chunk.batch)
                     .and_then(|column| cast_exact(column, field.data_type()))
-                    .map_err(|error| error.with_prefix(format!("cannot compute {}", field.name())))?;
+                    .map_err(|error| {
+                        error.with_prefix(format!("cannot compute {}", with_plain_names(field.name())))
+                    })?;
                 columns.push(column);
             }
             out.emit(chunk.clone().with_columns(&self.schema, columns)?)?;

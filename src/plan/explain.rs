@@ -3,13 +3,14 @@
 use std::fmt;
 
 use super::{Plan, Routing, Stage, StateRetention, Step, StepKind};
+use crate::function::with_plain_names;
 use crate::settings::RuntimeMode;
 
 impl Step {
     /// A one-line description of what the step does.
     pub fn detail(&self) -> String {
         match &self.kind {
-            StepKind::Operator(spec) => spec.detail.clone(),
+            StepKind::Operator(spec) => with_plain_names(&spec.detail),
             StepKind::Sink(sink) => sink.describe(),
             StepKind::Source(scan) => {
                 let source = &scan.table.source;

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Span};
 use super::limits;
 use crate::Error;
 use crate::error::closest_match;
+use crate::function::with_plain_names;
 use crate::library_message::{reword_library_message, with_sql_type_names};
 use crate::options::unknown_name;
 
@@ -191,9 +192,12 @@ fn reword_planning_error(message: &str) -> Error {
         let kind = node.split(|c: char| !c.is_alphanumeric()).next().unwrap_or(node).to_uppercase();
         return Error::unsupported(format!("the expression {kind}")).near(kind);
     }
-    if message.starts_with("Nested identifiers are not yet supported for OuterReferenceColumn") {
-        return Error::unsupported("in a subquery, a field of an outer query's ROW")
-            .help("make the field a column of the outer query's FROM");
+    if message.starts_with("Too many columns! The subquery") {
+        return Error::invalid("a subquery that stands for one value has several columns")
+            .help("select one column, or compare a row with the subquery, as in (a, b) IN (SELECT …)");
+    }
+    if message.starts_with("ANY in LIKE expression") {
+        return Error::unsupported("LIKE ANY").near("LIKE").help("write EXISTS, with LIKE in its WHERE");
     }
     if message.contains("must be in GROUP BY")
         && let Some((_, rest)) = message.split_once("While expanding wildcard, column \"")
@@ -203,5 +207,5 @@ fn reword_planning_error(message: &str) -> Error {
         return Error::invalid(format!("the column '{name}' is neither in GROUP BY nor in an aggregate"))
             .near(name);
     }
-    Error::invalid(reword_library_message(message))
+    Error::invalid(reword_library_message(&with_plain_names(message)))
 }

@@ -231,7 +231,6 @@ fn unsupported_syntax_is_refused_by_name() {
         ("SELECT * FROM t FOR UPDATE", "FOR UPDATE"),
         ("SELECT * FROM t PARTITION (p)", "PARTITION"),
         ("SELECT * INTO u FROM t", "SELECT INTO"),
-        ("SELECT * FROM t, LATERAL (SELECT k)", "LATERAL"),
         ("SELECT * FROM t, LATERAL TABLE(split(k))", "LATERAL TABLE"),
         ("WITH RECURSIVE r AS (SELECT 1) SELECT * FROM r", "WITH RECURSIVE"),
         ("SELECT /*+ LOOKUP('table' = 't') */ * FROM t", "the hint LOOKUP"),

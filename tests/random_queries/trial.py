@@ -23,6 +23,7 @@ class Options:
     binaries: Binaries
     faults_folder: Path
     shrink_seconds: float
+    family: str | None  # See `generate.FAMILIES`.
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,11 @@ def without_most_unused_columns(random: Choices, case: Case) -> Case:
     return replace(case, tables=tuple(tables))
 
 
-def random_solved_case(random: Choices, oracle: Oracle) -> SolvedCase:
+def random_solved_case(random: Choices, oracle: Oracle, family: str | None) -> SolvedCase:
     """A case that DuckDB can answer. Most of those whose answer is empty are skipped."""
     tables = random_tables(random)
     while True:
-        case = random_case(random, tables)
+        case = random_case(random, tables, family)
         expected = oracle.expected(case)
         if expected and (expected.answer or random.chance(0.25)):
             return SolvedCase(without_most_unused_columns(random, case), expected)
@@ -110,7 +111,7 @@ def run_trial(options: Options, seed: int) -> Trial:
     """Generates the case of a seed, and checks it in each configuration until one has a fault."""
     oracle = process_oracle()
     random = Choices(seed)
-    solved = random_solved_case(random, oracle)
+    solved = random_solved_case(random, oracle, options.family)
     case = solved.case
     runs = []
     with TemporaryDirectory() as scratch:

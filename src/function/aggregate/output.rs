@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, ArrowPrimitiveType, Decimal128Array};
 use arrow::datatypes::{DataType, Int8Type, Int16Type, Int32Type, Int64Type};
 
+use crate::function::names::with_plain_names;
 use crate::function::types::sql_name;
 use crate::{Error, Result};
 
@@ -22,7 +23,8 @@ impl AggregateOutput {
             _ => "DOUBLE",
         };
         let result_type = sql_name(&self.data_type);
-        Error::failed(format!("overflow in {}: the result does not fit {result_type}", self.name))
+        let call = with_plain_names(&self.name);
+        Error::failed(format!("overflow in {call}: the result does not fit {result_type}"))
             .help(format!("cast the argument to {wider_type}"))
     }
 

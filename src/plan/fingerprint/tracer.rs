@@ -3,6 +3,7 @@
 //! Aliases, projections and the position of a filter leave no mark on the result, so neither does the optimizer's
 //! pruning, push-down or sharing of common subexpressions.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use datafusion::common::{DFSchema, JoinType};
@@ -32,6 +33,8 @@ use crate::settings::Settings;
 pub struct LineageTracer<'a> {
     tables: Vec<NamedTable>,
     settings: &'a Settings,
+    /// The shared plans that have been traced. Within one another, they would be traced once for each way to them.
+    shared_plans: RefCell<Vec<(ComputedOnceNode, ColumnLineage)>>,
 }
 
 /// A table that the job reads.
@@ -51,7 +54,7 @@ impl<'a> LineageTracer<'a> {
                 tables.push(NamedTable { table: scan.table.clone(), name: quoted_identifier(name) });
             }
         }
-        Self { tables, settings }
+        Self { tables, settings, shared_plans: RefCell::default() }
     }
 
     /// The lineage of the rows that `plan` emits.
@@ -207,7 +210,7 @@ impl<'a> LineageTracer<'a> {
         } else if let Some(node) = as_extension::<TemporalJoinNode>(plan) {
             self.trace_join(&node.join)
         } else if let Some(node) = as_extension::<ComputedOnceNode>(plan) {
-            self.trace(&node.plan)
+            self.trace_shared_plan(node)
         } else if let Some(node) = as_extension::<CustomNode>(plan) {
             self.trace_custom(plan, node)
         } else if let Some(node) = as_extension::<ChangelogConversionNode>(plan) {
@@ -215,6 +218,15 @@ impl<'a> LineageTracer<'a> {
         } else {
             self.trace_other(plan)
         }
+    }
+
+    fn trace_shared_plan(&self, node: &ComputedOnceNode) -> Result<ColumnLineage> {
+        if let Some((_, lineage)) = self.shared_plans.borrow().iter().find(|(traced, _)| traced == node) {
+            return Ok(lineage.clone());
+        }
+        let lineage = self.trace(&node.plan)?;
+        self.shared_plans.borrow_mut().push((node.clone(), lineage.clone()));
+        Ok(lineage)
     }
 
     fn trace_time_window(&self, node: &TimeWindowNode) -> Result<ColumnLineage> {

@@ -94,7 +94,6 @@ impl Lowering<'_> {
             LogicalPlan::Sort(sort) => self.lower_sort(sort, None),
             LogicalPlan::Limit(limit) => self.lower_limit(limit),
             LogicalPlan::Extension(extension) => self.lower_extension(extension, requirement),
-            LogicalPlan::Subquery(_) => Err(Error::unsupported("a LATERAL subquery").near("LATERAL")),
             LogicalPlan::RecursiveQuery(_) => Err(Error::unsupported("WITH RECURSIVE").near("RECURSIVE")),
             other => Err(Error::unsupported(other.display())),
         }

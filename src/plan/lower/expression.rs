@@ -140,6 +140,12 @@ pub fn referenced_columns<'a>(
     Ok(indices)
 }
 
+/// The node that [`look_through_projections`] finds. Expressions can grow exponentially on their way down to it, so a
+/// caller that wants them only above some kind of node asks this first.
+pub fn node_below_projections(plan: &LogicalPlan) -> Result<&LogicalPlan> {
+    Ok(look_through_projections(plan, Vec::new())?.0)
+}
+
 /// Looks through the projections and aliases at the top of `plan`. Returns the first other node, and `exprs` rewritten
 /// over that node's columns. A projection with a volatile expression counts as another node.
 pub fn look_through_projections(

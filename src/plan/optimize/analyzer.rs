@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::{Optimizer, OptimizerContext, OptimizerRule};
@@ -35,12 +35,21 @@ pub fn prepare_expr(expr: &Expr, input_schema: SchemaRef, settings: &Settings) -
     if matches!(expr, Expr::Column(_)) {
         return Ok(expr.clone());
     }
-    let input = EmptyRelation { produce_one_row: true, schema: Arc::new(DFSchema::try_from(input_schema)?) };
-    let projection =
-        LogicalPlanBuilder::from(LogicalPlan::EmptyRelation(input)).project([expr.clone()])?.build()?;
+    let projection = projection_of(expr.clone(), Arc::new(DFSchema::try_from(input_schema)?))?;
     let simplify = Arc::new(SimplifyNodes { level: SimplifyLevel::Full, keeps_join_terms: false });
     let simplified = apply_rules(analyze(projection, settings)?, vec![simplify])?;
     Ok(simplified.expressions().swap_remove(0).unalias())
+}
+
+/// Coerces the types of an expression over `schema` that is part of no plan.
+pub fn analyze_expr(expr: Expr, schema: DFSchemaRef, settings: &Settings) -> Result<Expr> {
+    Ok(analyze(projection_of(expr, schema)?, settings)?.expressions().swap_remove(0).unalias())
+}
+
+/// A plan that computes `expr` for one row of `schema`.
+fn projection_of(expr: Expr, schema: DFSchemaRef) -> Result<LogicalPlan> {
+    let input = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema });
+    Ok(LogicalPlanBuilder::from(input).project([expr])?.build()?)
 }
 
 /// Runs DataFusion's optimizer loop with just these rules.

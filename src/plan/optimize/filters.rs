@@ -6,11 +6,12 @@
 //! |---|---|
 //! | reads no column | below a streaming node, or an aggregate that emits a row for no input |
 //! | draws a random value | below a node that merges or repeats rows |
+//! | reads a computed column many times | below the projection that computes it |
 //! | can fail | below a node that may remove rows, or ahead of a term that stays |
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, JoinType, NullHandling, Result, ScalarValue};
 use datafusion::logical_expr::utils::{
     conjunction, merge_schema, split_conjunction, split_conjunction_owned,
@@ -24,11 +25,16 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use crate::Error;
 use crate::function::{CURRENT_WATERMARK, any_subexpression, can_fail_under, is_random};
 
+/// The most operations that a term may come to repeat by moving below one projection.
+const MAX_REPEATED_OPERATIONS: usize = 24;
+
 /// The rule that moves each filter's terms one node down, as far as the table above allows.
 #[derive(Debug)]
 pub struct PushFilters {
     /// Lifts the restriction on terms that can fail, as plan version 1 requires.
     pub ignores_guards: bool,
+    /// Whether a term stays above a projection whose expressions it would repeat too often.
+    pub limits_growth: bool,
 }
 
 impl OptimizerRule for PushFilters {
@@ -65,8 +71,9 @@ impl PushFilters {
         input: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<LogicalPlan> {
-        let (mut staying, mut moving): (Vec<_>, Vec<_>) =
-            terms.into_iter().partition(|term| must_stay_above(term, &input));
+        let (mut staying, mut moving): (Vec<_>, Vec<_>) = terms.into_iter().partition(|term| {
+            must_stay_above(term, &input) || (self.limits_growth && grows_too_much(term, &input))
+        });
         let guards = moving.clone();
         let is_fallible = |term: &Expr| self.is_fallible(term, &guards, input.schema());
         // A scan takes only a copy of the terms, and ignores their errors.
@@ -207,6 +214,31 @@ fn must_stay_above(term: &Expr, input: &LogicalPlan) -> bool {
         LogicalPlan::Window(_) | LogicalPlan::Distinct(_) | LogicalPlan::Unnest(_) => is_random(term),
         _ => false,
     }
+}
+
+/// Whether `input` is a projection below which `term` would have too many copies of its expressions. Through a chain of
+/// projections such as `a + a AS a`, a term would double at each.
+fn grows_too_much(term: &Expr, input: &LogicalPlan) -> bool {
+    let LogicalPlan::Projection(projection) = input else { return false };
+    let mut repeated_operations = 0;
+    for (column, uses) in term.column_refs_counts() {
+        if let Some(index) = projection.schema.maybe_index_of_column(column) {
+            repeated_operations += (uses - 1) * operation_count(&projection.expr[index]);
+        }
+    }
+    repeated_operations > MAX_REPEATED_OPERATIONS
+}
+
+/// The number of operators and calls in `expr`.
+fn operation_count(expr: &Expr) -> usize {
+    let mut count = 0;
+    let _ = expr.apply(|node| {
+        if !matches!(node, Expr::Alias(_) | Expr::Column(_) | Expr::Literal(..)) {
+            count += 1;
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    count
 }
 
 /// Whether the aggregate may emit a row although a filter has removed all its input.

@@ -77,7 +77,8 @@ fn optional_rules(settings: &Settings, has_cross_join: bool) -> Vec<OptimizerRul
         rules.push(Arc::new(ReorderJoins { version: settings.plan_version }));
     }
     rules.push(Arc::new(EliminateOuterJoin::new()));
-    rules.push(Arc::new(PushFilters { ignores_guards }));
+    let limits_growth = settings.plan_version.limits_growth_of_filters();
+    rules.push(Arc::new(PushFilters { ignores_guards, limits_growth }));
     rules.push(Arc::new(ShareSubexpressions { ignores_guards }));
     rules.push(Arc::new(WithTrueDependencies(PruneColumns)));
     rules

@@ -12,6 +12,8 @@ use crate::sql::ast::{binary, null_literal, take_expr};
 pub(super) const LITERAL: &str = "AS LITERAL";
 /// The operator that marks an operand whose parentheses change the meaning.
 pub(super) const PARENTHESIZED: &str = "AS PARENTHESIZED";
+/// The operator that marks a subquery, or an `IN`, `ANY` or `ALL` with one.
+pub(super) const SUBQUERY: &str = "AS SUBQUERY";
 /// The operator that marks a cast or a `CASE`.
 pub(super) const TYPED: &str = "AS TYPED";
 
@@ -20,15 +22,28 @@ pub(super) fn mark(expr: Expr, marker: &str) -> Expr {
     binary(expr, BinaryOperator::Custom(marker.into()), null_literal())
 }
 
-pub(super) fn is_marked_literal(expr: &Expr) -> bool {
-    matches!(expr, Expr::BinaryOp { op: BinaryOperator::Custom(op), .. } if op == LITERAL)
+fn has_marker(expr: &Expr, marker: &str) -> bool {
+    matches!(expr, Expr::BinaryOp { op: BinaryOperator::Custom(op), .. } if op == marker)
 }
 
-/// Removes the marker from a literal, for the places where a planner needs the literal's own syntax.
-pub(super) fn unmark_literal(expr: &mut Expr) {
-    if is_marked_literal(expr)
+fn unmark(expr: &mut Expr, marker: &str) {
+    if has_marker(expr, marker)
         && let Expr::BinaryOp { left, .. } = take_expr(expr)
     {
         *expr = *left;
     }
+}
+
+pub(super) fn is_marked_literal(expr: &Expr) -> bool {
+    has_marker(expr, LITERAL)
+}
+
+/// Removes the marker from a literal, for the places where a planner needs the literal's own syntax.
+pub(super) fn unmark_literal(expr: &mut Expr) {
+    unmark(expr, LITERAL);
+}
+
+/// Removes the marker from a subquery.
+pub(super) fn unmark_subquery(expr: &mut Expr) {
+    unmark(expr, SUBQUERY);
 }

@@ -18,6 +18,7 @@ mod planner;
 mod rewrite;
 mod row_comparison;
 mod special_forms;
+mod subquery;
 mod types;
 mod unsupported;
 
@@ -27,5 +28,6 @@ pub use parse_interval::take_unit_as_alias;
 pub use parse_type::{ColumnType, parse_column_type};
 pub use planner::{expr_planners, parser_options};
 pub use rewrite::rewrite_for_planning;
+pub use subquery::{parse_in_list_with_subquery, prepare_subquery};
 pub use types::{arrow_type, type_planner};
 pub use unsupported::check_missing_function;

@@ -13,7 +13,8 @@ use datafusion::logical_expr::{Expr, GetFieldAccess, Operator, WindowFunctionDef
 use datafusion::sql::planner::{NullOrdering, ParserOptions};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-use super::marker::{LITERAL, PARENTHESIZED, TYPED};
+use super::marker::{LITERAL, PARENTHESIZED, SUBQUERY, TYPED};
+use super::subquery::{plan_row_comparison, row_comparison_operator, with_distinct_name};
 use crate::function::typing::ExprTyper;
 use crate::function::{ExprMarker, aggregate_functions};
 
@@ -47,6 +48,10 @@ impl ExprPlanner for FlinkExprPlanner {
             BinaryOperator::Custom(marker) if marker == TYPED => raw.left,
             BinaryOperator::Custom(marker) if marker == PARENTHESIZED => {
                 return Ok(PlannerResult::Planned(ExprMarker::Parentheses.wrap(raw.left)));
+            }
+            BinaryOperator::Custom(marker) if marker == SUBQUERY => with_distinct_name(raw.left),
+            BinaryOperator::Custom(marker) if let Some(op) = row_comparison_operator(marker) => {
+                plan_row_comparison(raw.left, op, &raw.right)?
             }
             op => match typed_operator(op) {
                 Some(op) => binary_expr(raw.left, op, raw.right),

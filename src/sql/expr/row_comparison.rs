@@ -62,7 +62,7 @@ fn field_pairs<'a>(left: &'a Expr, right: &'a Expr) -> Option<Vec<FieldPair<'a>>
 }
 
 /// The fields of `(a, b)` or `ROW(a, b)`, or `None` for any other expression.
-fn row_fields(row: &Expr) -> Option<Vec<&Expr>> {
+pub(super) fn row_fields(row: &Expr) -> Option<Vec<&Expr>> {
     match row {
         Expr::Nested(inner) => row_fields(inner),
         Expr::Tuple(fields) => Some(fields.iter().collect()),

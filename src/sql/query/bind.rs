@@ -24,11 +24,13 @@ use super::session_names::{
     remove_database_qualifier, remove_databases_of_wildcards, session_function_value,
 };
 use super::state_ttl::apply_state_ttl_hints;
+use super::subquery::resolve_outer_path;
 use super::unsupported;
 use crate::Error;
 use crate::plan::{without_dependencies, without_false_dependencies};
 use crate::sql::ast::{function_call, number_literal, stop_on_error, string_literal, take_expr, walk_result};
 use crate::sql::error::{SqlError, SqlResult};
+use crate::sql::expr::prepare_subquery;
 use crate::sql::identifier::quoted;
 use crate::sql::syntax::{hint_index, misplaced_hint};
 
@@ -95,7 +97,12 @@ impl Binder<'_, '_> {
                 ));
             }
             let plan = apply_alias(self.planner.plan_query(cte.query)?, &cte.alias)?;
-            self.planner.visible.with_queries.push(WithQuery { name: name.value.clone(), plan });
+            let outer_scopes = self.planner.visible.scopes.len();
+            self.planner.visible.with_queries.push(WithQuery {
+                name: name.value.clone(),
+                plan,
+                outer_scopes,
+            });
         }
         Ok(())
     }
@@ -211,10 +218,13 @@ impl VisitorMut for Binder<'_, '_> {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SqlError> {
+        let scopes = &self.planner.visible.scopes;
         if let Expr::CompoundFieldAccess { root, access_chain } = expr {
-            *expr = take(access_chain).into_iter().fold(take_expr(root), apply_access);
+            let apply = |value, access| apply_access(scopes, value, access);
+            *expr = take(access_chain).into_iter().fold(take_expr(root), apply);
         }
-        ControlFlow::Continue(())
+        resolve_outer_path(scopes, expr);
+        stop_on_error(prepare_subquery(expr, self.planner.settings.plan_version))
     }
 }
 
@@ -269,8 +279,9 @@ fn field_name(access: &mut AccessExpr) -> Option<&mut Ident> {
 
 /// Applies one step of a path to `value`. DataFusion accepts `.field` only after a name, so in `a[1].b` and
 /// `f(a).b` that step becomes a call of `get_field`.
-fn apply_access(value: Expr, access: AccessExpr) -> Expr {
+fn apply_access(scopes: &[NameScope], mut value: Expr, access: AccessExpr) -> Expr {
     let AccessExpr::Dot(Expr::Identifier(field)) = access else {
+        resolve_outer_path(scopes, &mut value);
         return Expr::CompoundFieldAccess { root: Box::new(value), access_chain: vec![access] };
     };
     match value {

@@ -8,6 +8,9 @@ use datafusion::sql::sqlparser::ast::{
     TableVersion, TableWithJoins,
 };
 
+use super::lateral::{
+    drop_lateral_before_unnest, has_lateral, is_lateral, plan_lateral_join, reads_left_side,
+};
 use super::planner::SqlPlanner;
 use super::rename::apply_alias;
 use super::scope::{FromRelation, NameScope};
@@ -26,6 +29,8 @@ struct JoinOperand {
     relation: FromRelation,
     /// The time after `FOR SYSTEM_TIME AS OF`, which makes the join a temporal join.
     as_of: Option<Expr>,
+    /// Whether the table was planned with the columns of the join's left side visible.
+    is_lateral: bool,
 }
 
 /// The type of a join, and its `ON`, `USING` or `NATURAL`.
@@ -75,10 +80,11 @@ impl JoinSyntax {
 
 impl SqlPlanner<'_> {
     /// Plans the comma-separated items of a `FROM` clause. `None` if there are no items.
-    pub(super) fn plan_from(&mut self, items: Vec<TableWithJoins>) -> SqlResult<Option<FromRelation>> {
+    pub(super) fn plan_from(&mut self, mut items: Vec<TableWithJoins>) -> SqlResult<Option<FromRelation>> {
         if items.len() > MAX_JOINS_AND_SET_OPERATIONS {
             return Err(limits::exceeded("the number of tables in FROM", MAX_JOINS_AND_SET_OPERATIONS).into());
         }
+        items.iter_mut().for_each(drop_lateral_before_unnest);
         let mut items = items.into_iter();
         let Some(first) = items.next() else { return Ok(None) };
         let mut left = self.plan_from_item(first)?;
@@ -88,7 +94,10 @@ impl SqlPlanner<'_> {
                 let unnested = self.plan_join(left, item.relation, JoinSyntax::CROSS)?;
                 self.plan_joins(unnested, item.joins)?
             } else {
-                let right = JoinOperand { relation: self.plan_from_item(item)?, as_of: None };
+                let is_lateral = has_lateral(&item);
+                let relation =
+                    self.with_left_side(&left.scope, is_lateral, |planner| planner.plan_from_item(item))?;
+                let right = JoinOperand { relation, as_of: None, is_lateral };
                 self.join_relations(left, right, JoinSyntax::CROSS)?
             };
         }
@@ -133,7 +142,8 @@ impl SqlPlanner<'_> {
             let scope = NameScope { schema: plan.schema().clone(), ..left.scope };
             return Ok(FromRelation { plan, scope });
         }
-        let right = self.plan_table_factor(right)?;
+        let right =
+            self.with_left_side(&left.scope, is_lateral(&right), |planner| planner.plan_table_factor(right))?;
         self.join_relations(left, right, clause)
     }
 
@@ -144,7 +154,7 @@ impl SqlPlanner<'_> {
         right: JoinOperand,
         clause: JoinSyntax,
     ) -> SqlResult<FromRelation> {
-        let JoinOperand { relation: right, as_of } = right;
+        let JoinOperand { relation: right, as_of, is_lateral } = right;
         let join_type = clause.join_type;
         let mut both_sides = NameScope::new(&Arc::new(left.plan.schema().join(right.plan.schema())?));
         both_sides.using_columns = [&left.scope.using_columns[..], &right.scope.using_columns].concat();
@@ -155,6 +165,8 @@ impl SqlPlanner<'_> {
         let plan = if let Some(time) = as_of {
             let time = self.plan_expr(time, &left.scope)?;
             TemporalJoinNode::plan([left.plan, right.plan], time, join_type, predicate.unwrap_or(lit(true)))?
+        } else if is_lateral && reads_left_side(&left.plan, &right.plan)? {
+            plan_lateral_join(left.plan, right.plan, join_type, predicate)?
         } else if predicate.is_none() && join_type == JoinType::Inner {
             LogicalPlanBuilder::from(left.plan).cross_join(right.plan)?.build()?
         } else {
@@ -180,6 +192,7 @@ impl SqlPlanner<'_> {
     /// Plans a table, a table function, a subquery or a join in parentheses.
     fn plan_table_factor(&mut self, table: TableFactor) -> SqlResult<JoinOperand> {
         unsupported::check_table(&table)?;
+        let is_lateral = is_lateral(&table);
         let mut as_of = None;
         let relation = match table {
             TableFactor::Table { name, alias, args: None, version, .. } => {
@@ -210,7 +223,7 @@ impl SqlPlanner<'_> {
             clause @ TableFactor::MatchRecognize { .. } => self.plan_match_recognize(clause)?.into(),
             other => return Err(unsupported::table_kind_error(&other)),
         };
-        Ok(JoinOperand { relation, as_of })
+        Ok(JoinOperand { relation, as_of, is_lateral })
     }
 
     /// Plans the call inside `TABLE(…)`.

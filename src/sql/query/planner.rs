@@ -13,6 +13,7 @@ use datafusion::sql::sqlparser::ast::{self, Ident, Query, SetExpr, Spanned, Stat
 use super::order_by::rename_shadowing_items;
 use super::rename::{qualify_columns, rename_columns};
 use super::scope::NameScope;
+use super::subquery::normalize_subqueries;
 use crate::function::storable_fields;
 use crate::settings::Settings;
 use crate::sql::catalog::{Catalog, QualifiedName};
@@ -65,6 +66,8 @@ pub(super) struct VisibleNames {
 pub(super) struct WithQuery {
     pub name: String,
     pub plan: LogicalPlan,
+    /// How many scopes were visible where the query was defined.
+    pub outer_scopes: usize,
 }
 
 impl<'a> SqlPlanner<'a> {
@@ -94,6 +97,7 @@ impl<'a> SqlPlanner<'a> {
         let plan =
             self.datafusion().sql_statement_to_plan_with_context(Statement::Query(query), &mut context)?;
         limits::check_plan_size(&plan)?;
+        let plan = normalize_subqueries(plan, self.settings.plan_version)?;
         if is_values {
             let width = plan.schema().fields().len();
             names = (0..width).map(|position| Ident::new(format!("EXPR${position}"))).collect();

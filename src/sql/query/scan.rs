@@ -8,6 +8,7 @@ use datafusion::sql::sqlparser::ast::Ident;
 
 use super::planner::{SqlPlanner, VisibleNames};
 use super::rename::{qualify_columns, rename_columns};
+use super::subquery::check_outer_columns_are_visible;
 use super::table_columns::TableColumns;
 use crate::Error;
 use crate::connector::{self, TableSpec};
@@ -42,6 +43,8 @@ impl SqlPlanner<'_> {
             if table.hint.is_some() {
                 return Err(hint_on_non_table(&table.name));
             }
+            let inner_scopes = self.visible.scopes.get(with_query.outer_scopes..).unwrap_or_default();
+            check_outer_columns_are_visible(&table.name, &with_query.plan, inner_scopes)?;
             return Ok(with_query.plan.clone());
         }
         let table = &self.in_database_of_view(table);

@@ -37,7 +37,7 @@ pub fn expand_select_list(scopes: &[NameScope], items: Vec<SelectItem>) -> SqlRe
             }
             SelectItem::Wildcard(_) => expanded.extend(scope.expand_wildcard()),
             SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
-                expanded.extend(expand_qualified_wildcard(scope, &name_parts(&name))?);
+                expanded.extend(expand_qualified_wildcard(scopes, scope, &name_parts(&name))?);
             }
             other => return Err(Error::unsupported(format!("the item {other} of a SELECT list")).into()),
         }
@@ -58,10 +58,21 @@ fn column_name(scopes: &[NameScope], expr: &mut Expr) -> Option<String> {
     parts.last().map(|name| name.value.clone())
 }
 
-/// What `qualifier.*` stands for: the columns of a table, or the fields of a `ROW` column.
-fn expand_qualified_wildcard(scope: &NameScope, qualifier: &[Ident]) -> SqlResult<Vec<NamedItem>> {
+/// What `qualifier.*` stands for: the columns of a table of one of `scopes`, or the fields of a `ROW` column of `scope`,
+/// which is the last of them.
+fn expand_qualified_wildcard(
+    scopes: &[NameScope],
+    scope: &NameScope,
+    qualifier: &[Ident],
+) -> SqlResult<Vec<NamedItem>> {
     let names: Vec<&str> = match qualifier {
         [table] if scope.has_table(&table.value) => scope.column_names_of(&table.value).collect(),
+        [table]
+            if !scope.schema.has_column_with_unqualified_name(&table.value)
+                && let Some(outer) = scopes.iter().rfind(|outer| outer.has_table(&table.value)) =>
+        {
+            outer.column_names_of(&table.value).collect()
+        }
         _ => row_field_names(scope, qualifier)?,
     };
     let to_item = |name: &str| {

@@ -78,10 +78,7 @@ pub fn check_table(table: &TableFactor) -> SqlResult<()> {
             reject_if(sample.is_some(), "SAMPLE")?;
             reject_if(args.as_ref().is_some_and(|args| args.settings.is_some()), "SETTINGS")
         }
-        TableFactor::Derived { lateral, sample, .. } => {
-            reject_if(*lateral, "LATERAL")?;
-            reject_if(sample.is_some(), "SAMPLE")
-        }
+        TableFactor::Derived { sample, .. } => reject_if(sample.is_some(), "SAMPLE"),
         TableFactor::UNNEST { with_offset, .. } => reject_if(*with_offset, "WITH OFFSET"),
         _ => Ok(()),
     }

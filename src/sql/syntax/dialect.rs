@@ -136,7 +136,9 @@ impl Dialect for FlinkDialect {
         let parsed = if consume_words(parser, &["PARTITION", "BY"]) {
             parse_partition_by(parser, left)
         } else {
-            expr::parse_infix(parser, left).or_else(|| parse_is_distinct_from(parser, left, precedence))?
+            expr::parse_infix(parser, left)
+                .or_else(|| expr::parse_in_list_with_subquery(parser, left))
+                .or_else(|| parse_is_distinct_from(parser, left, precedence))?
         };
         // Each of these operators copies its left side, so a chain of them is stopped as soon as it is too long.
         if let Err(error) = limits::check_expression_depth(left) {

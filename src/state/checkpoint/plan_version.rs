@@ -15,7 +15,7 @@ pub struct PlanVersion(u32);
 
 impl PlanVersion {
     /// The version of a job that starts without a checkpoint.
-    pub const LATEST: Self = Self(2);
+    pub const LATEST: Self = Self(3);
 
     /// The version of a checkpoint that records none.
     pub fn first() -> Self {
@@ -52,6 +52,28 @@ impl PlanVersion {
     /// Whether a join whose condition is always false keeps its keys and time bounds.
     pub fn keeps_terms_of_false_joins(self) -> bool {
         self.0 >= 2
+    }
+
+    /// Whether each subquery has a name of its own, which shows in the name of a grouping key that has the subquery.
+    #[cfg(feature = "sql")]
+    pub fn distinguishes_subqueries(self) -> bool {
+        self.0 >= 3
+    }
+
+    /// Whether the `ORDER BY` of a subquery is dropped if it has no `LIMIT`.
+    #[cfg(feature = "sql")]
+    pub fn ignores_order_of_subqueries(self) -> bool {
+        self.0 >= 3
+    }
+
+    /// Whether a subquery of `NOT IN`, `ANY` or `ALL` that has another such subquery is computed once, and not copied.
+    pub fn computes_nested_lists_once(self) -> bool {
+        self.0 >= 3
+    }
+
+    /// Whether a filter stays above a projection whose expressions it would repeat many times.
+    pub fn limits_growth_of_filters(self) -> bool {
+        self.0 >= 3
     }
 
     /// Whether `table.exec.source.cdc-events-duplicate` has an effect.

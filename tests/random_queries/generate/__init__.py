@@ -13,6 +13,17 @@ from ..tables import Table
 from . import grouping, joins, over, policy, projection, ranking, subqueries
 from .builder import Builder, Operator
 
+SUBQUERY_OPERATORS: dict[Operator, float] = {
+    subqueries.semi_join: 1.5,
+    subqueries.in_where: 2.5,
+    subqueries.in_select: 1.2,
+    subqueries.in_aggregate: 0.5,
+    subqueries.in_having: 0.4,
+    subqueries.in_order_by: 0.4,
+    subqueries.in_join_condition: 0.8,
+    subqueries.lateral: 1.8,
+}
+
 OPERATORS: dict[Operator, float] = {
     projection.project: 3,
     projection.guarded_view: 1.5,
@@ -23,9 +34,7 @@ OPERATORS: dict[Operator, float] = {
     grouping.distinct: 1,
     joins.join: 6,
     joins.temporal_join: 1,
-    subqueries.semi_join: 1.5,
-    subqueries.predicate_subquery: 3,
-    subqueries.scalar_subquery: 1.5,
+    **SUBQUERY_OPERATORS,
     ranking.top: 3,
     ranking.deduplicate: 1,
     ranking.limit: 1.5,
@@ -33,8 +42,15 @@ OPERATORS: dict[Operator, float] = {
     policy.policy_window: 2,
 }
 
+# The operators that a query can be made to end with, by the value of `--only`.
+FAMILIES = {"subqueries": SUBQUERY_OPERATORS}
 
-def random_case(random: Choices, tables: tuple[Table, ...]) -> Case:
+
+def random_case(random: Choices, tables: tuple[Table, ...], family: str | None = None) -> Case:
+    """With a `family`, the query's last operator is one of that family, and its inputs are mostly tables."""
     builder = Builder(random, tables, OPERATORS)
-    builder.relation(random.choice([1, 2, 2, 2, 3] if builder.large else [1, 2, 2, 2, 3, 3, 4]))
+    if family:
+        random.weighted(FAMILIES[family])(builder, random.choice([0, 0, 1]))
+    else:
+        builder.relation(random.choice([1, 2, 2, 2, 3] if builder.large else [1, 2, 2, 2, 3, 3, 4]))
     return Case(tables, tuple(builder.views), random.choice(list(Nesting))).pruned()

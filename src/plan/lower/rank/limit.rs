@@ -8,7 +8,7 @@ use crate::operator::limit::LimitOperator;
 use crate::plan::exprs::all_columns;
 use crate::plan::fingerprint::ComputationInput;
 use crate::plan::lower::context::Lowering;
-use crate::plan::lower::expression::look_through_projections;
+use crate::plan::lower::expression::{look_through_projections, node_below_projections};
 use crate::plan::lower::operator_specs::ROW_COUNT_SIGNATURE;
 use crate::plan::lower::schema::batch_schema;
 use crate::plan::lower::stream::PlannedStream;
@@ -74,10 +74,10 @@ impl Lowering<'_> {
         let mut plan = node.input.as_ref();
         let mut order_by = Vec::new();
         let mut output_exprs = all_columns(plan.schema());
-        if let (LogicalPlan::Sort(sort), exprs) = look_through_projections(plan, output_exprs.clone())? {
+        if let LogicalPlan::Sort(sort) = node_below_projections(plan)? {
+            (_, output_exprs) = look_through_projections(plan, output_exprs)?;
             plan = &sort.input;
             order_by = sort.expr.clone();
-            output_exprs = exprs;
         }
         let input = self.lower_rows(plan)?;
         let ranking = Ranking::row_number_by(order_by);

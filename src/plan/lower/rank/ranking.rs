@@ -13,7 +13,9 @@ use crate::operator::sort::TieBreak;
 use crate::operator::window::TimeDomain;
 use crate::plan::exprs::as_over_call;
 use crate::plan::lower::describe::{explain_expr, expr_signature};
-use crate::plan::lower::expression::{column_index, compile_sort_order, look_through_projections};
+use crate::plan::lower::expression::{
+    column_index, compile_sort_order, look_through_projections, node_below_projections,
+};
 use crate::plan::lower::schema::{append_fields, batch_field};
 use crate::plan::lower::stream::PlannedStream;
 
@@ -132,8 +134,8 @@ pub fn append_rank_field(schema: &Schema) -> SchemaRef {
 
 /// The highest rank that `filter` lets through, if only projections stand between it and a rank, and it bounds that rank.
 pub fn rank_limit_of_filter(filter: &Filter) -> Result<Option<usize>> {
-    let (below, predicates) = look_through_projections(&filter.input, vec![filter.predicate.clone()])?;
-    let LogicalPlan::Window(window) = below else { return Ok(None) };
+    let LogicalPlan::Window(window) = node_below_projections(&filter.input)? else { return Ok(None) };
+    let (_, predicates) = look_through_projections(&filter.input, vec![filter.predicate.clone()])?;
     let terms = split_conjunction(&predicates[0]);
     Ok(terms.into_iter().filter_map(|term| rank_limit_of_term(term, window)).min())
 }

@@ -13,7 +13,7 @@ use crate::operator::window::TimeDomain;
 use crate::plan::lower::computation::over_input;
 use crate::plan::lower::context::Lowering;
 use crate::plan::lower::describe::{changelog_mode_signature, types_signature};
-use crate::plan::lower::expression::{column_index, look_through_projections};
+use crate::plan::lower::expression::{column_index, look_through_projections, node_below_projections};
 use crate::plan::lower::operator_specs::keyed_spec;
 use crate::plan::lower::schema::batch_schema;
 use crate::plan::lower::stream::PlannedStream;
@@ -84,11 +84,11 @@ impl Lowering<'_> {
     /// Lowers a projection of a filter of a rank, if that is an updating Top-N whose rank nothing reads. This is Flink's
     /// "no ranking output" optimization. `None` for any other projection.
     pub fn try_top_n_without_rank(&mut self, node: &Projection) -> Result<Option<PlannedStream>> {
-        let (below, mut exprs) = look_through_projections(&node.input, node.expr.clone())?;
-        let LogicalPlan::Filter(filter) = below else { return Ok(None) };
+        let LogicalPlan::Filter(filter) = node_below_projections(&node.input)? else { return Ok(None) };
+        let LogicalPlan::Window(window) = node_below_projections(&filter.input)? else { return Ok(None) };
+        let (_, mut exprs) = look_through_projections(&node.input, node.expr.clone())?;
         exprs.push(filter.predicate.clone());
-        let (below, exprs) = look_through_projections(&filter.input, exprs)?;
-        let LogicalPlan::Window(window) = below else { return Ok(None) };
+        let (_, exprs) = look_through_projections(&filter.input, exprs)?;
         let Some((predicate, exprs)) = exprs.split_last() else { return Ok(None) };
         let Some(ranking) = Ranking::from_window(window) else { return Ok(None) };
         // With a limit of one, no row ever moves.

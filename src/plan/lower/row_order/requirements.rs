@@ -18,7 +18,7 @@ use crate::plan::logical::match_recognize::MatchNode;
 use crate::plan::logical::policy::PolicyWindowNode;
 use crate::plan::logical::temporal::as_join;
 use crate::plan::logical::window::TimeWindowNode;
-use crate::plan::lower::expression::look_through_projections;
+use crate::plan::lower::expression::node_below_projections;
 use crate::plan::optimize::SUBQUERY_VALUE;
 
 /// The nodes of a job whose row order can show in a result.
@@ -32,6 +32,8 @@ pub struct OrderRequirements {
     joins_read_in_order: Vec<Join>,
     /// The window table functions whose row order can show. Over a changelog, those keep each window in one partition.
     windows_read_in_order: Vec<TimeWindowNode>,
+    /// The shared plans whose readers have been searched for.
+    searched: Vec<ComputedOnceNode>,
 }
 
 impl OrderRequirements {
@@ -63,7 +65,10 @@ impl OrderRequirements {
     fn add_for_readers_in(&mut self, plan: &LogicalPlan) -> Result<()> {
         plan.apply(|node| {
             if let Some(shared) = as_extension::<ComputedOnceNode>(node) {
-                self.add_for_readers_in(&shared.plan)?;
+                if !self.searched.contains(shared) {
+                    self.searched.push(shared.clone());
+                    self.add_for_readers_in(&shared.plan)?;
+                }
             } else if reads_rows_in_order(node) {
                 self.require_order(node.inputs()[0]);
             } else if breaks_ties(node)? {
@@ -136,10 +141,7 @@ fn reads_rows_in_order(node: &LogicalPlan) -> bool {
 fn breaks_ties(node: &LogicalPlan) -> Result<bool> {
     Ok(match node {
         LogicalPlan::Window(window) => window.window_expr.iter().any(depends_on_peer_order),
-        LogicalPlan::Limit(limit) => {
-            let (input, _) = look_through_projections(&limit.input, Vec::new())?;
-            matches!(input, LogicalPlan::Sort(_))
-        }
+        LogicalPlan::Limit(limit) => matches!(node_below_projections(&limit.input)?, LogicalPlan::Sort(_)),
         _ => as_extension::<MatchNode>(node).is_some(),
     })
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, Result};
+use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality, Result};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, Operator, Projection, binary_expr, lit};
 
@@ -16,6 +16,12 @@ pub fn unsupported<T>(construct: &str, remedy: &str) -> Result<T> {
 /// A projection of exactly `exprs`. `LogicalPlanBuilder::project` would normalize them.
 pub fn project(input: LogicalPlan, exprs: Vec<Expr>) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Projection(Projection::try_new(exprs, Arc::new(input))?))
+}
+
+/// Gives `exprs` the qualified names of the columns of `schema`. Any further ones are dropped.
+pub fn named_like(exprs: Vec<Expr>, schema: &DFSchema) -> Vec<Expr> {
+    let pairs = exprs.into_iter().zip(schema.iter());
+    pairs.map(|(expr, (table, field))| expr.alias_qualified(table.cloned(), field.name())).collect()
 }
 
 /// A filter that requires all of `terms`, or `input` itself if there are none.

@@ -15,10 +15,10 @@ use datafusion::logical_expr::utils::{
 };
 use datafusion::logical_expr::{
     Aggregate, Distinct, Expr, ExprFunctionExt, FetchType, Filter, GroupingSet, Join, Limit, LogicalPlan,
-    SkipType, SortExpr, SubqueryAlias, Union, Unnest, Window, binary_expr, ident, lit, when,
+    SkipType, SortExpr, SubqueryAlias, Unnest, Window, binary_expr, ident, lit, when,
 };
 
-use super::builders::{equal_key_terms, filter_by, join_on, project, unsupported};
+use super::builders::{equal_key_terms, filter_by, join_on, named_like, project, unsupported};
 use super::decorrelator::Decorrelator;
 use super::no_rows::value_for_no_rows;
 use crate::Error;
@@ -26,7 +26,9 @@ use crate::function::subquery::{
     contains_subquery, outer_columns, outer_reference_to, replace_outer_references, rewrite_expressions,
 };
 use crate::plan::exprs::{all_columns, grouping_set_ids};
+use crate::plan::logical::extension::as_extension;
 use crate::plan::logical::join::key_operator;
+use crate::plan::logical::lateral::LateralJoinNode;
 
 /// The rows that a part of a subquery emits for every value of the domain.
 #[derive(Clone)]
@@ -55,6 +57,8 @@ pub struct DependentJoin<'a, 'settings> {
     outer_columns: &'a [Column],
     /// The distinct values of `outer_columns`.
     domain: LogicalPlan,
+    /// Whether `domain` is not distinct values but the outer rows themselves, which the plan reads just once.
+    is_outer_rows: bool,
     decorrelator: &'a mut Decorrelator<'settings>,
 }
 
@@ -68,7 +72,17 @@ impl<'a, 'settings> DependentJoin<'a, 'settings> {
         let keys = outer_columns.iter().cloned().map(Expr::Column).collect();
         let distinct = Aggregate::try_new(Arc::new(outer_rows.clone()), keys, Vec::new())?;
         let domain = decorrelator.compute_once(LogicalPlan::Aggregate(distinct))?;
-        Ok(Self { outer_columns, domain, decorrelator })
+        Ok(Self { outer_columns, domain, is_outer_rows: false, decorrelator })
+    }
+
+    /// A join with the outer rows themselves, whose columns are `outer_columns`. It may be pushed only through nodes that
+    /// take each row by itself.
+    pub fn with_rows(
+        outer_rows: LogicalPlan,
+        outer_columns: &'a [Column],
+        decorrelator: &'a mut Decorrelator<'settings>,
+    ) -> Self {
+        Self { outer_columns, domain: outer_rows, is_outer_rows: true, decorrelator }
     }
 
     /// Rewrites `plan`, a part of the subquery, so that it computes its rows for every value of the domain.
@@ -114,8 +128,11 @@ impl<'a, 'settings> DependentJoin<'a, 'settings> {
                 }
                 self.union(inputs, &schema)
             }
-            LogicalPlan::Values(_) => {
-                unsupported("a column of an outer query in VALUES", "write SELECT in place of VALUES")
+            _ if as_extension::<LateralJoinNode>(&plan).is_some() => {
+                let left = self.push_into(plan.inputs()[0].clone())?;
+                let bound = self.bind_outer_columns(plan, &left)?;
+                let plan = bound.with_new_exprs(bound.expressions(), vec![left.plan])?;
+                KeyedPlan { plan, keys: left.keys }.project(all_columns(&schema))
             }
             _ => unsupported(
                 "a column of an outer query in the input of a window table function or a temporal join",
@@ -126,11 +143,8 @@ impl<'a, 'settings> DependentJoin<'a, 'settings> {
 
     /// The domain under new names, since a plan may read it several times.
     fn renamed_domain(&mut self) -> Result<KeyedPlan> {
-        let keys: Vec<Column> = self
-            .outer_columns
-            .iter()
-            .map(|_| Column::new_unqualified(self.decorrelator.new_name("outer")))
-            .collect();
+        let names = self.decorrelator.new_names("outer", self.outer_columns.len());
+        let keys: Vec<Column> = names.into_iter().map(Column::new_unqualified).collect();
         let columns = all_columns(self.domain.schema()).into_iter().zip(&keys);
         let renamed = columns.map(|(column, key)| column.alias(&key.name)).collect();
         Ok(KeyedPlan { plan: project(self.domain.clone(), renamed)?, keys })
@@ -157,6 +171,11 @@ impl<'a, 'settings> DependentJoin<'a, 'settings> {
         if let Some(filter) = filter {
             let predicates = self.bind_outer_columns(LogicalPlan::Filter(filter), &domain)?.expressions();
             terms.extend(predicates.into_iter().flat_map(split_conjunction_owned));
+        }
+        let is_select_without_from =
+            matches!(&plan, LogicalPlan::EmptyRelation(empty) if empty.produce_one_row);
+        if self.is_outer_rows && is_select_without_from {
+            return Ok(KeyedPlan { plan: filter_by(domain.plan, terms)?, keys: domain.keys });
         }
         let (with_subqueries, plain): (Vec<Expr>, Vec<Expr>) = terms.into_iter().partition(contains_subquery);
         let joined = join_on(plan, domain.plan, JoinType::Inner, plain)?;
@@ -261,22 +280,11 @@ impl<'a, 'settings> DependentJoin<'a, 'settings> {
         if inputs.len() == 1 {
             return Ok(inputs.remove(0));
         }
-        // The columns of a union have no qualifiers, so they pass it under names of their own.
-        let width = schema.fields().len();
-        let names: Vec<String> =
-            (0..width + self.outer_columns.len()).map(|_| self.decorrelator.new_name("column")).collect();
-        let mut renamed = Vec::new();
-        for input in inputs {
-            let columns = all_columns(input.plan.schema()).into_iter().zip(&names);
-            let columns = columns.map(|(column, name)| column.alias(name)).collect();
-            renamed.push(Arc::new(project(input.plan, columns)?));
-        }
-        let plan = LogicalPlan::Union(Union::try_new_with_loose_types(renamed)?);
-        let keys = names[width..].iter().map(Column::new_unqualified).collect();
-        let columns = names.iter().zip(schema.iter());
-        let columns =
-            columns.map(|(name, (table, field))| ident(name).alias_qualified(table.cloned(), field.name()));
-        KeyedPlan { plan, keys }.project(columns.collect())
+        let plan =
+            self.decorrelator.union_by_position(inputs.into_iter().map(|input| input.plan).collect())?;
+        let keys = plan.schema().columns().split_off(schema.fields().len());
+        let columns = named_like(all_columns(plan.schema()), schema);
+        KeyedPlan { plan, keys }.project(columns)
     }
 
     /// Adds the keys to the `PARTITION BY` of each call.
@@ -302,7 +310,7 @@ impl<'a, 'settings> DependentJoin<'a, 'settings> {
         let mut order: Vec<SortExpr> = Vec::new();
         let input = match limit.input.as_ref() {
             // The projection drops the columns that were selected only to sort by.
-            LogicalPlan::Projection(projection) if matches!(*projection.input, LogicalPlan::Sort(_)) => {
+            LogicalPlan::Projection(projection) if is_sorted(&projection.input) => {
                 let limited = LogicalPlan::Limit(Limit { input: projection.input.clone(), ..limit.clone() });
                 return self.push_into(project(limited, projection.expr.clone())?);
             }
@@ -377,6 +385,14 @@ impl<'a, 'settings> DependentJoin<'a, 'settings> {
 
 fn is_correlated(plan: &LogicalPlan) -> Result<bool> {
     Ok(!outer_columns(plan)?.is_empty())
+}
+
+/// Whether `plan` is a sort, or projections of one.
+fn is_sorted(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Projection(projection) => is_sorted(&projection.input),
+        other => matches!(other, LogicalPlan::Sort(_)),
+    }
 }
 
 /// A literal with the name and the type of the column of `schema` at `position`.

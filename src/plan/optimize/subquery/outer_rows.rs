@@ -1,28 +1,22 @@
 //! Joins the results of subqueries to the rows of the query around them.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, JoinType, Result, ScalarValue};
-use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
-use datafusion::logical_expr::{
-    Expr, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, ident, lit, when,
-};
+use datafusion::common::{JoinType, Result, ScalarValue};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit, when};
 
-use super::builders::{equal_key_terms, join_on, project};
+use super::builders::{equal_key_terms, join_on};
+use super::comparison::{ExistenceTest, QuantifiedComparison};
 use super::decorrelator::Decorrelator;
 use super::dependent_join::{DependentJoin, KeyedPlan};
+use super::subquery_rows::{JoinCandidates, SubqueryRows, VALUE_COLUMN};
 use crate::Error;
 use crate::function::subquery::{as_subquery, outer_columns};
-use crate::plan::exprs::{all_columns, column_at};
 use crate::plan::optimize::scalar_subquery::{
     SUBQUERY_VALUE, first_value_call, has_at_most_one_row, only_value, row_count_call,
 };
 
-/// The name of the column that holds a subquery's value.
-const VALUE_COLUMN: &str = "__value";
 /// The name of the column that counts a scalar subquery's rows.
 const ROW_COUNT_COLUMN: &str = "__rows";
-/// The name of the column that says whether a subquery's value is null.
-const IS_NULL_COLUMN: &str = "__is_null";
 /// DataFusion's name for the column that a mark join adds.
 const MARK_COLUMN: &str = "mark";
 
@@ -52,7 +46,9 @@ impl OuterRows {
             return self.replace_all_subqueries(term, decorrelator).map(Some);
         };
         if let Some(comparison) = &mut test.comparison {
-            comparison.operand = self.replace_all_subqueries(comparison.operand.clone(), decorrelator)?;
+            for value in &mut comparison.operand {
+                *value = self.replace_all_subqueries(std::mem::take(value), decorrelator)?;
+            }
         }
         let rows = self.compute_subquery(test.subquery, decorrelator)?;
         match &test.comparison {
@@ -68,6 +64,19 @@ impl OuterRows {
             }
         }
         Ok(None)
+    }
+
+    /// Joins each row with the rows that `subquery` emits for it. Their columns keep their names.
+    pub fn join_lateral(
+        &mut self,
+        subquery: LogicalPlan,
+        join_type: JoinType,
+        decorrelator: &mut Decorrelator,
+    ) -> Result<()> {
+        let SubqueryRows { keyed, outer_columns, .. } = self.compute_subquery(subquery, decorrelator)?;
+        let terms = equal_key_terms(&outer_columns, &keyed.keys);
+        self.joined = join_on(std::mem::take(&mut self.joined), keyed.plan, join_type, terms)?;
+        Ok(())
     }
 
     fn replace_all_subqueries(&mut self, expr: Expr, decorrelator: &mut Decorrelator) -> Result<Expr> {
@@ -152,7 +161,7 @@ impl OuterRows {
         let outer_columns = outer_columns(&subquery)?;
         if let Some(missing) = outer_columns.iter().find(|column| !self.input.schema().has_column(column)) {
             let error = Error::invalid(format!("a subquery cannot read the column '{}' here", missing.name));
-            let help = "after GROUP BY it can read the keys, and in ORDER BY the selected columns";
+            let help = "after GROUP BY it can read the keys, and after DISTINCT the selected columns";
             return Err(error.near(&missing.name).help(help).into());
         }
         let keyed = if outer_columns.is_empty() {
@@ -160,7 +169,8 @@ impl OuterRows {
         } else {
             DependentJoin::new(&self.input, &outer_columns, decorrelator)?.push_into(subquery)?
         };
-        SubqueryRows { keyed, outer_columns }.map_plan(|plan| decorrelator.rewrite_plan(plan))
+        let outer_schema = self.joined.schema().clone();
+        SubqueryRows { keyed, outer_columns, outer_schema }.map_plan(|plan| decorrelator.rewrite_plan(plan))
     }
 
     fn join(&mut self, candidates: JoinCandidates, join_type: JoinType) -> Result<()> {
@@ -174,135 +184,5 @@ impl OuterRows {
         let mark = candidates.column(MARK_COLUMN);
         self.join(candidates, JoinType::LeftMark)?;
         Ok(mark)
-    }
-}
-
-/// `EXISTS`, `IN`, `ANY` or `ALL`, in one form: whether some row of a subquery passes a comparison.
-struct ExistenceTest {
-    subquery: LogicalPlan,
-    /// `None` for `EXISTS`, where every row passes.
-    comparison: Option<QuantifiedComparison>,
-    negated: bool,
-}
-
-/// The comparison `operand op value`, where `value` is the first column of a subquery's row.
-struct QuantifiedComparison {
-    operand: Expr,
-    op: Operator,
-}
-
-impl ExistenceTest {
-    /// `None` for any other expression, and for an `ALL` whose operator has no negation.
-    fn from_expr(expr: &Expr) -> Option<Self> {
-        if let Expr::Not(operand) = expr {
-            return Self::from_expr(operand).map(|test| Self { negated: !test.negated, ..test });
-        }
-        let subquery = as_subquery(expr)?.subquery.as_ref().clone();
-        let compare = |operand: &Expr, op| Some(QuantifiedComparison { operand: operand.clone(), op });
-        match expr {
-            Expr::Exists(Exists { negated, .. }) => {
-                Some(Self { subquery, comparison: None, negated: *negated })
-            }
-            Expr::InSubquery(InSubquery { expr, negated, .. }) => {
-                Some(Self { subquery, comparison: compare(expr, Operator::Eq), negated: *negated })
-            }
-            Expr::SetComparison(SetComparison { expr, op, quantifier: SetQuantifier::Any, .. }) => {
-                Some(Self { subquery, comparison: compare(expr, *op), negated: false })
-            }
-            // `x < ALL (…)` is `NOT (x >= ANY (…))`.
-            Expr::SetComparison(SetComparison { expr, op, quantifier: SetQuantifier::All, .. }) => {
-                Some(Self { subquery, comparison: compare(expr, op.negate()?), negated: true })
-            }
-            _ => None,
-        }
-    }
-}
-
-/// The rows of a subquery for all outer values, in a plan that has no outer references.
-#[derive(Clone)]
-struct SubqueryRows {
-    keyed: KeyedPlan,
-    /// The outer columns that the keys stand for.
-    outer_columns: Vec<Column>,
-}
-
-impl SubqueryRows {
-    /// The subquery's own first column.
-    fn value(&self) -> Expr {
-        column_at(self.keyed.plan.schema(), 0)
-    }
-
-    /// Replaces the plan. `rewrite` must keep the keys.
-    fn map_plan(mut self, rewrite: impl FnOnce(LogicalPlan) -> Result<LogicalPlan>) -> Result<Self> {
-        self.keyed.plan = rewrite(self.keyed.plan)?;
-        Ok(self)
-    }
-
-    fn make_repeatable(self, decorrelator: &Decorrelator) -> Result<Self> {
-        self.map_plan(|plan| decorrelator.make_repeatable(plan))
-    }
-
-    /// Selects `columns` and the keys under a new alias, and matches each row to the outer rows that have its keys.
-    fn into_candidates(
-        self,
-        mut columns: Vec<Expr>,
-        decorrelator: &mut Decorrelator,
-    ) -> Result<JoinCandidates> {
-        let alias = decorrelator.new_name("subquery");
-        columns.extend(self.keyed.key_exprs());
-        let selected = project(self.keyed.plan, columns)?;
-        let plan = LogicalPlanBuilder::from(selected).alias(alias.as_str())?.build()?;
-        let keys: Vec<Column> =
-            self.keyed.keys.iter().map(|key| Column::new(Some(alias.as_str()), &key.name)).collect();
-        Ok(JoinCandidates { plan, alias, terms: equal_key_terms(&self.outer_columns, &keys) })
-    }
-
-    /// The rows for which `comparison` is true, or all the rows if there is none.
-    fn passing(
-        self,
-        comparison: Option<&QuantifiedComparison>,
-        decorrelator: &mut Decorrelator,
-    ) -> Result<JoinCandidates> {
-        let Some(comparison) = comparison else { return self.into_candidates(Vec::new(), decorrelator) };
-        let value = self.value().alias(VALUE_COLUMN);
-        let mut candidates = self.into_candidates(vec![value], decorrelator)?;
-        let term = binary_expr(comparison.operand.clone(), comparison.op, candidates.column(VALUE_COLUMN));
-        candidates.terms.push(term);
-        Ok(candidates)
-    }
-
-    /// The rows for which `comparison` is null. All that counts of a value is whether it is null, so the rows are
-    /// reduced to at most two for each outer value.
-    fn unknown(
-        self,
-        comparison: &QuantifiedComparison,
-        decorrelator: &mut Decorrelator,
-    ) -> Result<JoinCandidates> {
-        let mut columns = self.keyed.key_exprs();
-        columns.push(self.value().is_null().alias(IS_NULL_COLUMN));
-        let null_flags = self.map_plan(|plan| {
-            let plan = project(plan, columns)?;
-            let keys = all_columns(plan.schema());
-            LogicalPlanBuilder::from(plan).aggregate(keys, Vec::<Expr>::new())?.build()
-        })?;
-        let mut candidates = null_flags.into_candidates(vec![ident(IS_NULL_COLUMN)], decorrelator)?;
-        let term = candidates.column(IS_NULL_COLUMN).or(comparison.operand.clone().is_null());
-        candidates.terms.push(term);
-        Ok(candidates)
-    }
-}
-
-/// The right input and the condition of a join with the outer rows.
-struct JoinCandidates {
-    plan: LogicalPlan,
-    /// The alias of `plan`, which qualifies its columns.
-    alias: String,
-    /// A row matches an outer row if the two meet all of these.
-    terms: Vec<Expr>,
-}
-
-impl JoinCandidates {
-    fn column(&self, name: &str) -> Expr {
-        Expr::Column(Column::new(Some(self.alias.as_str()), name))
     }
 }

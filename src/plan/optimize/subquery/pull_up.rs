@@ -9,6 +9,7 @@
 
 use std::collections::HashSet;
 
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::expr::{InSubquery, SetQuantifier};
 use datafusion::logical_expr::expr_rewriter::strip_outer_reference;
@@ -20,6 +21,7 @@ use datafusion::logical_expr::{
 
 use super::correlated_terms::{CorrelatedTerms, PullUpContext, SubqueryForm, all_subqueries, require};
 use crate::function::subquery::{as_subquery, contains_subquery, outer_columns};
+use crate::plan::logical::row_comparison::RowComparison;
 use crate::plan::optimize::scalar_subquery::has_at_most_one_row;
 use crate::plan::optimize::simplify::SimplifyLevel;
 
@@ -70,6 +72,34 @@ pub fn accepts_term(term: &Expr, input: &LogicalPlan, simplify: SimplifyLevel) -
     })
 }
 
+/// Whether `expr` has, at any depth, a subquery that DataFusion would copy inside another such subquery. It makes two or
+/// three copies of the subquery of `NOT IN`, `ANY` or `ALL`, so the plan would grow exponentially with their nesting.
+pub fn has_nested_copies(expr: &Expr) -> bool {
+    nesting_of_copies(expr) > 1
+}
+
+/// The most subqueries that DataFusion would copy which lie within one another in `expr`.
+fn nesting_of_copies(expr: &Expr) -> usize {
+    let (test, is_copied) = match expr {
+        Expr::Not(operand) if matches!(**operand, Expr::InSubquery(_)) => (operand.as_ref(), true),
+        Expr::InSubquery(test) => (expr, test.negated),
+        _ => (expr, matches!(expr, Expr::SetComparison(_))),
+    };
+    let in_subquery = as_subquery(test).map_or(0, |nested| nesting_of_copies_in_plan(&nested.subquery));
+    let mut deepest = usize::from(is_copied) + in_subquery;
+    let _ = test.apply_children(|child| {
+        deepest = deepest.max(nesting_of_copies(child));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    deepest
+}
+
+fn nesting_of_copies_in_plan(plan: &LogicalPlan) -> usize {
+    let in_node = plan.expressions().iter().map(nesting_of_copies).max();
+    let in_inputs = plan.inputs().into_iter().map(nesting_of_copies_in_plan).max();
+    in_node.max(in_inputs).unwrap_or(0)
+}
+
 /// Checks one subquery expression, whose outer query has the input `outer_rows`.
 fn check_subquery(
     expr: &Expr,
@@ -77,6 +107,7 @@ fn check_subquery(
     outer_rows: &LogicalPlan,
     simplify: SimplifyLevel,
 ) -> Option<()> {
+    require(RowComparison::from_expr(expr).is_none())?;
     let mut plan = as_subquery(expr)?.subquery.as_ref();
     let outer_schema = outer_rows.schema();
     let mut outer_references = outer_columns(plan).ok()?;

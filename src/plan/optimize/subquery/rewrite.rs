@@ -9,13 +9,16 @@ use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, lit};
 
 use super::builders::{project, unsupported};
 use super::decorrelator::{Decorrelator, OptimizeFn};
+use super::lateral::{as_lateral_joins, decorrelate_lateral_join};
 use super::outer_rows::OuterRows;
-use super::pull_up::{accepts_node, accepts_term};
+use super::pull_up::{accepts_node, accepts_term, has_nested_copies};
 use crate::function::can_fail;
 use crate::function::subquery::{
     as_subquery, contains_subquery, has_subquery, outer_columns, rewrite_expressions, rewrite_subquery,
 };
 use crate::plan::exprs::all_columns;
+use crate::plan::logical::extension::as_extension;
+use crate::plan::logical::lateral::LateralJoinNode;
 use crate::plan::optimize::in_subquery::{rewrite_nested_in, rewrite_nested_in_of_predicate};
 use crate::settings::Settings;
 
@@ -39,7 +42,8 @@ impl Decorrelator<'_> {
 
     /// Decorrelates the subqueries of one node. The result has the columns of `node`.
     fn rewrite_node(&mut self, node: LogicalPlan) -> Result<LogicalPlan> {
-        if accepts_node(&node, self.simplify_level()) {
+        let is_too_nested = node.expressions().iter().any(|expr| self.is_too_nested(expr));
+        if !is_too_nested && accepts_node(&node, self.simplify_level()) {
             return rewrite_expressions(node, |expr| rewrite_subquery(expr, |plan| self.rewrite_plan(plan)));
         }
         let schema = node.schema().clone();
@@ -50,8 +54,9 @@ impl Decorrelator<'_> {
             | LogicalPlan::Aggregate(_)
             | LogicalPlan::Window(_)
             | LogicalPlan::Sort(_) => self.rewrite_unary_node(node)?,
-            LogicalPlan::Values(_) => {
-                return unsupported("a subquery in VALUES", "write SELECT in place of VALUES");
+            _ if let Some(lateral) = as_extension::<LateralJoinNode>(&node) => {
+                let joined = decorrelate_lateral_join(lateral, self)?;
+                self.rewrite_plan(joined)?
             }
             _ => return unsupported("a subquery in this place", "write it as a join"),
         };
@@ -61,6 +66,11 @@ impl Decorrelator<'_> {
         project(rewritten, all_columns(&schema))
     }
 
+    /// Whether the subqueries of `expr` are kept from DataFusion's rules because those would make too many copies.
+    fn is_too_nested(&self, expr: &Expr) -> bool {
+        self.plan_version().computes_nested_lists_once() && has_nested_copies(expr)
+    }
+
     /// Splits a filter in two. The terms before the first subquery that needs a dependent join are applied first, since
     /// they may guard that subquery. So are later terms that cannot fail. Both leave fewer outer values to compute it for.
     fn rewrite_filter(&mut self, filter: Filter) -> Result<LogicalPlan> {
@@ -68,7 +78,7 @@ impl Decorrelator<'_> {
         let mut late_terms = Vec::new();
         for term in split_conjunction_owned(filter.predicate) {
             let is_early = if late_terms.is_empty() {
-                accepts_term(&term, &filter.input, self.simplify_level())
+                !self.is_too_nested(&term) && accepts_term(&term, &filter.input, self.simplify_level())
             } else {
                 !contains_subquery(&term) && !can_fail(&term, filter.input.schema())
             };
@@ -103,7 +113,8 @@ impl Decorrelator<'_> {
         node.recompute_schema()
     }
 
-    /// Moves the subqueries of a join's condition to one of its inputs, or above it.
+    /// Moves the subqueries of a join's condition to one of its inputs, or above it. If one can go to neither place, the
+    /// join becomes a lateral one.
     fn rewrite_join(&mut self, join: Join) -> Result<LogicalPlan> {
         use JoinType::{Inner, Left, LeftAnti, LeftSemi, Right, RightAnti, RightSemi};
         let can_filter_left = matches!(join.join_type, Inner | Right | RightAnti | LeftSemi | RightSemi);
@@ -131,10 +142,9 @@ impl Decorrelator<'_> {
         condition = self.compute_on_input(condition, &mut left)?;
         condition = self.compute_on_input(condition, &mut right)?;
         if contains_subquery(&condition) {
-            return unsupported(
-                "in the condition of an outer, semi or anti join, a subquery that reads both sides",
-                "move it to WHERE, or write it as a join",
-            );
+            let condition = rewrite_nested_in_of_predicate(condition)?;
+            let lateral = as_lateral_joins([left, right], join.join_type, condition, self)?;
+            return project(self.rewrite_plan(lateral)?, all_columns(&join.schema));
         }
         let join = Join { left: Arc::new(left), right: Arc::new(right), filter: Some(condition), ..join };
         self.decorrelated_filter(LogicalPlan::Join(join).recompute_schema()?, terms_above)
