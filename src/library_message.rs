@@ -88,6 +88,9 @@ const REWORDINGS: &[(&str, &str)] = &[
         "cannot use the regular expression: $1",
     ),
     (r"^Invalid input syntax for type interval: (.*)", "$1 is not a valid interval"),
+    // Literals, as in `Int32(1)` and `Utf8View("a")`.
+    (r"\b(U?Int|Float)\d+\(([^()]*)\)", "$2"),
+    (r#"\bUtf8(View)?\("([^"]*)"\)"#, "'$2'"),
     // Whatever else ends in the dump of a Rust struct loses that end.
     (r"(?s)[,:.]?( (but )?(got|received|found):?)? \[?(\w+\()*[A-Z]\w+ \{ \w+: .*", ""),
 ];
@@ -101,7 +104,7 @@ pub fn reword_library_message(message: &str) -> String {
 
     let mut message = message.to_owned();
     for (pattern, replacement) in PATTERNS.iter() {
-        message = pattern.replace(&message, *replacement).into_owned();
+        message = pattern.replace_all(&message, *replacement).into_owned();
     }
     with_sql_type_names(&message)
 }

@@ -52,11 +52,6 @@ impl CallSite<'_> {
         self.literal(position)?.cast_to(&DataType::Int64).ok()?.try_into().ok()
     }
 
-    /// The argument at `position`, if it is a literal that casts to a `DOUBLE`.
-    pub fn double_literal(&self, position: usize) -> Option<f64> {
-        self.literal(position)?.cast_to(&DataType::Float64).ok()?.try_into().ok()
-    }
-
     /// The error for a wrong call. `reason` continues a sentence that starts with the function's name.
     pub fn invalid(&self, reason: impl fmt::Display) -> Error {
         invalid_call(self.name, reason)

@@ -58,6 +58,7 @@ const FLINK_AGGREGATES: &[AggregateDefinition] = &[
     define("last_value", AggregateKind::LastValue, ORDER_SENSITIVE),
     define("listagg", AggregateKind::ListAgg, CONCATENATING),
     define("collect", AggregateKind::Collect, COMPARING),
+    define("percentile", AggregateKind::Percentile, PLAIN),
 ];
 
 /// The properties of the aggregates that DataFusion implements. Those not listed are [`PLAIN`].

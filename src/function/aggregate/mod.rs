@@ -9,6 +9,7 @@
 //! | `VAR_…`, `STDDEV_…` of exact numbers | the sum and the sum of squares, unscaled `Decimal256`, then the count |
 //! | the same of floats | DataFusion's count, mean and squared deviations |
 //! | `FIRST_VALUE`, `LAST_VALUE`, `LISTAGG` | the result so far |
+//! | `PERCENTILE` | a list of the values as `Float64`, or of rows of a value and its `Int64` frequency |
 //! | `COLLECT`, and any with `DISTINCT` | a list of the values, in arrival order |
 //!
 //! In the first three rows no column is ever null, and merging the negation of a state retracts its rows.
@@ -21,6 +22,7 @@ mod first_last;
 mod float_min_max;
 mod listagg;
 mod output;
+mod percentile;
 mod properties;
 mod selection;
 mod single_group;

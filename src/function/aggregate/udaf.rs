@@ -22,6 +22,9 @@ use super::distinct::{DistinctAccumulator, DistinctResult};
 use super::first_last::FirstLastAccumulator;
 use super::listagg::ListAggAccumulator;
 use super::output::AggregateOutput;
+use super::percentile::{
+    PercentileAccumulator, coerce_percentile_types, percentile_element_type, percentile_type,
+};
 use super::single_group::SingleGroupAdapter;
 use super::sum::{SumResult, sum_accumulator, sum_type};
 use super::variance::{Dispersion, MOMENT_TYPE, VarianceAccumulator};
@@ -39,6 +42,7 @@ pub(super) enum AggregateKind {
     LastValue,
     ListAgg,
     Collect,
+    Percentile,
 }
 
 /// An aggregate function with Flink's types and results.
@@ -117,6 +121,9 @@ impl AggregateUDFImpl for FlinkAggregate {
 
     /// Accepts any types. Wrong ones are refused by `return_type`, whose errors reach the user unwrapped.
     fn coerce_types(&self, arg_types: &[DataType]) -> Result<Vec<DataType>> {
+        if self.kind == AggregateKind::Percentile {
+            return Ok(coerce_percentile_types(arg_types));
+        }
         let coerce = |arg_type: &DataType| match self.kind {
             AggregateKind::Count => arg_type.clone(),
             AggregateKind::ListAgg if !arg_type.is_nested() => DataType::Utf8View,
@@ -132,6 +139,7 @@ impl AggregateUDFImpl for FlinkAggregate {
         use AggregateKind::{Collect, Count, FirstValue, LastValue, ListAgg, Sum};
         use DataType::{Decimal128, Utf8View};
         match (self.kind, arg_types) {
+            (AggregateKind::Percentile, _) => Ok(percentile_type(arg_types)?),
             (Count, [] | [_]) => Ok(DataType::Int64),
             (Count, _) => Err(self.invalid("takes one argument; write ROW(a, b) to count pairs")),
             (ListAgg, [Utf8View] | [Utf8View, Utf8View]) => Ok(Utf8View),
@@ -167,6 +175,12 @@ impl AggregateUDFImpl for FlinkAggregate {
         let field =
             |name, data_type| Arc::new(Field::new(format_state_name(args.name, name), data_type, true));
         Ok(match self.kind {
+            AggregateKind::Percentile => {
+                vec![field(
+                    "values",
+                    DataType::new_list(percentile_element_type(args.input_fields.len()), true),
+                )]
+            }
             _ if args.is_distinct || self.kind == AggregateKind::Collect => {
                 vec![field("values", DataType::new_list(input_type.clone(), true))]
             }
@@ -210,6 +224,7 @@ impl AggregateUDFImpl for FlinkAggregate {
             AggregateKind::Collect => {
                 Box::new(DistinctAccumulator::new(input_type, args.is_distinct, DistinctResult::Multiset)?)
             }
+            AggregateKind::Percentile => Box::new(PercentileAccumulator::new(&args)?),
             AggregateKind::Count if args.is_distinct => {
                 Box::new(DistinctAccumulator::new(input_type, true, DistinctResult::Count)?)
             }

@@ -25,7 +25,6 @@ pub(super) mod like;
 mod math;
 pub(super) mod normalize;
 mod object;
-mod percentile;
 mod period;
 mod printf;
 mod random;
@@ -60,7 +59,6 @@ pub(super) fn named_functions() -> impl Iterator<Item = &'static ScalarDefinitio
         json_write::FUNCTIONS,
         math::FUNCTIONS,
         object::FUNCTIONS,
-        percentile::FUNCTIONS,
         printf::FUNCTIONS,
         random::FUNCTIONS,
         regex::FUNCTIONS,

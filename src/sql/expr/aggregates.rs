@@ -14,8 +14,8 @@ use crate::sql::ast::{
 use crate::{Error, Result};
 
 /// The functions that a query can call although no registry has them.
-pub const REWRITTEN_FUNCTIONS: [&str; 5] =
-    ["approx_count_distinct", "json_arrayagg", "json_objectagg", "percentile", "single_value"];
+pub const REWRITTEN_FUNCTIONS: [&str; 4] =
+    ["approx_count_distinct", "json_arrayagg", "json_objectagg", "single_value"];
 
 /// The expression that `call` stands for, or `None` if it is no such aggregate. A user's function keeps its meaning.
 pub(super) fn expand_aggregate(call: &mut Function, functions: &dyn ContextProvider) -> Result<Option<Expr>> {
@@ -23,25 +23,16 @@ pub(super) fn expand_aggregate(call: &mut Function, functions: &dyn ContextProvi
     if name == "LISTAGG" {
         return Ok(expand_ordered_listagg(call));
     }
-    let most_arguments = match name.as_str() {
-        "APPROX_COUNT_DISTINCT" | "SINGLE_VALUE" | "$SUM0" => 1,
-        "PERCENTILE" => 3,
-        _ => return Ok(None),
-    };
-    if functions.get_function_meta(&name).is_some() || functions.get_aggregate_meta(&name).is_some() {
+    let is_rewritten = matches!(name.as_str(), "APPROX_COUNT_DISTINCT" | "SINGLE_VALUE" | "$SUM0");
+    if !is_rewritten
+        || functions.get_function_meta(&name).is_some()
+        || functions.get_aggregate_meta(&name).is_some()
+    {
         return Ok(None);
     }
     let span = call.name.span();
     let arguments: Vec<Expr> = call_arguments_mut(call).map(|argument| argument.clone()).collect();
     Ok(Some(match (name.as_str(), &arguments[..]) {
-        ("PERCENTILE", [value, shares]) => {
-            let values = with_clauses_of(call, "collect", value.clone());
-            function_call("percentile_of", span, vec![values, shares.clone()])
-        }
-        ("PERCENTILE", [value, shares, frequency]) => {
-            let pair = function_call("row", span, vec![value.clone(), frequency.clone()]);
-            function_call("percentile_of", span, vec![with_clauses_of(call, "collect", pair), shares.clone()])
-        }
         ("APPROX_COUNT_DISTINCT", [value]) => {
             if let FunctionArguments::List(list) = &mut call.args {
                 list.duplicate_treatment = Some(DuplicateTreatment::Distinct);
@@ -57,9 +48,8 @@ pub(super) fn expand_aggregate(call: &mut Function, functions: &dyn ContextProvi
             vec![with_clauses_of(call, "sum", value.clone()), number_literal(0)],
         ),
         _ => {
-            let expected = if most_arguments == 1 { "1 argument" } else { "2 to 3 arguments" };
             return Err(
-                Error::invalid(format!("{name} takes {expected}, not {}", arguments.len())).near(name)
+                Error::invalid(format!("{name} takes 1 argument, not {}", arguments.len())).near(name)
             );
         }
     }))

@@ -4,7 +4,7 @@
 use datafusion::sql::sqlparser::ast::{CastKind, Expr};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Span, Token};
+use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use super::parse_interval::{
     parse_computed_interval, parse_difference, starts_computed_interval, starts_difference,
@@ -19,7 +19,7 @@ use super::parse_standard::{
 use super::parse_type::{parse_type, timestamp_ltz_type};
 use super::types::literal_precision;
 use crate::sql::ast::{cast, function_call, string_literal_at};
-use crate::sql::keywords::{consume_words, peek_words};
+use crate::sql::keywords::{consume_words, is_word, peek_words};
 
 const TIMESTAMP_LTZ_WORDS: [&str; 5] = ["TIMESTAMP", "WITH", "LOCAL", "TIME", "ZONE"];
 
@@ -46,6 +46,12 @@ pub fn parse_prefix(parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         ("INTERVAL", _) if starts_computed_interval(parser) => return Some(parse_computed_interval(parser)),
         ("TIMESTAMP", _) if peek_words(parser, &TIMESTAMP_LTZ_WORDS) => {
             return Some(parse_instant_literal(parser));
+        }
+        ("MODEL", Token::Word(_)) if let Some(function) = enclosing_model_function(parser) => {
+            let place = function.span.start;
+            return Some(Err(ParserError::ParserError(format!(
+                "the function {function} is not supported{place}"
+            ))));
         }
         ("POSITION", Token::LParen) => parse_position,
         ("TRIM", Token::LParen) if starts_trim_of_spaces(parser) => parse_trim_of_spaces,
@@ -91,6 +97,28 @@ fn parse_instant_literal(parser: &mut Parser) -> Result<Expr, ParserError> {
     let time = parser.parse_literal_string()?;
     let data_type = timestamp_ltz_type(Some(literal_precision(&time)));
     Ok(cast(string_literal_at(format!("{time}Z"), span), data_type))
+}
+
+/// The name of the call that the parser is inside, if that is one of Flink's `ML_…` functions. Only those take an
+/// argument such as `MODEL m`.
+fn enclosing_model_function<'p>(parser: &'p Parser) -> Option<&'p TokenWithSpan> {
+    let mut depth = 0;
+    for index in (1..parser.index()).rev() {
+        match parser.token_at(index).token {
+            Token::RParen => depth += 1,
+            Token::LParen if depth > 0 => depth -= 1,
+            Token::LParen => {
+                let name = parser.token_at(index - 1);
+                return ["ML_PREDICT", "ML_EVALUATE"]
+                    .iter()
+                    .any(|known| is_word(&name.token, known))
+                    .then_some(name);
+            }
+            Token::SemiColon => break,
+            _ => {}
+        }
+    }
+    None
 }
 
 fn parse_cast(parser: &mut Parser, kind: CastKind) -> Result<Expr, ParserError> {

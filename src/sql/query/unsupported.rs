@@ -104,7 +104,7 @@ pub fn check_expr(expr: &Expr) -> SqlResult<()> {
     let error = if name == TABLE_CALL || name == PARTITION_BY_CALL {
         Error::invalid(format!("{name} belongs in the first argument of a window table function")).near(name)
     } else if is_table_function(&name) {
-        Error::invalid(format!("{name} is a window, not a value"))
+        Error::invalid(format!("{name} is a table function, not a value"))
             .help(format!("write FROM {name}(TABLE …), with its arguments"))
     } else if name == "UNNEST" {
         Error::unsupported("UNNEST outside FROM").help("write CROSS JOIN UNNEST(…) AS alias (column)")
