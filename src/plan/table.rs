@@ -120,7 +120,8 @@ impl SourceTable {
             return Ok(Some(key));
         }
         let normalizes = settings.normalize_changelogs && settings.plan_version.can_normalize_changelogs();
-        if !normalizes || !self.source.is_changelog() {
+        // The changes that are read from a database's log never repeat.
+        if !normalizes || !self.source.is_changelog() || self.source.change_layout().is_some() {
             return Ok(None);
         }
         if self.primary_key.is_empty() {

@@ -217,6 +217,22 @@ def test_a_temporal_join_sees_each_version_although_a_delete_has_no_time(db, sta
     assert changes(job.output()) == [("+I", 10), ("+I", 20)]
 
 
+@pytest.mark.parametrize("max_rows", [1, 1000])
+def test_a_window_takes_the_changes_that_come_before_it_closes(db, start, max_rows):
+    db.run("""CREATE TABLE t (id int PRIMARY KEY, n int, ts timestamp(3));
+        INSERT INTO t SELECT n, n, '2024-01-01 10:00' FROM generate_series(1, 3) n""")
+    script = f"""CREATE TABLE t (id INT PRIMARY KEY NOT ENFORCED, n INT, ts TIMESTAMP(3),
+            WATERMARK FOR ts AS ts - INTERVAL '1' MINUTE) {db.cdc("t")};
+        SELECT SUM(n) FROM TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' HOUR) GROUP BY window_start, window_end"""
+    assert run_once(start, script) == []
+    db.run("DELETE FROM t WHERE id = 1")
+    db.run("INSERT INTO t VALUES (4, 40, '2024-01-01 11:30')")
+    # The first window has closed, so it keeps this row, which now counts in the second too.
+    db.run("UPDATE t SET ts = '2024-01-01 11:40' WHERE id = 2")
+    db.run("INSERT INTO t VALUES (5, 50, '2024-01-01 12:30')")
+    assert run_once(start, script, "--set", f"sakia.micro-batch.max-rows={max_rows}") == [("+I", 5), ("+I", 42)]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -211,6 +211,16 @@ def test_a_lookup_sees_a_change_unless_its_cache_has_the_key(db, start, cache, s
     assert [json.loads(line).get("v") for line in job.succeeds().splitlines()] == ["old", None, *second_answers]
 
 
+def test_a_full_cache_loads_the_table_again(db, start):
+    db.run("CREATE TABLE d (k int PRIMARY KEY, v text); INSERT INTO d VALUES (1, 'old')")
+    options = {"lookup.cache": "FULL", "lookup.full-cache.periodic-reload.interval": "100ms"}
+    job = start(f"""CREATE TABLE s (k INT, now AS PROCTIME()) {STDIN}; CREATE TABLE d {db.jdbc("d", options)};
+        SELECT v FROM s JOIN d FOR SYSTEM_TIME AS OF s.now ON s.k = d.k""")
+    for value in ["old", "new"]:
+        db.run(f"UPDATE d SET v = '{value}'")
+        job.wait_until(lambda value=value: job.send('{"k": 1}\n') or value in job.output(), value)
+
+
 def test_a_retraction_withdraws_what_its_row_was_joined_with(db, start):
     db.run("""CREATE TABLE s (id int PRIMARY KEY, k int); INSERT INTO s VALUES (1, 1), (2, 1), (3, 2);
         CREATE TABLE d (k int, v text); INSERT INTO d VALUES (1, 'a'), (1, 'b');

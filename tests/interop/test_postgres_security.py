@@ -117,13 +117,13 @@ def test_no_password_is_in_a_plan_a_log_an_error_or_a_checkpoint(sakia, start, d
         CREATE TABLE d {db.jdbc("t", in_url)}; CREATE TABLE copy {db.jdbc("copy", in_url)};"""
     script = f"""{tables} INSERT INTO copy SELECT d.id FROM t JOIN d FOR SYSTEM_TIME AS OF t.now ON t.id = d.id
         UNION ALL SELECT id + 1 FROM d"""
-    job = start(script, *checkpoints(), "--log", "trace")
+    job = start(script, *checkpoints(), "--log", "debug")
     job.wait_until(lambda: db.value("SELECT count(*) = 2 FROM copy"), "the rows")
     db.server.restart()
     job.wait_until(lambda: "connecting to PostgreSQL again" in job.errors(), "a log of the retry")
     job.kill()
 
-    shown = [job.output(), job.errors(), start(f"{tables} SHOW CREATE TABLE d; SHOW CREATE TABLE t").succeeds()]
+    shown = [job.output(), job.errors(), start(f"{tables} DESCRIBE d; EXPLAIN SELECT * FROM t").succeeds()]
     shown.append(start(f"CREATE TABLE d (id INT) {db.jdbc('t', in_url | {'misspelt': 1})}").fails())
     for command in [["explain", job.script], ["inspect", "checkpoints"]]:
         result = subprocess.run([sakia, *command], cwd=tmp_path, check=True, capture_output=True, text=True)

@@ -33,7 +33,8 @@ impl Lowering<'_> {
         let stream = self.lower_rows(&query)?;
         if stream.updating && !sink.accepts_changelog() {
             let error = Error::invalid(format!("{name} can only append, and this query updates its results"));
-            let help = "group by a window, run in batch mode, or write to upsert-kafka or as debezium-json";
+            let help = "group by a window, run in batch mode, or write to upsert-kafka, to a jdbc table with a \
+                PRIMARY KEY, or as debezium-json";
             return Err(error.near(&name).help(help));
         }
         let stream = self.cast_columns(&stream, sink.schema());
