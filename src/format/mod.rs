@@ -61,15 +61,12 @@ pub use panics::{catch_panic, is_panic_expected};
 pub use parquet::PARQUET;
 pub use raw::RAW;
 pub use registry::{all, by_magic_bytes, by_name, by_path, declare_not_null};
-#[cfg(feature = "iceberg")]
-pub use schema::engine_type;
 pub use schema::merge_fields;
 #[cfg(any(feature = "delta", feature = "iceberg"))]
-pub use schema::{exact_digits, find_field};
+pub use schema::{engine_type, exact_digits, find_field};
 #[cfg(any(test, feature = "delta", feature = "iceberg"))]
 pub use statistics::ColumnBound;
-#[cfg(any(feature = "delta", feature = "iceberg"))]
-#[allow(unused_imports)]
+#[cfg(feature = "iceberg")]
 pub use statistics::FileColumnStatistics;
 pub use statistics::FileStatistics;
 pub use text::read::column::parse_column;

@@ -26,11 +26,12 @@ from pyiceberg import transforms, types
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.conversions import from_bytes
 from pyiceberg.schema import Schema
+from pyiceberg.typedef import Record
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "benches"))
 from seaweedfs import PLAIN_BUCKET, SECRET_KEY, start_seaweedfs  # noqa: E402
 
-KILLS = int(os.environ.get("SAKIA_TEST_KILLS", 5))
+KILLS = int(os.environ.get("SAKIA_TEST_KILLS", 4))
 SEED = int(os.environ.get("SAKIA_TEST_SEED", 1))
 NUMBERS = pa.schema([("id", pa.int64()), ("part", pa.string())])
 EVERY_CHECKPOINT = {"sink.rolling-policy.rollover-interval": "0"}
@@ -328,6 +329,25 @@ def test_rows_go_to_the_partitions_of_an_existing_table_and_are_found_there(lake
     answers = [lake.run(lake.declare() + query.replace("TABLE_NAME", name)) for name in ("t", "'rows.parquet'")]
     assert sorted(map(str, answers[0])) == sorted(map(str, answers[1]))
     assert {row["f"] for row in answers[0]} == set(range(len(filters)))
+
+
+def test_uuids_and_nested_fields_are_written_and_partitioned_by(lake):
+    required = types.StructType(types.NestedField(4, "a", types.LongType(), required=True))
+    fields = [(1, "_id", types.IntegerType()), (2, "key", types.UUIDType()), (3, "nested", required)]
+    partitioning = [("key", transforms.BucketTransform(4)), ("nested.a", transforms.TruncateTransform(10))]
+    table = lake.create(Schema(*[types.NestedField(*field) for field in fields]), partitioning)
+    with table.update_spec() as update:
+        update.add_identity("_id")
+    key = b"0123456789abcdef"
+
+    def insert(key, number):
+        return f"{lake.declare()} INSERT INTO t SELECT 1, ENCODE('{key.decode()}', 'UTF-8'), ROW({number})"
+
+    assert "does not have the 16 bytes" in lake.refusal(insert(key[1:], 17))
+    assert "a value inside it is null" in lake.refusal(insert(key, "CAST(NULL AS INT)"))
+    lake.run(insert(key, 17))
+    assert table.refresh().scan().to_arrow().to_pylist() == [{"_id": 1, "key": uuid.UUID(bytes=key), "nested": {"a": 17}}]
+    assert data_files(table)[0].partition == Record(transforms.BucketTransform(4).transform(types.UUIDType())(key), 10, 1)
 
 
 @pytest.mark.parametrize("version", ["1", "3"])

@@ -1,7 +1,8 @@
 //! What the Delta Lake and Iceberg connectors share. Their libraries handle a table's log and metadata, and the code
 //! here reads and writes its data files.
 
-#[allow(dead_code, unused_imports)]
+// Each format uses only a part of what is here.
+#![cfg_attr(not(all(feature = "delta", feature = "iceberg")), allow(dead_code, unused_imports))]
+
 pub mod read;
-#[allow(dead_code, unused_imports)]
 pub mod write;

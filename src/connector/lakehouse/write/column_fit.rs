@@ -5,7 +5,7 @@ use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 
 use super::layout::LayoutColumn;
-use crate::format::{convert_column, exact_digits, find_field};
+use crate::format::{convert_column, engine_type, exact_digits, find_field};
 use crate::function::types::sql_name;
 use crate::{Error, Result};
 
@@ -66,7 +66,14 @@ fn convert_values(values: &ArrayRef, field: &Field) -> Result<ArrayRef> {
         return Err(Error::failed("a value is null, and the table requires one"));
     }
     // No type that fits changes between local times and instants, so the zone plays no part.
-    convert_column(values, field.data_type(), "UTC")
+    let zone = "UTC";
+    convert_column(values, field.data_type(), zone).map_err(|error| {
+        let nullable_type = engine_type(field.data_type(), &zone.into(), &DataType::Null);
+        match convert_column(values, &nullable_type, zone) {
+            Ok(_) => Error::failed("a value inside it is null, and the table requires one"),
+            Err(_) => error,
+        }
+    })
 }
 
 /// Gives `values` the type `stored`, which has the same shape, but other names and metadata in its nested fields.
@@ -79,7 +86,11 @@ fn with_stored_type(values: &ArrayRef, stored: &DataType) -> Result<ArrayRef> {
         DataType::List(child) | DataType::Map(child, _) => vec![child.data_type()],
         DataType::FixedSizeBinary(size) => return with_fixed_size(values, *size),
         _ => {
-            return Ok(cast_with_options(values, stored, &CastOptions { safe: false, ..Default::default() })?);
+            return Ok(cast_with_options(
+                values,
+                stored,
+                &CastOptions { safe: false, ..Default::default() },
+            )?);
         }
     };
     let data = values.to_data();

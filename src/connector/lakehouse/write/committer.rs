@@ -129,8 +129,7 @@ impl TableCommitter {
                 return Err(Error::internal("a finished Parquet file has no statistics"));
             };
             let mut staged = PendingFile::new(&file, ".parquet");
-            // Some stores refuse a partition folder with no value. Readers take the values from the log.
-            staged.path = staged.path.replace("=/", "=__EMPTY__/");
+            staged.path = portable_path(&staged.path);
             state.withheld.push(PendingDataFile {
                 staged,
                 partition_spec_id: state.partition_spec_id,
@@ -168,6 +167,15 @@ impl TableCommitter {
         self.may_have_committed = false;
         Ok(())
     }
+}
+
+/// Respells the partition folders that some stores refuse: one with no value, or with an escaped underscore at its
+/// start. Readers take the values from the table's log, and not from the path.
+fn portable_path(path: &str) -> String {
+    let unescape_start =
+        |name: &str| name.strip_prefix("%5F").map_or(name.to_owned(), |rest| format!("_{rest}"));
+    let names: Vec<String> = path.split('/').map(unescape_start).collect();
+    names.join("/").replace("=/", "=__EMPTY__/")
 }
 
 /// Fails unless `file` is at its final path below `folder`. A table's clean-up removes files that its log does not name.
