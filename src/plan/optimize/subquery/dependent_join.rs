@@ -135,7 +135,7 @@ impl<'a, 'settings> DependentJoin<'a, 'settings> {
                 KeyedPlan { plan, keys: left.keys }.project(all_columns(&schema))
             }
             _ => unsupported(
-                "a column of an outer query in the input of a window table function or a temporal join",
+                "a column of an outer query in the input of a window table function, a temporal join or MATCH_RECOGNIZE",
                 "move the condition that reads it to the subquery's own WHERE",
             ),
         }
