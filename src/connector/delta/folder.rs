@@ -32,6 +32,13 @@ impl DeltaFolder {
     /// Touches no file and no server.
     pub fn new(table: &TableSpec) -> Result<Self> {
         let location = table.stores.locate(table_path(&table.options)?)?;
+        // The kernel decodes the paths of a listing twice, and would so look in another folder.
+        let path = location.path.as_ref();
+        if percent_decode_str(path).decode_utf8_lossy() != path {
+            let error =
+                Error::unsupported(format!("a % before two hexadecimal digits in the path {location}"));
+            return Err(error.help("keep the Delta table in a folder with another name"));
+        }
         let url = folder_url(&location).ok_or_else(|| location.action_error("use", "it has no URL"))?;
         let executor = Arc::new(KernelExecutor::new()?);
         let engine = DefaultEngineBuilder::new(location.store.clone()).with_task_executor(executor).build();
@@ -169,6 +176,8 @@ pub fn kernel_reason(error: KernelError) -> String {
         | KernelError::Schema(reason)
         | KernelError::InvalidTransactionState(reason) => reason,
         KernelError::ObjectStore(error) => error.to_string(),
+        KernelError::Arrow(error) => format!("a file of its log cannot be decoded: {error}"),
+        KernelError::Parquet(error) => format!("a checkpoint of its log cannot be read: {error}"),
         KernelError::InvalidTableLocation(_) => "it is not a folder".to_owned(),
         KernelError::MaxCatalogVersion(_) => "its feature catalogManaged is not supported".to_owned(),
         KernelError::MissingVersion(version) => format!("version {version} is missing from its log"),
