@@ -2,7 +2,7 @@
 """Times Nexmark q0 into a Delta table and an Iceberg table, each against plain Parquet files in the same store.
 
 The binary must be built with the `iceberg` feature. SeaweedFS is the catalog and the S3 store, and shares the cores.
-The tables are read back by deltalake and pyiceberg, and must have the rows of the input.
+The files that deltalake and pyiceberg find in the tables must have the rows of the input.
 """
 
 import argparse
@@ -57,7 +57,7 @@ def destinations(server: SeaweedFs, work: Path) -> list[Destination]:
             "Local disk",
             "Delta table",
             lambda name: {"connector": "delta", "table-path": str(work / name)},
-            lambda name: DeltaTable(work / name).to_pyarrow_table(columns=CHECKED_COLUMNS),
+            lambda name: pyarrow.dataset.dataset(DeltaTable(work / name).file_uris()).to_table(CHECKED_COLUMNS),
         ),
         Destination(
             "S3 on loopback",
