@@ -1,7 +1,6 @@
 //! Runs jobs into a Delta table on a store in memory that fails, loses answers and has rival writers.
 //!
 //! With `SAKIA_TEST_EVERY_FAULT` set, a job meets every kind of fault at every one of its store operations.
-//! `SAKIA_TEST_ROUNDS` sets the number of commits whose cost is compared.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -24,7 +23,6 @@ use crate::connector::{self, InputStatus, PollBudget, PrintStyle, ScanRequest, T
 use crate::runtime::{Driver, JobHandle};
 use crate::settings::{RuntimeMode, Settings};
 use crate::sql::{Script, SqlSession};
-use crate::test_harness::test_env;
 use crate::time::Millis;
 
 const TABLE_URL: &str = "memory://lake/table";
@@ -310,35 +308,45 @@ fn a_table_that_is_altered_meanwhile_is_written_only_if_the_files_still_fit() {
     );
 }
 
-#[test]
-fn a_late_commit_takes_as_many_requests_as_an_early_one() {
-    let commits = test_env::rounds(60) as usize;
+/// Runs a job of 30 commits, and returns the requests to the log that the 20 after its first log checkpoint take.
+fn requests_of_twenty_commits(name: &'static str, first_id: i64, files: &Arc<InMemory>) -> Vec<String> {
     let job = IdJob {
         parallelism: 1,
         rows_per_micro_batch: 1,
         checkpoint_interval: 10,
-        ..IdJob::append("job", 0..2 * commits as i64)
+        ..IdJob::append(name, first_id..first_id + 60)
     };
-    let files = Arc::new(InMemory::new());
-    let store = FaultyStore::new(&files, None);
+    let store = FaultyStore::new(files, None);
     job.run(&store).unwrap();
-    assert_eq!(commit_count(&files), commits + 1);
-
-    // A period runs from one checkpoint of the log to the next. The first has no earlier checkpoint to read.
     let mut operations = store.disconnect();
     operations.retain(|label| label.contains("_delta_log"));
-    let periods = operations.split(|label| label == "put table/_delta_log/_last_checkpoint");
-    let requests: Vec<usize> = periods.map(<[String]>::len).collect();
-    println!(
-        "requests to the log for each 10 commits: {} at first, {} at last",
-        requests[1],
-        requests[requests.len() - 2]
-    );
-    assert_eq!(requests.len(), commits / 10 + 1);
-    assert!(requests[1..].iter().all(|count| *count <= requests[1]), "{requests:?}");
+    // Opening the table reads its last checkpoint, and not the commits before it.
+    assert!(operations.len() < 200, "{operations:?}");
+    let periods: Vec<_> =
+        operations.split(|label| label == "put table/_delta_log/_last_checkpoint").collect();
+    assert_eq!(periods.len(), 4);
+    let mut requests = periods[1..3].concat();
+    requests.sort();
+    requests
+}
 
-    // A new writer reads the last checkpoint, and not the commits before it.
-    let store = FaultyStore::new(&files, None);
-    IdJob { checkpoint_interval: 10, ..IdJob::append("late", 0..1) }.run(&store).unwrap();
-    assert!(store.disconnect().iter().filter(|label| label.contains("_delta_log")).count() < 40);
+#[test]
+fn commit_10_000_takes_the_requests_of_commit_10() {
+    let files = Arc::new(InMemory::new());
+    let early = requests_of_twenty_commits("early", 0, &files);
+    assert!(!early.iter().any(|label| label.starts_with("list")), "a listing grows with the log: {early:?}");
+
+    // Commits that change nothing take the log to version 9,980, where the checkpoint of version 30 still holds.
+    for version in 31..=9980 {
+        block_on(files.put(&commit_path(version), r#"{"commitInfo":{}}"#.into())).unwrap();
+    }
+    let checkpoint =
+        |version: usize| Path::from(format!("table/_delta_log/{version:020}.checkpoint.parquet"));
+    block_on(files.copy(&checkpoint(30), &checkpoint(9980))).unwrap();
+    let hint = json!({"version": 9980, "size": 63}).to_string();
+    block_on(files.put(&"table/_delta_log/_last_checkpoint".into(), hint.into())).unwrap();
+
+    assert_eq!(requests_of_twenty_commits("late", 60, &files), early);
+    assert_eq!(commit_count(&files), 10_011);
+    assert_eq!(table_ids(&files), ids_of(0..120));
 }
