@@ -11,7 +11,9 @@ DATABASE_NUMBERS = itertools.count()
 @pytest.fixture(scope="session")
 def postgres():
     # The defaults for text differ from those that sakia reads, which it must therefore set itself.
-    server = PostgresServer({"fsync": "off", "bytea_output": "escape", "TimeZone": "Asia/Kolkata"})
+    formats = {"bytea_output": "escape", "TimeZone": "Asia/Kolkata"}
+    # SCRAM is slow in a debug build, so only the tests of logging in use it.
+    server = PostgresServer({"fsync": "off", "password_encryption": "md5", **formats})
     server.administer("ALTER ROLE sakia SET DateStyle = 'German'")
     yield server
     server.remove()

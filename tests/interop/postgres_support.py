@@ -62,7 +62,8 @@ class PostgresServer:
         self.give_to_owner(self.folder)
         initdb = [str(server_programs() / "initdb"), "--no-sync", "-U", "admin", "-A", "trust", "-E", "UTF8", "--locale=C"]
         subprocess.run([*initdb, self.data], check=True, capture_output=True, user=self.owner, cwd=self.folder)
-        self.write_access_rules([f"host all {USER} 127.0.0.1/32 scram-sha-256"])
+        # This method uses SCRAM unless the setting `password_encryption` says md5.
+        self.write_access_rules([f"host all {USER} 127.0.0.1/32 md5"])
         self.settings = {"wal_level": "logical", "max_replication_slots": 40, "max_wal_senders": 40, **settings}
         self.start()
         self.administer(f"CREATE ROLE {USER} LOGIN REPLICATION PASSWORD {sql_text(PASSWORD)}")
