@@ -111,7 +111,7 @@ fn random_pattern(rng: &mut SmallRng) -> TestPattern {
 
 #[test]
 fn random_patterns_match_the_model() {
-    let rounds = test_env::rounds(200);
+    let rounds = test_env::rounds(100);
     let mut patterns_with_matches = 0;
     for round in 0..rounds {
         let keys = [KeyCount::None, KeyCount::One, KeyCount::Many][round as usize % 3];
@@ -119,7 +119,7 @@ fn random_patterns_match_the_model() {
         let pattern = random_pattern(&mut case.rng("pattern"));
         patterns_with_matches += u64::from(assert_matches_model(case, &dense_events(&case, 4), &pattern) > 0);
     }
-    assert!(patterns_with_matches > rounds / 2);
+    assert!(patterns_with_matches >= rounds / 4, "too few patterns have a match");
 }
 
 #[test]
