@@ -21,6 +21,8 @@ static SECRET_PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         format!(r"(?i)\bSET\s+[\w.-]*{SECRET_KEY}\s*=\s*([^;'\n]+)"),
         // The password in a URL.
         r"://[^/\s':@]*:([^\s'@]+)@".to_owned(),
+        // The password in a URL that lacks its scheme.
+        r"(?i)\.url'\s*=\s*'[^/\s':@]*:([^/\s'@]+)@".to_owned(),
         // A signature, token or password in the query of a URL.
         r"(?i)://[^\s']*?[?&][\w-]*(?:sig|signature|token|credential|password)=([^\s']+)".to_owned(),
     ];
@@ -59,6 +61,7 @@ mod tests {
             ("'x.password' = ab)", "'x.password' = **)"),
             ("SET s3.access-key = ab;", "SET s3.access-key = **;"),
             ("'s3://me:a/b@host/x'", "'s3://me:***@host/x'"),
+            ("'f.url' = 'me:ab@host'", "'f.url' = 'me:**@host'"),
             ("'az://c/x?sv=1&sig=ab'", "'az://c/x?sv=1&sig=**'"),
             ("'key.format' = 'json' ON a.order_key = b.id", "'key.format' = 'json' ON a.order_key = b.id"),
         ] {

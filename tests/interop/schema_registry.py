@@ -32,6 +32,9 @@ class SchemaRegistry:
         if self.tls_files:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*self.tls_files)
+            # A client must show the same certificate.
+            context.load_verify_locations(self.tls_files[0])
+            context.verify_mode = ssl.CERT_REQUIRED
             self.server.socket = context.wrap_socket(self.server.socket, server_side=True)
         threading.Thread(target=self.server.serve_forever, args=[0.01], daemon=True).start()
 

@@ -637,7 +637,7 @@ def test_credentials_are_sent_and_never_shown(sakia, run, fail, topic, registry,
     assert not any("hush" in text or basic in text for text in shown)
 
 
-def test_a_registry_with_tls_needs_a_trusted_certificate(run, fail, topic, free_port):
+def test_a_registry_with_tls_needs_a_trusted_certificate(run, fail, topic, free_port, tmp_path):
     extensions = ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"]
     key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem"]
     subprocess.run(
@@ -647,7 +647,8 @@ def test_a_registry_with_tls_needs_a_trusted_certificate(run, fail, topic, free_
     registry.start()
     try:
         send_users(registry, topic, [1])
-        trusting = confluent(registry, **{"ssl.truststore.location": "cert.pem"})
+        (tmp_path / "client.pem").write_text((tmp_path / "key.pem").read_text() + (tmp_path / "cert.pem").read_text())
+        trusting = confluent(registry, **{"ssl.truststore.location": "cert.pem", "ssl.keystore.location": "client.pem"})
         assert run(topic.table("", trusting) + "SELECT * FROM t") == users([1])
         assert "ssl.truststore.location" in fail(topic.table("id BIGINT", confluent(registry)) + "SELECT * FROM t")
     finally:
