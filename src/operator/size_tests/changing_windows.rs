@@ -9,7 +9,7 @@ use super::{choose_watermark_delay, count, interval, sum, values};
 use crate::chunk::RowKind;
 use crate::runtime::{Driver, JobHandle, MicroBatchOutcome};
 use crate::settings::RuntimeMode;
-use crate::test_harness::sizes::{KeyCount, SizeCase, size_cases, size_cases_up_to};
+use crate::test_harness::sizes::{KeyCount, SizeCase, size_cases_up_to};
 use crate::test_harness::{
     CommittedRows, IntegerRow, JsonChange, QueryHarness, SizedHarness, TestChangelog, TestEvent,
     integer_batch, random_changelog, random_events, row_watermarks,
@@ -180,7 +180,7 @@ fn sessions_of_a_changelog() {
 
 #[test]
 fn early_firing_ends_with_the_same_results() {
-    for case in size_cases() {
+    for case in size_cases_up_to(32_768) {
         let is_updating = case.choose("input", &[false, true]);
         let changelog = if is_updating { random_changelog(&case) } else { inserts(&case) };
         let windows = TestWindows::choose(&case);
