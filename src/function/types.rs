@@ -64,16 +64,6 @@ pub(super) fn is_instant(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(_, Some(_)))
 }
 
-/// Whether a type is a map, or holds one at any depth.
-pub(super) fn holds_map(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Map(..) => true,
-        DataType::List(element) => holds_map(element.data_type()),
-        DataType::Struct(fields) => fields.iter().any(|field| holds_map(field.data_type())),
-        _ => false,
-    }
-}
-
 /// The digits of a decimal type.
 #[derive(Clone, Copy)]
 pub(super) struct DecimalDigits {

@@ -18,7 +18,7 @@ use crate::function::calendar::{
 use crate::function::call::{ArgReader, KernelCall};
 use crate::function::decimal::truncated_quotient;
 use crate::function::definition::{CallSite, INT, Returns, ScalarDefinition, define, replaced_at_planning};
-use crate::function::param::Param::{Any, Boolean, Double, Integer, Interval, Str, Time};
+use crate::function::param::Param::{Any, Double, Integer, Interval, Str, Time};
 use crate::function::types::{common_type, is_datetime, is_instant, sql_name};
 use crate::time::{NANOS_PER_DAY, SECONDS_PER_DAY, nanos_per_tick};
 use crate::{Error, Result};
@@ -32,15 +32,12 @@ pub static FUNCTIONS: &[ScalarDefinition] = &[
     define("datediff", &[Time, Time], INT, date_diff),
     define("periods_overlap", &[Any, Any, Any, Any], Returns::Computed(overlaps_type), replaced_at_planning)
         .internal("OVERLAPS"),
-    define(
-        "interval_between",
-        &[Any, Any, Str, Boolean],
-        Returns::Computed(interval_between_type),
-        interval_between,
-    )
-    .optional(1)
-    .internal("the difference of two times"),
 ];
+
+/// `(end - start) unit`.
+pub static INTERVAL_BETWEEN: ScalarDefinition =
+    define("interval_between", &[Any, Any, Str], Returns::Computed(interval_between_type), interval_between)
+        .internal("the difference of two times");
 
 /// `time + interval`.
 pub static SHIFT: ScalarDefinition = define("shift", &[Time, Interval], Returns::SameAs(0), shift);
@@ -151,13 +148,10 @@ fn overlaps_type(site: &CallSite) -> Result<DataType> {
     }
 }
 
-/// `(end - start) unit`. A fourth argument says that the unit may also be an alias, so that a difference of numbers
-/// stays one. Planning replaces such a call.
 fn interval_between_type(site: &CallSite) -> Result<DataType> {
     let (end, start) = (&site.types[0], &site.types[1]);
     match common_type(end, start) {
         Some(common) if is_datetime(&common) => Ok(DataType::Interval(IntervalUnit::MonthDayNano)),
-        common if site.types.len() > 3 => Ok(common.unwrap_or(end.clone())),
         _ => {
             let unit = site.string_literal(2).unwrap_or_default();
             let message =

@@ -70,6 +70,6 @@ pub(super) fn named_functions() -> impl Iterator<Item = &'static ScalarDefinitio
         time_format::FUNCTIONS,
         url::FUNCTIONS,
     ];
-    // These two stand outside their families' lists because operators are rewritten to them as well.
-    families.into_iter().flatten().chain([&regex::REGEXP, &string::CONCAT])
+    // These stand outside their families' lists because operators are rewritten to them as well.
+    families.into_iter().flatten().chain([&interval::INTERVAL_BETWEEN, &regex::REGEXP, &string::CONCAT])
 }

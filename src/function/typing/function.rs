@@ -15,7 +15,7 @@ use crate::function::scalar::decimal::decimal_operator_of;
 use crate::function::scalar::rounding::{ROUND_TO_COMPUTED_PLACES, TRUNCATE_TO_COMPUTED_PLACES};
 use crate::function::scalar::string::CHARACTER_OF;
 use crate::function::scalar::time_format::{DATE_FORMAT_OF_STRING, UNIX_TIMESTAMP_OF_STRING};
-use crate::function::types::{is_datetime, is_string};
+use crate::function::types::is_string;
 
 impl ExprTyper<'_> {
     /// The final form of the scalar function call `call`.
@@ -79,10 +79,10 @@ impl ExprTyper<'_> {
                 let first_reaches = self.type_comparison(first.latest, Operator::GtEq, second.earliest)?;
                 first_reaches.and(self.type_comparison(second.latest, Operator::GtEq, first.earliest)?)
             }
-            ("interval_between", [end, start, _, _])
-                if !is_datetime(&self.type_of(end)?) || !is_datetime(&self.type_of(start)?) =>
-            {
-                self.type_binary(end.clone(), Operator::Minus, start.clone())?
+            // Checkpoints name these conversions, which were DataFusion's when `TRANSLATE` was its function.
+            ("translate", [_, _, _]) => {
+                let strings = args.iter().map(|arg| self.convert(arg.clone(), &DataType::Utf8View));
+                definition.call(strings.collect::<Result<_>>()?, self.zone)
             }
             // A decimal operator was chosen by provisional types, and the final ones may call for another.
             (_, [left, right]) if let Some(op) = decimal_operator_of(definition) => {

@@ -14,7 +14,7 @@ use crate::function::aggregate::{
 use crate::function::cast::{OnFailure, arrow_cast_suffices};
 use crate::function::scalar::collection::SUBSCRIPT;
 use crate::function::scalar::like::{rewrite_like, rewrite_similar_to};
-use crate::function::types::{holds_map, sql_name};
+use crate::function::types::sql_name;
 use crate::{Error, Result};
 
 impl ExprTyper<'_> {
@@ -84,14 +84,14 @@ impl ExprTyper<'_> {
         }
     }
 
-    /// Refuses a `MIN` or `MAX` of values that have no order.
+    /// Refuses a `MIN` or `MAX` of maps. A row may hold a map, since its earlier fields can decide the order.
     fn check_extreme_argument(&self, function: &AggregateUDF, args: &[Expr]) -> Result<()> {
         let [value] = args else { return Ok(()) };
         if aggregate_properties(function).extreme.is_none() {
             return Ok(());
         }
         let value_type = self.type_of(value)?;
-        if !holds_map(&value_type) {
+        if !matches!(value_type, DataType::Map(..)) {
             return Ok(());
         }
         let name = function.name().to_uppercase();

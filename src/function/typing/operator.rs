@@ -1,16 +1,17 @@
 //! Types binary operators. On decimals, times and strings, an operator becomes a call of a built-in function.
 
 use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 
 use super::comparison::is_comparison;
 use super::typer::ExprTyper;
 use crate::function::scalar::decimal::decimal_function_for;
-use crate::function::scalar::interval::{SCALE_INTERVAL, SHIFT};
+use crate::function::scalar::interval::{INTERVAL_BETWEEN, SCALE_INTERVAL, SHIFT};
 use crate::function::scalar::remainder::REMAINDER_BY_CONSTANT;
 use crate::function::scalar::string::CONCAT;
-use crate::function::types::{common_type, is_exact_number, is_string, sql_name};
+use crate::function::types::{common_type, is_datetime, is_exact_number, is_string, sql_name};
 use crate::{Error, Result};
 
 impl ExprTyper<'_> {
@@ -25,6 +26,20 @@ impl ExprTyper<'_> {
             }
             resolved => Ok(resolved),
         }
+    }
+
+    /// The interval `(end - start) unit`, if `difference` is `end - start` of two times and `shifted` is a time too.
+    pub fn interval_to_shift(&self, shifted: &Expr, difference: &Expr, unit: &str) -> Result<Option<Expr>> {
+        let Expr::BinaryExpr(BinaryExpr { left: end, op: Operator::Minus, right: start }) = difference else {
+            return Ok(None);
+        };
+        for operand in [shifted, end.as_ref(), start.as_ref()] {
+            if !is_datetime(&self.type_of(operand)?) {
+                return Ok(None);
+            }
+        }
+        let unit = lit(ScalarValue::Utf8View(Some(unit.to_owned())));
+        Ok(Some(INTERVAL_BETWEEN.call(vec![*end.clone(), *start.clone(), unit], self.zone)))
     }
 
     /// Converts the operands of an arithmetic operator that is not a function call to their common type.

@@ -1,11 +1,12 @@
 //! Parses the intervals that are computed: `INTERVAL n DAY`, and the difference `(end - start) DAY`.
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Interval, UnaryOperator, Value};
+use datafusion::logical_expr::Operator;
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Interval, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use crate::sql::ast::{arguments_if_call_of, binary, function_call, parenthesized, string_literal};
+use crate::sql::ast::{binary, calls_one_of, function_call, parenthesized, plain_arguments, string_literal};
 use crate::sql::keywords::{consume_word, expect_one_of, is_word};
 
 /// The units of an interval qualifier, as in `DAY TO SECOND`.
@@ -16,6 +17,9 @@ const OTHER_UNITS: [&str; 3] = ["QUARTER", "WEEK", "MILLISECOND"];
 
 /// The function that `(end - start) unit` is parsed as.
 const INTERVAL_BETWEEN: &str = "interval_between";
+
+/// Joins the operator and the unit in the marker of `left + (end - start) unit`, where the unit may be only an alias.
+const WITH_UNIT: &str = " WITH UNIT ";
 
 /// Whether the `INTERVAL` that comes next has a name or an expression for its length, rather than a literal.
 pub(super) fn starts_computed_interval(parser: &Parser) -> bool {
@@ -80,20 +84,47 @@ pub(super) fn parse_difference(parser: &mut Parser) -> Result<Expr, ParserError>
         other => return Ok(parenthesized(other)),
     };
     let unit = parser.next_token();
+    let after_unit = parser.index();
     parser.parse_optional_precision_scale()?;
     if consume_word(parser, "TO") {
         expect_one_of(parser, &QUALIFIER_UNITS)?;
         parser.parse_optional_precision()?;
     }
-    Ok(function_call(INTERVAL_BETWEEN, unit.span, vec![end, start, string_literal(unit.to_string())]))
+    let call = function_call(INTERVAL_BETWEEN, unit.span, vec![end, start, string_literal(unit.to_string())]);
+    // A unit with a precision or a `TO` is no alias. The parentheses hide it from `take_unit_as_alias`.
+    Ok(if parser.index() == after_unit { call } else { parenthesized(call) })
 }
 
-/// If `item` is `(a - b) unit` and a whole item of a `SELECT` list, the unit may as well be its alias. This returns the
-/// alias, and lets the item be a plain difference if its operands turn out not to be times.
+/// If `item`, which is a `SELECT` item with no alias, ends in `(end - start) unit`, returns the unit as its alias and
+/// leaves a plain difference. Where that is added or subtracted, the operator becomes a marker with the unit, which
+/// still counts if a time turns out to be shifted.
 pub fn take_unit_as_alias(item: &mut Expr) -> Option<String> {
-    let mut arguments = arguments_if_call_of(item, &INTERVAL_BETWEEN.to_uppercase())?;
-    let Some(Expr::Value(unit)) = arguments.get(2).cloned() else { return None };
-    arguments.push(Expr::value(Value::Boolean(true)));
-    *item = function_call(INTERVAL_BETWEEN, unit.span, arguments);
-    unit.into_string()
+    match item {
+        Expr::Function(call) if calls_one_of(call, &[INTERVAL_BETWEEN]) => {
+            let arguments: [Expr; 3] = plain_arguments(call)?.try_into().ok()?;
+            let [end, start, Expr::Value(unit)] = arguments else { return None };
+            let unit = unit.into_string()?;
+            *item = parenthesized(binary(end, BinaryOperator::Minus, start));
+            Some(unit)
+        }
+        Expr::BinaryOp { op: op @ (BinaryOperator::Plus | BinaryOperator::Minus), right, .. }
+            if matches!(**right, Expr::Function(_)) =>
+        {
+            let unit = take_unit_as_alias(right)?;
+            *op = BinaryOperator::Custom(format!("{op}{WITH_UNIT}{unit}"));
+            Some(unit)
+        }
+        Expr::BinaryOp { right: last, .. }
+        | Expr::UnaryOp { expr: last, .. }
+        | Expr::Between { high: last, .. }
+        | Expr::IsDistinctFrom(_, last)
+        | Expr::IsNotDistinctFrom(_, last) => take_unit_as_alias(last),
+        _ => None,
+    }
+}
+
+/// The operator and the unit of a marker that [`take_unit_as_alias`] has made. `None` for any other marker.
+pub(super) fn operator_with_unit(marker: &str) -> Option<(Operator, &str)> {
+    let (op, unit) = marker.split_once(WITH_UNIT)?;
+    Some((if op == "+" { Operator::Plus } else { Operator::Minus }, unit))
 }

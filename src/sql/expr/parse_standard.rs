@@ -59,19 +59,23 @@ pub(super) fn parse_case(parser: &mut Parser) -> Result<Expr, ParserError> {
     })
 }
 
-/// Parses `sought IN string [FROM start])` as a call of `locate`, or the plain arguments of DataFusion's `position`.
+/// Parses `sought IN string [FROM start])` as a call of `locate`, or else the arguments of a function `position`.
 pub(super) fn parse_position(parser: &mut Parser, span: Span) -> Result<Expr, ParserError> {
-    let mut arguments = vec![parse_comparison_operand(parser)?];
-    let is_plain_call = parser.consume_token(&Token::Comma);
-    if !is_plain_call {
+    let parse_sought = |parser: &mut Parser| {
+        let sought = parse_comparison_operand(parser)?;
         parser.expect_keyword_is(Keyword::IN)?;
-    }
-    arguments.push(parser.parse_expr()?);
-    if !is_plain_call && consume_word(parser, "FROM") {
+        Ok(sought)
+    };
+    let Some(sought) = parser.maybe_parse(parse_sought)? else {
+        parser.prev_token();
+        return parser.parse_function(Ident::with_span(span, "position").into());
+    };
+    let mut arguments = vec![sought, parser.parse_expr()?];
+    if consume_word(parser, "FROM") {
         arguments.push(parser.parse_expr()?);
     }
     parser.expect_token(&Token::RParen)?;
-    Ok(function_call(if is_plain_call { "position" } else { "locate" }, span, arguments))
+    Ok(function_call("locate", span, arguments))
 }
 
 /// Whether the next tokens are `TRIM(side FROM`, with no characters to trim.
@@ -97,9 +101,21 @@ pub(super) fn parse_between(parser: &mut Parser, value: &Expr) -> Option<Result<
     let has_word_at =
         |ahead, word| is_word(&parser.peek_nth_token_ref(usize::from(is_negated) + ahead).token, word);
     let is_symmetric = has_word_at(1, "SYMMETRIC");
-    // Before `AND`, either word is the name of a column.
-    if !has_word_at(0, "BETWEEN") || !(is_symmetric || has_word_at(1, "ASYMMETRIC")) || has_word_at(2, "AND")
-    {
+    if !has_word_at(0, "BETWEEN") || !(is_symmetric || has_word_at(1, "ASYMMETRIC")) {
+        return None;
+    }
+    // Before `AND` or an operator, either word is the name of a column. A minus is the sign of the first bound.
+    let is_before_operator = matches!(
+        parser.peek_nth_token_ref(usize::from(is_negated) + 2).token,
+        Token::Plus
+            | Token::Mul
+            | Token::Div
+            | Token::Mod
+            | Token::StringConcat
+            | Token::Period
+            | Token::LBracket
+    );
+    if is_before_operator || has_word_at(2, "AND") {
         return None;
     }
     for _ in 0..usize::from(is_negated) + 2 {

@@ -14,6 +14,7 @@ use datafusion::sql::planner::{NullOrdering, ParserOptions};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::marker::{LITERAL, PARENTHESIZED, SUBQUERY, TYPED};
+use super::parse_interval::operator_with_unit;
 use super::subquery::{plan_row_comparison, row_comparison_operator, with_distinct_name};
 use crate::function::typing::ExprTyper;
 use crate::function::{ExprMarker, aggregate_functions};
@@ -52,6 +53,12 @@ impl ExprPlanner for FlinkExprPlanner {
             BinaryOperator::Custom(marker) if marker == SUBQUERY => with_distinct_name(raw.left),
             BinaryOperator::Custom(marker) if let Some(op) = row_comparison_operator(marker) => {
                 plan_row_comparison(raw.left, op, &raw.right)?
+            }
+            BinaryOperator::Custom(marker) if let Some((op, unit)) = operator_with_unit(marker) => {
+                let interval =
+                    ExprTyper::new(schema, &self.zone).interval_to_shift(&raw.left, &raw.right, unit)?;
+                let right = interval.unwrap_or_else(|| ExprMarker::Parentheses.wrap(raw.right));
+                binary_expr(raw.left, op, right)
             }
             op => match typed_operator(op) {
                 Some(op) => binary_expr(raw.left, op, raw.right),

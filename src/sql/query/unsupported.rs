@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::table_function::is_table_function;
 use crate::Error;
-use crate::sql::ast::uppercase_name;
+use crate::sql::ast::{calls_one_of, uppercase_name};
 use crate::sql::error::{SqlError, SqlResult};
 use crate::sql::syntax::{PARTITION_BY_CALL, TABLE_CALL};
 
@@ -103,7 +103,8 @@ pub fn check_expr(expr: &Expr) -> SqlResult<()> {
     let name = uppercase_name(&call.name);
     let error = if name == TABLE_CALL || name == PARTITION_BY_CALL {
         Error::invalid(format!("{name} belongs in the first argument of a window table function")).near(name)
-    } else if is_table_function(&name) {
+    } else if is_table_function(&name) && calls_one_of(call, &[name.as_str()]) {
+        // A quoted name may be that of a user's function.
         Error::invalid(format!("{name} is a table function, not a value"))
             .help(format!("write FROM {name}(TABLE …), with its arguments"))
     } else if name == "UNNEST" {

@@ -17,7 +17,7 @@ use crate::sql::inference::TableInference;
 use crate::sql::insert::plan_inserts;
 use crate::sql::query::{PlannedScans, SqlPlanner};
 use crate::sql::script::Script;
-use crate::sql::syntax::{FlinkStatement, LocatedStatement, OptionHints, parse_script};
+use crate::sql::syntax::{FlinkStatement, LocatedStatement, OptionHints, parse_script_with_functions};
 use crate::stack::run_with_large_stack;
 use crate::{Error, Result};
 
@@ -75,7 +75,7 @@ impl EmbeddedSession {
     /// The logical plan of a script that is one query.
     pub fn plan_query(&mut self, script: &Script) -> Result<LogicalPlan> {
         run_with_large_stack(|| {
-            let parsed = parse_script(script)?;
+            let parsed = parse_script_with_functions(script, &self.session.user_function_names())?;
             let [LocatedStatement { statement: FlinkStatement::Query(query), span }] = &parsed.statements[..]
             else {
                 let error = Error::invalid("expected one query").help("other statements go to execute_sql");
@@ -89,7 +89,7 @@ impl EmbeddedSession {
     /// Applies the `CREATE`, `ALTER`, `DROP`, `USE`, `SET` and `INSERT` statements of a script. Nothing runs.
     pub fn execute(&mut self, script: &Script) -> Result<ScriptEffects> {
         run_with_large_stack(|| {
-            let parsed = parse_script(script)?;
+            let parsed = parse_script_with_functions(script, &self.session.user_function_names())?;
             let mut effects = ScriptEffects::default();
             for LocatedStatement { statement, span } in &parsed.statements {
                 self.execute_statement(statement, &parsed.hints, &mut effects)

@@ -85,6 +85,20 @@ impl SqlSession {
         self.cached_functions = Arc::default();
     }
 
+    /// The names and aliases of the functions that the user has registered.
+    pub(super) fn user_function_names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        for function in &self.user_functions.scalars {
+            names.push(function.name());
+            names.extend(function.aliases().iter().map(String::as_str));
+        }
+        for function in &self.user_functions.aggregates {
+            names.push(function.name());
+            names.extend(function.aliases().iter().map(String::as_str));
+        }
+        names
+    }
+
     /// The names of the tables and views of the current database, in order.
     pub fn table_names(&self) -> Vec<String> {
         self.catalog.entries(None).into_iter().flatten().map(|(name, _)| name.to_owned()).collect()

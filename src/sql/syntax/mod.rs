@@ -17,7 +17,7 @@ mod tree;
 
 pub use dialect::{PARTITION_BY_CALL, TABLE_CALL};
 pub use match_clause::{MATCH_INPUT_CALL, is_within_symbol};
-pub use script_parser::{is_complete_input, parse_script};
+pub use script_parser::{is_complete_input, parse_script, parse_script_with_functions};
 pub use table_name::{DEFAULT_CATALOG, OptionHints, PATH_HELP, TableName, hint_index, misplaced_hint};
 pub use tree::{
     AlterStatement, AlterationKind, CatalogObjectKind, CreateTableStatement, CreateViewStatement,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Span, Token};
+use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use super::dialect::FlinkDialect;
 use super::lexer::{TokenizedScript, tokenize};
@@ -15,10 +15,31 @@ use crate::sql::keywords::is_word;
 use crate::sql::limits;
 use crate::sql::script::{Script, UNCLOSED_COMMENT};
 
+/// The functions that have a syntax or a rule of their own only if the user has registered none of that name.
+const REPLACEABLE_FUNCTIONS: [&str; 11] = [
+    "ARROW_CAST",
+    "ARROW_TRY_CAST",
+    "FROM_CHANGELOG",
+    "INTERVAL_BETWEEN",
+    "JSON",
+    "JSON_ARRAYAGG",
+    "JSON_ARRAY_OF",
+    "JSON_OBJECTAGG",
+    "JSON_OBJECT_OF",
+    "TO_CHANGELOG",
+    "TRANSLATE3",
+];
+
 /// Parses every statement of `script`, or fails at the first syntax error.
 pub fn parse_script(script: &Script) -> Result<ParsedScript> {
-    let TokenizedScript { tokens, hints, hint_starts, ignored_hints } =
+    parse_script_with_functions(script, &[])
+}
+
+/// Like [`parse_script`], for a session in which the user has registered functions with the names `user_functions`.
+pub fn parse_script_with_functions(script: &Script, user_functions: &[&str]) -> Result<ParsedScript> {
+    let TokenizedScript { mut tokens, hints, hint_starts, ignored_hints } =
         tokenize(script.expanded_text()).map_err(|error| script.locate_error(error, Span::empty()))?;
+    quote_calls_of_user_functions(&mut tokens, user_functions);
     let dialect = FlinkDialect::new(tokens.len());
     let mut parser =
         Parser::new(&dialect).with_recursion_limit(limits::MAX_NESTING).with_tokens_with_locations(tokens);
@@ -42,6 +63,21 @@ pub fn parse_script(script: &Script) -> Result<ParsedScript> {
                 }
                 return Err(script.locate_error(error, span));
             }
+        }
+    }
+}
+
+/// Quotes the name in each call of one of `user_functions` that replaces a built-in function. A quoted name has no
+/// syntax or rule of its own.
+fn quote_calls_of_user_functions(tokens: &mut [TokenWithSpan], user_functions: &[&str]) {
+    for index in 1..tokens.len() {
+        let is_named = |name: &&str| is_word(&tokens[index - 1].token, name);
+        if tokens[index].token == Token::LParen
+            && user_functions.iter().any(is_named)
+            && REPLACEABLE_FUNCTIONS.iter().any(is_named)
+        {
+            let name = tokens[index - 1].token.to_string();
+            tokens[index - 1].token = Token::make_word(&name, Some('`'));
         }
     }
 }

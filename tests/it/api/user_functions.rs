@@ -72,3 +72,11 @@ fn nothing_is_guessed_from_the_name_of_an_aggregate() {
     let running = "SELECT F(n) OVER (ORDER BY arrived) AS flags FROM numbers";
     assert_eq!(run_with_aggregate_named("rank", running), [1, 3, 3, 7, 7, 7]);
 }
+
+#[test]
+fn an_aggregate_replaces_a_built_in_function_that_has_its_own_syntax() {
+    let query = "SELECT F(n) AS flags FROM numbers";
+    for name in ["json_arrayagg", "json_objectagg", "percentile", "position", "to_changelog", "translate3"] {
+        assert_eq!(run_with_aggregate_named(name, query).last(), Some(&7), "{name}");
+    }
+}

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::function::aggregate_properties;
 use crate::plan::JobOutput;
 use crate::plan::exprs::as_over_call;
+use crate::plan::logical::changelog::{ChangelogConversion, ChangelogConversionNode};
 use crate::plan::logical::computed_once::ComputedOnceNode;
 use crate::plan::logical::extension::as_extension;
 use crate::plan::logical::join::{join_inputs, output_sides};
@@ -133,6 +134,10 @@ fn all_inputs(node: &LogicalPlan) -> Vec<&LogicalPlan> {
 fn reads_rows_in_order(node: &LogicalPlan) -> bool {
     match node {
         LogicalPlan::Aggregate(aggregate) => aggregate.aggr_expr.iter().any(call_shows_row_order),
+        // A retraction must follow the row that it retracts.
+        _ if let Some(conversion) = as_extension::<ChangelogConversionNode>(node) => {
+            matches!(conversion.conversion, ChangelogConversion::FromCodes { .. })
+        }
         _ => as_extension::<PolicyWindowNode>(node).is_some(),
     }
 }
