@@ -11,6 +11,7 @@ use super::planner::SqlPlanner;
 use crate::Error;
 use crate::options::{parse_duration, parse_option};
 use crate::plan::logical::label::{LabelNode, StateTtlHint, StateTtlTarget, StepLabel};
+use crate::plan::logical::lateral::LateralJoinNode;
 use crate::sql::error::SqlResult;
 
 /// Takes the `STATE_TTL` hints out of `select`, and applies them to `from`, the plan of its `FROM` clause.
@@ -29,6 +30,10 @@ pub fn apply_state_ttl_hints(
     let mut target = if groups_rows(select) { Some(StateTtlTarget::Aggregate) } else { None };
     // The walk meets a join before its tables.
     let labelled = from.transform_down(|node| {
+        if matches!(&node, LogicalPlan::Extension(extension) if extension.node.as_any().is::<LateralJoinNode>()) {
+            let error = Error::unsupported("the hint STATE_TTL for a FROM with a LATERAL subquery");
+            return Err(error.near("STATE_TTL").help("set 'table.exec.state.ttl'").into());
+        }
         if matches!(node, LogicalPlan::Join(_)) {
             target = Some(StateTtlTarget::Join);
             return Ok(Transformed::no(node));
