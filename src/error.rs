@@ -53,6 +53,8 @@ struct ErrorDetails {
     near_word: Option<String>,
     /// The connection to a worker broke, so the job may succeed without that worker.
     is_connection_lost: bool,
+    /// A store or a catalog has answered that a table does not exist, so a sink may create it.
+    is_missing_table: bool,
     /// The error was converted from [`DataFusionError::Internal`]. DataFusion also uses that variant for some
     /// mistakes in a query, and users' functions return it, so such an error may still be blamed on the user.
     is_datafusion_internal: bool,
@@ -101,6 +103,7 @@ impl Error {
             help: None,
             near_word: None,
             is_connection_lost: false,
+            is_missing_table: false,
             is_datafusion_internal: false,
             source: None,
         }))
@@ -134,6 +137,17 @@ impl Error {
 
     pub(crate) fn is_connection_lost(&self) -> bool {
         self.0.is_connection_lost
+    }
+
+    /// A table is known not to exist. An error that leaves this open, such as an outage, is a plain failure.
+    pub(crate) fn missing_table(message: impl Into<String>) -> Self {
+        let mut error = Self::failed(message);
+        error.0.is_missing_table = true;
+        error
+    }
+
+    pub(crate) fn is_missing_table(&self) -> bool {
+        self.0.is_missing_table
     }
 
     /// Refuses a construct by name.

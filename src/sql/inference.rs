@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::path::{Component, PathBuf};
 
 use arrow::datatypes::SchemaRef;
@@ -94,26 +95,30 @@ impl TableInference {
         if let Some(cached) = self.cache.borrow().get(&key) {
             return Ok(cached.clone());
         }
-        let inferred = connector::infer_schema(table).map_err(|error| {
-            error.with_kind(ErrorKind::Invalid).near(table_path(&table.options).unwrap_or(&table.name))
-        })?;
+        let inferred = connector::infer_schema(table).map_err(|error| planning_error(error, table))?;
         let inferred = InferredTable::from(inferred);
         self.cache.borrow_mut().insert(key, inferred.clone());
         Ok(inferred)
     }
 
     /// The columns of the table that a sink writes. `None` for files and topics, whose columns are the query's, and if
-    /// the table cannot be loaded: it is then missing, or the sink reports why when it opens. A worker gets the driver's
-    /// answer, although the driver may have created the table since.
+    /// the table is still to be created. A worker gets the driver's answer, although the driver may have created the
+    /// table since.
     pub fn existing_table(&self, sink: &TableSpec) -> SqlResult<Option<InferredTable>> {
         if !matches!(sink.options.get("connector"), Some("delta" | "iceberg" | "jdbc")) {
             return Ok(None);
         }
         self.check_no_pending_write(sink)?;
         let mut cache = self.cache.borrow_mut();
-        let existing = cache
-            .entry(InferenceKey::new(sink, true))
-            .or_insert_with(|| connector::infer_schema(sink).unwrap_or_else(|_| sink.clone()).into());
+        let existing = match cache.entry(InferenceKey::new(sink, true)) {
+            Entry::Occupied(cached) => cached.into_mut(),
+            Entry::Vacant(vacant) => match connector::infer_schema(sink) {
+                Ok(table) => vacant.insert(table.into()),
+                Err(error) if error.is_missing_table() => vacant.insert(sink.clone().into()),
+                // With the query's own columns, its values would go to the table's by name, and not by position.
+                Err(error) => return Err(planning_error(error, sink).into()),
+            },
+        };
         Ok(if existing.schema.fields().is_empty() { None } else { Some(existing.clone()) })
     }
 
@@ -140,6 +145,11 @@ impl TableInference {
         let pending_writes = self.pending_writes.borrow();
         pending_writes.iter().any(|written| written.starts_with(&read) || read.starts_with(written))
     }
+}
+
+/// Makes a failure to infer the columns of `table` an error of the statement that names it.
+fn planning_error(error: Error, table: &TableSpec) -> Error {
+    error.with_kind(ErrorKind::Invalid).near(table_path(&table.options).unwrap_or(&table.name))
 }
 
 fn table_path(options: &Options) -> Option<&str> {

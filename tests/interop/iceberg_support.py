@@ -41,6 +41,8 @@ class Relay(ThreadingHTTPServer):
         self.commit_lock = threading.Lock()
         # For each of the next commits: "lost request", "lost answer", "gateway error", "repeated", or a function to call first.
         self.faults = []
+        # How many of the next requests to read get the answer 503.
+        self.unavailable_reads = 0
         # If set, a client must get a token with this "id:secret", and each token serves for three requests.
         self.credential = None
         self.token_uses = {}
@@ -56,7 +58,10 @@ class RelayHandler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        if self.is_authorized():
+        if self.server.unavailable_reads:
+            self.server.unavailable_reads -= 1
+            self.answer(503, b"{}")
+        elif self.is_authorized():
             status, answer = self.forward(None)
             if status == 200 and "/tables/" in self.path:
                 answer = json.dumps(json.loads(answer) | {"config": self.server.table_config}).encode()
@@ -129,6 +134,12 @@ def compact(table):
             compaction.delete_data_file(task.file)
         for data_file in _dataframe_to_data_files(table.metadata, scan.to_arrow(), table.io):
             compaction.append_data_file(data_file)
+
+
+def delete_nothing(table):
+    """Commits a snapshot whose operation is `delete`, and that changes no file, as a `DELETE` that matches no row can."""
+    with table.transaction() as transaction:
+        _FastAppendFiles(Operation.DELETE, transaction, table.io).commit()
 
 
 class DeleteManifestWriter(ManifestWriterV2):

@@ -21,7 +21,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from iceberg_support import Relay, commit_deletes, compact, deletion_vector, equality_deletes, position_deletes
+from iceberg_support import Relay, commit_deletes, compact, delete_nothing, deletion_vector, equality_deletes, position_deletes
 from pyiceberg import transforms, types
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.conversions import from_bytes
@@ -297,7 +297,7 @@ PARTITIONINGS = {
 
 @pytest.mark.parametrize("partitioning", PARTITIONINGS)
 def test_rows_go_to_the_partitions_of_an_existing_table_and_are_found_there(lake, partitioning):
-    texts = ["", "a/b=c", "é€x", "50% off", None, "__HIVE_DEFAULT_PARTITION__"]
+    texts = ["", "a/b=c", "é€x", "50% off" * 40, None, "__HIVE_DEFAULT_PARTITION__"]
     moments = [datetime(1970, 1, 1) + timedelta(hours=400 * number, microseconds=-1) for number in range(-3, 9)]
     prices = [Decimal(number * 128) / 100 for number in range(-3, 9)]
     rows = pa.table([range(-3, 9), moments, texts * 2, prices, [moment.date() for moment in moments]], schema=TRANSFORMED)
@@ -358,6 +358,26 @@ def test_other_format_versions_are_written_and_read(lake, version):
     assert str(table.format_version) == version
 
 
+def test_a_commit_keeps_the_counts_that_an_upgrade_from_format_version_1_needs(lake):
+    table = lake.create(NUMBERS, **{"format-version": "1"})
+    table.append(numbers([0]))
+    lake.run(lake.declare() + "INSERT INTO t VALUES (1, 'a')")
+    with table.refresh().transaction() as transaction:
+        transaction.upgrade_table_version(2)
+    lake.run(lake.declare() + "INSERT INTO t VALUES (2, 'b')")
+    assert ids_of(table) == lake.ids() == [0, 1, 2]
+    assert [manifest.added_files_count for manifest in table.current_snapshot().manifests(table.io)] == [1, 1, 1]
+
+
+def test_an_outage_of_the_catalog_does_not_change_which_column_gets_a_value(lake):
+    table = lake.create(pa.schema([("a", pa.int32()), ("b", pa.int32())]))
+    script = lake.declare() + "INSERT INTO t SELECT 1 AS b, 2 AS a"
+    lake.relay.unavailable_reads = 1
+    assert "503 Service Unavailable" in lake.refusal(script)
+    lake.run(script)
+    assert table.refresh().scan().to_arrow().to_pylist() == [{"a": 1, "b": 2}]
+
+
 def test_what_does_not_fit_is_refused_with_nothing_written(lake):
     table = lake.create(pa.schema([pa.field("id", pa.int32(), False), ("part", pa.string())]))
     one_row = "INSERT INTO t VALUES (1, 'a')"
@@ -375,6 +395,10 @@ def test_what_does_not_fit_is_refused_with_nothing_written(lake):
         lake.declare("", {"snapshot-id": "7"}) + "SELECT * FROM t": "has no snapshot 7",
         lake.declare("", {"catalog-type": "hive"}) + "SELECT * FROM t": "'hive' is not supported",
         lake.declare("", {"s3.sse.type": "kms"}) + "SELECT * FROM t": "unknown option 's3.sse.type'",
+        lake.declare("", {"s3.endpoint": "127.0.0.1:1"}) + one_row: "must be an http:// or https:// URL",
+        lake.declare("", {"s3.access-key-id": "key\n"}) + one_row: "has a line break",
+        lake.declare("", {"s3.region": "us\n"}) + one_row: "must be the name of a region",
+        lake.declare("(a DECIMAL, b DECIMAL) PARTITIONED BY (a, b)", name="u") + "INSERT INTO u VALUES (1, 2)": "same DECIMAL",
     }
     for script, cause in cases.items():
         assert cause in lake.refusal(script)
@@ -490,6 +514,7 @@ def test_a_table_is_followed_through_kills_and_compactions_until_it_deletes(lake
         job = lake.start(copy_job(lake), "--checkpoint", "state", *placement)
         table.append(numbers([3 * step + 1]))
         compact(table)
+        delete_nothing(table)
         with table.update_schema() as update:
             update.add_column(f"extra_{step}", types.IntegerType())
         table.append(numbers([3 * step + 2]))

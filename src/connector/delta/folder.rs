@@ -63,7 +63,7 @@ impl DeltaFolder {
 
     pub fn load_latest(&self) -> Result<SnapshotRef> {
         self.try_load_latest()?.ok_or_else(|| {
-            Error::failed(format!("there is no Delta table at {}", self.location))
+            Error::missing_table(format!("there is no Delta table at {}", self.location))
                 .help(format!("give the path of the folder that holds {LOG_FOLDER}"))
         })
     }

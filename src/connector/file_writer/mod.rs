@@ -32,7 +32,7 @@ pub use assembler::{FileAssembler, FinishedFile};
 pub use in_progress::InProgressFiles;
 pub use json::{from_json, to_json};
 pub use parallel::map_on_io_threads;
-pub use partitioning::Partitioning;
+pub use partitioning::{MAX_FOLDER_NAME_BYTES, Partitioning};
 pub use pending_file::{PendingFile, parent_folder};
 pub use piece::WrittenPiece;
 pub use piece_writer::PieceWriter;

@@ -12,7 +12,7 @@ use crate::format::{parse_column, unquoted_writer};
 use crate::{Error, Result};
 
 /// The longest folder name that common file systems allow, in bytes.
-const MAX_NAME_BYTES: usize = 255;
+pub const MAX_FOLDER_NAME_BYTES: usize = 255;
 /// How much of a name that is too long the error shows.
 const SHOWN_NAME_BYTES: usize = 40;
 
@@ -35,6 +35,8 @@ pub struct Partitioning {
     schema: SchemaRef,
     /// The session's time zone.
     zone: Arc<str>,
+    /// Whether a folder may have a name that no file system allows, because the sink publishes under a shorter one.
+    pub allows_long_names: bool,
 }
 
 impl Partitioning {
@@ -63,6 +65,7 @@ impl Partitioning {
             names: PartitionNames::new(table),
             schema: table.schema.clone(),
             zone: table.zone.clone(),
+            allows_long_names: false,
         })
     }
 
@@ -120,10 +123,10 @@ impl Partitioning {
                 );
                 return Err(Error::failed(message).help("choose another 'partition.default-name'"));
             };
-            if name.len() > MAX_NAME_BYTES {
+            if name.len() > MAX_FOLDER_NAME_BYTES && !self.allows_long_names {
                 return Err(Error::failed(format!(
                     "a value of the partition column {column} is too long: the folder {}… would have a name of \
-                     {} bytes, and {MAX_NAME_BYTES} is the most",
+                     {} bytes, and {MAX_FOLDER_NAME_BYTES} is the most",
                     &name[..name.floor_char_boundary(SHOWN_NAME_BYTES)],
                     name.len()
                 )));

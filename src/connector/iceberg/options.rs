@@ -63,7 +63,8 @@ impl IcebergAddress {
                 .near("catalog-type"));
         }
         options.get_parsed("oauth2-server-uri", parse_http_url)?;
-        options.get_parsed("s3.path-style-access", parse_boolean)?;
+        options.get_parsed("token", check_header_text)?;
+        check_s3_settings(options)?;
         Ok(Self {
             uri: parse_option("uri", options.required("uri")?, parse_http_url)?,
             namespace: options.required("catalog-database")?.split('.').map(String::from).collect(),
@@ -75,6 +76,33 @@ impl IcebergAddress {
     pub fn describe(&self) -> String {
         format!("the Iceberg table {}.{}", self.namespace.join("."), self.name)
     }
+}
+
+/// Fails if one of a table's `s3.*` settings cannot be a part of a request. The S3 client would panic on it.
+pub fn check_s3_settings(settings: &Options) -> Result<()> {
+    settings.get_parsed("s3.endpoint", parse_http_url)?;
+    settings.get_parsed("s3.path-style-access", parse_boolean)?;
+    settings.get_parsed("s3.access-key-id", check_header_text)?;
+    settings.get_parsed("s3.session-token", check_header_text)?;
+    settings.get_parsed("s3.region", check_region)?;
+    settings.get_parsed("client.region", check_region)?;
+    Ok(())
+}
+
+/// Checks a key or a token that is sent in a header. The error never repeats the text.
+fn check_header_text(text: &str) -> Result<()> {
+    if text.contains(char::is_control) {
+        return Err(Error::invalid("the value has a line break or another control character"));
+    }
+    Ok(())
+}
+
+/// Checks the name of a region, which becomes a part of a host name.
+fn check_region(name: &str) -> Result<()> {
+    if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
+        return Err(Error::invalid("the value must be the name of a region, such as us-east-1"));
+    }
+    Ok(())
 }
 
 /// Parses the URL of a server. The error never repeats the text, which may hold a secret.

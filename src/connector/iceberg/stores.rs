@@ -10,6 +10,7 @@ use object_store::{CredentialProvider, StaticCredentialProvider};
 use tokio::sync::Mutex;
 
 use super::catalog::CatalogEntry;
+use super::options::{check_s3_settings, parse_http_url};
 use crate::options::{Options, parse_boolean};
 use crate::store::StoreRegistry;
 use crate::{Error, Result};
@@ -23,13 +24,16 @@ pub fn table_stores(
     entry: &CatalogEntry,
     properties: &Options,
 ) -> Result<StoreRegistry> {
+    // The table's own options have been checked before.
+    check_s3_settings(properties)
+        .map_err(|error| error.with_prefix("the catalog's settings for the store"))?;
     let mut s3 = AmazonS3Builder::from_env();
     if let Some(region) = properties.get("s3.region").or(properties.get("client.region")) {
         s3 = s3.with_region(region);
     }
-    if let Some(endpoint) = properties.get("s3.endpoint") {
-        s3 = s3.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint.trim_end_matches('/'));
-        s3 = s3.with_allow_http(endpoint.starts_with("http://"));
+    if let Some(endpoint) = properties.get_parsed("s3.endpoint", parse_http_url)? {
+        s3 = s3.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint.as_str().trim_end_matches('/'));
+        s3 = s3.with_allow_http(endpoint.scheme() == "http");
     }
     // The bucket of a store with an endpoint of its own is always named in the path.
     if let Some(is_path_style) = properties.get_parsed("s3.path-style-access", parse_boolean)?

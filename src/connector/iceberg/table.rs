@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use iceberg::spec::{
-    Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestStatus, Snapshot, SnapshotRetention,
-    TableMetadata,
+    FormatVersion, Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestStatus, Snapshot,
+    SnapshotRetention, TableMetadata,
 };
 use object_store::ObjectStoreExt;
 
@@ -44,7 +44,7 @@ impl IcebergTable {
         }
         let address = IcebergAddress::from_options(&spec.options)?;
         let message = format!("{} does not exist in the catalog at {}", address.describe(), address.uri);
-        Err(Error::failed(message)
+        Err(Error::missing_table(message)
             .help("check 'catalog-database', 'catalog-table', 'warehouse' and 'prefix'"))
     }
 
@@ -69,7 +69,14 @@ impl IcebergTable {
 
     /// The manifests of a snapshot.
     pub fn read_manifest_list(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
-        let parse = |bytes: &[u8]| ManifestList::parse_with_version(bytes, self.metadata.format_version());
+        // The crate's parser for version 1 loses the counts of files under the names that they have today, and the next
+        // commit would copy that loss. The later parsers read version 1 too, unless a count is missing.
+        let version = self.metadata.format_version().max(FormatVersion::V2);
+        let is_from_version_1 = snapshot.sequence_number() == 0;
+        let parse = |bytes: &[u8]| match ManifestList::parse_with_version(bytes, version) {
+            Err(_) if is_from_version_1 => ManifestList::parse_with_version(bytes, FormatVersion::V1),
+            parsed => parsed,
+        };
         Ok(self.read_metadata_file(snapshot.manifest_list(), parse)?.consume_entries().into_iter().collect())
     }
 

@@ -75,7 +75,10 @@ impl<'a> FilePlanner<'a> {
         let summary = snapshot.summary();
         let is_positive =
             |key: &&str| summary.additional_properties.get(*key).is_some_and(|count| count != "0");
-        if summary.operation == Operation::Delete || DELETION_COUNTS.iter().any(is_positive) {
+        // A `DELETE` that matches no row makes a snapshot too, which only its counts tell from any other.
+        let has_counts = summary.additional_properties.contains_key("total-records");
+        let is_uncounted_deletion = summary.operation == Operation::Delete && !has_counts;
+        if is_uncounted_deletion || DELETION_COUNTS.iter().any(is_positive) {
             return Ok(true);
         }
         for manifest in manifests {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use iceberg::spec::{PartitionSpec, Schema, Transform, UnboundPartitionSpec};
 
+use super::layout::reject_repeated_decimal_type;
 use super::log::IcebergSinkLog;
 use crate::connector::iceberg::catalog::CatalogEntry;
 use crate::connector::iceberg::options::{IcebergAddress, IcebergScanMode};
@@ -54,7 +55,9 @@ impl IcebergDestination {
             builder =
                 builder.add_partition_field(column, name, Transform::Identity).map_err(library_error)?;
         }
-        Ok(builder.build().map_err(library_error)?.into_unbound())
+        let spec = builder.build().map_err(library_error)?;
+        reject_repeated_decimal_type(&spec, schema)?;
+        Ok(spec.into_unbound())
     }
 
     /// Fails if the sink declares a partitioning, and the table has another.

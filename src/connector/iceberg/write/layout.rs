@@ -1,5 +1,6 @@
 //! Describes an Iceberg table to the shared sink: its columns, its partition transforms and its data folder.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
@@ -7,12 +8,14 @@ use arrow::compute::{cast, is_null, nullif};
 use arrow::datatypes::DataType;
 use chrono::NaiveDate;
 use datafusion::common::ScalarValue;
-use iceberg::spec::{Literal, NestedFieldRef, PartitionField, PrimitiveType, Transform, Type};
+use iceberg::spec::{
+    Literal, NestedFieldRef, PartitionField, PartitionSpec, PrimitiveType, Schema, Transform, Type,
+};
 
 use crate::connector::iceberg::schema::{
     FieldForm, arrow_field, child_fields, is_avro_name, primitive_data_type,
 };
-use crate::connector::iceberg::table::IcebergTable;
+use crate::connector::iceberg::table::{IcebergTable, library_error};
 use crate::connector::iceberg::transform::{apply_transform, map_dates};
 use crate::connector::iceberg::values::literal_of;
 use crate::connector::lakehouse::write::{
@@ -41,6 +44,7 @@ pub fn table_layout(table: &IcebergTable) -> Result<TableLayout> {
         });
         child_fields(field).into_iter().try_for_each(reject_write_default)?;
     }
+    reject_repeated_decimal_type(metadata.default_partition_spec(), metadata.current_schema())?;
     let partition_fields = metadata.default_partition_spec().fields().iter();
     Ok(TableLayout {
         table_id: metadata.uuid().to_string(),
@@ -59,6 +63,22 @@ fn reject_write_default(field: &NestedFieldRef) -> Result<()> {
         return Err(Error::unsupported(format!("the default value of the nested field {}", field.name)));
     }
     child_fields(field).into_iter().try_for_each(reject_write_default)
+}
+
+/// Fails if two partition fields have the same decimal type. The `iceberg` crate would define that type twice in each
+/// manifest, which Avro forbids.
+pub fn reject_repeated_decimal_type(spec: &PartitionSpec, schema: &Schema) -> Result<()> {
+    let mut names_by_type = HashMap::new();
+    for field in spec.partition_type(schema).map_err(library_error)?.fields() {
+        if let Type::Primitive(PrimitiveType::Decimal { precision, scale }) = *field.field_type
+            && let Some(first) = names_by_type.insert((precision, scale), field.name.clone())
+        {
+            let construct =
+                format!("partitioning by both {first} and {}, which have the same DECIMAL type,", field.name);
+            return Err(Error::unsupported(construct).help("partition by only one of them"));
+        }
+    }
+    Ok(())
 }
 
 fn partition_field(field: &PartitionField, columns: &[NestedFieldRef]) -> Result<LayoutPartitionField> {

@@ -11,7 +11,8 @@ use super::data_files::{DataFileReport, DataFileSpec};
 use super::state::{PendingCommit, PendingDataFile, TableSinkState};
 use super::table_format::{NewDataFile, TableCommit, TableLog};
 use crate::connector::file_writer::{
-    FileAssembler, PendingFile, StagedFiles, WrittenPiece, from_json, map_on_io_threads, to_json,
+    FileAssembler, MAX_FOLDER_NAME_BYTES, PendingFile, StagedFiles, WrittenPiece, from_json,
+    map_on_io_threads, to_json,
 };
 use crate::connector::{Barrier, InsertMode, SinkAttempt, SinkCommitter};
 use crate::store::Location;
@@ -169,13 +170,24 @@ impl TableCommitter {
     }
 }
 
-/// Respells the partition folders that some stores refuse: one with no value, or with an escaped underscore at its
-/// start. Readers take the values from the table's log, and not from the path.
+/// Respells the partition folders that some stores refuse: one with no value, with a long one, or with an escaped
+/// underscore at its start. Readers take the values from the table's log, and not from the path.
 fn portable_path(path: &str) -> String {
-    let unescape_start =
-        |name: &str| name.strip_prefix("%5F").map_or(name.to_owned(), |rest| format!("_{rest}"));
-    let names: Vec<String> = path.split('/').map(unescape_start).collect();
-    names.join("/").replace("=/", "=__EMPTY__/")
+    let names: Vec<String> = path.split('/').map(portable_name).collect();
+    names.join("/")
+}
+
+fn portable_name(name: &str) -> String {
+    let Some((column, value)) = name.split_once('=') else { return name.to_owned() };
+    let value = match value {
+        "" => "__EMPTY__",
+        _ if name.len() > MAX_FOLDER_NAME_BYTES => "__LONG__",
+        _ => value,
+    };
+    match column.strip_prefix("%5F") {
+        Some(rest) => format!("_{rest}={value}"),
+        None => format!("{column}={value}"),
+    }
 }
 
 /// Fails unless `file` is at its final path below `folder`. A table's clean-up removes files that its log does not name.

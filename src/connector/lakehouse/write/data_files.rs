@@ -49,6 +49,7 @@ impl DataFileSpec {
         };
         let mut files = FileWriterSpec::new(&file_table, format::PARQUET, FileCompression::None, rolling)?;
         files.encoding_fingerprint = layout_fingerprint(&files.encoding_fingerprint, &layout);
+        files.partitioning.allows_long_names = true;
         let partition_names = PartitionNames::new(&file_table);
         Ok(Self { layout, files: Arc::new(files), fit, file_writer_schema, partition_names })
     }
