@@ -120,10 +120,15 @@ pub(super) fn common_type(left: &DataType, right: &DataType) -> Option<DataType>
 
 /// The index of the field with exactly this name, or else of the only field that has it in another letter case.
 pub fn find_field(fields: &Fields, name: &str) -> Option<usize> {
-    if let Some(exact) = fields.iter().position(|field| field.name() == name) {
+    find_name(fields, |field| field.name(), name)
+}
+
+/// As [`find_field`], among any `items` that have names.
+pub fn find_name<T>(items: &[T], name_of: impl Fn(&T) -> &String, name: &str) -> Option<usize> {
+    if let Some(exact) = items.iter().position(|item| name_of(item) == name) {
         return Some(exact);
     }
-    let mut matches = (0..fields.len()).filter(|index| fields[*index].name().eq_ignore_ascii_case(name));
+    let mut matches = (0..items.len()).filter(|index| name_of(&items[*index]).eq_ignore_ascii_case(name));
     let first = matches.next()?;
     if matches.next().is_some() { None } else { Some(first) }
 }

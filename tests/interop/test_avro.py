@@ -262,6 +262,24 @@ def test_a_value_that_does_not_fit_is_one_bad_record(run, fail, tmp_path):
     assert run(script.format("true")) == [{"id": 1}, {"id": 3}]
 
 
+@pytest.mark.parametrize("number_type", [["null", "long"], ["null", "int", "long"]], ids=["nullable", "union"])
+def test_good_rows_among_many_bad_ones_keep_their_values_and_order(run, tmp_path, number_type):
+    rows = [row | {"number": 2**40 if row["id"] % 7 in (1, 2, 4) else row["id"] or None} for row in users(range(200))]
+    (tmp_path / "in.avro").write_bytes(container(record("User", id="long", name="string", number=number_type), rows))
+    table = "CREATE TABLE t (id INT, name STRING, number INT) WITH ('path' = 'in.avro', 'avro.ignore-parse-errors' = 'true');"
+    read = run(table + "SELECT * FROM t", "--set", "sakia.micro-batch.max-rows=100")
+    assert read == [row for row in rows if row["number"] != 2**40]
+
+
+def test_defaults_and_aliases_reach_columns_in_another_case(run, tmp_path):
+    (tmp_path / "in.avro").write_bytes(container(record("User", login="string"), [{"login": "a"}]))
+    reader = record("User", name="string", tier="string")
+    reader["fields"][0]["aliases"] = ["login"]
+    reader["fields"][1]["default"] = "free"
+    table = f"CREATE TABLE t (NAME STRING, TIER STRING) WITH ('path' = 'in.avro', 'avro.schema' = '{json.dumps(reader)}');"
+    assert run(table + "SELECT * FROM t") == [{"NAME": "a", "TIER": "free"}]
+
+
 @pytest.mark.parametrize(
     ("contents", "expected"),
     [

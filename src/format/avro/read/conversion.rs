@@ -13,7 +13,7 @@ use super::values::ValueDecoder;
 use crate::format::avro::binary::encode_default;
 use crate::format::avro::schema::types::{AvroField, AvroType};
 use crate::format::convert::convert_column;
-use crate::format::schema::find_field;
+use crate::format::schema::{find_field, find_name};
 use crate::format::text::read::column::parse_column;
 use crate::function::types::sql_name;
 use crate::time::{NANOS_PER_DAY, nanos_per_tick, raw_ticks, timestamp_column};
@@ -22,8 +22,14 @@ use crate::{Error, Result};
 /// The index among the `written` fields of the one that fills the column or field `name`. `reader` is the record in
 /// the table's option `schema`, which may know older names of the field.
 pub fn find_written_field(written: &Fields, name: &str, reader: Option<&AvroType>) -> Option<usize> {
-    let aliases = reader.and_then(|record| record.field(name)).map_or(&[][..], |field| &field.aliases);
+    let aliases = find_reader_field(reader, name).map_or(&[][..], |field| &field.aliases);
     find_field(written, name).or_else(|| aliases.iter().find_map(|alias| Some(written.find(alias)?.0)))
+}
+
+/// The field of the record `reader` that stands for the column or field `name`. Names match as in [`find_field`].
+fn find_reader_field<'a>(reader: Option<&'a AvroType>, name: &str) -> Option<&'a AvroField> {
+    let AvroType::Record(fields) = reader?.without_null() else { return None };
+    Some(&fields[find_name(fields, |field| &field.name, name)?])
 }
 
 /// Converts decoded columns. Whether two types convert does not depend on the values, so converting no rows checks it.
@@ -47,7 +53,7 @@ impl AvroConversion {
     ) -> Result<Vec<ArrayRef>> {
         let mut columns = Vec::with_capacity(targets.len());
         for target in targets {
-            let reader_field = reader.and_then(|record| record.field(target.name()));
+            let reader_field = find_reader_field(reader, target.name());
             let column = match find_written_field(records.fields(), target.name(), reader) {
                 Some(index) => {
                     let reader = reader_field.map(|field| &field.avro_type);

@@ -36,6 +36,17 @@ fn read_block<'a>(cursor: &mut DatumCursor<'a>) -> DatumResult<(usize, &'a [u8])
 }
 
 impl AvroBlockDecoder {
+    /// How many times larger the blocks in `contents` become by decompression, and at least 1. A damaged block is left
+    /// for decoding to report.
+    pub fn compression_ratio(&self, contents: &[u8]) -> usize {
+        let mut cursor = DatumCursor::new(contents);
+        let mut decompressed_bytes = 0;
+        while let Ok((_, compressed)) = read_block(&mut cursor) {
+            decompressed_bytes += self.codec.decompress(compressed).map_or(0, |data| data.len());
+        }
+        (decompressed_bytes / contents.len().max(1)).max(1)
+    }
+
     fn decompress<'a>(
         &self,
         contents: &'a [u8],

@@ -24,7 +24,8 @@ use crate::format::schema::merge_fields;
 use crate::options::Options;
 use crate::{Error, Result};
 
-/// A `RecordBlock` ends with the block of Avro's that brings it to this many bytes or records.
+/// A `RecordBlock` ends with the block of Avro's that brings it to this many records, or to about this many bytes after
+/// decompression.
 const RECORD_BLOCK_BYTES: usize = 1 << 20;
 const RECORD_BLOCK_RECORDS: usize = 1 << 16;
 
@@ -136,7 +137,12 @@ impl FileDecoder for AvroFileDecoder {
         let plan = RecordPlan::new(&container.schema, &self.table).map_err(|error| error.at(&*file))?;
         let decoder = AvroBlockDecoder { table: self.table.clone(), plan, codec: container.codec, file };
         let offset = RecordOffset { bytes: container.header_bytes, lines: 0 };
-        Ok(Box::new(AvroBlockReader { container, offset, decoder: Arc::new(decoder) }))
+        Ok(Box::new(AvroBlockReader {
+            container,
+            offset,
+            decoder: Arc::new(decoder),
+            compression_ratio: None,
+        }))
     }
 }
 
@@ -146,6 +152,22 @@ struct AvroBlockReader {
     /// Where the next block starts. Its `lines` count records.
     offset: RecordOffset,
     decoder: Arc<AvroBlockDecoder>,
+    /// That of the first block that was read, which stands for the whole file.
+    compression_ratio: Option<usize>,
+}
+
+impl AvroBlockReader {
+    /// Whether blocks with these `contents` and `records` are enough for one `RecordBlock`.
+    fn is_full(&mut self, contents: &[u8], records: usize) -> bool {
+        if records >= RECORD_BLOCK_RECORDS || contents.len() >= RECORD_BLOCK_BYTES {
+            return true;
+        }
+        if records == 0 {
+            return false;
+        }
+        let ratio = *self.compression_ratio.get_or_insert_with(|| self.decoder.compression_ratio(contents));
+        contents.len() >= RECORD_BLOCK_BYTES / ratio
+    }
 }
 
 impl BlockReader for AvroBlockReader {
@@ -176,18 +198,17 @@ impl BlockReader for AvroBlockReader {
         let start = self.offset;
         let mut contents = Vec::new();
         let mut records = 0;
-        let mut is_last = false;
-        while !is_last && contents.len() < RECORD_BLOCK_BYTES && records < RECORD_BLOCK_RECORDS {
+        let is_last = loop {
             let copied = self.container.copy_block(&mut contents).map_err(|error| {
                 read_error(error).at(describe_record(&self.decoder.file, start.lines + records as u64))
             })?;
-            records += copied.unwrap_or(0);
-            is_last = copied.is_none();
+            let Some(block_records) = copied else { break true };
+            records += block_records;
             // The next block of a pipe may never come.
-            if self.container.is_live {
-                break;
+            if self.container.is_live || self.is_full(&contents, records) {
+                break false;
             }
-        }
+        };
         self.offset =
             RecordOffset { bytes: start.bytes + contents.len() as u64, lines: start.lines + records as u64 };
         Ok(RecordBlock {

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::table::{AvroTable, FieldDecoder};
-use crate::chunk::{Chunk, RowKind, interleave_rows};
+use crate::chunk::{Chunk, RowKind, concat_rows, interleave_rows};
 use crate::format::avro::schema::mapping::RecordMeaning;
 use crate::format::decoded::BadRecord;
 use crate::format::message::DecodedMessages;
@@ -38,9 +38,6 @@ struct BufferedRow {
     group: u32,
     kind: RowKind,
 }
-
-/// The index of a decoded batch and of a row in it, or why a row could not be decoded.
-type RowOutcome = Result<(usize, usize)>;
 
 impl<'a> AvroRowBuffer<'a> {
     pub fn new(table: &'a AvroTable, expected_rows: usize) -> Self {
@@ -121,17 +118,25 @@ impl<'a> AvroRowBuffer<'a> {
 
     /// Decodes each group, removes the rows of bad records, and puts the others back in order.
     fn decode_in_parts(&mut self) -> Result<RecordBatch> {
-        let mut batches = vec![RecordBatch::new_empty(self.table.projected_schema.clone())];
+        let mut batches = Vec::new();
         let mut outcomes_by_group = Vec::new();
         for group in &self.groups {
             let mut outcomes = Vec::new();
-            self.decode_by_halves(group, 0..group.offsets.len() - 1, &mut batches, &mut outcomes);
+            batches.push(self.decode_by_halves(group, 0..group.offsets.len() - 1, &mut outcomes)?);
             outcomes_by_group.push(outcomes.into_iter());
         }
+        if batches.is_empty() {
+            return Ok(self.table.empty_batch.clone());
+        }
+        let mut next_batch_rows = vec![0; batches.len()];
         let mut decoded_rows = Vec::with_capacity(self.rows.len());
         for row in std::mem::take(&mut self.rows) {
-            match outcomes_by_group[row.group as usize].next() {
-                Some(Ok(location)) => decoded_rows.push((row, location)),
+            let group = row.group as usize;
+            match outcomes_by_group[group].next() {
+                Some(Ok(())) => {
+                    decoded_rows.push((row, (group, next_batch_rows[group])));
+                    next_batch_rows[group] += 1;
+                }
                 Some(Err(error)) => self.reject(row.record, error),
                 None => return Err(Error::internal("a buffered Avro row was not decoded")),
             }
@@ -142,32 +147,40 @@ impl<'a> AvroRowBuffer<'a> {
         interleave_rows(&batches, &locations)
     }
 
-    /// Decodes some `rows` of a group into `batches`, and adds the outcome of each row. Where that fails, it tries
-    /// each half, until the rows at fault stand alone.
+    /// Returns those of some `rows` of a group that can be decoded, and adds the outcome of each row. Where decoding
+    /// fails, it tries each half, until the rows at fault stand alone.
     fn decode_by_halves(
         &self,
         group: &LayoutGroup,
         rows: Range<usize>,
-        batches: &mut Vec<RecordBatch>,
-        outcomes: &mut Vec<RowOutcome>,
-    ) {
+        outcomes: &mut Vec<Result<()>>,
+    ) -> Result<RecordBatch> {
         // The job fails with its first bad record, so the rows after that need not be looked at.
         if !self.table.options.skips_bad_records
             && let Some(Err(error)) = outcomes.last()
         {
             outcomes.resize(rows.end, Err(error.clone()));
-            return;
+            return Ok(self.table.empty_batch.clone());
         }
         match self.decode_range(group, rows.clone()) {
             Ok(batch) => {
-                outcomes.extend((0..rows.len()).map(|row| Ok((batches.len(), row))));
-                batches.push(batch);
+                outcomes.resize(rows.end, Ok(()));
+                Ok(batch)
             }
-            Err(error) if rows.len() <= 1 => outcomes.push(Err(error)),
+            Err(error) if rows.len() <= 1 => {
+                outcomes.push(Err(error));
+                Ok(self.table.empty_batch.clone())
+            }
             Err(_) => {
                 let middle = rows.start.midpoint(rows.end);
-                self.decode_by_halves(group, rows.start..middle, batches, outcomes);
-                self.decode_by_halves(group, middle..rows.end, batches, outcomes);
+                let first = self.decode_by_halves(group, rows.start..middle, outcomes)?;
+                let second = self.decode_by_halves(group, middle..rows.end, outcomes)?;
+                // `arrow-avro` gives every column room for 1,024 rows, so small batches are not kept apart.
+                match (first.num_rows(), second.num_rows()) {
+                    (0, _) => Ok(second),
+                    (_, 0) => Ok(first),
+                    _ => concat_rows(&[first, second]),
+                }
             }
         }
     }

@@ -18,7 +18,9 @@ use crate::{Error, Result};
 pub struct AvroTable {
     pub options: AvroOptions,
     /// The columns to decode.
-    pub projected_schema: SchemaRef,
+    projected_schema: SchemaRef,
+    /// No rows of those columns.
+    pub empty_batch: RecordBatch,
     /// The name of the table's column if it has only one, which can then hold values that are not records.
     pub lone_column: Option<String>,
     /// The type of the rows in the option `schema`.
@@ -40,8 +42,10 @@ impl AvroTable {
     /// `schema` has every column that a record holds, and `projection` the indices of those to decode.
     pub fn new(schema: &Schema, projection: &[usize], options: AvroOptions, zone: &str) -> Result<Self> {
         let reader = options.schema.as_ref().map(|schema| options.row_type(&schema.avro_type).cloned());
+        let projected_schema = Arc::new(schema.project(projection)?);
         Ok(Self {
-            projected_schema: Arc::new(schema.project(projection)?),
+            empty_batch: RecordBatch::new_empty(projected_schema.clone()),
+            projected_schema,
             lone_column: if let [only] = &schema.fields()[..] { Some(only.name().clone()) } else { None },
             reader: reader.transpose()?,
             options,

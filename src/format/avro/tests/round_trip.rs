@@ -1,6 +1,8 @@
 //! Property tests: any table that a sink writes as Avro reads back equal, in any projection and from any checkpoint.
 
-use arrow::array::{RecordBatch, new_null_array};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringViewArray, new_null_array};
 use arrow::compute::concat_batches;
 use rand::prelude::*;
 
@@ -11,7 +13,8 @@ use crate::format::avro::schema::parser::parse_schema;
 use crate::format::avro::write::records::AvroRecordEncoder;
 use crate::format::avro::{AVRO, AVRO_CONFLUENT, DEBEZIUM_AVRO_CONFLUENT};
 use crate::format::test_support::{
-    block_format, concatenate_files, file_stream, pick, read_remaining_chunks, seeded_rounds, write_file,
+    block_format, concatenate_files, decoder_of_all_columns, file_stream, pick, read_remaining_chunks,
+    seeded_rounds, write_file,
 };
 use crate::format::tests::random_tables::ZONE;
 use crate::format::{FileCompression, FileDecoderSpec, FormatWarnings};
@@ -75,6 +78,20 @@ fn files_on_both_sides_of_a_chunk_and_a_block_read_back_equal() {
             assert_file_round_trip(rng, &table);
         }
     });
+}
+
+#[test]
+fn a_thread_takes_about_a_megabyte_of_a_file_however_well_it_compresses() {
+    let column = StringViewArray::from_iter_values(vec!["x".repeat(100_000); 40]);
+    let table = RecordBatch::try_from_iter([("text", Arc::new(column) as ArrayRef)]).unwrap();
+    for codec in ["null", "deflate", "snappy", "zstandard"] {
+        let options = Options::from_iter([("avro.codec", codec)]);
+        let encoding = AVRO.file_encoding(table.schema(), &options, FileCompression::None).unwrap();
+        let (file, _) = write_file(&*encoding, &table);
+        let decoder = decoder_of_all_columns(AVRO, table.schema(), &options, ZONE, FormatWarnings::default());
+        let block = decoder.open(file_stream(&file), "f".into()).unwrap().next_block().unwrap();
+        assert!((10..=21).contains(&block.max_rows()), "{codec}: {} rows", block.max_rows());
+    }
 }
 
 #[test]

@@ -1,4 +1,6 @@
 //! Writes container files. Those of one table have the same header, so they are concatenated by copying their blocks.
+//!
+//! `arrow-avro`'s own file writer gives each file a random sync marker, so its files could not be joined in this way.
 
 use std::sync::Arc;
 
