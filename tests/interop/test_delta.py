@@ -513,6 +513,78 @@ def test_widened_types_and_unmarked_instants(lake):
     assert lake.run(query) == [{"n": 2}]
 
 
+def test_a_stream_does_not_resume_on_another_column_of_the_same_name(lake):
+    def metadata(v_number, unread_number):
+        columns = [mapped("id", "long", 1), mapped("v", "long", v_number), mapped("unread", "long", unread_number)]
+        return raw.metadata(columns, enableChangeDataFeed="true", **{"columnMapping.mode": "name", "columnMapping.maxColumnId": "9"})
+
+    raw = RawTable(lake.folder)
+    first, second = (raw.add(pa.table({"col-1": [i], "col-2": [5], "col-3": [6]})) for i in (1, 2))
+    raw.commit(raw.protocol("columnMapping", writer_only=["changeDataFeed"]), metadata(2, 3), first)
+    query = f"{lake.declare(readChangeFeed='true', **STREAMING)} SELECT id, v FROM t"
+    assert lake.run(query, *lake.once()) == [{"_op": "+I", "id": 1, "v": 5}]
+    raw.commit(metadata(2, 4), second)
+    assert lake.run(query, *lake.once()) == [{"_op": "+I", "id": 2, "v": 5}]
+    raw.commit(metadata(5, 4))
+    raw.commit(raw.remove(first))
+    assert "column v was dropped or renamed" in lake.refusal(query, *lake.once())
+
+
+def test_empty_and_widened_partition_values(lake):
+    raw = RawTable(lake.folder)
+    columns = [column("id", "long"), column("s", "string"), column("b", "binary"), column("n", "decimal(8,2)")]
+    partitions = [("", "", ""), (None, None, None), ("a", "a", "1.5"), ("b", "b", "-7")]
+    files = [raw.add(pa.table({"id": [i]}), dict(zip("sbn", values, strict=True))) for i, values in enumerate(partitions)]
+    raw.commit(raw.protocol("typeWidening"), raw.metadata(columns, ["s", "b", "n"]), *files)
+    assert lake.ids("s IS NULL") == lake.ids("b IS NULL") == [0, 1]
+    assert lake.ids("n * 2 IN (3, -14)") == [2, 3]
+
+
+def test_a_stream_resumes_after_an_empty_partition_value(lake):
+    source = Lake(lake.sakia, f"{lake.root}/source")
+
+    def append(key, second):
+        rows = pa.table({"k": [key], "ts": [datetime.fromtimestamp(second, UTC)]})
+        write_deltalake(source.url, rows, mode="append")
+
+    def job(key):
+        return f"""{source.declare("(k STRING, ts TIMESTAMP_LTZ(3), WATERMARK FOR ts AS ts)", "s", **STREAMING)}
+            {lake.declare("(n BIGINT, k STRING) PARTITIONED BY (k)")}
+            INSERT INTO t SELECT COUNT(*), {key} FROM TABLE(TUMBLE(TABLE s, DESCRIPTOR(ts), INTERVAL '10' SECOND))
+            GROUP BY k, window_start, window_end"""
+
+    append("", 1)
+    lake.run(job("k"), *lake.once())
+    append("a", 20)
+    assert "NULLIF(k, '')" in lake.refusal(job("k"), *lake.once())
+    lake.run(job("NULLIF(k, '')"), *lake.once())
+    assert lake.their_rows() == [{"n": 1, "k": None}]
+
+
+@pytest.mark.parametrize(
+    ("properties", "versions"),
+    [({"delta.checkpointInterval": "1"}, (1, 2)), (CHANGE_FEED, (1, 7)), ({"delta.enableDeletionVectors": "true"}, (3, 7))],
+)
+def test_a_new_table_gets_the_lowest_protocol_that_fits(lake, properties, versions):
+    lake.run(f"{lake.declare('(id BIGINT, k STRING, v BIGINT)', **properties)} INSERT INTO t VALUES (1, 'k', 0)")
+    lake.append([2])
+    protocol = lake.table().protocol()
+    assert (protocol.min_reader_version, protocol.min_writer_version) == versions
+    assert lake.ids() == lake.their_ids() == [1, 2]
+
+
+def test_a_refused_property_creates_no_table(lake):
+    refused = [
+        ("delta.checkpointInterval", "often", "not a valid table property"),
+        ("delta.dataSkippingNumIndexedCols", "all", "not a valid table property"),
+        ("delta.setTransactionRetentionDuration", "interval 1 day", "could write rows twice"),
+        ("delta.enableIcebergCompatV2", "true", "icebergCompatV2"),
+    ]
+    for key, value, words in refused:
+        assert words in lake.refusal(f"{lake.declare(**{key: value})} INSERT INTO t SELECT 1 AS id")
+        assert not lake.folder.exists()
+
+
 def test_the_example_appends_one_commit_for_each_run(sakia, tmp_path):
     root = Path(__file__).parents[2]
     (tmp_path / "testdata").symlink_to(root / "testdata")

@@ -6,10 +6,11 @@ use arrow::array::{ArrayRef, new_null_array};
 use arrow::compute::cast;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use delta_kernel::Snapshot;
-use delta_kernel::schema::{DataType as DeltaType, StructField};
+use delta_kernel::schema::{DataType as DeltaType, PrimitiveType, StructField};
 
 use super::schema::FieldUse;
 use crate::connector::lakehouse::read::ColumnValue;
+use crate::format::parse_column;
 use crate::{Error, Result};
 
 /// The partition values of one file by their physical names. A null is absent, or is an empty text.
@@ -47,6 +48,11 @@ impl DeltaPartitionColumn {
         let data_type = FieldUse::Write.data_type(&self.field.data_type)?;
         let text = values.get(&self.physical_name).filter(|text| !text.is_empty());
         let value = match (text, &self.field.data_type) {
+            // The kernel wants exactly the column's scale, which a value lacks if its column was widened since.
+            (Some(text), DeltaType::Primitive(PrimitiveType::Decimal(_))) => {
+                parse_column([Some(text.as_str())], &data_type, "UTC")
+                    .map_err(|error| error.with_prefix(format!("the partition column {name}")))?
+            }
             (Some(text), DeltaType::Primitive(primitive)) => {
                 let parsed = primitive.parse_scalar(text).and_then(|scalar| scalar.to_array(1));
                 let unreadable =

@@ -6,6 +6,7 @@ use delta_kernel::actions::Protocol;
 use delta_kernel::schema::{DataType as DeltaType, StructField};
 use delta_kernel::table_configuration::TableConfiguration;
 use delta_kernel::table_features::{Operation, TableFeature};
+use delta_kernel::table_properties::TableProperties;
 use delta_kernel::{KernelResult, Snapshot, SnapshotRef};
 
 use crate::connector::InsertMode;
@@ -26,11 +27,12 @@ pub fn writable_snapshot(folder: &DeltaFolder, snapshot: &Snapshot, mode: Insert
     without_unused_features(snapshot).map_err(|error| folder.error("write to", &kernel_reason(error)))
 }
 
+fn unsupported(feature: &str, what: &str) -> Result<()> {
+    Err(Error::failed(format!("it has {what}, and the feature {feature} is not supported"))
+        .help("write to another table, or remove that from this one"))
+}
+
 fn check_rules(snapshot: &Snapshot, mode: InsertMode) -> Result<()> {
-    let unsupported = |feature: &str, what: &str| {
-        Err(Error::failed(format!("it has {what}, and the feature {feature} is not supported"))
-            .help("write to another table, or remove that from this one"))
-    };
     let schema = snapshot.schema();
     for (key, feature) in COLUMN_RULES {
         if let Some(field) = find_nested_field(&schema, &|field| field.metadata.contains_key(key)) {
@@ -50,15 +52,21 @@ fn check_rules(snapshot: &Snapshot, mode: InsertMode) -> Result<()> {
             &format!("a limit on the length of its column {}", field.name()),
         );
     }
-    let configuration = snapshot.table_configuration();
-    for feature in
-        [TableFeature::IcebergCompatV1, TableFeature::IcebergCompatV2, TableFeature::IcebergCompatV3]
-    {
-        if configuration.is_feature_enabled(&feature) {
-            return unsupported(feature.as_ref(), "Iceberg metadata beside its log");
+    check_properties(snapshot.table_properties(), mode)
+}
+
+/// Fails if the sink cannot write a table with these properties.
+pub fn check_properties(properties: &TableProperties, mode: InsertMode) -> Result<()> {
+    let iceberg_features = [
+        ("icebergCompatV1", properties.enable_iceberg_compat_v1),
+        ("icebergCompatV2", properties.enable_iceberg_compat_v2),
+        ("icebergCompatV3", properties.enable_iceberg_compat_v3),
+    ];
+    for (feature, is_enabled) in iceberg_features {
+        if is_enabled == Some(true) {
+            return unsupported(feature, "Iceberg metadata beside its log");
         }
     }
-    let properties = snapshot.table_properties();
     if properties.set_transaction_retention_duration.is_some() {
         let message = "its property delta.setTransactionRetentionDuration expires the record of a job's commits, so \
                        a resume could write rows twice";

@@ -294,15 +294,17 @@ fn layout(folder: &DeltaFolder, snapshot: &Snapshot) -> Result<TableLayout> {
     })
 }
 
-/// Passes the values of a partition column on, but fails on an empty string, which every reader would take for a null.
+/// Passes the values of a partition column on, but fails on an empty string, which Delta's protocol defines as a null.
 fn reject_empty_strings(column: String) -> PartitionTransform {
     Arc::new(move |values: &ArrayRef| {
         if values.as_string_view_opt().is_some_and(|strings| strings.iter().any(|text| text == Some(""))) {
             let message =
                 format!("the partition column {column} has an empty string, which Delta Lake cannot store");
-            return Err(
-                Error::failed(message).help(format!("write NULLIF({column}, ''), or another value for it"))
+            let help = format!(
+                "write NULLIF({column}, '') or another value in the outermost SELECT; a job with checkpoints then \
+                 resumes where it was, and loses no row"
             );
+            return Err(Error::failed(message).help(help));
         }
         Ok(values.clone())
     })

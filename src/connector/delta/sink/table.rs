@@ -66,7 +66,7 @@ impl WritableTable for DeltaDestination {
 
     fn create_if_missing(&self) -> Result<()> {
         if self.folder.try_load_latest()?.is_none() {
-            create_table(&self.folder, &self.table)?;
+            create_table(&self.folder, &self.table, self.mode)?;
         }
         Ok(())
     }

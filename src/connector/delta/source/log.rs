@@ -6,12 +6,14 @@ use delta_kernel::{SnapshotRef, Version};
 use serde::{Deserialize, Serialize};
 
 use super::commit::DeltaCommit;
+use super::physical_names::PhysicalNames;
 use super::snapshot::snapshot_files;
 use super::table_version::ReadableVersion;
 use crate::connector::delta::folder::{DeltaFolder, table_id};
 use crate::connector::delta::options::{DeltaReadOptions, DeltaStart, VersionChoice};
 use crate::connector::delta::partition_values::is_partitioned_alike;
-use crate::connector::lakehouse::read::{FileSet, LoggedFile, ReadableLog, pruning_predicates};
+use crate::connector::delta::schema::stored_fields;
+use crate::connector::lakehouse::read::{FileSet, LoggedFile, ReadableLog, StoredField, pruning_predicates};
 use crate::connector::{ScanRequest, TableSpec};
 use crate::{Error, Result};
 
@@ -25,12 +27,17 @@ pub struct DeltaCursor {
     is_snapshot: bool,
     /// The version with which a bounded source ends.
     last_version: Option<Version>,
+    /// Which of the table's columns the job has read so far. Empty for a bounded source, whose schema is fixed.
+    #[serde(default)]
+    physical_names: PhysicalNames,
 }
 
 /// The log of a Delta table, as one source reads it.
 pub struct DeltaReadLog {
     table: TableSpec,
     options: DeltaReadOptions,
+    /// The declared names of the projected columns.
+    read_columns: Vec<String>,
     filters: Vec<Expr>,
     is_read_once: bool,
     folder: DeltaFolder,
@@ -52,6 +59,11 @@ impl DeltaReadLog {
         Ok(Self {
             table: table.clone(),
             options,
+            read_columns: request
+                .columns
+                .iter()
+                .map(|&index| table.schema.field(index).name().clone())
+                .collect(),
             filters: request.filters.clone(),
             is_read_once: request.once,
             folder: folder.clone(),
@@ -68,7 +80,22 @@ impl DeltaReadLog {
     /// Checks `snapshot` against the declared columns, and against the table that `cursor` is in.
     fn readable_version(&self, snapshot: SnapshotRef, cursor: &DeltaCursor) -> Result<ReadableVersion> {
         self.check_table_id(&snapshot, cursor)?;
-        ReadableVersion::new(&self.folder, snapshot, &self.table, self.options.removals)
+        let version = ReadableVersion::new(&self.folder, snapshot, &self.table, self.options.removals)?;
+        if let Some(path) =
+            cursor.physical_names.find_reassigned(&self.physical_names(&version.stored_fields))
+        {
+            let reason =
+                format!("its column {path} was dropped or renamed, and another column has taken the name");
+            return Err(self.folder.error("follow", &reason).help("start with a new checkpoint"));
+        }
+        Ok(version)
+    }
+
+    fn physical_names(&self, fields: &[StoredField]) -> PhysicalNames {
+        match self.options.follow_interval {
+            Some(_) => PhysicalNames::new(fields, &self.read_columns),
+            None => PhysicalNames::default(),
+        }
     }
 
     fn check_table_id(&self, snapshot: &SnapshotRef, cursor: &DeltaCursor) -> Result<()> {
@@ -179,6 +206,7 @@ impl ReadableLog for DeltaReadLog {
             version,
             is_snapshot: matches!(self.options.start, DeltaStart::Snapshot(_)),
             last_version: self.options.follow_interval.is_none().then_some(last_version),
+            physical_names: self.physical_names(&stored_fields(&self.opened_at)),
         })
     }
 
@@ -196,7 +224,9 @@ impl ReadableLog for DeltaReadLog {
             }
             files = Some(commit.files(&current, self.options.removals)?);
         }
-        let next = DeltaCursor { version: cursor.version + 1, is_snapshot: false, ..cursor.clone() };
+        let physical_names = self.physical_names(&current.stored_fields);
+        let next =
+            DeltaCursor { version: cursor.version + 1, is_snapshot: false, physical_names, ..cursor.clone() };
         let next = cursor.last_version.is_none_or(|last| next.version <= last).then_some(next);
         let set = files.map(|files| FileSet { files, fields: current.stored_fields.clone(), next });
         self.current = Some(current);

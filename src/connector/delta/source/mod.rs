@@ -3,6 +3,7 @@
 mod commit;
 mod connector;
 mod log;
+mod physical_names;
 mod snapshot;
 mod table_version;
 

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use datafusion::common::ScalarValue;
 use delta_kernel::expressions::Scalar;
 use delta_kernel::scan::state::ScanFile;
+use delta_kernel::schema::DataType as DeltaType;
 use delta_kernel::{Expression, KernelResult, Predicate, SnapshotRef};
 
 use super::table_version::{FileAction, ReadableVersion};
 use crate::Result;
+use crate::connector::delta::partition_values::DeltaPartitionColumn;
 use crate::connector::lakehouse::read::{Comparison, FileChange, FilePredicate, LoggedFile};
 
 /// The files of `snapshot` that may have a row which meets all the `predicates`, oldest first.
@@ -37,7 +39,8 @@ fn scan_files(
     snapshot: SnapshotRef,
     predicates: &[FilePredicate],
 ) -> KernelResult<Vec<ScanFile>> {
-    let predicate = predicates.iter().filter_map(kernel_predicate).reduce(Predicate::and);
+    let translate = |predicate| kernel_predicate(predicate, &version.partition_columns);
+    let predicate = predicates.iter().filter_map(translate).reduce(Predicate::and);
     let scan =
         snapshot.scan_builder().with_predicate(predicate.map(Arc::new)).without_row_transforms().build()?;
     let mut files = Vec::new();
@@ -47,12 +50,28 @@ fn scan_files(
     Ok(files)
 }
 
-fn kernel_predicate(predicate: &FilePredicate) -> Option<Predicate> {
+fn kernel_predicate(
+    predicate: &FilePredicate,
+    partition_columns: &[DeltaPartitionColumn],
+) -> Option<Predicate> {
+    let translate = |side: &FilePredicate| kernel_predicate(side, partition_columns);
     let column = |name: &str| Expression::column([name]);
     Some(match predicate {
-        FilePredicate::And(left, right) => Predicate::and(kernel_predicate(left)?, kernel_predicate(right)?),
-        FilePredicate::Or(left, right) => Predicate::or(kernel_predicate(left)?, kernel_predicate(right)?),
-        FilePredicate::IsNull(name) => column(name).is_null(),
+        FilePredicate::And(left, right) => Predicate::and(translate(left)?, translate(right)?),
+        FilePredicate::Or(left, right) => Predicate::or(translate(left)?, translate(right)?),
+        FilePredicate::IsNull(name) => {
+            let partition_column = partition_columns.iter().find(|column| column.field.name() == name);
+            // An empty partition value is a null, but the kernel takes it for an empty string or for no bytes.
+            match partition_column.map(|column| &column.field.data_type) {
+                Some(&DeltaType::STRING) => {
+                    let is_empty =
+                        Predicate::eq(column(name), Expression::literal(Scalar::String(String::new())));
+                    Predicate::or(column(name).is_null(), is_empty)
+                }
+                Some(&DeltaType::BINARY) => return None,
+                _ => column(name).is_null(),
+            }
+        }
         FilePredicate::IsNotNull(name) => column(name).is_not_null(),
         FilePredicate::Compare { column: name, comparison, value } => {
             let compare: fn(Expression, Expression) -> Predicate = match comparison {
