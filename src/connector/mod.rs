@@ -39,7 +39,9 @@ pub use registry::{can_infer_schema, check_options, create_sink, create_source, 
 pub use rejects::rejects_sink;
 pub use reload_schedule::ReloadSchedule;
 pub use reloading::ReloadingSource;
-pub use row_changes::{ChangeKind, ChangeLayout, FIRST_SNAPSHOT, TransactionLogReader};
+pub use row_changes::{
+    ChangeKind, ChangeLayout, FIRST_SNAPSHOT, LogPollLimit, LogReadiness, TransactionLogReader,
+};
 pub use sink::{
     Barrier, BarrierKind, SinkAttempt, SinkCommitter, SinkConnector, SinkWriter, WriterDistribution,
 };

@@ -68,11 +68,26 @@ pub struct ChangeLayout {
 /// The reader of a source with a [`ChangeLayout`]. Before each poll the runtime asks all readers of one log how far they
 /// can go, and limits each to the least of their answers.
 pub trait TransactionLogReader {
-    /// The position in the log up to which the next poll could return whole transactions. `None` during a snapshot.
-    ///
-    /// A transaction of more than `max_bytes` is returned in parts.
-    fn ready_position(&mut self, max_bytes: usize) -> Result<Option<u64>>;
+    /// Says how far the next poll could go. A transaction of more than `max_bytes` is returned in parts.
+    fn readiness(&mut self, max_bytes: usize) -> Result<LogReadiness>;
 
-    /// Lets the next poll return the transactions up to `position`.
-    fn limit_next_poll(&mut self, position: u64);
+    fn limit_next_poll(&mut self, limit: LogPollLimit);
+}
+
+/// How far in the log one [`TransactionLogReader`] can go.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LogReadiness {
+    /// The position up to which the next poll could return whole transactions. `None` during a snapshot.
+    pub ready_position: Option<u64>,
+    /// In a run with `once`, the least position at which the reader could pause, as soon as it knows one.
+    pub pause_position: Option<u64>,
+}
+
+/// How far the next poll of every reader of one log goes.
+#[derive(Clone, Copy, Debug)]
+pub struct LogPollLimit {
+    /// The poll returns the transactions up to this position.
+    pub position: u64,
+    /// Whether the readers pause there. They do so together, so that the run ends with no transaction read in part.
+    pub is_last: bool,
 }

@@ -1,7 +1,10 @@
 """The postgres-cdc connector: what it emits for each kind of change, and what it says when it cannot go on."""
 
 import json
+import shutil
 import signal
+import subprocess
+import threading
 
 import pytest
 from postgres_support import checkpoints, wait_until
@@ -67,6 +70,8 @@ def test_a_kill_during_the_snapshot_leaves_no_gap_and_no_repeat(db, start, has_k
     assert db.value("SELECT count(*) FROM log") < rows / 2
 
     db.run("DELETE FROM t WHERE id IN (2, 2990); INSERT INTO t VALUES (-1, 'new')")
+    # A resume ignores the startup mode, also in the middle of a snapshot.
+    script = script.replace("'slot.name'", "'scan.startup.mode' = 'latest-offset', 'slot.name'")
     start(script, *checkpoints(), "--once").succeeds()
     assert db.run("SELECT kind, id FROM log WHERE kind <> '+I'") == [("-D", 2)] * (2 - has_key)
     assert db.count_differences("(SELECT id, v FROM log WHERE id <> 2)", "TABLE t") == 0
@@ -86,6 +91,29 @@ def test_a_transaction_on_two_tables_is_never_seen_in_part(db, start):
         db.run("UPDATE a SET n = n + 1; UPDATE b SET n = n - 1 WHERE id > 1; UPDATE b SET n = n - 1 WHERE id = 1")
     job.wait_until(lambda: ("+U", 0, 40) in changes(job.output()), "the last transaction")
     assert {balance for _, balance, _ in changes(job.stop())} == {0}
+
+
+def test_a_run_with_once_stops_all_tables_after_the_same_transaction(db, start):
+    db.run("""CREATE TABLE a (id int PRIMARY KEY, n int); CREATE TABLE b (LIKE a INCLUDING ALL);
+        CREATE TABLE total (LIKE a INCLUDING ALL); INSERT INTO a VALUES (1, 0); INSERT INTO b TABLE a""")
+    script = f"""CREATE TABLE a {db.cdc("a")}; CREATE TABLE b {db.cdc("b")}; CREATE TABLE total {db.jdbc("total")};
+        INSERT INTO total SELECT 0, SUM(n) FROM (SELECT n FROM a UNION ALL SELECT n FROM b)"""
+    is_done = threading.Event()
+
+    def transfer():
+        with db.server.connect(db.name) as connection:
+            while not is_done.wait(0.002):
+                connection.execute("UPDATE a SET n = n + 1; UPDATE b SET n = n - 1")
+
+    writer = threading.Thread(target=transfer)
+    writer.start()
+    try:
+        for _ in range(3):
+            run_once(start, script)
+            assert db.run("SELECT n FROM total") == [(0,)]
+    finally:
+        is_done.set()
+        writer.join()
 
 
 def test_a_transaction_beyond_the_memory_limit_is_split_and_resumed_in_its_middle(db, start):
@@ -167,6 +195,46 @@ def test_one_table_is_scanned_twice_through_one_slot(db, start, table):
     assert run_once(start, script) == [("+I", 2, "c")]
     hinted = f"{create} SELECT * FROM t UNION ALL SELECT * FROM t /*+ OPTIONS('connect.timeout' = '9s') */"
     assert "both read the replication slot" in start(hinted).fails()
+
+
+def test_a_scan_that_is_added_on_a_resume_is_refused_unless_it_has_its_own_slot(db, start, table):
+    db.run("CREATE TABLE copy (LIKE t INCLUDING ALL); CREATE TABLE total (k int PRIMARY KEY, n bigint)")
+    tables = f"""CREATE TABLE t {db.cdc("t")}; CREATE TABLE again {db.cdc("t", {"slot.name": db.slot("again")})};
+        CREATE TABLE copy {db.jdbc("copy")}; CREATE TABLE total {db.jdbc("total")};"""
+
+    def script(more):
+        return f"{tables} EXECUTE STATEMENT SET BEGIN INSERT INTO copy SELECT * FROM t; {more} END"
+
+    run_once(start, script(""))
+    errors = start(script("INSERT INTO total SELECT 0, COUNT(*) FROM t;"), *checkpoints(), "--once").fails()
+    assert "a new scan of t would lack the rows" in errors and "its own 'slot.name'" in errors
+    run_once(start, script("INSERT INTO total SELECT 0, COUNT(*) FROM again;"))
+    assert db.run("TABLE total") == [(0, 2)]
+
+
+def test_without_checkpoints_the_slot_does_not_pass_a_change_that_the_sink_refused(db, start, table):
+    run_once(start, table)
+    db.run("CREATE TABLE copy (id int PRIMARY KEY CONSTRAINT small CHECK (id < 5), v text); INSERT INTO t VALUES (7)")
+    script = f"""CREATE TABLE t {db.cdc("t", {"scan.startup.mode": "committed-offset"})};
+        CREATE TABLE copy {db.jdbc("copy")}; INSERT INTO copy SELECT * FROM t"""
+    assert "violates check constraint" in start(script).fails()
+    db.run("ALTER TABLE copy DROP CONSTRAINT small")
+    start(script).wait_until(lambda: db.run("TABLE copy") == [(7, None)], "the refused change")
+
+
+def test_flinks_options_are_accepted_unless_they_would_change_the_rows(db, start, table):
+    def script(options):
+        return f"CREATE TABLE t {KEYED} {db.cdc('t', {'changelog-mode': 'upsert', **options})}; SELECT id FROM t"
+
+    options = {
+        "connect.pool.size": 30,
+        "debezium.heartbeat.interval.ms": 1000,
+        "scan.include-partitioned-tables.enabled": "true",
+        "scan.incremental.snapshot.chunk.key-column": "id",
+        "table-id.include-database": "true",
+    }
+    assert run_once(start, script(options)) == [("+I", 1), ("+I", 2)]
+    assert "'upsert' on an append-only table" in start(script(APPEND_ONLY)).fails()
 
 
 def test_the_startup_modes_and_the_metadata(db, start, table):
@@ -264,6 +332,22 @@ def test_a_slot_whose_log_was_removed_stops_the_resume(db, start, table):
         assert "has removed the log that the replication slot" in start(table, *checkpoints()).fails()
     finally:
         db.server.restart()
+
+
+def test_a_server_that_was_restored_from_an_older_copy_stops_the_resume(db, start, table):
+    run_once(start, table)
+    server, copy = db.server, db.server.folder / "copy"
+    server.stop()
+    subprocess.run(["cp", "-a", server.data, copy], check=True)
+    server.start()
+    db.run("INSERT INTO t VALUES (3); CREATE TABLE other AS SELECT generate_series(1, 50000)")
+    assert run_once(start, table) == [("+I", 3, None)]
+    server.stop()
+    shutil.rmtree(server.data)
+    copy.rename(server.data)
+    server.start()
+    errors = start(table, *checkpoints(), "--once").fails()
+    assert "the server was set back" in errors and "start afresh" in errors
 
 
 def test_a_table_that_is_dropped_stops_the_running_job(db, start, table):

@@ -107,6 +107,17 @@ def test_a_refused_commit_writes_nothing_and_is_finished_by_the_next_run(db, sta
     assert "has lost rows" in start(script, *checkpoints()).fails()
 
 
+def test_a_unique_value_passes_from_row_to_row_once_its_constraint_is_deferrable(db, start):
+    db.run("CREATE TABLE t (k int PRIMARY KEY, n int UNIQUE); INSERT INTO t SELECT n, n FROM generate_series(1, 20) n")
+    script = f"{numbers(20)} CREATE TABLE t {db.jdbc('t')}; INSERT INTO t SELECT n, 21 - n FROM numbers"
+    options = [*checkpoints("1h"), "--parallelism", "4"]
+    assert "make it DEFERRABLE" in start(script, *options).fails()
+    db.run("ALTER TABLE t DROP CONSTRAINT t_n_key, ADD UNIQUE (n) DEFERRABLE")
+    start(script, *options).succeeds()
+    assert db.count_differences("t", "SELECT n, 21 - n FROM generate_series(1, 20) n") == 0
+    assert "no row of this commit" in start(f"CREATE TABLE t {db.jdbc('t')}; INSERT INTO t VALUES (0, 1)").fails()
+
+
 @pytest.mark.parametrize(
     ("columns", "options", "insert", "message"),
     [
@@ -118,13 +129,14 @@ def test_a_refused_commit_writes_nothing_and_is_finished_by_the_next_run(db, sta
         ("other INT", {}, "INTO t VALUES (1)", "has no column other"),
         ("n BOOLEAN", {}, "INTO t VALUES (TRUE)", "is of type integer but expression is of type boolean"),
         ("n INT PRIMARY KEY NOT ENFORCED", {}, "INTO t VALUES (1)", "the columns that are unique in PostgreSQL"),
+        ("id INT", {}, "INTO t VALUES (1)", "declare the table's columns without that one"),
         ("n ROW<a INT>", {}, "INTO t SELECT ROW(1)", "to PostgreSQL is not supported"),
         ("short STRING", {}, "INTO t VALUES ('four')", "value too long"),
         ("short STRING", {}, "INTO t SELECT CAST(x'00' AS STRING)", "U+0000"),
     ],
 )
 def test_what_a_sink_cannot_write_is_refused_by_name(db, start, columns, options, insert, message):
-    db.run("CREATE TABLE t (n int, short varchar(3))")
+    db.run("CREATE TABLE t (n int, short varchar(3), id int GENERATED ALWAYS AS IDENTITY)")
     assert message in start(f"CREATE TABLE t ({columns}) {db.jdbc('t', options)}; INSERT {insert}").fails()
     assert db.run("TABLE t") == []
 
@@ -144,7 +156,7 @@ def test_a_source_reads_tables_and_views_of_any_size(db, start):
 
     assert answer("t", "SELECT COUNT(*) FROM t") == "20000"
     assert answer("PUBLIC.T", "SELECT MAX(v), SUM(n) FROM t") == "v9999,200010000"
-    assert answer("nothing", "SELECT COUNT(v) FROM t") == "0"
+    assert answer("nothing", "SELECT COUNT(v) FROM t", {"filter.handling.policy": "never"}) == "0"
     bounds = {"scan.partition.column": "n", "scan.partition.lower-bound": 3, "scan.partition.upper-bound": 5}
     assert answer("t", "SELECT SUM(n) FROM t", bounds) == "12"
 
@@ -183,6 +195,22 @@ def test_a_lookup_join_equals_postgres_own_join(db, start, cache, join):
     )
     job.succeeds()
     assert db.count_differences("result", f"SELECT n, v * 2 FROM s {join} d {condition}") == 0
+
+
+@pytest.mark.parametrize("connector", ["jdbc", "cdc"])
+def test_a_lookup_join_whose_matches_fill_many_chunks_equals_postgres_own_join(db, start, connector):
+    # The key 0 has more matches than a chunk has rows, and the key 3 has none.
+    db.run("""CREATE TABLE s (n int PRIMARY KEY, k int); INSERT INTO s SELECT n, n % 4 FROM generate_series(1, 11) n;
+        CREATE TABLE d AS SELECT greatest(0, n % 5 - 2) AS k, n AS v FROM generate_series(1, 15000) n;
+        CREATE TABLE totals (n int PRIMARY KEY, matches bigint, total bigint)""")
+    script = f"""CREATE TABLE s (n INT PRIMARY KEY NOT ENFORCED, k INT, now AS PROCTIME()) {getattr(db, connector)("s")};
+        CREATE TABLE d (k INT, v BIGINT) {db.jdbc("d")}; CREATE TABLE totals {db.jdbc("totals")};
+        INSERT INTO totals SELECT n, COUNT(*), SUM(v) FROM s LEFT JOIN d FOR SYSTEM_TIME AS OF s.now ON s.k = d.k GROUP BY n"""
+    answer = "SELECT n, count(*), sum(v) FROM s LEFT JOIN d USING (k) GROUP BY n"
+    for change in ["SELECT 1", "UPDATE s SET k = 3 - k WHERE n < 5"][: 2 if connector == "cdc" else 1]:
+        db.run(change)
+        start(script, *checkpoints("1h"), "--once", "--parallelism", "1").succeeds()
+        assert db.count_differences("totals", answer) == 0
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 //! Joins a stream with a table that is queried by key, once for each chunk: Flink's lookup join.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
@@ -11,7 +12,7 @@ use super::lookup_history::LookupHistory;
 use super::side::InputSide;
 use super::spec::JoinSpec;
 use crate::Result;
-use crate::chunk::{Chunk, indices_where, new_batch};
+use crate::chunk::{CHUNK_ROWS, Chunk, indices_where, new_batch};
 use crate::connector::{KeyLookupClient, KeyLookupTable, LookedUpRows};
 use crate::hash::counting_sort::sort_rows_by_group;
 use crate::operator::keyed::DistinctKeys;
@@ -49,6 +50,27 @@ pub struct KeyLookupJoin {
     history: Option<LookupHistory>,
 }
 
+/// The table's rows for the additions of one chunk of the stream.
+struct LookupMatches {
+    table: RecordBatch,
+    /// The indices of the rows of `table`, one key after another.
+    table_rows: Vec<u32>,
+    /// For each row of the chunk, the part of `table_rows` that has its key. It is empty for a retraction.
+    ranges: Vec<Range<usize>>,
+}
+
+impl LookupMatches {
+    /// The rows of the chunk from `start` on whose matches fit one chunk together, and at least one row.
+    fn next_slice(&self, start: usize) -> Range<usize> {
+        let mut pair_count = 0;
+        let fits = |range: &&Range<usize>| {
+            pair_count += range.len().max(1);
+            pair_count <= CHUNK_ROWS
+        };
+        start..start + self.ranges[start..].iter().take_while(fits).count().max(1)
+    }
+}
+
 /// The output for some rows of the stream.
 struct JoinedRows {
     output: RecordBatch,
@@ -62,8 +84,8 @@ impl KeyLookupJoin {
         Ok(Self { client, cache: spec.table.cache_options().map(LookupCache::new), history, spec })
     }
 
-    /// Joins the additions of `chunk` with the table as it is now.
-    fn join_additions(&mut self, chunk: &Chunk, now: Millis) -> Result<JoinedRows> {
+    /// Finds the keys of the additions of `chunk` in the table as it is now.
+    fn look_up(&mut self, chunk: &Chunk, now: Millis) -> Result<LookupMatches> {
         let keys = DistinctKeys::from_batches([&chunk.batch], &self.spec.stream_key)?;
         let mut is_added = vec![false; keys.len];
         for (key, is_addition) in keys.row_keys.iter().zip(chunk.addition_flags()) {
@@ -80,15 +102,23 @@ impl KeyLookupJoin {
         let table_keys: Vec<usize> =
             key_indices.iter().map(|index| wanted.value(*index as usize) as usize).collect();
         let rows_by_key = sort_rows_by_group(&table_keys, keys.len);
+        let range_of = |(key, is_addition): (&usize, bool)| {
+            if is_addition { rows_by_key.offsets.range(*key) } else { 0..0 }
+        };
+        let ranges = keys.row_keys.iter().zip(chunk.addition_flags()).map(range_of).collect();
+        Ok(LookupMatches { table, table_rows: rows_by_key.items, ranges })
+    }
 
+    /// Joins the additions of `chunk`, which is the part from `first_row` on of the chunk that `found` is for.
+    fn join_additions(&self, chunk: &Chunk, found: &LookupMatches, first_row: usize) -> Result<JoinedRows> {
         let additions = || (0..chunk.len() as u32).filter(|row| chunk.row_kind(*row as usize).is_addition());
         let mut candidates = [Vec::new(), Vec::new()];
         for row in additions() {
-            let matches = &rows_by_key.items[rows_by_key.offsets.range(keys.row_keys[row as usize])];
+            let matches = &found.table_rows[found.ranges[first_row + row as usize].clone()];
             candidates[0].extend(std::iter::repeat_n(row, matches.len()));
             candidates[1].extend_from_slice(matches);
         }
-        let inputs = [&chunk.batch, &table];
+        let inputs = [&chunk.batch, &found.table];
         let [matched_rows, table_rows] = self.spec.join.filter_pairs(inputs, candidates)?;
 
         let mut pairs: Vec<(u32, Option<u32>)> =
@@ -128,15 +158,23 @@ impl KeyLookupJoin {
 
 impl Operator for KeyLookupJoin {
     fn process(&mut self, _input: usize, chunk: Chunk, out: &mut dyn Downstream) -> Result<()> {
-        let JoinedRows { output, stream_rows } = self.join_additions(&chunk, out.now())?;
-        match &mut self.history {
-            Some(history) => {
-                out.emit(history.record_and_retract(&chunk, &output, &stream_rows, out.now())?)
-            }
-            None => out.emit(
-                chunk.with_metadata_of_rows(output, stream_rows.values().iter().map(|row| *row as usize)),
-            ),
+        let found = self.look_up(&chunk, out.now())?;
+        // Keys with many matches multiply the rows, so the chunk is joined a slice at a time.
+        let mut start = 0;
+        while start < chunk.len() {
+            let rows = found.next_slice(start);
+            let slice = chunk.slice(start, rows.len());
+            let JoinedRows { output, stream_rows } = self.join_additions(&slice, &found, start)?;
+            let joined = match &mut self.history {
+                Some(history) => history.record_and_retract(&slice, &output, &stream_rows, out.now())?,
+                None => {
+                    slice.with_metadata_of_rows(output, stream_rows.values().iter().map(|row| *row as usize))
+                }
+            };
+            out.emit(joined)?;
+            start = rows.end;
         }
+        Ok(())
     }
 
     fn advance(&mut self, progress: Progress, _out: &mut dyn Downstream) -> Result<Watermark> {

@@ -81,6 +81,7 @@ pub fn match_snapshots_to_steps(checkpoint: &mut Checkpoint<StoredRuns>, plan: &
     }
     if !checkpoint.finished {
         check_has_no_new_normalization(&pairings, plan)?;
+        check_has_no_new_log_scan(&pairings, plan)?;
     }
 
     let new_names: Vec<(usize, String)> =
@@ -272,17 +273,40 @@ fn check_has_no_new_normalization(pairings: &[Pairing], plan: &Plan) -> Result<(
     Ok(())
 }
 
+/// Refuses a new scan of a database's log that is partly read. The scan would get no snapshot, and so lack the table's
+/// earlier rows.
+fn check_has_no_new_log_scan(pairings: &[Pairing], plan: &Plan) -> Result<()> {
+    let is_resumed = |step: &Step| pairings.iter().any(|pairing| pairing.step.name == step.name);
+    for step in plan.steps.iter().filter(|step| !is_resumed(step)) {
+        if matches!(&step.kind, StepKind::Operator(spec) if spec.kind == "apply changes")
+            && let Some((id, scan)) = first_source_of(step, plan)
+            && is_resumed(&plan.steps[id])
+        {
+            let cause =
+                format!("a new scan of {} would lack the rows that were read before", scan.table.name);
+            return Err(mismatch_error(cause).help("declare another table for it, with its own 'slot.name'"));
+        }
+    }
+    Ok(())
+}
+
 /// The source whose changelog `step` normalizes because a setting asks for it.
 fn normalized_source(step: &Step, plan: &Plan) -> Option<StepId> {
     if !matches!(&step.kind, StepKind::Operator(spec) if spec.kind == "upserts") {
         return None;
     }
+    let (id, scan) = first_source_of(step, plan)?;
+    let is_upsert_source = scan.table.source.upsert_key().is_some();
+    if is_upsert_source { None } else { Some(id) }
+}
+
+/// The source that is reached from `step` through the first input of each step.
+fn first_source_of<'a>(step: &Step, plan: &'a Plan) -> Option<(StepId, &'a SourceScan)> {
     let mut id = step.inputs.first()?.from;
     loop {
         let upstream = &plan.steps[id];
         if let StepKind::Source(scan) = &upstream.kind {
-            let is_upsert_source = scan.table.source.upsert_key().is_some();
-            return if is_upsert_source { None } else { Some(id) };
+            return Some((id, scan));
         }
         id = upstream.inputs.first()?.from;
     }

@@ -14,7 +14,7 @@ use super::assigner::SplitAssigner;
 use super::batch_size::BatchSizer;
 use super::split_queue::SplitQueue;
 use super::watermark::WatermarkState;
-use crate::connector::{InputStatus, PollResult, ResumePoint, SourceReader};
+use crate::connector::{InputStatus, LogPollLimit, LogReadiness, PollResult, ResumePoint, SourceReader};
 use crate::plan::{Plan, StepId, StepKind, StepNeeds};
 use crate::runtime::checkpoint::matching::source_signature;
 use crate::runtime::checkpoint::recovery::Recovery;
@@ -271,19 +271,19 @@ impl SourceCoordinator {
     }
 
     /// How far in its log the next poll could go. See [`TransactionLogReader`](crate::connector::TransactionLogReader).
-    pub fn ready_log_position(&mut self, max_bytes: usize) -> Result<Option<u64>> {
+    pub fn log_readiness(&mut self, max_bytes: usize) -> Result<Option<LogReadiness>> {
         match self.reader.as_mut().and_then(|reader| reader.as_log_reader()) {
             Some(reader) if self.progress.input_status != InputStatus::Paused => {
-                self.guard.run(|| reader.ready_position(max_bytes))
+                self.guard.run(|| reader.readiness(max_bytes)).map(Some)
             }
             _ => Ok(None),
         }
     }
 
-    /// Lets the next poll go up to this position in the source's log.
-    pub fn limit_next_poll(&mut self, position: u64) {
+    /// Says how far in the source's log the next poll goes.
+    pub fn limit_next_poll(&mut self, limit: LogPollLimit) {
         if let Some(reader) = self.reader.as_mut().and_then(|reader| reader.as_log_reader()) {
-            reader.limit_next_poll(position);
+            reader.limit_next_poll(limit);
         }
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::coordinator::SourceCoordinator;
 use super::split_queue::SplitQueue;
 use crate::Result;
-use crate::connector::InputStatus;
+use crate::connector::{InputStatus, LogPollLimit};
 use crate::plan::{Plan, StepId, StepKind};
 use crate::runtime::checkpoint::recovery::Recovery;
 use crate::runtime::frontier::Frontier;
@@ -77,16 +77,19 @@ impl SourceSet {
     /// Limits the sources that read one database's log to the same position in it, so that a transaction which changed
     /// several of their tables falls in one micro-batch. Their readers are all on the driver.
     fn align_logs(&mut self, max_bytes: usize) -> Result<()> {
-        let mut ready_positions = Vec::new();
+        let mut readers = Vec::new();
         for (index, source) in self.sources.iter_mut().enumerate() {
-            ready_positions.extend(source.ready_log_position(max_bytes)?.map(|position| (index, position)));
+            readers.extend(source.log_readiness(max_bytes)?.map(|readiness| (index, readiness)));
         }
-        for &(index, own_position) in &ready_positions {
-            let of_same_log = ready_positions
-                .iter()
-                .filter(|(other, _)| self.sources[*other].log() == self.sources[index].log());
-            let limit = of_same_log.map(|(_, position)| *position).fold(own_position, u64::min);
-            self.sources[index].limit_next_poll(limit);
+        for &(index, own) in &readers {
+            let Some(own_position) = own.ready_position else { continue };
+            let log = self.sources[index].log();
+            let mut of_same_log = readers.iter().filter(|(other, _)| self.sources[*other].log() == log);
+            let ready_positions = of_same_log.clone().filter_map(|(_, other)| other.ready_position);
+            let position = ready_positions.fold(own_position, u64::min);
+            let is_last =
+                of_same_log.all(|(_, other)| other.pause_position.is_some_and(|pause| pause <= position));
+            self.sources[index].limit_next_poll(LogPollLimit { position, is_last });
         }
         Ok(())
     }

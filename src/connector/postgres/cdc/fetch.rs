@@ -15,7 +15,7 @@ use tokio_postgres::Client;
 use super::checks::{check_publication, check_table, check_wal_level, prepare_publication};
 use super::event::{CdcDecoders, CdcEvent, CdcPiece, CdcReadSpec};
 use super::options::CdcStartup;
-use super::position::{CdcPosition, TableDefinitionRecord, WalPosition};
+use super::position::{CdcPosition, START_AFRESH, TableDefinitionRecord, WalPosition};
 use super::slot::{CreatedSlot, SlotLifetime, SlotStatus, create_slot, parse_lsn};
 use super::stream::{ChangeAssembler, PGOUTPUT_VERSION};
 use crate::connector::ChangeKind;
@@ -45,6 +45,8 @@ pub struct CdcFetch {
     spec: Arc<CdcReadSpec>,
     /// Its `application_name` is the same in every attempt of the job.
     endpoint: Endpoint,
+    /// A job that has begun a snapshot completes it, even if its options have changed since.
+    startup: CdcStartup,
     /// A job without checkpoints has a temporary slot, which leaves nothing behind.
     slot_lifetime: SlotLifetime,
     /// The place after the pieces that have been sent.
@@ -67,9 +69,11 @@ impl CdcFetch {
         let mut endpoint = spec.options.endpoint.clone();
         endpoint.application_name = format!("sakia cdc {}", position.reader_id);
         let is_temporary = !has_checkpoints && spec.options.startup != CdcStartup::CommittedOffset;
+        let startup = if position.snapshots > 0 { CdcStartup::Initial } else { spec.options.startup };
         Self {
             spec,
             endpoint,
+            startup,
             slot_lifetime: if is_temporary { SlotLifetime::Temporary } else { SlotLifetime::Permanent },
             position: position.log,
             table: position.table.clone(),
@@ -95,7 +99,7 @@ impl CdcFetch {
 
     /// A temporary slot has gone with its connection. Only a new snapshot can make up for the changes since.
     fn forget_position(&mut self) -> Result<()> {
-        if self.position.take().is_some() && self.spec.options.startup != CdcStartup::Initial {
+        if self.position.take().is_some() && self.startup != CdcStartup::Initial {
             let message =
                 format!("the connection to {} broke, and the changes since are lost", self.endpoint);
             return Err(Error::failed(message).help("add --checkpoint, with which the server keeps them"));
@@ -156,12 +160,12 @@ impl CdcFetch {
             slot.check_is_free()?;
         }
         // A table that is published only now would lack its changes since the slot's position.
-        if self.spec.options.startup != CdcStartup::CommittedOffset {
+        if self.startup != CdcStartup::CommittedOffset {
             prepare_publication(&session.client, &session.table, &self.spec.options).await?;
         }
 
         let mut rows = RawRows::default();
-        let lsn = match (self.spec.options.startup, existing) {
+        let lsn = match (self.startup, existing) {
             (CdcStartup::CommittedOffset, Some(slot)) => {
                 check_publication(&session.client, &session.table, &self.spec.options).await?;
                 slot.confirmed_lsn
@@ -198,6 +202,14 @@ impl CdcFetch {
         sender: &FetchSender<CdcEvent>,
     ) -> ServerResult<()> {
         let end_of_log = session.end_of_log().await?;
+        // The server would wait for its log to reach the start, and skip the changes on the way.
+        if end_of_log < start.lsn {
+            let message = format!(
+                "the log of {} ends before this job's position, so the server was set back",
+                self.endpoint
+            );
+            return Err(Error::failed(message).help(START_AFRESH).into());
+        }
         session.start_streaming(start, &self.spec.options.publication).await?;
         self.has_started = true;
         self.backoff = Backoff::default();

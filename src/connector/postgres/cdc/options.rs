@@ -39,12 +39,16 @@ pub const KEYS: &[&str] = &[
     "chunk-key.even-distribution.factor.lower-bound",
     "chunk-key.even-distribution.factor.upper-bound",
     "chunk-meta.group.size",
+    "connect.pool.size",
     "connection.pool.size",
+    "debezium.heartbeat.interval.ms",
     "heartbeat.interval.ms",
+    "scan.include-partitioned-tables.enabled",
     "scan.incremental.close-idle-reader.enabled",
     "scan.incremental.snapshot.*",
     "scan.lsn-commit.checkpoints-num-delay",
     "scan.snapshot.fetch.size",
+    "table-id.include-database",
 ];
 
 /// PostgreSQL's limit on the bytes of a name.
@@ -89,7 +93,16 @@ impl CdcOptions {
             return Err(error.help("remove the option: pgoutput is used, which every PostgreSQL has"));
         }
         // Either mode describes the same table, and the job always gets the old rows.
-        choose(options, "changelog-mode", &[("all", ()), ("upsert", ())])?;
+        let is_upsert =
+            choose(options, "changelog-mode", &[("all", false), ("upsert", true)])?.unwrap_or(false);
+        let is_append_only = options.get_parsed(APPEND_ONLY_KEY, parse_boolean)?.unwrap_or(false);
+        if is_upsert && is_append_only {
+            let error = Error::unsupported("'changelog-mode' = 'upsert' on an append-only table")
+                .near("changelog-mode");
+            return Err(
+                error.help("remove the option, and filter out the rows whose metadata 'row_kind' is '-U'")
+            );
+        }
         let startup = startup(options)?;
         let slot = match startup {
             CdcStartup::Snapshot => String::new(),
@@ -110,7 +123,7 @@ impl CdcOptions {
             slot,
             creates_publication: choose(options, "debezium.publication.autocreate.mode", &autocreate_modes)?
                 .unwrap_or(true),
-            is_append_only: options.get_parsed(APPEND_ONLY_KEY, parse_boolean)?.unwrap_or(false),
+            is_append_only,
         })
     }
 }

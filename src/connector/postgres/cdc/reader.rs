@@ -17,7 +17,8 @@ use crate::connector::postgres::copy_out::is_block_full;
 use crate::connector::postgres::fetcher::BackgroundFetcher;
 use crate::connector::postgres::value::RawRows;
 use crate::connector::{
-    InputStatus, PollBudget, PollResult, SourceReader, SourceSplit, TransactionLogReader,
+    InputStatus, LogPollLimit, LogReadiness, PollBudget, PollResult, SourceReader, SourceSplit,
+    TransactionLogReader,
 };
 use crate::state::StateSnapshot;
 use crate::time::{Millis, Watermark};
@@ -33,7 +34,7 @@ pub struct CdcReader {
     /// The position after the splits that have been returned.
     position: CdcPosition,
     has_checkpoints: bool,
-    /// Whether the reader pauses where the log ended when it was first reached.
+    /// Whether the reader pauses once it has passed `first_end_of_log`.
     is_once: bool,
     /// Started before the first poll. When the reader is opened, the job has not yet been taken over.
     fetcher: Option<BackgroundFetcher<CdcEvent>>,
@@ -51,8 +52,8 @@ pub struct CdcReader {
     snapshot_leftover: Option<(Arc<RawRows>, Range<usize>)>,
     /// The last poll's budget of rows. Transactions are chosen before the next poll's is known.
     budget_rows: usize,
-    /// What the next poll may return of the log: the transactions up to this LSN, or else part of one that is too large.
-    lsn_limit: Option<u64>,
+    /// What the next poll may return of the log: the transactions up to this limit, or else part of one that is too large.
+    poll_limit: Option<LogPollLimit>,
     must_split_transaction: bool,
 }
 
@@ -78,7 +79,7 @@ impl CdcReader {
             open_transaction_bytes: 0,
             snapshot_leftover: None,
             budget_rows: 1,
-            lsn_limit: None,
+            poll_limit: None,
             must_split_transaction: false,
         }
     }
@@ -212,12 +213,21 @@ impl CdcReader {
     }
 
     /// How many pieces of changes this poll returns.
-    fn returnable_pieces(&mut self) -> usize {
-        let Some(limit) = self.lsn_limit.take() else { return 0 };
+    fn returnable_pieces(&self, limit: LogPollLimit) -> usize {
         if self.must_split_transaction {
             return self.pieces.len();
         }
-        self.transaction_ends().take_while(|end| end.lsn <= limit).last().map_or(0, |end| end.pieces)
+        self.transaction_ends().take_while(|end| end.lsn <= limit.position).last().map_or(0, |end| end.pieces)
+    }
+
+    /// See [`LogReadiness::pause_position`]. A transaction that has been returned in part must be finished first.
+    fn pause_position(&self) -> Option<u64> {
+        if !self.is_once || self.must_split_transaction {
+            return None;
+        }
+        let position = self.position.log?;
+        let least_lsn = if position.is_between_transactions() { position.lsn } else { position.lsn + 1 };
+        Some(least_lsn.max(self.first_end_of_log?))
     }
 
     fn has_reached_first_end_of_log(&self) -> bool {
@@ -236,10 +246,10 @@ struct TransactionEnd {
 }
 
 impl TransactionLogReader for CdcReader {
-    fn ready_position(&mut self, max_bytes: usize) -> Result<Option<u64>> {
+    fn readiness(&mut self, max_bytes: usize) -> Result<LogReadiness> {
         self.refill(max_bytes)?;
         self.must_split_transaction = self.open_transaction_bytes >= max_bytes;
-        let Some(position) = self.position.log else { return Ok(None) };
+        let Some(position) = self.position.log else { return Ok(LogReadiness::default()) };
         let mut ready = position.lsn;
         for end in self.transaction_ends() {
             ready = end.lsn;
@@ -247,33 +257,35 @@ impl TransactionLogReader for CdcReader {
                 break;
             }
         }
-        Ok(Some(ready))
+        Ok(LogReadiness { ready_position: Some(ready), pause_position: self.pause_position() })
     }
 
-    fn limit_next_poll(&mut self, position: u64) {
-        self.lsn_limit = Some(position);
+    fn limit_next_poll(&mut self, limit: LogPollLimit) {
+        self.poll_limit = Some(limit);
     }
 }
 
 impl SourceReader for CdcReader {
     fn poll(&mut self, budget: PollBudget, _now: Millis) -> Result<PollResult> {
+        // With no checkpoint to wait for, the slot advances past the rows that have been through the whole job.
+        if !self.has_checkpoints {
+            self.acknowledged.send_replace(self.position.log.map_or(0, |log| log.lsn));
+        }
         self.budget_rows = budget.rows;
+        let limit = self.poll_limit.take();
         let bytes_before = self.held_bytes;
         let splits = if self.position.log.is_none() {
             self.take_snapshot_splits(budget.rows)?
         } else {
-            let piece_count = self.returnable_pieces();
+            let piece_count = limit.map_or(0, |limit| self.returnable_pieces(limit));
             self.take_change_splits(piece_count)?
         };
-        if !self.has_checkpoints {
-            self.acknowledged.send_replace(self.position.log.map_or(0, |log| log.lsn));
-        }
 
         let has_more = self.snapshot_leftover.is_some()
             || self.held_bytes > self.open_transaction_bytes
             || bytes_before >= MAX_READY_BYTES
             || self.must_split_transaction;
-        let status = if self.is_once && self.has_reached_first_end_of_log() {
+        let status = if limit.is_some_and(|limit| limit.is_last) {
             InputStatus::Paused
         } else if has_more && !splits.is_empty() {
             InputStatus::Backlog

@@ -31,6 +31,7 @@ pub const KEYS: &[&str] = &[
     "lookup.partial-cache.max-rows",
     "sink.max-retries",
     // These tune Flink, and have no effect.
+    "filter.handling.policy",
     "scan.auto-commit",
     "scan.fetch-size",
     "scan.partition.num",

@@ -24,6 +24,10 @@ const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit =
     SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
 /// The SQLSTATE of an `ON CONFLICT` clause that fits no unique index.
 const NO_UNIQUE_INDEX: &str = "42P10";
+/// The SQLSTATE of a value for a column that is `GENERATED ALWAYS`.
+const GENERATED_ALWAYS: &str = "428C9";
+/// The SQLSTATE codes of the constraints that compare rows with each other: a foreign key, `UNIQUE` and `EXCLUDE`.
+const CONSTRAINTS_BETWEEN_ROWS: [&str; 3] = ["23503", "23505", "23P01"];
 
 /// Whose rows a batch holds: a sink's, in one attempt of its job.
 #[derive(Clone, Debug)]
@@ -177,6 +181,9 @@ impl StagingTables {
         if failure.has_code(NO_UNIQUE_INDEX) {
             failure = failure
                 .help_if_refused("declare as the PRIMARY KEY the columns that are unique in PostgreSQL");
+        } else if failure.has_code(GENERATED_ALWAYS) {
+            failure = failure
+                .help_if_refused("declare the table's columns without that one, which PostgreSQL fills");
         }
         Err(failure)
     }
@@ -244,6 +251,8 @@ impl StagingTables {
         );
         let take = client.prepare(&take).await?;
         client.execute("SELECT set_config('TimeZone', $1, true)", &[&commit.layout.zone]).await?;
+        // A commit's rows come in no order, so a constraint between rows may hold only once all are written.
+        client.batch_execute("SET CONSTRAINTS ALL DEFERRED").await?;
         let mut prepare_batch_table = &statements.create_batch_table;
         for StagedBatches { writer, batches } in &commit.staged {
             for number in batches.clone() {
@@ -252,19 +261,30 @@ impl StagingTables {
                 let batch = EncodedBatch { has_deletes: row.try_get(0)?, copy_data: row.try_get(1)? };
                 client.batch_execute(prepare_batch_table).await?;
                 prepare_batch_table = &statements.empty_batch_table;
-                write_batch(client, batch, statements).await.map_err(|failure| {
-                    failure.help_if_refused(format!(
-                        "no row of this commit was written: change {} so that it takes them, and run the job again",
-                        self.target.name
-                    ))
-                })?;
+                write_batch(client, batch, statements)
+                    .await
+                    .map_err(|failure| self.with_commit_help(failure))?;
             }
         }
+        let checked = client.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await;
+        checked.map_err(|error| self.with_commit_help(error.into()))?;
         // An earlier attempt that is still running may have staged more since this one began.
         self.remove_batches_before(client, sink, commit.attempt).await?;
         let record = format!("UPDATE {} SET number = $2 WHERE sink = $1", self.commits);
         client.execute(&record, &[&sink, &commit.number]).await?;
         Ok(())
+    }
+
+    /// Adds the remedy for rows that the table has refused.
+    fn with_commit_help(&self, failure: ServerFailure) -> ServerFailure {
+        let mut help = format!(
+            "no row of this commit was written: change {} so that it takes them, and run the job again",
+            self.target.name
+        );
+        if CONSTRAINTS_BETWEEN_ROWS.iter().any(|code| failure.has_code(code)) {
+            help.push_str("; if only the order of the rows breaks the constraint, make it DEFERRABLE");
+        }
+        failure.help_if_refused(help)
     }
 
     async fn remove_batches_before(&self, client: &Client, sink: &str, attempt: i64) -> ServerResult<()> {
