@@ -204,7 +204,14 @@ impl TableDefinition {
 
     /// The index of the column `name`, in a table that has no derived columns.
     fn column_index(&self, name: &Ident) -> SqlResult<usize> {
-        find_column(name, &self.column_names().collect::<Vec<_>>())
+        find_column(name, &self.column_names().collect::<Vec<_>>()).map_err(|mut unknown| {
+            if !self.has_physical_columns() {
+                let help =
+                    "this table takes its columns from its data: to alter them, declare them in CREATE TABLE";
+                unknown.error = unknown.error.help(help);
+            }
+            unknown
+        })
     }
 
     /// Whether `reference` meant the column `removed`, which the table no longer has.

@@ -122,7 +122,8 @@ impl TableInference {
         Ok(if existing.schema.fields().is_empty() { None } else { Some(existing.clone()) })
     }
 
-    fn check_no_pending_write(&self, table: &TableSpec) -> SqlResult<()> {
+    /// Fails with [`SqlError::needs_unwritten_files`] if a planned statement has yet to write `table`.
+    pub fn check_no_pending_write(&self, table: &TableSpec) -> SqlResult<()> {
         if !self.has_pending_write(table) {
             return Ok(());
         }

@@ -9,6 +9,7 @@ use arrow::datatypes::SchemaRef;
 use super::consolidation::uncancelled_rows;
 use crate::Result;
 use crate::chunk::{CHUNK_ROWS, Chunk, concat_rows, indices_where, take_rows};
+use crate::operator::sort::SortOrder;
 use crate::operator::window::WindowEvaluator;
 use crate::operator::{Downstream, Operator};
 
@@ -27,13 +28,15 @@ impl Operator for AppendSign {
     }
 }
 
-/// Emits the additions of closed windows that no later retraction cancels, in the order in which they arrived.
+/// Emits the additions of closed windows that no later retraction cancels.
 #[derive(Clone)]
 pub struct RemainingRows {
     /// The column that [`AppendSign`] added.
     pub sign_column: usize,
     /// The columns in which a retraction equals the row that it retracts. They include the window's bounds.
     pub identity: Vec<usize>,
+    /// The order in which the rows are emitted. With `None` it is the order in which they arrived.
+    pub order: Option<SortOrder>,
 }
 
 impl WindowEvaluator for RemainingRows {
@@ -45,6 +48,11 @@ impl WindowEvaluator for RemainingRows {
         let is_addition: Vec<bool> = changes.column(self.sign_column).as_boolean().values().iter().collect();
         let is_left = uncancelled_rows(&changes.project(&self.identity)?, &is_addition)?;
         let remaining = indices_where(is_left.len(), |row| is_left[row] && is_addition[row]);
+        if let Some(order) = &mut self.order
+            && !remaining.is_empty()
+        {
+            return order.evaluate(&[vec![take_rows(&changes, &remaining)?]], out);
+        }
         for start in (0..remaining.len()).step_by(CHUNK_ROWS) {
             let indices = remaining.slice(start, CHUNK_ROWS.min(remaining.len() - start));
             out.emit(take_rows(&changes, &indices)?.into())?;

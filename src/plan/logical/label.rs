@@ -82,7 +82,8 @@ impl UserDefinedLogicalNodeCore for LabelNode {
         Vec::new()
     }
 
-    /// Stops every filter, unless the label is a time to live. Below the label, a filter would run under another name or parallelism than its own.
+    /// Stops every filter, unless the label is a time to live. Below the label, a filter would run under another name
+    /// or parallelism than its own.
     fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
         match self.label {
             StepLabel::Name(_) | StepLabel::Parallelism(_) => all_column_names(self.schema()),

@@ -119,7 +119,7 @@ impl Binder<'_, '_> {
             None => NameScope::default(),
         };
         self.planner.visible.scopes.push(scope);
-        remove_databases_of_wildcards(self.planner, select);
+        remove_databases_of_wildcards(self.planner, select)?;
         select.projection = expand_select_list(&self.planner.visible.scopes, take(&mut select.projection))?;
         keep_numbers_constant(self.planner.functions, select);
         Ok(())
@@ -171,7 +171,7 @@ impl Binder<'_, '_> {
                 if let Some(hint) = parts.iter().find(|part| hint_index(part).is_some()) {
                     return Err(SqlError::at(hint.span, misplaced_hint()));
                 }
-                remove_database_qualifier(self.planner, parts);
+                remove_database_qualifier(self.planner, parts)?;
                 correct_letter_case(scopes, parts);
             }
             Expr::CompoundFieldAccess { root, access_chain } => {

@@ -4,7 +4,9 @@
 use datafusion::sql::sqlparser::ast::{Expr, Ident, Select, SelectItem, SelectItemQualifiedWildcardKind};
 
 use super::planner::SqlPlanner;
+use crate::Error;
 use crate::sql::ast::{arguments_if_call_of, name_parts, string_literal};
+use crate::sql::error::{SqlError, SqlResult};
 use crate::sql::syntax::DEFAULT_CATALOG;
 
 const CURRENT_DATABASE: &str = "CURRENT_DATABASE";
@@ -27,32 +29,44 @@ pub fn session_function_value(planner: &SqlPlanner, expr: &Expr) -> Option<Expr>
 }
 
 /// Shortens each `database.table.*` among the items of `select` to `table.*`.
-pub fn remove_databases_of_wildcards(planner: &SqlPlanner, select: &mut Select) {
+pub fn remove_databases_of_wildcards(planner: &SqlPlanner, select: &mut Select) -> SqlResult<()> {
     for item in &mut select.projection {
         if let SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), _) = item {
             let mut parts = name_parts(table);
             parts.push(Ident::new("*"));
-            remove_database_qualifier(planner, &mut parts);
+            remove_database_qualifier(planner, &mut parts)?;
             parts.pop();
             *table = parts.into();
         }
     }
+    Ok(())
 }
 
 /// Shortens `database.table.column` or `catalog.database.table.column` to `table.column`. A name that starts with a
 /// table or a column of the query is left as it is.
-pub fn remove_database_qualifier(planner: &SqlPlanner, parts: &mut Vec<Ident>) {
+///
+/// Fails if a subquery and a query around it both have a table of that name, since the short name means the inner one.
+pub fn remove_database_qualifier(planner: &SqlPlanner, parts: &mut Vec<Ident>) -> SqlResult<()> {
     let scopes = &planner.visible.scopes;
     let is_table = |name: &Ident| scopes.iter().any(|scope| scope.has_table(&name.value));
-    let Some(first) = parts.first() else { return };
+    let Some(first) = parts.first() else { return Ok(()) };
     if is_table(first) || scopes.iter().any(|scope| scope.has_name(&first.value)) {
-        return;
+        return Ok(());
     }
     let catalog_parts = usize::from(first.value == DEFAULT_CATALOG);
     if let [database, table, _, ..] = &parts[catalog_parts..]
         && is_table(table)
         && planner.catalog.database_names().any(|name| name == database.value)
     {
+        if scopes.iter().filter(|scope| scope.has_table(&table.value)).count() > 1 {
+            let message =
+                format!("a subquery and a query around it both have a table called '{}'", table.value);
+            return Err(SqlError::at_name(
+                table,
+                Error::invalid(message).help("give each an alias of its own"),
+            ));
+        }
         parts.drain(..=catalog_parts);
     }
+    Ok(())
 }

@@ -13,6 +13,7 @@ use crate::options::{parse_duration, parse_option};
 use crate::plan::logical::label::{LabelNode, StateTtlHint, StateTtlTarget, StepLabel};
 use crate::plan::logical::lateral::LateralJoinNode;
 use crate::sql::error::SqlResult;
+use crate::sql::syntax::DEFAULT_CATALOG;
 
 /// Takes the `STATE_TTL` hints out of `select`, and applies them to `from`, the plan of its `FROM` clause.
 ///
@@ -68,10 +69,26 @@ fn take_ttls(planner: &SqlPlanner, select: &mut Select) -> SqlResult<BTreeMap<St
     for hint in std::mem::take(&mut select.optimizer_hints) {
         let arguments = hint.text.parse().ok().and_then(|index: usize| planner.visible.hints.get(index));
         for (table, value) in arguments.into_iter().flat_map(|arguments| arguments.iter()) {
-            ttls.insert(table.to_owned(), parse_option(table, value, parse_duration)?);
+            ttls.insert(
+                without_database(planner, table).to_owned(),
+                parse_option(table, value, parse_duration)?,
+            );
         }
     }
     Ok(ttls)
+}
+
+/// The table in a hint's `table`, `database.table` or `catalog.database.table`.
+fn without_database<'a>(planner: &SqlPlanner, name: &'a str) -> &'a str {
+    let parts: Vec<&str> = name.split('.').collect();
+    match parts[..] {
+        [database, table] | [DEFAULT_CATALOG, database, table]
+            if planner.catalog.database_names().any(|known| known == database) =>
+        {
+            table
+        }
+        _ => name,
+    }
 }
 
 fn groups_rows(select: &Select) -> bool {

@@ -16,7 +16,10 @@ impl SqlSession {
         hints: &OptionHints,
     ) -> SqlResult<()> {
         let mut altered = self.clone();
-        altered.alter_unchecked(alter, hints)?;
+        if let Err(error) = altered.alter_unchecked(alter, hints) {
+            self.check_columns_are_known(alter, inference)?;
+            return Err(error);
+        }
         // The old name is unknown after `RENAME TO`, which leaves nothing to check.
         if let Some(entry) = altered.catalog.find(&altered.catalog.qualify(&alter.name)) {
             altered.with_planner(inference, hints, |planner| match entry.as_ref() {
@@ -28,6 +31,17 @@ impl SqlSession {
             })?;
         }
         self.catalog = altered.catalog;
+        Ok(())
+    }
+
+    /// Fails if `alter` changes a table whose columns are not known until an earlier statement has run.
+    fn check_columns_are_known(&self, alter: &AlterStatement, inference: &TableInference) -> SqlResult<()> {
+        if let AlterationKind::Definition(_) = alter.alteration
+            && let Ok(table) = self.catalog.table(&alter.name)
+            && !table.has_physical_columns()
+        {
+            inference.check_no_pending_write(&table.to_spec(&alter.name.name.value, self.settings())?)?;
+        }
         Ok(())
     }
 

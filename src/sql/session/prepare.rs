@@ -92,7 +92,8 @@ impl SqlSession {
                 self.catalog.insert(&create.name, CatalogEntry::Table(create.definition.clone()));
             }
             FlinkStatement::CreateView(create) => self.insert_view(create, hints),
-            FlinkStatement::Alter(alter) => self.alter_unchecked(alter, hints)?,
+            // A change to columns that are not known yet is made, and checked, once they are.
+            FlinkStatement::Alter(alter) => self.alter_unchecked(alter, hints).unwrap_or_default(),
             FlinkStatement::Inserts(inserts) => {
                 for insert in inserts {
                     let table =

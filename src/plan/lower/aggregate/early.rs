@@ -33,9 +33,7 @@ impl Lowering<'_> {
                 .near("table.exec.emit.early-fire.enabled")
                 .help("set it to the time between firings, or to 0"));
         };
-        let input =
-            self.lower(&grouping.node.input, Requirement::OPEN_WINDOWS.with_changes(ChangeDetail::Each))?;
-        let mut results = self.updating_groups(grouping, input)?;
+        let mut results = self.groups_of_open_windows(grouping)?;
         if results.updating && !delay.is_zero() {
             let schema = results.schema.clone();
             let key: Vec<usize> = (0..grouping.state_key_types().len()).collect();
@@ -60,5 +58,18 @@ impl Lowering<'_> {
         };
         let roles: Vec<TimeRole> = with_bounds.roles().map(role_in_result).collect();
         Ok(with_bounds.with_roles(roles))
+    }
+
+    /// The changelog of the groups, as it is after each micro-batch.
+    fn groups_of_open_windows(&mut self, grouping: &Grouping) -> Result<PlannedStream> {
+        let requirement = Requirement::OPEN_WINDOWS.with_changes(ChangeDetail::Each);
+        let input = self.lower(&grouping.node.input, requirement)?;
+        let Some(sorting) = self.try_add_sort_key_columns(grouping.node, &input)? else {
+            return self.updating_groups(grouping, input);
+        };
+        // Only an aggregate over a changelog stores its rows and can sort them.
+        let input = PlannedStream { updating: true, ..self.lower(&sorting.node.input, requirement)? };
+        let grouping = Grouping { row_order: sorting.row_order, ..Grouping::new(&sorting.node, &input)? };
+        self.updating_groups(&grouping, input)
     }
 }

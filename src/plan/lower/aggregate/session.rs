@@ -107,7 +107,8 @@ fn positions_in(keys: &[Expr], wanted: &[Expr]) -> Option<Vec<usize>> {
 
 impl Lowering<'_> {
     /// Returns the partial states of `merging` for each closed session, already in the partitions that will merge them,
-    /// and the columns by which they were sent there. `None` if the aggregate needs whole rows, as over a changelog, or is not over sessions.
+    /// and the columns by which they were sent there. `None` if the aggregate needs whole rows, as over a changelog,
+    /// or is not over sessions.
     pub(super) fn try_session_states(
         &mut self,
         grouping: &Grouping,

@@ -24,7 +24,8 @@ use crate::{Result, function};
 
 impl Lowering<'_> {
     /// Joins `stream`, the lowered left input of `join`, with the table on its right by key. `None` if the table must be
-    /// read whole: its source takes no keys, more than filters and projections lie on it, or no key is a stored column.
+    /// read whole: it has a reload schedule, its source takes no keys, more than filters and projections lie on it, or no
+    /// key is a stored column.
     pub(super) fn try_lookup_by_key(
         &mut self,
         join: &Join,
@@ -32,6 +33,9 @@ impl Lowering<'_> {
     ) -> Result<Option<PlannedStream>> {
         let Some(scan) = scan_below(&join.right) else { return Ok(None) };
         let table = SourceTable::from_scan(scan)?;
+        if table.reload.is_some() {
+            return Ok(None);
+        }
         let Some(lookup_table) = table.source.key_lookup() else { return Ok(None) };
         let source_schema = DFSchema::try_from(table.source.schema())?;
         let prepare =

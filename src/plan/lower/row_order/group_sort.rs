@@ -2,18 +2,25 @@
 //! says that all of its rows have arrived.
 //!
 //! The sort keys of the node below are passed up to the aggregate as extra columns. The aggregate stores its rows, and
-//! sorts each group by those columns when it computes the group's result.
+//! sorts each group by those columns when it computes the group's result. A window over a changelog gets its sort keys
+//! in the same way, and sorts the rows that remain when it closes.
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Aggregate, LogicalPlan, Projection, SortExpr, ident};
+use datafusion::logical_expr::{
+    Aggregate, LogicalPlan, Projection, SortExpr, UserDefinedLogicalNodeCore, ident,
+};
 
 use super::requirements::call_shows_row_order;
 use crate::Result;
+use crate::operator::sort::{SortOrder, TieBreak};
 use crate::plan::exprs::all_columns;
+use crate::plan::logical::extension::as_extension;
+use crate::plan::logical::window::TimeWindowNode;
 use crate::plan::lower::aggregate::Grouping;
 use crate::plan::lower::context::Lowering;
+use crate::plan::lower::expression::compile_sort_order;
 use crate::plan::lower::rank::rank_limit_of_filter;
 use crate::plan::lower::stream::PlannedStream;
 
@@ -28,6 +35,12 @@ pub struct AggregateWithSortKeys {
 struct PlanWithSortKeys {
     plan: LogicalPlan,
     sort_keys: Vec<SortExpr>,
+}
+
+/// A window table function whose input ends with extra columns, by which each window's rows are to be sorted.
+pub struct WindowWithSortKeys {
+    pub node: TimeWindowNode,
+    pub order: SortOrder,
 }
 
 impl Lowering<'_> {
@@ -50,6 +63,19 @@ impl Lowering<'_> {
         Ok(Some(AggregateWithSortKeys { node, row_order: widened.sort_keys }))
     }
 
+    /// Adds sort keys as columns to the input of a window table function over a changelog.
+    ///
+    /// `None` if no later step takes its rows in order, or if the input has no sort keys.
+    pub fn try_add_window_sort_keys(&mut self, node: &TimeWindowNode) -> Result<Option<WindowWithSortKeys>> {
+        if !self.order_requirements.are_windows_read_in_order(node) {
+            return Ok(None);
+        }
+        let Some(widened) = self.pass_sort_keys_up(&node.input, None, true)? else { return Ok(None) };
+        let order = compile_sort_order(&widened.sort_keys, widened.plan.schema(), TieBreak::FirstToArrive)?;
+        let node = node.with_exprs_and_inputs(node.expressions(), vec![widened.plan])?;
+        Ok(Some(WindowWithSortKeys { node, order }))
+    }
+
     /// Widens `plan` by the sort keys of the nearest node in it that must be sorted. `rank_limit` is the highest rank that
     /// is wanted of `plan`, and `is_updating` says whether the aggregate's input is a changelog.
     fn pass_sort_keys_up(
@@ -66,6 +92,7 @@ impl Lowering<'_> {
             LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => rank_limit,
             LogicalPlan::Filter(filter) => rank_limit_of_filter(filter)?,
             LogicalPlan::Unnest(_) | LogicalPlan::Limit(_) => None,
+            _ if is_updating && as_extension::<TimeWindowNode>(plan).is_some() => None,
             _ => return Ok(None),
         };
         let Some(input) = self.pass_sort_keys_up(plan.inputs()[0], input_rank_limit, is_updating)? else {
@@ -98,10 +125,12 @@ impl Lowering<'_> {
         Ok(Some(PlanWithSortKeys { plan: LogicalPlan::Projection(projection), sort_keys }))
     }
 
-    /// Whether `plan` is a `DISTINCT` that no window bounds. Its rows are append-only, but no watermark completes them.
+    /// Whether `plan` is a `DISTINCT` that no window bounds, or that fires early. Its rows are append-only, but no
+    /// watermark completes them.
     fn is_unbounded_distinct(&mut self, plan: &LogicalPlan) -> Result<bool> {
         let LogicalPlan::Aggregate(node) = plan else { return Ok(false) };
         let input = self.lower_rows(&node.input)?;
-        Ok(node.aggr_expr.is_empty() && Grouping::new(node, &input)?.windows.is_none())
+        Ok(node.aggr_expr.is_empty()
+            && (self.settings.fires_early || Grouping::new(node, &input)?.windows.is_none()))
     }
 }

@@ -40,11 +40,16 @@ impl Lowering<'_> {
         let windows = input.windows.clone();
         let input_width = input.stream.width();
         let is_input_ordered = input.stream.ordered;
+        let sorting = self.try_add_window_sort_keys(node)?;
+        let (stored_node, input) = match &sorting {
+            Some(sorting) => (&sorting.node, self.lower_time_window_input(&sorting.node)?),
+            None => (node, input),
+        };
         let mut identity = input.stream.identity_columns();
         let WindowedChanges { rows, partition_key } = if node.kind.is_session() {
-            self.changes_in_sessions(node, input)?
+            self.changes_in_sessions(stored_node, input)?
         } else {
-            self.changes_in_fixed_windows(node, input)
+            self.changes_in_fixed_windows(stored_node, input)
         };
         let start_column = rows.width() - WINDOW_BOUNDS.len();
         let end_column = start_column + 1;
@@ -60,7 +65,8 @@ impl Lowering<'_> {
         let signature =
             format!("changes in {windows} by {state_key:?} keeping {}", types_signature(&rows.schema));
         let window_input = rows.window_input(&windows, end_column, state_key);
-        let evaluator = RemainingRows { sign_column: start_column - 1, identity };
+        let order = sorting.as_ref().map(|sorting| sorting.order.clone());
+        let evaluator = RemainingRows { sign_column: start_column - 1, identity, order };
         let spec = window_operator_spec(
             "remaining rows",
             format!("of {windows}"),
@@ -76,7 +82,7 @@ impl Lowering<'_> {
         let parameters = node.expressions();
         self.record_computation(
             remaining.step,
-            ComputationInput { parameters, ..ComputationInput::stored(&node.input) },
+            ComputationInput { parameters, ..ComputationInput::stored(&stored_node.input) },
         );
 
         let columns = (0..input_width).chain(start_column..rows.width()).collect();
