@@ -7,6 +7,9 @@ The script prints each query whose answers differ.
 With `?` or a reluctant quantifier, one row can start several matches that are complete before any is emitted. Flink
 then emits whichever its priority queue has on top, so a few such patterns differ. The script exits with 1 if more than
 a tenth of them do, or any other pattern.
+
+Without WITHIN, Flink never emits the matches that wait for an undecided start at the end of the input. Batch mode does,
+so there it may have more matches than Flink.
 """
 
 import argparse
@@ -48,6 +51,7 @@ class Pattern:
     number: int
     sql: str
     is_ambiguous: bool  # Whether one row can start several matches
+    has_within: bool
 
 
 def random_rows(rng: random.Random) -> str:
@@ -115,7 +119,7 @@ FROM t MATCH_RECOGNIZE (
     LAST({rng.choice(variables)}.id, {rng.randrange(2)}) AS earlier, {time} AS seen
   {skip} PATTERN ({" ".join(variable + quantifier for variable, quantifier in quantified)}) {within}
   DEFINE {conditions})"""
-    return Pattern(number, sql, any("?" in quantifier for _, quantifier in quantified))
+    return Pattern(number, sql, any("?" in quantifier for _, quantifier in quantified), bool(within))
 
 
 def jobs(patterns: list[Pattern]) -> list[str]:
@@ -187,6 +191,8 @@ def main() -> int:
             for pattern in patterns:
                 in_flink = expected.get(pattern.number, [])
                 in_sakia = actual.get(pattern.number, [])
+                if mode == "batch" and not pattern.has_within and set(in_flink) <= set(in_sakia):
+                    continue
                 if in_flink != in_sakia:
                     differing.add(pattern.number)
                     print(f"In {mode} mode, Flink has {len(in_flink)} matches and sakia {len(in_sakia)}:\n{pattern.sql}")

@@ -39,7 +39,7 @@ impl WindowEvaluator for BatchMatch {
             }
             let sorted = take_rows(&rows, &UInt32Array::from(order[first_row..end].to_vec()))?;
             let mut matcher =
-                PatternMatcher::with_trees(spec, OperandReader::new(&sorted, &spec.aggregates), i64::MAX)?;
+                PatternMatcher::for_complete_keys(spec, OperandReader::new(&sorted, &spec.aggregates))?;
             for range in ranges {
                 matcher.match_key((range.start - first_row) as u32..(range.end - first_row) as u32)?;
             }

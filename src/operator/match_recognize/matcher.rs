@@ -36,6 +36,8 @@ pub(super) struct PatternMatcher<'a> {
     within_ticks: Option<i64>,
     /// No row that is yet to come is earlier than this.
     watermark_ticks: i64,
+    /// Whether each key has all its rows, so that a search which needs another one fails.
+    has_all_rows: bool,
     /// The partial matches of the latest search, up to the row that decided it.
     pub current: PartialMatches,
     /// The same with that row.
@@ -86,6 +88,7 @@ impl<'a> PatternMatcher<'a> {
             times,
             within_ticks: spec.within_ticks(),
             watermark_ticks,
+            has_all_rows: false,
             next: current.clone(),
             current,
             farthest: None,
@@ -102,6 +105,11 @@ impl<'a> PatternMatcher<'a> {
         // An argument may fail on a row that no match gives to its variable. Without trees, no such row is read.
         reader.build_trees(spec.condition_aggregate_count, &[]).ok();
         Self::new(spec, reader, watermark_ticks)
+    }
+
+    /// A matcher for keys that have all their rows in `reader`. It leaves no start undecided.
+    pub fn for_complete_keys(spec: &'a MatchSpec, reader: OperandReader<'a>) -> Result<Self> {
+        Ok(Self { has_all_rows: true, ..Self::with_trees(spec, reader, i64::MAX)? })
     }
 
     pub fn reader(&mut self) -> &mut OperandReader<'a> {
@@ -158,7 +166,12 @@ impl<'a> PatternMatcher<'a> {
                 return Ok(SearchOutcome::Failed(deadline));
             }
             if !has_row {
-                return Ok(SearchOutcome::Undecided);
+                // The end of the input has no time, so it adds nothing to the times of the matches that waited for it.
+                return Ok(if self.has_all_rows {
+                    SearchOutcome::Failed(NO_TIME)
+                } else {
+                    SearchOutcome::Undecided
+                });
             }
             match self.automaton.read_row(&self.current, &mut self.next)? {
                 RowOutcome::Undecided => swap(&mut self.current, &mut self.next),

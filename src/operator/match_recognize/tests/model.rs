@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::operator::match_recognize::{PatternVariable, RowPattern, SkipStrategy};
+use crate::settings::RuntimeMode;
 use crate::test_harness::{IntegerRow, TestEvent, events_by_key};
 
 pub const NAMES: [&str; 4] = ["A", "B", "C", "D"];
@@ -158,11 +159,11 @@ impl TestPattern {
     }
 
     /// The result of [`Self::sql`] for `events`, of which none is late.
-    pub fn result(&self, events: &[TestEvent], has_key: bool) -> Vec<IntegerRow> {
+    pub fn result(&self, events: &[TestEvent], has_key: bool, mode: RuntimeMode) -> Vec<IntegerRow> {
         let mut result = Vec::new();
         for (key, mut rows) in events_by_key(events) {
             rows.sort_by_key(|row| (row.ts, if self.reverses_ties { -row.id } else { row.id }));
-            for mut measures in self.matches_of_key(&rows) {
+            for mut measures in self.matches_of_key(&rows, mode) {
                 if has_key {
                     measures.insert(0, key);
                 }
@@ -172,7 +173,7 @@ impl TestPattern {
         result
     }
 
-    fn matches_of_key(&self, rows: &[TestEvent]) -> Vec<IntegerRow> {
+    fn matches_of_key(&self, rows: &[TestEvent], mode: RuntimeMode) -> Vec<IntegerRow> {
         let mut matches = Vec::new();
         let mut time = i64::MIN;
         let mut start = 0;
@@ -184,7 +185,8 @@ impl TestPattern {
                 time = time.max(match self.pattern.within_millis {
                     _ if !exploration.is_cut_off => rows[exploration.last_tested_row].ts,
                     Some(millis) => rows[start].ts + millis,
-                    // This start is never decided, so no later match of its key comes out.
+                    None if mode == RuntimeMode::Batch => i64::MIN,
+                    // On a stream this start is never decided, so no later match of its key comes out.
                     None => break,
                 });
                 start += 1;

@@ -32,7 +32,7 @@ fn assert_matches_model(case: SizeCase, events: &[TestEvent], pattern: &TestPatt
     let with_watermarks = events.iter().zip(row_watermarks(events, delay));
     let on_time: Vec<TestEvent> =
         with_watermarks.filter(|(event, watermark)| event.ts > *watermark).map(|(event, _)| *event).collect();
-    let expected = pattern.result(&on_time, case.keys != KeyCount::None);
+    let expected = pattern.result(&on_time, case.keys != KeyCount::None, mode);
 
     let answer =
         SizedHarness::new(case, mode).table_with_watermark("t", events, DELAY_MILLIS).run(&pattern.sql());
