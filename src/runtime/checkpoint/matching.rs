@@ -282,9 +282,11 @@ fn check_has_no_new_log_scan(pairings: &[Pairing], plan: &Plan) -> Result<()> {
             && let Some((id, scan)) = first_source_of(step, plan)
             && is_resumed(&plan.steps[id])
         {
-            let cause =
-                format!("a new scan of {} would lack the rows that were read before", scan.table.name);
-            return Err(mismatch_error(cause).help("declare another table for it, with its own 'slot.name'"));
+            return Err(mismatch_error(format!(
+                "a new scan of {} would lack the rows that were read before; declare another table for it, with \
+                 its own 'slot.name'",
+                scan.table.name
+            )));
         }
     }
     Ok(())
