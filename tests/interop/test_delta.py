@@ -585,6 +585,12 @@ def test_a_refused_property_creates_no_table(lake):
         assert not lake.folder.exists()
 
 
+def test_a_column_name_that_needs_mapping_is_refused_in_plain_words(lake):
+    message = lake.refusal(f"{lake.declare()} INSERT INTO t SELECT 1 AS `a b`")
+    assert "delta.columnMapping.mode" in message
+    assert "kernel" not in message
+
+
 def test_the_example_appends_one_commit_for_each_run(sakia, tmp_path):
     root = Path(__file__).parents[2]
     (tmp_path / "testdata").symlink_to(root / "testdata")

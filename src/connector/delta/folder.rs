@@ -174,7 +174,10 @@ pub fn kernel_reason(error: KernelError) -> String {
         KernelError::Generic(reason)
         | KernelError::Unsupported(reason)
         | KernelError::Schema(reason)
-        | KernelError::InvalidTransactionState(reason) => reason,
+        | KernelError::InvalidTransactionState(reason) => {
+            // The reason may quote other errors of the kernel.
+            reason.replace("Generic delta kernel error: ", "")
+        }
         KernelError::ObjectStore(error) => error.to_string(),
         KernelError::Arrow(error) => format!("a file of its log cannot be decoded: {error}"),
         KernelError::Parquet(error) => format!("a checkpoint of its log cannot be read: {error}"),
