@@ -516,7 +516,8 @@ def test_widened_types_and_unmarked_instants(lake):
 def test_a_stream_does_not_resume_on_another_column_of_the_same_name(lake):
     def metadata(v_number, unread_number):
         columns = [mapped("id", "long", 1), mapped("v", "long", v_number), mapped("unread", "long", unread_number)]
-        return raw.metadata(columns, enableChangeDataFeed="true", **{"columnMapping.mode": "name", "columnMapping.maxColumnId": "9"})
+        mapping = {"columnMapping.mode": "name", "columnMapping.maxColumnId": "9"}
+        return raw.metadata(columns, enableChangeDataFeed="true", **mapping)
 
     raw = RawTable(lake.folder)
     first, second = (raw.add(pa.table({"col-1": [i], "col-2": [5], "col-3": [6]})) for i in (1, 2))
