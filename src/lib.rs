@@ -27,14 +27,34 @@
 //! | `sql` | yes | SQL in jobs, and the `sakia` binary |
 //! | `kafka` | yes | The `kafka` and `upsert-kafka` connectors |
 //! | `cluster` | yes | Workers, for jobs that outgrow a machine |
+//! | `avro` | yes | The Avro formats, with a schema registry |
+//! | `delta` | yes | The `delta` connector |
+//! | `postgres` | yes | The `postgres-cdc` and `jdbc` connectors |
+//! | `iceberg` | no | The `iceberg` connector, which compiles a second Arrow |
 //! | `polars` | no | Polars frames as sources, results and steps |
 
 #![cfg_attr(
-    not(all(feature = "sql", feature = "kafka", feature = "cluster")),
+    not(all(
+        feature = "sql",
+        feature = "kafka",
+        feature = "cluster",
+        feature = "avro",
+        feature = "delta",
+        feature = "postgres",
+        feature = "iceberg"
+    )),
     allow(dead_code, unused_imports, reason = "the engine has parts that only a feature calls")
 )]
 #![cfg_attr(
-    all(not(test), feature = "sql", feature = "kafka", feature = "cluster"),
+    all(
+        not(test),
+        feature = "sql",
+        feature = "kafka",
+        feature = "cluster",
+        feature = "avro",
+        feature = "delta",
+        feature = "postgres"
+    ),
     warn(unused_crate_dependencies)
 )]
 

@@ -8,7 +8,7 @@
 //!    ends at the next barrier at the latest.
 //! 2. The sink's committer keeps [`InProgressFiles`]: the pieces that each partition folder has gathered. At each
 //!    barrier a [`FileAssembler`] adds the new pieces, and concatenates those of each file that the
-//!    [`RollingPolicy`] ends. The result is a [`FinishedFile`], with its size and statistics.
+//!    [`RollingPolicy`] ends. The result is a [`FinishedFile`](assembler::FinishedFile), with its size and statistics.
 //!
 //! The committer stores the `InProgressFiles` in the checkpoint's manifest, and each finished file as a
 //! [`PendingFile`]. [`StagedFiles`] syncs and removes the staged files, and moves the pending ones to their paths.
@@ -28,7 +28,7 @@ mod staged_files;
 #[cfg(test)]
 mod tests;
 
-pub use assembler::{FileAssembler, FinishedFile};
+pub use assembler::FileAssembler;
 pub use in_progress::InProgressFiles;
 pub use json::{from_json, to_json};
 pub use parallel::map_on_io_threads;

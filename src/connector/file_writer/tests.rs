@@ -7,10 +7,11 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::assembler::FinishedFile;
 use super::piece::FilePiece;
 use super::{
-    FileAssembler, FileWriterSpec, FinishedFile, InProgressFiles, PieceWriter, RollingPolicy, WrittenPiece,
-    from_json, to_json,
+    FileAssembler, FileWriterSpec, InProgressFiles, PieceWriter, RollingPolicy, WrittenPiece, from_json,
+    to_json,
 };
 use crate::chunk::Chunk;
 use crate::connector::{Barrier, BarrierKind, SinkWriter, TableSpec};

@@ -16,9 +16,10 @@ use crate::sql::limits;
 use crate::sql::script::{Script, UNCLOSED_COMMENT};
 
 /// The functions that have a syntax or a rule of their own only if the user has registered none of that name.
-const REPLACEABLE_FUNCTIONS: [&str; 11] = [
+const REPLACEABLE_FUNCTIONS: [&str; 12] = [
     "ARROW_CAST",
     "ARROW_TRY_CAST",
+    "CURRENT_DATABASE",
     "FROM_CHANGELOG",
     "INTERVAL_BETWEEN",
     "JSON",
