@@ -243,7 +243,7 @@ fn aggregates_keep_their_types() {
 fn mistakes_are_refused_at_planning() {
     for (expr, message) in [
         ("SPLIT_INDEX(s, '/')", "SPLIT_INDEX takes 3 arguments, not 2"),
-        ("HOUR(i)", "HOUR takes a timestamp, date or time as argument 1, not INT"),
+        ("HOUR(i)", "HOUR takes a timestamp, date, time or interval as argument 1, not INT"),
         ("CAST(big AS TIMESTAMP(3))", "TO_TIMESTAMP_LTZ"),
         ("CASE WHEN b THEN i ELSE ts END", "CASE cannot mix INT and TIMESTAMP(3)"),
         ("REGEXP(s, '(a')", "unclosed group"),

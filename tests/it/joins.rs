@@ -139,7 +139,6 @@ fn queries_that_cannot_run_as_a_stream_are_refused_by_name() {
     let as_of = "SELECT id FROM orders o JOIN rates FOR SYSTEM_TIME AS OF";
     for (query, word) in [
         ("SELECT LEAD(id) OVER (ORDER BY ts) FROM orders".into(), "LEAD"),
-        ("SELECT SUM(id) OVER (ORDER BY id) FROM orders".into(), "time attribute"),
         (
             "SELECT SUM(id) OVER (ORDER BY ts ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING) FROM orders".into(),
             "follow",

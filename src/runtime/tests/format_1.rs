@@ -127,9 +127,9 @@ fn the_fixtures_have_every_kind_of_stateful_step() {
     }
     assert_eq!(
         Vec::from_iter(kinds).join(", "),
-        "aggregate, distinct, earliest, final rows, interval join, join, keep first, limit, lookup join, over, \
-         policy window, rank, regular join, row order, running over, sequence numbers, session, sort, \
-         temporal join, time sort, updating aggregate, updating rank, window aggregate, window join, \
-         window over, window rank"
+        "aggregate, distinct, earliest, final rows, interval join, join, keep first, limit, lookup join, \
+         match, over, policy window, rank, regular join, row order, running match, running over, \
+         sequence numbers, session, sort, temporal join, time sort, updating aggregate, updating rank, \
+         window aggregate, window join, window over, window rank"
     );
 }
